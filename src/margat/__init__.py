@@ -1,0 +1,36 @@
+"""Node classification on graphs whose edges can't all be trusted."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from margat.errors import MargatError, MargatWarning
+
+if TYPE_CHECKING:
+    from margat import nn
+    from margat.classifier import NodeClassifier
+    from margat.data.datasets import load_dataset
+    from margat.data.reading import read_graph
+    from margat.graph import Graph
+
+__version__ = "0.1.0"
+__all__ = ["Graph", "MargatError", "MargatWarning", "NodeClassifier", "load_dataset", "nn", "read_graph"]
+
+# Loaded on first use, so that `margat --help` needs no PyTorch and `margat.nn` no Polars.
+_HOMES = {
+    "Graph": "margat.graph",
+    "NodeClassifier": "margat.classifier",
+    "load_dataset": "margat.data.datasets",
+    "read_graph": "margat.data.reading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nn":
+        return import_module("margat.nn")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'margat' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

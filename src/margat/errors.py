@@ -1,0 +1,25 @@
+"""The errors and warnings that users see."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class MargatError(ValueError):
+    """Bad input. The message gives the place, the cause and the remedy."""
+
+
+class MargatWarning(UserWarning):
+    """The work went on, but the user should know about this."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, MargatWarning, stacklevel=3)
+
+
+def choices(name: str, known: Iterable[str]) -> str:
+    """The remedy for a name that is not among `known`."""
+    names = list(known)
+    close = difflib.get_close_matches(name, names, n=1)
+    listed = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
+    return (f"Did you mean {close[0]!r}? " if close else "") + f"Choose from: {listed}."

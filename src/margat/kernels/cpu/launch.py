@@ -1,0 +1,197 @@
+"""Compiles a kernel for its arguments' shapes, and runs it on PyTorch's number of threads.
+
+A kernel is a serial function of `(chunk, start, stop, ...)` that handles rows `start` to `stop`.
+One parallel loop, compiled once, runs them all. Chunks depend on the input alone, so the number of
+threads changes no bit of a result.
+"""
+
+import hashlib
+import os
+import struct
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from numba import types
+from numba.core import event
+from torch import Tensor
+
+from margat._jit import jit
+from margat.kernels import dropout
+from margat.kernels.cpu import search, vector
+from margat.kernels.cpu.vector import ARITY, Real, Rows, call
+
+_MAX_CHUNKS = 192
+_CHUNK_COST = 1 << 16  # in floats touched
+_ROW_COST = 3  # in edges
+_SCALARS = {
+    torch.float32: types.float32,
+    torch.float64: types.float64,
+    torch.int32: types.int32,
+    torch.int64: types.int64,
+    torch.uint8: types.uint8,
+}
+_DOUBLE, _WORD = struct.Struct("d"), struct.Struct("q")
+_NO_POINTER = np.empty(0, np.int64)
+
+# Numba's workqueue layer aborts when entered twice, so a second caller runs serially instead.
+_pool = threading.Lock()
+_local = threading.local()
+
+if hasattr(os, "register_at_fork"):
+    # A forked child has none of its parent's pool threads: leave the lock taken there for good.
+    os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
+
+
+class Work:
+    """Rows to process, in chunks of about equal numbers of edges."""
+
+    def __init__(self, rows: int, width: int, pointer: Tensor | None = None, edges: int = 0) -> None:
+        self.rows = rows
+        self.pointer = _NO_POINTER if pointer is None else pointer.numpy()
+        chunks = (edges + _ROW_COST * rows) * (width + 8) // _CHUNK_COST
+        self.chunks = 1 if chunks < 2 else min(_MAX_CHUNKS, chunks + chunks % 2)
+
+
+class Kernel:
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._function = function
+        self._compiled: dict[tuple[Any, ...], Any] = {}
+
+    def __call__(self, work: Work, *args: Tensor | int | float | None) -> None:
+        """Flat tensors must be contiguous; the others need contiguous rows."""
+        key: list[Any] = []
+        words = [0] * ARITY
+        for place, arg in enumerate(args):
+            if isinstance(arg, Tensor):
+                shape = arg.shape
+                key.append(arg.dtype if len(shape) == 1 else (arg.dtype, shape[1:], arg.stride(0)))
+                words[place] = arg.data_ptr()
+            else:
+                key.append(type(arg))
+                if arg is not None:
+                    words[place] = _WORD.unpack(_DOUBLE.pack(arg))[0] if isinstance(arg, float) else arg
+        compiled = self._compiled.get(tuple(key))
+        if compiled is None:
+            compiled = self._compiled[tuple(key)] = _compile(self._function, [_type(entry) for entry in key])
+        job = (compiled.address, np.array(words, np.int64), work.pointer, work.rows, work.chunks)
+        if work.chunks > 1 and torch.get_num_threads() > 1 and _pool.acquire(blocking=False):
+            try:
+                _follow_torch()
+                _parallel(*job)
+            finally:
+                _pool.release()
+        else:
+            _serial(*job)
+
+
+def _type(entry: Any) -> Any:
+    if isinstance(entry, torch.dtype):
+        return types.CPointer(_SCALARS[entry])
+    if isinstance(entry, tuple):
+        dtype, shape, stride = entry
+        return Rows(_SCALARS[dtype].bitwidth, shape[0], shape[1] if len(shape) > 1 else 1, stride)
+    return types.none if entry is type(None) else Real() if issubclass(entry, float) else types.int64
+
+
+class _Announcer(event.Listener):
+    """Explains the pause, the first time that the cache on disk lacks a kernel."""
+
+    spoke = False
+
+    def on_start(self, event: Any) -> None:
+        if not self.spoke:
+            self.spoke = True
+            print("margat: compiling kernels for this CPU and layer shape (once).", file=sys.stderr)
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+_announcer = _Announcer()
+
+
+@cache
+def _helpers() -> bytes:
+    return b"".join(Path(str(module.__file__)).read_bytes() for module in (vector, search, dropout))
+
+
+def _compile(function: Any, arguments: list[Any]) -> Any:
+    # A name per specialisation gives each its own cache file, which processes can't mix up by
+    # writing at once. The helpers' source is in it because Numba watches only the kernel's file.
+    copy = FunctionType(function.__code__, function.__globals__, function.__name__)
+    digest = hashlib.sha256(repr(arguments).encode() + _helpers()).hexdigest()[:16]
+    copy.__qualname__ = f"{function.__name__}_{digest}"
+    signature = types.void(types.int64, types.int64, types.int64, *arguments)
+
+    with event.install_listener("numba:run_pass", _announcer):
+        try:
+            return numba.cfunc(signature, cache=True, error_model="numpy")(copy)
+        except (RuntimeError, OSError):  # nowhere to cache it
+            return numba.cfunc(signature, error_model="numpy")(copy)
+
+
+def _follow_torch() -> None:
+    wanted = torch.get_num_threads()
+    if getattr(_local, "threads", None) != wanted:
+        numba.set_num_threads(min(wanted, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+        torch.set_num_threads(wanted)  # starting Numba's OpenMP layer resets it
+        _local.threads = wanted
+
+
+@jit
+def _boundary(pointer: Any, rows: int, chunk: int, chunks: int) -> int:
+    if len(pointer) == 0:
+        return rows * chunk // chunks
+    goal = (pointer[rows] + _ROW_COST * rows) * chunk // chunks
+    low, high = 0, rows
+    while low < high:
+        middle = (low + high) // 2
+        if pointer[middle] + _ROW_COST * middle < goal:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@jit
+def _run(address: int, words: Any, pointer: Any, rows: int, chunk: int, chunks: int) -> None:
+    start, stop = _boundary(pointer, rows, chunk, chunks), _boundary(pointer, rows, chunk + 1, chunks)
+    call(address, words, chunk, start, stop)
+
+
+@jit
+def _serial(address: int, words: Any, pointer: Any, rows: int, chunks: int) -> None:
+    for chunk in range(chunks):
+        _run(address, words, pointer, rows, chunk, chunks)
+
+
+def _spread(address: int, words: Any, pointer: Any, rows: int, chunks: int) -> None:
+    for chunk in numba.prange(chunks):
+        _run(address, words, pointer, rows, np.int64(chunk), chunks)
+
+
+_parallel = jit(_spread, parallel=True)
+
+
+def empty(like: Tensor, *shape: int) -> Tensor:
+    """An uninitialised tensor of `like`'s type.
+
+    Large ones come from NumPy, which asks Linux for huge pages: far fewer page faults and TLB misses.
+    """
+    size = like.element_size()
+    for length in shape:
+        size *= length
+    if size < 1 << 22:
+        return like.new_empty(shape)
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    kind = np.float32 if like.dtype == torch.float32 else np.float64
+    return torch.from_numpy(raw[start : start + size].view(kind).reshape(shape))

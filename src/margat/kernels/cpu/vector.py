@@ -1,0 +1,285 @@
+"""Portable LLVM vectors for Numba. All the low-level tricks of the CPU kernels live here.
+
+A kernel sees a `[rows, heads, channels]` tensor as `Rows`: indexing it loads or stores one whole
+`Vector`. A `[rows, heads]` tensor has one channel, which broadcasts, as numbers do. Sizes are part
+of the types, so they are constants to LLVM, which splits each vector to fit the CPU's registers.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from margat.kernels.dropout import HASH_FINISH, HASH_ROUNDS, HASH_STEP
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+BYTES = ir.IntType(8).as_pointer()
+_FUSE = ("contract",)
+
+
+class Vector(types.Type):
+    def __init__(self, bits: int, heads: int, channels: int) -> None:
+        self.bits, self.heads, self.channels = bits, heads, channels
+        super().__init__(f"Vector(f{bits}, {heads}, {channels})")
+
+
+class Rows(types.Type):
+    def __init__(self, bits: int, heads: int, channels: int, stride: int) -> None:
+        self.row, self.stride = Vector(bits, heads, channels), stride
+        super().__init__(f"Rows({self.row}, {stride})")
+
+
+class Real(types.Type):
+    """A float64 that travels as an integer, like every other argument of a kernel."""
+
+    def __init__(self) -> None:
+        super().__init__("Real")
+
+
+def _element(vector: Vector) -> Any:
+    return ir.FloatType() if vector.bits == 32 else ir.DoubleType()
+
+
+def _llvm(vector: Vector) -> Any:
+    return ir.VectorType(_element(vector), vector.heads * vector.channels)
+
+
+register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _llvm(kind)))
+register_model(Rows)(lambda manager, kind: models.PrimitiveModel(manager, kind, BYTES))
+register_model(Real)(lambda manager, kind: models.PrimitiveModel(manager, kind, I64))
+
+
+def _constant(kind: Any, value: float) -> Any:
+    return ir.Constant(kind, [value] * kind.count)
+
+
+def _shuffle(builder: Any, value: Any, lanes: Sequence[int]) -> Any:
+    """Pick lanes. Those past the end are zero."""
+    mask = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
+    return builder.shuffle_vector(value, ir.Constant(value.type, None), mask)
+
+
+def _splat(builder: Any, scalar: Any, count: int) -> Any:
+    single = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, I32(0))
+    return _shuffle(builder, single, [0] * count)
+
+
+def _broadcast(context: Any, builder: Any, value: Any, kind: Any, to: Vector) -> Any:
+    count = to.heads * to.channels
+    if isinstance(kind, Vector):
+        repeat = count // (kind.heads * kind.channels)
+        return value if repeat == 1 else _shuffle(builder, value, [lane // repeat for lane in range(count)])
+    if isinstance(kind, Real):
+        value, kind = builder.bitcast(value, ir.DoubleType()), types.float64
+    scalar = context.cast(builder, value, kind, types.float32 if to.bits == 32 else types.float64)
+    return _splat(builder, scalar, count)
+
+
+def _widest(kinds: Sequence[Any]) -> Vector:
+    return max((kind for kind in kinds if isinstance(kind, Vector)), key=lambda kind: kind.channels)
+
+
+def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        to = _widest(sig.args)
+        operands = (_broadcast(context, builder, *pair, to) for pair in zip(args, sig.args, strict=True))
+        return emit(builder, *operands)
+
+    return lower
+
+
+def _type_rule(function: Any, rule: Callable[..., Any]) -> None:
+    def generic(self: Any, args: Any, kws: Any) -> Any:
+        result = rule(*args)
+        return None if result is None else signature(result, *args)
+
+    infer_global(function)(type("VectorRule", (AbstractTemplate,), {"generic": generic}))
+
+
+def _arithmetic(instruction: str, *functions: Any) -> None:
+    lower = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_FUSE))
+    for function in functions:
+        _type_rule(function, lambda *args: _widest(args) if any(isinstance(a, Vector) for a in args) else None)
+        lower_builtin(function, Vector, Vector)(lower)
+        for scalar in (types.Number, Real):
+            lower_builtin(function, Vector, scalar)(lower)
+            lower_builtin(function, scalar, Vector)(lower)
+
+
+_arithmetic("fadd", operator.add, operator.iadd)
+_arithmetic("fsub", operator.sub, operator.isub)
+_arithmetic("fmul", operator.mul, operator.imul)
+_arithmetic("fdiv", operator.truediv)
+_type_rule(operator.getitem, lambda rows, index: rows.row if isinstance(rows, Rows) else None)
+_type_rule(operator.setitem, lambda rows, index, value: types.none if isinstance(rows, Rows) else None)
+
+
+def _address(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    rows = sig.args[0]
+    index = context.cast(builder, args[1], sig.args[1], types.int64)
+    return builder.gep(args[0], [builder.mul(index, I64(rows.stride * rows.row.bits // 8))])
+
+
+@lower_builtin(operator.getitem, Rows, types.Integer)
+def _load(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    place = builder.bitcast(_address(context, builder, sig, args), _llvm(sig.args[0].row).as_pointer())
+    return builder.load(place, align=4)
+
+
+@lower_builtin(operator.setitem, Rows, types.Integer, types.Any)
+def _store(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+    value = _broadcast(context, builder, args[2], sig.args[2], sig.args[0].row)
+    builder.store(value, builder.bitcast(_address(context, builder, sig, args), value.type.as_pointer()), align=4)
+    return context.get_dummy_value()
+
+
+@intrinsic
+def full(typing: Any, rows: Any, value: Any) -> Any:
+    """A vector shaped like one of `rows`, with `value` in every lane."""
+    return rows.row(rows, value), lambda context, builder, sig, args: _broadcast(
+        context, builder, args[1], value, rows.row
+    )
+
+
+@intrinsic
+def if_greater(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """`then if a > b else otherwise`, lane by lane."""
+    lower = _lanewise(lambda builder, a, b, x, y: builder.select(builder.fcmp_ordered(">", a, b), x, y))
+    return _widest((a, b, then, otherwise))(a, b, then, otherwise), lower
+
+
+@intrinsic
+def any_greater(typing: Any, a: Any, b: Any) -> Any:
+    """Whether some lane of `a` is above that of `b`, or is NaN."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        mask = builder.bitcast(builder.fcmp_unordered(">", a, b), ir.IntType(a.type.count))
+        return builder.icmp_unsigned("!=", mask, mask.type(0))
+
+    return types.boolean(a, b), _lanewise(emit)
+
+
+def _row_sums(builder: Any, value: Any, rows: int, size: int) -> Any:
+    """Fold each run of `size` lanes in half until one lane is left."""
+    while size > 1:
+        half = 1 << ((size - 1).bit_length() - 1)
+        lanes = [(row * size, lane) for row in range(rows) for lane in range(half)]
+        low = [start + lane for start, lane in lanes]
+        high = [start + half + lane if half + lane < size else rows * size for start, lane in lanes]
+        value, size = builder.fadd(_shuffle(builder, value, low), _shuffle(builder, value, high)), half
+    return value
+
+
+@intrinsic
+def head_sum(typing: Any, vector: Any) -> Any:
+    """Sum the channels of each head."""
+    return Vector(vector.bits, vector.heads, 1)(vector), lambda context, builder, sig, args: _row_sums(
+        builder, args[0], vector.heads, vector.channels
+    )
+
+
+@intrinsic
+def total(typing: Any, vector: Any) -> Any:
+    """Sum all lanes."""
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return builder.extract_element(_row_sums(builder, args[0], 1, args[0].type.count), I32(0))
+
+    return (types.float32 if vector.bits == 32 else types.float64)(vector), lower
+
+
+def _exp32(builder: Any, x: Any) -> Any:
+    def times_plus(a: Any, b: Any, c: Any) -> Any:
+        return builder.fadd(builder.fmul(a, b, flags=_FUSE), c, flags=_FUSE)
+
+    kind, integers = x.type, ir.VectorType(I32, x.type.count)
+    # Adding 1.5 * 2^23 rounds x / ln 2 to an integer, and leaves it in the lowest bits.
+    shifted = times_plus(x, _constant(kind, 1 / math.log(2)), _constant(kind, 12582912.0))
+    power = builder.fsub(shifted, _constant(kind, 12582912.0))
+    rest = times_plus(power, _constant(kind, -355 / 512), x)
+    rest = times_plus(power, _constant(kind, 355 / 512 - math.log(2)), rest)
+    series = _constant(kind, 1 / math.factorial(7))
+    for degree in reversed(range(7)):
+        series = times_plus(series, rest, _constant(kind, 1 / math.factorial(degree)))
+    exponent = builder.add(builder.bitcast(shifted, integers), _constant(integers, 127))
+    result = builder.fmul(series, builder.bitcast(builder.shl(exponent, _constant(integers, 23)), kind))
+    # Cutting off well before underflow keeps slow subnormal numbers out of later products.
+    return builder.select(builder.fcmp_ordered("<", x, _constant(kind, -60.0)), _constant(kind, 0.0), result)
+
+
+@intrinsic
+def exp(typing: Any, vector: Any) -> Any:
+    """The exponential of lanes that are at most zero."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        if vector.bits == 32:
+            return _exp32(builder, x)
+        name, kind = f"llvm.exp.v{x.type.count}f64", ir.FunctionType(x.type, [x.type])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [x])
+
+    return vector(vector), _lanewise(emit)
+
+
+@intrinsic
+def drop(typing: Any, vector: Any, row: Any, seed: Any, threshold: Any, scale: Any) -> Any:
+    """Dropout for row `row` of a tensor, by the rule of `margat.kernels.dropout`."""
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        count = args[0].type.count
+        integers = ir.VectorType(I32, count)
+        index, key, limit = (context.cast(builder, args[n], sig.args[n], types.int32) for n in (1, 2, 3))
+        first = builder.add(builder.mul(index, I32(count * HASH_STEP % 2**32)), key)
+        steps = ir.Constant(integers, [lane * HASH_STEP % 2**32 for lane in range(count)])
+        bits = builder.add(_splat(builder, first, count), steps)
+        for shift, factor in HASH_ROUNDS:
+            bits = builder.xor(bits, builder.lshr(bits, _constant(integers, shift)))
+            bits = builder.mul(bits, _constant(integers, factor))
+        bits = builder.lshr(bits, _constant(integers, HASH_FINISH))
+        kept = builder.icmp_signed(">=", bits, _splat(builder, limit, count))
+        factor = _broadcast(context, builder, args[4], scale, vector)
+        return builder.fmul(args[0], builder.select(kept, factor, ir.Constant(factor.type, None)))
+
+    return vector(vector, row, seed, threshold, scale), lower
+
+
+@intrinsic
+def prefetch(typing: Any, rows: Any, index: Any) -> Any:
+    """Ask for the start of a row ahead of its use; the CPU follows on by itself."""
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [BYTES, I32, I32, I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        start = _address(context, builder, sig, args)
+        size = rows.row.heads * rows.row.channels * rows.row.bits // 8
+        for offset in range(0, min(size, 512), 64):
+            builder.call(function, [builder.gep(start, [I64(offset)]), I32(0), I32(3), I32(1)])
+        return context.get_dummy_value()
+
+    return types.none(rows, index), lower
+
+
+ARITY = 24
+
+
+@intrinsic
+def call(typing: Any, address: Any, words: Any, chunk: Any, start: Any, stop: Any) -> Any:
+    """Call a compiled kernel with `chunk, start, stop` and `ARITY` more words.
+
+    Every argument is one 64-bit word, and in each C calling convention the caller clears the stack,
+    so a kernel that takes fewer words just never looks at the rest.
+    """
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        data = context.make_array(words)(context, builder, args[1]).data
+        values = [*args[2:], *(builder.load(builder.gep(data, [I64(n)])) for n in range(ARITY))]
+        kind = ir.FunctionType(ir.VoidType(), [I64] * len(values))
+        builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, words, types.int64, types.int64, types.int64), lower

@@ -1,0 +1,100 @@
+"""A linear map that keeps sparse inputs sparse."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
+
+from margat import kernels
+from margat.errors import MargatError
+from margat.graph import Adjacency
+from margat.kernels.dropout import NO_DROPOUT, Dropout
+
+
+class SparseRows(NamedTuple):
+    """A CSR matrix. Its product with a dense one is an aggregation, which applies dropout on the way."""
+
+    layout: Adjacency
+    values: Tensor
+    dropout: Dropout = NO_DROPOUT
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.layout.num_targets, self.layout.num_sources
+
+    def to(self, device: torch.device) -> "SparseRows":
+        return SparseRows(self.layout.to(device), self.values.to(device), self.dropout)
+
+
+Features = Tensor | SparseRows
+
+
+def first_rows(x: Features, count: int) -> Features:
+    if count == x.shape[0]:
+        return x
+    if isinstance(x, Tensor):
+        return x[:count]
+    layout = x.layout.rows(0, count)
+    return SparseRows(layout, x.values[: layout.num_edges], x.dropout)
+
+
+def drop(x: Features, rate: float) -> Features:
+    if isinstance(x, Tensor):
+        return kernels.activate(x, elu=False, rate=rate)
+    return x._replace(dropout=Dropout.draw(rate))
+
+
+def product(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias`."""
+    if len(x.shape) != 2 or x.shape[1] != weight.shape[1]:
+        raise MargatError(f"Expected features of shape [rows, {weight.shape[1]}], but got {list(x.shape)}.")
+    if isinstance(x, SparseRows):
+        out = kernels.aggregate(x.layout, x.values, weight.T, x.dropout)
+    elif x.layout == torch.strided:
+        return kernels.linear(x, weight, bias)
+    else:
+        out = torch.sparse.mm(x, weight.T)
+    return out if bias is None else out + bias
+
+
+def glorot(parameter: Tensor) -> None:
+    bound = math.sqrt(6 / (parameter.shape[-2] + parameter.shape[-1]))
+    nn.init.uniform_(parameter, -bound, bound)
+
+
+class Linear(nn.Module):
+    def __init__(self, inputs: int, outputs: int, *, bias: bool = False) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(outputs, inputs))
+        self.bias = nn.Parameter(torch.empty(outputs)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if not nn.parameter.is_lazy(self.weight):
+            glorot(self.weight)
+            if self.bias is not None:
+                nn.init.zeros_(self.bias)
+
+    def forward(self, x: Features) -> Tensor:
+        return product(x, self.weight, self.bias)
+
+
+class _LazyLinear(LazyModuleMixin, Linear):
+    cls_to_become = Linear  # type: ignore[assignment]
+
+    def __init__(self, outputs: int, *, bias: bool) -> None:
+        super().__init__(1, outputs, bias=bias)
+        self.outputs = outputs
+        self.weight = nn.UninitializedParameter()  # type: ignore[assignment]
+
+    def initialize_parameters(self, x: Features) -> None:
+        if self.has_uninitialized_params():  # type: ignore[misc]
+            self.weight.materialize((self.outputs, x.shape[-1]))  # type: ignore[attr-defined]
+            self.reset_parameters()
+
+
+def linear(inputs: int, outputs: int, *, bias: bool = False) -> Linear:
+    """With `inputs` of -1, the size is taken from the first input, as in PyTorch Geometric."""
+    return Linear(inputs, outputs, bias=bias) if inputs > 0 else _LazyLinear(outputs, bias=bias)

@@ -1,0 +1,145 @@
+"""The two margin constraints on attention: equations 2, 3 and 4."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from margat import kernels
+from margat.errors import MargatError
+from margat.graph import Adjacency
+from margat.kernels import Members
+from margat.nn.attention import AttentionConv, Trace
+from margat.nn.negatives import Negatives, Pool, Shortlist, importance
+from margat.nn.relations import Relations, relate
+
+
+def boundary_loss(scores: Tensor, relations: Relations, margin: float, *, mean: bool = True) -> Tensor:
+    """L_b: a target should score neighbours of its own class above those of another."""
+    total = kernels.hinge(scores, relations.same, scores, relations.different, margin)
+    pairs = (relations.same.pointer.diff() * relations.different.pointer.diff()).sum()
+    return total / (pairs * scores.shape[1]).clamp(min=1) if mean else total
+
+
+def structure_loss(
+    trace: Trace, relations: Relations, negatives: Negatives, margin: float, *, mean: bool = True
+) -> Tensor:
+    """L_g: a target should score its trusted neighbours above nodes that are not its neighbours."""
+    pairs, edge = negatives.pairs, negatives.evidence
+    if trace.edge is not None and (given := trace.edge.shape[1] - (0 if edge is None else edge.shape[1])):
+        # A non-edge has no features of its own. A constant would give it away, so it borrows some.
+        borrowed = trace.edge[torch.randint(len(trace.edge), (pairs.num_edges,), device=trace.edge.device), :given]
+        edge = borrowed if edge is None else torch.cat([borrowed, edge], 1)
+    scores = kernels.score(pairs, trace.layer._scorer(trace.projected, edge))
+    every = Members(pairs.pointer, torch.arange(pairs.num_edges, device=scores.device))
+    total = kernels.hinge(trace.scores, relations.trusted, scores, every, margin, negatives.found)
+    count = (relations.trusted.pointer.diff() * negatives.found.view(pairs.num_targets, -1).sum(1)).sum()
+    return total / (count * scores.shape[1]).clamp(min=1) if mean else total
+
+
+@dataclass(frozen=True)
+class Constraints:
+    structure_weight: float
+    boundary_weight: float
+    structure_margin: float
+    boundary_margin: float
+    negatives: int
+    uniform: bool
+    mean: bool = True
+
+    def loss(self, trace: Trace, relations: Relations, pool: Pool | Shortlist) -> Tensor:
+        """One layer's λ_g L_g + λ_b L_b."""
+        total = trace.scores.new_zeros(())
+        if trace.adjacency.num_edges == 0:
+            return total
+        if self.structure_weight:
+            negatives = pool.draw(importance(trace, uniform=self.uniform), trace.adjacency.num_targets, self.negatives)
+            loss = structure_loss(trace, relations, negatives, self.structure_margin, mean=self.mean)
+            total = total + self.structure_weight * loss
+        if self.boundary_weight:
+            loss = boundary_loss(trace.scores, relations, self.boundary_margin, mean=self.mean)
+            total = total + self.boundary_weight * loss
+        return total
+
+
+class MarginLoss(nn.Module):
+    """λ_g L_g + λ_b L_b, summed over the attention layers of `model`, for their latest forward pass.
+
+        margin = MarginLoss(model)                      # once, before training
+        loss = task_loss + margin(y, train_mask)        # after each forward pass
+
+    Args:
+        negatives: non-neighbours drawn for each node in each layer.
+        sampling: "importance" draws them by the attention they receive; "uniform" is the ablation.
+        reduction: "mean" over pairs and heads, or "sum" as the paper prints it.
+        label_overlap: with many labels per node, the Jaccard index at which two nodes count as alike.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module | Iterable[nn.Module],
+        *,
+        structure_weight: float = 1.0,
+        boundary_weight: float = 1.0,
+        structure_margin: float = 0.2,
+        boundary_margin: float = 0.2,
+        negatives: int = 2,
+        sampling: str = "importance",
+        reduction: str = "mean",
+        label_overlap: float = 0.5,
+    ) -> None:
+        super().__init__()
+        numbers = (structure_weight, boundary_weight, structure_margin, boundary_margin)
+        if not all(0 <= number < math.inf for number in numbers) or negatives < 1:
+            raise MargatError("Weights and margins must be finite and at least 0, and negatives at least 1.")
+        if sampling not in ("importance", "uniform") or reduction not in ("mean", "sum"):
+            raise MargatError("sampling must be 'importance' or 'uniform', and reduction 'mean' or 'sum'.")
+        roots = [model] if isinstance(model, nn.Module) else list(model)
+        # A plain list: the model's parameters are not this module's.
+        self._layers = [layer for root in roots for layer in root.modules() if isinstance(layer, AttentionConv)]
+        if not self._layers:
+            raise MargatError("The model has no attention layer from margat.nn to constrain.")
+        for layer in self._layers:
+            layer._watched = True
+        self._constraints = Constraints(*numbers, negatives, sampling == "uniform", reduction == "mean")
+        self._overlap = label_overlap
+        self._labels = torch.empty(0)
+        self._relations: dict[Adjacency, Relations] = {}
+
+    @torch._disable_dynamo
+    def forward(self, y: Tensor, train_mask: Tensor | None = None, batch: Tensor | None = None) -> Tensor:
+        """`y` has a row per source node, and is read only where `train_mask` is set and it is not -1.
+
+        In a bipartite layer, the targets are taken to be the first sources. `batch` gives each node's
+        graph, so that negatives come from the same one.
+        """
+        traces = [layer._trace for layer in self._layers if layer._trace is not None]
+        if not traces:
+            raise MargatError("Run the model before each call of MarginLoss, and after creating it.")
+        labels = y.squeeze(1) if y.dim() == 2 else y
+        labels = labels.long() if train_mask is None else _only(labels.long(), train_mask)
+        nodes = max(max(trace.adjacency.num_sources, trace.adjacency.num_targets) for trace in traces)
+        if len(labels) < nodes or (batch is not None and (len(batch) < nodes or bool(batch.min() < 0))):
+            raise MargatError(f"y and batch need a row for each of the {nodes} nodes, and batch can't be negative.")
+        unchanged = labels.device == self._labels.device and torch.equal(labels, self._labels)
+        earlier, self._relations, self._labels = self._relations if unchanged else {}, {}, labels.clone()
+        losses = []
+        for trace in traces:
+            adjacency, trace.layer._trace = trace.adjacency, None
+            if adjacency.num_targets > adjacency.num_sources:
+                raise MargatError("MarginLoss needs a bipartite layer's targets to be the first of its sources.")
+            if adjacency not in self._relations:
+                self._relations[adjacency] = earlier.get(adjacency) or relate(adjacency, labels, self._overlap)
+            pool = Pool(adjacency, groups=None if batch is None else batch.long().contiguous())
+            losses.append(self._constraints.loss(trace, self._relations[adjacency], pool))
+        return torch.stack(losses).sum()
+
+
+def _only(labels: Tensor, mask: Tensor) -> Tensor:
+    if mask.dtype == torch.bool and mask.shape != labels.shape[:1]:
+        raise MargatError(f"train_mask has shape {list(mask.shape)}, but y has {len(labels)} rows.")
+    if mask.dtype != torch.bool:
+        mask = torch.zeros(len(labels), dtype=torch.bool, device=labels.device).index_fill(0, mask.long(), True)
+    return torch.where(mask if labels.dim() == 1 else mask[:, None], labels, -1)
