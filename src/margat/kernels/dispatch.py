@@ -10,7 +10,7 @@ from margat.graph import Adjacency
 from margat.graph.cache import cached_adjacency
 from margat.kernels import compiled, cpu, fused, reference
 from margat.kernels.backends import MAX_WIDTH, backend_name, fused_backend
-from margat.kernels.cpu import dense, negatives
+from margat.kernels.cpu import activation, negatives, product
 from margat.kernels.cpu.hinge import hinge as cpu_hinge
 from margat.kernels.dropout import NO_DROPOUT, Dropout
 from margat.kernels.pairs import Members
@@ -105,21 +105,21 @@ def activate(x: Tensor, *, elu: bool, rate: float = 0.0) -> Tensor:
     if not elu and rate == 0:
         return x
     if x.dtype in (torch.float32, torch.float64) and backend_name(x) == "numba":
-        return dense.Activate.apply(x, elu, Dropout.draw(rate))
+        return activation.Activate.apply(x, elu, Dropout.draw(rate))
     x = functional.elu(x) if elu else x
     return Dropout.draw(rate).apply(x) if x.is_cpu else functional.dropout(x, rate)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if (
-        x.is_cpu
-        and not torch.compiler.is_compiling()
-        and x.shape[0] * max(weight.shape) >= (1 << 17 if dense.prefers_onednn() else 1 << 20)
-        and x.dtype == weight.dtype
-        and x.dtype in (torch.float32, torch.float64)
+        not torch.compiler.is_compiling()
+        and x.is_cpu
+        and x.shape[0] * max(weight.shape) >= (1 << 17 if product.prefers_onednn() else 1 << 20)
+        and x.dtype == weight.dtype == torch.float32
+        and backend_name(x) == "numba"
         and not torch.is_autocast_enabled("cpu")
     ):
-        return dense.Linear.apply(x, weight, bias)
+        return product.Linear.apply(x, weight, bias)
     return functional.linear(x, weight, bias)
 
 

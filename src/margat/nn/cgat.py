@@ -16,7 +16,8 @@ class CGATConv(AttentionConv):
     """φ(i, j) = LeakyReLU(MLP(W_r [h_i ‖ h_j])), with only each target's `top_k` edges aggregated.
 
     The arguments before `top_k` are those of `GATConv`. Top-k is per head and stays on in evaluation.
-    `scorer_channels` is the MLP's hidden width per head. Train it with `MarginLoss`.
+    `scorer_channels` is the MLP's hidden width per head: by default 32 shared among the heads, and at
+    least 4. Train the layer with `MarginLoss`.
     """
 
     def __init__(
@@ -33,7 +34,7 @@ class CGATConv(AttentionConv):
         bias: bool = True,
         residual: bool = False,
         top_k: int | None = None,
-        scorer_channels: int = 8,
+        scorer_channels: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -43,6 +44,7 @@ class CGATConv(AttentionConv):
         for name, value in (("top_k", top_k), ("scorer_channels", scorer_channels)):
             if value is not None and (value != int(value) or value < 1):
                 raise MargatError(f"{name} must be a whole number of at least 1, not {value}.")
+        scorer_channels = scorer_channels or max(4, 32 // heads)
         self.top_k, self.scorer_channels = None if top_k is None else int(top_k), scorer_channels
         (source, target), hidden = sides(in_channels), heads * scorer_channels
         self.lin = linear(source, heads * out_channels)

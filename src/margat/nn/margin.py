@@ -19,8 +19,7 @@ from margat.nn.relations import Relations, relate
 def boundary_loss(scores: Tensor, relations: Relations, margin: float, *, mean: bool = True) -> Tensor:
     """L_b: a target should score neighbours of its own class above those of another."""
     total = kernels.hinge(scores, relations.same, scores, relations.different, margin)
-    pairs = (relations.same.pointer.diff() * relations.different.pointer.diff()).sum()
-    return total / (pairs * scores.shape[1]).clamp(min=1) if mean else total
+    return total / (relations.boundary_pairs * scores.shape[1]).clamp(min=1) if mean else total
 
 
 def structure_loss(
@@ -35,7 +34,7 @@ def structure_loss(
     scores = kernels.score(pairs, trace.layer._scorer(trace.projected, edge))
     every = Members(pairs.pointer, torch.arange(pairs.num_edges, device=scores.device))
     total = kernels.hinge(trace.scores, relations.trusted, scores, every, margin, negatives.found)
-    count = (relations.trusted.pointer.diff() * negatives.found.view(pairs.num_targets, -1).sum(1)).sum()
+    count = (relations.trusted_counts * negatives.found.view(pairs.num_targets, -1).T).sum()
     return total / (count * scores.shape[1]).clamp(min=1) if mean else total
 
 

@@ -13,6 +13,8 @@ class Relations(NamedTuple):
     same: Members  # N⁺: both ends known and alike, and the self-loop
     different: Members  # N⁻: both ends known and unlike
     trusted: Members  # N \ N⁻
+    trusted_counts: Tensor  # per target
+    boundary_pairs: Tensor  # the sum of |N⁺| |N⁻| over the targets
 
 
 def _alike(labels: Tensor, sources: Tensor, targets: Tensor, overlap: float) -> Tensor:
@@ -37,4 +39,6 @@ def relate(adjacency: Adjacency, labels: Tensor, overlap: float, false: Tensor |
     same, different = (judged & alike) | (sources == targets), judged & ~alike
     if false is not None:
         same, different = same & ~false, different | false
-    return Relations(*(Members.where(adjacency, chosen) for chosen in (same, different, ~different)))
+    sets = [Members.where(adjacency, chosen) for chosen in (same, different, ~different)]
+    sizes = [members.pointer.diff() for members in sets]
+    return Relations(sets[0], sets[1], sets[2], sizes[2], (sizes[0] * sizes[1]).sum())

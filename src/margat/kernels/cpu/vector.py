@@ -25,7 +25,9 @@ _FUSE = ("contract",)
 
 class Vector(types.Type):
     def __init__(self, bits: int, heads: int, channels: int) -> None:
-        self.bits, self.heads, self.channels = bits, heads, channels
+        self.bits, self.heads, self.channels, self.size = bits, heads, channels, heads * channels
+        # LLVM carries other lengths round a loop one scalar at a time. The spare lanes hold anything.
+        self.lanes = 1 << (self.size - 1).bit_length()
         super().__init__(f"Vector(f{bits}, {heads}, {channels})")
 
 
@@ -47,7 +49,7 @@ def _element(vector: Vector) -> Any:
 
 
 def _llvm(vector: Vector) -> Any:
-    return ir.VectorType(_element(vector), vector.heads * vector.channels)
+    return ir.VectorType(_element(vector), vector.lanes)
 
 
 register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _llvm(kind)))
@@ -65,20 +67,26 @@ def _shuffle(builder: Any, value: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(value, ir.Constant(value.type, None), mask)
 
 
+def _resize(builder: Any, value: Any, lanes: int) -> Any:
+    """Cut a vector short, or fill it up with zeros."""
+    have = value.type.count
+    return value if have == lanes else _shuffle(builder, value, [min(lane, have) for lane in range(lanes)])
+
+
 def _splat(builder: Any, scalar: Any, count: int) -> Any:
     single = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, I32(0))
     return _shuffle(builder, single, [0] * count)
 
 
 def _broadcast(context: Any, builder: Any, value: Any, kind: Any, to: Vector) -> Any:
-    count = to.heads * to.channels
     if isinstance(kind, Vector):
-        repeat = count // (kind.heads * kind.channels)
-        return value if repeat == 1 else _shuffle(builder, value, [lane // repeat for lane in range(count)])
+        repeat = to.size // kind.size
+        lanes = [min(lane // repeat, kind.size - 1) for lane in range(to.lanes)]
+        return value if repeat == 1 else _shuffle(builder, value, lanes)
     if isinstance(kind, Real):
         value, kind = builder.bitcast(value, ir.DoubleType()), types.float64
     scalar = context.cast(builder, value, kind, types.float32 if to.bits == 32 else types.float64)
-    return _splat(builder, scalar, count)
+    return _splat(builder, scalar, to.lanes)
 
 
 def _widest(kinds: Sequence[Any]) -> Vector:
@@ -128,13 +136,15 @@ def _address(context: Any, builder: Any, sig: Any, args: Any) -> Any:
 
 @lower_builtin(operator.getitem, Rows, types.Integer)
 def _load(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    place = builder.bitcast(_address(context, builder, sig, args), _llvm(sig.args[0].row).as_pointer())
-    return builder.load(place, align=4)
+    row = sig.args[0].row
+    place = builder.bitcast(_address(context, builder, sig, args), ir.VectorType(_element(row), row.size).as_pointer())
+    return _resize(builder, builder.load(place, align=4), row.lanes)
 
 
 @lower_builtin(operator.setitem, Rows, types.Integer, types.Any)
 def _store(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    value = _broadcast(context, builder, args[2], sig.args[2], sig.args[0].row)
+    row = sig.args[0].row
+    value = _resize(builder, _broadcast(context, builder, args[2], sig.args[2], row), row.size)
     builder.store(value, builder.bitcast(_address(context, builder, sig, args), value.type.as_pointer()), align=4)
     return context.get_dummy_value()
 
@@ -157,10 +167,12 @@ def if_greater(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 @intrinsic
 def any_greater(typing: Any, a: Any, b: Any) -> Any:
     """Whether some lane of `a` is above that of `b`, or is NaN."""
+    kinds = (a, b)
 
     def emit(builder: Any, a: Any, b: Any) -> Any:
         mask = builder.bitcast(builder.fcmp_unordered(">", a, b), ir.IntType(a.type.count))
-        return builder.icmp_unsigned("!=", mask, mask.type(0))
+        used = mask.type(2 ** _widest(kinds).size - 1)
+        return builder.icmp_unsigned("!=", builder.and_(mask, used), mask.type(0))
 
     return types.boolean(a, b), _lanewise(emit)
 
@@ -171,7 +183,7 @@ def _row_sums(builder: Any, value: Any, rows: int, size: int) -> Any:
         half = 1 << ((size - 1).bit_length() - 1)
         lanes = [(row * size, lane) for row in range(rows) for lane in range(half)]
         low = [start + lane for start, lane in lanes]
-        high = [start + half + lane if half + lane < size else rows * size for start, lane in lanes]
+        high = [start + half + lane if half + lane < size else value.type.count for start, lane in lanes]
         value, size = builder.fadd(_shuffle(builder, value, low), _shuffle(builder, value, high)), half
     return value
 
@@ -179,8 +191,9 @@ def _row_sums(builder: Any, value: Any, rows: int, size: int) -> Any:
 @intrinsic
 def head_sum(typing: Any, vector: Any) -> Any:
     """Sum the channels of each head."""
-    return Vector(vector.bits, vector.heads, 1)(vector), lambda context, builder, sig, args: _row_sums(
-        builder, args[0], vector.heads, vector.channels
+    sums = Vector(vector.bits, vector.heads, 1)
+    return sums(vector), lambda context, builder, sig, args: _resize(
+        builder, _row_sums(builder, args[0], vector.heads, vector.channels), sums.lanes
     )
 
 
@@ -189,7 +202,7 @@ def total(typing: Any, vector: Any) -> Any:
     """Sum all lanes."""
 
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        return builder.extract_element(_row_sums(builder, args[0], 1, args[0].type.count), I32(0))
+        return builder.extract_element(_row_sums(builder, args[0], 1, vector.size), I32(0))
 
     return (types.float32 if vector.bits == 32 else types.float64)(vector), lower
 
@@ -234,7 +247,7 @@ def drop(typing: Any, vector: Any, row: Any, seed: Any, threshold: Any, scale: A
         count = args[0].type.count
         integers = ir.VectorType(I32, count)
         index, key, limit = (context.cast(builder, args[n], sig.args[n], types.int32) for n in (1, 2, 3))
-        first = builder.add(builder.mul(index, I32(count * HASH_STEP % 2**32)), key)
+        first = builder.add(builder.mul(index, I32(vector.size * HASH_STEP % 2**32)), key)
         steps = ir.Constant(integers, [lane * HASH_STEP % 2**32 for lane in range(count)])
         bits = builder.add(_splat(builder, first, count), steps)
         for shift, factor in HASH_ROUNDS:
@@ -256,7 +269,7 @@ def prefetch(typing: Any, rows: Any, index: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [BYTES, I32, I32, I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         start = _address(context, builder, sig, args)
-        size = rows.row.heads * rows.row.channels * rows.row.bits // 8
+        size = rows.row.size * rows.row.bits // 8
         for offset in range(0, min(size, 512), 64):
             builder.call(function, [builder.gep(start, [I64(offset)]), I32(0), I32(3), I32(1)])
         return context.get_dummy_value()

@@ -1,0 +1,1 @@
+"""Tables to `Graph`: readers, feature encoders, data sets and the store."""

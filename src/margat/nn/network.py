@@ -1,0 +1,117 @@
+"""One network for every model: only the way that a layer reads its neighbours differs."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from margat import kernels
+from margat.config import Settings
+from margat.graph import Adjacency
+from margat.nn.attention import Projected, Trace
+from margat.nn.cgat import CGATConv
+from margat.nn.gat import GATConv, GATv2Conv
+from margat.nn.linear import Features, Linear, drop, first_rows
+
+
+class Block(NamedTuple):
+    """The edges that one layer reads. Its targets are the first of its sources."""
+
+    adjacency: Adjacency
+    edge: Tensor | None  # the scorer's edge features, or the fixed weights of GCN and GraphSAGE
+
+    def to(self, device: torch.device) -> "Block":
+        return Block(self.adjacency.to(device), None if self.edge is None else self.edge.to(device))
+
+
+class FixedConv(nn.Module):
+    """A weighted sum whose weights come with the edges: GCN, and the neighbours' half of GraphSAGE."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.lin, self.bias = Linear(inputs, outputs), nn.Parameter(torch.zeros(outputs))
+
+    def _project(self, source: Features, target: Features) -> Projected:
+        values = self.lin(source)
+        return Projected(values, values, values)
+
+    def _propagate(self, projected: Projected, adjacency: Adjacency, edge: Tensor) -> tuple[Tensor, None]:
+        return kernels.aggregate(adjacency, edge, projected.values) + self.bias, None
+
+
+def _conv(settings: Settings, inputs: int, outputs: int, edge_dim: int, *, final: bool) -> Any:
+    if not settings.attends:
+        return None if settings.model == "mlp" else FixedConv(inputs, outputs)
+    sizes = (inputs, outputs if final else settings.hidden, settings.heads, not final)
+    options: dict[str, Any] = {"dropout": settings.attention_dropout, "edge_dim": edge_dim or None}
+    if settings.model == "cgat":
+        options["scorer_channels"] = settings.scorer_hidden
+    conv = {"cgat": CGATConv, "gat": GATConv, "gatv2": GATv2Conv}[settings.model](*sizes, **options)
+    conv.top_k = settings.top_k or None
+    return conv
+
+
+class Layer(nn.Module):
+    def __init__(self, settings: Settings, inputs: int, outputs: int, edge_dim: int, *, first: bool, final: bool) -> None:
+        super().__init__()
+        self.conv = _conv(settings, inputs, outputs, edge_dim, final=final)
+        own = settings.residual or settings.model in ("sage", "mlp")
+        self.skip = Linear(inputs, outputs, bias=self.conv is None) if own else None
+        self.norm = nn.LayerNorm(outputs) if settings.norm and not final else None
+        self.final, self.rate = final, settings.dropout
+        self.adds = settings.residual and settings.norm and not first and not final
+
+    def forward(self, x: Features, block: Block, projected: Projected | None = None) -> tuple[Tensor, Trace | None]:
+        """With the sources already `projected`, `x` needs only the targets' rows."""
+        own = first_rows(x, block.adjacency.num_targets)
+        out, trace = None, None
+        if self.conv is not None:
+            out, trace = self.conv._propagate(projected or self.conv._project(x, own), *block)
+        if self.skip is not None:
+            out = self.skip(own) if out is None else out + self.skip(own)
+        assert out is not None
+        if self.final:
+            return out, trace
+        out = kernels.activate(out if self.norm is None else self.norm(out), elu=True, rate=self.rate * self.training)
+        return out + own if self.adds else out, trace
+
+
+class OwnPath(nn.Module):
+    """A second opinion from the node's own features, which no edge can spoil."""
+
+    def __init__(self, inputs: int, width: int, classes: int, rate: float) -> None:
+        super().__init__()
+        self.first, self.second, self.rate = Linear(inputs, width, bias=True), Linear(width, classes, bias=True), rate
+
+    def forward(self, x: Features) -> Tensor:
+        return self.second(kernels.activate(self.first(x), elu=True, rate=self.rate * self.training))
+
+
+class Output(NamedTuple):
+    logits: Tensor
+    own: Tensor | None  # the own path's logits
+    traces: list[Trace]
+
+
+class Network(nn.Module):
+    def __init__(self, settings: Settings, features: int, classes: int, edge_dim: int) -> None:
+        super().__init__()
+        width, linear = settings.hidden * settings.heads, settings.readout == "linear"
+        sizes = [features, *[width] * (settings.layers - 1), width if linear else classes]
+        self.layers = nn.ModuleList(
+            Layer(settings, *sizes[n : n + 2], edge_dim, first=n == 0, final=n == settings.layers - 1 and not linear)
+            for n in range(settings.layers)
+        )
+        self.head = Linear(width, classes, bias=True) if linear else nn.Identity()
+        self.own = OwnPath(features, width, classes, settings.dropout) if settings.own_path else None
+        self.input_dropout = settings.input_dropout
+
+    def forward(self, x: Features, blocks: list[Block]) -> Output:
+        hidden = x = drop(x, self.input_dropout * self.training)
+        traces = []
+        for layer, block in zip(self.layers, blocks, strict=True):
+            hidden, trace = layer(hidden, block)
+            if trace is not None:
+                traces.append(trace)
+        own = None if self.own is None else self.own(first_rows(x, hidden.shape[0])).float()
+        return Output(self.head(hidden).float(), own, traces)

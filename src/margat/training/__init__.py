@@ -1,0 +1,1 @@
+"""One loop for full-batch, sampled and distributed training; metrics; checkpoints."""

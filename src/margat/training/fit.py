@@ -1,0 +1,93 @@
+"""From a graph and a request to a trained, calibrated model."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from margat.config import Settings, resolve
+from margat.data.origin import origin_of
+from margat.errors import MargatError, warn
+from margat.graph import Graph
+from margat.training.batches import SampledNeighbours, WholeGraphs
+from margat.training.calibration import calibrate
+from margat.training.inference import Outputs, outputs, probabilities
+from margat.training.inputs import Inputs, Scales, node_matrix
+from margat.training.loop import Trainer, seed_torch
+from margat.training.memory import capacity, full_batch_bytes
+from margat.training.model import Model, build_network
+from margat.training.profile import profile, task_of, training_masks
+from margat.training.ranks import Ranks
+
+_BATCH_SIZE = 1024
+_FULL_BATCH_SHARE = 1 / 3  # of the memory
+
+
+def device_named(name: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(name)
+        return torch.ones(1, device=device).add(1).cpu().new_empty(0, device=device).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise MargatError(f"The device {str(name)!r} is not available to PyTorch here. Use cpu.") from None
+
+
+def _fitted_to_machine(settings: Settings, request: Mapping[str, Any], needed: int, device: torch.device) -> Settings:
+    if settings.batch_size is None:
+        sampled = "fanout" in request or needed > _FULL_BATCH_SHARE * capacity(device)
+        settings = replace(settings, batch_size=_BATCH_SIZE * sampled)
+    if settings.precision == "bfloat16" and device.type == "cpu" and not has_bfloat16():
+        warn("This CPU has no bfloat16 instructions, so training uses float32.")
+        settings = replace(settings, precision="float32")
+    return settings
+
+
+def has_bfloat16() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def prepare(graph: Graph, preset: str, request: Mapping[str, Any], seed: int, ranks: Ranks) -> Trainer:
+    """The one place where labels are read: training labels for the batches, validation labels for the loop."""
+    train, val = training_masks(graph, seed)
+    labels = np.array(graph.y)
+    labels[~train] = -1
+    task = task_of(labels[train])
+    settings = resolve(preset, request, profile(graph, labels, task))
+    encoder = origin_of(graph).encoder
+    if settings.scaling == "auto" and encoder is not None and encoder.scaled:
+        settings = replace(settings, scaling="none")
+    settings = _fitted_to_machine(settings, request, full_batch_bytes(graph, settings, task.classes), ranks.device)
+
+    x = node_matrix(graph)
+    scales = Scales.fit(graph, x, settings)
+    with torch.random.fork_rng(devices=[]):
+        seed_torch(torch.device("cpu"), seed)
+        model = Model(settings, task, scales, build_network(settings, scales, task).to(ranks.device))
+    kind = SampledNeighbours if settings.batch_size else WholeGraphs
+    return Trainer(model, kind(Inputs(graph, scales, settings, x), labels, val, seed, ranks), graph.y[val])
+
+
+def train(trainer: Trainer, after_step: Callable[[], bool] | None = None) -> None:
+    """Run to the end, or until `after_step` returns True. The caller's random state is left alone."""
+    device = trainer.model.device
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+        for _ in trainer.run():
+            if after_step is not None and after_step():
+                break
+
+
+def conclude(trainer: Trainer) -> tuple[Model, np.ndarray]:
+    """The best model, calibrated, and its probabilities for the training graph."""
+    model, val = trainer.result(), np.flatnonzero(trainer.batches.val)
+    result = outputs(model, trainer.batches.inputs)
+    if model.settings.calibrate:
+        held_out = Outputs(result.logits[val], None if result.own is None else result.own[val])
+        model.mix = calibrate(held_out, trainer.val_labels, model.task)
+    return model, probabilities(model, result)
+
+
+def fit(graph: Graph, preset: str, request: Mapping[str, Any], seed: int, device: str = "cpu") -> tuple[Model, np.ndarray]:
+    trainer = prepare(graph, preset, request, seed, Ranks(device=device_named(device)))
+    train(trainer)
+    return conclude(trainer)

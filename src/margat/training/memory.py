@@ -1,0 +1,40 @@
+"""Estimates of memory, to choose between full-batch and sampled training."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from scipy import sparse
+
+from margat.config import Settings
+from margat.graph import Graph
+from margat.training.batches import DECOY_LEVELS
+
+
+def capacity(device: torch.device) -> int:
+    """Bytes in all. Not those free now, or the same command could train differently twice."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    import psutil
+
+    total = psutil.virtual_memory().total
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            total = min(total, int(Path(limit).read_text()))
+    return total
+
+
+def full_batch_bytes(graph: Graph, settings: Settings, classes: int) -> int:
+    """A rough upper estimate, from the tensors that a step keeps for its backward pass."""
+    nodes, entries = graph.num_nodes, graph._edges.adjacency.num_edges
+    features = 24 * graph.x.nnz if sparse.issparse(graph.x) else 12 * nodes * (graph.x.shape[1] or 200)
+    attr = 0 if graph.edge_attr is None else graph.edge_attr.shape[1]
+    variants = DECOY_LEVELS * (1 + settings.decoys / 2) if settings.decoys else 1
+    kept = variants * entries * (24 + 24 * settings.constrained + 20 * settings.evidence + 8 * attr)
+    per_layer = nodes * 4 * (9 * settings.hidden * settings.heads + 128)
+    per_layer += (entries * (1 + settings.decoys) + nodes * settings.negatives) * 20 * settings.heads
+    step = settings.layers * per_layer + 32 * nodes * classes
+    if graph.graph_id is not None:  # only a few graphs at a time
+        largest = max(torch.as_tensor(graph.graph_id.copy()).bincount().max().item() * (settings.graphs_per_step or 1), 2000)
+        step *= min(1, largest / nodes)
+    return int(features + kept + step)

@@ -1,0 +1,52 @@
+"""A trained network, with all that it needs to read a graph and to give probabilities."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from margat.config import Settings
+from margat.graph import Graph
+from margat.nn.network import Network
+from margat.training.inputs import EVIDENCE, Inputs, Scales
+
+
+@dataclass(frozen=True)
+class Task:
+    classes: int
+    multi_label: bool
+    positive: int = 1  # of two classes, the rarer in training
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid() if self.multi_label else logits.softmax(1)
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        return (probabilities > 0.5).astype(np.int8) if self.multi_label else probabilities.argmax(1)
+
+
+def build_network(settings: Settings, scales: Scales, task: Task) -> Network:
+    edge_dim = (0 if scales.edges is None else len(scales.edges.scale)) + EVIDENCE * settings.evidence
+    return Network(settings, len(scales.nodes.scale), task.classes, edge_dim)
+
+
+@dataclass
+class Model:
+    settings: Settings
+    task: Task
+    scales: Scales
+    network: Network
+    mix: tuple[float, float] = (1.0, 0.0)  # the calibrated weights of the graph's logits and the own path's
+    history: list[dict[str, Any]] = field(default_factory=list)
+    best_epoch: int = 0
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    def inputs(self, graph: Graph) -> Inputs:
+        return Inputs(graph, self.scales, self.settings)
+
+    def combine(self, logits: Tensor, own: Tensor | None) -> Tensor:
+        return self.mix[0] * logits if own is None else self.mix[0] * logits + self.mix[1] * own

@@ -1,0 +1,64 @@
+"""This process's place among those that `torchrun` started."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, distributed
+
+
+class Ranks(NamedTuple):
+    rank: int = 0
+    size: int = 1
+    device: torch.device = torch.device("cpu")
+
+    def sum(self, values: Tensor) -> Tensor:
+        if self.size == 1:
+            return values
+        shared = values.to(self.device)
+        distributed.all_reduce(shared)
+        return shared.to(values.device)
+
+    def any(self, flag: bool) -> bool:
+        return flag if self.size == 1 else bool(self.sum(torch.tensor(float(flag))))
+
+    def from_first(self, content: bytes) -> bytes:
+        """The first rank's bytes, so that only it needs to see the run's folder."""
+        size = int(self.sum(torch.tensor(len(content) * (self.rank == 0))))
+        if self.size == 1 or size == 0:
+            return content[:size]
+        buffer = torch.frombuffer(bytearray(content if self.rank == 0 else size), dtype=torch.uint8).to(self.device)
+        distributed.broadcast(buffer, 0)
+        return buffer.cpu().numpy().tobytes()
+
+
+def restarts() -> int:
+    """How often `torchrun` has restarted the workers."""
+    return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[Ranks]:
+    """Join the other ranks, if this process is one of several."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
+        yield Ranks(device=device)
+        return
+    if device.type == "cuda":
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        torch.cuda.set_device(device)
+    store, rank, size = next(distributed.rendezvous("env://"))
+    # The store outlives a restart, and would hand out the dead workers' addresses.
+    distributed.init_process_group(
+        "nccl" if device.type == "cuda" else "gloo",
+        store=distributed.PrefixStore(f"attempt-{restarts()}", store),
+        rank=rank,
+        world_size=size,
+        timeout=timedelta(minutes=30),
+    )
+    try:
+        yield Ranks(rank, size, device)
+    finally:
+        distributed.destroy_process_group()
