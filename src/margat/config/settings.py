@@ -9,7 +9,7 @@ from typing import Any
 from margat.errors import MargatError, choices
 
 MODELS = ("cgat", "gat", "gatv2", "gcn", "sage", "mlp")
-METRICS = ("accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc")
+METRICS = {"accuracy": "accuracy", "micro_f1": "micro F1", "macro_f1": "macro F1", "roc_auc": "ROC AUC", "pr_auc": "PR AUC"}
 
 
 def _setting(default: Any, expected: str, accepts: Callable[[Any], bool], convert: Callable[[Any], Any]) -> Any:
@@ -63,6 +63,7 @@ class Settings:
     top_k: int | None = _whole(None, low=0)
     readout: str = _choice("linear", "attention")
     residual: bool = _flag(False)
+    shortcuts: bool = _flag(False)
     norm: bool = _flag(False)
     own_path: bool = _flag(False)
     evidence: bool = _flag(False)
@@ -128,3 +129,9 @@ def checked(values: Mapping[str, Any]) -> dict[str, Any]:
             raise MargatError(f"The setting {name} is {value!r}. Make it {expected}.")
         result[name] = convert(value)
     return result
+
+
+def check_seed(seed: Any) -> int:
+    if not _is_whole(seed, 0, 2**63 - 1):
+        raise MargatError(f"The seed is {seed!r}. Make it a whole number of at least 0.")
+    return int(seed)

@@ -16,6 +16,7 @@ class Origin:
     encoder: "Encoder | None" = None
     raw: "Raw | None" = None  # the tables, so that a model can apply its own encoder to them
     ignored: dict[str, str] = field(default_factory=dict)  # columns left out, and why
+    roles: dict[str, Any] = field(default_factory=dict)  # the columns that held the ids, labels and so on
 
 
 def origin_of(graph: Any) -> Origin:

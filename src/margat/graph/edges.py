@@ -16,7 +16,6 @@ from margat.graph.adjacency import Adjacency, check_edges
 class Edges:
     index: np.ndarray  # [2, edges] int32: each distinct edge as first given
     attr: np.ndarray | None  # [edges, features]
-    rows: np.ndarray  # where each stood in the given list
     merged: int
     directed: bool
     adjacency: Adjacency  # both directions unless directed, and exactly one loop per node
@@ -51,7 +50,7 @@ class Edges:
         behind = np.concatenate([proper] * (1 if directed else 2) + [np.full(nodes, -1, np.int32)])
         assert built.order is not None
         adjacency = Adjacency(built.pointer, built.sources, nodes)
-        return cls(index, attr, rows, len(first) - len(rows), directed, adjacency, behind[built.order.numpy()])
+        return cls(index, attr, len(first) - len(rows), directed, adjacency, behind[built.order.numpy()])
 
     @cached_property
     def in_degree(self) -> np.ndarray:

@@ -28,7 +28,23 @@ class SparseRows(NamedTuple):
         return SparseRows(self.layout.to(device), self.values.to(device), self.dropout)
 
 
-Features = Tensor | SparseRows
+class Products(NamedTuple):
+    """Stands in for sparse rows whose products with several matrices were taken in one pass."""
+
+    shape: tuple[int, int]
+    results: dict[Tensor, Tensor]  # by weight
+
+
+Rows = Tensor | SparseRows
+Features = Rows | Products
+
+
+def in_one_pass(x: Features, weights: list[Tensor]) -> Features:
+    """Walking sparse rows costs more than the arithmetic, so all their readers should share one walk."""
+    if not isinstance(x, SparseRows) or len(weights) == 1:
+        return x
+    results = kernels.aggregate(x.layout, x.values, torch.cat([weight.T for weight in weights], 1), x.dropout)
+    return Products(x.shape, dict(zip(weights, results.split([len(weight) for weight in weights], 1), strict=True)))
 
 
 def first_rows(x: Features, count: int) -> Features:
@@ -36,11 +52,13 @@ def first_rows(x: Features, count: int) -> Features:
         return x
     if isinstance(x, Tensor):
         return x[:count]
+    if isinstance(x, Products):
+        return Products((count, x.shape[1]), {weight: result[:count] for weight, result in x.results.items()})
     layout = x.layout.rows(0, count)
     return SparseRows(layout, x.values[: layout.num_edges], x.dropout)
 
 
-def drop(x: Features, rate: float) -> Features:
+def drop(x: Rows, rate: float) -> Rows:
     if isinstance(x, Tensor):
         return kernels.activate(x, elu=False, rate=rate)
     return x._replace(dropout=Dropout.draw(rate))
@@ -50,7 +68,9 @@ def product(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`."""
     if len(x.shape) != 2 or x.shape[1] != weight.shape[1]:
         raise MargatError(f"Expected features of shape [rows, {weight.shape[1]}], but got {list(x.shape)}.")
-    if isinstance(x, SparseRows):
+    if isinstance(x, Products):
+        out = x.results[weight]
+    elif isinstance(x, SparseRows):
         out = kernels.aggregate(x.layout, x.values, weight.T, x.dropout)
     elif x.layout == torch.strided:
         return kernels.linear(x, weight, bias)

@@ -11,7 +11,7 @@ from margat.graph import Adjacency
 from margat.nn.attention import Projected, Trace
 from margat.nn.cgat import CGATConv
 from margat.nn.gat import GATConv, GATv2Conv
-from margat.nn.linear import Features, Linear, drop, first_rows
+from margat.nn.linear import Features, Linear, Rows, drop, first_rows, in_one_pass
 
 
 class Block(NamedTuple):
@@ -59,7 +59,8 @@ class Layer(nn.Module):
         self.skip = Linear(inputs, outputs, bias=self.conv is None) if own else None
         self.norm = nn.LayerNorm(outputs) if settings.norm and not final else None
         self.final, self.rate = final, settings.dropout
-        self.adds = settings.residual and settings.norm and not first and not final
+        # A deep network starts out as a shallow one, if each layer adds only its share.
+        self.step = 1 / max(1, settings.layers - 2) if settings.shortcuts and not first and not final else 0
 
     def forward(self, x: Features, block: Block, projected: Projected | None = None) -> tuple[Tensor, Trace | None]:
         """With the sources already `projected`, `x` needs only the targets' rows."""
@@ -73,7 +74,7 @@ class Layer(nn.Module):
         if self.final:
             return out, trace
         out = kernels.activate(out if self.norm is None else self.norm(out), elu=True, rate=self.rate * self.training)
-        return out + own if self.adds else out, trace
+        return torch.add(own, out, alpha=self.step) if self.step and isinstance(own, Tensor) else out, trace
 
 
 class OwnPath(nn.Module):
@@ -106,9 +107,16 @@ class Network(nn.Module):
         self.own = OwnPath(features, width, classes, settings.dropout) if settings.own_path else None
         self.input_dropout = settings.input_dropout
 
-    def forward(self, x: Features, blocks: list[Block]) -> Output:
-        hidden = x = drop(x, self.input_dropout * self.training)
-        traces = []
+    def input_weights(self) -> list[Tensor]:
+        """The matrices that multiply the node features."""
+        readers = [module for name, module in self.layers[0].named_modules() if name != "conv.lin_edge"]
+        return [module.weight for module in [*readers, self.own and self.own.first] if isinstance(module, Linear)]
+
+    def forward(self, rows: Rows, blocks: list[Block]) -> Output:
+        return self.read(in_one_pass(drop(rows, self.input_dropout * self.training), self.input_weights()), blocks)
+
+    def read(self, x: Features, blocks: list[Block]) -> Output:
+        hidden, traces = x, []
         for layer, block in zip(self.layers, blocks, strict=True):
             hidden, trace = layer(hidden, block)
             if trace is not None:

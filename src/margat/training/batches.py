@@ -14,7 +14,7 @@ from torch import Tensor
 from margat.graph import Adjacency
 from margat.graph.graph import subgraph
 from margat.graph.noise import add_random_edges
-from margat.nn.linear import Features
+from margat.nn.linear import Rows
 from margat.nn.negatives import Pool, Shortlist
 from margat.nn.network import Block
 from margat.nn.relations import Relations, relate
@@ -29,7 +29,7 @@ _SHORTLIST = 8  # candidates per negative
 
 @dataclass(frozen=True)
 class Batch:
-    x: Features
+    x: Rows
     blocks: list[Block]
     nodes: np.ndarray  # of the output's rows
     # The rest is for training only.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from margat.training.inference import Outputs, outputs, probabilities
 from margat.training.inputs import Inputs, Scales, node_matrix
 from margat.training.loop import Trainer, seed_torch
 from margat.training.memory import capacity, full_batch_bytes
-from margat.training.model import Model, build_network
+from margat.training.model import Model, Task, build_network
 from margat.training.profile import profile, task_of, training_masks
 from margat.training.ranks import Ranks
 
@@ -47,8 +47,15 @@ def has_bfloat16() -> bool:
     return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
-def prepare(graph: Graph, preset: str, request: Mapping[str, Any], seed: int, ranks: Ranks) -> Trainer:
-    """The one place where labels are read: training labels for the batches, validation labels for the loop."""
+class Plan(NamedTuple):
+    settings: Settings
+    task: Task
+    labels: np.ndarray  # -1 outside the training nodes
+    val: np.ndarray  # the nodes that validate
+
+
+def plan(graph: Graph, preset: str, request: Mapping[str, Any], seed: int, device: torch.device) -> Plan:
+    """The one place where training labels are read. All that follows sees only this copy."""
     train, val = training_masks(graph, seed)
     labels = np.array(graph.y)
     labels[~train] = -1
@@ -57,8 +64,15 @@ def prepare(graph: Graph, preset: str, request: Mapping[str, Any], seed: int, ra
     encoder = origin_of(graph).encoder
     if settings.scaling == "auto" and encoder is not None and encoder.scaled:
         settings = replace(settings, scaling="none")
-    settings = _fitted_to_machine(settings, request, full_batch_bytes(graph, settings, task.classes), ranks.device)
+    needed = full_batch_bytes(graph, settings, task.classes)
+    return Plan(_fitted_to_machine(settings, request, needed, device), task, labels, val)
 
+
+def prepare(graph: Graph, preset: str, request: Mapping[str, Any], seed: int, ranks: Ranks) -> Trainer:
+    settings, task, labels, val = plan(graph, preset, request, seed, ranks.device)
+    if len(lonely := np.flatnonzero(np.bincount(labels[labels >= 0]) == 1) if labels.ndim == 1 else []):
+        names = [graph.classes[number] if graph.classes else str(number) for number in lonely[:5]]
+        warn(f"{len(lonely)} classes have only one training node, too few to learn from: {', '.join(map(repr, names))}.")
     x = node_matrix(graph)
     scales = Scales.fit(graph, x, settings)
     with torch.random.fork_rng(devices=[]):

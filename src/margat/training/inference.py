@@ -11,7 +11,7 @@ from torch import Tensor
 
 from margat.graph import Adjacency
 from margat.nn.attention import Projected
-from margat.nn.linear import Features
+from margat.nn.linear import Rows
 from margat.nn.network import Block
 from margat.training.inputs import Inputs
 from margat.training.memory import capacity
@@ -62,7 +62,7 @@ class _Sweep:
         self.hidden: Tensor | None = None
         self._blocks: dict[int, Block] = {}
 
-    def rows(self, part: slice) -> Features:
+    def rows(self, part: slice) -> Rows:
         return (self.inputs.features(part) if self.hidden is None else self.hidden[part]).to(self.device)
 
     def entries(self, part: slice) -> slice:

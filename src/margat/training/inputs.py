@@ -17,12 +17,12 @@ from margat.graph import Adjacency, Graph
 from margat.graph.adjacency import view
 from margat.graph.arrays import Matrix
 from margat.kernels.cpu.evidence import Cosine, structure
-from margat.nn.linear import Features, SparseRows
+from margat.nn.linear import Rows, SparseRows
 
 EVIDENCE = 5  # cosine, shared neighbours, both degrees, and a flag for the self-loop
 
 
-def as_features(x: Matrix) -> Features:
+def as_features(x: Matrix) -> Rows:
     if sparse.issparse(x):
         return SparseRows(Adjacency.from_arrays(x.indptr, x.indices, x.shape[1]), view(x.data, np.float32))
     return view(x, np.float32)
@@ -82,7 +82,7 @@ class Inputs:
             other.cosine = self.cosine
         return other
 
-    def features(self, nodes: np.ndarray | slice) -> Features:
+    def features(self, nodes: np.ndarray | slice) -> Rows:
         dense_rows = isinstance(nodes, np.ndarray) and not sparse.issparse(self.x)
         rows = view(self.x, np.float32).index_select(0, torch.as_tensor(nodes)).numpy() if dense_rows else self.x[nodes]
         return as_features(self.scales.nodes.apply(rows))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from margat.config.settings import METRICS
 from margat.training.model import Task
 
 
@@ -33,7 +34,7 @@ def score(name: str, y: np.ndarray, probabilities: np.ndarray, task: Task) -> fl
         return float((predicted == y).mean())
     if name == "accuracy":
         return float((predicted == y).all(1).mean())
-    return 2 * np.count_nonzero(predicted & y) / max(1, np.count_nonzero(predicted) + np.count_nonzero(y))
+    return float(2 * np.count_nonzero(predicted & y) / max(1, np.count_nonzero(predicted) + np.count_nonzero(y)))
 
 
 def reliability(y: np.ndarray, probabilities: np.ndarray, task: Task, bins: int = 15) -> np.ndarray:
@@ -46,14 +47,18 @@ def reliability(y: np.ndarray, probabilities: np.ndarray, task: Task, bins: int 
     return np.stack([*means, counts[counts > 0] / len(right)])
 
 
+def calibration_error(y: np.ndarray, probabilities: np.ndarray, task: Task) -> float:
+    confidence, accuracy, share = reliability(y, probabilities, task)
+    return float(share @ np.abs(confidence - accuracy))
+
+
 def all_scores(y: np.ndarray, probabilities: np.ndarray, task: Task, names: list[str]) -> dict[str, Any]:
     from sklearn.metrics import precision_recall_fscore_support
 
     result: dict[str, Any] = {"nodes": len(y)}
-    for name in ("accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc"):
+    for name in METRICS:
         result[name] = score(name, y, probabilities, task)
-    confidence, accuracy, share = reliability(y, probabilities, task)
-    result["calibration_error"] = float(share @ np.abs(confidence - accuracy))
+    result["calibration_error"] = calibration_error(y, probabilities, task)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         columns = precision_recall_fscore_support(y, task.decide(probabilities), labels=range(len(names)), zero_division=0)
     result["per_class"] = {

@@ -20,7 +20,8 @@ class Task:
     positive: int = 1  # of two classes, the rarer in training
 
     def probabilities(self, logits: Tensor) -> Tensor:
-        return logits.sigmoid() if self.multi_label else logits.softmax(1)
+        # Classes first: PyTorch's softmax over a short last dimension is not vectorised.
+        return logits.sigmoid() if self.multi_label else logits.T.contiguous().softmax(0).T.contiguous()
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         return (probabilities > 0.5).astype(np.int8) if self.multi_label else probabilities.argmax(1)

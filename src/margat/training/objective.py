@@ -11,18 +11,15 @@ from margat.nn.network import Network
 from margat.training.batches import Batch
 from margat.training.model import Task
 
-X = {}
 _SHARPEN = 0.5  # the temperature of the teacher's predictions
 
 
 def mean_loss(logits: Tensor, labels: Tensor, task: Task, weights: Tensor | None = None) -> Tensor:
-    """Cross-entropy, to labels or to probabilities; 0 for no rows."""
+    """Cross-entropy per node, summed over a node's labels; 0 for no rows."""
     if task.multi_label:
         total = functional.binary_cross_entropy_with_logits(logits, labels.to(logits.dtype), reduction="sum", pos_weight=weights)
-        return total / max(1, logits.numel())
-    # Classes first: PyTorch's softmax over a short last dimension is not vectorised.
-    columns = logits.T.contiguous().unsqueeze(0)
-    labels = labels.T if labels.dim() == 2 else labels
+        return total / max(1, len(logits))
+    columns = logits.T.contiguous().unsqueeze(0)  # classes first, as in `Task.probabilities`
     return functional.cross_entropy(columns, labels.unsqueeze(0), weights, reduction="sum") / max(1, len(logits))
 
 
@@ -54,9 +51,10 @@ class Objective(nn.Module):
         for output in (logits, own):
             if output is not None:
                 loss = loss + mean_loss(output.index_select(0, batch.rows), batch.labels, self.task, self.weights)
-                if teacher is not None and (output is logits or X.get('distil')):
-                    guesses = self.task.probabilities(teacher / X.get('T', _SHARPEN))
-                    loss = loss + trust * mean_loss(output.index_select(0, batch.unknown), guesses, self.task)
+        if teacher is not None:
+            guesses, own_view = (self.task.probabilities(x) for x in (teacher / _SHARPEN, logits.index_select(0, batch.unknown)))
+            # A squared error, unlike cross-entropy, lets the labels overrule a confident mistake.
+            loss = loss + trust * (own_view - guesses).square().sum() / len(guesses)
         for trace, (relations, pool) in zip(traces, batch.constraints, strict=False):
             loss = loss + self.constraints.loss(trace, relations, pool)
         return loss

@@ -1,0 +1,1 @@
+"""Explanations, audits, smoothing diagnostics and the report."""

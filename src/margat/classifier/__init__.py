@@ -1,0 +1,5 @@
+"""`NodeClassifier`, and the saved format."""
+
+from margat.classifier.estimator import NodeClassifier
+
+__all__ = ["NodeClassifier"]

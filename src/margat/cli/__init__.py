@@ -1,0 +1,61 @@
+"""The `margat` command: it parses, calls and prints.
+
+Commands import their work inside the function, so that `--help` loads no PyTorch.
+"""
+
+import gc
+import sys
+import warnings
+
+import typer
+
+import margat
+from margat.cli import data, demo, experiments, results, training
+from margat.cli.output import show_warning
+from margat.errors import MargatError
+
+app = typer.Typer(
+    help="Classify the nodes of a graph whose edges can't all be trusted. Start with `margat demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    demo.demo, data.inspect, training.train, training.tune, results.predict, results.evaluate, results.explain,
+    results.audit, results.report, data.convert, experiments.reproduce,
+):  # fmt: skip
+    app.command()(command)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"margat {margat.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(version: bool = typer.Option(False, "--version", callback=_version, is_eager=True, help="Show the version.")) -> None:
+    pass
+
+
+def run(arguments: list[str] | None = None) -> None:
+    """Always ends in `SystemExit`."""
+    with warnings.catch_warnings():
+        warnings.showwarning = show_warning()
+        try:
+            app(arguments, prog_name="margat")
+        except MargatError as error:
+            print(f"Error: {error}", file=sys.stderr)
+            sys.exit(2)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Importing PyTorch and Numba makes many lasting objects, which the collector would search again and again.
+    gc.set_threshold(100_000)
+    try:
+        run()
+    finally:
+        gc.freeze()

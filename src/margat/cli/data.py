@@ -1,0 +1,61 @@
+"""`inspect` and `convert`."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from margat.cli.options import GraphOptions, Json, Seed, open_run, with_graph_options
+from margat.cli.output import emit, headline, say, say_table, tell_notes
+
+_MOST_ROWS = 40
+
+
+@with_graph_options
+def inspect(data: GraphOptions, seed: Seed = 0, json: Json = False) -> None:
+    """Show what margat understands of a graph."""
+    from margat.analysis.summary import summarise
+
+    summary = summarise(data.load(seed))
+    if json:
+        return emit(summary)
+    say(headline(summary))
+    say(f"{summary['isolated_nodes']:,} nodes have no edge; {summary['self_loops']:,} edges are self-loops.")
+    rows = [[", ".join(name) if isinstance(name, list) else name, role] for role, name in summary["roles"].items() if name]
+    kinds = defaultdict(list)
+    for name, kind in summary["columns"].items():
+        kinds[kind].append(name)
+    for kind, names in kinds.items():
+        rows += [[name, kind] for name in names] if len(names) <= _MOST_ROWS else [[f"{names[0]} and {len(names) - 1:,} more", kind]]
+    rows += [[f"{name} (edges)", kind] for name, kind in summary["edge_columns"].items()]
+    rows += [[name, f"ignored: {reason}"] for name, reason in list(summary["ignored"].items())[:_MOST_ROWS]]
+    if rows:
+        say()
+        say_table(["column", "read as"], rows)
+    if classes := sorted(summary["classes"].items(), key=lambda item: -item[1]):
+        say()
+        say_table(["class", "nodes", "share"], ([name, count, f"{count / summary['labelled']:.1%}"] for name, count in classes[:_MOST_ROWS]))
+        if len(classes) > _MOST_ROWS:
+            say(f"... and {len(classes) - _MOST_ROWS:,} smaller classes; --json lists all.")
+    for number, warning in enumerate(summary["warnings"]):
+        say("\n" * (number == 0) + f"Note: {warning}")
+
+
+@with_graph_options
+def convert(
+    data: GraphOptions,
+    out: Annotated[Path, typer.Option(metavar="STORE", help="The folder to create.")],
+    like: Annotated[Path | None, typer.Option(metavar="RUN", help="Encode the features for this trained run.")] = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Write a graph as a memory-mapped store, which opens at once and may exceed the memory."""
+    from margat.data.store import write_store
+
+    run = None if like is None else open_run(like, "cpu")
+    graph = write_store(out, lambda sink: data.load(seed, run, sink))
+    tell_notes(graph.notes)
+    if json:
+        return emit({"store": str(out), "nodes": graph.num_nodes, "edges": graph.num_edges})
+    say(f"Wrote {graph.num_nodes:,} nodes and {graph.num_edges:,} edges to {out}.")

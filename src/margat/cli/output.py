@@ -1,0 +1,90 @@
+"""Results go to standard output; progress, notes and warnings to standard error."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from margat.config.settings import METRICS
+
+_MOST_NOTES = 12
+
+
+def _printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def say(text: str = "") -> None:
+    print(_printable(text))
+
+
+def tell(text: str) -> None:
+    print(_printable(text), file=sys.stderr)
+
+
+def emit(result: dict[str, Any]) -> None:
+    print(json.dumps(result))
+
+
+_warned: set[str] = set()
+
+
+def show_warning() -> Callable[..., None]:
+    _warned.clear()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in _warned:
+            _warned.add(str(message))
+            tell(f"Warning: {message}")
+
+    return show
+
+
+def tell_notes(notes: Sequence[str]) -> None:
+    fresh = [note for note in notes if note not in _warned]
+    for note in fresh[:_MOST_NOTES]:
+        tell(f"Note: {note}")
+    if len(fresh) > _MOST_NOTES:
+        tell(f"Note: `margat inspect` lists {len(fresh) - _MOST_NOTES} more.")
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool) or value is None:
+        return "yes" if value else ""
+    return f"{value:.3f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else _printable(str(value))[:60]
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(*map(Text, header), box=None, pad_edge=False)  # type: ignore[arg-type]
+    for row in rows:
+        table.add_row(*(Text(_cell(value)) for value in row))
+    console = Console()
+    (console if console.is_terminal else Console(width=400)).print(table)
+
+
+def say_metrics(metrics: dict[str, Any], *, per_class: bool = False) -> None:
+    rows = ([split, scores["nodes"], *(scores[name] for name in (*METRICS, "calibration_error"))] for split, scores in metrics.items())
+    say_table(["split", "nodes", *METRICS.values(), "calibration error"], rows)
+    if per_class:
+        split = list(metrics)[-1]
+        say()
+        say_table([f"class ({split})", "precision", "recall", "F1", "nodes"], ([name, *row.values()] for name, row in metrics[split]["per_class"].items()))
+
+
+def headline(summary: dict[str, Any]) -> str:
+    """The short form of `margat inspect`."""
+    splits, within = summary["splits"], summary["edges_within_class"]
+    edges = f"{summary['edges']:,} {'directed' if summary['directed'] else 'undirected'} edges"
+    return (
+        f"{summary['nodes']:,} nodes" + f" in {summary['graphs']:,} graphs" * (summary["graphs"] > 1)
+        + f", {summary['features']:,} features, {edges} ({summary['merged_edges']:,} repeats merged).\n"
+        + f"{len(summary['classes']):,} {'labels' if summary['multi_label'] else 'classes'}; {splits['train']:,} nodes train, "
+        + f"{splits['val']:,} validate and {splits['test']:,} test" + " (drawn from the seed)" * summary["split_drawn"] + "."
+        + ("" if within is None else f" Of the edges between training nodes, {within:.0%} are within a class.")
+    )  # fmt: skip

@@ -1,0 +1,25 @@
+"""Limits on input. They lie far above real use, and stop a wrong file before it fills the memory."""
+
+from margat.errors import MargatError
+
+FIELD_LENGTH = 1_000_000  # characters
+LINE_LENGTH = 1 << 26  # bytes
+COLUMNS = 50_000
+CLASSES = 10_000
+FEATURE_INDEX = 10_000_000
+UNPACKED_BYTES = 1 << 38
+UNPACKED_RATIO = 500  # applies beyond the free allowance
+_FREE_BYTES = 1 << 27
+
+
+def check_unpacked(name: str, packed: int, unpacked: int) -> None:
+    if unpacked > min(UNPACKED_BYTES, max(_FREE_BYTES, UNPACKED_RATIO * packed)):
+        raise MargatError(
+            f"{name}: unpacks to more than the limit of {UNPACKED_RATIO} times its size, or of "
+            f"{UNPACKED_BYTES >> 30} GiB. If it is the right file, unpack it yourself first."
+        )
+
+
+def check_columns(name: str, count: int) -> None:
+    if count > COLUMNS:
+        raise MargatError(f"{name}: has {count:,} columns, and the limit is {COLUMNS:,}. Pass wide data with --features.")

@@ -1,0 +1,38 @@
+"""Finds a column by the name that the user gave, or by the usual names for its role."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+_END_PAIRS = [
+    ("source", "target"), ("src", "dst"), ("src", "dest"), ("src", "tgt"), ("src", "trg"), ("from", "to"),
+    ("source", "destination"), ("source", "dest"), ("origin", "destination"), ("start", "end"),
+    ("sender", "receiver"), ("sender", "recipient"), ("citing", "cited"), ("head", "tail"), ("u", "v"),
+    ("id1", "id2"), ("node1", "node2"), ("nodea", "nodeb"), ("left", "right"),
+]  # fmt: skip
+END_NAMES = [(a + tail, b + tail) for a, b in _END_PAIRS for tail in ("", "id", "node", "nodeid")]
+USUAL_NAMES = {
+    "id": ("id", "nodeid", "node", "vertex", "vertexid"),
+    "label": ("label", "labels", "class", "y", "target"),
+    "split": ("split", "splits", "subset", "set", "partition", "fold", "mask"),
+}
+
+
+def fold(text: str) -> str:
+    """Text without regard to case, spacing at its ends, or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def key(name: str) -> str:
+    """A column's name, also without regard to spaces and separators."""
+    return re.sub(r"[\s_.:#\-\u200b\ufeff]+", "", fold(name))
+
+
+def find(columns: Sequence[str], *names: str) -> str | None:
+    """The column with the first of `names` that any has. An exact spelling wins."""
+    for name in names:
+        for same in (str, fold, key):
+            wanted = same(name)
+            if (found := next((column for column in columns if same(column) == wanted), None)) is not None:
+                return found
+    return None

@@ -1,0 +1,77 @@
+"""Writes a table in the format that its extension names. Text never becomes a formula."""
+
+import gzip
+import io
+from pathlib import Path
+
+import polars as pl
+
+from margat import _files
+from margat.errors import MargatError, warn
+
+FORMATS = (".csv", ".tsv", ".csv.gz", ".parquet", ".xlsx")
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
+_FORMULA = r"^\s*[=+@-]"
+_HARMLESS = r"^([+-]?\d+([.,]\d+)?|@\w+|[+-])$"  # numbers, handles and bare signs compute nothing
+
+
+def check_destination(path: Path, formats: tuple[str, ...] = FORMATS) -> str:
+    """The file's format. Call this before any long work."""
+    suffix = next((suffix for suffix in formats if path.name.lower().endswith(suffix)), None)
+    if suffix is None or path.is_dir():
+        raise MargatError(f"{path}: name a file that ends in {', '.join(formats)}.")
+    return suffix
+
+
+def _guarded(text: pl.Series) -> pl.Series:
+    risky = (text.str.contains(_FORMULA) & ~text.str.contains(_HARMLESS)).fill_null(False)
+    if not risky.any():
+        return text
+    warn("Some text would be a formula in a spreadsheet, so it has a ' in front. Parquet and xlsx keep it as it is.")
+    return ("'" + text).zip_with(risky, text).alias(text.name)
+
+
+def _flat(frame: pl.DataFrame) -> pl.DataFrame:
+    nested = [column for column in frame if column.dtype.is_nested() or column.dtype == pl.Binary]
+    texts = [pl.Series(column.name, [None if item is None else str(item) for item in column.to_list()], pl.String) for column in nested]
+    return frame.with_columns(texts).with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
+
+
+def _workbook(frame: pl.DataFrame, path: Path) -> bytes:
+    import xlsxwriter
+
+    long = any((column.str.len_chars() > _CELL_LENGTH).any() for column in frame.select(pl.col(pl.String)))
+    if frame.height > _SHEET_ROWS or frame.width > _SHEET_COLUMNS or long:
+        raise MargatError(f"{path}: the table, or one of its cells, is too large for a sheet. Write .csv or .parquet.")
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content, {"in_memory": True, "nan_inf_to_errors": True}) as book:
+        sheet = book.add_worksheet()
+        for number, column in enumerate(frame):
+            sheet.write_string(0, number, column.name)
+            numeric = column.dtype.is_float() or (column.dtype.is_integer() and not (column.abs() >= 10**15).any())
+            put = sheet.write_number if numeric else sheet.write_string
+            for row, value in enumerate(column if numeric else column.cast(pl.String), 1):
+                if value is not None:
+                    put(row, number, value)
+        sheet.freeze_panes(1, 0)
+    return content.getvalue()
+
+
+def write_table(frame: pl.DataFrame, path: Path) -> None:
+    suffix = check_destination(path)
+    with _files.atomic(path) as draft, draft.open("wb") as file:
+        if suffix == ".parquet":
+            try:
+                frame.write_parquet(file)
+            except pl.exceptions.ComputeError as error:  # how Polars reports a failed write
+                raise OSError(str(error)) from error
+        elif suffix == ".xlsx":
+            file.write(_workbook(_flat(frame), path))
+        else:
+            frame = _flat(frame)
+            frame = frame.with_columns(map(_guarded, frame.select(pl.col(pl.String))))
+            frame.columns = _guarded(pl.Series(frame.columns)).to_list()
+            if suffix == ".csv.gz":
+                file.write(gzip.compress(frame.write_csv().encode(), 6))
+            else:
+                frame.write_csv(file, separator="\t" if suffix == ".tsv" else ",")

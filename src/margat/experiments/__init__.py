@@ -1,0 +1,1 @@
+"""Tuning, and the tables and figures of `margat reproduce`."""

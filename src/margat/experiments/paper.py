@@ -1,0 +1,122 @@
+"""The experiments of Wang et al. 2019."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from margat.experiments.experiment import MODEL_NAMES, Experiment, Point
+from margat.experiments.trials import Trial
+
+CITATIONS = ("cora", "citeseer", "pubmed")
+_RATIOS = (0.1, 0.2, 0.3, 0.4, 0.5)
+_DEPTHS = (2, 4, 6, 8, 16)
+_ABLATIONS: dict[str, dict[str, Any]] = {
+    "C-GAT": {},
+    "without L_g": {"structure_weight": 0.0},
+    "without L_b": {"boundary_weight": 0.0},
+    "without top-k": {"top_k": 0},
+    "uniform negatives": {"negative_sampling": "uniform"},
+}
+# The paper's grid, without its two smallest learning rates, and then what it leaves open.
+_GRID: dict[str, tuple[Any, ...]] = {
+    "learning_rate": (0.005, 0.005, 0.001),
+    "weight_decay": (0.0001, 0.0005, 0.001),
+    "heads": (1, 2),
+    "readout": ("attention", "linear"),
+    "dropout": (0.2, 0.5),
+    "input_dropout": (0.0, 0.3, 0.6),
+    "attention_dropout": (0.0, 0.3),
+}
+_MARGIN_GRID = {
+    **dict.fromkeys(("structure_weight", "boundary_weight"), (1.0, 1.0, 2.0, 5.0, 10.0)),
+    **dict.fromkeys(("structure_margin", "boundary_margin"), (0.1, 0.2, 0.3, 0.5)),
+}
+
+
+def _trial(dataset: str, seed: int, request: dict[str, Any], **options: Any) -> Trial:
+    return Trial(dataset, f"paper-{dataset}", seed, request, **options)
+
+
+def _affordable(dataset: str, seed: int, *, main: bool) -> bool:
+    """A run on PPI takes a hundred times as long as one on Cora."""
+    return dataset != "ppi" or seed < (3 if main else 1)
+
+
+def _classification(dataset: str, seed: int) -> Iterator[Point]:
+    for model, name in MODEL_NAMES.items():
+        if _affordable(dataset, seed, main=model in ("gat", "cgat")):
+            yield Point("", name, None, _trial(dataset, seed, {"model": model}))
+
+
+def _ablation(dataset: str, seed: int) -> Iterator[Point]:
+    for name, request in _ABLATIONS.items():
+        if _affordable(dataset, seed, main=not request):
+            yield Point("", name, None, _trial(dataset, seed, request))
+
+
+def _robustness(dataset: str, seed: int) -> Iterator[Point]:
+    for model in ("gat", "cgat"):
+        name, request = MODEL_NAMES[model], {"model": model}
+        clean = _trial(dataset, seed, request, test_on=("", *(f"per-node:{ratio}" for ratio in _RATIOS)))
+        for ratio in (0.0, *_RATIOS):
+            yield Point("Edges added at test time", name, ratio, clean, f"test per-node:{ratio}" if ratio else "test")
+            for panel, change in (("Edges dropped in training", "dropped"), ("Edges added in training", "per-node")):
+                yield Point(panel, name, ratio, _trial(dataset, seed, request, train_on=f"{change}:{ratio}") if ratio else clean)
+
+
+def _deep(dataset: str, seed: int, layers: int, **request: Any) -> Trial:
+    return _trial(dataset, seed, {"layers": layers, **request}, extra="curves")
+
+
+def _depth(dataset: str, seed: int) -> Iterator[Point]:
+    for layers in _DEPTHS:
+        for model in ("gat", "cgat"):
+            yield Point("", MODEL_NAMES[model], layers, _deep(dataset, seed, layers, model=model))
+
+
+def _curves(dataset: str, seed: int) -> Iterator[Point]:
+    panels = {"Training loss": "loss", "Training accuracy, %": "train_accuracy", "Validation accuracy, %": "val_score"}
+    for layers in _DEPTHS:
+        for panel, measure in panels.items():
+            yield Point(panel, f"GAT, {layers} layers", None, _deep(dataset, seed, layers, model="gat"), measure)
+
+
+def _top_k(dataset: str, seed: int) -> Iterator[Point]:
+    for k in (1, 2, 4, 6, 8, 10, 20):
+        for name, noise in (("clean", ""), ("10% more edges, at random", "random:0.1")):
+            yield Point("", name, k, _trial(dataset, seed, {"top_k": k}, train_on=noise, test_on=(noise,)))
+
+
+def _smoothing(dataset: str, seed: int) -> Iterator[Point]:
+    requests: dict[str, dict[str, Any]] = {"GAT": {"model": "gat"}, "GAT with residuals": {"model": "gat", "residual": True}, "C-GAT": {}}
+    for name, request in requests.items():
+        yield Point("Cosine distance between nodes, trained", name, None, _deep(dataset, seed, 16, **request), "spread")
+        untrained = _deep(dataset, seed, 16, **request, epochs=1, learning_rate=0.0)
+        yield Point("Cosine distance between nodes, untrained", name, None, untrained, "spread")
+
+
+def candidates(count: int, *, margins: bool) -> list[dict[str, Any]]:
+    """Draws from the grid, in which each value of a setting occurs about equally often."""
+    grid, random = _GRID | (_MARGIN_GRID if margins else {}), np.random.default_rng(0)
+    columns = {name: random.permutation(np.arange(count) % len(values)) for name, values in grid.items()}
+    return [{name: grid[name][column[row]] for name, column in columns.items()} for row in range(count)]
+
+
+def _selection(dataset: str, seed: int) -> Iterator[Point]:
+    """Every model meets the same candidates. The test set is not scored."""
+    for model, name in MODEL_NAMES.items():
+        for number, request in enumerate(candidates(4 if dataset == "pubmed" else 8, margins=model == "cgat"), 1):
+            yield Point("", name, number, _trial(dataset, seed, {"model": model, **request}, test_on=()), "val")
+
+
+PAPER = {
+    "classification": Experiment("Table 2: the models", (*CITATIONS, "ppi"), 10, _classification),
+    "ablation": Experiment("Table 2: C-GAT without each part", (*CITATIONS, "ppi"), 10, _ablation),
+    "robustness": Experiment("Figures 2 and 4: edges added and dropped", ("cora",), 5, _robustness, "Ratio"),
+    "depth": Experiment("Figures 2 and 4: deeper networks", ("cora", "citeseer"), 5, _depth, "Layers"),
+    "curves": Experiment("Figure 3: deep GAT's training", ("citeseer",), 5, _curves, "Epoch", ""),
+    "top-k": Experiment("Figure 2: the neighbours kept", ("cora",), 5, _top_k, "k"),
+    "smoothing": Experiment("How alike the nodes become", ("cora",), 5, _smoothing, "Layer", ""),
+    "selection": Experiment("How the paper presets were chosen", CITATIONS, 1, _selection, "Candidate", "Validation accuracy, %"),
+}
