@@ -96,9 +96,14 @@ def _own_features(around: _Neighbourhood, inputs: Inputs, node: int, margin: Any
     encoder = origin_of(inputs.graph).encoder
     names = STRUCTURE_NAMES if not inputs.graph.x.shape[1] else encoder and encoder.feature_names()
     totals: dict[str, float] = {}
-    for column in np.flatnonzero(effects):
-        name = names[column] if names else f"feature {column}"
-        totals[name] = totals.get(name, 0.0) + float(effects[column])
+    for place in np.flatnonzero(effects):
+        name = names[place] if names else f"feature {place}"
+        totals[name] = totals.get(name, 0.0) + float(effects[place])
+    for piece in [name for name in totals if "…" in name]:  # credit a piece to the word that it was cut from
+        column, _, letters = piece.replace("…", "").rpartition(": ")
+        words = (name for name in totals if "…" not in name and name.startswith(f"{column}: "))
+        if word := next((name for name in words if letters in name[len(column) + 2 :]), None):
+            totals[word] += totals.pop(piece)
     ranked = sorted(totals, key=lambda name: -abs(totals[name]))[:_MOST_FEATURES]
     return [{"feature": name, "effect": totals[name]} for name in ranked]
 

@@ -55,7 +55,4 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Importing PyTorch and Numba makes many lasting objects, which the collector would search again and again.
     gc.set_threshold(100_000)
-    try:
-        run()
-    finally:
-        gc.freeze()
+    run()

@@ -61,7 +61,9 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     from rich.table import Table
     from rich.text import Text
 
-    table = Table(*map(Text, header), box=None, pad_edge=False)  # type: ignore[arg-type]
+    table = Table(box=None, pad_edge=False)
+    for name in header:
+        table.add_column(Text(name))
     for row in rows:
         table.add_row(*(Text(_cell(value)) for value in row))
     console = Console()

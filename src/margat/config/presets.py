@@ -40,6 +40,8 @@ def resolve(preset: str, request: Mapping[str, Any], profile: Profile) -> Settin
     model, tuned = request["model"], {}
     if preset == "default":
         values = default_preset(profile)
+        if len(request.get("fanout", ())) > 1:
+            values["layers"] = len(request["fanout"])
     else:
         values = {name: value for name, value in _paper()[preset].items() if not isinstance(value, dict)}
         tuned = _paper()[preset].get(model, {})

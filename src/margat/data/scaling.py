@@ -8,6 +8,7 @@ from scipy import sparse
 from margat.graph.arrays import Matrix
 
 _SAMPLE_ENTRIES = 1 << 25
+_LONGEST_ROW = 8.0  # wide standardised rows would make each step of Adam too large
 _SPARSE_BELOW = 0.15  # density under which the sparse product is the faster
 
 
@@ -21,7 +22,7 @@ def density(x: Matrix) -> float:
 
 
 def is_bag_of_words(x: Matrix) -> bool:
-    return x.shape[1] >= 100 and density(x) < 0.5 and x.min() >= 0
+    return x.shape[1] >= 100 and density(x) < _SPARSE_BELOW and x.min() >= 0
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,13 @@ class Scaler:
     def fit(cls, x: Matrix, kind: str) -> "Scaler":
         x, width = sample_rows(x), x.shape[1]
         shift, scale = np.zeros(width), np.ones(width)
+        gain = min(1.0, _LONGEST_ROW / width**0.5) if kind == "auto" else 1.0
         if kind == "auto":
             kind = "words" if is_bag_of_words(x) else "columns"
         if kind == "columns" and density(x) >= _SPARSE_BELOW:
             x = x.toarray() if sparse.issparse(x) else x
             shift, spread = x.mean(0, np.float64), x.std(0, np.float64)
-            scale = 1 / np.where(spread > 1e-7 * np.abs(shift) + 1e-30, spread, 1)
+            scale = gain / np.where(spread > 1e-7 * np.abs(shift) + 1e-30, spread, 1)
         elif kind in ("words", "columns"):  # with no shift, so that zeros stay zeros
             x = sparse.csr_array(x)
             present = np.bincount(x.indices, x.data != 0, width)

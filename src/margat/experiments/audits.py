@@ -19,7 +19,7 @@ from margat.training.model import Model
 
 _TOP = 100
 _EXPLAINED, _REMOVED, _FEWEST_NEIGHBOURS = 40, 2, 5
-_PLAIN_GCN = {"model": "gcn", "layers": 2, "residual": False, "norm": False}
+_PLAIN_GCN = {"model": "gcn", "layers": 2, "residual": False}
 
 
 def _top_share(truth: np.ndarray, scores: np.ndarray, count: int) -> float:

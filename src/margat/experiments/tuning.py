@@ -34,7 +34,7 @@ _SPACE: dict[str, tuple[Any, ...]] = {
     "layers": (2, 3, 4, 6, 10),
     "hidden": (16, 32, 64),
     "residual": (False, True),
-    "norm": (False, True),
+    "activation": ("elu", "relu"),
     "readout": ("linear", "attention"),
 }
 _ATTENTION_SPACE = {"attention_dropout": (0.0, 0.2, 0.5)}

@@ -100,13 +100,13 @@ def hinge(
     return run(high, highs, low, lows, counted, margin)
 
 
-def activate(x: Tensor, *, elu: bool, rate: float = 0.0) -> Tensor:
-    """Dropout at `rate`, after ELU if asked."""
-    if not elu and rate == 0:
+def activate(x: Tensor, function: str | None, rate: float) -> Tensor:
+    """Dropout at `rate`, after "elu" or "relu" if asked."""
+    if function is None and rate == 0:
         return x
     if x.dtype in (torch.float32, torch.float64) and backend_name(x) == "numba":
-        return activation.Activate.apply(x, elu, Dropout.draw(rate))
-    x = functional.elu(x) if elu else x
+        return activation.Activate.apply(x, activation.KINDS.index(function), Dropout.draw(rate))
+    x = x if function is None else getattr(functional, function)(x)
     return Dropout.draw(rate).apply(x) if x.is_cpu else functional.dropout(x, rate)
 
 

@@ -60,7 +60,7 @@ def first_rows(x: Features, count: int) -> Features:
 
 def drop(x: Rows, rate: float) -> Rows:
     if isinstance(x, Tensor):
-        return kernels.activate(x, elu=False, rate=rate)
+        return kernels.activate(x, None, rate)
     return x._replace(dropout=Dropout.draw(rate))
 
 

@@ -57,8 +57,7 @@ class Layer(nn.Module):
         self.conv = _conv(settings, inputs, outputs, edge_dim, final=final)
         own = settings.residual or settings.model in ("sage", "mlp")
         self.skip = Linear(inputs, outputs, bias=self.conv is None) if own else None
-        self.norm = nn.LayerNorm(outputs) if settings.norm and not final else None
-        self.final, self.rate = final, settings.dropout
+        self.final, self.activation, self.rate = final, settings.activation, settings.dropout
         # A deep network starts out as a shallow one, if each layer adds only its share.
         self.step = 1 / max(1, settings.layers - 2) if settings.shortcuts and not first and not final else 0
 
@@ -73,19 +72,20 @@ class Layer(nn.Module):
         assert out is not None
         if self.final:
             return out, trace
-        out = kernels.activate(out if self.norm is None else self.norm(out), elu=True, rate=self.rate * self.training)
+        out = kernels.activate(out, self.activation, self.rate * self.training)
         return torch.add(own, out, alpha=self.step) if self.step and isinstance(own, Tensor) else out, trace
 
 
 class OwnPath(nn.Module):
     """A second opinion from the node's own features, which no edge can spoil."""
 
-    def __init__(self, inputs: int, width: int, classes: int, rate: float) -> None:
+    def __init__(self, settings: Settings, inputs: int, width: int, classes: int) -> None:
         super().__init__()
-        self.first, self.second, self.rate = Linear(inputs, width, bias=True), Linear(width, classes, bias=True), rate
+        self.first, self.second = Linear(inputs, width, bias=True), Linear(width, classes, bias=True)
+        self.activation, self.rate = settings.activation, settings.dropout
 
     def forward(self, x: Features) -> Tensor:
-        return self.second(kernels.activate(self.first(x), elu=True, rate=self.rate * self.training))
+        return self.second(kernels.activate(self.first(x), self.activation, self.rate * self.training))
 
 
 class Output(NamedTuple):
@@ -104,7 +104,7 @@ class Network(nn.Module):
             for n in range(settings.layers)
         )
         self.head = Linear(width, classes, bias=True) if linear else nn.Identity()
-        self.own = OwnPath(features, width, classes, settings.dropout) if settings.own_path else None
+        self.own = OwnPath(settings, features, width, classes) if settings.own_path else None
         self.input_dropout = settings.input_dropout
 
     def input_weights(self) -> list[Tensor]:

@@ -33,16 +33,6 @@ def device_named(name: str | torch.device) -> torch.device:
         raise MargatError(f"The device {str(name)!r} is not available to PyTorch here. Use cpu.") from None
 
 
-def _fitted_to_machine(settings: Settings, request: Mapping[str, Any], needed: int, device: torch.device) -> Settings:
-    if settings.batch_size is None:
-        sampled = "fanout" in request or needed > _FULL_BATCH_SHARE * capacity(device)
-        settings = replace(settings, batch_size=_BATCH_SIZE * sampled)
-    if settings.precision == "bfloat16" and device.type == "cpu" and not has_bfloat16():
-        warn("This CPU has no bfloat16 instructions, so training uses float32.")
-        settings = replace(settings, precision="float32")
-    return settings
-
-
 def has_bfloat16() -> bool:
     return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
@@ -60,12 +50,20 @@ def plan(graph: Graph, preset: str, request: Mapping[str, Any], seed: int, devic
     labels = np.array(graph.y)
     labels[~train] = -1
     task = task_of(labels[train])
-    settings = resolve(preset, request, profile(graph, labels, task))
+    measured = profile(graph, labels, task)
+    settings = resolve(preset, request, measured)
+    size = settings.batch_size
+    if size is None:
+        too_large = full_batch_bytes(graph, settings, task.classes) > _FULL_BATCH_SHARE * capacity(device)
+        size = _BATCH_SIZE * (too_large or "fanout" in request)
+    settings = resolve(preset, {**request, "batch_size": size}, replace(measured, batch_size=size))
     encoder = origin_of(graph).encoder
     if settings.scaling == "auto" and encoder is not None and encoder.scaled:
         settings = replace(settings, scaling="none")
-    needed = full_batch_bytes(graph, settings, task.classes)
-    return Plan(_fitted_to_machine(settings, request, needed, device), task, labels, val)
+    if settings.precision == "bfloat16" and device.type == "cpu" and not has_bfloat16():
+        warn("This CPU has no bfloat16 instructions, so training uses float32.")
+        settings = replace(settings, precision="float32")
+    return Plan(settings, task, labels, val)
 
 
 def prepare(graph: Graph, preset: str, request: Mapping[str, Any], seed: int, ranks: Ranks) -> Trainer:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from margat.config import Profile
-from margat.data.scaling import is_bag_of_words, sample_rows
+from margat.data.limits import CLASSES
+from margat.data.structure import STRUCTURE_NAMES
 from margat.errors import MargatError, warn
 from margat.graph import Graph
 from margat.graph.splits import draw_split, labelled
@@ -11,7 +12,6 @@ from margat.training.model import Task
 
 _MOST_EDGES = 1 << 20
 _MOST_VALIDATION = 50_000
-MAX_CLASSES = 10_000
 
 
 def training_masks(graph: Graph, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -35,8 +35,8 @@ def task_of(labels: np.ndarray) -> Task:
     """`labels` are the training nodes'. A class beyond them gets no output."""
     if labels.ndim == 2:
         return Task(labels.shape[1], multi_label=True)
-    if labels.max() >= MAX_CLASSES:
-        raise MargatError(f"Class numbers reach {labels.max():,}, and the limit is {MAX_CLASSES:,}. Number them from 0.")
+    if labels.max() >= CLASSES:
+        raise MargatError(f"Class numbers reach {labels.max():,}, and the limit is {CLASSES:,}. Number them from 0.")
     counts = np.bincount(labels)
     if np.count_nonzero(counts) < 2:
         raise MargatError("The training nodes all have the same class. Label some nodes of another.")
@@ -65,10 +65,10 @@ def profile(graph: Graph, labels: np.ndarray, task: Task) -> Profile:
     measured = homophily(graph.edge_index, labels)
     return Profile(
         train_nodes=len(known),
-        features=graph.x.shape[1],
+        features=graph.x.shape[1] or len(STRUCTURE_NAMES),
         classes=task.classes,
         multi_label=task.multi_label,
         imbalance=float(counts.max() / counts.min()),
         homophily=1.0 if measured is None else measured[1],
-        bag_of_words=is_bag_of_words(sample_rows(graph.x)),
+        graphs=1 if graph.graph_id is None else len(np.unique(graph.graph_id[labelled(labels)])),
     )

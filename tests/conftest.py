@@ -1,0 +1,55 @@
+import os
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import require, write_tables
+from hypothesis import HealthCheck, settings
+
+import margat
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+if folder := os.environ.get("MARGAT_DATA"):
+    os.environ["MARGAT_DATA"] = str(Path(folder).resolve())  # tests change directory
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers, and the commands that they start, share the cores
+    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+    if item.get_closest_marker("data"):
+        require(Path(os.environ.get("MARGAT_DATA", "absent"), "cora").is_dir(), "MARGAT_DATA does not name the data sets")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="session")
+def tables(tmp_path_factory):
+    """A folder with nodes.csv and edges.csv. Tests must not change it."""
+    return write_tables(tmp_path_factory.mktemp("tables"))
+
+
+@pytest.fixture(scope="session")
+def trained(tables, tmp_path_factory):
+    """The model, the graph and the run's folder."""
+    graph, folder = margat.read_graph(tables / "nodes.csv", tables / "edges.csv"), tmp_path_factory.mktemp("trained") / "run"
+    with warnings.catch_warnings(action="error", category=margat.MargatWarning):
+        model = margat.NodeClassifier(epochs=60).fit(graph)
+    model.save(folder)
+    return model, graph, folder

@@ -1,0 +1,106 @@
+"""Small graphs with known answers, and ways to run the command."""
+
+import contextlib
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import pytest
+
+import margat
+from margat import cli
+
+ROOT = Path(__file__).parent.parent
+TOPICS = np.array(["art", "law", "sport"])
+
+
+def require(present, reason):
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def communities(nodes=240, seed=0, degree=4, signal=1.0):
+    """Features, edges and labels of three classes. Edges stay within a class, and features hint at it."""
+    random = np.random.default_rng(seed)
+    y = np.arange(nodes) % 3
+    source = random.integers(nodes, size=degree * nodes)
+    target = 3 * random.integers(nodes // 3, size=len(source)) + y[source]
+    x = random.normal(size=(nodes, 8)).astype(np.float32)
+    x[np.arange(nodes), y] += signal
+    return x, np.stack([source, target])[:, source != target], y
+
+
+def masks(nodes):
+    part = np.arange(nodes) // 3 % 5
+    return {"train_mask": part < 3, "val_mask": part == 3, "test_mask": part == 4}
+
+
+def small_graph(nodes=240, seed=0, **options):
+    return margat.Graph(*communities(nodes, seed), **masks(nodes), **options)
+
+
+def frames(nodes=240, seed=0):
+    x, edges, y = communities(nodes, seed, signal=2.0)
+    random, ids = np.random.default_rng(seed), pl.Series([f"n{number}" for number in range(nodes)])
+    words = np.where(random.random(nodes) < 0.7, np.array(["paint", "court", "goal"])[y], "news")
+    table = {
+        "id": ids,
+        "size": (x[:, 0].astype(float) * 10).round(2),
+        "age": (x[:, 1].astype(float) * 10 + 40).round().astype(int),
+        "colour": random.choice(["red", "green", "grün"], nodes),
+        "title": [f"{word} w{random.integers(30)} w{random.integers(30)} today" for word in words],
+        "label": TOPICS[y],
+        "split": np.array(["train", "train", "train", "val", "test"])[np.arange(nodes) // 3 % 5],
+    }
+    return pl.DataFrame(table), pl.DataFrame({"source": ids.gather(edges[0]), "target": ids.gather(edges[1])})
+
+
+def write_tables(folder, tables=None):
+    folder.mkdir(exist_ok=True)
+    for name, frame in zip(("nodes", "edges"), tables or frames(), strict=True):
+        frame.write_csv(folder / f"{name}.csv")
+    return folder
+
+
+def dense(x):
+    return x.toarray() if hasattr(x, "toarray") else np.asarray(x)
+
+
+def assert_same_graph(actual, expected):
+    np.testing.assert_allclose(dense(actual.x), dense(expected.x), atol=1e-6)
+    for name in ("ids", "edge_index", "y", "classes", "train_mask", "val_mask", "test_mask"):
+        np.testing.assert_array_equal(getattr(actual, name), getattr(expected, name), err_msg=name)
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+def command(*arguments):
+    """Run the command in this process."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), pytest.raises(SystemExit) as end:
+        cli.run(list(map(str, arguments)))
+    return Result(end.value.code, out.getvalue(), err.getvalue())
+
+
+def python(*arguments, env=None, **options):
+    """Run a new interpreter, which must succeed."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), timeout=500, **options
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done

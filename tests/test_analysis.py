@@ -1,0 +1,127 @@
+"""Explanations and audits."""
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from helpers import command, communities, frames, masks, small_graph, write_tables
+from sklearn.metrics import roc_auc_score
+
+from margat import Graph, MargatError, MargatWarning, NodeClassifier, read_graph
+from margat.analysis.survey import Survey
+from margat.config import MODELS
+from margat.data.example import example_tables
+from margat.experiments.audits import faithfulness
+from margat.graph.graph import with_edges
+from margat.kernels.cpu.paths import three_step_paths
+
+
+@pytest.fixture(scope="module")
+def planted():
+    nodes, edges, false = example_tables()
+    graph = read_graph(nodes, edges)
+    flipped = np.flatnonzero(graph.train_mask)[::12]
+    graph.y[flipped] = (graph.y[flipped] + 1) % 4
+    return NodeClassifier(epochs=40).fit(graph), graph, edges.with_columns(false=false), graph.ids[flipped]
+
+
+def test_the_audit_finds_planted_edges_and_estimates_how_many_there_are(planted):
+    model, graph, edges, _ = planted
+    audit = model.audit(graph)
+    joined = audit.join(edges, on=["source", "target"])
+    assert len(joined) == len(audit) == graph.num_edges and audit["suspicion"].is_sorted(descending=True)
+    assert roc_auc_score(joined["false"], joined["suspicion"]) > 0.97
+    assert (audit["suspicion"] > 0.5).sum() == pytest.approx(edges["false"].sum(), rel=0.25)
+    linked = np.zeros((graph.num_nodes,) * 2, bool)
+    linked[tuple(graph.edge_index)] = linked[tuple(graph.edge_index[::-1])] = True
+    ends = [linked[np.searchsorted(graph.ids, audit[end].to_numpy())] for end in ("source", "target")]
+    np.testing.assert_array_equal(audit["shared_neighbours"], (ends[0] & ends[1]).sum(1))
+
+
+def test_the_audit_finds_flipped_labels(planted):
+    model, graph, _, flipped = planted
+    assert model.audit_labels(graph)["id"].head(len(flipped)).is_in(flipped.tolist()).mean() > 0.6
+
+
+def test_paths_of_three_edges_are_counted_with_their_weights():
+    graph = Graph(None, [[0, 0, 2, 3, 0], [1, 2, 3, 1, 3]])  # 0-2-3-1 is the only such path from 0 to 1
+    paths = three_step_paths(graph._edges.adjacency, *torch.tensor([[0], [1]], dtype=torch.int32), 32)
+    assert paths.item() == pytest.approx(1 / np.sqrt(3 * 4))
+
+
+def test_the_cleaned_table_keeps_the_users_rows_and_columns(tmp_path):
+    nodes, edges = frames()
+    false = pl.DataFrame({"source": ["n0", "n1"], "target": ["n1", "n0"]})
+    write_tables(tmp_path, (nodes, edges := pl.concat([edges, false]).with_columns(pl.lit("kept").alias("remark"))))
+    command("train", tmp_path, "--out", run := tmp_path / "run", "--set", "epochs=40")
+    files = ("--out", tmp_path / "audit.csv", "--cleaned", tmp_path / "clean.csv", "--labels-out", tmp_path / "labels.csv")
+    assert command("audit", run, *files, "--threshold", 0.02).status == 0
+    audit = pl.read_csv(tmp_path / "audit.csv")
+    assert audit.row(0)[:2] == ("n0", "n1") and len(pl.read_csv(tmp_path / "labels.csv")) == 240
+    suspects = {frozenset(pair) for pair in audit.filter(pl.col("suspicion") > 0.02)["source", "target"].rows()}
+    assert pl.read_csv(tmp_path / "clean.csv").rows() == [row for row in edges.rows() if frozenset(row[:2]) not in suspects]
+    assert "own files" in command("audit", run, "--out", tmp_path / "a.csv", "--cleaned", tmp_path / "edges.csv").err
+
+
+def test_removing_the_top_neighbours_moves_the_prediction_most():
+    graph = small_graph(classes="abc")
+    falls = faithfulness(Survey(NodeClassifier(epochs=40).fit(graph)._run.model, graph), 0)
+    assert falls["by effect"] > max(0.01, 2 * falls["at random"])
+
+
+def test_an_effect_is_what_removing_the_edge_does():
+    graph = small_graph()
+    model = NodeClassifier("gat", epochs=20).fit(graph)
+    top, predicted = model.explain(graph, 5).row(0, named=True), model.predict(graph)[5]
+    cut = with_edges(graph, graph.edge_index[:, ~np.isin(graph.edge_index, [5, top["neighbour"]]).all(0)])
+    before, after = (torch.tensor(model.predict_proba(each)[5, predicted]).logit().item() for each in (graph, cut))
+    assert top["effect"] == pytest.approx(before - after, abs=2e-3)
+
+
+def test_weights_sum_to_one_despite_dropout_and_top_k_is_shown():
+    graph = small_graph()
+    model = NodeClassifier(epochs=5, attention_dropout=0.5, top_k=2, layers=2).fit(graph)
+    frame = model.explain(graph, 5, heads=True)
+    assert set(frame["neighbour"]) == set(graph.edge_index[:, (graph.edge_index == 5).any(0)].ravel())
+    np.testing.assert_allclose(frame.select(pl.col("^weight.*$"), "uniform").sum().row(0), 1, atol=1e-5)
+    assert frame["weight_2_head_1"].gt(0).sum() == 2 and frame["dropped_1"].equals(frame["weight_1"] == 0) and frame["dropped_1"].any()
+    assert frame["confidence"][0] == pytest.approx(model.predict_proba(graph)[5].max())
+
+
+def test_uniform_attention_is_called_so():
+    model = NodeClassifier("gat", epochs=5).fit(small_graph())
+    assert "no different from uniform" in model.explain(Graph(np.ones((4, 8)), [[0, 0, 0], [1, 2, 3]]), 0)["note"][0]
+
+
+def test_the_deciding_column_or_word_is_named(trained):
+    x, edges, _ = communities()
+    graph = Graph(x, edges, x[:, 6] > 0, **masks(240))
+    own = NodeClassifier(epochs=60).fit(graph).explain(graph, x[:, 6].argmax()).row(-1, named=True)
+    assert own["own_share"] > 0.7 and own["own_features"][0]["feature"] == "feature 6"
+    node = frames()[0].filter(pl.col("title").str.contains("goal"))["id"][0]
+    assert "title: goal" in [each["feature"] for each in command("explain", trained[2], "--node", node, "--json").json["own_features"]]
+    with pytest.raises(MargatError, match="No node has the id 'nobody'"):
+        trained[0].explain(trained[1], "nobody")
+
+
+@pytest.mark.filterwarnings("ignore::margat.MargatWarning")
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_and_task_can_be_explained_audited_and_reported(model, tmp_path):
+    x, edges, y = communities(60)
+    kind = MODELS.index(model) % 3
+    graph = Graph(None if kind == 1 else x, edges, np.c_[y == 0, y < 2] if kind == 0 else y % 2, directed=kind == 2)
+    fitted = NodeClassifier(model, epochs=2).fit(graph)
+    assert fitted.explain(graph, 3)["weight"].sum() == pytest.approx(1)
+    assert fitted.audit(graph)["suspicion"].is_between(0, 1).all() and len(fitted.audit_labels(graph)) == 60
+    if model in ("cgat", "gat", "mlp"):
+        fitted.report(graph, tmp_path / "report.html")
+        assert "majority class" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_graphs_too_small_to_audit_still_get_an_answer(tmp_path):
+    model, x = NodeClassifier(epochs=2).fit(small_graph()), communities()[0][:2]
+    bare = Graph(x, np.empty((2, 0)))
+    assert model.audit(bare).is_empty() and "no neighbours" in model.explain(bare, 0)["note"][0]
+    model.report(bare, tmp_path / "report.html")
+    with pytest.warns(MargatWarning, match="too small"):
+        assert model.audit(Graph(x, [[0, 1], [1, 1]]))["suspicion"].to_list() == [0.5, 0]

@@ -1,0 +1,113 @@
+"""The kernels on other processors: a generic CPU, Triton's interpreter and compiler, and a real GPU."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, python, small_graph
+
+import margat
+from margat.kernels import selfcheck
+from margat.nn import CGATConv, GATConv, MarginLoss
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="Triton is for Linux")
+INTERPRET = {"TRITON_INTERPRET": "1", "MARGAT_BACKEND": "triton"}
+
+
+def kernel_tests(env, *options):
+    python("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "tests/test_kernels.py", *options, env=env, cwd=ROOT)
+
+
+def test_the_kernels_hold_on_a_generic_cpu(tmp_path):
+    kernel_tests({"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}, "-k", "not 2-32 and not finite")
+
+
+@linux
+def test_the_triton_kernels_hold_in_the_interpreter():
+    kernel_tests(INTERPRET, "-k", "not hinge and not dropout")
+
+
+@linux
+def test_the_first_use_check_passes_on_sound_kernels_and_catches_wrong_ones():
+    script = """
+import torch, pytest
+from margat.kernels import gpu, selfcheck
+assert selfcheck.triton_works(torch.device("cpu"))
+right = gpu.additive_scores
+gpu.additive_scores = lambda *arguments: right(*arguments) * 1.2
+selfcheck.triton_works.cache_clear()
+with pytest.warns(UserWarning, match="reference operations serve"):
+    assert not selfcheck.triton_works(torch.device("cpu"))
+"""
+    python("-c", script, env=INTERPRET)
+
+
+def test_kernels_that_cannot_start_give_a_warning():
+    with pytest.warns(margat.MargatWarning, match="Triton kernels don't work"):
+        assert not selfcheck.triton_works.__wrapped__(torch.device("cpu"))
+
+
+@linux
+def test_every_triton_kernel_compiles_for_sm80_and_sm90_without_atomics(tmp_path):
+    python(Path(__file__).with_name("compile_triton.py"), env={"TRITON_CACHE_DIR": str(tmp_path), **INTERPRET, "TRITON_INTERPRET": "0"})
+
+
+def test_the_margin_losses_read_nothing_back_from_the_device():
+    # A meta tensor has no values, so any step that waited for one would raise.
+    from margat.graph import Adjacency
+    from margat.kernels import Members
+    from margat.nn.margin import Constraints
+    from margat.nn.negatives import Pool, Shortlist
+    from margat.nn.relations import Relations, relate
+
+    meta, adjacency = torch.device("meta"), Adjacency.from_edges(torch.randint(20, (2, 60)), 20, 20, loops=True)
+    related = relate(adjacency, torch.randint(3, (20,)), 0.5)
+    relations = Relations(*(Members(*(x.to(meta) for x in part)) for part in related[:3]), *(x.to(meta) for x in related[3:]))
+    conv, x, there = CGATConv(4, 3, heads=2, top_k=2).to(meta), torch.empty(20, 4, device=meta), adjacency.to(meta)
+    for pool in (Pool(there), Shortlist.of(Pool(adjacency), adjacency, 8, meta)):
+        _, trace = conv._propagate(conv._project(x, x), there, None)
+        loss = Constraints(1, 1, 0.2, 0.2, 2, uniform=False).loss(trace, relations, pool)
+        assert torch.autograd.grad(loss, conv.att)[0].is_meta
+
+
+def test_the_reference_backend_trains_the_same_kind_of_model(monkeypatch):
+    graph = small_graph()
+    monkeypatch.setenv("MARGAT_BACKEND", "reference")
+    model = margat.NodeClassifier(epochs=30, top_k=4).fit(graph)
+    expected = model.predict_proba(graph)
+    monkeypatch.delenv("MARGAT_BACKEND")
+    np.testing.assert_allclose(model.predict_proba(graph), expected, atol=1e-5)
+    assert model.evaluate(graph)["test"]["accuracy"] > 0.85
+
+
+@pytest.mark.parametrize("name", ["fast", "triton"])
+def test_an_unusable_backend_is_refused(monkeypatch, name):
+    monkeypatch.setenv("MARGAT_BACKEND", name)
+    with pytest.raises(margat.MargatError, match="MARGAT_BACKEND"):
+        GATConv(2, 2)(torch.ones(2, 2), torch.tensor([[0], [1]]))
+
+
+@pytest.mark.gpu
+def test_the_kernels_hold_on_the_gpu():
+    kernel_tests({"TEST_DEVICE": "cuda", "MARGAT_BACKEND": "triton"}, "-k", "not activation")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("batch_size", [0, 64])
+def test_a_run_trained_on_the_gpu_predicts_the_same_on_the_cpu(tmp_path, batch_size):
+    graph = small_graph()
+    model = margat.NodeClassifier(epochs=20, batch_size=batch_size, device="cuda").fit(graph)
+    model.save(tmp_path)
+    np.testing.assert_allclose(margat.NodeClassifier.load(tmp_path).predict_proba(graph), model.predict_proba(graph), atol=1e-4)
+    assert len(model.audit(graph)) == graph.num_edges
+    assert model.explain(graph, 0)["weight"].sum() == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.gpu
+def test_margin_loss_runs_on_the_gpu():
+    conv = CGATConv(4, 3, top_k=2).cuda()
+    margin = MarginLoss(conv)
+    conv(torch.randn(30, 4).cuda(), torch.randint(30, (2, 90)).cuda())
+    assert margin(torch.randint(3, (30,)).cuda()) > 0

@@ -1,0 +1,31 @@
+"""Two real processes on loopback."""
+
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import python
+from test_crashes import weights
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs torchrun and SIGKILL")
+WORKER = Path(__file__).with_name("distributed_worker.py")
+
+
+def torchrun(*arguments):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} --max-restarts 1".split()
+    return python("-m", "torch.distributed.run", *options, *arguments, env={"GLOO_SOCKET_IFNAME": "lo"})
+
+
+def test_two_ranks_have_the_gradient_of_one_even_with_uneven_shares():
+    assert torchrun(WORKER, "gradients").stdout.count("agree") == 2
+
+
+def test_a_killed_worker_is_restarted_and_finishes_from_the_checkpoint(tables, tmp_path):
+    # 144 training nodes in batches of 143: one rank has none in each epoch's last step.
+    train = ("train", tables, "--set", "epochs=8", "--set", "batch_size=143", "--json", "--out")
+    assert torchrun("-m", "margat", *train, tmp_path / "whole").stdout.count('"metrics"') == 1
+    assert "Resuming after epoch" in torchrun(WORKER, "killed", *train, tmp_path / "killed").stderr
+    assert weights(tmp_path / "killed") == weights(tmp_path / "whole")
