@@ -5,10 +5,11 @@ import os
 import platform
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 HERE = Path(__file__).parent
 
@@ -36,6 +37,24 @@ class Worker:
         self.process.communicate()
 
 
+class Timed(NamedTuple):
+    seconds: float
+    gigabytes: float  # peak resident memory on Linux, mapped files included
+    output: str
+
+
+def timed(command: list[object], env: dict[str, str] | None = None) -> Timed:
+    start = time.perf_counter()
+    with subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, text=True, env=os.environ | (env or {})
+    ) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{command} failed")
+    return Timed(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9, output)
+
+
 def hardware() -> dict[str, object]:
     import torch
 
@@ -57,7 +76,11 @@ def publish(name: str, rows: list[dict[str, Any]]) -> None:
     rows = [{key: float(f"{v:.3g}") if isinstance(v, float) else v for key, v in row.items()} for row in rows]
     (HERE / "results").mkdir(exist_ok=True)
     lines = ",\n".join(map(json.dumps, rows))
-    (HERE / "results" / f"{name}.json").write_text(f'{{"hardware": {json.dumps(hardware())}, "rows": [\n{lines}\n]}}\n')
+    (HERE / "results" / f"{name}.json").write_text(
+        f'{{"hardware": {json.dumps(hardware())}, "rows": [\n{lines}\n]}}\n'
+    )
     columns = list(dict.fromkeys(key for row in rows for key in row))
     for cells in (columns, ["---"] * len(columns), *([row.get(key, "") for key in columns] for row in rows)):
-        print("| " + " | ".join(f"{cell:g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |")
+        print(
+            "| " + " | ".join(f"{cell:g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |"
+        )

@@ -11,7 +11,13 @@ from margat import kernels
 from margat.kernels import dispatch, gpu
 from margat.kernels.gpu import attention, scores, segments, softmax
 
-TYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16", torch.int32: "i32", torch.int64: "i64"}
+TYPES = {
+    torch.float32: "fp32",
+    torch.float16: "fp16",
+    torch.bfloat16: "bf16",
+    torch.int32: "i32",
+    torch.int64: "i64",
+}
 calls = {}
 
 
@@ -33,15 +39,33 @@ def record(kernel, *arguments, grid, warmup, num_warps=4, **options):
 JITFunction.run = record
 dispatch.fused_backend = lambda x: gpu
 adjacency = random_adjacency(5, 5, 600)
-for kind, dtype, edge_dim, top_k in zip([*SCORERS, "gatv2"], (torch.float16, torch.bfloat16, torch.float32, torch.float32), (2, 2, 2, 0), (0, 3, 3, 0), strict=True):
-    out, _, _ = kernels.attention(adjacency, *problem(kind, adjacency, 3, 7, edge_dim, dtype), top_k=top_k, dropout=kernels.Dropout.draw(0.1 * top_k))
+for kind, dtype, edge_dim, top_k in zip(
+    [*SCORERS, "gatv2"],
+    (torch.float16, torch.bfloat16, torch.float32, torch.float32),
+    (2, 2, 2, 0),
+    (0, 3, 3, 0),
+    strict=True,
+):
+    out, _, _ = kernels.attention(
+        adjacency,
+        *problem(kind, adjacency, 3, 7, edge_dim, dtype),
+        top_k=top_k,
+        dropout=kernels.Dropout.draw(0.1 * top_k),
+    )
     out.sum().backward()
 
 helpers = {"_better", "_hidden", "_through"}
-defined = {name for module in (attention, scores, segments, softmax) for name, value in vars(module).items() if isinstance(value, JITFunction) and name[0] == "_"}
+defined = {
+    name
+    for module in (attention, scores, segments, softmax)
+    for name, value in vars(module).items()
+    if isinstance(value, JITFunction) and name[0] == "_"
+}
 assert {call[0].__name__ for call in calls.values()} == defined - helpers
 for kernel, signature, constants, warps in calls.values():
     for capability in (80, 90):
-        compiled = triton.compile(ASTSource(kernel, signature, constants), GPUTarget("cuda", capability, 32), {"num_warps": warps})
+        compiled = triton.compile(
+            ASTSource(kernel, signature, constants), GPUTarget("cuda", capability, 32), {"num_warps": warps}
+        )
         assert compiled.asm["cubin"]
         assert "tt.atomic" not in compiled.asm["ttir"]

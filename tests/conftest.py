@@ -9,7 +9,14 @@ from hypothesis import HealthCheck, settings
 
 import margat
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
 settings.load_profile("seeded")
 
 if folder := os.environ.get("MARGAT_DATA"):
@@ -23,7 +30,10 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
     if item.get_closest_marker("data"):
-        require(Path(os.environ.get("MARGAT_DATA", "absent"), "cora").is_dir(), "MARGAT_DATA does not name the data sets")
+        require(
+            Path(os.environ.get("MARGAT_DATA", "absent"), "cora").is_dir(),
+            "MARGAT_DATA does not name the data sets",
+        )
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +58,10 @@ def tables(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(tables, tmp_path_factory):
     """The model, the graph and the run's folder."""
-    graph, folder = margat.read_graph(tables / "nodes.csv", tables / "edges.csv"), tmp_path_factory.mktemp("trained") / "run"
+    graph, folder = (
+        margat.read_graph(tables / "nodes.csv", tables / "edges.csv"),
+        tmp_path_factory.mktemp("trained") / "run",
+    )
     with warnings.catch_warnings(action="error", category=margat.MargatWarning):
         model = margat.NodeClassifier(epochs=60).fit(graph)
     model.save(folder)

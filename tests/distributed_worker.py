@@ -15,7 +15,15 @@ from margat.training.loop import Trainer
 from margat.training.ranks import Ranks, joined, restarts
 
 # No random draws, which differ between ranks. Fixed weights, so that every step can be compared.
-EXACT = {"model": "cgat", "dropout": 0, "input_dropout": 0, "structure_weight": 0, "decoys": 0, "learning_rate": 0, "self_training": 0}
+EXACT = {
+    "model": "cgat",
+    "dropout": 0,
+    "input_dropout": 0,
+    "structure_weight": 0,
+    "decoys": 0,
+    "learning_rate": 0,
+    "self_training": 0,
+}
 
 
 def gradients(trainer):
@@ -31,11 +39,23 @@ def compare():
         graph = small_graph()
         graph.y[::7] = 0  # so that the class boundary has pairs
         for request in (EXACT, EXACT | {"batch_size": 143, "fanout": -1, "boundary_weight": 0}):
-            torch.testing.assert_close(*(gradients(prepare(graph, "default", request, 0, each)) for each in (ranks, Ranks())), rtol=1e-4, atol=1e-6)
+            torch.testing.assert_close(
+                *(gradients(prepare(graph, "default", request, 0, each)) for each in (ranks, Ranks())),
+                rtol=1e-4,
+                atol=1e-6,
+            )
         # Seven graphs of one size: the ranks take two at a time, and then one has none.
-        alone, shared = (gradients(prepare(collection(9), "default", EXACT | {"graphs_per_step": 1}, 0, each)) for each in (Ranks(), ranks))
+        alone, shared = (
+            gradients(prepare(collection(9), "default", EXACT | {"graphs_per_step": 1}, 0, each))
+            for each in (Ranks(), ranks)
+        )
         assert len(alone) == 7
-        torch.testing.assert_close(shared, [torch.stack(alone[start : start + 2]).mean(0) for start in range(0, 7, 2)], rtol=1e-4, atol=1e-6)
+        torch.testing.assert_close(
+            shared,
+            [torch.stack(alone[start : start + 2]).mean(0) for start in range(0, 7, 2)],
+            rtol=1e-4,
+            atol=1e-6,
+        )
         print("agree")
 
 

@@ -100,7 +100,12 @@ def command(*arguments):
 def python(*arguments, env=None, **options):
     """Run a new interpreter, which must succeed."""
     done = subprocess.run(
-        [sys.executable, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), timeout=500, **options
+        [sys.executable, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=os.environ | (env or {}),
+        timeout=500,
+        **options,
     )
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done

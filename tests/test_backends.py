@@ -17,11 +17,24 @@ INTERPRET = {"TRITON_INTERPRET": "1", "MARGAT_BACKEND": "triton"}
 
 
 def kernel_tests(env, *options):
-    python("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "tests/test_kernels.py", *options, env=env, cwd=ROOT)
+    python(
+        "-m",
+        "pytest",
+        "-q",
+        "-x",
+        "-p",
+        "no:cacheprovider",
+        "tests/test_kernels.py",
+        *options,
+        env=env,
+        cwd=ROOT,
+    )
 
 
 def test_the_kernels_hold_on_a_generic_cpu(tmp_path):
-    kernel_tests({"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}, "-k", "not 2-32 and not finite")
+    kernel_tests(
+        {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}, "-k", "not 2-32 and not finite"
+    )
 
 
 @linux
@@ -51,7 +64,10 @@ def test_kernels_that_cannot_start_give_a_warning():
 
 @linux
 def test_every_triton_kernel_compiles_for_sm80_and_sm90_without_atomics(tmp_path):
-    python(Path(__file__).with_name("compile_triton.py"), env={"TRITON_CACHE_DIR": str(tmp_path), **INTERPRET, "TRITON_INTERPRET": "0"})
+    python(
+        Path(__file__).with_name("compile_triton.py"),
+        env={"TRITON_CACHE_DIR": str(tmp_path), **INTERPRET, "TRITON_INTERPRET": "0"},
+    )
 
 
 def test_the_margin_losses_read_nothing_back_from_the_device():
@@ -62,10 +78,19 @@ def test_the_margin_losses_read_nothing_back_from_the_device():
     from margat.nn.negatives import Pool, Shortlist
     from margat.nn.relations import Relations, relate
 
-    meta, adjacency = torch.device("meta"), Adjacency.from_edges(torch.randint(20, (2, 60)), 20, 20, loops=True)
+    meta, adjacency = (
+        torch.device("meta"),
+        Adjacency.from_edges(torch.randint(20, (2, 60)), 20, 20, loops=True),
+    )
     related = relate(adjacency, torch.randint(3, (20,)), 0.5)
-    relations = Relations(*(Members(*(x.to(meta) for x in part)) for part in related[:3]), *(x.to(meta) for x in related[3:]))
-    conv, x, there = CGATConv(4, 3, heads=2, top_k=2).to(meta), torch.empty(20, 4, device=meta), adjacency.to(meta)
+    relations = Relations(
+        *(Members(*(x.to(meta) for x in part)) for part in related[:3]), *(x.to(meta) for x in related[3:])
+    )
+    conv, x, there = (
+        CGATConv(4, 3, heads=2, top_k=2).to(meta),
+        torch.empty(20, 4, device=meta),
+        adjacency.to(meta),
+    )
     for pool in (Pool(there), Shortlist.of(Pool(adjacency), adjacency, 8, meta)):
         _, trace = conv._propagate(conv._project(x, x), there, None)
         loss = Constraints(1, 1, 0.2, 0.2, 2, uniform=False).loss(trace, relations, pool)
@@ -100,7 +125,9 @@ def test_a_run_trained_on_the_gpu_predicts_the_same_on_the_cpu(tmp_path, batch_s
     graph = small_graph()
     model = margat.NodeClassifier(epochs=20, batch_size=batch_size, device="cuda").fit(graph)
     model.save(tmp_path)
-    np.testing.assert_allclose(margat.NodeClassifier.load(tmp_path).predict_proba(graph), model.predict_proba(graph), atol=1e-4)
+    np.testing.assert_allclose(
+        margat.NodeClassifier.load(tmp_path).predict_proba(graph), model.predict_proba(graph), atol=1e-4
+    )
     assert len(model.audit(graph)) == graph.num_edges
     assert model.explain(graph, 0)["weight"].sum() == pytest.approx(1, abs=1e-4)
 

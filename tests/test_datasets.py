@@ -36,7 +36,10 @@ def data_folder():
 )
 def test_the_published_counts(name, nodes, splits):
     graph = load_dataset(name)
-    assert (graph.num_nodes, graph.train_mask.sum(), graph.val_mask.sum(), graph.test_mask.sum()) == (nodes, *splits)
+    assert (graph.num_nodes, graph.train_mask.sum(), graph.val_mask.sum(), graph.test_mask.sum()) == (
+        nodes,
+        *splits,
+    )
     assert name != "amazon-photo" or graph.num_edges == 119_081
     assert name != "ppi" or (len(np.unique(graph.graph_id)), graph.y.shape[1]) == (24, 121)
 
@@ -46,8 +49,12 @@ def test_the_published_counts(name, nodes, splits):
 @pytest.mark.parametrize("name", ["cora", "citeseer"])
 def test_planetoid_matches_pytorch_geometric(name):
     ours, theirs = load_dataset(name).to_pyg(), read_planetoid_data(str(data_folder() / name), name)
-    assert all(ours[field].equal(theirs[field]) for field in ("x", "val_mask", "test_mask")) and ours.y.clamp(min=0).equal(theirs.y)
-    assert {(a, b) for a, b in ours.edge_index.T.tolist() if a != b} == set(map(tuple, theirs.edge_index.T.tolist()))
+    assert all(ours[field].equal(theirs[field]) for field in ("x", "val_mask", "test_mask")) and ours.y.clamp(
+        min=0
+    ).equal(theirs.y)
+    assert {(a, b) for a, b in ours.edge_index.T.tolist() if a != b} == set(
+        map(tuple, theirs.edge_index.T.tolist())
+    )
 
 
 def test_a_pickle_that_would_run_code_is_refused(tmp_path):
@@ -66,7 +73,9 @@ def test_downloads_are_checked_and_cached(monkeypatch, tmp_path):
     (served := tmp_path / "served").mkdir()
     shutil.copyfile(data_folder() / "minesweeper" / "minesweeper.npz", served / "minesweeper.npz")
     (served / "actor.npz").write_bytes(b"something else")
-    with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)) as server:
+    with http.server.HTTPServer(
+        ("127.0.0.1", 0), functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
+    ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setitem(datasets.ADDRESSES, "heterophilous", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache")
@@ -89,8 +98,30 @@ def test_the_paper_preset_learns_cora_on_the_numba_kernels(tmp_path):
 @pytest.mark.data
 def test_real_tables_train_unchanged(tmp_path):
     linqs, facebook = (data_folder() / "tables" / name for name in ("cora-linqs", "facebook"))
-    result = command("train", "--nodes", linqs / "cora.content.gz", "--edges", linqs / "cora.cites", "--set", "epochs=40", "--out", tmp_path, "--json")
+    result = command(
+        "train",
+        "--nodes",
+        linqs / "cora.content.gz",
+        "--edges",
+        linqs / "cora.cites",
+        "--set",
+        "epochs=40",
+        "--out",
+        tmp_path,
+        "--json",
+    )
     assert result.json["metrics"]["test"]["accuracy"] > 0.82
-    files = ("--nodes", facebook / "facebook_target.csv", "--edges", facebook / "facebook_edges.csv", "--features", facebook / "facebook.json")
+    files = (
+        "--nodes",
+        facebook / "facebook_target.csv",
+        "--edges",
+        facebook / "facebook_edges.csv",
+        "--features",
+        facebook / "facebook.json",
+    )
     summary = command("inspect", *files, "--label", "page_type", "--json").json
-    assert (summary["nodes"], summary["columns"], list(summary["ignored"])) == (22_470, {"page_name": "text"}, ["facebook_id"])
+    assert (summary["nodes"], summary["columns"], list(summary["ignored"])) == (
+        22_470,
+        {"page_name": "text"},
+        ["facebook_id"],
+    )

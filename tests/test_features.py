@@ -18,7 +18,9 @@ AMOUNTS = [1234.5, -20.25, 3.0, 1_000_000.75]
 
 
 def graph_of(values, name="value", **options):
-    return read_graph(pl.DataFrame({"id": [f"n{n}" for n in range(len(values))], name: values}), LINK, **options)
+    return read_graph(
+        pl.DataFrame({"id": [f"n{n}" for n in range(len(values))], name: values}), LINK, **options
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,7 +59,18 @@ def test_numbers_in_any_spelling(texts):
 
 
 @pytest.mark.parametrize(
-    "form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d %b %Y", "%B %d, %Y", "%Y/%m/%d %H:%M", "%Y-%m-%dT%H:%M:%SZ", "%m/%d/%Y %I:%M %p"]
+    "form",
+    [
+        "%Y-%m-%d",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d.%m.%y",
+        "%d %b %Y",
+        "%B %d, %Y",
+        "%Y/%m/%d %H:%M",
+        "%Y-%m-%dT%H:%M:%SZ",
+        "%m/%d/%Y %I:%M %p",
+    ],
 )
 def test_dates_in_any_spelling(form):
     np.testing.assert_allclose(graph_of([day.strftime(form) for day in DAYS]).x, graph_of(DAYS).x, atol=1e-6)
@@ -65,7 +78,9 @@ def test_dates_in_any_spelling(form):
 
 def test_numbers_are_standardised_and_imputed_and_heavy_tails_are_tamed():
     graph = graph_of([1.0, 2.0, 6.0, None])
-    np.testing.assert_allclose(graph.x, np.c_[(np.array([1, 2, 6, 2]) - 3) / np.std([1, 2, 6]), [0, 0, 0, 1]], atol=1e-6)
+    np.testing.assert_allclose(
+        graph.x, np.c_[(np.array([1, 2, 6, 2]) - 3) / np.std([1, 2, 6]), [0, 0, 0, 1]], atol=1e-6
+    )
     assert "imputed 1 missing values in column 'value'" in graph.notes[0]
     tamed = graph_of(np.r_[np.random.default_rng(0).lognormal(0, 2, 999), 1e12]).x[:, 0]
     assert np.subtract(*np.percentile(tamed, [75, 25])) > 0.3
@@ -73,7 +88,13 @@ def test_numbers_are_standardised_and_imputed_and_heavy_tails_are_tamed():
 
 @pytest.mark.parametrize(
     ("name", "values"),
-    [("Unnamed: 0", [5, 3, 9]), ("facebook_id", [145, 191, 144]), ("code", ["a17", "b2", "c31"]), ("number", list(range(1, 13))), ("same", [4, 4, 4])],
+    [
+        ("Unnamed: 0", [5, 3, 9]),
+        ("facebook_id", [145, 191, 144]),
+        ("code", ["a17", "b2", "c31"]),
+        ("number", list(range(1, 13))),
+        ("same", [4, 4, 4]),
+    ],
 )
 def test_indices_and_second_ids_are_no_features(name, values):
     graph = graph_of(values, name)
@@ -116,11 +137,21 @@ def test_the_saved_encoder_is_applied_to_a_new_graph_unchanged(trained):
     model, graph, folder = trained
     nodes, edges = frames()
     # An island of strangers changes every statistic that a fresh encoder would fit.
-    extra = nodes.head(50).with_columns(id="new" + pl.col("id"), size=pl.col("size") * 100, colour=pl.lit("mauve"), title=pl.lit("ζ unseen"))
-    new = read_graph(pl.concat([extra, nodes]).drop("label", "split").select(pl.all().sort_by("id")).select("title", "colour", "age", "size", "id"), edges)
+    extra = nodes.head(50).with_columns(
+        id="new" + pl.col("id"), size=pl.col("size") * 100, colour=pl.lit("mauve"), title=pl.lit("ζ unseen")
+    )
+    new = read_graph(
+        pl.concat([extra, nodes])
+        .drop("label", "split")
+        .select(pl.all().sort_by("id"))
+        .select("title", "colour", "age", "size", "id"),
+        edges,
+    )
     probabilities = NodeClassifier.load(folder).predict_proba(new)
     assert probabilities.shape == (290, 3) and np.isfinite(probabilities).all()
-    np.testing.assert_allclose(probabilities[np.searchsorted(new.ids, graph.ids)], model.predict_proba(graph), atol=1e-5)
+    np.testing.assert_allclose(
+        probabilities[np.searchsorted(new.ids, graph.ids)], model.predict_proba(graph), atol=1e-5
+    )
     with pytest.raises(MargatError, match="lacks the column 'age'"):
         model.predict(read_graph(nodes.drop("age"), edges))
 

@@ -50,8 +50,12 @@ TEXT_FORMS = {
     "repeated header": lambda frame: csv(frame[:9]) + csv(frame[9:]),
     "loud names": lambda frame: csv(frame.rename(lambda name: f" {name.upper()} ")),
     "other order": lambda frame: csv(frame.select(frame.columns[::-1])),
-    "usual names": lambda frame: csv(frame.rename({"source": "From", "target": "To", "id": "Node ID", "label": "class"}, strict=False)),
-    "other splits": lambda frame: csv(frame).replace(",val\n", ",Validation\n").replace(",train\n", ",TRAINING\n"),
+    "usual names": lambda frame: csv(
+        frame.rename({"source": "From", "target": "To", "id": "Node ID", "label": "class"}, strict=False)
+    ),
+    "other splits": lambda frame: (
+        csv(frame).replace(",val\n", ",Validation\n").replace(",train\n", ",TRAINING\n")
+    ),
     "pandas index": lambda frame: frame.to_pandas().to_csv(),
     "gzip": lambda frame: gzip.compress(csv(frame).encode()),
     "json lines": lambda frame: frame.write_ndjson(),
@@ -86,7 +90,9 @@ def test_one_workbook_can_hold_both_tables_under_titles(tmp_path):
 
 
 def test_pandas_frames_with_the_ids_as_index():
-    assert_same_graph(read_graph(NODES.to_pandas().set_index("id").astype({"colour": "category"}), EDGES.to_pandas()), CLEAN)
+    assert_same_graph(
+        read_graph(NODES.to_pandas().set_index("id").astype({"colour": "category"}), EDGES.to_pandas()), CLEAN
+    )
 
 
 @pytest.mark.parametrize("start", ["", "# Undirected graph\n# FromNodeId\tToNodeId\n", "% sym unweighted\n"])
@@ -101,19 +107,41 @@ def test_a_node_table_with_no_header(tmp_path):
     assert_same_graph(read_graph(*written(tmp_path, csv(ordered, include_header=False), csv(EDGES))), CLEAN)
 
 
-@pytest.mark.parametrize("ids", [["007", "7"], ["NA", "null"], ["1234567890123456789", "1234567890123456788"], ["#tag", "a b"], ["12", "12.0"]])
+@pytest.mark.parametrize(
+    "ids",
+    [
+        ["007", "7"],
+        ["NA", "null"],
+        ["1234567890123456789", "1234567890123456788"],
+        ["#tag", "a b"],
+        ["12", "12.0"],
+    ],
+)
 def test_ids_are_text(tmp_path, ids):
-    graph = read_graph(*written(tmp_path, "id,label\n{},a\n{},b\n".format(*ids), "source,target\n{},{}\n{},{}\n".format(*ids[::-1], *ids)))
+    graph = read_graph(
+        *written(
+            tmp_path,
+            "id,label\n{},a\n{},b\n".format(*ids),
+            "source,target\n{},{}\n{},{}\n".format(*ids[::-1], *ids),
+        )
+    )
     assert graph.ids.tolist() == ids and graph.edge_index.tolist() == [[1], [0]] and graph.merged_edges == 1
 
 
 def test_a_whole_number_matches_itself_written_as_a_float(tmp_path):
-    assert read_graph(*written(tmp_path, "id\n12\n13\n", "source,target\n12.0,13\n")).edge_index.tolist() == [[0], [1]]
-    assert read_graph(pd.DataFrame({"id": [12, 13]}), pd.DataFrame({"source": [13.0], "target": [12.0]})).edge_index.tolist() == [[1], [0]]
+    assert read_graph(*written(tmp_path, "id\n12\n13\n", "source,target\n12.0,13\n")).edge_index.tolist() == [
+        [0],
+        [1],
+    ]
+    assert read_graph(
+        pd.DataFrame({"id": [12, 13]}), pd.DataFrame({"source": [13.0], "target": [12.0]})
+    ).edge_index.tolist() == [[1], [0]]
 
 
 def test_spellings_of_a_label_are_one_class(tmp_path):
-    graph = read_graph(*written(tmp_path, "id,label\na,Fraud\nb,fraud \nc,fraud\nd,ok\ne,\nf,NA\n", "source,target\na,b\n"))
+    graph = read_graph(
+        *written(tmp_path, "id,label\na,Fraud\nb,fraud \nc,fraud\nd,ok\ne,\nf,NA\n", "source,target\na,b\n")
+    )
     assert graph.classes == ["fraud", "ok"] and graph.y.tolist() == [0, 0, 0, 1, -1, -1]
     assert any("one class" in note for note in graph.notes)
 
@@ -125,19 +153,33 @@ def test_unknown_edges_can_be_dropped_with_their_features(tmp_path):
 
 
 def test_each_graph_of_a_collection_may_number_its_own_nodes(tmp_path):
-    graph = read_graph(*written(tmp_path, "g,id\nx,1\nx,2\ny,1\ny,2\n", "g,source,target\ny,2,1\n"), graph_id="g")
-    assert graph.edge_index.tolist() == [[3], [2]] and graph.graph_id.tolist() == [0, 0, 1, 1] and graph.edge_attr is None
+    graph = read_graph(
+        *written(tmp_path, "g,id\nx,1\nx,2\ny,1\ny,2\n", "g,source,target\ny,2,1\n"), graph_id="g"
+    )
+    assert (
+        graph.edge_index.tolist() == [[3], [2]]
+        and graph.graph_id.tolist() == [0, 0, 1, 1]
+        and graph.edge_attr is None
+    )
 
 
 def test_a_feature_matrix_in_each_format(tmp_path):
     x = (np.random.default_rng(0).random((60, 9)) < 0.3).astype(np.float64)
     np.save(tmp_path / "x.npy", x)
     sparse.save_npz(tmp_path / "x.npz", sparse.csc_array(x))
-    (tmp_path / "x.json").write_text(json.dumps({f"n{row}": np.flatnonzero(x[row]).tolist() for row in reversed(range(60))}))
+    (tmp_path / "x.json").write_text(
+        json.dumps({f"n{row}": np.flatnonzero(x[row]).tolist() for row in reversed(range(60))})
+    )
     for name in ("x.npy", "x.npz", "x.json"):
-        np.testing.assert_array_equal(dense(read_graph(NODES.select("id", "label"), EDGES, features=tmp_path / name).x), x)
+        np.testing.assert_array_equal(
+            dense(read_graph(NODES.select("id", "label"), EDGES, features=tmp_path / name).x), x
+        )
     np.save(tmp_path / "objects.npy", np.array([{}] * 60), allow_pickle=True)
-    for features, message in ((tmp_path / "objects.npy", "can't be read"), (x[1:], "59 rows"), ({"n0": [-1]}, "whole numbers")):
+    for features, message in (
+        (tmp_path / "objects.npy", "can't be read"),
+        (x[1:], "59 rows"),
+        ({"n0": [-1]}, "whole numbers"),
+    ):
         with pytest.raises(MargatError, match=message):
             read_graph(NODES, EDGES, features=features)
 
@@ -149,7 +191,11 @@ LINK = "source,target\nn0,n1\n"
 @pytest.mark.parametrize(
     ("nodes", "edges", "parts"),
     [
-        (NUMBERS, LINK + "n1,p17\n\nq,n2\n", ["edges.txt", "2 of 3", "'p17', row 3", "'q', row 5", "--drop-unknown-edges"]),
+        (
+            NUMBERS,
+            LINK + "n1,p17\n\nq,n2\n",
+            ["edges.txt", "2 of 3", "'p17', row 3", "'q', row 5", "--drop-unknown-edges"],
+        ),
         (NUMBERS + "\nn3;a;1\n", LINK, ["nodes.txt", "rows 5 and 15", "'n3'"]),
         (NUMBERS, "source,target\n2,3\n", ["column 'x' better", "--id"]),
         (NUMBERS + "z;a;inf\n", LINK, ["row 14, column 'x'", "infinite"]),
@@ -162,7 +208,11 @@ LINK = "source,target\nn0,n1\n"
         ("id,label,day\nn0,a,01/02/2024\nn1,b,03/04/2024\n", LINK, ["row 2, column 'day'", "date-dmy"]),
         ("id,label,split\nn0,a,train\nn1,b,tset\n", LINK, ["row 3, column 'split'", "'tset'"]),
         ("id,x,x\nn0,1,2\n", LINK, ["two columns", "'x'"]),
-        ("id,label\n" + "".join(f"n{row},c{row}\n" for row in range(limits.CLASSES + 1)), LINK, ["'label'", "limit"]),
+        (
+            "id,label\n" + "".join(f"n{row},c{row}\n" for row in range(limits.CLASSES + 1)),
+            LINK,
+            ["'label'", "limit"],
+        ),
         ("id" + ",c" * limits.COLUMNS + "\n", LINK, ["columns", "--features"]),
         ("id,topic\nn0,a\nn1,b\n", LINK, ["--label"]),
         ("id,label\n", LINK, ["no nodes"]),
@@ -189,5 +239,7 @@ def test_a_file_that_unpacks_without_end_is_refused(tmp_path):
 
 
 def test_the_edges_can_tell_which_columns_to_use():
-    graph = read_graph(NODES.rename({"id": "account"}), EDGES.select(pl.lit(1.5).alias("w"), payer="source", payee="target"))
+    graph = read_graph(
+        NODES.rename({"id": "account"}), EDGES.select(pl.lit(1.5).alias("w"), payer="source", payee="target")
+    )
     assert_same_graph(graph, CLEAN)

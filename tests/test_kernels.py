@@ -25,9 +25,17 @@ def problem(kind, adjacency, heads, channels, edge_dim, dtype=torch.float32, sha
     source = draw(adjacency.num_sources, heads, hidden) if kind == "mlp" else values
     target = source if shared else draw(adjacency.num_targets, heads, hidden)
     if kind == "gat":
-        scorer = Scorer(source, target, att, draw(1, heads, hidden), draw(adjacency.num_edges, heads) if edge_dim else None)
+        scorer = Scorer(
+            source,
+            target,
+            att,
+            draw(1, heads, hidden),
+            draw(adjacency.num_edges, heads) if edge_dim else None,
+        )
     else:
-        edge = (draw(adjacency.num_edges, edge_dim), draw(edge_dim, heads, hidden)) if edge_dim else (None, None)
+        edge = (
+            (draw(adjacency.num_edges, edge_dim), draw(edge_dim, heads, hidden)) if edge_dim else (None, None)
+        )
         scorer = Scorer(source, target, att, None, *edge, draw(1, heads) if kind == "mlp" else None)
     return scorer, values, draw(1, heads, channels)
 
@@ -54,7 +62,9 @@ def assert_parity(adjacency, scorer, values, bias, top_k, dropout, tolerance=2e-
     sources=st.integers(1, 9), targets=st.integers(1, 9), edges=st.integers(0, 60), top_k=st.integers(0, 5),
     rate=st.sampled_from([0.0, 0.4, 1.0]), seed=st.integers(0, 1000),
 )  # fmt: skip
-def test_outputs_and_gradients_match_the_reference(kind, heads, channels, edge_dim, sources, targets, edges, top_k, rate, seed):
+def test_outputs_and_gradients_match_the_reference(
+    kind, heads, channels, edge_dim, sources, targets, edges, top_k, rate, seed
+):
     torch.manual_seed(seed)
     adjacency = random_adjacency(sources, targets, edges)
     assert_parity(adjacency, *problem(kind, adjacency, heads, channels, edge_dim), top_k, Dropout.draw(rate))
@@ -76,14 +86,21 @@ def test_very_narrow_and_wide_heads_match_the_reference(heads, channels):
 
 @pytest.mark.parametrize("kind", SCORERS)
 def test_gradients_match_finite_differences(kind):
-    adjacency, dropout = Adjacency.from_edges(torch.tensor([[0, 1, 2, 3, 1], [1, 2, 1, 1, 0]], device=DEVICE), 4, 4, loops=True), Dropout.draw(0.3)
+    adjacency, dropout = (
+        Adjacency.from_edges(
+            torch.tensor([[0, 1, 2, 3, 1], [1, 2, 1, 1, 0]], device=DEVICE), 4, 4, loops=True
+        ),
+        Dropout.draw(0.3),
+    )
     scorer, values, bias = problem(kind, adjacency, 2, 3, 2, torch.float64)
     inputs = list({id(x): x for x in (values, bias, *scorer[:7]) if x is not None}.values())
 
     def run(*tensors):
         new = dict(zip(map(id, inputs), tensors, strict=True))
         swapped = Scorer(*(new.get(id(x)) for x in scorer[:7]))
-        return kernels.attention(adjacency, swapped, new[id(values)], new[id(bias)], top_k=2, dropout=dropout)[:2]
+        return kernels.attention(
+            adjacency, swapped, new[id(values)], new[id(bias)], top_k=2, dropout=dropout
+        )[:2]
 
     assert torch.autograd.gradcheck(run, inputs, fast_mode=INTERPRETED)
     if not INTERPRETED:
@@ -97,12 +114,17 @@ def test_half_precision_is_summed_in_float32(dtype):
     values = torch.ones(1, 2, 32, dtype=dtype, device=DEVICE, requires_grad=True)
     out, _, _ = kernels.attention(adjacency, Scorer(values, values, torch.zeros_like(values[:1])), values)
     out.sum().backward()
-    torch.testing.assert_close((out, values.grad), (torch.ones_like(out), torch.ones_like(values)), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(
+        (out, values.grad), (torch.ones_like(out), torch.ones_like(values)), rtol=1e-4, atol=1e-4
+    )
 
 
 def test_tied_scores_keep_exactly_k_and_favour_low_sources():
     edges = torch.stack([torch.arange(600).flip(0), torch.zeros(600, dtype=torch.long)]).to(DEVICE)
-    adjacency, values = Adjacency.from_edges(edges, 600, 1, loops=False), torch.ones(600, 2, 32, device=DEVICE)
+    adjacency, values = (
+        Adjacency.from_edges(edges, 600, 1, loops=False),
+        torch.ones(600, 2, 32, device=DEVICE),
+    )
     _, _, weights = kernels.attention(adjacency, Scorer(values, values[:1], values[:1]), values, top_k=4)
     assert weights[:, 0].nonzero().flatten().tolist() == [0, 1, 2, 3]
     assert weights[:4].eq(0.25).all()
@@ -112,15 +134,23 @@ def test_scores_alone_match_the_reference():
     adjacency = random_adjacency(6, 5, 20)
     scorer, _, _ = problem("mlp", adjacency, 3, 7, 2)
     inputs, upstream = [x for x in scorer[:7] if x is not None], torch.randn(20, 3, device=DEVICE)
-    results = [(out, *torch.autograd.grad(out, inputs, upstream)) for out in (kernels.score(adjacency, scorer), reference.score(adjacency, scorer))]
+    results = [
+        (out, *torch.autograd.grad(out, inputs, upstream))
+        for out in (kernels.score(adjacency, scorer), reference.score(adjacency, scorer))
+    ]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
 def test_a_sparse_product_matches_the_dense_one():
     adjacency, dropout = random_adjacency(9, 6, 25), Dropout.draw(0.3)
     weights, values = torch.randn(25, device=DEVICE), torch.randn(9, 12, device=DEVICE, requires_grad=True)
-    matrix = torch.zeros(6, 9, device=DEVICE).index_put((adjacency.targets, adjacency.sources.long()), dropout.apply(weights), accumulate=True)
-    results = [(out, *torch.autograd.grad(out.square().sum(), values)) for out in (kernels.aggregate(adjacency, weights, values, dropout), matrix @ values)]
+    matrix = torch.zeros(6, 9, device=DEVICE).index_put(
+        (adjacency.targets, adjacency.sources.long()), dropout.apply(weights), accumulate=True
+    )
+    results = [
+        (out, *torch.autograd.grad(out.square().sum(), values))
+        for out in (kernels.aggregate(adjacency, weights, values, dropout), matrix @ values)
+    ]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
@@ -139,7 +169,9 @@ def test_dropout_keeps_elements_independently_at_its_rate():
     first, second = (Dropout.draw(0.3).apply(torch.ones(200_000)) for _ in range(2))
     assert first.mean() == pytest.approx(1, abs=0.01)
     assert (first == 0).float().mean() == pytest.approx(0.3, abs=0.005)
-    assert (torch.corrcoef(torch.stack([first[1:], first[:-1], second[1:]])) - torch.eye(3)).abs().max() < 0.01
+    assert (
+        torch.corrcoef(torch.stack([first[1:], first[:-1], second[1:]])) - torch.eye(3)
+    ).abs().max() < 0.01
 
 
 @given(edges=st.sampled_from([0, 5, 40, 1800]), seed=st.integers(0, 1000))
@@ -148,9 +180,14 @@ def test_the_hinge_matches_every_pair_compared(edges, seed):
     adjacency = random_adjacency(3, 2, edges)  # at the largest size, both sets are long enough to be sorted
     scores = (torch.randint(-8, 8, (edges, 2), device=DEVICE) / 4).double().requires_grad_()  # with ties
     high, counted = torch.rand(edges, device=DEVICE) < 0.5, torch.rand(edges, device=DEVICE) < 0.8
-    compared = high[:, None] & (~high & counted)[None] & (adjacency.targets[:, None] == adjacency.targets[None])
+    compared = (
+        high[:, None] & (~high & counted)[None] & (adjacency.targets[:, None] == adjacency.targets[None])
+    )
     expected = ((scores[None] + 0.5 - scores[:, None]).relu() * compared[..., None]).sum()
     highs, lows = Members.where(adjacency, high), Members.where(adjacency, ~high)
     wanted = (expected, *torch.autograd.grad(expected, scores))
-    for loss in (kernels.hinge(scores, highs, scores, lows, 0.5, counted.byte()), reference.hinge(scores, highs, scores, lows, counted.byte(), 0.5)):
+    for loss in (
+        kernels.hinge(scores, highs, scores, lows, 0.5, counted.byte()),
+        reference.hinge(scores, highs, scores, lows, counted.byte(), 0.5),
+    ):
         torch.testing.assert_close((loss, *torch.autograd.grad(loss, scores)), wanted)

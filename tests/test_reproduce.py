@@ -21,16 +21,24 @@ def folder(tmp_path_factory):
 @pytest.mark.data
 @pytest.mark.parametrize("name", [name for name in EXPERIMENTS if name != "curves"])
 def test_each_experiment_writes_its_table_figure_and_rows(folder, name):
-    for part, cells in command("reproduce", name, "--quick", "--out", folder, "--json").json["tables"].items():
+    for part, cells in (
+        command("reproduce", name, "--quick", "--out", folder, "--json").json["tables"].items()
+    ):
         rows = pl.read_csv(folder / f"{part}-rows.csv", infer_schema=False)
-        assert len(pl.read_csv(folder / f"{part}.csv")) == len(cells) > 1 and cells[0]["series"] in (folder / f"{part}.md").read_text(encoding="utf-8")
+        assert len(pl.read_csv(folder / f"{part}.csv")) == len(cells) > 1 and cells[0]["series"] in (
+            folder / f"{part}.md"
+        ).read_text(encoding="utf-8")
         assert json.loads(rows["settings"][0])["epochs"] == 2 and len(rows["data"][0]) == 16
         assert (folder / f"{part}.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.data
 def test_an_interrupted_experiment_resumes(monkeypatch, tmp_path):
-    arguments, measure, ran = ("reproduce", "ablation", "--quick", "--datasets", "citeseer", "--out", tmp_path, "--json"), trials._measure, []
+    arguments, measure, ran = (
+        ("reproduce", "ablation", "--quick", "--datasets", "citeseer", "--out", tmp_path, "--json"),
+        trials._measure,
+        [],
+    )
     expected = command(*arguments).json
     ledger = tmp_path / "trials.jsonl"
     ledger.write_bytes(ledger.read_bytes()[:-50])  # as a kill during the last write would leave it
@@ -41,17 +49,27 @@ def test_an_interrupted_experiment_resumes(monkeypatch, tmp_path):
 def test_rivals_are_chosen_on_validation_scores():
     facts = {"dataset": "cora", "train_on": "", "best_epoch": 1, "epochs": 1, "data": "", "settings": {}}
     scores = [("a", 0, 0.9, 0.6), ("a", 1, 0.7, 0.8), ("b", 0, 0.95, 0.99), ("b", 1, 0.5, 0.99)]
-    rows = tables.seed_rows((Point("", "MLP", None, None, rival=rival), {**facts, "seed": seed, "val": val, "test": test}) for rival, seed, val, test in scores)
+    rows = tables.seed_rows(
+        (Point("", "MLP", None, None, rival=rival), {**facts, "seed": seed, "val": val, "test": test})
+        for rival, seed, val, test in scores
+    )
     assert "| MLP | 70.0 ± 14.1 | 2 |" in tables.markdown(tables.summary(rows), "")
 
 
 def test_corruptions_do_what_they_say():
     graph = small_graph(600)
     edges = graph.num_edges
-    for change, expected in (("random:1", 2 * edges), ("per-node:0.5", edges + 300), ("dropped:0.3", 0.7 * edges), ("rewired:1", edges)):
+    for change, expected in (
+        ("random:1", 2 * edges),
+        ("per-node:0.5", edges + 300),
+        ("dropped:0.3", 0.7 * edges),
+        ("rewired:1", edges),
+    ):
         assert corrupt(graph, change, 0).num_edges == pytest.approx(expected, rel=0.03)
     ends = corrupt(graph, "lookalikes:0.5", 0).edge_index[:, edges:]
-    assert (np.diff(graph.y[ends], axis=0) != 0).all() and np.mean((graph.x[ends[0]] * graph.x[ends[1]]).sum(1)) > 3
+    assert (np.diff(graph.y[ends], axis=0) != 0).all() and np.mean(
+        (graph.x[ends[0]] * graph.x[ends[1]]).sum(1)
+    ) > 3
     assert len(np.unique(corrupt(graph, "hubs:0.2", 0).edge_index[0, edges:])) == 3
     flipped = corrupt(graph, "flipped:0.1", 0).y != graph.y
     assert flipped.sum() == flipped[graph.train_mask].sum() == 36

@@ -19,7 +19,11 @@ from margat.training.sampler import Sampler
 
 
 def test_the_sampler_keeps_the_loop_and_draws_distinct_neighbours_evenly():
-    sampler, random, counts = Sampler(Graph(None, [[4] * 9, [0, 1, 2, 3, 5, 6, 7, 8, 9]])), np.random.default_rng(0), np.zeros(10)
+    sampler, random, counts = (
+        Sampler(Graph(None, [[4] * 9, [0, 1, 2, 3, 5, 6, 7, 8, 9]])),
+        np.random.default_rng(0),
+        np.zeros(10),
+    )
     for _ in range(1500):
         nodes, (hop,) = sampler.sample(np.array([4]), (3,), random)
         assert len(set(taken := nodes[hop.adjacency.sources])) == 4
@@ -34,8 +38,12 @@ def test_in_a_batch_edges_are_real_and_decoys_and_negatives_are_not_in_the_full_
     nodes, hops = Sampler(graph).sample(np.arange(5), (2, 3), np.random.default_rng(0), decoys=1.0)
     for adjacency, entries in hops:
         assert (entries == -1).any()
-        np.testing.assert_array_equal(linked[nodes[adjacency.sources], nodes[adjacency.targets]], entries != -1)
-    batch = fitting.prepare(graph, "default", {"model": "cgat", "batch_size": 8, "fanout": 2}, 0, Ranks()).batches.batch(0, 0)
+        np.testing.assert_array_equal(
+            linked[nodes[adjacency.sources], nodes[adjacency.targets]], entries != -1
+        )
+    batch = fitting.prepare(
+        graph, "default", {"model": "cgat", "batch_size": 8, "fanout": 2}, 0, Ranks()
+    ).batches.batch(0, 0)
     for (adjacency, _), (_, pool) in zip(batch.blocks, batch.constraints, strict=True):
         pairs, found, evidence = pool.draw(torch.ones(adjacency.num_sources), adjacency.num_targets, 20)
         assert found.all() and len(evidence) == pairs.num_edges
@@ -52,30 +60,50 @@ def test_prediction_in_stretches_on_disk_and_in_unsampled_batches_equals_a_full_
     monkeypatch.setattr(inference, "STRETCH", 500)
     monkeypatch.setattr(inference, "capacity", lambda device: 1)
     assert len(inference.stretches(graph._edges.adjacency)) > 10
-    torch.testing.assert_close(inference.outputs(trained, trained.inputs(graph)).logits, expected, rtol=1e-5, atol=1e-5)
-    for batch in fitting.prepare(graph, "default", request | {"batch_size": 20, "fanout": -1}, 0, Ranks()).batches.validation():
-        torch.testing.assert_close(trained.network(batch.x, batch.blocks).logits, expected[batch.nodes], rtol=1e-5, atol=1e-5)
+    torch.testing.assert_close(
+        inference.outputs(trained, trained.inputs(graph)).logits, expected, rtol=1e-5, atol=1e-5
+    )
+    for batch in fitting.prepare(
+        graph, "default", request | {"batch_size": 20, "fanout": -1}, 0, Ranks()
+    ).batches.validation():
+        torch.testing.assert_close(
+            trained.network(batch.x, batch.blocks).logits, expected[batch.nodes], rtol=1e-5, atol=1e-5
+        )
 
 
 def test_sampled_training_learns_with_the_whole_method():
     graph = small_graph(600)
     model = NodeClassifier(batch_size=64, fanout=[4, 3], top_k=3, epochs=12).fit(graph)
-    assert model.settings["decoys"] and model.settings["self_training"] and model.evaluate(graph)["test"]["accuracy"] > 0.9
+    assert (
+        model.settings["decoys"]
+        and model.settings["self_training"]
+        and model.evaluate(graph)["test"]["accuracy"] > 0.9
+    )
 
 
 def test_train_picks_its_batches_by_the_memory_and_says_so(monkeypatch, tables, tmp_path):
     assert "full-batch" in command("train", tables, "--out", tmp_path / "a", "--set", "epochs=1").err
     monkeypatch.setattr(fitting, "capacity", lambda device: 100_000)
-    assert "sampled batches of 1,024" in command("train", tables, "--out", tmp_path / "b", "--set", "epochs=1").err
-    assert "full-batch" in command("train", tables, "--out", tmp_path / "c", "--set", "epochs=1", "--set", "batch_size=0").err
+    assert (
+        "sampled batches of 1,024"
+        in command("train", tables, "--out", tmp_path / "b", "--set", "epochs=1").err
+    )
+    assert (
+        "full-batch"
+        in command("train", tables, "--out", tmp_path / "c", "--set", "epochs=1", "--set", "batch_size=0").err
+    )
 
 
-def test_a_store_written_in_chunks_holds_the_same_graph_and_trains_the_same_model(monkeypatch, trained, tables, tmp_path):
+def test_a_store_written_in_chunks_holds_the_same_graph_and_trains_the_same_model(
+    monkeypatch, trained, tables, tmp_path
+):
     model, graph, folder = trained
     monkeypatch.setattr(reading, "CHUNK_CELLS", 500)
     assert command("convert", tables, "--out", store := tmp_path / "store").status == 0
     assert_same_graph(stored := open_store(store), graph)
-    np.testing.assert_array_equal(NodeClassifier(epochs=60).fit(stored).predict_proba(stored), model.predict_proba(graph))
+    np.testing.assert_array_equal(
+        NodeClassifier(epochs=60).fit(stored).predict_proba(stored), model.predict_proba(graph)
+    )
     assert "already exists" in command("convert", tables, "--out", store).err
     for arguments in (("audit", "--out", tmp_path / "audit.csv"), ("explain", "--node", "n3")):
         assert command(arguments[0], folder, store, *arguments[1:]).status == 0
@@ -86,7 +114,10 @@ def test_a_store_for_prediction_must_share_the_runs_encoder(trained, tmp_path):
     command("convert", new, "--out", tmp_path / "own")
     assert "--like" in command("evaluate", trained[2], tmp_path / "own").err
     command("convert", new, "--out", tmp_path / "like", "--like", trained[2])
-    assert command("evaluate", trained[2], tmp_path / "like", "--json").json == command("evaluate", trained[2], new, "--json").json
+    assert (
+        command("evaluate", trained[2], tmp_path / "like", "--json").json
+        == command("evaluate", trained[2], new, "--json").json
+    )
 
 
 def test_converting_never_holds_the_whole_feature_matrix(monkeypatch, tmp_path):
@@ -96,7 +127,10 @@ def test_converting_never_holds_the_whole_feature_matrix(monkeypatch, tmp_path):
     monkeypatch.setattr(reading, "CHUNK_CELLS", 100_000)
     command("inspect", tmp_path)  # load the code first
     tracemalloc.start()
-    assert command("convert", tmp_path, "--features", tmp_path / "x.npy", "--out", tmp_path / "store").status == 0
+    assert (
+        command("convert", tmp_path, "--features", tmp_path / "x.npy", "--out", tmp_path / "store").status
+        == 0
+    )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes / 5
@@ -115,7 +149,11 @@ def test_a_failed_conversion_leaves_nothing(tmp_path):
     [
         ("sources.bin", lambda content: b"\xff\xff\xff\x7f" + content[4:], "damaged"),
         ("y.bin", lambda content: content[:-8], "damaged"),
-        ("store.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 9'), "newer"),
+        (
+            "store.json",
+            lambda content: content.replace(b'"format_version": 1', b'"format_version": 9'),
+            "newer",
+        ),
     ],
 )
 def test_a_damaged_or_newer_store_gets_a_clear_error(tables, tmp_path, name, change, message):

@@ -34,7 +34,9 @@ def test_test_labels_change_no_bit_and_validation_labels_no_weight(preset, batch
     expected = NodeClassifier(preset=preset, **settings).fit(graph).predict_proba(graph)
     for labels in (-1, (graph.y + 1) % 3, 7):
         other = relabelled(graph, graph.test_mask, labels)
-        np.testing.assert_array_equal(NodeClassifier(preset=preset, **settings).fit(other).predict_proba(other), expected)
+        np.testing.assert_array_equal(
+            NodeClassifier(preset=preset, **settings).fit(other).predict_proba(other), expected
+        )
     weights = []
     for each in (graph, relabelled(graph, graph.val_mask, (graph.y + 1) % 4)):
         fitting.train(trainer := fitting.prepare(each, preset, {"model": "cgat", **settings}, 0, Ranks()))
@@ -46,14 +48,20 @@ def test_test_labels_change_no_bit_and_validation_labels_no_weight(preset, batch
 def test_test_labels_in_a_table_change_no_bit(label):
     nodes, edges = frames(90)
     hidden = nodes.with_columns(label=pl.when(split="test").then(pl.lit(label, pl.String)).otherwise("label"))
-    first, second = (NodeClassifier(epochs=3).fit(graph := read_graph(table, edges)).predict_proba(graph) for table in (nodes, hidden))
+    first, second = (
+        NodeClassifier(epochs=3).fit(graph := read_graph(table, edges)).predict_proba(graph)
+        for table in (nodes, hidden)
+    )
     np.testing.assert_array_equal(first, second)
 
 
 def test_training_labels_and_the_seed_do_matter_and_the_callers_random_state_is_kept():
     graph, state = small_graph(90), torch.get_rng_state()
     other = relabelled(graph, np.arange(90) == 0, 1)
-    results = [NodeClassifier(seed=seed, epochs=3).fit(each).predict_proba(graph) for seed, each in ((0, graph), (1, graph), (0, other))]
+    results = [
+        NodeClassifier(seed=seed, epochs=3).fit(each).predict_proba(graph)
+        for seed, each in ((0, graph), (1, graph), (0, other))
+    ]
     assert (results[0] != results[1]).any() and (results[0] != results[2]).any()
     assert torch.equal(state, torch.get_rng_state())
 
@@ -68,7 +76,9 @@ def test_every_model_learns_and_only_the_mlp_ignores_the_edges(model):
 @pytest.mark.parametrize("model", ["gcn", "sage"])
 def test_the_baselines_match_pytorch_geometric(model):
     graph = small_graph(30)
-    trainer = fitting.prepare(graph, "paper-cora", {"model": model, "layers": 1, "readout": "attention"}, 0, Ranks())
+    trainer = fitting.prepare(
+        graph, "paper-cora", {"model": model, "layers": 1, "readout": "attention"}, 0, Ranks()
+    )
     batch, layer = trainer.batches.batch(0, 0), trainer.model.network.layers[0]
     peer = pyg.GCNConv(8, 3) if model == "gcn" else pyg.SAGEConv(8, 3)
     weights = {"lin.weight": layer.conv.lin.weight, "bias": layer.conv.bias} if model == "gcn" else {
@@ -80,14 +90,20 @@ def test_the_baselines_match_pytorch_geometric(model):
 
 def test_early_stopping_keeps_the_best_validation_epoch():
     graph = small_graph()
-    model, probabilities = fitting.fit(graph, "paper-cora", {"model": "cgat", "patience": 3, "learning_rate": 0.3}, 0)
+    model, probabilities = fitting.fit(
+        graph, "paper-cora", {"model": "cgat", "patience": 3, "learning_rate": 0.3}, 0
+    )
     assert len(model.history) == model.best_epoch + 3
-    assert (probabilities.argmax(1) == graph.y)[graph.val_mask].mean() == max(row["val_score"] for row in model.history)
+    assert (probabilities.argmax(1) == graph.y)[graph.val_mask].mean() == max(
+        row["val_score"] for row in model.history
+    )
 
 
 def test_edge_evidence_matches_networkx_and_scikit_learn():
     x, edges = (np.random.default_rng(0).random((30, 200)) < 0.1) * 1.0, communities(30)[1]
-    inputs = fitting.prepare(Graph(x, edges, np.arange(30) % 3), "default", {"model": "cgat"}, 0, Ranks()).batches.inputs
+    inputs = fitting.prepare(
+        Graph(x, edges, np.arange(30) % 3), "default", {"model": "cgat"}, 0, Ranks()
+    ).batches.inputs
     every = Adjacency.from_arrays(np.arange(31) * 30, np.tile(np.arange(30), 30), 30)
     cosines = metrics.pairwise.cosine_similarity(TfidfTransformer().fit_transform(x))
     np.testing.assert_allclose(inputs.cosine(every, torch.arange(30)).view(30, 30), cosines, atol=1e-5)
@@ -95,7 +111,9 @@ def test_edge_evidence_matches_networkx_and_scikit_learn():
     for i, j in zip(*np.nonzero(1 - np.eye(30)), strict=True):
         without = nx.Graph(edges.T.tolist())
         without.remove_edges_from([(i, j)])  # an edge doesn't count toward its own ends
-        counts = np.log1p([len(list(nx.common_neighbors(without, i, j))), without.degree[i], without.degree[j]])
+        counts = np.log1p(
+            [len(list(nx.common_neighbors(without, i, j))), without.degree[i], without.degree[j]]
+        )
         np.testing.assert_allclose(evidence[i, j, 1:], [counts[0], *(counts[1:] - 1.5) / 2, 0], atol=1e-5)
 
 
@@ -103,15 +121,23 @@ def test_edge_evidence_matches_networkx_and_scikit_learn():
 def test_the_cosine_of_dense_features(width):
     from margat.kernels.cpu.evidence import Cosine
 
-    x, shift, scale = (np.random.default_rng(0).normal(size=shape).astype(np.float32) for shape in ((6, width), width, width))
+    x, shift, scale = (
+        np.random.default_rng(0).normal(size=shape).astype(np.float32) for shape in ((6, width), width, width)
+    )
     every = Adjacency.from_arrays(np.arange(7) * 6, np.tile(np.arange(6), 6), 6)
     expected = metrics.pairwise.cosine_similarity((x - shift - 1) * scale)
-    np.testing.assert_allclose(Cosine(x, shift + 1, scale)(every, torch.arange(6)).view(6, 6), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        Cosine(x, shift + 1, scale)(every, torch.arange(6)).view(6, 6), expected, atol=1e-5
+    )
 
 
 def test_random_edges_do_not_drag_the_default_below_its_features():
     x, _, y = communities(900, signal=2.0)
-    graph = add_random_edges(Graph(x, np.random.default_rng(1).integers(900, size=(2, 900)), y, **masks(900)), 4, np.random.default_rng(2))
+    graph = add_random_edges(
+        Graph(x, np.random.default_rng(1).integers(900, size=(2, 900)), y, **masks(900)),
+        4,
+        np.random.default_rng(2),
+    )
     default, mlp, gcn = (
         NodeClassifier(epochs=60, **settings).fit(graph).evaluate(graph)["test"]["accuracy"]
         for settings in ({}, {"model": "mlp"}, {"model": "gcn", "residual": False})
@@ -122,13 +148,19 @@ def test_random_edges_do_not_drag_the_default_below_its_features():
 def test_calibration_finds_the_weights_behind_the_labels():
     graph, own = torch.randn(2, 20_000, 3)
     labels = torch.multinomial((0.5 * graph + 2 * own).softmax(1), 1).squeeze(1).numpy()
-    assert calibrate(Outputs(graph, own), labels, Task(3, multi_label=False)) == pytest.approx((0.5, 2), abs=0.06)
+    assert calibrate(Outputs(graph, own), labels, Task(3, multi_label=False)) == pytest.approx(
+        (0.5, 2), abs=0.06
+    )
 
 
 def test_metrics_match_scikit_learn():
     graph = small_graph()
     model = NodeClassifier("mlp", epochs=20).fit(graph)
-    scores, y, chances = model.evaluate(graph)["test"], graph.y[graph.test_mask], model.predict_proba(graph)[graph.test_mask]
+    scores, y, chances = (
+        model.evaluate(graph)["test"],
+        graph.y[graph.test_mask],
+        model.predict_proba(graph)[graph.test_mask],
+    )
     report = metrics.classification_report(y, chances.argmax(1), output_dict=True)
     assert scores["accuracy"] == scores["micro_f1"] == pytest.approx(report["accuracy"])
     assert scores["macro_f1"] == pytest.approx(report["macro avg"]["f1-score"])
@@ -144,14 +176,22 @@ def test_one_positive_in_400():
     graph = Graph(x, edges, y)
     model = NodeClassifier(epochs=30).fit(graph)
     assert model.settings["class_weights"] and model.settings["metric"] == "pr_auc"
-    assert all(scores["per_class"]["1"]["support"] and scores["pr_auc"] > 0.8 for scores in model.evaluate(graph).values())
+    assert all(
+        scores["per_class"]["1"]["support"] and scores["pr_auc"] > 0.8
+        for scores in model.evaluate(graph).values()
+    )
 
 
 @pytest.mark.filterwarnings("always:The model predicts the same class")
 def test_a_model_that_predicts_one_class_and_a_class_of_one_are_warned_of():
     with pytest.warns(MargatWarning) as caught:
         NodeClassifier(epochs=30).fit(Graph(np.ones((60, 2)), np.empty((2, 0)), np.r_[np.zeros(59), 1]))
-    assert {"only one training node", "same class for every node"} <= {part for w in caught for part in ("only one training node", "same class for every node") if part in str(w.message)}
+    assert {"only one training node", "same class for every node"} <= {
+        part
+        for w in caught
+        for part in ("only one training node", "same class for every node")
+        if part in str(w.message)
+    }
 
 
 def collection(count=10):
@@ -166,10 +206,14 @@ def test_many_labels_on_many_graphs_with_the_test_graphs_unseen(settings):
     graph = collection()
     model = NodeClassifier(epochs=25, **settings).fit(graph)
     predicted, y = model.predict(graph)[graph.test_mask], graph.y[graph.test_mask]
-    assert model.evaluate(graph)["test"]["micro_f1"] == pytest.approx(metrics.f1_score(y, predicted, average="micro"))
+    assert model.evaluate(graph)["test"]["micro_f1"] == pytest.approx(
+        metrics.f1_score(y, predicted, average="micro")
+    )
     assert (predicted == y).mean() > 0.9
     other = changed(graph, x=np.where(graph.test_mask[:, None], 9 * graph.x, graph.x))
-    first, second = (NodeClassifier(epochs=2, **settings).fit(each).predict_proba(graph) for each in (graph, other))
+    first, second = (
+        NodeClassifier(epochs=2, **settings).fit(each).predict_proba(graph) for each in (graph, other)
+    )
     np.testing.assert_array_equal(first, second)
 
 
@@ -193,7 +237,10 @@ def test_edge_features_tell_the_scorer_which_edges_to_trust(batch_size):
     edges = np.concatenate([good, np.random.default_rng(1).integers(600, size=(2, 4 * good.shape[1]))], 1)
     graph = Graph(x, edges, y, edge_attr=np.arange(edges.shape[1]) < good.shape[1], **masks(600))
     settings = {"epochs": 50, "batch_size": batch_size, "learning_rate": 0.03, "layers": 2}
-    informed, blind = (NodeClassifier(**settings).fit(each).evaluate(each)["test"]["accuracy"] for each in (graph, Graph(x, edges, y, **masks(600))))
+    informed, blind = (
+        NodeClassifier(**settings).fit(each).evaluate(each)["test"]["accuracy"]
+        for each in (graph, Graph(x, edges, y, **masks(600)))
+    )
     assert informed > blind + 0.1
 
 
@@ -207,7 +254,9 @@ def test_training_ends_on_a_complete_graph_and_without_validation_nodes():
 def test_bfloat16_trains_where_the_cpu_has_it_and_is_declined_elsewhere(monkeypatch):
     graph = small_graph()
     monkeypatch.setattr(fitting, "has_bfloat16", lambda: True)
-    assert NodeClassifier(epochs=30, precision="bfloat16").fit(graph).evaluate(graph)["test"]["accuracy"] > 0.85
+    assert (
+        NodeClassifier(epochs=30, precision="bfloat16").fit(graph).evaluate(graph)["test"]["accuracy"] > 0.85
+    )
     monkeypatch.setattr(fitting, "has_bfloat16", lambda: False)
     with pytest.warns(MargatWarning, match="no bfloat16"):
         assert NodeClassifier(epochs=1, precision="bfloat16").fit(graph).settings["precision"] == "float32"

@@ -21,8 +21,12 @@ def explained(path: Path) -> Iterator[None]:
     except OSError as error:
         # Some libraries give the cause only as text.
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or "No space left" in str(error):
-            raise MargatError(f"{path}: the disk is full. Earlier files are whole; free some space and try again.") from error
-        raise MargatError(f"{path}: can't be written ({error.strerror or error}). Choose another place.") from error
+            raise MargatError(
+                f"{path}: the disk is full. Earlier files are whole; free some space and try again."
+            ) from error
+        raise MargatError(
+            f"{path}: can't be written ({error.strerror or error}). Choose another place."
+        ) from error
 
 
 def _sync(path: Path) -> None:

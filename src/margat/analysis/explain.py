@@ -31,7 +31,9 @@ def find_node(graph: Graph, node: Any) -> int:
     matches = (id_series(graph).cast(pl.String) == str(node).strip()).arg_true()
     if len(matches) != 1:
         cause = "No node has" if matches.is_empty() else "Nodes of several graphs have"
-        raise MargatError(f"{cause} the id {str(node)!r}. Give one id from the node table, such as {str(graph.ids[0])!r}.")
+        raise MargatError(
+            f"{cause} the id {str(node)!r}. Give one id from the node table, such as {str(graph.ids[0])!r}."
+        )
     return matches[0]
 
 
@@ -58,9 +60,13 @@ class _Neighbourhood:
         self.products = {weight: product(x, weight) for weight in model.network.input_weights()}
         self.shape = (len(self.nodes), x.shape[1])
 
-    def run(self, own: Tensor | float = 1.0, others: float = 1.0, blocks: list[Block] | None = None) -> Output:
+    def run(
+        self, own: Tensor | float = 1.0, others: float = 1.0, blocks: list[Block] | None = None
+    ) -> Output:
         """With the node's features, and all other nodes', multiplied by these."""
-        products = {weight: torch.cat([rows[:1] * own, rows[1:] * others]) for weight, rows in self.products.items()}
+        products = {
+            weight: torch.cat([rows[:1] * own, rows[1:] * others]) for weight, rows in self.products.items()
+        }
         return self.model.network.read(Products(self.shape, products), blocks or self.blocks)
 
     def logits(self, output: Output) -> Tensor:
@@ -73,7 +79,12 @@ class _Neighbourhood:
             sources, targets = adjacency.sources, adjacency.targets
             kept = ~(((sources == neighbour) & (targets == 0)) | ((sources == 0) & (targets == neighbour)))
             pointer = torch.searchsorted(kept.nonzero().squeeze(1), adjacency.pointer)
-            blocks.append(Block(Adjacency(pointer, sources[kept], adjacency.num_sources), None if edge is None else edge[kept]))
+            blocks.append(
+                Block(
+                    Adjacency(pointer, sources[kept], adjacency.num_sources),
+                    None if edge is None else edge[kept],
+                )
+            )
         return blocks
 
 
@@ -89,8 +100,12 @@ def _own_features(around: _Neighbourhood, inputs: Inputs, node: int, margin: Any
     with torch.enable_grad():
         rows = {weight: products.clone().requires_grad_() for weight, products in around.products.items()}
         output = around.model.network.read(Products(around.shape, rows), around.blocks)
-        grads = torch.autograd.grad(margin(output), list(rows.values()), allow_unused=True, materialize_grads=True)
-    gradient = torch.stack([grad[0] @ weight for weight, grad in zip(rows, grads, strict=True)]).sum(0).cpu().numpy()
+        grads = torch.autograd.grad(
+            margin(output), list(rows.values()), allow_unused=True, materialize_grads=True
+        )
+    gradient = (
+        torch.stack([grad[0] @ weight for weight, grad in zip(rows, grads, strict=True)]).sum(0).cpu().numpy()
+    )
     values = inputs.scales.nodes.apply(inputs.x[[node]])
     effects = gradient * (values if isinstance(values, np.ndarray) else values.toarray())[0]
     encoder = origin_of(inputs.graph).encoder
@@ -113,12 +128,16 @@ def _weights(around: _Neighbourhood, output: Output) -> tuple[np.ndarray, np.nda
     count, settings = len(around.sources), around.model.settings
     if not settings.attends:
         fixed = around.blocks[-1].edge
-        share = around.sources == 0 if fixed is None or not fixed.any() else (fixed / fixed.sum()).cpu().numpy()
+        share = (
+            around.sources == 0 if fixed is None or not fixed.any() else (fixed / fixed.sum()).cpu().numpy()
+        )
         weights = np.tile(share.astype(np.float32)[:, None], (settings.layers, 1, 1))
         return weights, np.ones(weights.shape, bool)
     row, top_k = around.blocks[-1].adjacency, settings.top_k or count
     kept = [reference.select(row, trace.scores[:count], top_k) for trace in output.traces]
-    return torch.stack([trace.weights[:count] for trace in output.traces]).cpu().numpy(), torch.stack(kept).cpu().numpy()
+    return torch.stack([trace.weights[:count] for trace in output.traces]).cpu().numpy(), torch.stack(
+        kept
+    ).cpu().numpy()
 
 
 def _note(model: Model, weights: np.ndarray, *, sampled: bool) -> str | None:
@@ -130,12 +149,21 @@ def _note(model: Model, weights: np.ndarray, *, sampled: bool) -> str | None:
     elif np.abs(weights.mean(2) * count - 1).max() < _UNIFORM_WITHIN:
         notes.append("The attention is no different from uniform, so the weights single out no neighbour.")
     if sampled:
-        notes.append("The neighbourhood is so large that weights and effects come from a sample of its outer hops.")
+        notes.append(
+            "The neighbourhood is so large that weights and effects come from a sample of its outer hops."
+        )
     return " ".join(notes) or None
 
 
 @torch.no_grad()
-def explain(model: Model, graph: Graph, node: Any, *, heads: bool = False, known: tuple[Inputs, np.ndarray] | None = None) -> pl.DataFrame:
+def explain(
+    model: Model,
+    graph: Graph,
+    node: Any,
+    *,
+    heads: bool = False,
+    known: tuple[Inputs, np.ndarray] | None = None,
+) -> pl.DataFrame:
     """The neighbours that most support the prediction come first, and the node's own row last.
 
     `known` holds the graph's inputs and probabilities, if the caller has them.
@@ -144,7 +172,9 @@ def explain(model: Model, graph: Graph, node: Any, *, heads: bool = False, known
     probabilities = known[1] if known else inference.probabilities(model, inference.outputs(model, inputs))
     around = _Neighbourhood(model, inputs, index)
     decided = task.decide(probabilities[[index]])[0]
-    chosen = torch.as_tensor(decided > 0 if task.multi_label else np.arange(task.classes) == decided, device=model.device)
+    chosen = torch.as_tensor(
+        decided > 0 if task.multi_label else np.arange(task.classes) == decided, device=model.device
+    )
 
     def margin(output: Output) -> Tensor:
         return _margin(around.logits(output), chosen, multi_label=task.multi_label)
@@ -152,10 +182,14 @@ def explain(model: Model, graph: Graph, node: Any, *, heads: bool = False, known
     output, is_self = around.run(), around.sources == 0
     full, (weights, kept) = float(margin(output)), _weights(around, output)
     effects = np.full(len(is_self), np.nan)
-    for place in np.argsort(np.where(is_self, np.inf, -weights.mean((0, 2))))[: min(_MOST_REMOVED, len(is_self) - 1)]:
+    for place in np.argsort(np.where(is_self, np.inf, -weights.mean((0, 2))))[
+        : min(_MOST_REMOVED, len(is_self) - 1)
+    ]:
         effects[place] = full - float(margin(around.run(blocks=around.without(int(around.sources[place])))))
     # The Shapley values of two players: the node's features, and everyone else's.
-    alone, absent, blank = (float(margin(around.run(*scales))) for scales in ((1.0, 0.0), (0.0, 1.0), (0.0, 0.0)))
+    alone, absent, blank = (
+        float(margin(around.run(*scales))) for scales in ((1.0, 0.0), (0.0, 1.0), (0.0, 0.0))
+    )
     own, others = (full - absent + alone - blank) / 2, (full - alone + absent - blank) / 2
     effects[is_self] = own
 
@@ -185,4 +219,6 @@ def explain(model: Model, graph: Graph, node: Any, *, heads: bool = False, known
         own_features=pl.Series([features if flag else None for flag in is_self], dtype=listed),
         note=pl.lit(_note(model, weights, sampled=max(around.fanouts) > 0), pl.String),
     )
-    return frame.sort("is_self", "effect", "weight", descending=[False, True, True], nulls_last=True, maintain_order=True)
+    return frame.sort(
+        "is_self", "effect", "weight", descending=[False, True, True], nulls_last=True, maintain_order=True
+    )

@@ -15,20 +15,32 @@ _RARE = 5  # nodes
 def summarise(graph: Graph) -> dict[str, Any]:
     origin, edges, y, known = origin_of(graph), graph._edges, graph.y, labelled(graph.y)
     counts = y[known].sum(0, np.int64) if y.ndim == 2 else np.bincount(y[known])
-    classes = {graph.classes[number] if graph.classes else str(number): int(count) for number, count in enumerate(counts)}
+    classes = {
+        graph.classes[number] if graph.classes else str(number): int(count)
+        for number, count in enumerate(counts)
+    }
     training = np.array(y)
     training[~graph.train_mask] = -1
-    within, isolated = homophily(graph.edge_index, training), int((edges.in_degree + edges.out_degree == 0).sum())
+    within, isolated = (
+        homophily(graph.edge_index, training),
+        int((edges.in_degree + edges.out_degree == 0).sum()),
+    )
 
     warnings = list(graph.notes)
     if not known.any():
         warnings.append("No node has a label. To train, name the label column with --label.")
     if rare := [name for name, count in classes.items() if 0 < count < _RARE]:
-        warnings.append(f"{len(rare)} classes have fewer than {_RARE} labelled nodes: {', '.join(map(repr, rare[:5]))}.")
+        warnings.append(
+            f"{len(rare)} classes have fewer than {_RARE} labelled nodes: {', '.join(map(repr, rare[:5]))}."
+        )
     if not graph.x.shape[1]:
-        warnings.append("There are no node features, so the model will learn from the graph's structure alone.")
+        warnings.append(
+            "There are no node features, so the model will learn from the graph's structure alone."
+        )
     if isolated > graph.num_nodes / 2:
-        warnings.append(f"{isolated:,} of {graph.num_nodes:,} nodes have no edge. Is this the whole edge table?")
+        warnings.append(
+            f"{isolated:,} of {graph.num_nodes:,} nodes have no edge. Is this the whole edge table?"
+        )
     encoded = [origin.encoder.nodes, origin.encoder.edges] if origin.encoder else [[], []]
     return {
         "nodes": graph.num_nodes,

@@ -52,7 +52,9 @@ class Survey:
         basis = np.eye(x.shape[1], dtype=np.float32) if x.shape[1] <= _TOPICS else None
         if basis is None:
             sample = sample_rows(x)
-            basis = randomized_svd(scale(sample[:: 1 + sample.shape[0] // 50_000]), _TOPICS, n_iter=3, random_state=0)[2].T
+            basis = randomized_svd(
+                scale(sample[:: 1 + sample.shape[0] // 50_000]), _TOPICS, n_iter=3, random_state=0
+            )[2].T
         topics = np.concatenate([scale(x[rows]) @ basis for rows in row_chunks(x)])
         topics -= topics.mean(0)
         return unit_rows(topics)
@@ -70,6 +72,8 @@ class Survey:
         """A row per node that weighs its neighbours, itself aside: by attention, where the model has any."""
         edges = self.graph._edges
         pointer, sources = edges.adjacency.arrays()
-        weights = (edges.edge_of >= 0) * (np.float32(1) if self.attention is None else self.attention + np.float32(1e-6))
+        weights = (edges.edge_of >= 0) * (
+            np.float32(1) if self.attention is None else self.attention + np.float32(1e-6)
+        )
         pointer = pointer.astype(np.int32) if len(sources) < 2**31 else pointer
         return sparse.csr_array((weights, sources, pointer), shape=(self.graph.num_nodes,) * 2)

@@ -28,9 +28,13 @@ def check_free(path: Path, *, resume: bool, overwrite: bool) -> None:
         raise MargatError(f"{path}: is a file, and a run is a folder. Choose another --out.")
     if not (resume or overwrite):
         if (path / CHECKPOINT).exists():
-            raise MargatError(f"{path}: holds an unfinished run. Pass --resume to go on with it, or --overwrite.")
+            raise MargatError(
+                f"{path}: holds an unfinished run. Pass --resume to go on with it, or --overwrite."
+            )
         if (path / MANIFEST).exists():
-            raise MargatError(f"{path}: already holds a finished run. Choose another --out, or pass --overwrite.")
+            raise MargatError(
+                f"{path}: already holds a finished run. Choose another --out, or pass --overwrite."
+            )
 
 
 @contextmanager

@@ -20,7 +20,9 @@ from margat.training.model import Model
 
 def check_graph(graph: Any) -> None:
     if not isinstance(graph, Graph):
-        raise MargatError(f"Expected a margat.Graph, not {type(graph).__name__}. See Graph.from_pyg and read_graph.")
+        raise MargatError(
+            f"Expected a margat.Graph, not {type(graph).__name__}. See Graph.from_pyg and read_graph."
+        )
 
 
 @dataclass
@@ -38,15 +40,30 @@ class Run:
     metrics: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def concluded(cls, trainer: Trainer, graph: Graph, preset: str, request: dict[str, Any], digests: dict[str, str]) -> "Run":
+    def concluded(
+        cls, trainer: Trainer, graph: Graph, preset: str, request: dict[str, Any], digests: dict[str, str]
+    ) -> "Run":
         model, probabilities = conclude(trainer)
         origin, count = origin_of(graph), model.task.classes
         names = list(map(str, range(count))) if graph.classes is None else graph.classes[:count]
-        run = cls(model, preset, trainer.batches.seed, request, names, origin.source, origin.columns, digests, origin.encoder, trainer.done)
+        run = cls(
+            model,
+            preset,
+            trainer.batches.seed,
+            request,
+            names,
+            origin.source,
+            origin.columns,
+            digests,
+            origin.encoder,
+            trainer.done,
+        )
         run.metrics = run.score(graph, probabilities)
         predicted = model.task.decide(probabilities)
         if (predicted == predicted[0]).all():
-            warn("The model predicts the same class for every node. Rank by its probabilities, or add labels or features.")
+            warn(
+                "The model predicts the same class for every node. Rank by its probabilities, or add labels or features."
+            )
         return run
 
     def aligned(self, graph: Graph) -> Graph:
@@ -58,10 +75,20 @@ class Run:
             graph = encoded_for(graph, self.encoder)
         task, known = self.model.task, labelled(graph.y)
         if not known.any():
-            return changed(graph, y=np.full((graph.num_nodes, task.classes) if task.multi_label else graph.num_nodes, -1, np.int8), classes=self.classes)
-        if graph.classes is None or (graph.classes[: task.classes] == self.classes and task.multi_label == (graph.y.ndim == 2)):
+            return changed(
+                graph,
+                y=np.full(
+                    (graph.num_nodes, task.classes) if task.multi_label else graph.num_nodes, -1, np.int8
+                ),
+                classes=self.classes,
+            )
+        if graph.classes is None or (
+            graph.classes[: task.classes] == self.classes and task.multi_label == (graph.y.ndim == 2)
+        ):
             if graph.y.shape[1:] != ((task.classes,) if task.multi_label else ()):
-                raise MargatError("The graph's labels have another shape than those the model was trained on.")
+                raise MargatError(
+                    "The graph's labels have another shape than those the model was trained on."
+                )
             extra = range(task.classes, 0 if task.multi_label else graph.y.max() + 1)
             return changed(graph, classes=graph.classes or [*self.classes, *map(str, extra)])
         from margat.data.labels import renumbered
@@ -83,10 +110,16 @@ class Run:
 
     def evaluate(self, graph: Graph) -> dict[str, Any]:
         if not (metrics := self.score(graph, self.probabilities(graph))):
-            raise MargatError("No node in any split of this graph has a label, so there is nothing to score. Use predict.")
+            raise MargatError(
+                "No node in any split of this graph has a label, so there is nothing to score. Use predict."
+            )
         return metrics
 
     def score(self, graph: Graph, probabilities: np.ndarray) -> dict[str, Any]:
         masks = {split: getattr(graph, f"{split}_mask") & labelled(graph.y) for split in SPLITS}
         task = self.model.task
-        return {split: all_scores(graph.y[mask], probabilities[mask], task, self.classes) for split, mask in masks.items() if mask.any()}
+        return {
+            split: all_scores(graph.y[mask], probabilities[mask], task, self.classes)
+            for split, mask in masks.items()
+            if mask.any()
+        }

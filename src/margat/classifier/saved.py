@@ -44,7 +44,9 @@ def claimed(path: Path) -> Iterator[None]:
             try:
                 lock.acquire()
             except Timeout:
-                raise MargatError(f"{path}: another run is writing to this folder. Wait for it, or choose another --out.") from None
+                raise MargatError(
+                    f"{path}: another run is writing to this folder. Wait for it, or choose another --out."
+                ) from None
         for draft in path.glob(f".*{_files.PARTIAL}"):  # left by a killed run
             with suppress(OSError):
                 draft.unlink()
@@ -99,9 +101,19 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except _NewerError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError, safetensors.SafetensorError) as error:
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+        safetensors.SafetensorError,
+    ) as error:
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-        raise MargatError(f"{path}: the run is damaged ({cause}). Restore it from a copy, or train again.") from None
+        raise MargatError(
+            f"{path}: the run is damaged ({cause}). Restore it from a copy, or train again."
+        ) from None
 
 
 class _NewerError(MargatError):
@@ -110,7 +122,11 @@ class _NewerError(MargatError):
 
 def read_manifest(path: Path) -> dict[str, Any]:
     if not (path / MANIFEST).is_file():
-        remedy = "Finish it with `margat train ... --resume`." if (path / CHECKPOINT).exists() else "Give the folder that `margat train --out` wrote."
+        remedy = (
+            "Finish it with `margat train ... --resume`."
+            if (path / CHECKPOINT).exists()
+            else "Give the folder that `margat train --out` wrote."
+        )
         raise MargatError(f"{path}: there is no {MANIFEST} here, so this is no finished run. {remedy}")
     with _reading(path):
         manifest = json.loads((path / MANIFEST).read_bytes())
@@ -123,7 +139,9 @@ def read_manifest(path: Path) -> dict[str, Any]:
 
 
 def _part(path: Path, stem: str, name: str) -> bytes:
-    if not _PART.fullmatch(name) or name != _name(stem, Path(name).suffix, content := (path / name).read_bytes()):
+    if not _PART.fullmatch(name) or name != _name(
+        stem, Path(name).suffix, content := (path / name).read_bytes()
+    ):
         raise ValueError(f"{name} fails its checksum")
     return content
 
@@ -139,16 +157,31 @@ def load_run(path: Path, device: torch.device) -> Run:
             encoder = Encoder(**json.loads(parts["encoder"]))
 
         def scaler(role: str) -> Scaler:
-            shift, scale, unit_rows = (tensors.pop(f"{role}.{name}") for name in ("shift", "scale", "unit_rows"))
+            shift, scale, unit_rows = (
+                tensors.pop(f"{role}.{name}") for name in ("shift", "scale", "unit_rows")
+            )
             return Scaler(shift.numpy().reshape(scale.shape), scale.numpy(), bool(unit_rows))
 
-        (mean, spread), (graph_weight, own_weight) = map(float, manifest["cosine"]), map(float, manifest["mix"])
-        scales = Scales(scaler("nodes"), scaler("edges") if "edges.scale" in tensors else None, (mean, spread))
+        (mean, spread), (graph_weight, own_weight) = (
+            map(float, manifest["cosine"]),
+            map(float, manifest["mix"]),
+        )
+        scales = Scales(
+            scaler("nodes"), scaler("edges") if "edges.scale" in tensors else None, (mean, spread)
+        )
         settings, task = Settings(**manifest["settings"]), Task(**manifest["task"])
         if len(manifest["classes"]) != task.classes:
             raise ValueError("its class names don't match its outputs")
         with torch.random.fork_rng(devices=[]):
             network = build_network(settings, scales, task)
         network.load_state_dict({name.removeprefix("network."): x for name, x in tensors.items()})
-        model = Model(settings, task, scales, network.to(device).eval(), (graph_weight, own_weight), manifest["history"], manifest["best_epoch"])
+        model = Model(
+            settings,
+            task,
+            scales,
+            network.to(device).eval(),
+            (graph_weight, own_weight),
+            manifest["history"],
+            manifest["best_epoch"],
+        )
         return Run(model, encoder=encoder, **{name: manifest[name] for name in _PLAIN})

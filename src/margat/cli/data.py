@@ -22,12 +22,20 @@ def inspect(data: GraphOptions, seed: Seed = 0, json: Json = False) -> None:
         return emit(summary)
     say(headline(summary))
     say(f"{summary['isolated_nodes']:,} nodes have no edge; {summary['self_loops']:,} edges are self-loops.")
-    rows = [[", ".join(name) if isinstance(name, list) else name, role] for role, name in summary["roles"].items() if name]
+    rows = [
+        [", ".join(name) if isinstance(name, list) else name, role]
+        for role, name in summary["roles"].items()
+        if name
+    ]
     kinds = defaultdict(list)
     for name, kind in summary["columns"].items():
         kinds[kind].append(name)
     for kind, names in kinds.items():
-        rows += [[name, kind] for name in names] if len(names) <= _MOST_ROWS else [[f"{names[0]} and {len(names) - 1:,} more", kind]]
+        rows += (
+            [[name, kind] for name in names]
+            if len(names) <= _MOST_ROWS
+            else [[f"{names[0]} and {len(names) - 1:,} more", kind]]
+        )
     rows += [[f"{name} (edges)", kind] for name, kind in summary["edge_columns"].items()]
     rows += [[name, f"ignored: {reason}"] for name, reason in list(summary["ignored"].items())[:_MOST_ROWS]]
     if rows:
@@ -35,7 +43,10 @@ def inspect(data: GraphOptions, seed: Seed = 0, json: Json = False) -> None:
         say_table(["column", "read as"], rows)
     if classes := sorted(summary["classes"].items(), key=lambda item: -item[1]):
         say()
-        say_table(["class", "nodes", "share"], ([name, count, f"{count / summary['labelled']:.1%}"] for name, count in classes[:_MOST_ROWS]))
+        say_table(
+            ["class", "nodes", "share"],
+            ([name, count, f"{count / summary['labelled']:.1%}"] for name, count in classes[:_MOST_ROWS]),
+        )
         if len(classes) > _MOST_ROWS:
             say(f"... and {len(classes) - _MOST_ROWS:,} smaller classes; --json lists all.")
     for number, warning in enumerate(summary["warnings"]):
@@ -46,7 +57,9 @@ def inspect(data: GraphOptions, seed: Seed = 0, json: Json = False) -> None:
 def convert(
     data: GraphOptions,
     out: Annotated[Path, typer.Option(metavar="STORE", help="The folder to create.")],
-    like: Annotated[Path | None, typer.Option(metavar="RUN", help="Encode the features for this trained run.")] = None,
+    like: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Encode the features for this trained run.")
+    ] = None,
     seed: Seed = 0,
     json: Json = False,
 ) -> None:

@@ -53,7 +53,13 @@ def tell_notes(notes: Sequence[str]) -> None:
 def _cell(value: Any) -> str:
     if isinstance(value, bool) or value is None:
         return "yes" if value else ""
-    return f"{value:.3f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else _printable(str(value))[:60]
+    return (
+        f"{value:.3f}"
+        if isinstance(value, float)
+        else f"{value:,}"
+        if isinstance(value, int)
+        else _printable(str(value))[:60]
+    )
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -71,12 +77,18 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def say_metrics(metrics: dict[str, Any], *, per_class: bool = False) -> None:
-    rows = ([split, scores["nodes"], *(scores[name] for name in (*METRICS, "calibration_error"))] for split, scores in metrics.items())
+    rows = (
+        [split, scores["nodes"], *(scores[name] for name in (*METRICS, "calibration_error"))]
+        for split, scores in metrics.items()
+    )
     say_table(["split", "nodes", *METRICS.values(), "calibration error"], rows)
     if per_class:
         split = list(metrics)[-1]
         say()
-        say_table([f"class ({split})", "precision", "recall", "F1", "nodes"], ([name, *row.values()] for name, row in metrics[split]["per_class"].items()))
+        say_table(
+            [f"class ({split})", "precision", "recall", "F1", "nodes"],
+            ([name, *row.values()] for name, row in metrics[split]["per_class"].items()),
+        )
 
 
 def headline(summary: dict[str, Any]) -> str:

@@ -27,7 +27,11 @@ def _announce(trainer: Any) -> None:
 
     settings, model = trainer.settings, trainer.model
     needed = full_batch_bytes(trainer.batches.inputs.graph, settings, model.task.classes)
-    how = f"in sampled batches of {settings.batch_size:,} with fan-out {list(settings.fanout)}" if settings.batch_size else "full-batch"
+    how = (
+        f"in sampled batches of {settings.batch_size:,} with fan-out {list(settings.fanout)}"
+        if settings.batch_size
+        else "full-batch"
+    )
     tell(
         f"Training {settings.model} {how}, on the {backend_name(next(model.network.parameters()))} kernels. A full batch "
         f"needs about {needed / 1e9:.1f} of this device's {capacity(model.device) / 1e9:.0f} GB."
@@ -39,10 +43,17 @@ def _announce(trainer: Any) -> None:
 def _conclude(run: Any, out: Path, json: bool, **more: Any) -> None:
     model = run.model
     if json:
-        facts = {"run": str(out), "finished": run.finished, "epochs": len(model.history), "best_epoch": model.best_epoch}
+        facts = {
+            "run": str(out),
+            "finished": run.finished,
+            "epochs": len(model.history),
+            "best_epoch": model.best_epoch,
+        }
         return emit({"metrics": run.metrics, **facts, "settings": asdict(model.settings), **more})
     say_metrics(run.metrics)
-    say(f"Saved epoch {model.best_epoch} of {len(model.history)} in {out}. Next: margat predict {out} --out predictions.csv")
+    say(
+        f"Saved epoch {model.best_epoch} of {len(model.history)} in {out}. Next: margat predict {out} --out predictions.csv"
+    )
 
 
 @with_graph_options
@@ -55,7 +66,9 @@ def train(
     assignments: options.Assignments = None,
     seed: options.Seed = 0,
     device: options.Device = "cpu",
-    resume: Annotated[bool, typer.Option("--resume", help="Go on from the run's checkpoint, if it has one.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the run's checkpoint, if it has one.")
+    ] = False,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
@@ -73,7 +86,9 @@ def train(
         graph = data.load(seed)
         if ranks.rank == 0:
             _describe(graph)
-        run = train_into(out, graph, preset, request, seed, ranks, resume=resume, overwrite=overwrite, announce=_announce)
+        run = train_into(
+            out, graph, preset, request, seed, ranks, resume=resume, overwrite=overwrite, announce=_announce
+        )
     if run is not None:
         _conclude(run, out, json)
         if not run.finished:
@@ -85,8 +100,12 @@ def train(
 def tune(
     data: GraphOptions,
     out: Out,
-    trials: Annotated[int | None, typer.Option(min=1, help="Stop at this many trials in all; 30 if no time is given.")] = None,
-    minutes: Annotated[float | None, typer.Option(min=0, help="Stop after this long. The first trial always ends.")] = None,
+    trials: Annotated[
+        int | None, typer.Option(min=1, help="Stop at this many trials in all; 30 if no time is given.")
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(min=0, help="Stop after this long. The first trial always ends.")
+    ] = None,
     model: options.Model = "cgat",
     preset: options.Preset = "default",
     config: options.Config = None,
@@ -105,5 +124,7 @@ def tune(
     graph = data.load(seed)
     _describe(graph)
     search = Search(graph, out, preset, request, seed, device_named(device))
-    run, count = search.run(trials or (30 if minutes is None else None), minutes, overwrite=overwrite, tell=tell)
+    run, count = search.run(
+        trials or (30 if minutes is None else None), minutes, overwrite=overwrite, tell=tell
+    )
     _conclude(run, out, json, trials=count)

@@ -37,6 +37,7 @@ def check_request(model: str, preset: str, overrides: Mapping[str, Any]) -> dict
 
 
 def resolve(preset: str, request: Mapping[str, Any], profile: Profile) -> Settings:
+    request = checked(request)
     model, tuned = request["model"], {}
     if preset == "default":
         values = default_preset(profile)

@@ -9,10 +9,18 @@ from typing import Any
 from margat.errors import MargatError, choices
 
 MODELS = ("cgat", "gat", "gatv2", "gcn", "sage", "mlp")
-METRICS = {"accuracy": "accuracy", "micro_f1": "micro F1", "macro_f1": "macro F1", "roc_auc": "ROC AUC", "pr_auc": "PR AUC"}
+METRICS = {
+    "accuracy": "accuracy",
+    "micro_f1": "micro F1",
+    "macro_f1": "macro F1",
+    "roc_auc": "ROC AUC",
+    "pr_auc": "PR AUC",
+}
 
 
-def _setting(default: Any, expected: str, accepts: Callable[[Any], bool], convert: Callable[[Any], Any]) -> Any:
+def _setting(
+    default: Any, expected: str, accepts: Callable[[Any], bool], convert: Callable[[Any], Any]
+) -> Any:
     return field(default=default, metadata={"rule": (expected, accepts, convert)})
 
 
@@ -96,7 +104,9 @@ class Settings:
     fanout: tuple[int, ...] = _setting(
         (10,),
         "a number of neighbours, or -1 for all, or a list with one per layer",
-        lambda value: bool(_fanouts(value)) and all(_is_whole(n, -1, 2**31 - 1) and n for n in _fanouts(value)),
+        lambda value: (
+            bool(_fanouts(value)) and all(_is_whole(n, -1, 2**31 - 1) and n for n in _fanouts(value))
+        ),
         lambda value: tuple(map(int, _fanouts(value))),
     )
     graphs_per_step: int | None = _whole(None)
@@ -105,7 +115,9 @@ class Settings:
         for name, value in checked(vars(self)).items():
             object.__setattr__(self, name, value)
         if len(self.fanout) not in (1, self.layers):
-            raise MargatError(f"fanout lists {len(self.fanout)} numbers, but there are {self.layers} layers. Give one each.")
+            raise MargatError(
+                f"fanout lists {len(self.fanout)} numbers, but there are {self.layers} layers. Give one each."
+            )
 
     @property
     def attends(self) -> bool:

@@ -27,7 +27,9 @@ class Cells:
     def refuse(self, name: str, bad: pl.Series | np.ndarray, cause: str, remedy: str) -> MargatError:
         index = int(np.argmax(np.asarray(bad)))
         value = str(self.table.frame[name][index : index + 1].to_list()[0])[:60]
-        return MargatError(f"{self.table.name}: row {self.table.row(index)}, column {name!r}: {value!r} {cause}. {remedy}")
+        return MargatError(
+            f"{self.table.name}: row {self.table.row(index)}, column {name!r}: {value!r} {cause}. {remedy}"
+        )
 
     def text(self, name: str) -> pl.Series:
         """With the usual spellings of a missing value as null."""
@@ -41,7 +43,12 @@ class Cells:
 
     def _finite(self, name: str, values: np.ndarray) -> np.ndarray:
         if (bad := np.abs(values) > 1e150).any():
-            raise self.refuse(name, bad.reshape(len(bad), -1).any(1), "is infinite", "Give a finite number, or empty the cell.")
+            raise self.refuse(
+                name,
+                bad.reshape(len(bad), -1).any(1),
+                "is infinite",
+                "Give a finite number, or empty the cell.",
+            )
         return values
 
     @cached_property
@@ -62,7 +69,12 @@ class Cells:
             return "."  # no number under either mark, as the caller will report
         if self.table.separator == "," or commas.sum() == text.count():
             return "," if self.table.separator == ";" else "."
-        raise self.refuse(name, commas, "may have a decimal comma or a thousands separator", "Pass --decimal , or --decimal .")
+        raise self.refuse(
+            name,
+            commas,
+            "may have a decimal comma or a thousands separator",
+            "Pass --decimal , or --decimal .",
+        )
 
     def numbers(self, name: str) -> np.ndarray:
         """Floats, with NaN where missing."""
@@ -72,12 +84,16 @@ class Cells:
         if column.dtype in (pl.Duration, pl.Time):
             return column.to_physical().cast(pl.Float64).to_numpy()
         text = self.text(name)
-        return self._finite(name, self._checked(name, text, numbers(text, self._mark(name, text)), "a number"))
+        return self._finite(
+            name, self._checked(name, text, numbers(text, self._mark(name, text)), "a number")
+        )
 
     def booleans(self, name: str) -> np.ndarray:
         column = self.table.frame[name]
         plain = column.cast(pl.Float64, strict=False) if not column.dtype.is_nested() else column.clear()
-        if len(plain) and plain.null_count() == column.null_count():  # a number that training never saw is kept
+        if (
+            len(plain) and plain.null_count() == column.null_count()
+        ):  # a number that training never saw is kept
             return self._finite(name, plain.to_numpy())
         text = self.text(name)
         return self._checked(name, text, truth_values(text), "true or false")
@@ -107,12 +123,16 @@ class Cells:
         lengths = column.list.len().fill_null(0).to_numpy()
         width = width or int(np.bincount(lengths[lengths > 0]).argmax())
         if (bad := (lengths > 0) & (lengths != width)).any():
-            raise self.refuse(name, bad, f"is not a list of {width} numbers", "Give all the lists one length.")
+            raise self.refuse(
+                name, bad, f"is not a list of {width} numbers", "Give all the lists one length."
+            )
         items = column.filter(lengths > 0).explode()
         values = items.cast(pl.Float32, strict=False)
         result = np.full((len(column), width), np.nan, np.float32)
         if values.null_count() > items.null_count():
             bad[lengths > 0] = (values.is_null() & items.is_not_null()).to_numpy().reshape(-1, width).any(1)
-            raise self.refuse(name, bad, "is not a list of numbers", f"Correct it, or pass --type '{name}=text'.")
+            raise self.refuse(
+                name, bad, "is not a list of numbers", f"Correct it, or pass --type '{name}=text'."
+            )
         result[lengths > 0] = values.to_numpy().reshape(-1, width)
         return self._finite(name, result.astype(np.float64))

@@ -21,12 +21,19 @@ _CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 def _fit_number(values: np.ndarray) -> Column:
     known = values[~np.isnan(values)]
-    state: Column = {"missing": len(known) < len(values), "sparse": bool(len(known)) and bool((known == 0).mean() > 0.85)}
+    state: Column = {
+        "missing": len(known) < len(values),
+        "sparse": bool(len(known)) and bool((known == 0).mean() > 0.85),
+    }
     known = known if len(known) else np.zeros(1)
     low, middle, high = np.percentile(known, (25, 50, 75))
     away = np.abs(known - middle)
     spread = high - low or (np.median(away[away > 0]) if away.any() else 1.0)
-    state |= {"median": float(middle), "spread": float(spread), "heavy": bool(away.max() > _HEAVY_TAIL * spread)}
+    state |= {
+        "median": float(middle),
+        "spread": float(spread),
+        "heavy": bool(away.max() > _HEAVY_TAIL * spread),
+    }
     squashed = _squash(known, state)
     if state["sparse"]:  # zeros stay zeros
         return state | {"mean": 0.0, "deviation": 1.0}
@@ -61,7 +68,13 @@ def fit_column(cells: Cells, name: str, kind: str, most_categories: int) -> Colu
         cycles = ["year", "week", "day"] if np.nansum(days % 1) else ["year", "week"]
         return state | _fit_number(days) | {"order": order, "cycles": cycles}
     if kind == "category":
-        counts = _folded(cells, name).drop_nulls().alias("value").value_counts().sort("count", "value", descending=[True, False])
+        counts = (
+            _folded(cells, name)
+            .drop_nulls()
+            .alias("value")
+            .value_counts()
+            .sort("count", "value", descending=[True, False])
+        )
         return state | {"values": sorted(counts["value"][:most_categories])}
     if kind == "text":
         return state | fit_text(as_text(cells.table.frame[name]).fill_null("").to_list())

@@ -45,7 +45,10 @@ def _amazon(name: str, split: int) -> Graph:
         np.load(_file(name, "amazon-split", "amazon-photo_split.npz")) as parts,
     ):
         x, adjacency = (
-            sparse.csr_array(tuple(arrays[f"{matrix}_{part}"] for part in ("data", "indices", "indptr")), arrays[f"{matrix}_shape"])
+            sparse.csr_array(
+                tuple(arrays[f"{matrix}_{part}"] for part in ("data", "indices", "indptr")),
+                arrays[f"{matrix}_shape"],
+            )
             for matrix in ("attr", "adj")
         )
         return Graph(

@@ -23,6 +23,10 @@ def days(column: pl.Series, order: str) -> pl.Series:
         for time in _TIMES:
             if result.null_count() == text.null_count():
                 return result
-            parsed = text.str.to_datetime(day + time, strict=False, time_unit="ms").dt.epoch("ms") / 86_400_000
-            result = result.fill_null(parsed.set((parsed < -350_000).fill_null(False), None))  # a two-digit year as %Y
+            parsed = (
+                text.str.to_datetime(day + time, strict=False, time_unit="ms").dt.epoch("ms") / 86_400_000
+            )
+            result = result.fill_null(
+                parsed.set((parsed < -350_000).fill_null(False), None)
+            )  # a two-digit year as %Y
     return result

@@ -26,7 +26,10 @@ def _rows(lines: Iterable[str], separator: str, *, strict: bool) -> Iterator[tup
     # The limit is the process's, and only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), limits.FIELD_LENGTH + 1))
     # Without tabs, a space may follow the separator before an opening quote.
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=strict), 1
+    reader, line = (
+        csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=strict),
+        1,
+    )
     try:
         for cells in reader:
             if any(map(str.strip, cells)):
@@ -54,7 +57,12 @@ def _sniff(text: str) -> tuple[str, int]:
         candidates = (declared[1],)
     best = (0.0, ",", 1)
     for separator in candidates:
-        rows = [cells for _, cells in islice(_rows(io.StringIO(text, newline=""), separator, strict=False), _SAMPLE_ROWS)]
+        rows = [
+            cells
+            for _, cells in islice(
+                _rows(io.StringIO(text, newline=""), separator, strict=False), _SAMPLE_ROWS
+            )
+        ]
         counts = [len(cells) for cells in rows if not cells[0].startswith(("#", "%"))] or list(map(len, rows))
         split = [count for count in counts if count > 1]
         if not split:
@@ -71,7 +79,10 @@ def _sniff(text: str) -> tuple[str, int]:
 
 def _rewrite(path: Path, name: str, separator: str, width: int, out: Path) -> None:
     """Write the cells again as regular CSV, each row behind its line number."""
-    with path.open(encoding="utf-8", newline="") as source, out.open("w", encoding="utf-8", newline="") as target:
+    with (
+        path.open(encoding="utf-8", newline="") as source,
+        out.open("w", encoding="utf-8", newline="") as target,
+    ):
         writer, started = csv.writer(target, lineterminator="\r\n"), False
         try:
             for line, cells in _rows(source, separator, strict=True):
@@ -93,7 +104,7 @@ def _rewrite(path: Path, name: str, separator: str, width: int, out: Path) -> No
             line, long = error.args
             cause = f"a value beyond the limit of {limits.FIELD_LENGTH:,} characters, or " * long
             raise MargatError(
-                f'{name}: row {line} has {cause}a quote that is not closed where its value ends. Close it, and '
+                f"{name}: row {line} has {cause}a quote that is not closed where its value ends. Close it, and "
                 'write a quote inside a value as "".'
             ) from None
 
@@ -122,7 +133,9 @@ def read_cells(path: Path, name: str, scratch: Path) -> tuple[pl.LazyFrame, str]
     if not irregular and separator == SPACES:
         irregular = plaintext.contains(path, name, [b"\t", b"  ", b"\n ", b" #"])
     if not irregular:
-        cells = pl.scan_csv(path, separator=separator, schema=dict.fromkeys(columns, pl.String), quote_char=None, **options)  # type: ignore[arg-type]
+        cells = pl.scan_csv(
+            path, separator=separator, schema=dict.fromkeys(columns, pl.String), quote_char=None, **options
+        )  # type: ignore[arg-type]
         try:
             cells.select(pl.all().null_count()).collect(engine="streaming")  # fails on a row that is too long
             return cells.with_row_index(ROW, 1), separator
@@ -131,4 +144,6 @@ def read_cells(path: Path, name: str, scratch: Path) -> tuple[pl.LazyFrame, str]
     _rewrite(path, name, separator, width, regular := scratch / "regular")
     if regular.stat().st_size == 0:
         raise MargatError(f"{name}: the file holds only comments.")
-    return pl.scan_csv(regular, schema={ROW: pl.UInt32, **dict.fromkeys(columns, pl.String)}, **options), separator  # type: ignore[arg-type]
+    return pl.scan_csv(
+        regular, schema={ROW: pl.UInt32, **dict.fromkeys(columns, pl.String)}, **options
+    ), separator  # type: ignore[arg-type]

@@ -21,7 +21,9 @@ def fetch(dataset: str, name: str, address: str) -> Path:
     folder = os.environ.get("MARGAT_DATA")
     if folder and (path := Path(folder).expanduser() / dataset / name).is_file():
         if expected and hashlib.sha256(path.read_bytes()).hexdigest() != expected:
-            raise MargatError(f"{path}: its checksum is not the published file's. Delete it, or replace it from {address}.")
+            raise MargatError(
+                f"{path}: its checksum is not the published file's. Delete it, or replace it from {address}."
+            )
         return path
 
     import pooch

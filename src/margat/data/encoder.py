@@ -32,26 +32,44 @@ class Encoder:
     edges: list[Column]
 
     @classmethod
-    def fit(cls, raw: Raw, taken: tuple[Collection[str], Collection[str]], types: Mapping[str, str], ignored: dict[str, str]) -> "Encoder":
+    def fit(
+        cls,
+        raw: Raw,
+        taken: tuple[Collection[str], Collection[str]],
+        types: Mapping[str, str],
+        ignored: dict[str, str],
+    ) -> "Encoder":
         """`taken` holds the node and edge columns that have a role. The columns left out go in `ignored`."""
         fitted: list[list[Column]] = [[], []]
         for is_edge, cells in enumerate((raw.nodes, raw.edges)):
             # In order of name, so that the columns' order changes nothing.
-            for name in sorted(set(cells.table.columns) - set(taken[is_edge]), key=lambda name: (len(name), name.casefold(), name)):
+            for name in sorted(
+                set(cells.table.columns) - set(taken[is_edge]),
+                key=lambda name: (len(name), name.casefold(), name),
+            ):
                 kind, reason = (types[name], "as asked") if name in types else infer(cells, name)
                 if is_edge and kind == "text":
                     kind, reason = "ignore", "text on edges is not supported"
                 if kind == "ignore":
                     ignored[f"{name} (edges)" if is_edge else name] = reason
                 else:
-                    fitted[is_edge].append(fit_column(cells, name, kind, _EDGE_CATEGORIES if is_edge else _NODE_CATEGORIES))
+                    fitted[is_edge].append(
+                        fit_column(cells, name, kind, _EDGE_CATEGORIES if is_edge else _NODE_CATEGORIES)
+                    )
         matrix: dict[str, Any] | None = None
         if raw.matrix is not None:
             matrix = {"width": raw.matrix[1].shape[1]}
             if fitted[0]:
                 sample = as_matrix(sample_rows(raw.matrix[1]), raw.matrix[0])
-                scaler = Scaler.fit(np.nan_to_num(sample, posinf=0, neginf=0) if isinstance(sample, np.ndarray) else sample, "auto")
-                matrix |= {"shift": scaler.shift.tolist(), "scale": scaler.scale.tolist(), "unit_rows": scaler.unit_rows}
+                scaler = Scaler.fit(
+                    np.nan_to_num(sample, posinf=0, neginf=0) if isinstance(sample, np.ndarray) else sample,
+                    "auto",
+                )
+                matrix |= {
+                    "shift": scaler.shift.tolist(),
+                    "scale": scaler.scale.tolist(),
+                    "unit_rows": scaler.unit_rows,
+                }
         return cls(fitted[0], matrix, fitted[1])
 
     @property
@@ -62,7 +80,9 @@ class Encoder:
 
     def feature_names(self) -> list[str]:
         width = 0 if self.matrix is None else self.matrix["width"]
-        return [name for column in self.nodes for name in feature_names(column)] + [f"feature {n}" for n in range(width)]
+        return [name for column in self.nodes for name in feature_names(column)] + [
+            f"feature {n}" for n in range(width)
+        ]
 
     def node_features(self, cells: Cells, matrix: tuple[str, Matrix] | None, notes: list[str]) -> Matrix:
         """None if there are no features."""
@@ -72,7 +92,9 @@ class Encoder:
         if len(blocks) < 2:
             return blocks[0] if blocks else None
         # The layout follows from the encoder alone, so that all chunks of a table agree.
-        if 4 * sum(block.shape[1] for block in blocks if not sparse.issparse(block)) >= sum(block.shape[1] for block in blocks):
+        if 4 * sum(block.shape[1] for block in blocks if not sparse.issparse(block)) >= sum(
+            block.shape[1] for block in blocks
+        ):
             return _dense(blocks)
         return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
 
@@ -82,11 +104,15 @@ class Encoder:
     @staticmethod
     def _matrix_block(state: dict[str, Any], given: tuple[str, Matrix] | None, notes: list[str]) -> Matrix:
         if given is None:
-            raise MargatError("The model was trained with a feature matrix. Pass the new graph's with --features.")
+            raise MargatError(
+                "The model was trained with a feature matrix. Pass the new graph's with --features."
+            )
         name, x = given[0], finite(as_matrix(given[1], given[0]), given[0], notes)
         if x.shape[1] != state["width"]:
             if not name.endswith((".json", ".json.gz")):
-                raise MargatError(f"{name}: has {x.shape[1]} columns, but the model was trained on {state['width']}.")
+                raise MargatError(
+                    f"{name}: has {x.shape[1]} columns, but the model was trained on {state['width']}."
+                )
             x.resize(x.shape[0], state["width"])  # a list of indices has no width of its own
         if "scale" not in state:
             return x
@@ -104,7 +130,9 @@ def _encode(cells: Cells, columns: list[Column], notes: list[str]) -> list[Matri
     for column in columns:
         name = column["name"] if column["name"] in exact else find(names, column["name"])
         if name is None:
-            raise MargatError(f"{table.name}: lacks the column {column['name']!r}, which the model was trained on. Add it, even if empty.")
+            raise MargatError(
+                f"{table.name}: lacks the column {column['name']!r}, which the model was trained on. Add it, even if empty."
+            )
         block, imputed = encode_column(cells, name, column)
         blocks.append(block)
         if imputed:

@@ -10,12 +10,20 @@ from margat.errors import MargatError
 
 def _lookup(ids: pl.Series, wanted: pl.Series) -> pl.Series:
     known = pl.DataFrame({"id": ids}).with_row_index("node").unique("id", keep="none")
-    return pl.DataFrame({"id": wanted}).join(known, on="id", how="left", maintain_order="left")["node"].cast(pl.Int32)
+    return (
+        pl.DataFrame({"id": wanted})
+        .join(known, on="id", how="left", maintain_order="left")["node"]
+        .cast(pl.Int32)
+    )
 
 
 def _whole(ids: pl.Series) -> pl.Series:
     """Undo what other programs do to ids: pandas writes 12 as 12.0, and a quote may guard a formula."""
-    return ids.str.replace(r"^'([=+@-])", "$1").str.replace(r"(^|\x00)(-?\d+)[.,]0+$", "$1$2").str.normalize("NFC")
+    return (
+        ids.str.replace(r"^'([=+@-])", "$1")
+        .str.replace(r"(^|\x00)(-?\d+)[.,]0+$", "$1$2")
+        .str.normalize("NFC")
+    )
 
 
 def locate(ids: pl.Series, wanted: pl.Series) -> pl.Series:
@@ -31,7 +39,10 @@ def id_text(table: Table, column: str, within: str | None = None) -> pl.Series:
     values = table.frame[column]
     if values.dtype.is_nested():
         raise MargatError(f"{table.name}: column {column!r} holds lists or records. Give one id per row.")
-    if values.dtype.is_float() and (large := values.abs() > 2 ** (53 if values.dtype == pl.Float64 else 24)).any():
+    if (
+        values.dtype.is_float()
+        and (large := values.abs() > 2 ** (53 if values.dtype == pl.Float64 else 24)).any()
+    ):
         raise MargatError(
             f"{table.name}: row {table.row(large.arg_true()[0])}, column {column!r} is a floating-point number too "
             "large to keep all its digits. Store ids as text or integers."
@@ -39,7 +50,9 @@ def id_text(table: Table, column: str, within: str | None = None) -> pl.Series:
     text = as_text(values)
     if text.null_count():
         row = table.row(text.is_null().arg_true()[0])
-        raise MargatError(f"{table.name}: row {row} has nothing in column {column!r}. Fill it in, or remove the row.")
+        raise MargatError(
+            f"{table.name}: row {row} has nothing in column {column!r}. Fill it in, or remove the row."
+        )
     return text if within is None else id_text(table, within) + "\0" + text
 
 
@@ -51,7 +64,11 @@ def check_distinct(table: Table, column: str, ids: pl.Series) -> None:
     rounded = "E+" in shown.upper()
     raise MargatError(
         f"{table.name}: rows {table.row(first)} and {table.row(second)} both have the id {shown!r} in column {column!r}. "
-        + ("A spreadsheet may have rounded long ids; export them as text." if rounded else "Merge the rows, or choose another column with --id.")
+        + (
+            "A spreadsheet may have rounded long ids; export them as text."
+            if rounded
+            else "Merge the rows, or choose another column with --id."
+        )
     )
 
 
@@ -67,7 +84,13 @@ def best_id_column(nodes: Table, ends: pl.Series) -> tuple[str | None, float]:
 
 
 def match_edges(
-    nodes: Table, id_column: str, ids: pl.Series, edges: Table, ends: list[pl.Series], drop: bool, notes: list[str]
+    nodes: Table,
+    id_column: str,
+    ids: pl.Series,
+    edges: Table,
+    ends: list[pl.Series],
+    drop: bool,
+    notes: list[str],
 ) -> tuple[np.ndarray, np.ndarray]:
     """The `[2, kept]` node numbers, and a flag for each row that was kept."""
     pairs = np.stack([locate(ids, end).fill_null(-1).to_numpy() for end in ends])
@@ -82,7 +105,9 @@ def match_edges(
     problem = f"{edges.name}: {len(bad):,} of {len(kept):,} edges name an id that {nodes.name} lacks (first: {listed})."
     column, share = best_id_column(nodes, pl.concat(ends))
     if column not in (None, id_column) and share > (pairs >= 0).mean() and (not drop or share > 0.99):
-        raise MargatError(f"{problem} They match its column {column!r} better than {id_column!r}: pass --id '{column}'.")
+        raise MargatError(
+            f"{problem} They match its column {column!r} better than {id_column!r}: pass --id '{column}'."
+        )
     if not kept.any():
         raise MargatError(f"{problem} Check --id, --source and --target.")
     if not drop:

@@ -28,12 +28,18 @@ def class_key(name: str) -> str:
 
 def is_split(column: pl.Series) -> bool:
     values = column.drop_nulls().unique()
-    return column.dtype == pl.String and 0 < len(values) < 20 and {fold(value) for value in values} - _NO_SPLIT <= set(SPLIT_NAMES)
+    return (
+        column.dtype == pl.String
+        and 0 < len(values) < 20
+        and {fold(value) for value in values} - _NO_SPLIT <= set(SPLIT_NAMES)
+    )
 
 
 def read_split(cells: Cells, name: str) -> dict[str, np.ndarray]:
     text = as_text(cells.table.frame[name]).str.to_lowercase()
-    parts = text.replace_strict({**SPLIT_NAMES, **dict.fromkeys(_NO_SPLIT, -1)}, default=None, return_dtype=pl.Int8)
+    parts = text.replace_strict(
+        {**SPLIT_NAMES, **dict.fromkeys(_NO_SPLIT, -1)}, default=None, return_dtype=pl.Int8
+    )
     if parts.null_count() > text.null_count():
         remedy = f"Use train, val, test or nothing; or pass --ignore '{name}' to have a split drawn."
         raise cells.refuse(name, parts.is_null() & text.is_not_null(), "is not a split", remedy)
@@ -45,7 +51,9 @@ def _order(name: str) -> tuple[bool, int, str]:
     return not number, int(name) if number else 0, name
 
 
-def _classes(trained: Counter[str], others: Iterable[str], notes: list[str]) -> tuple[list[str], dict[str, int]]:
+def _classes(
+    trained: Counter[str], others: Iterable[str], notes: list[str]
+) -> tuple[list[str], dict[str, int]]:
     """The class names, training's first, and each spelling's class number."""
     spellings: dict[str, list[str]] = defaultdict(list)
     for name in sorted({*trained, *others}, key=lambda name: (-trained[name], len(name), name)):
@@ -53,12 +61,18 @@ def _classes(trained: Counter[str], others: Iterable[str], notes: list[str]) -> 
     keys = sorted(spellings, key=lambda key: (not trained[spellings[key][0]], _order(key)))
     for names in list(filter(lambda names: len(names) > 1, spellings.values()))[:10]:
         notes.append(f"The labels {', '.join(map(repr, names))} are one class, {names[0]!r}.")
-    return [spellings[key][0] for key in keys], {name: number for number, key in enumerate(keys) for name in spellings[key]}
+    return [spellings[key][0] for key in keys], {
+        name: number for number, key in enumerate(keys) for name in spellings[key]
+    }
 
 
 def _separator(counts: Counter[str]) -> str | None:
     """What joins several labels in a cell, if the same few recur in different combinations."""
-    if counts and all(re.fullmatch(r"\[.*\]", name) for name in counts) and any("," in name for name in counts):
+    if (
+        counts
+        and all(re.fullmatch(r"\[.*\]", name) for name in counts)
+        and any("," in name for name in counts)
+    ):
         return ","
     for separator in "|;,":
         pieces = Counter(piece.strip() for name in counts for piece in name.split(separator))
@@ -77,7 +91,9 @@ def _check_count(cells: Cells, name: str, count: int) -> None:
         )
 
 
-def _many(cells: Cells, name: str, lists: pl.Series, train: np.ndarray, notes: list[str]) -> tuple[np.ndarray, list[str]]:
+def _many(
+    cells: Cells, name: str, lists: pl.Series, train: np.ndarray, notes: list[str]
+) -> tuple[np.ndarray, list[str]]:
     pairs = pl.DataFrame({"label": lists, "train": train}).with_row_index("node").explode("label")
     pairs = pairs.with_columns(pl.col("label").str.strip_chars(" \t[]'\"")).filter(pl.col("label") != "")
     trained = Counter(dict(pairs.filter("train")["label"].value_counts().rows()))
@@ -86,7 +102,9 @@ def _many(cells: Cells, name: str, lists: pl.Series, train: np.ndarray, notes: l
     if (count := len({number[label] for label in trained})) < 2:
         count = len(names)  # nothing to train on, so these labels can only be for scoring
     if count < len(names):
-        notes.append(f"{len(names) - count} labels, such as {names[count]!r}, occur on no training node and are left out.")
+        notes.append(
+            f"{len(names) - count} labels, such as {names[count]!r}, occur on no training node and are left out."
+        )
     y = np.zeros((len(lists), max(count, 2)), np.int8)
     columns = pairs["label"].replace_strict(number, return_dtype=pl.Int64).to_numpy()
     y[pairs["node"].to_numpy()[columns < count], columns[columns < count]] = 1
@@ -103,35 +121,61 @@ def read_labels(
         unlabelled = np.isnan(flags).all(1)
         for name, column in zip(columns, flags.T, strict=True):
             if (bad := ~np.isin(column, (0, 1)) & ~unlabelled).any():
-                raise cells.refuse(name, bad, "is not 0 or 1", "Fill in all of a row's label columns, or none.")
+                raise cells.refuse(
+                    name, bad, "is not 0 or 1", "Fill in all of a row's label columns, or none."
+                )
         return np.where(unlabelled[:, None], -1, flags).astype(np.int8), columns
 
     name, column = columns[0], cells.table.frame[columns[0]]
     if column.dtype in (pl.List, pl.Array):
         return _many(cells, name, column.cast(pl.List(pl.String)), train, notes)
     if column.dtype.is_nested():
-        raise MargatError(f"{cells.table.name}: column {name!r} holds records. Give a class, or a list of labels.")
+        raise MargatError(
+            f"{cells.table.name}: column {name!r} holds records. Give a class, or a list of labels."
+        )
     text = as_text(column)
     counts = Counter(dict(text.filter(train).drop_nulls().alias("label").value_counts().rows()))
     # Among codes such as EU and AS, NA is a class.
     codes = all(re.fullmatch("[A-Z]{2,5}", label) for label in counts if fold(label) not in _NO_LABEL)
-    absent = text.str.to_lowercase().is_in(_NO_LABEL - {"na"} if codes else _NO_LABEL).fill_null(False) & (kind != "category")
+    absent = text.str.to_lowercase().is_in(_NO_LABEL - {"na"} if codes else _NO_LABEL).fill_null(False) & (
+        kind != "category"
+    )
     if absent.any():
-        notes.append(f"{absent.sum():,} labels such as {text.filter(absent)[0]!r} count as empty. --type '{name}=category' keeps them.")
-        counts = Counter({label: count for label, count in counts.items() if label not in text.filter(absent).unique()})
+        notes.append(
+            f"{absent.sum():,} labels such as {text.filter(absent)[0]!r} count as empty. --type '{name}=category' keeps them."
+        )
+        counts = Counter(
+            {label: count for label, count in counts.items() if label not in text.filter(absent).unique()}
+        )
         text = text.set(absent, None)
-    if len(counts) > 20 and kind is None and sum(bool(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", label)) for label in counts) > len(counts) / 2:
-        raise MargatError(f"{cells.table.name}: column {name!r} holds measurements, not classes. Bin them, or choose another --label.")
+    if (
+        len(counts) > 20
+        and kind is None
+        and sum(bool(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", label)) for label in counts) > len(counts) / 2
+    ):
+        raise MargatError(
+            f"{cells.table.name}: column {name!r} holds measurements, not classes. Bin them, or choose another --label."
+        )
     separator = None if kind == "category" else _separator(counts)
     if separator or kind == "labels":
         if separator and kind is None:
-            notes.append(f"Column {name!r} holds several labels per node, joined by {separator!r}. --type '{name}=category' keeps them whole.")
-        return _many(cells, name, text.str.split(separator) if separator else text.str.extract_all("[^|;,]+"), train, notes)
+            notes.append(
+                f"Column {name!r} holds several labels per node, joined by {separator!r}. --type '{name}=category' keeps them whole."
+            )
+        return _many(
+            cells,
+            name,
+            text.str.split(separator) if separator else text.str.extract_all("[^|;,]+"),
+            train,
+            notes,
+        )
     _check_count(cells, name, text.n_unique() - text.has_nulls())
     names, number = _classes(counts, text.drop_nulls().unique(), notes)
     if "-1" in names and len(names) > 2:
         notes.append(f"-1 in column {name!r} is a class. To leave a node unlabelled, leave its cell empty.")
-    return text.replace_strict(number, default=-1, return_dtype=pl.Int64).fill_null(-1).to_numpy().copy(), names
+    return text.replace_strict(number, default=-1, return_dtype=pl.Int64).fill_null(
+        -1
+    ).to_numpy().copy(), names
 
 
 def label_copies(cells: Cells, columns: Iterable[str], y: np.ndarray, train: np.ndarray) -> list[str]:
@@ -151,7 +195,9 @@ def label_copies(cells: Cells, columns: Iterable[str], y: np.ndarray, train: np.
     return found
 
 
-def renumbered(y: np.ndarray, names: list[str], known: list[str], *, many: bool) -> tuple[np.ndarray, list[str]]:
+def renumbered(
+    y: np.ndarray, names: list[str], known: list[str], *, many: bool
+) -> tuple[np.ndarray, list[str]]:
     """A new graph's labels in the numbering of a model's `known` classes, with any others after those."""
     number = {class_key(name): place for place, name in enumerate(known)}
     everything = known + [name for name in names if class_key(name) not in number]

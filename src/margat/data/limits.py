@@ -22,4 +22,6 @@ def check_unpacked(name: str, packed: int, unpacked: int) -> None:
 
 def check_columns(name: str, count: int) -> None:
     if count > COLUMNS:
-        raise MargatError(f"{name}: has {count:,} columns, and the limit is {COLUMNS:,}. Pass wide data with --features.")
+        raise MargatError(
+            f"{name}: has {count:,} columns, and the limit is {COLUMNS:,}. Pass wide data with --features."
+        )

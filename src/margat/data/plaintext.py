@@ -41,7 +41,9 @@ def unpacked(path: Path, name: str, scratch: Path) -> Path:
                 size += out.write(block)
                 limits.check_unpacked(name, path.stat().st_size, size)
     except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise MargatError(f"{name}: the gzip data is cut short or damaged. Copy or pack the file again.") from None
+        raise MargatError(
+            f"{name}: the gzip data is cut short or damaged. Copy or pack the file again."
+        ) from None
     return result
 
 
@@ -53,7 +55,9 @@ def _encoding(path: Path, name: str) -> str:
     if max(even, odd) > max(len(start) // 8, 4 * min(even, odd)):
         return "utf-16-be" if even > odd else "utf-16-le"
     if b"\0" in start:
-        raise MargatError(f"{name}: this is not text, Parquet, Arrow or xlsx. Save the table as one of those.")
+        raise MargatError(
+            f"{name}: this is not text, Parquet, Arrow or xlsx. Save the table as one of those."
+        )
     decoder, lines, accented = codecs.getincrementaldecoder("utf-8")(), 1, False
     try:
         for block in blocks(path):
@@ -64,7 +68,9 @@ def _encoding(path: Path, name: str) -> str:
         before = error.object[: error.start]
         if accented or not before.isascii():
             row = lines + before.count(b"\n")
-            raise MargatError(f"{name}: row {row} is not UTF-8, though earlier text is. Save it all as UTF-8.") from None
+            raise MargatError(
+                f"{name}: row {row} is not UTF-8, though earlier text is. Save it all as UTF-8."
+            ) from None
         return "cp1252"
     return "utf-8"
 
@@ -78,7 +84,9 @@ def as_utf8(path: Path, name: str, scratch: Path, notes: list[str]) -> Path:
             with path.open("w", encoding="utf-8", newline="") as out:
                 out.writelines(codecs.iterdecode(blocks(source), encoding))
         except UnicodeError:
-            raise MargatError(f"{name}: the text is neither UTF-8 nor valid {encoding}. Save it as UTF-8.") from None
+            raise MargatError(
+                f"{name}: the text is neither UTF-8 nor valid {encoding}. Save it as UTF-8."
+            ) from None
         if encoding == "cp1252":
             notes.append(f"{name} is not UTF-8, so it was read as Windows-1252.")
     return path
@@ -90,7 +98,9 @@ def contains(path: Path, name: str, patterns: list[bytes]) -> bool:
     for block in blocks(path):
         unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
         if unbroken >= limits.LINE_LENGTH:
-            raise MargatError(f"{name}: a line is longer than the limit of {limits.LINE_LENGTH >> 20} MiB. Is it a table?")
+            raise MargatError(
+                f"{name}: a line is longer than the limit of {limits.LINE_LENGTH >> 20} MiB. Is it a table?"
+            )
         text, tail = tail + block, block[-2:]
         found = found or any(re.search(pattern, text) for pattern in patterns)
     return found

@@ -53,25 +53,52 @@ def read_graph(
     features, unless listed in `ignore`; `types` overrides their inferred types. `features` adds a
     matrix, or a map from id to feature indices. Without a split column, `seed` draws the split.
     """
-    labels, ignored = ([names] if isinstance(names, str) else list(map(str, names or ())) for names in (label, ignore))
-    options = Columns(id, labels, split, source, target, graph_id, ignored, dict(types or {}), decimal, directed, drop_unknown_edges)
+    labels, ignored = (
+        [names] if isinstance(names, str) else list(map(str, names or ())) for names in (label, ignore)
+    )
+    options = Columns(
+        id,
+        labels,
+        split,
+        source,
+        target,
+        graph_id,
+        ignored,
+        dict(types or {}),
+        decimal,
+        directed,
+        drop_unknown_edges,
+    )
     return read_tables(nodes, edges, features, options, seed)
 
 
 def _names_two_nodes(nodes: Table, options: Columns) -> Callable[[list[str]], bool]:
     """A row of the edge table that does so is no header."""
     column = find(nodes.columns, *([options.id] if options.id else ["id"])) or nodes.columns[0]
-    ids = as_text(nodes.frame[column]) if not nodes.frame[column].dtype.is_nested() else pl.Series([], dtype=pl.String)
+    ids = (
+        as_text(nodes.frame[column])
+        if not nodes.frame[column].dtype.is_nested()
+        else pl.Series([], dtype=pl.String)
+    )
     return lambda cells: locate(ids, pl.Series(cells[:2])).count() == 2
 
 
 def _chosen_types(options: Columns, tables: tuple[Table, Table], *, required: bool) -> dict[str, str]:
     columns, result = [*tables[0].columns, *tables[1].columns], {}
-    for name, kind in {**options.types, **dict.fromkeys(roles.expand(options.ignore, columns), "ignore")}.items():
-        found = [column for table in tables if (column := find(table.columns, name) or find(table.columns, f"column_{name}"))]
+    for name, kind in {
+        **options.types,
+        **dict.fromkeys(roles.expand(options.ignore, columns), "ignore"),
+    }.items():
+        found = [
+            column
+            for table in tables
+            if (column := find(table.columns, name) or find(table.columns, f"column_{name}"))
+        ]
         if required and not found:
             option = "--ignore" if kind == "ignore" else "--type"
-            raise MargatError(f"Neither {tables[0].name} nor {tables[1].name} has a column {name!r} ({option}). {choices(name, columns)}")
+            raise MargatError(
+                f"Neither {tables[0].name} nor {tables[1].name} has a column {name!r} ({option}). {choices(name, columns)}"
+            )
         result |= dict.fromkeys(found, kind)
     return result
 
@@ -96,10 +123,19 @@ def _row_cells(table: Table) -> int:
 
 def _feature_chunks(encoder: Encoder, raw: Raw, notes: list[str]) -> Iterator[Matrix]:
     table, start, imputing = raw.nodes.table, 0, []
-    size = max(1, CHUNK_CELLS // (_row_cells(table) + (raw.matrix[1].shape[1] if raw.matrix and isinstance(raw.matrix[1], np.ndarray) else 0)))
+    size = max(
+        1,
+        CHUNK_CELLS
+        // (
+            _row_cells(table)
+            + (raw.matrix[1].shape[1] if raw.matrix and isinstance(raw.matrix[1], np.ndarray) else 0)
+        ),
+    )
     for frame in table.lazy.collect_batches(chunk_size=size):
         rows, start = slice(start, start + frame.height), start + frame.height
-        name = raw.matrix and raw.matrix[0] + f" (counting from row {rows.start})" * (rows.start > 0 and isinstance(raw.matrix[1], np.ndarray))
+        name = raw.matrix and raw.matrix[0] + f" (counting from row {rows.start})" * (
+            rows.start > 0 and isinstance(raw.matrix[1], np.ndarray)
+        )
         matrix = raw.matrix and (str(name), raw.matrix[1][rows])
         yield encoder.node_features(Cells(table.holding(frame), raw.nodes.decimal), matrix, imputing)
     notes += imputing[:20]
@@ -120,20 +156,39 @@ def read_tables(
     """
     notes: list[str] = []
     fresh = encoder is None
-    sample = _load_nodes(read_table(node_source, "nodes", options.header_keys("nodes"), notes), whole=sink is None)
+    sample = _load_nodes(
+        read_table(node_source, "nodes", options.header_keys("nodes"), notes), whole=sink is None
+    )
     nodes = sample
     if sink is not None:  # every row, but only of the columns that may have a role
-        named = options.header_keys("nodes") | {roles.key(name) for names in roles.USUAL_NAMES.values() for name in names}
-        wanted = [find(sample.columns, name) for name in (*roles.expand(options.label, sample.columns), options.graph_id or "id")]
-        wanted += [name for name in sample.columns if roles.key(name) in named] + sample.columns[:2] + sample.columns[-2:]
-        nodes = sample.holding(sample.lazy.select(ROW, pl.selectors.by_name([name for name in sample.columns if name in wanted])))
-    edges = read_table(edge_source, "edges", options.header_keys("edges"), notes, _names_two_nodes(nodes, options))
+        named = options.header_keys("nodes") | {
+            roles.key(name) for names in roles.USUAL_NAMES.values() for name in names
+        }
+        wanted = [
+            find(sample.columns, name)
+            for name in (*roles.expand(options.label, sample.columns), options.graph_id or "id")
+        ]
+        wanted += (
+            [name for name in sample.columns if roles.key(name) in named]
+            + sample.columns[:2]
+            + sample.columns[-2:]
+        )
+        nodes = sample.holding(
+            sample.lazy.select(ROW, pl.selectors.by_name([name for name in sample.columns if name in wanted]))
+        )
+    edges = read_table(
+        edge_source, "edges", options.header_keys("edges"), notes, _names_two_nodes(nodes, options)
+    )
     edges = edges.holding(edges.lazy)
     types = _chosen_types(options, (sample, edges), required=fresh)
 
     ends = roles.end_columns(edges, options, nodes, notes)
-    id_column = roles.id_column(nodes, options, pl.concat([id_text(edges, end).head(50_000) for end in ends]), notes)
-    group = options.graph_id and (nodes.column(options.graph_id, "--graph-id") if fresh else find(nodes.columns, options.graph_id))
+    id_column = roles.id_column(
+        nodes, options, pl.concat([id_text(edges, end).head(50_000) for end in ends]), notes
+    )
+    group = options.graph_id and (
+        nodes.column(options.graph_id, "--graph-id") if fresh else find(nodes.columns, options.graph_id)
+    )
     edge_group = group and find(edges.columns, group)
     ids = id_text(nodes, id_column)
     local = bool(edge_group) and ids.n_unique() < len(ids)  # each graph numbers its own nodes
@@ -147,37 +202,70 @@ def read_tables(
     free = [name for name in nodes.columns if name not in (id_column, group) and types.get(name) != "ignore"]
     split = roles.split_column(nodes, options, free, required=fresh)
     masks = read_split(cells, split) if split and nodes.frame[split].count() else {}
-    labels = roles.label_columns(nodes, options, [name for name in free if name != split], notes, required=fresh)
+    labels = roles.label_columns(
+        nodes, options, [name for name in free if name != split], notes, required=fresh
+    )
     train = masks.get("train_mask", np.ones(len(ids), bool))
     y, classes = read_labels(cells, labels, types.get(labels[0]), train, notes) if labels else (None, None)
-    if misplaced := [name for name, kind in types.items() if kind == "labels" and name not in labels and fresh]:
-        raise MargatError(f"Only the label column can have the type 'labels', and {misplaced[0]!r} is not it. Use 'text'.")
+    if misplaced := [
+        name for name, kind in types.items() if kind == "labels" and name not in labels and fresh
+    ]:
+        raise MargatError(
+            f"Only the label column can have the type 'labels', and {misplaced[0]!r} is not it. Use 'text'."
+        )
 
     matrix = None if features is None else read_matrix(features, ids, notes)
     raw, ignored = Raw(Cells(sample, options.decimal), matrix, Cells(edges, options.decimal), pairs), {}  # type: ignore[var-annotated]
     if encoder is None:
         taken = ([id_column, *labels, split or id_column, group or id_column], [*ends, edge_group or ends[0]])
         encoder = Encoder.fit(raw, taken, types, ignored)
-        notes += [f"Column {name!r} is not used as a feature: {reason}." for name, reason in list(ignored.items())[:20] if reason != "as asked"]
+        notes += [
+            f"Column {name!r} is not used as a feature: {reason}."
+            for name, reason in list(ignored.items())[:20]
+            if reason != "as asked"
+        ]
     graph = Graph(
         None, pairs, y, **masks, edge_attr=encoder.edge_features(raw.edges, notes), directed=options.directed,
         graph_id=id_text(nodes, group).rank("dense").to_numpy() if group else None, ids=ids.to_numpy(), classes=classes,
         seed=seed,
     )  # fmt: skip
     if encoder.nodes or encoder.matrix:
-        graph.x = encoder.node_features(raw.nodes, matrix, notes) if sink is None else sink(_feature_chunks(encoder, raw, notes))
+        graph.x = (
+            encoder.node_features(raw.nodes, matrix, notes)
+            if sink is None
+            else sink(_feature_chunks(encoder, raw, notes))
+        )
     if fresh and labels:
-        plain = [column["name"] for column in encoder.nodes if column["type"] in ("number", "boolean", "category")]
+        plain = [
+            column["name"] for column in encoder.nodes if column["type"] in ("number", "boolean", "category")
+        ]
         rows = np.searchsorted(nodes.frame[ROW].to_numpy(), sample.frame[ROW].to_numpy())
         for name in label_copies(raw.nodes, plain, graph.y[rows], graph.train_mask[rows]):
-            notes.append(f"Column {name!r} all but copies the label. Unless it is known beforehand, pass --ignore '{name}'.")
+            notes.append(
+                f"Column {name!r} all but copies the label. Unless it is known beforehand, pass --ignore '{name}'."
+            )
             warn(notes[-1])
     graph.notes = notes + graph.notes
 
-    sources = {"nodes": node_source, "edges": edge_source, **({} if features is None else {"features": features})}
-    paths = {role: str(Path(each).expanduser().resolve()) for role, each in sources.items() if isinstance(each, str | os.PathLike)}
+    sources = {
+        "nodes": node_source,
+        "edges": edge_source,
+        **({} if features is None else {"features": features}),
+    }
+    paths = {
+        role: str(Path(each).expanduser().resolve())
+        for role, each in sources.items()
+        if isinstance(each, str | os.PathLike)
+    }
     remembered = options if options.label or nodes.has_header else replace(options, label=labels)
-    used = {"id": id_column, "label": labels, "split": split, "source": ends[0], "target": ends[1], "graph_id": group}
+    used = {
+        "id": id_column,
+        "label": labels,
+        "split": split,
+        "source": ends[0],
+        "target": ends[1],
+        "graph_id": group,
+    }
     source = {**paths, "seed": seed} if len(paths) == len(sources) else {}
     graph._origin = Origin(source, asdict(remembered), encoder, raw if sink is None else None, ignored, used)
     return graph
@@ -189,7 +277,9 @@ def encoded_for(graph: Graph, encoder: Encoder) -> Graph:
     if origin.encoder is None or origin.encoder is encoder or origin.encoder == encoder:
         return graph
     if origin.raw is None:
-        raise MargatError("The store's features were encoded for another model. Convert its tables again with --like RUN.")
+        raise MargatError(
+            "The store's features were encoded for another model. Convert its tables again with --like RUN."
+        )
     raw, notes = origin.raw, list(graph.notes)
     x = encoder.node_features(raw.nodes, raw.matrix, notes)
     if encoder.edges != origin.encoder.edges:

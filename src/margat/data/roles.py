@@ -34,12 +34,18 @@ class Columns:
             raise MargatError(f"--decimal is {self.decimal!r}. Make it . or ,")
         for name, kind in self.types.items():
             if kind not in (*TYPES, "labels"):
-                raise MargatError(f"--type gives column {name!r} the type {kind!r}. {choices(kind, (*TYPES, 'labels'))}")
+                raise MargatError(
+                    f"--type gives column {name!r} the type {kind!r}. {choices(kind, (*TYPES, 'labels'))}"
+                )
 
     def header_keys(self, role: str) -> set[str]:
         """Names that mark a row as the header."""
         if role == "edges":
-            names = [self.source, self.target, *(name for pair in END_NAMES for name in pair if len(name) > 1)]
+            names = [
+                self.source,
+                self.target,
+                *(name for pair in END_NAMES for name in pair if len(name) > 1),
+            ]
         else:
             names = [self.id, *self.label, self.split, *USUAL_NAMES["id"], "label", "split"]
         return {key(name) for name in names if name and not name.isdecimal()}
@@ -55,7 +61,10 @@ def expand(names: list[str], columns: list[str]) -> list[str]:
 
 
 def end_columns(edges: Table, options: Columns, nodes: Table, notes: list[str]) -> list[str]:
-    given = [name and edges.column(name, f"--{end}") for name, end in ((options.source, "source"), (options.target, "target"))]
+    given = [
+        name and edges.column(name, f"--{end}")
+        for name, end in ((options.source, "source"), (options.target, "target"))
+    ]
     for pair in END_NAMES:
         found = [column or find(edges.columns, name) for column, name in zip(given, pair, strict=True)]
         if found[0] and found[1] and found[0] != found[1]:
@@ -64,9 +73,15 @@ def end_columns(edges: Table, options: Columns, nodes: Table, notes: list[str]) 
     needed = given.count(None)
     if len(rest) > needed and edges.has_header:  # those that hold nodes' ids
         sample = edges.frame.head(1000)
-        rest = [name for name in rest if not sample[name].dtype.is_nested() and best_id_column(nodes, as_text(sample[name]))[1] > 0.9]
+        rest = [
+            name
+            for name in rest
+            if not sample[name].dtype.is_nested() and best_id_column(nodes, as_text(sample[name]))[1] > 0.9
+        ]
     if len(rest) < needed or (len(rest) > needed and edges.has_header) or (given[0] and given[0] == given[1]):
-        raise MargatError(f"{edges.name}: can't tell which two columns hold the edges' ends ({_listed(edges)}). Pass --source and --target.")
+        raise MargatError(
+            f"{edges.name}: can't tell which two columns hold the edges' ends ({_listed(edges)}). Pass --source and --target."
+        )
     ends = [column or rest.pop(0) for column in given]
     notes.append(f"{edges.name}: edges go from column {ends[0]!r} to column {ends[1]!r}.")
     return ends
@@ -79,10 +94,14 @@ def id_column(nodes: Table, options: Columns, ends: pl.Series, notes: list[str])
         return found
     first = nodes.columns[0]
     best, share = best_id_column(nodes, ends)
-    if not nodes.has_header and (share <= 0.5 or locate(as_text(nodes.frame[first]), ends[:1000]).null_count() == 0):
+    if not nodes.has_header and (
+        share <= 0.5 or locate(as_text(nodes.frame[first]), ends[:1000]).null_count() == 0
+    ):
         best, share = first, 1.0
     if best is None or share <= 0.5:
-        raise MargatError(f"{nodes.name}: no column is named 'id' or matches the edges ({_listed(nodes)}). Pass --id.")
+        raise MargatError(
+            f"{nodes.name}: no column is named 'id' or matches the edges ({_listed(nodes)}). Pass --id."
+        )
     notes.append(f"{nodes.name}: the ids are in column {best!r}.")
     return best
 
@@ -95,7 +114,9 @@ def split_column(nodes: Table, options: Columns, free: list[str], *, required: b
     return find(free, "split") or next((name for name in usual if name and is_split(nodes.frame[name])), None)
 
 
-def label_columns(nodes: Table, options: Columns, free: list[str], notes: list[str], *, required: bool) -> list[str]:
+def label_columns(
+    nodes: Table, options: Columns, free: list[str], notes: list[str], *, required: bool
+) -> list[str]:
     if names := expand(options.label, nodes.columns):
         if not required and not all(find(nodes.columns, name) or name.isdecimal() for name in names):
             return []

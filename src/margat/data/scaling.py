@@ -7,18 +7,29 @@ from scipy import sparse
 
 from margat.graph.arrays import Matrix
 
-_SAMPLE_ENTRIES = 1 << 25
+_SAMPLE_ENTRIES = 1 << 24
+_LARGE = 1 << 26
 _LONGEST_ROW = 8.0  # wide standardised rows would make each step of Adam too large
 _SPARSE_BELOW = 0.15  # density under which the sparse product is the faster
 
 
+def _entries(x: Matrix) -> int:
+    return x.nnz if sparse.issparse(x) else x.size
+
+
+def sample_step(x: Matrix) -> int:
+    return max(1, _entries(x) // _SAMPLE_ENTRIES)
+
+
 def sample_rows(x: Matrix) -> Matrix:
     """All rows, or evenly spaced ones if the matrix is large."""
-    return x[:: max(1, (x.nnz if sparse.issparse(x) else x.size) // _SAMPLE_ENTRIES)]
+    return x[:: sample_step(x)]
 
 
 def density(x: Matrix) -> float:
-    return (x.count_nonzero() if sparse.issparse(x) else np.count_nonzero(x)) / max(1, x.shape[0] * x.shape[1])
+    return (x.count_nonzero() if sparse.issparse(x) else np.count_nonzero(x)) / max(
+        1, x.shape[0] * x.shape[1]
+    )
 
 
 def is_bag_of_words(x: Matrix) -> bool:
@@ -35,27 +46,29 @@ class Scaler:
 
     @classmethod
     def fit(cls, x: Matrix, kind: str) -> "Scaler":
-        x, width = sample_rows(x), x.shape[1]
+        x, width, large = sample_rows(x), x.shape[1], _entries(x) > _LARGE
         shift, scale = np.zeros(width), np.ones(width)
         gain = min(1.0, _LONGEST_ROW / width**0.5) if kind == "auto" else 1.0
         if kind == "auto":
             kind = "words" if is_bag_of_words(x) else "columns"
-        if kind == "columns" and density(x) >= _SPARSE_BELOW:
+        if kind == "columns" and density(x) >= _SPARSE_BELOW and not (large and sparse.issparse(x)):
             x = x.toarray() if sparse.issparse(x) else x
             shift, spread = x.mean(0, np.float64), x.std(0, np.float64)
             scale = gain / np.where(spread > 1e-7 * np.abs(shift) + 1e-30, spread, 1)
         elif kind in ("words", "columns"):  # with no shift, so that zeros stay zeros
             x = sparse.csr_array(x)
             present = np.bincount(x.indices, x.data != 0, width)
-            typical = np.sqrt(np.bincount(x.indices, np.square(x.data, dtype=np.float64), width) / present.clip(1))
+            typical = np.sqrt(
+                np.bincount(x.indices, np.square(x.data, dtype=np.float64), width) / present.clip(1)
+            )
             scale = 1 / np.where(typical > 1e-30, typical, 1)
             if kind == "words":
                 scale *= 1 + np.log((1 + x.shape[0]) / (1 + present))
         return cls(shift.astype(np.float32), scale.astype(np.float32), kind in ("words", "rows"))
 
     def storage(self, x: Matrix) -> Matrix:
-        """`x` in the faster of the two layouts that this scaler can work on. Maps stay as they are."""
-        if not (x.data if sparse.issparse(x) else x).flags.writeable and not (sparse.issparse(x) and self.shift.any()):
+        """`x` in the faster of the two layouts that this scaler can work on. A large one is never copied."""
+        if _entries(x) > _LARGE and not (sparse.issparse(x) and self.shift.any()):
             return x
         if not self.shift.any() and density(sample_rows(x)) < _SPARSE_BELOW:
             return sparse.csr_array(x)

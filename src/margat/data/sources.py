@@ -10,9 +10,13 @@ from margat.graph import Graph
 
 
 def _only(folder: Path, stem: str) -> str | None:
-    found = sorted(path for path in folder.iterdir() if path.is_file() and path.name.lower().startswith(f"{stem}."))
+    found = sorted(
+        path for path in folder.iterdir() if path.is_file() and path.name.lower().startswith(f"{stem}.")
+    )
     if len(found) > 1:
-        raise MargatError(f"{folder}: holds both {found[0].name} and {found[1].name}. Choose with --nodes and --edges.")
+        raise MargatError(
+            f"{folder}: holds both {found[0].name} and {found[1].name}. Choose with --nodes and --edges."
+        )
     return str(found[0]) if found else None
 
 
@@ -28,14 +32,19 @@ def name_source(name: str) -> dict[str, Any]:
     if name.lower() in DATASETS:
         return {"dataset": name.lower(), "split": 0}
     if path.is_dir():
-        raise MargatError(f"{name}: the folder needs a nodes.* and an edges.* file. Or name them with --nodes and --edges.")
+        raise MargatError(
+            f"{name}: the folder needs a nodes.* and an edges.* file. Or name them with --nodes and --edges."
+        )
     if path.exists():
         raise MargatError(f"{name}: is one file, and a graph needs two. Pass --nodes FILE --edges FILE.")
     raise MargatError(f"{name}: is neither a folder nor a data set ({', '.join(DATASETS)}). Check the path.")
 
 
 def load_source(
-    source: dict[str, Any], columns: dict[str, Any], encoder: Any = None, sink: Callable[..., Any] | None = None
+    source: dict[str, Any],
+    columns: dict[str, Any],
+    encoder: Any = None,
+    sink: Callable[..., Any] | None = None,
 ) -> Graph:
     """The table readers load only when needed: their imports would slow `predict` on a data set."""
     if "dataset" in source:

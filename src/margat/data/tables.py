@@ -41,7 +41,9 @@ class Table:
         if found is None and name.isdecimal() and 1 <= int(name) <= len(self.columns):
             found = self.columns[int(name) - 1]
         if found is None:
-            raise MargatError(f"{self.name}: no column is named {name!r} ({option}). {choices(name, self.columns)}")
+            raise MargatError(
+                f"{self.name}: no column is named {name!r} ({option}). {choices(name, self.columns)}"
+            )
         return found
 
     def holding(self, rows: pl.LazyFrame | pl.DataFrame) -> "Table":
@@ -78,7 +80,11 @@ def _from_pandas(frame: Any) -> pl.DataFrame:
             values = values.dt.tz_convert(None)
         if type(values.dtype).__module__.startswith("numpy") and values.dtype.kind in "biufM":
             array = values.to_numpy()
-            columns.append(pl.Series(str(name), array.astype("M8[us]") if array.dtype.kind == "M" else array, nan_to_null=True))
+            columns.append(
+                pl.Series(
+                    str(name), array.astype("M8[us]") if array.dtype.kind == "M" else array, nan_to_null=True
+                )
+            )
             continue
         items = [
             None if missing else item.tolist() if hasattr(item, "tolist") else list(item) if isinstance(item, set | tuple) else item
@@ -96,11 +102,16 @@ def _sheet(path: Path, name: str, role: str, notes: list[str]) -> pl.LazyFrame:
 
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            limits.check_unpacked(name, path.stat().st_size, sum(entry.file_size for entry in archive.infolist()))
+            limits.check_unpacked(
+                name, path.stat().st_size, sum(entry.file_size for entry in archive.infolist())
+            )
     try:
         book = fastexcel.read_excel(path.read_bytes())
         wanted = find(book.sheet_names, role)
-        sheets = (book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string") for sheet in ([wanted] if wanted else book.sheet_names))
+        sheets = (
+            book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string")
+            for sheet in ([wanted] if wanted else book.sheet_names)
+        )
         sheet = max(sheets, key=lambda sheet: sheet.height)
         frame = sheet.to_polars()
     except fastexcel.FastExcelError as error:
@@ -125,7 +136,11 @@ def _json(path: Path) -> pl.LazyFrame | None:
     start = b"".join(plaintext.head(path, 4096).split())
     if start.startswith(b'{"'):
         return pl.read_ndjson(io.BytesIO(path.read_bytes()), infer_schema_length=None).lazy()
-    return pl.read_json(io.BytesIO(path.read_bytes()), infer_schema_length=None).lazy() if start.startswith(b'[{"') else None
+    return (
+        pl.read_json(io.BytesIO(path.read_bytes()), infer_schema_length=None).lazy()
+        if start.startswith(b'[{"')
+        else None
+    )
 
 
 def _tidy(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
@@ -134,14 +149,20 @@ def _tidy(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
     limits.check_columns(name, len(schema))
     if not schema:
         raise MargatError(f"{name}: the table has no columns.")
-    text = [column for column, dtype in schema.items() if dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null)]
+    text = [
+        column for column, dtype in schema.items() if dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null)
+    ]
     frame = frame.with_columns(pl.col(pl.Float32, pl.Float64).fill_nan(None))
     frame = frame.with_columns(pl.selectors.by_name(text).cast(pl.String).str.strip_chars().replace("", None))
     return frame.with_row_index(ROW, 1)
 
 
 def read_table(
-    source: Any, role: str, known: Collection[str], notes: list[str], is_data: Callable[[Cells], bool] | None = None
+    source: Any,
+    role: str,
+    known: Collection[str],
+    notes: list[str],
+    is_data: Callable[[Cells], bool] | None = None,
 ) -> Table:
     """`role` is "nodes" or "edges". The format is told from the content. No row is loaded yet."""
     if not isinstance(source, str | os.PathLike):
@@ -150,7 +171,9 @@ def read_table(
             frame = _from_pandas(source) if hasattr(source, "iloc") else source
             frame = frame if isinstance(frame, pl.DataFrame | pl.LazyFrame) else pl.DataFrame(frame)
         except (TypeError, ValueError, AttributeError, pl.exceptions.PolarsError) as error:
-            raise MargatError(f"{name} must be a path, or a pandas or Polars frame with distinct columns ({error}).") from None
+            raise MargatError(
+                f"{name} must be a path, or a pandas or Polars frame with distinct columns ({error})."
+            ) from None
         return Table(name, _tidy(frame.lazy(), name))
 
     path, name = Path(source).expanduser(), str(source)

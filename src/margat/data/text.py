@@ -24,7 +24,9 @@ def terms(text: str, pieces: bool) -> list[str]:
         found.append(word)
         for size in (1, 2) if _UNSPACED.search(word) else (3, 4) if pieces else ():
             last = len(word) - size
-            found += ["…" * (at > 0) + word[at : at + size] + "…" * (at < last) for at in range(last + 1) if last]
+            found += [
+                "…" * (at > 0) + word[at : at + size] + "…" * (at < last) for at in range(last + 1) if last
+            ]
     return found
 
 
@@ -40,7 +42,11 @@ def fit_text(texts: list[str]) -> dict[str, Any]:
     common = np.argsort(-counts, kind="stable")[:_MOST_TERMS]
     kept = np.sort(common[counts[common] > 1])
     weights = 1 + np.log((1 + len(texts)) / (1 + counts[kept]))
-    return {"pieces": pieces, "terms": counter.get_feature_names_out()[kept].tolist(), "weights": weights.round(4).tolist()}
+    return {
+        "pieces": pieces,
+        "terms": counter.get_feature_names_out()[kept].tolist(),
+        "weights": weights.round(4).tolist(),
+    }
 
 
 def encode_text(texts: list[str], state: dict[str, Any]) -> sparse.csr_array:
@@ -49,7 +55,9 @@ def encode_text(texts: list[str], state: dict[str, Any]) -> sparse.csr_array:
 
     if not state["terms"] or not texts:
         return sparse.csr_array((len(texts), len(state["terms"])), dtype=np.float32)
-    counter = CountVectorizer(analyzer=partial(terms, pieces=state["pieces"]), vocabulary=state["terms"], dtype=np.float32)
+    counter = CountVectorizer(
+        analyzer=partial(terms, pieces=state["pieces"]), vocabulary=state["terms"], dtype=np.float32
+    )
     counts = counter.transform(texts)
     counts.data = (1 + np.log(counts.data)) * np.array(state["weights"], np.float32)[counts.indices]
     return sparse.csr_array(normalize(counts))

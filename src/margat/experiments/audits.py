@@ -37,12 +37,22 @@ def _edges(survey: Survey, real: int, seed: int) -> dict[str, Any]:
     proper = graph.edge_index[0] != graph.edge_index[1]
     false, (attention, cosine, shared, _) = (np.arange(graph.num_edges) >= real)[proper], shown[proper].T
     # The better of two ways to add the clues that need no learning.
-    heuristic = max(-(cosine + np.log1p(shared)), -(rankdata(cosine) + rankdata(shared)), key=lambda x: roc_auc_score(false, x))
+    heuristic = max(
+        -(cosine + np.log1p(shared)),
+        -(rankdata(cosine) + rankdata(shared)),
+        key=lambda x: roc_auc_score(false, x),
+    )
     result: dict[str, Any] = {}
     for name, scores in (("audit", suspicion[proper]), ("heuristic", heuristic), ("attention", -attention)):
-        result |= {f"{name} auc": float(roc_auc_score(false, scores)), f"{name} top": _top_share(false, scores, _TOP)}
+        result |= {
+            f"{name} auc": float(roc_auc_score(false, scores)),
+            f"{name} top": _top_share(false, scores, _TOP),
+        }
     if false.mean() > 0.25:
-        result |= {"gcn noisy": _gcn_score(graph, seed), "gcn cleaned": _gcn_score(with_edges(graph, graph.edge_index[:, suspicion <= 0.5]), seed)}
+        result |= {
+            "gcn noisy": _gcn_score(graph, seed),
+            "gcn cleaned": _gcn_score(with_edges(graph, graph.edge_index[:, suspicion <= 0.5]), seed),
+        }
     return result
 
 
@@ -50,7 +60,10 @@ def _labels(survey: Survey, clean: Graph, seed: int) -> dict[str, Any]:
     nodes, suspicion, _ = label_scores(survey, seed)
     train = survey.graph.train_mask[nodes]
     wrong = (survey.graph.y != clean.y)[nodes][train]
-    return {"label auc": float(roc_auc_score(wrong, suspicion[train])), "label top": _top_share(wrong, suspicion[train], wrong.sum())}
+    return {
+        "label auc": float(roc_auc_score(wrong, suspicion[train])),
+        "label top": _top_share(wrong, suspicion[train], wrong.sum()),
+    }
 
 
 def faithfulness(survey: Survey, seed: int) -> dict[str, float]:
@@ -60,11 +73,25 @@ def faithfulness(survey: Survey, seed: int) -> dict[str, float]:
     nodes = np.flatnonzero(graph.test_mask & (graph._edges.in_degree >= _FEWEST_NEIGHBOURS))
     for node in random.permutation(nodes)[:_EXPLAINED]:
         frame = explain(model, graph, node, known=(survey.inputs, survey.probabilities))[:-1]
-        orders = (frame["neighbour"], frame.sort("weight", descending=True)["neighbour"], random.permutation(frame["neighbour"]))
+        orders = (
+            frame["neighbour"],
+            frame.sort("weight", descending=True)["neighbour"],
+            random.permutation(frame["neighbour"]),
+        )
         for values, order in zip(falls.values(), orders, strict=True):
-            cut = (graph.edge_index == node).any(0) & np.isin(graph.edge_index, np.asarray(order)[:_REMOVED]).any(0)
-            outputs = inference.outputs(model, survey.inputs.with_graph(with_edges(graph, graph.edge_index[:, ~cut])))
-            values.append(float((survey.probabilities[node] - inference.probabilities(model, outputs)[node])[survey.predicted[node]]))
+            cut = (graph.edge_index == node).any(0) & np.isin(
+                graph.edge_index, np.asarray(order)[:_REMOVED]
+            ).any(0)
+            outputs = inference.outputs(
+                model, survey.inputs.with_graph(with_edges(graph, graph.edge_index[:, ~cut]))
+            )
+            values.append(
+                float(
+                    (survey.probabilities[node] - inference.probabilities(model, outputs)[node])[
+                        survey.predicted[node]
+                    ]
+                )
+            )
     return {name: float(np.mean(values)) for name, values in falls.items()}
 
 

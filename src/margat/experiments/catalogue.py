@@ -22,17 +22,35 @@ _WALK_STEPS = 16
 
 
 def points_of(experiment: Experiment, seeds: int | None, datasets: list[str], *, quick: bool) -> list[Point]:
-    names = [name for name in experiment.datasets if name in datasets] if datasets else experiment.datasets[: 1 if quick else None]
-    points = [point for name in names for seed in range(seeds or (1 if quick else experiment.seeds)) for point in experiment.points(name, seed)]
+    names = (
+        [name for name in experiment.datasets if name in datasets]
+        if datasets
+        else experiment.datasets[: 1 if quick else None]
+    )
+    points = [
+        point
+        for name in names
+        for seed in range(seeds or (1 if quick else experiment.seeds))
+        for point in experiment.points(name, seed)
+    ]
     if quick:
-        return [point._replace(trial=replace(point.trial, request=point.trial.request | _QUICK)) for point in points]
+        return [
+            point._replace(trial=replace(point.trial, request=point.trial.request | _QUICK))
+            for point in points
+        ]
     return points
 
 
 def _walk_cells(name: str) -> pl.DataFrame:
     curves = zip(("Measured", "Theorem 3's bound"), lazy_walk(dataset(name, 0), _WALK_STEPS), strict=True)
     cell = {"panel": "Lazy walk's distance from its limit", "dataset": name, "seeds": 1}
-    return pl.DataFrame([{**cell, "series": series, "x": float(step), "mean": round(value, 3)} for series, values in curves for step, value in enumerate(values, 1)])
+    return pl.DataFrame(
+        [
+            {**cell, "series": series, "x": float(step), "mean": round(value, 3)}
+            for series, values in curves
+            for step, value in enumerate(values, 1)
+        ]
+    )
 
 
 def write_results(name: str, rows: pl.DataFrame, out: Path) -> pl.DataFrame:
@@ -62,8 +80,12 @@ def reproduce(
         points, rows = points_of(EXPERIMENTS[part], seeds, datasets, quick=quick), {}
         trials = {repr(point.trial): point for point in points}
         for number, (key, point) in enumerate(trials.items(), 1):
-            tell(f"{part} {number}/{len(trials)}: {point.trial.dataset}, {point.series}, seed {point.trial.seed}")
+            tell(
+                f"{part} {number}/{len(trials)}: {point.trial.dataset}, {point.series}, seed {point.trial.seed}"
+            )
             rows[key] = ledger.row(point.trial)
         if points:
-            written[part] = write_results(part, tables.seed_rows((point, rows[repr(point.trial)]) for point in points), out)
+            written[part] = write_results(
+                part, tables.seed_rows((point, rows[repr(point.trial)]) for point in points), out
+            )
     return written

@@ -20,7 +20,9 @@ def similarity(graph: Graph, pairs: np.ndarray) -> np.ndarray:
     """The TF-IDF cosine of each pair's features."""
     scaler = Scaler.fit(graph.x, "auto")
     rows = Adjacency.from_arrays(np.arange(pairs.shape[1] + 1), pairs[0], graph.num_nodes)
-    return Cosine(scaler.storage(graph.x), scaler.shift, scaler.scale)(rows, torch.tensor(pairs[1], dtype=torch.int64)).numpy()
+    return Cosine(scaler.storage(graph.x), scaler.shift, scaler.scale)(
+        rows, torch.tensor(pairs[1], dtype=torch.int64)
+    ).numpy()
 
 
 def _per_node(graph: Graph, share: float, random: Random) -> Graph:
@@ -30,11 +32,15 @@ def _per_node(graph: Graph, share: float, random: Random) -> Graph:
 
 
 def _dropped(graph: Graph, share: float, random: Random) -> Graph:
-    return with_edges(graph, graph.edge_index[:, random.permutation(graph.num_edges)[round(share * graph.num_edges) :]])
+    return with_edges(
+        graph, graph.edge_index[:, random.permutation(graph.num_edges)[round(share * graph.num_edges) :]]
+    )
 
 
 def _rewired(graph: Graph, share: float, random: Random) -> Graph:
-    return add_edges(_dropped(graph, share, random), random_pairs(graph, round(share * graph.num_edges), random), random)
+    return add_edges(
+        _dropped(graph, share, random), random_pairs(graph, round(share * graph.num_edges), random), random
+    )
 
 
 def _lookalikes(graph: Graph, ratio: float, random: Random) -> Graph:
@@ -44,7 +50,9 @@ def _lookalikes(graph: Graph, ratio: float, random: Random) -> Graph:
     """
     ends = random.integers(graph.num_nodes, size=round(ratio * graph.num_edges))
     others = random.integers(graph.num_nodes, size=(len(ends), _LOOKALIKE_DRAWS))
-    cosines = similarity(graph, np.stack([others.ravel(), ends.repeat(_LOOKALIKE_DRAWS)])).reshape(others.shape)
+    cosines = similarity(graph, np.stack([others.ravel(), ends.repeat(_LOOKALIKE_DRAWS)])).reshape(
+        others.shape
+    )
     cosines[graph.y[others] == graph.y[ends, None]] = -2
     return add_edges(graph, np.stack([ends, others[np.arange(len(ends)), cosines.argmax(1)]]), random)
 

@@ -60,9 +60,19 @@ def _robustness(dataset: str, seed: int) -> Iterator[Point]:
         name, request = MODEL_NAMES[model], {"model": model}
         clean = _trial(dataset, seed, request, test_on=("", *(f"per-node:{ratio}" for ratio in _RATIOS)))
         for ratio in (0.0, *_RATIOS):
-            yield Point("Edges added at test time", name, ratio, clean, f"test per-node:{ratio}" if ratio else "test")
-            for panel, change in (("Edges dropped in training", "dropped"), ("Edges added in training", "per-node")):
-                yield Point(panel, name, ratio, _trial(dataset, seed, request, train_on=f"{change}:{ratio}") if ratio else clean)
+            yield Point(
+                "Edges added at test time", name, ratio, clean, f"test per-node:{ratio}" if ratio else "test"
+            )
+            for panel, change in (
+                ("Edges dropped in training", "dropped"),
+                ("Edges added in training", "per-node"),
+            ):
+                yield Point(
+                    panel,
+                    name,
+                    ratio,
+                    _trial(dataset, seed, request, train_on=f"{change}:{ratio}") if ratio else clean,
+                )
 
 
 def _deep(dataset: str, seed: int, layers: int, **request: Any) -> Trial:
@@ -76,10 +86,16 @@ def _depth(dataset: str, seed: int) -> Iterator[Point]:
 
 
 def _curves(dataset: str, seed: int) -> Iterator[Point]:
-    panels = {"Training loss": "loss", "Training accuracy, %": "train_accuracy", "Validation accuracy, %": "val_score"}
+    panels = {
+        "Training loss": "loss",
+        "Training accuracy, %": "train_accuracy",
+        "Validation accuracy, %": "val_score",
+    }
     for layers in _DEPTHS:
         for panel, measure in panels.items():
-            yield Point(panel, f"GAT, {layers} layers", None, _deep(dataset, seed, layers, model="gat"), measure)
+            yield Point(
+                panel, f"GAT, {layers} layers", None, _deep(dataset, seed, layers, model="gat"), measure
+            )
 
 
 def _top_k(dataset: str, seed: int) -> Iterator[Point]:
@@ -89,9 +105,19 @@ def _top_k(dataset: str, seed: int) -> Iterator[Point]:
 
 
 def _smoothing(dataset: str, seed: int) -> Iterator[Point]:
-    requests: dict[str, dict[str, Any]] = {"GAT": {"model": "gat"}, "GAT with residuals": {"model": "gat", "residual": True}, "C-GAT": {}}
+    requests: dict[str, dict[str, Any]] = {
+        "GAT": {"model": "gat"},
+        "GAT with residuals": {"model": "gat", "residual": True},
+        "C-GAT": {},
+    }
     for name, request in requests.items():
-        yield Point("Cosine distance between nodes, trained", name, None, _deep(dataset, seed, 16, **request), "spread")
+        yield Point(
+            "Cosine distance between nodes, trained",
+            name,
+            None,
+            _deep(dataset, seed, 16, **request),
+            "spread",
+        )
         untrained = _deep(dataset, seed, 16, **request, epochs=1, learning_rate=0.0)
         yield Point("Cosine distance between nodes, untrained", name, None, untrained, "spread")
 
@@ -106,8 +132,12 @@ def candidates(count: int, *, margins: bool) -> list[dict[str, Any]]:
 def _selection(dataset: str, seed: int) -> Iterator[Point]:
     """Every model meets the same candidates. The test set is not scored."""
     for model, name in MODEL_NAMES.items():
-        for number, request in enumerate(candidates(4 if dataset == "pubmed" else 8, margins=model == "cgat"), 1):
-            yield Point("", name, number, _trial(dataset, seed, {"model": model, **request}, test_on=()), "val")
+        for number, request in enumerate(
+            candidates(4 if dataset == "pubmed" else 8, margins=model == "cgat"), 1
+        ):
+            yield Point(
+                "", name, number, _trial(dataset, seed, {"model": model, **request}, test_on=()), "val"
+            )
 
 
 PAPER = {
@@ -118,5 +148,7 @@ PAPER = {
     "curves": Experiment("Figure 3: deep GAT's training", ("citeseer",), 5, _curves, "Epoch", ""),
     "top-k": Experiment("Figure 2: the neighbours kept", ("cora",), 5, _top_k, "k"),
     "smoothing": Experiment("How alike the nodes become", ("cora",), 5, _smoothing, "Layer", ""),
-    "selection": Experiment("How the paper presets were chosen", CITATIONS, 1, _selection, "Candidate", "Validation accuracy, %"),
+    "selection": Experiment(
+        "How the paper presets were chosen", CITATIONS, 1, _selection, "Candidate", "Validation accuracy, %"
+    ),
 }

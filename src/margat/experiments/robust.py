@@ -30,7 +30,9 @@ _INGREDIENTS: dict[str, dict[str, Any]] = {
 
 def _trial(dataset: str, seed: int, request: dict[str, Any] | None = None, on: str = "") -> Trial:
     """Trained and tested on the same graph; a small clean one is tested under noise as well."""
-    return Trial(dataset, "default", seed, request or {}, on, _TEST_NOISE if dataset in _SMALL and not on else (on,))
+    return Trial(
+        dataset, "default", seed, request or {}, on, _TEST_NOISE if dataset in _SMALL and not on else (on,)
+    )
 
 
 def _test(changes: str) -> str:
@@ -51,7 +53,9 @@ def _accuracy(dataset: str, seed: int) -> Iterator[Point]:
         yield from _features_only("Test score", dataset, seed)
     conditions = {"Every edge random": "rewired:1"} if dataset in _CITATIONS else {}
     if dataset in _SMALL:
-        yield Point("Test score", "Edges doubled at test time", None, _trial(dataset, seed), _test("random:1"))
+        yield Point(
+            "Test score", "Edges doubled at test time", None, _trial(dataset, seed), _test("random:1")
+        )
         conditions["Edges doubled in training too"] = "random:1"
     if dataset == "cora":
         conditions["20 labels per class"] = "labels:20"
@@ -63,7 +67,11 @@ def _accuracy(dataset: str, seed: int) -> Iterator[Point]:
 
 def _noise(dataset: str, seed: int) -> Iterator[Point]:
     """Each baseline gets two forms, and validation picks one for each amount of noise."""
-    for panel, kind, ratios in (("Random edges", "random", (0, 0.5, 1, 2)), ("Look-alikes", "lookalikes", (0, 1)), ("Spam hubs", "hubs", (0, 1))):
+    for panel, kind, ratios in (
+        ("Random edges", "random", (0, 0.5, 1, 2)),
+        ("Look-alikes", "lookalikes", (0, 1)),
+        ("Spam hubs", "hubs", (0, 1)),
+    ):
         for ratio in ratios:
             noise = f"{kind}:{ratio}" if ratio else ""
             yield Point(panel, "Default", ratio, _trial(dataset, seed, on=noise), _test(noise))
@@ -71,11 +79,25 @@ def _noise(dataset: str, seed: int) -> Iterator[Point]:
             for name, model in (("GAT", "gat"), ("GATv2", "gatv2")):
                 for residual in (False, True):
                     request = {"model": model, "layers": 2, "residual": residual}
-                    yield Point(panel, name, ratio, _trial(dataset, seed, request, noise), _test(noise), f"residual={residual}")
+                    yield Point(
+                        panel,
+                        name,
+                        ratio,
+                        _trial(dataset, seed, request, noise),
+                        _test(noise),
+                        f"residual={residual}",
+                    )
             for threshold in (0.02, 0.06):
                 pruned = f"{noise} pruned:{threshold}".strip()
                 request = {"model": "gcn", "layers": 2, "residual": False}
-                yield Point(panel, "GCN, pruned", ratio, _trial(dataset, seed, request, pruned), _test(pruned), f"cosine {threshold}")
+                yield Point(
+                    panel,
+                    "GCN, pruned",
+                    ratio,
+                    _trial(dataset, seed, request, pruned),
+                    _test(pruned),
+                    f"cosine {threshold}",
+                )
             yield from _features_only(panel, dataset, seed, ratio)
 
 
@@ -104,7 +126,11 @@ def _audit(dataset: str, seed: int) -> Iterator[Point]:
     for changes, panels in _AUDITS.items():
         if dataset in _SMALL or (changes and seed == 0):  # Pubmed takes ten times as long
             trial = Trial(dataset, "default", seed, {}, changes, (), "audit")
-            yield from (Point(panel, name, None, trial, measure) for panel, rows in panels.items() for name, measure in rows.items())
+            yield from (
+                Point(panel, name, None, trial, measure)
+                for panel, rows in panels.items()
+                for name, measure in rows.items()
+            )
 
 
 def _sampling(dataset: str, seed: int) -> Iterator[Point]:

@@ -27,11 +27,30 @@ def seed_rows(results: Iterable[tuple[Point, dict[str, Any]]]) -> pl.DataFrame:
     rows = []
     for point, row in results:
         measured, scale = row[point.measure], 1 if point.measure in _NOT_PERCENT else 100
-        values = [round(scale * value, 6) for value in (measured if isinstance(measured, list) else [measured])]
-        cell = {"panel": point.panel, "dataset": row["dataset"], "series": point.series, "x": point.x, "rival": point.rival}
+        values = [
+            round(scale * value, 6) for value in (measured if isinstance(measured, list) else [measured])
+        ]
+        cell = {
+            "panel": point.panel,
+            "dataset": row["dataset"],
+            "series": point.series,
+            "x": point.x,
+            "rival": point.rival,
+        }
         facts = {name: row[name] for name in ("seed", "train_on", "val", "best_epoch", "epochs", "data")}
-        rows.append({**cell, "measure": point.measure, "value": values, "curve": isinstance(measured, list), **facts, "settings": json.dumps(row["settings"])})
-    return pl.DataFrame(rows, schema_overrides={"x": pl.Float64, "value": pl.List(pl.Float64)}, infer_schema_length=None)
+        rows.append(
+            {
+                **cell,
+                "measure": point.measure,
+                "value": values,
+                "curve": isinstance(measured, list),
+                **facts,
+                "settings": json.dumps(row["settings"]),
+            }
+        )
+    return pl.DataFrame(
+        rows, schema_overrides={"x": pl.Float64, "value": pl.List(pl.Float64)}, infer_schema_length=None
+    )
 
 
 def summary(rows: pl.DataFrame) -> pl.DataFrame:
@@ -41,13 +60,17 @@ def summary(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.with_columns(pl.col("value").list.head(pl.col("value").list.len().min().over(_CELL)))
     rows = rows.with_columns(step=pl.int_ranges(1, pl.col("value").list.len() + 1)).explode("value", "step")
     rows = rows.with_columns(x=pl.when("curve").then("step").otherwise("x"))
-    cells = rows.group_by(_CELL, maintain_order=True).agg(mean=pl.col("value").mean(), std=pl.col("value").std(), seeds=pl.len(), chosen=pl.first("rival"))
+    cells = rows.group_by(_CELL, maintain_order=True).agg(
+        mean=pl.col("value").mean(), std=pl.col("value").std(), seeds=pl.len(), chosen=pl.first("rival")
+    )
     return cells.with_columns(pl.col("mean", "std").round_sig_figs(6))
 
 
 def _text(cell: dict[str, Any], *, small: bool) -> str:
     form = ".3g" if small else ".1f"
-    return format(cell["mean"], form) + ("" if cell["std"] is None else " ± " + format(cell["std"], ".2g" if small else form))
+    return format(cell["mean"], form) + (
+        "" if cell["std"] is None else " ± " + format(cell["std"], ".2g" if small else form)
+    )
 
 
 def _grid(title: str, cells: pl.DataFrame, column: str, x_name: str) -> str:
@@ -57,12 +80,21 @@ def _grid(title: str, cells: pl.DataFrame, column: str, x_name: str) -> str:
         if len(keys) > _MOST_COLUMNS:  # a curve: show doublings
             keys = [key for key in keys if int(key).bit_count() == 1]
     small = "Training loss" in title or "istance" in title
-    names = [dataset_name(key) if column == "dataset" else f"{x_name} {key:g}" if key == keys[0] else f"{key:g}" for key in keys]
+    names = [
+        dataset_name(key) if column == "dataset" else f"{x_name} {key:g}" if key == keys[0] else f"{key:g}"
+        for key in keys
+    ]
     lines = [[title, *names, "Seeds"], ["---", *["---:"] * (len(keys) + 1)]]
     for (series,), group in cells.group_by("series", maintain_order=True):
         by_key = {cell[column]: cell for cell in group.to_dicts()}
         counts = [str(by_key[key]["seeds"]) for key in keys if key in by_key]
-        lines.append([series, *(_text(by_key[key], small=small) if key in by_key else "" for key in keys), counts[0] if len(set(counts)) == 1 else ", ".join(counts)])
+        lines.append(
+            [
+                series,
+                *(_text(by_key[key], small=small) if key in by_key else "" for key in keys),
+                counts[0] if len(set(counts)) == 1 else ", ".join(counts),
+            ]
+        )
     return "".join("| " + " | ".join(line) + " |\n" for line in lines)
 
 

@@ -68,9 +68,17 @@ class Search:
     device: torch.device
 
     def _space(self, start: Settings) -> dict[str, list[Any]]:
-        space = _SPACE | (_ATTENTION_SPACE if start.attends else {}) | (_CGAT_SPACE if start.model == "cgat" else {})
+        space = (
+            _SPACE
+            | (_ATTENTION_SPACE if start.attends else {})
+            | (_CGAT_SPACE if start.model == "cgat" else {})
+        )
         fixed = {*self.request, *["layers"] * (len(start.fanout) > 1)}
-        return {name: list(dict.fromkeys([*values, getattr(start, name)])) for name, values in space.items() if name not in fixed}
+        return {
+            name: list(dict.fromkeys([*values, getattr(start, name)]))
+            for name, values in space.items()
+            if name not in fixed
+        }
 
     def _study(self, who: dict[str, Any], *, overwrite: bool) -> optuna.Study:
         journal = self.path / STORAGE
@@ -94,7 +102,9 @@ class Search:
             study.tell(trial.number, state=TrialState.FAIL)
         return study
 
-    def _trial(self, trial: optuna.Trial, request: dict[str, Any], digests: dict[str, str], deadline: float) -> Run | TrialState:
+    def _trial(
+        self, trial: optuna.Trial, request: dict[str, Any], digests: dict[str, str], deadline: float
+    ) -> Run | TrialState:
         trainer = prepare(self.graph, self.preset, request, self.seed, Ranks(device=self.device))
 
         def stop() -> bool:
@@ -111,35 +121,59 @@ class Search:
         trial.set_user_attr("value", trainer.progress.best[0])
         return Run.concluded(trainer, self.graph, self.preset, request, digests)
 
-    def run(self, trials: int | None, minutes: float | None, *, overwrite: bool, tell: Callable[[str], None]) -> tuple[Run, int]:
+    def run(
+        self, trials: int | None, minutes: float | None, *, overwrite: bool, tell: Callable[[str], None]
+    ) -> tuple[Run, int]:
         """The best run, and the number of trials so far. The first trial is the preset itself."""
         deadline = math.inf if minutes is None else time.monotonic() + 60 * minutes
-        start, digests = plan(self.graph, self.preset, self.request, self.seed, self.device).settings, data_digests(self.graph)
+        start, digests = (
+            plan(self.graph, self.preset, self.request, self.seed, self.device).settings,
+            data_digests(self.graph),
+        )
         space = self._space(start)
-        who = {"data": digests, "settings": {**asdict(start), "fanout": list(start.fanout), "seed": self.seed, "fixed": sorted(self.request)}}
+        who = {
+            "data": digests,
+            "settings": {
+                **asdict(start),
+                "fanout": list(start.fanout),
+                "seed": self.seed,
+                "fixed": sorted(self.request),
+            },
+        }
         with claimed(self.path):
             study = self._study(who, overwrite=overwrite)
             while True:
                 done = study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])
-                best = max((trial.value or 0 for trial in done if trial.state == TrialState.COMPLETE), default=None)
+                best = max(
+                    (trial.value or 0 for trial in done if trial.state == TrialState.COMPLETE), default=None
+                )
                 if best is not None and (len(done) >= (trials or math.inf) or time.monotonic() > deadline):
                     return load_run(self.path, self.device), len(done)
                 if best is None:
                     study.enqueue_trial({name: getattr(start, name) for name in space})
                 # Seeded by its place, so that a resumed search doesn't draw its first trials again.
-                study.sampler = optuna.samplers.TPESampler(seed=(self.seed + len(done)) % 2**32, n_startup_trials=1)
+                study.sampler = optuna.samplers.TPESampler(
+                    seed=(self.seed + len(done)) % 2**32, n_startup_trials=1
+                )
                 trial = study.ask()
                 chosen = {name: trial.suggest_categorical(name, values) for name, values in space.items()}
                 result: Run | TrialState = TrialState.PRUNED
                 with suppress(*() if best is None else (MargatError,)):  # a trial may diverge
-                    result = self._trial(trial, self.request | chosen, digests, math.inf if best is None else deadline)
+                    result = self._trial(
+                        trial, self.request | chosen, digests, math.inf if best is None else deadline
+                    )
                 if isinstance(result, TrialState):
                     study.tell(trial, state=result)
-                    tell(f"Trial {len(done) + 1}: {'pruned' if result == TrialState.PRUNED else 'out of time'}.")
+                    tell(
+                        f"Trial {len(done) + 1}: {'pruned' if result == TrialState.PRUNED else 'out of time'}."
+                    )
                     continue
                 # With no validation split, the nodes that chose the epoch stand in.
                 value = result.metrics.get("val", {}).get(start.metric) or trial.user_attrs["value"]
                 if better := best is None or value > best or not (self.path / MANIFEST).exists():
                     save_run(result, self.path)
                 study.tell(trial, value)
-                tell(f"Trial {len(done) + 1}: validation {start.metric} {value:.4f}" + ", the best so far." * better)
+                tell(
+                    f"Trial {len(done) + 1}: validation {start.metric} {value:.4f}"
+                    + ", the best so far." * better
+                )

@@ -48,7 +48,12 @@ def score(adjacency: Adjacency, scorer: Scorer) -> Tensor:
 
 
 def _fused(
-    adjacency: Adjacency, scorer: Scorer, values: Tensor | None, bias: Tensor | None, top_k: int, dropout: Dropout
+    adjacency: Adjacency,
+    scorer: Scorer,
+    values: Tensor | None,
+    bias: Tensor | None,
+    top_k: int,
+    dropout: Dropout,
 ) -> tuple[Tensor | None, Tensor, Tensor | None] | None:
     """The fused kernels' result, or None where the reference must serve."""
     width = max(x.shape[1] * x.shape[2] for x in (scorer.source, values) if x is not None)
@@ -59,11 +64,15 @@ def _fused(
     if backend is None:
         return None
     dtype = torch.float64 if scorer.source.dtype == torch.float64 else torch.float32
-    nodes = (values, None if scorer.source is values else scorer.source, None if scorer.target is values else scorer.target)
+    nodes = (
+        values,
+        None if scorer.source is values else scorer.source,
+        None if scorer.target is values else scorer.target,
+    )
     first, source, target = (None if x is None else _rows(x, backend) for x in nodes)
     rest = [None if x is None else _dense(x, dtype) for x in (bias, *scorer[2:7])]
     tensors = (first, rest[0], source, target, *rest[1:])
-    plan = fused.Plan(backend, adjacency, float(scorer.slope), top_k, dropout)
+    plan = fused.Plan(backend, adjacency, float(scorer.slope), int(top_k), dropout)
     if torch.compiler.is_compiling():
         return compiled.attention(plan, tensors)
     return fused.Attention.apply(plan, *tensors)
@@ -83,7 +92,9 @@ def _rows(x: Tensor, backend: ModuleType) -> Tensor:
 def aggregate(adjacency: Adjacency, weights: Tensor, values: Tensor, dropout: Dropout = NO_DROPOUT) -> Tensor:
     """Sum `[sources, channels]` values with constant `[edges]` weights."""
     if values.shape[1] > MAX_WIDTH:
-        return torch.cat([aggregate(adjacency, weights, part, dropout) for part in values.split(MAX_WIDTH, 1)], 1)
+        return torch.cat(
+            [aggregate(adjacency, weights, part, dropout) for part in values.split(MAX_WIDTH, 1)], 1
+        )
     backend = fused_backend(values)
     weights = _dense(weights, torch.promote_types(values.dtype, torch.float32)).view(-1, 1)
     if backend is None:

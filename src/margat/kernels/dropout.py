@@ -33,7 +33,7 @@ class Dropout(NamedTuple):
 
     def words(self) -> tuple[int, int, float]:
         """The seed, threshold and scale, as the fused kernels take them."""
-        return (0, 0, 1.0) if self.seed is None else (int(self.seed), self.threshold, self.scale)
+        return (0, 0, 1.0) if self.seed is None else (int(self.seed), int(self.threshold), float(self.scale))
 
     def apply(self, x: Tensor) -> Tensor:
         if self.seed is None:

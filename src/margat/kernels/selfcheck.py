@@ -27,13 +27,26 @@ def _compare(device: torch.device) -> None:
     plan = fused.Plan(backend, adjacency, 0.2, 3, Dropout(0.25, torch.tensor(7, device="cpu")))
     for scorer in (
         (None, None, draw(*row), draw(*row), draw(count, _HEADS), None, None),
-        (draw(*nodes), draw(*nodes), draw(*row), None, draw(count, _FEATURES), draw(_FEATURES, *row[1:]), draw(1, _HEADS)),
+        (
+            draw(*nodes),
+            draw(*nodes),
+            draw(*row),
+            None,
+            draw(count, _FEATURES),
+            draw(_FEATURES, *row[1:]),
+            draw(1, _HEADS),
+        ),
     ):
         values, bias = draw(*nodes), draw(*row)
         inputs, upstream = fused.Inputs(values, bias, *scorer), (draw(*nodes), draw(count, _HEADS) / 10)
-        expected = reference.attention(adjacency, inputs.scorer(plan.slope), values, bias, plan.top_k, plan.dropout)
+        expected = reference.attention(
+            adjacency, inputs.scorer(plan.slope), values, bias, plan.top_k, plan.dropout
+        )
         wanted = [x for x in inputs if x is not None]
-        ours, theirs = ((*out, *torch.autograd.grad(out[:2], wanted, upstream)) for out in (fused.Attention.apply(plan, *inputs), expected))
+        ours, theirs = (
+            (*out, *torch.autograd.grad(out[:2], wanted, upstream))
+            for out in (fused.Attention.apply(plan, *inputs), expected)
+        )
         # Loose enough for a reference whose products use TensorFloat-32.
         torch.testing.assert_close(ours, theirs, rtol=2e-2, atol=2e-2)
 
@@ -46,6 +59,8 @@ def triton_works(device: torch.device) -> bool:
             pool.submit(_compare, device).result()
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
-        warn(f"The Triton kernels don't work on {device} ({type(error).__name__}: {cause}). The slower reference operations serve instead.")
+        warn(
+            f"The Triton kernels don't work on {device} ({type(error).__name__}: {cause}). The slower reference operations serve instead."
+        )
         return False
     return True

@@ -44,7 +44,9 @@ def in_one_pass(x: Features, weights: list[Tensor]) -> Features:
     if not isinstance(x, SparseRows) or len(weights) == 1:
         return x
     results = kernels.aggregate(x.layout, x.values, torch.cat([weight.T for weight in weights], 1), x.dropout)
-    return Products(x.shape, dict(zip(weights, results.split([len(weight) for weight in weights], 1), strict=True)))
+    return Products(
+        x.shape, dict(zip(weights, results.split([len(weight) for weight in weights], 1), strict=True))
+    )
 
 
 def first_rows(x: Features, count: int) -> Features:

@@ -40,7 +40,9 @@ class Pool:
 
     def draw(self, weights: Tensor, targets: int, count: int) -> Negatives:
         groups = None if self.groups is None else self.groups[: len(weights)]
-        drawn, found = kernels.sampler(weights).draw_negatives(weights, targets, count, self.neighbours, self.ids, groups)
+        drawn, found = kernels.sampler(weights).draw_negatives(
+            weights, targets, count, self.neighbours, self.ids, groups
+        )
         pairs = _regular(drawn, count, len(weights))
         return Negatives(pairs, found, None if self.evidence is None else self.evidence(pairs))
 

@@ -31,7 +31,12 @@ def progress_bar(trainer: Trainer, *, shown: bool) -> Iterator[Callable[[], None
             nonlocal last
             progress, settings = trainer.progress, trainer.settings
             end = min(settings.epochs, progress.best_epoch + settings.patience)
-            bar.update(task, description=_status(trainer), total=end, completed=progress.epoch + progress.step / trainer.batches.steps)
+            bar.update(
+                task,
+                description=_status(trainer),
+                total=end,
+                completed=progress.epoch + progress.step / trainer.batches.steps,
+            )
             if shown and not console.is_terminal and time.monotonic() - last > _LINE_EVERY:
                 last = time.monotonic()
                 print(_status(trainer), file=sys.stderr)

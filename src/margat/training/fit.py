@@ -70,7 +70,9 @@ def prepare(graph: Graph, preset: str, request: Mapping[str, Any], seed: int, ra
     settings, task, labels, val = plan(graph, preset, request, seed, ranks.device)
     if len(lonely := np.flatnonzero(np.bincount(labels[labels >= 0]) == 1) if labels.ndim == 1 else []):
         names = [graph.classes[number] if graph.classes else str(number) for number in lonely[:5]]
-        warn(f"{len(lonely)} classes have only one training node, too few to learn from: {', '.join(map(repr, names))}.")
+        warn(
+            f"{len(lonely)} classes have only one training node, too few to learn from: {', '.join(map(repr, names))}."
+        )
     x = node_matrix(graph)
     scales = Scales.fit(graph, x, settings)
     with torch.random.fork_rng(devices=[]):
@@ -99,7 +101,9 @@ def conclude(trainer: Trainer) -> tuple[Model, np.ndarray]:
     return model, probabilities(model, result)
 
 
-def fit(graph: Graph, preset: str, request: Mapping[str, Any], seed: int, device: str = "cpu") -> tuple[Model, np.ndarray]:
+def fit(
+    graph: Graph, preset: str, request: Mapping[str, Any], seed: int, device: str = "cpu"
+) -> tuple[Model, np.ndarray]:
     trainer = prepare(graph, preset, request, seed, Ranks(device=device_named(device)))
     train(trainer)
     return conclude(trainer)

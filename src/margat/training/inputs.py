@@ -10,7 +10,7 @@ from scipy import sparse
 from torch import Tensor
 
 from margat.config import Settings
-from margat.data.scaling import Scaler
+from margat.data.scaling import Scaler, sample_step
 from margat.data.structure import structure_features
 from margat.errors import MargatError
 from margat.graph import Adjacency, Graph
@@ -42,14 +42,20 @@ class Scales:
 
     @classmethod
     def fit(cls, graph: Graph, x: Matrix, settings: Settings) -> "Scales":
+        attr = graph.edge_attr
+        if graph.graph_id is not None:  # graphs that are held out stay unseen
+            seen = np.isin(graph.graph_id, graph.graph_id[graph.train_mask])
+            x, attr = (
+                x[np.flatnonzero(seen)[:: sample_step(x)]],
+                None if attr is None else attr[seen[graph.edge_index[0]]],
+            )
         nodes = Scaler.fit(x, settings.scaling)
         random = np.random.default_rng(0)
-        rows = nodes.storage(x[np.sort(random.choice(graph.num_nodes, min(graph.num_nodes, 2000), replace=False))])
+        rows = nodes.storage(x[np.sort(random.choice(x.shape[0], min(x.shape[0], 2000), replace=False))])
         count = rows.shape[0]
         others = (np.arange(count)[:, None] + random.integers(1, max(2, count), (count, 4))) % count
         pairs = Adjacency.from_arrays(np.arange(count + 1) * 4, others.ravel(), count)
         cosines = Cosine(rows, nodes.shift, nodes.scale)(pairs, torch.arange(count))
-        attr = graph.edge_attr
         edges = Scaler.fit(attr, "columns") if attr is not None and attr.size and settings.attends else None
         return cls(nodes, edges, (float(cosines.mean()), max(float(cosines.std()), 0.01)))
 
@@ -84,7 +90,11 @@ class Inputs:
 
     def features(self, nodes: np.ndarray | slice) -> Rows:
         dense_rows = isinstance(nodes, np.ndarray) and not sparse.issparse(self.x)
-        rows = view(self.x, np.float32).index_select(0, torch.as_tensor(nodes)).numpy() if dense_rows else self.x[nodes]
+        rows = (
+            view(self.x, np.float32).index_select(0, torch.as_tensor(nodes)).numpy()
+            if dense_rows
+            else self.x[nodes]
+        )
         return as_features(self.scales.nodes.apply(rows))
 
     def evidence(self, pairs: Adjacency, targets: Tensor) -> Tensor:

@@ -40,7 +40,9 @@ class Trainer:
         self.val_labels, self._val_rows = val_labels, np.cumsum(batches.val) - 1
         settings, network = model.settings, model.network
         weights = class_weights(batches.labels[batches.known], model.task) if settings.class_weights else None
-        self.objective: torch.nn.Module = Objective(network, settings, model.task, None if weights is None else weights.to(model.device))
+        self.objective: torch.nn.Module = Objective(
+            network, settings, model.task, None if weights is None else weights.to(model.device)
+        )
         if self.ranks.size > 1:
             self.objective = DistributedDataParallel(self.objective)
         self.optimiser = torch.optim.Adam(
@@ -69,7 +71,9 @@ class Trainer:
             yield
 
     def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.settings.precision == "bfloat16")
+        return torch.autocast(
+            self.model.device.type, torch.bfloat16, enabled=self.settings.precision == "bfloat16"
+        )
 
     def _predict(self, batch: Batch) -> Output:
         if self._seen is None or self._seen[0] is not batch:
@@ -89,7 +93,9 @@ class Trainer:
             loss = self.objective(batch, teacher, settings.self_training * min(1.0, updates / _RAMP))
         (loss * (batch.share * self.ranks.size)).backward()  # the ranks' gradients get averaged
         self.optimiser.step()
-        torch._foreach_lerp_(self._pairs[0], self._pairs[1], 1 - min(settings.averaging, updates / (updates + 4)))
+        torch._foreach_lerp_(
+            self._pairs[0], self._pairs[1], 1 - min(settings.averaging, updates / (updates + 4))
+        )
         self._seen = None
         progress.step += 1
         progress.loss += loss.item()
@@ -104,18 +110,26 @@ class Trainer:
                 if logits is not None:
                     into[self._val_rows[batch.nodes[rows]]] = logits[rows].cpu()
             if len(known := np.flatnonzero(batches.known[batch.nodes])):
-                row["train_accuracy"] = score("accuracy", batches.labels[batch.nodes[known]], output.logits[known].cpu().numpy(), task)
+                row["train_accuracy"] = score(
+                    "accuracy", batches.labels[batch.nodes[known]], output.logits[known].cpu().numpy(), task
+                )
         both = self.ranks.sum(both)
         # A class that training never saw has no logit. It counts as an error, but adds no loss.
         seen = np.flatnonzero((self.val_labels.reshape(len(self.val_labels), -1) < task.classes).all(1))
-        row["val_loss"], own_loss = (float(mean_loss(logits[seen], torch.from_numpy(self.val_labels[seen]), task)) for logits in both)
+        row["val_loss"], own_loss = (
+            float(mean_loss(logits[seen], torch.from_numpy(self.val_labels[seen]), task)) for logits in both
+        )
         if not math.isfinite(row["val_loss"]):
             if progress.best_epoch == 0:
-                raise MargatError("Training diverged in its first epoch. Lower learning_rate, or rescale the features.")
+                raise MargatError(
+                    "Training diverged in its first epoch. Lower learning_rate, or rescale the features."
+                )
             warn(f"Training diverged in epoch {progress.epoch + 1}. The best earlier epoch is kept.")
             progress.epoch = self.settings.epochs
             return
-        row["val_score"] = score(self.settings.metric, self.val_labels, task.probabilities(both[0]).numpy(), task)
+        row["val_score"] = score(
+            self.settings.metric, self.val_labels, task.probabilities(both[0]).numpy(), task
+        )
         progress.epoch, progress.step, progress.loss = progress.epoch + 1, 0, 0.0
         progress.history.append(row)
         if (standing := [row["val_score"] or 0.0, -row["val_loss"]]) > progress.best:
@@ -133,7 +147,11 @@ class Trainer:
     def tensors(self) -> dict[str, Tensor]:
         names = list(self.best)
         groups = {"average": self._pairs[0], "weights": self._pairs[1], "best": list(self.best.values())}
-        result = {f"{group}/{name}": x for group, values in groups.items() for name, x in zip(names, values, strict=True)}
+        result = {
+            f"{group}/{name}": x
+            for group, values in groups.items()
+            for name, x in zip(names, values, strict=True)
+        }
         for index, state in self.optimiser.state_dict()["state"].items():
             result |= {f"adam/{index}/{key}": value for key, value in state.items()}
         return result

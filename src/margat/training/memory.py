@@ -35,6 +35,9 @@ def full_batch_bytes(graph: Graph, settings: Settings, classes: int) -> int:
     per_layer += (entries * (1 + settings.decoys) + nodes * settings.negatives) * 20 * settings.heads
     step = settings.layers * per_layer + 32 * nodes * classes
     if graph.graph_id is not None:  # only a few graphs at a time
-        largest = max(torch.as_tensor(graph.graph_id.copy()).bincount().max().item() * (settings.graphs_per_step or 1), 2000)
+        largest = max(
+            torch.as_tensor(graph.graph_id.copy()).bincount().max().item() * (settings.graphs_per_step or 1),
+            2000,
+        )
         step *= min(1, largest / nodes)
     return int(features + kept + step)

@@ -17,10 +17,14 @@ _SHARPEN = 0.5  # the temperature of the teacher's predictions
 def mean_loss(logits: Tensor, labels: Tensor, task: Task, weights: Tensor | None = None) -> Tensor:
     """Cross-entropy per node, summed over a node's labels; 0 for no rows."""
     if task.multi_label:
-        total = functional.binary_cross_entropy_with_logits(logits, labels.to(logits.dtype), reduction="sum", pos_weight=weights)
+        total = functional.binary_cross_entropy_with_logits(
+            logits, labels.to(logits.dtype), reduction="sum", pos_weight=weights
+        )
         return total / max(1, len(logits))
     columns = logits.T.contiguous().unsqueeze(0)  # classes first, as in `Task.probabilities`
-    return functional.cross_entropy(columns, labels.unsqueeze(0), weights, reduction="sum") / max(1, len(logits))
+    return functional.cross_entropy(columns, labels.unsqueeze(0), weights, reduction="sum") / max(
+        1, len(logits)
+    )
 
 
 def class_weights(labels: np.ndarray, task: Task) -> Tensor:
@@ -50,9 +54,14 @@ class Objective(nn.Module):
         loss = logits.new_zeros(())
         for output in (logits, own):
             if output is not None:
-                loss = loss + mean_loss(output.index_select(0, batch.rows), batch.labels, self.task, self.weights)
+                loss = loss + mean_loss(
+                    output.index_select(0, batch.rows), batch.labels, self.task, self.weights
+                )
         if teacher is not None:
-            guesses, own_view = (self.task.probabilities(x) for x in (teacher / _SHARPEN, logits.index_select(0, batch.unknown)))
+            guesses, own_view = (
+                self.task.probabilities(x)
+                for x in (teacher / _SHARPEN, logits.index_select(0, batch.unknown))
+            )
             # A squared error, unlike cross-entropy, lets the labels overrule a confident mistake.
             loss = loss + trust * (own_view - guesses).square().sum() / len(guesses)
         for trace, (relations, pool) in zip(traces, batch.constraints, strict=False):

@@ -44,7 +44,9 @@ def _attend(
                 ties += if_greater(weights[slot], cut, 0.0, 1.0)
             for e in range(first, last):
                 score = scores[e]
-                tied = if_greater(cut, score, 0.0, if_greater(score, cut, 0.0, if_greater(ties, 0.0, 1.0, 0.0)))
+                tied = if_greater(
+                    cut, score, 0.0, if_greater(score, cut, 0.0, if_greater(ties, 0.0, 1.0, 0.0))
+                )
                 ties -= tied
                 weight = exp(score - best) * if_greater(score, cut, 1.0, tied)
                 weights[e] = weight

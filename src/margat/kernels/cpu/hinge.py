@@ -40,30 +40,45 @@ def _hinge(
                 loss += violated * (bar - high[j])
                 violations += violated
                 grad_high[j] -= violated
-            grad_low[k] = violations
+            grad_low[k] += violations
         losses[chunk] += total(loss)
 
 
 class _Hinge(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, high: Tensor, highs: Members, low: Tensor, lows: Members, counted: Tensor | None, margin: float
+        context: Any,
+        high: Tensor,
+        highs: Members,
+        low: Tensor,
+        lows: Members,
+        counted: Tensor | None,
+        margin: float,
     ) -> tuple[Tensor, bool]:
         work = Work(len(highs.pointer) - 1, 2 * high.shape[1], highs.pointer, len(highs.edges))
-        context.grads = torch.zeros_like(high), torch.zeros_like(low)
-        losses, skipped = torch.zeros(work.chunks, dtype=torch.float64), torch.zeros(work.chunks, dtype=torch.uint8)
-        _hinge(work, high, *highs, low, *lows, counted, margin, *context.grads, losses, skipped)
+        grads = [torch.zeros_like(scores) for scores in ((high,) if low is high else (high, low))]
+        losses, skipped = (
+            torch.zeros(work.chunks, dtype=torch.float64),
+            torch.zeros(work.chunks, dtype=torch.uint8),
+        )
+        _hinge(work, high, *highs, low, *lows, counted, margin, grads[0], grads[-1], losses, skipped)
+        context.grads = grads
         return losses.sum().to(high.dtype), bool(skipped.any())
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
-        return context.grads[0] * grad, None, context.grads[1] * grad, None, None, None
+        for_high, *for_low = (each * grad for each in context.grads)
+        return for_high, None, for_low[0] if for_low else None, None, None, None
 
 
-def hinge(high: Tensor, highs: Members, low: Tensor, lows: Members, counted: Tensor | None, margin: float) -> Tensor:
+def hinge(
+    high: Tensor, highs: Members, low: Tensor, lows: Members, counted: Tensor | None, margin: float
+) -> Tensor:
     loss, skipped = _Hinge.apply(high.contiguous(), highs, low.contiguous(), lows, counted, float(margin))
     if skipped:
         hubs = torch.minimum(highs.pointer.diff(), lows.pointer.diff()) > _MOST_PAIRED
-        loss = loss + reference.hinge(high, highs.of_targets(hubs), low, lows.of_targets(hubs), counted, margin)
+        loss = loss + reference.hinge(
+            high, highs.of_targets(hubs), low, lows.of_targets(hubs), counted, margin
+        )
     return loss

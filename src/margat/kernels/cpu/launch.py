@@ -39,6 +39,7 @@ _SCALARS = {
     torch.uint8: types.uint8,
 }
 _DOUBLE, _WORD = struct.Struct("d"), struct.Struct("q")
+_NO_WORDS = [0] * ARITY
 _NO_POINTER = np.empty(0, np.int64)
 
 # Numba's workqueue layer aborts when entered twice, so a second caller runs serially instead.
@@ -63,25 +64,35 @@ class Work:
 class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self._function = function
-        self._compiled: dict[tuple[Any, ...], Any] = {}
+        self._addresses: dict[tuple[Any, ...], int] = {}
+        self._compiled: list[Any] = []  # keeps the code behind the addresses alive
 
-    def __call__(self, work: Work, *args: Tensor | int | float | None) -> None:
-        """Flat tensors must be contiguous; the others need contiguous rows."""
+    def _specialise(self, key: tuple[Any, ...]) -> int:
+        self._compiled.append(compiled := _compile(self._function, list(map(_type, key))))
+        self._addresses[key] = compiled.address
+        return compiled.address
+
+    def __call__(self, work: Work, *args: Any) -> None:
+        """Takes tensors, Python's ints and floats, and None. Flat tensors must be contiguous; the others need contiguous rows."""
+        # On a small graph this loop is a fair part of a layer's time, hence the bare type tests.
         key: list[Any] = []
-        words = [0] * ARITY
+        words = _NO_WORDS.copy()
         for place, arg in enumerate(args):
-            if isinstance(arg, Tensor):
-                shape = arg.shape
-                key.append(arg.dtype if len(shape) == 1 else (arg.dtype, shape[1:], arg.stride(0)))
-                words[place] = arg.data_ptr()
-            else:
-                key.append(type(arg))
-                if arg is not None:
-                    words[place] = _WORD.unpack(_DOUBLE.pack(arg))[0] if isinstance(arg, float) else arg
-        compiled = self._compiled.get(tuple(key))
-        if compiled is None:
-            compiled = self._compiled[tuple(key)] = _compile(self._function, [_type(entry) for entry in key])
-        job = (compiled.address, np.array(words, np.int64), work.pointer, work.rows, work.chunks)
+            kind = type(arg)
+            if kind is int:
+                words[place] = arg
+            elif kind is float:
+                words[place] = _WORD.unpack(_DOUBLE.pack(arg))[0]
+            elif arg is not None:
+                words[place], shape = arg.data_ptr(), arg.shape
+                kind = (
+                    arg.dtype
+                    if len(shape) == 1
+                    else (arg.dtype, len(shape), shape[1], shape[-1], arg.stride()[0])
+                )
+            key.append(kind)
+        address = self._addresses.get(tuple(key)) or self._specialise(tuple(key))
+        job = (address, np.array(words, np.int64), work.pointer, work.rows, work.chunks)
         if work.chunks > 1 and torch.get_num_threads() > 1 and _pool.acquire(blocking=False):
             try:
                 _follow_torch()
@@ -96,9 +107,9 @@ def _type(entry: Any) -> Any:
     if isinstance(entry, torch.dtype):
         return types.CPointer(_SCALARS[entry])
     if isinstance(entry, tuple):
-        dtype, shape, stride = entry
-        return Rows(_SCALARS[dtype].bitwidth, shape[0], shape[1] if len(shape) > 1 else 1, stride)
-    return types.none if entry is type(None) else Real() if issubclass(entry, float) else types.int64
+        dtype, dimensions, heads, channels, stride = entry
+        return Rows(_SCALARS[dtype].bitwidth, heads, channels if dimensions == 3 else 1, stride)
+    return types.none if entry is type(None) else Real() if entry is float else types.int64
 
 
 class _Announcer(event.Listener):

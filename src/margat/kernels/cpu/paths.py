@@ -12,7 +12,17 @@ from margat.kernels.cpu.search import contains
 
 
 @Kernel
-def _paths(chunk: int, start: int, stop: int, firsts: Any, seconds: Any, pointer: Any, neighbours: Any, most: int, out: Any) -> None:
+def _paths(
+    chunk: int,
+    start: int,
+    stop: int,
+    firsts: Any,
+    seconds: Any,
+    pointer: Any,
+    neighbours: Any,
+    most: int,
+    out: Any,
+) -> None:
     for e in range(start, stop):
         i, j = np.int64(firsts[e]), np.int64(seconds[e])
         if pointer[i + 1] - pointer[i] > pointer[j + 1] - pointer[j]:
@@ -27,7 +37,9 @@ def _paths(chunk: int, start: int, stop: int, firsts: Any, seconds: Any, pointer
             for slot in range(pointer[short], pointer[short + 1], stride):
                 m = neighbours[slot]
                 if contains(neighbours, pointer[long], pointer[long + 1], m) and m != i and m != j and m != k:
-                    paths += step * stride / np.sqrt((pointer[k + 1] - pointer[k]) * (pointer[m + 1] - pointer[m]))
+                    paths += (
+                        step * stride / np.sqrt((pointer[k + 1] - pointer[k]) * (pointer[m + 1] - pointer[m]))
+                    )
         out[e] = paths
 
 

@@ -9,7 +9,18 @@ from margat.graph import Adjacency
 from margat.kernels.dropout import NO_DROPOUT, Dropout
 from margat.kernels.gpu.segments import merged, segments_of
 from margat.kernels.gpu.softmax import numerators
-from margat.kernels.gpu.tiles import Pointer, blocks, drop, dropout_options, gather, launch, own_rows, per_head, per_lane, tile
+from margat.kernels.gpu.tiles import (
+    Pointer,
+    blocks,
+    drop,
+    dropout_options,
+    gather,
+    launch,
+    own_rows,
+    per_head,
+    per_lane,
+    tile,
+)
 
 
 @triton.jit(do_not_specialize=["seed"])
@@ -28,9 +39,18 @@ def _aggregate(
         if order is not None:
             edges = tl.load(order + slots, mask=slots < stop, other=0).to(tl.int64)
         offsets, used = per_head(edges, slots < stop, H, BH)
-        terms = drop(tl.load(weights + offsets, mask=used, other=0.0), offsets, seed, THRESHOLD, SCALE)[:, :, None]
+        terms = drop(tl.load(weights + offsets, mask=used, other=0.0), offsets, seed, THRESHOLD, SCALE)[
+            :, :, None
+        ]
         if values is not None:
-            total += terms * gather(values, stride, tl.load(sources + slots, mask=slots < stop, other=0), slots < stop, lanes, live)
+            total += terms * gather(
+                values,
+                stride,
+                tl.load(sources + slots, mask=slots < stop, other=0),
+                slots < stop,
+                lanes,
+                live,
+            )
         else:
             total += terms
         at += BR
@@ -38,7 +58,11 @@ def _aggregate(
 
 
 def aggregate(
-    adjacency: Adjacency, order: Tensor | None, weights: Tensor, values: Tensor | None, dropout: Dropout = NO_DROPOUT
+    adjacency: Adjacency,
+    order: Tensor | None,
+    weights: Tensor,
+    values: Tensor | None,
+    dropout: Dropout = NO_DROPOUT,
 ) -> Tensor:
     """Weighted sums of the sources' values; or, with no values, the sums of the weights."""
     parts, shape = segments_of(adjacency), (weights.shape[1], 1) if values is None else values.shape[1:]

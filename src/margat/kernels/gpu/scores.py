@@ -10,7 +10,19 @@ from torch import Tensor
 from margat.graph import Adjacency
 from margat.kernels.gpu.attention import row_sums
 from margat.kernels.gpu.segments import merged, segments_of
-from margat.kernels.gpu.tiles import Pointer, blocks, gather, launch, leaky, own_heads, own_rows, per_head, per_lane, tile, wide
+from margat.kernels.gpu.tiles import (
+    Pointer,
+    blocks,
+    gather,
+    launch,
+    leaky,
+    own_heads,
+    own_rows,
+    per_head,
+    per_lane,
+    tile,
+    wide,
+)
 from margat.kernels.scorer import End, Scorer
 
 _MOST_PROGRAMS = 1024  # that sum the edge weight's gradient, each into a buffer of its own
@@ -23,7 +35,10 @@ def _node_terms(
 ) -> None:  # fmt: skip
     rows = own_rows(BR)
     lanes, live = per_lane(H, C, BH, BC)
-    products = gather(nodes, stride, rows, rows < count, lanes, live) * tl.load(att + lanes, mask=live, other=0.0)[None, :, :]
+    products = (
+        gather(nodes, stride, rows, rows < count, lanes, live)
+        * tl.load(att + lanes, mask=live, other=0.0)[None, :, :]
+    )
     offsets, used = per_head(rows, rows < count, H, BH)
     tl.store(out + offsets, tl.sum(products, 2), mask=used)
 
@@ -38,7 +53,9 @@ def _additive(
     offsets, used = per_head(edges, there, H, BH)
     of_source, _ = per_head(tl.load(sources + edges, mask=there, other=0), there, H, BH)
     of_target, _ = per_head(tl.load(targets + edges, mask=there, other=0), there, H, BH)
-    total = tl.load(source_terms + of_source, mask=used, other=0.0) + tl.load(target_terms + of_target, mask=used, other=0.0)
+    total = tl.load(source_terms + of_source, mask=used, other=0.0) + tl.load(
+        target_terms + of_target, mask=used, other=0.0
+    )
     if edge is not None:
         total += tl.load(edge + offsets, mask=used, other=0.0)
     tl.store(scores + offsets, leaky(total, SLOPE), mask=used)
@@ -48,7 +65,9 @@ def additive_scores(adjacency: Adjacency, scorer: Scorer) -> Tensor:
     heads, sizes, terms = scorer.source.shape[1], tile(*scorer.source.shape[1:]), []
     for nodes, att in ((scorer.source, scorer.att), (scorer.target, scorer.att_target)):
         terms.append(scorer.att.new_empty(len(nodes), heads))
-        launch(_node_terms, blocks(len(nodes), sizes), sizes, nodes, nodes.stride(0), att, terms[-1], len(nodes))
+        launch(
+            _node_terms, blocks(len(nodes), sizes), sizes, nodes, nodes.stride(0), att, terms[-1], len(nodes)
+        )
     scores, sizes = scorer.att.new_empty(adjacency.num_edges, heads), tile(heads, 1)
     launch(
         _additive, blocks(len(scores), sizes), sizes, *terms, adjacency.sources, adjacency.targets, scorer.edge, scores,
@@ -79,16 +98,29 @@ def _hidden(
     BH: tl.constexpr, BC: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     lanes, live = per_lane(H, C, BH, BC)
-    hidden = gather(other, other_stride, other_nodes, there, lanes, live) + gather(own, own_stride, own_nodes, there, lanes, live)
+    hidden = gather(other, other_stride, other_nodes, there, lanes, live) + gather(
+        own, own_stride, own_nodes, there, lanes, live
+    )
     if edge is not None:
         for d in range(D):
             feature = tl.load(edge + edges * D + d, mask=there, other=0.0)
-            hidden += feature[:, None, None] * tl.load(edge_weight + d * (H * C) + lanes, mask=live, other=0.0)[None, :, :]
+            hidden += (
+                feature[:, None, None]
+                * tl.load(edge_weight + d * (H * C) + lanes, mask=live, other=0.0)[None, :, :]
+            )
     return hidden
 
 
 @triton.jit
-def _through(grad_scores: Pointer, hidden: tl.tensor, edges: tl.tensor, there: tl.tensor, SLOPE: tl.constexpr, H: tl.constexpr, BH: tl.constexpr) -> tl.tensor:
+def _through(
+    grad_scores: Pointer,
+    hidden: tl.tensor,
+    edges: tl.tensor,
+    there: tl.tensor,
+    SLOPE: tl.constexpr,
+    H: tl.constexpr,
+    BH: tl.constexpr,
+) -> tl.tensor:
     """The scores' gradient, taken back through the inner LeakyReLU."""
     offsets, used = per_head(edges, there, H, BH)
     upstream = tl.load(grad_scores + offsets, mask=used, other=0.0)[:, :, None]
@@ -110,17 +142,24 @@ def _pair(
     edges = own_rows(BR)
     there = edges < count
     i, j = tl.load(targets + edges, mask=there, other=0), tl.load(sources + edges, mask=there, other=0)
-    hidden = _hidden(own, own_stride, other, other_stride, edge, edge_weight, i, j, edges, there, D, H, C, BH, BC)
+    hidden = _hidden(
+        own, own_stride, other, other_stride, edge, edge_weight, i, j, edges, there, D, H, C, BH, BC
+    )
     lanes, live = per_lane(H, C, BH, BC)
     total = tl.sum(leaky(hidden, SLOPE) * tl.load(att + lanes, mask=live, other=0.0)[None, :, :], 2)
     if offset is not None:
-        total = leaky(total + tl.load(offset + own_heads(BH), mask=own_heads(BH) < H, other=0.0)[None, :], SLOPE)
+        total = leaky(
+            total + tl.load(offset + own_heads(BH), mask=own_heads(BH) < H, other=0.0)[None, :], SLOPE
+        )
     offsets, used = per_head(edges, there, H, BH)
     tl.store(scores + offsets, total, mask=used)
 
 
 def pair_scores(adjacency: Adjacency, scorer: Scorer) -> Tensor:
-    scores, sizes = scorer.att.new_empty(adjacency.num_edges, scorer.att.shape[1]), tile(*scorer.att.shape[1:])
+    scores, sizes = (
+        scorer.att.new_empty(adjacency.num_edges, scorer.att.shape[1]),
+        tile(*scorer.att.shape[1:]),
+    )
     operands, options = _operands(scorer.target, scorer.source, scorer)
     launch(
         _pair, blocks(len(scores), sizes), sizes, *operands, adjacency.sources, adjacency.targets, scorer.att,
@@ -145,7 +184,9 @@ def _pair_flow(
         j = tl.load(others + edges, mask=there, other=0)
         if order is not None:
             edges = tl.load(order + edges, mask=there, other=0).to(tl.int64)
-        hidden = _hidden(own, own_stride, other, other_stride, edge, edge_weight, i, j, edges, there, D, H, C, BH, BC)
+        hidden = _hidden(
+            own, own_stride, other, other_stride, edge, edge_weight, i, j, edges, there, D, H, C, BH, BC
+        )
         total += _through(grad_scores, hidden, edges, there, SLOPE, H, BH)
         at += BR
     lanes, live = per_lane(H, C, BH, BC)
@@ -165,7 +206,9 @@ def _edge_backward(
         edges = at + tl.arange(0, BR)
         there = edges < count
         i, j = tl.load(targets + edges, mask=there, other=0), tl.load(sources + edges, mask=there, other=0)
-        hidden = _hidden(own, own_stride, other, other_stride, edge, edge_weight, i, j, edges, there, D, H, C, BH, BC)
+        hidden = _hidden(
+            own, own_stride, other, other_stride, edge, edge_weight, i, j, edges, there, D, H, C, BH, BC
+        )
         through = _through(grad_scores, hidden, edges, there, SLOPE, H, BH)
         for d in range(D):
             place = sums + (program * D + d) * (H * C) + lanes
@@ -174,9 +217,13 @@ def _edge_backward(
             tl.debug_barrier()  # several threads may hold a copy of one sum: all read before any writes
             tl.store(place, updated, mask=live)
             if grad_edge is not None:
-                factor = tl.load(att + lanes, mask=live, other=0.0) * tl.load(edge_weight + d * (H * C) + lanes, mask=live, other=0.0)
+                factor = tl.load(att + lanes, mask=live, other=0.0) * tl.load(
+                    edge_weight + d * (H * C) + lanes, mask=live, other=0.0
+                )
                 share = tl.sum(tl.sum(through * factor[None, :, :], 2), 1)
-                tl.store(grad_edge + (edges * D + d) * tl.num_programs(1) + tl.program_id(1), share, mask=there)
+                tl.store(
+                    grad_edge + (edges * D + d) * tl.num_programs(1) + tl.program_id(1), share, mask=there
+                )
         tl.debug_barrier()
         at += tl.num_programs(0) * BR
 
@@ -186,7 +233,11 @@ def _edge_sums(adjacency: Adjacency, scorer: Scorer, grad_scores: Tensor, grad_e
     shape, count = scorer.att.shape[1:], len(grad_scores)
     sizes = tile(*shape)
     sums = grad_scores.new_zeros(min(_MOST_PROGRAMS, blocks(count, sizes)), options["D"], *shape)
-    shares = None if grad_edge is None else grad_edge.new_empty(*grad_edge.shape, triton.cdiv(shape[0], sizes["BH"]))
+    shares = (
+        None
+        if grad_edge is None
+        else grad_edge.new_empty(*grad_edge.shape, triton.cdiv(shape[0], sizes["BH"]))
+    )
     launch(
         _edge_backward, len(sums), sizes, *operands, adjacency.sources, adjacency.targets, scorer.att, grad_scores, sums,
         shares, count, **options,
@@ -200,7 +251,11 @@ def pair_backward(
     end: End, scorer: Scorer, grad_scores: Tensor, grad_edge: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
     _through_outer(end, scorer, grad_scores)
-    parts, shape, (operands, options) = segments_of(end.adjacency), end.own.shape[1:], _operands(end.own, end.other, scorer)
+    parts, shape, (operands, options) = (
+        segments_of(end.adjacency),
+        end.own.shape[1:],
+        _operands(end.own, end.other, scorer),
+    )
     flow = end.own.new_empty(len(parts.rows), *shape, dtype=wide(end.own))
     launch(
         _pair_flow, len(flow), tile(*shape, most_rows=16), *operands, *parts[:3], end.adjacency.sources, end.order,
@@ -209,5 +264,7 @@ def pair_backward(
     return (
         *_node_gradients(end, merged(flow, parts)),
         None if end.scores is None else grad_scores.sum(0, keepdim=True),
-        _edge_sums(end.adjacency, scorer, grad_scores, grad_edge) if options["D"] and end.order is None else None,
+        _edge_sums(end.adjacency, scorer, grad_scores, grad_edge)
+        if options["D"] and end.order is None
+        else None,
     )

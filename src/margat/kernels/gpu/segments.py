@@ -44,7 +44,17 @@ def segments_of(adjacency: Adjacency) -> Segments:
 
 
 @triton.jit
-def _merge(sums: Pointer, rows: Pointer, extras: Pointer, targets: tl.tensor, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr) -> None:
+def _merge(
+    sums: Pointer,
+    rows: Pointer,
+    extras: Pointer,
+    targets: tl.tensor,
+    H: tl.constexpr,
+    C: tl.constexpr,
+    BR: tl.constexpr,
+    BH: tl.constexpr,
+    BC: tl.constexpr,
+) -> None:
     """The program of a hub's first extra adds all its extras to its row."""
     extra = tl.program_id(0).to(tl.int64)
     row = tl.load(rows + targets + extra)

@@ -53,7 +53,9 @@ def _rank(
         while at < stop:
             places = at + tl.arange(0, BR)
             edges = tl.broadcast_to(places.to(tl.int32)[:, None], (BR, BH))
-            best, best_edge = _better(scores, edges, (places < stop)[:, None] & live[None, :], cut, cut_edge, best, best_edge, H, BH)
+            best, best_edge = _better(
+                scores, edges, (places < stop)[:, None] & live[None, :], cut, cut_edge, best, best_edge, H, BH
+            )
             at += BR
         if extras is not None:
             at = named_start
@@ -61,7 +63,9 @@ def _rank(
                 slots = at + tl.arange(0, BR)
                 offsets, used = per_head(slots, slots < named_stop, H, BH)
                 listed = tl.load(named + offsets, mask=used, other=_NOWHERE)
-                best, best_edge = _better(scores, listed, listed != _NOWHERE, cut, cut_edge, best, best_edge, H, BH)
+                best, best_edge = _better(
+                    scores, listed, listed != _NOWHERE, cut, cut_edge, best, best_edge, H, BH
+                )
                 at += BR
             tl.store(bests + own * H + heads, best, mask=live & (taken + heads * 0 == 0))
         else:
@@ -82,9 +86,17 @@ def _numerators(
     of_target, _ = per_head(tl.load(targets + edges, mask=edges < count, other=0), edges < count, H, BH)
     values = tl.load(scores + offsets, mask=used, other=0.0)
     cut_edge = tl.load(cuts + of_target, mask=used, other=_NOWHERE)
-    cut = tl.load(scores + cut_edge.to(tl.int64) * H + own_heads(BH)[None, :], mask=cut_edge != _NOWHERE, other=float("-inf"))
+    cut = tl.load(
+        scores + cut_edge.to(tl.int64) * H + own_heads(BH)[None, :],
+        mask=cut_edge != _NOWHERE,
+        other=float("-inf"),
+    )
     dropped = (values < cut) | ((values == cut) & (edges[:, None] > cut_edge))
-    tl.store(out + offsets, tl.where(dropped, 0.0, tl.exp(values - tl.load(bests + of_target, mask=used, other=0.0))), mask=used)
+    tl.store(
+        out + offsets,
+        tl.where(dropped, 0.0, tl.exp(values - tl.load(bests + of_target, mask=used, other=0.0))),
+        mask=used,
+    )
 
 
 def numerators(adjacency: Adjacency, scores: Tensor, top_k: int) -> Tensor:

@@ -20,7 +20,13 @@ def tile(heads: int, channels: int, *, most_rows: int = 128) -> dict[str, int]:
     """The sizes `H` and `C`, and a tile of `BR` rows, `BH` heads and `BC` channels."""
     lanes = triton.next_power_of_2(channels)
     group = min(triton.next_power_of_2(heads), max(1, 128 // lanes))
-    return {"H": heads, "C": channels, "BR": max(1, min(most_rows, 2048 // (group * lanes))), "BH": group, "BC": lanes}
+    return {
+        "H": heads,
+        "C": channels,
+        "BR": max(1, min(most_rows, 2048 // (group * lanes))),
+        "BH": group,
+        "BC": lanes,
+    }
 
 
 def launch(kernel: Any, programs: int, sizes: dict[str, int], *arguments: Any, **options: Any) -> None:
@@ -55,21 +61,27 @@ def own_heads(BH: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def per_head(rows: tl.tensor, used: tl.tensor, H: tl.constexpr, BH: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+def per_head(
+    rows: tl.tensor, used: tl.tensor, H: tl.constexpr, BH: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
     """The offsets and mask of these rows of a `[rows, heads]` tensor."""
     heads = own_heads(BH)
     return rows.to(tl.int64)[:, None] * H + heads[None, :], used[:, None] & (heads < H)[None, :]
 
 
 @triton.jit
-def per_lane(H: tl.constexpr, C: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+def per_lane(
+    H: tl.constexpr, C: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
     """The offsets and mask of this program's part of one `[heads, channels]` row."""
     heads, channels = own_heads(BH), tl.arange(0, BC)
     return heads[:, None] * C + channels[None, :], (heads < H)[:, None] & (channels < C)[None, :]
 
 
 @triton.jit
-def gather(x: Pointer, stride: tl.tensor, rows: tl.tensor, used: tl.tensor, lanes: tl.tensor, live: tl.tensor) -> tl.tensor:
+def gather(
+    x: Pointer, stride: tl.tensor, rows: tl.tensor, used: tl.tensor, lanes: tl.tensor, live: tl.tensor
+) -> tl.tensor:
     """`[rows, heads, channels]`, in at least float32, with zeros where masked."""
     offsets = rows.to(tl.int64)[:, None, None] * stride + lanes[None, :, :]
     values = tl.load(x + offsets, mask=used[:, None, None] & live[None, :, :], other=0.0)
@@ -84,7 +96,9 @@ def leaky(x: tl.tensor, SLOPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def drop(weights: tl.tensor, places: tl.tensor, seed: tl.tensor, THRESHOLD: tl.constexpr, SCALE: tl.constexpr) -> tl.tensor:
+def drop(
+    weights: tl.tensor, places: tl.tensor, seed: tl.tensor, THRESHOLD: tl.constexpr, SCALE: tl.constexpr
+) -> tl.tensor:
     """The rule of `margat.kernels.dropout`."""
     if THRESHOLD > 0:
         bits = (places * _STEP + seed).to(tl.uint32)

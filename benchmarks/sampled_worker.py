@@ -1,0 +1,104 @@
+"""Sampled training on a store, in nodes per second. `scale.py` runs this."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy, elu
+
+BATCH, FANOUT, HEADS, CHANNELS = 1024, 10, 4, 32
+GAT = {
+    "model": "gat",
+    "layers": 2,
+    "heads": HEADS,
+    "hidden": CHANNELS,
+    "readout": "linear",
+    "residual": False,
+    "shortcuts": False,
+    "dropout": 0,
+}
+
+
+def margat_epoch(store: Path, request: dict[str, object], ranks: object) -> Callable[[], int]:
+    from margat.data.store import open_store
+    from margat.training.fit import prepare
+
+    trainer = prepare(
+        open_store(store),
+        "default",
+        {**request, "batch_size": BATCH, "fanout": FANOUT, "input_dropout": 0},
+        0,
+        ranks,
+    )
+
+    def epoch() -> int:
+        for _ in range(trainer.batches.steps):
+            trainer.step()
+        trainer.progress.epoch, trainer.progress.step = trainer.progress.epoch + 1, 0
+        return int(trainer.batches.known.sum())
+
+    return epoch
+
+
+def dgl_epoch(store: Path) -> Callable[[], int]:
+    """The same network on the same arrays. Its fan-out is one more, as it counts the self-loop."""
+    import dgl
+
+    types = {"pointer": "i8", "sources": "i4", "x": "f4", "y": "i8", "train_mask": "?"}
+    pointer, sources, x, y, train = (
+        torch.from_numpy(np.fromfile(store / f"{name}.bin", kind)) for name, kind in types.items()
+    )
+    graph, x, seeds = (
+        dgl.graph(("csc", (pointer, sources.long(), torch.tensor([], dtype=torch.long)))),
+        x.view(len(y), -1),
+        train.nonzero().flatten(),
+    )
+    width, sampler = HEADS * CHANNELS, dgl.dataloading.NeighborSampler([FANOUT + 1] * 2)
+    layers = [
+        dgl.nn.GATConv(inputs, CHANNELS, HEADS, allow_zero_in_degree=True) for inputs in (x.shape[1], width)
+    ]
+    head = torch.nn.Linear(width, int(y.max()) + 1)
+    optimiser = torch.optim.Adam(torch.nn.ModuleList([*layers, head]).parameters(), 0.005)
+
+    def epoch() -> int:
+        for batch in seeds[torch.randperm(len(seeds))].split(BATCH):
+            inputs, outputs, blocks = sampler.sample(graph, batch)
+            hidden = x[inputs]
+            for layer, block in zip(layers, blocks, strict=True):
+                hidden = elu(layer(block, hidden).flatten(1))
+            optimiser.zero_grad()
+            cross_entropy(head(hidden), y[outputs]).backward()
+            optimiser.step()
+        return len(seeds)
+
+    return epoch
+
+
+def rate(epoch: Callable[[], int]) -> float:
+    start = time.perf_counter()
+    return epoch() / (time.perf_counter() - start)
+
+
+def main(library: str, store: Path) -> None:
+    if library == "dgl":
+        epoch = dgl_epoch(store)
+    else:
+        from margat.training.ranks import Ranks, joined
+
+        if library == "ranks":  # the default preset, under torchrun
+            with joined(torch.device("cpu")) as ranks:
+                epoch = margat_epoch(store, {"model": "cgat"}, ranks)
+                rates = [rate(epoch) for _ in range(2)]
+            return print(rates[-1]) if ranks.rank == 0 else None
+        epoch = margat_epoch(store, GAT, Ranks())
+    torch.set_num_threads(2)
+    for _ in sys.stdin:
+        print(json.dumps(rate(epoch)), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))
