@@ -15,9 +15,7 @@ from margat.training.ranks import Ranks
 
 
 def ours(graph: margat.Graph, name: str) -> Callable[[], None]:
-    epochs = prepare(
-        graph, f"paper-{name}", {"model": "cgat", "epochs": 10**6, "patience": 10**6}, 0, Ranks()
-    ).run()
+    epochs = prepare(graph, f"paper-{name}", {"model": "cgat", "epochs": 10**6, "patience": 10**6}, 0, Ranks()).run()
     return lambda: next(epochs)
 
 

@@ -9,15 +9,11 @@ from shapes import endpoints
 CLASSES = 20
 
 
-def write_graph(
-    folder: Path, nodes: int, edges: int, train: int, features: int, suffix: str = "parquet"
-) -> None:
+def write_graph(folder: Path, nodes: int, edges: int, train: int, features: int, suffix: str = "parquet") -> None:
     """`nodes.*` and `edges.*` with text ids, and `x.npy` if there are features. Most edges stay in a class."""
     random, y = np.random.default_rng(0), np.arange(nodes) % CLASSES
     source, target = (endpoints(nodes, edges, random, power_law=True) for _ in range(2))
-    target = (
-        np.where(random.random(edges) < 0.7, target - target % CLASSES + source % CLASSES, target) % nodes
-    )
+    target = np.where(random.random(edges) < 0.7, target - target % CLASSES + source % CLASSES, target) % nodes
     ids = "user-" + pl.Series(random.permutation(nodes)).cast(pl.String)
     split = pl.Series(["train", "val", "test", None]).gather(
         np.digitize(random.permutation(nodes), [train, 1.1 * train, 1.3 * train])

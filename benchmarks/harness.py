@@ -76,11 +76,7 @@ def publish(name: str, rows: list[dict[str, Any]]) -> None:
     rows = [{key: float(f"{v:.3g}") if isinstance(v, float) else v for key, v in row.items()} for row in rows]
     (HERE / "results").mkdir(exist_ok=True)
     lines = ",\n".join(map(json.dumps, rows))
-    (HERE / "results" / f"{name}.json").write_text(
-        f'{{"hardware": {json.dumps(hardware())}, "rows": [\n{lines}\n]}}\n'
-    )
+    (HERE / "results" / f"{name}.json").write_text(f'{{"hardware": {json.dumps(hardware())}, "rows": [\n{lines}\n]}}\n')
     columns = list(dict.fromkeys(key for row in rows for key in row))
     for cells in (columns, ["---"] * len(columns), *([row.get(key, "") for key in columns] for row in rows)):
-        print(
-            "| " + " | ".join(f"{cell:g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |"
-        )
+        print("| " + " | ".join(f"{cell:g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |")

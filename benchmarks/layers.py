@@ -11,9 +11,7 @@ from shapes import SHAPES
 SETTLE = 0.05  # seconds, for the previous worker's threads to stop spinning
 
 
-def race(
-    entrants: dict[str, tuple[Worker, str]], shape: str, rounds: int, **options: bool
-) -> dict[str, float]:
+def race(entrants: dict[str, tuple[Worker, str]], shape: str, rounds: int, **options: bool) -> dict[str, float]:
     """Milliseconds of each entrant's first call, and the median of its later ones."""
     result, samples = {}, {name: [] for name in entrants}
     for name, (worker, layer) in entrants.items():
@@ -37,9 +35,7 @@ def speed(args: argparse.Namespace) -> list[dict[str, object]]:
             for name in ("margat", "pyg")
         }
         if args.dgl:
-            workers["dgl"] = stack.enter_context(
-                Worker("worker.py", "dgl", args.device, args.threads, python=args.dgl)
-            )
+            workers["dgl"] = stack.enter_context(Worker("worker.py", "dgl", args.device, args.threads, python=args.dgl))
         for layer in args.layers:
             entrants = {name: (worker, layer) for name, worker in workers.items()}
             if layer == "CGATConv":
@@ -67,9 +63,7 @@ def memory(args: argparse.Namespace) -> list[dict[str, object]]:
         for layer in args.layers:
             ours = peak(args, "margat", layer, shape)
             theirs = peak(args, "pyg", layer.replace("CGATConv", "GATv2Conv"), shape)
-            rows.append(
-                {"layer": layer, "shape": shape, "margat MB": ours, "pyg MB": theirs, "ratio": theirs / ours}
-            )
+            rows.append({"layer": layer, "shape": shape, "margat MB": ours, "pyg MB": theirs, "ratio": theirs / ours})
     return rows
 
 
@@ -77,13 +71,9 @@ def scaling(args: argparse.Namespace) -> list[dict[str, object]]:
     rows = []
     for layer in args.layers:
         with Worker("worker.py", "margat", args.device, args.threads) as worker:
-            small, large = (
-                race({"margat": (worker, layer)}, shape, args.rounds)["margat"] for shape in ("x1", "x10")
-            )
+            small, large = (race({"margat": (worker, layer)}, shape, args.rounds)["margat"] for shape in ("x1", "x10"))
         less, more = (peak(args, "margat", layer, shape) for shape in ("x1", "x10"))
-        rows.append(
-            {"layer": layer, "ms": small, "ms at 10x": large, "time": large / small, "memory": more / less}
-        )
+        rows.append({"layer": layer, "ms": small, "ms at 10x": large, "time": large / small, "memory": more / less})
     return rows
 
 

@@ -28,11 +28,7 @@ def margat_epoch(store: Path, request: dict[str, object], ranks: object) -> Call
     from margat.training.fit import prepare
 
     trainer = prepare(
-        open_store(store),
-        "default",
-        {**request, "batch_size": BATCH, "fanout": FANOUT, "input_dropout": 0},
-        0,
-        ranks,
+        open_store(store), "default", {**request, "batch_size": BATCH, "fanout": FANOUT, "input_dropout": 0}, 0, ranks
     )
 
     def epoch() -> int:
@@ -58,9 +54,7 @@ def dgl_epoch(store: Path) -> Callable[[], int]:
         train.nonzero().flatten(),
     )
     width, sampler = HEADS * CHANNELS, dgl.dataloading.NeighborSampler([FANOUT + 1] * 2)
-    layers = [
-        dgl.nn.GATConv(inputs, CHANNELS, HEADS, allow_zero_in_degree=True) for inputs in (x.shape[1], width)
-    ]
+    layers = [dgl.nn.GATConv(inputs, CHANNELS, HEADS, allow_zero_in_degree=True) for inputs in (x.shape[1], width)]
     head = torch.nn.Linear(width, int(y.max()) + 1)
     optimiser = torch.optim.Adam(torch.nn.ModuleList([*layers, head]).parameters(), 0.005)
 

@@ -29,7 +29,8 @@ def store(folder: Path, times: int) -> Path:
 
 
 def loading(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
-    script = "import sys, time; from margat import read_graph; t = time.perf_counter(); read_graph(*sys.argv[1:]); print(time.perf_counter() - t)"
+    script = "import sys, time; from margat import read_graph; t = time.perf_counter()\n"
+    script += "read_graph(*sys.argv[1:]); print(time.perf_counter() - t)"
     rows = []
     for nodes in (100_000, 1_000_000):
         graph = generate(folder / f"csv-{nodes}", nodes, 10 * nodes, nodes // 2, 0, "csv")
@@ -95,8 +96,7 @@ def workers(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
     one, two = (
         float(
             timed(
-                [*launch, count, HERE / "sampled_worker.py", "ranks", store(folder, 1)],
-                {"OMP_NUM_THREADS": "1"},
+                [*launch, count, HERE / "sampled_worker.py", "ranks", store(folder, 1)], {"OMP_NUM_THREADS": "1"}
             ).output
         )
         for count in (1, 2)
@@ -108,9 +108,7 @@ if __name__ == "__main__":
     measures = {function.__name__: function for function in (loading, large, sampled, workers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measures", nargs="+", choices=list(measures))
-    parser.add_argument(
-        "--dgl", metavar="PYTHON", help="the interpreter of an environment with DGL, for `sampled`"
-    )
+    parser.add_argument("--dgl", metavar="PYTHON", help="the interpreter of an environment with DGL, for `sampled`")
     parser.add_argument("--scratch", type=Path, help="a folder in which to keep the generated graphs")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -37,6 +37,4 @@ def endpoints(nodes: int, count: int, random: np.random.Generator, *, power_law:
 def edge_list(shape: Shape) -> np.ndarray:
     """An unsorted `[2, edges]` list."""
     random = np.random.default_rng(0)
-    return np.stack(
-        [endpoints(shape.nodes, shape.edges, random, power_law=shape.power_law) for _ in range(2)]
-    )
+    return np.stack([endpoints(shape.nodes, shape.edges, random, power_law=shape.power_law) for _ in range(2)])

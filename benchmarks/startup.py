@@ -27,15 +27,10 @@ if __name__ == "__main__":
         first, warm = (timed([*train, "--set", "epochs=2"], cold).seconds for _ in range(2))
         predict = [*margat, "predict", folder / "run", "--out", folder / "out.csv"]
         pairs = [
-            (timed(predict, cold).seconds, timed([sys.executable, "-c", "import torch"]).seconds)
-            for _ in range(5)
+            (timed(predict, cold).seconds, timed([sys.executable, "-c", "import torch"]).seconds) for _ in range(5)
         ]
         ours, bare = map(median, zip(*pairs, strict=True))
-        rows = {
-            "import torch": bare,
-            "margat predict on Cora": ours,
-            "predict, beyond import torch": ours - bare,
-        }
+        rows = {"import torch": bare, "margat predict on Cora": ours, "predict, beyond import torch": ours - bare}
         rows["compiling all that the default preset trains with"] = first - warm
         for layer in ("GATConv", "CGATConv"):
             script = [sys.executable, "-c", FIRST_USE.format(layer=layer)]

@@ -33,10 +33,7 @@ def build(library: str, layer: str, name: str, device: str, bfloat16: bool) -> C
     conv = (nn.CGATConv(*sizes, top_k=4) if layer == "CGATConv" else getattr(nn, layer)(*sizes)).to(device)
     if layer == "CGATConv":
         margin = nn.MarginLoss(conv)
-        labels, train = (
-            torch.randint(7, (shape.nodes,), device=device),
-            torch.rand(shape.nodes, device=device) < 0.5,
-        )
+        labels, train = (torch.randint(7, (shape.nodes,), device=device), torch.rand(shape.nodes, device=device) < 0.5)
 
     def step() -> None:
         x.grad = None

@@ -12,10 +12,7 @@ torch.manual_seed(0)
 y = torch.arange(3).repeat_interleave(200)
 edge_index = stochastic_blockmodel_graph([200] * 3, 0.004 + 0.04 * torch.eye(3))
 data = Data(
-    x=torch.randn(600, 16) + 2 * torch.eye(3, 16)[y],
-    edge_index=edge_index,
-    y=y,
-    train_mask=torch.rand(600) < 0.5,
+    x=torch.randn(600, 16) + 2 * torch.eye(3, 16)[y], edge_index=edge_index, y=y, train_mask=torch.rand(600) < 0.5
 )
 
 model = Sequential(

@@ -11,13 +11,7 @@ from margat import kernels
 from margat.kernels import dispatch, gpu
 from margat.kernels.gpu import attention, scores, segments, softmax
 
-TYPES = {
-    torch.float32: "fp32",
-    torch.float16: "fp16",
-    torch.bfloat16: "bf16",
-    torch.int32: "i32",
-    torch.int64: "i64",
-}
+TYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16", torch.int32: "i32", torch.int64: "i64"}
 calls = {}
 
 

@@ -10,12 +10,7 @@ from hypothesis import HealthCheck, settings
 import margat
 
 settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    max_examples=25,
-    suppress_health_check=list(HealthCheck),
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
@@ -31,8 +26,7 @@ def pytest_runtest_setup(item):
         pytest.skip("no CUDA device")
     if item.get_closest_marker("data"):
         require(
-            Path(os.environ.get("MARGAT_DATA", "absent"), "cora").is_dir(),
-            "MARGAT_DATA does not name the data sets",
+            Path(os.environ.get("MARGAT_DATA", "absent"), "cora").is_dir(), "MARGAT_DATA does not name the data sets"
         )
 
 

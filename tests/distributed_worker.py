@@ -51,10 +51,7 @@ def compare():
         )
         assert len(alone) == 7
         torch.testing.assert_close(
-            shared,
-            [torch.stack(alone[start : start + 2]).mean(0) for start in range(0, 7, 2)],
-            rtol=1e-4,
-            atol=1e-6,
+            shared, [torch.stack(alone[start : start + 2]).mean(0) for start in range(0, 7, 2)], rtol=1e-4, atol=1e-6
         )
         print("agree")
 

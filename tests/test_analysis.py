@@ -52,9 +52,7 @@ def test_paths_of_three_edges_are_counted_with_their_weights():
 def test_the_cleaned_table_keeps_the_users_rows_and_columns(tmp_path):
     nodes, edges = frames()
     false = pl.DataFrame({"source": ["n0", "n1"], "target": ["n1", "n0"]})
-    write_tables(
-        tmp_path, (nodes, edges := pl.concat([edges, false]).with_columns(pl.lit("kept").alias("remark")))
-    )
+    write_tables(tmp_path, (nodes, edges := pl.concat([edges, false]).with_columns(pl.lit("kept").alias("remark"))))
     command("train", tmp_path, "--out", run := tmp_path / "run", "--set", "epochs=40")
     files = (
         "--out",
@@ -67,22 +65,15 @@ def test_the_cleaned_table_keeps_the_users_rows_and_columns(tmp_path):
     assert command("audit", run, *files, "--threshold", 0.02).status == 0
     audit = pl.read_csv(tmp_path / "audit.csv")
     assert audit.row(0)[:2] == ("n0", "n1") and len(pl.read_csv(tmp_path / "labels.csv")) == 240
-    suspects = {
-        frozenset(pair) for pair in audit.filter(pl.col("suspicion") > 0.02)["source", "target"].rows()
-    }
+    suspects = {frozenset(pair) for pair in audit.filter(pl.col("suspicion") > 0.02)["source", "target"].rows()}
     assert pl.read_csv(tmp_path / "clean.csv").rows() == [
         row for row in edges.rows() if frozenset(row[:2]) not in suspects
     ]
-    assert (
-        "own files"
-        in command("audit", run, "--out", tmp_path / "a.csv", "--cleaned", tmp_path / "edges.csv").err
-    )
+    assert "own files" in command("audit", run, "--out", tmp_path / "a.csv", "--cleaned", tmp_path / "edges.csv").err
 
 
 def test_removing_the_top_neighbours_moves_the_prediction_most():
-    graph = Graph(
-        *communities(signal=0.3), **masks(240), classes="abc"
-    )  # hard enough that no neighbour is spare
+    graph = Graph(*communities(signal=0.3), **masks(240), classes="abc")  # hard enough that no neighbour is spare
     falls = faithfulness(Survey(NodeClassifier(epochs=15).fit(graph)._run.model, graph), 0)
     assert falls["by effect"] > max(0.01, 2 * falls["at random"])
 
@@ -92,9 +83,7 @@ def test_an_effect_is_what_removing_the_edge_does():
     model = NodeClassifier("gat", epochs=5, calibrate=False).fit(graph)
     top, predicted = model.explain(graph, 5).row(0, named=True), model.predict(graph)[5]
     cut = with_edges(graph, graph.edge_index[:, ~np.isin(graph.edge_index, [5, top["neighbour"]]).all(0)])
-    before, after = (
-        torch.tensor(model.predict_proba(each)[5, predicted]).logit().item() for each in (graph, cut)
-    )
+    before, after = (torch.tensor(model.predict_proba(each)[5, predicted]).logit().item() for each in (graph, cut))
     assert top["effect"] == pytest.approx(before - after, abs=2e-3)
 
 
@@ -114,10 +103,7 @@ def test_weights_sum_to_one_despite_dropout_and_top_k_is_shown():
 
 def test_uniform_attention_is_called_so():
     model = NodeClassifier("gat", epochs=5).fit(small_graph())
-    assert (
-        "no different from uniform"
-        in model.explain(Graph(np.ones((4, 8)), [[0, 0, 0], [1, 2, 3]]), 0)["note"][0]
-    )
+    assert "no different from uniform" in model.explain(Graph(np.ones((4, 8)), [[0, 0, 0], [1, 2, 3]]), 0)["note"][0]
 
 
 def test_the_deciding_column_or_word_is_named(trained):
@@ -127,8 +113,7 @@ def test_the_deciding_column_or_word_is_named(trained):
     assert own["own_share"] > 0.7 and own["own_features"][0]["feature"] == "feature 6"
     node = frames()[0].filter(pl.col("title").str.contains("goal"))["id"][0]
     assert "title: goal" in [
-        each["feature"]
-        for each in command("explain", trained[2], "--node", node, "--json").json["own_features"]
+        each["feature"] for each in command("explain", trained[2], "--node", node, "--json").json["own_features"]
     ]
     with pytest.raises(MargatError, match="No node has the id 'nobody'"):
         trained[0].explain(trained[1], "nobody")
@@ -139,9 +124,7 @@ def test_the_deciding_column_or_word_is_named(trained):
 def test_every_model_and_task_can_be_explained_audited_and_reported(model, tmp_path):
     x, edges, y = communities(60)
     kind = MODELS.index(model) % 3
-    graph = Graph(
-        None if kind == 1 else x, edges, np.c_[y == 0, y < 2] if kind == 0 else y % 2, directed=kind == 2
-    )
+    graph = Graph(None if kind == 1 else x, edges, np.c_[y == 0, y < 2] if kind == 0 else y % 2, directed=kind == 2)
     fitted = NodeClassifier(model, epochs=2).fit(graph)
     assert fitted.explain(graph, 3)["weight"].sum() == pytest.approx(1)
     assert fitted.audit(graph)["suspicion"].is_between(0, 1).all() and len(fitted.audit_labels(graph)) == 60

@@ -17,24 +17,11 @@ INTERPRET = {"TRITON_INTERPRET": "1", "MARGAT_BACKEND": "triton"}
 
 
 def kernel_tests(env, *options):
-    python(
-        "-m",
-        "pytest",
-        "-q",
-        "-x",
-        "-p",
-        "no:cacheprovider",
-        "tests/test_kernels.py",
-        *options,
-        env=env,
-        cwd=ROOT,
-    )
+    python("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "tests/test_kernels.py", *options, env=env, cwd=ROOT)
 
 
 def test_the_kernels_hold_on_a_generic_cpu(tmp_path):
-    kernel_tests(
-        {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}, "-k", "not 2-32 and not finite"
-    )
+    kernel_tests({"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}, "-k", "not 2-32 and not finite")
 
 
 @linux
@@ -78,19 +65,12 @@ def test_the_margin_losses_read_nothing_back_from_the_device():
     from margat.nn.negatives import Pool, Shortlist
     from margat.nn.relations import Relations, relate
 
-    meta, adjacency = (
-        torch.device("meta"),
-        Adjacency.from_edges(torch.randint(20, (2, 60)), 20, 20, loops=True),
-    )
+    meta, adjacency = (torch.device("meta"), Adjacency.from_edges(torch.randint(20, (2, 60)), 20, 20, loops=True))
     related = relate(adjacency, torch.randint(3, (20,)), 0.5)
     relations = Relations(
         *(Members(*(x.to(meta) for x in part)) for part in related[:3]), *(x.to(meta) for x in related[3:])
     )
-    conv, x, there = (
-        CGATConv(4, 3, heads=2, top_k=2).to(meta),
-        torch.empty(20, 4, device=meta),
-        adjacency.to(meta),
-    )
+    conv, x, there = (CGATConv(4, 3, heads=2, top_k=2).to(meta), torch.empty(20, 4, device=meta), adjacency.to(meta))
     for pool in (Pool(there), Shortlist.of(Pool(adjacency), adjacency, 8, meta)):
         _, trace = conv._propagate(conv._project(x, x), there, None)
         loss = Constraints(1, 1, 0.2, 0.2, 2, uniform=False).loss(trace, relations, pool)

@@ -28,10 +28,7 @@ def test_a_run_remembers_its_columns_and_its_graph(monkeypatch, tmp_path):
     write_tables(tmp_path / "data", (nodes.rename(names, strict=False), edges.rename(names, strict=False)))
     write_tables(
         tmp_path / "new",
-        (
-            frame.rename(names, strict=False).drop("topic", "part", "age", strict=False)
-            for frame in frames(30, seed=1)
-        ),
+        (frame.rename(names, strict=False).drop("topic", "part", "age", strict=False) for frame in frames(30, seed=1)),
     )
     (tmp_path / "settings.toml").write_text("epochs = 30\nhidden = 8\n")
     monkeypatch.chdir(tmp_path)
@@ -52,16 +49,10 @@ def test_a_run_remembers_its_columns_and_its_graph(monkeypatch, tmp_path):
         "run",
         "--json",
     )
-    assert (result.json["settings"]["hidden"], result.json["epochs"]) == (
-        32,
-        30,
-    ) and "240 nodes" in result.err
+    assert (result.json["settings"]["hidden"], result.json["epochs"]) == (32, 30) and "240 nodes" in result.err
     monkeypatch.chdir("run")
     assert command("evaluate", ".", "--json").json["metrics"] == result.json["metrics"]
-    assert (
-        command("predict", ".", "../new", "--out", "new.csv").status == 0
-        and len(pl.read_csv("new.csv")) == 30
-    )
+    assert command("predict", ".", "../new", "--out", "new.csv").status == 0 and len(pl.read_csv("new.csv")) == 30
     assert "nothing to score" in command("evaluate", ".", "../new").err
     shutil.rmtree(tmp_path / "data")
     assert "no longer here" in command("evaluate", ".").err
@@ -82,17 +73,7 @@ def test_predictions_in_each_format(trained, tmp_path, suffix, read):
 
 
 def test_text_never_becomes_a_formula_and_other_ids_come_back_as_typed(tmp_path):
-    ids = [
-        "=1+1",
-        "{=A1}",
-        "@SUM(A1)",
-        "-2+3",
-        "-5",
-        "007",
-        "NA",
-        "1234567890123456789",
-        "http://example.org",
-    ]
+    ids = ["=1+1", "{=A1}", "@SUM(A1)", "-2+3", "-5", "007", "NA", "1234567890123456789", "http://example.org"]
     swap = {f"n{number}": name for number, name in enumerate(ids)} | {"art": "=2+2"}
     write_tables(tmp_path, (frame.with_columns(pl.col(pl.String).replace(swap)) for frame in frames()))
     command("train", tmp_path, "--out", tmp_path / "run", "--set", "epochs=30")
@@ -121,10 +102,7 @@ def test_inspect_counts_what_it_read(tmp_path):
         "classes": {"p": 2, "q": 1},
         "edges_within_class": 0.5,
     }
-    assert (
-        summary.items()
-        >= (expected | {"columns": {"x": "number"}, "edge_columns": {"kind": "category"}}).items()
-    )
+    assert summary.items() >= (expected | {"columns": {"x": "number"}, "edge_columns": {"kind": "category"}}).items()
     assert "ignored: it is the same in every row" in command("inspect", tmp_path).out
 
 
@@ -148,13 +126,9 @@ def test_inspect_counts_what_it_read(tmp_path):
         ("reproduce depth --datasets ppi --out out", "doesn't use"),
     ],
 )
-def test_bad_arguments_get_status_2_and_write_nothing(
-    monkeypatch, trained, tables, tmp_path, arguments, message
-):
+def test_bad_arguments_get_status_2_and_write_nothing(monkeypatch, trained, tables, tmp_path, arguments, message):
     monkeypatch.chdir(tmp_path)
-    status, out, err = command(
-        *({"GRAPH": tables, "RUN": trained[2]}.get(word, word) for word in arguments.split())
-    )
+    status, out, err = command(*({"GRAPH": tables, "RUN": trained[2]}.get(word, word) for word in arguments.split()))
     assert (status, out) == (2, "") and message in err and not list(tmp_path.iterdir())
 
 

@@ -40,17 +40,12 @@ def at_step(monkeypatch, number, action):
 
 
 @pytest.mark.parametrize("batch_size", [0, 40])
-def test_ctrl_c_leaves_a_usable_model_and_resuming_gives_the_same_bits(
-    monkeypatch, tables, tmp_path, batch_size
-):
+def test_ctrl_c_leaves_a_usable_model_and_resuming_gives_the_same_bits(monkeypatch, tables, tmp_path, batch_size):
     train = ("train", tables, "--set", "epochs=12", "--set", f"batch_size={batch_size}", "--out")
     assert command(*train, tmp_path / "whole").status == 0
     at_step(monkeypatch, 7, lambda: signal.raise_signal(signal.SIGINT))
     assert command(*train, run := tmp_path / "broken").status == 130
-    assert (
-        "interrupted" in (result := command("predict", run, "--out", tmp_path / "p.csv")).err
-        and result.status == 0
-    )
+    assert "interrupted" in (result := command("predict", run, "--out", tmp_path / "p.csv")).err and result.status == 0
     assert "--resume" in command(*train, run).err
     assert "Resuming after" in command(*train, run, "--resume").err
     assert weights(run) == weights(tmp_path / "whole") and not (run / "checkpoint.safetensors").exists()
@@ -73,7 +68,8 @@ def test_after_kill_9_resuming_gives_the_same_bits(tables, tmp_path):
     ]
     assert command(*train, tmp_path / "whole").status == 0
     # It checkpoints at every step, so that the kill is likely to land inside a write.
-    script = "from margat.classifier import resumable as r; r._SOONEST, r._OVERHEAD = -1, 1e9; from margat.cli import main; main()"
+    script = "from margat.classifier import resumable as r; r._SOONEST, r._OVERHEAD = -1, 1e9\n"
+    script += "from margat.cli import main; main()"
     checkpoint = tmp_path / "killed" / "checkpoint.safetensors"
     with subprocess.Popen([sys.executable, "-c", script, *map(str, train), checkpoint.parent]) as process:
         seen = set()
@@ -126,16 +122,12 @@ def test_two_runs_cannot_write_to_one_folder(tables, tmp_path):
     assert status == 2 and "another run is writing" in err
 
 
-def test_a_finished_run_is_replaced_only_when_asked_and_only_as_a_whole(
-    monkeypatch, trained, tables, tmp_path
-):
+def test_a_finished_run_is_replaced_only_when_asked_and_only_as_a_whole(monkeypatch, trained, tables, tmp_path):
     before, write = weights(run := shutil.copytree(trained[2], tmp_path / "run")), _files.write
     train = ("train", tables, "--set", "epochs=2", "--out", run)
     assert "--overwrite" in command(*train).err
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(
-            _files, "write", lambda path, content: 1 / 0 if path.name == "run.json" else write(path, content)
-        )
+        patch.setattr(_files, "write", lambda path, content: 1 / 0 if path.name == "run.json" else write(path, content))
         NodeClassifier(epochs=2).fit(trained[1]).save(run)
     np.testing.assert_array_equal(
         NodeClassifier.load(run).predict_proba(trained[1]), trained[0].predict_proba(trained[1])
@@ -156,11 +148,7 @@ def test_a_finished_run_is_replaced_only_when_asked_and_only_as_a_whole(
         ("run.json", lambda content: content[:200], "damaged"),
         ("run.json", lambda content: content.replace(b'"hidden": 32', b'"hidden": 33'), "damaged"),
         ("run.json", lambda content: content.replace(b'"weights-', b'"../weights-'), "damaged"),
-        (
-            "run.json",
-            lambda content: content.replace(b'"format_version": 1', b'"format_version": 99'),
-            "newer margat",
-        ),
+        ("run.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 99'), "newer margat"),
     ],
 )
 def test_a_damaged_or_newer_run_gets_a_clear_error(trained, tmp_path, pattern, change, message):

@@ -36,10 +36,7 @@ def data_folder():
 )
 def test_the_published_counts(name, nodes, splits):
     graph = load_dataset(name)
-    assert (graph.num_nodes, graph.train_mask.sum(), graph.val_mask.sum(), graph.test_mask.sum()) == (
-        nodes,
-        *splits,
-    )
+    assert (graph.num_nodes, graph.train_mask.sum(), graph.val_mask.sum(), graph.test_mask.sum()) == (nodes, *splits)
     assert name != "amazon-photo" or graph.num_edges == 119_081
     assert name != "ppi" or (len(np.unique(graph.graph_id)), graph.y.shape[1]) == (24, 121)
 
@@ -52,9 +49,7 @@ def test_planetoid_matches_pytorch_geometric(name):
     assert all(ours[field].equal(theirs[field]) for field in ("x", "val_mask", "test_mask")) and ours.y.clamp(
         min=0
     ).equal(theirs.y)
-    assert {(a, b) for a, b in ours.edge_index.T.tolist() if a != b} == set(
-        map(tuple, theirs.edge_index.T.tolist())
-    )
+    assert {(a, b) for a, b in ours.edge_index.T.tolist() if a != b} == set(map(tuple, theirs.edge_index.T.tolist()))
 
 
 def test_a_pickle_that_would_run_code_is_refused(tmp_path):

@@ -18,9 +18,7 @@ AMOUNTS = [1234.5, -20.25, 3.0, 1_000_000.75]
 
 
 def graph_of(values, name="value", **options):
-    return read_graph(
-        pl.DataFrame({"id": [f"n{n}" for n in range(len(values))], name: values}), LINK, **options
-    )
+    return read_graph(pl.DataFrame({"id": [f"n{n}" for n in range(len(values))], name: values}), LINK, **options)
 
 
 @pytest.mark.parametrize(

@@ -53,11 +53,11 @@ TEXT_FORMS = {
     "usual names": lambda frame: csv(
         frame.rename({"source": "From", "target": "To", "id": "Node ID", "label": "class"}, strict=False)
     ),
-    "other splits": lambda frame: (
-        csv(frame).replace(",val\n", ",Validation\n").replace(",train\n", ",TRAINING\n")
-    ),
+    "other splits": lambda frame: csv(frame).replace(",val\n", ",Validation\n").replace(",train\n", ",TRAINING\n"),
     "pandas index": lambda frame: frame.to_pandas().to_csv(),
     "gzip": lambda frame: gzip.compress(csv(frame).encode()),
+    "json lines with old line ends": lambda frame: frame.write_ndjson().replace("\n", "\r"),
+    "markdown fence": lambda frame: "```csv\n" + csv(frame) + "```\n",
     "json lines": lambda frame: frame.write_ndjson(),
 }
 
@@ -109,30 +109,19 @@ def test_a_node_table_with_no_header(tmp_path):
 
 @pytest.mark.parametrize(
     "ids",
-    [
-        ["007", "7"],
-        ["NA", "null"],
-        ["1234567890123456789", "1234567890123456788"],
-        ["#tag", "a b"],
-        ["12", "12.0"],
-    ],
+    [["007", "7"], ["NA", "null"], ["1234567890123456789", "1234567890123456788"], ["#tag", "a b"], ["12", "12.0"]],
 )
 def test_ids_are_text(tmp_path, ids):
     graph = read_graph(
         *written(
-            tmp_path,
-            "id,label\n{},a\n{},b\n".format(*ids),
-            "source,target\n{},{}\n{},{}\n".format(*ids[::-1], *ids),
+            tmp_path, "id,label\n{},a\n{},b\n".format(*ids), "source,target\n{},{}\n{},{}\n".format(*ids[::-1], *ids)
         )
     )
     assert graph.ids.tolist() == ids and graph.edge_index.tolist() == [[1], [0]] and graph.merged_edges == 1
 
 
 def test_a_whole_number_matches_itself_written_as_a_float(tmp_path):
-    assert read_graph(*written(tmp_path, "id\n12\n13\n", "source,target\n12.0,13\n")).edge_index.tolist() == [
-        [0],
-        [1],
-    ]
+    assert read_graph(*written(tmp_path, "id\n12\n13\n", "source,target\n12.0,13\n")).edge_index.tolist() == [[0], [1]]
     assert read_graph(
         pd.DataFrame({"id": [12, 13]}), pd.DataFrame({"source": [13.0], "target": [12.0]})
     ).edge_index.tolist() == [[1], [0]]
@@ -153,13 +142,9 @@ def test_unknown_edges_can_be_dropped_with_their_features(tmp_path):
 
 
 def test_each_graph_of_a_collection_may_number_its_own_nodes(tmp_path):
-    graph = read_graph(
-        *written(tmp_path, "g,id\nx,1\nx,2\ny,1\ny,2\n", "g,source,target\ny,2,1\n"), graph_id="g"
-    )
+    graph = read_graph(*written(tmp_path, "g,id\nx,1\nx,2\ny,1\ny,2\n", "g,source,target\ny,2,1\n"), graph_id="g")
     assert (
-        graph.edge_index.tolist() == [[3], [2]]
-        and graph.graph_id.tolist() == [0, 0, 1, 1]
-        and graph.edge_attr is None
+        graph.edge_index.tolist() == [[3], [2]] and graph.graph_id.tolist() == [0, 0, 1, 1] and graph.edge_attr is None
     )
 
 
@@ -207,12 +192,10 @@ LINK = "source,target\nn0,n1\n"
         (NUMBERS + "z;a;" + "x" * (limits.FIELD_LENGTH + 9), LINK, ["row 14", "limit"]),
         ("id,label,day\nn0,a,01/02/2024\nn1,b,03/04/2024\n", LINK, ["row 2, column 'day'", "date-dmy"]),
         ("id,label,split\nn0,a,train\nn1,b,tset\n", LINK, ["row 3, column 'split'", "'tset'"]),
+        (NUMBERS + "Total;;90\n", LINK, ["row 14", "row of sums"]),
+        ('{"id": "n0", "x": NaN}\n{"id": "n1",}\n', LINK, ["row 2", "not valid JSON"]),
         ("id,x,x\nn0,1,2\n", LINK, ["two columns", "'x'"]),
-        (
-            "id,label\n" + "".join(f"n{row},c{row}\n" for row in range(limits.CLASSES + 1)),
-            LINK,
-            ["'label'", "limit"],
-        ),
+        ("id,label\n" + "".join(f"n{row},c{row}\n" for row in range(limits.CLASSES + 1)), LINK, ["'label'", "limit"]),
         ("id" + ",c" * limits.COLUMNS + "\n", LINK, ["columns", "--features"]),
         ("id,topic\nn0,a\nn1,b\n", LINK, ["--label"]),
         ("id,label\n", LINK, ["no nodes"]),

@@ -38,9 +38,7 @@ def test_repeats_in_either_direction_are_one_edge_with_their_mean_features():
 
 def test_networkx_nodes_keep_their_features():
     source = nx.Graph()
-    source.add_nodes_from(
-        (name, {"x": [name, -name], "label": "ab"[name == 2], "note": "text"}) for name in (4, 2, 6)
-    )
+    source.add_nodes_from((name, {"x": [name, -name], "label": "ab"[name == 2], "note": "text"}) for name in (4, 2, 6))
     source.add_edge(6, 4, weight=0)
     graph = Graph.from_networkx(source)
     assert graph.ids.tolist() == [4, 2, 6] == graph.x[:, 0].tolist()
@@ -60,13 +58,9 @@ def test_pytorch_geometric_in_both_directions():
 @pytest.mark.parametrize("form", [sparse.coo_matrix, lambda x: torch.tensor(x).to_sparse()])
 def test_sparse_features_stay_sparse_into_the_network(form):
     x, edges, y = (np.random.default_rng(0).random((240, 300)) < 0.02) * 1.0, *communities()[1:]
-    graph = Graph(
-        form(x), sparse.coo_array((np.ones(edges.shape[1]), edges), shape=(240, 240)).astype(bool), y
-    )
+    graph = Graph(form(x), sparse.coo_array((np.ones(edges.shape[1]), edges), shape=(240, 240)).astype(bool), y)
     assert sparse.issparse(graph.x) and graph.num_edges == Graph(x, edges).num_edges
-    assert (
-        len(prepare(graph, "default", {"model": "cgat"}, 0, Ranks()).batches.batch(0, 0).x.values) == x.sum()
-    )
+    assert len(prepare(graph, "default", {"model": "cgat"}, 0, Ranks()).batches.batch(0, 0).x.values) == x.sum()
     model = NodeClassifier(epochs=2).fit(graph)
     np.testing.assert_allclose(model.predict_proba(Graph(x, edges)), model.predict_proba(graph), atol=1e-5)
 
@@ -75,14 +69,11 @@ def test_a_drawn_split_is_stratified_seeded_and_keeps_graphs_whole():
     y = np.r_[np.zeros(1197, int), 1, 1, 1, 2, -1]
     first, same, other = (Graph(None, [[0], [1]], y, seed=seed) for seed in (0, 0, 1))
     assert [
-        np.bincount(y[mask], minlength=3).tolist()
-        for mask in (first.train_mask, first.val_mask, first.test_mask)
+        np.bincount(y[mask], minlength=3).tolist() for mask in (first.train_mask, first.val_mask, first.test_mask)
     ] == [[957, 1, 1], [120, 1, 0], [120, 1, 0]]
     assert (first.test_mask == same.test_mask).all() and (first.test_mask != other.test_mask).any()
     many = Graph(None, [[0], [1]], np.arange(100) % 2, graph_id=np.arange(100) // 10)
-    assert [sorted(mask.reshape(10, 10).sum(1))[-2:] for mask in (many.val_mask, many.test_mask)] == [
-        [0, 10]
-    ] * 2
+    assert [sorted(mask.reshape(10, 10).sum(1))[-2:] for mask in (many.val_mask, many.test_mask)] == [[0, 10]] * 2
 
 
 def test_a_missing_number_is_imputed_and_reported():

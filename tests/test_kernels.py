@@ -26,16 +26,10 @@ def problem(kind, adjacency, heads, channels, edge_dim, dtype=torch.float32, sha
     target = source if shared else draw(adjacency.num_targets, heads, hidden)
     if kind == "gat":
         scorer = Scorer(
-            source,
-            target,
-            att,
-            draw(1, heads, hidden),
-            draw(adjacency.num_edges, heads) if edge_dim else None,
+            source, target, att, draw(1, heads, hidden), draw(adjacency.num_edges, heads) if edge_dim else None
         )
     else:
-        edge = (
-            (draw(adjacency.num_edges, edge_dim), draw(edge_dim, heads, hidden)) if edge_dim else (None, None)
-        )
+        edge = (draw(adjacency.num_edges, edge_dim), draw(edge_dim, heads, hidden)) if edge_dim else (None, None)
         scorer = Scorer(source, target, att, None, *edge, draw(1, heads) if kind == "mlp" else None)
     return scorer, values, draw(1, heads, channels)
 
@@ -87,9 +81,7 @@ def test_very_narrow_and_wide_heads_match_the_reference(heads, channels):
 @pytest.mark.parametrize("kind", SCORERS)
 def test_gradients_match_finite_differences(kind):
     adjacency, dropout = (
-        Adjacency.from_edges(
-            torch.tensor([[0, 1, 2, 3, 1], [1, 2, 1, 1, 0]], device=DEVICE), 4, 4, loops=True
-        ),
+        Adjacency.from_edges(torch.tensor([[0, 1, 2, 3, 1], [1, 2, 1, 1, 0]], device=DEVICE), 4, 4, loops=True),
         Dropout.draw(0.3),
     )
     scorer, values, bias = problem(kind, adjacency, 2, 3, 2, torch.float64)
@@ -98,9 +90,7 @@ def test_gradients_match_finite_differences(kind):
     def run(*tensors):
         new = dict(zip(map(id, inputs), tensors, strict=True))
         swapped = Scorer(*(new.get(id(x)) for x in scorer[:7]))
-        return kernels.attention(
-            adjacency, swapped, new[id(values)], new[id(bias)], top_k=2, dropout=dropout
-        )[:2]
+        return kernels.attention(adjacency, swapped, new[id(values)], new[id(bias)], top_k=2, dropout=dropout)[:2]
 
     assert torch.autograd.gradcheck(run, inputs, fast_mode=INTERPRETED)
     if not INTERPRETED:
@@ -121,10 +111,7 @@ def test_half_precision_is_summed_in_float32(dtype):
 
 def test_tied_scores_keep_exactly_k_and_favour_low_sources():
     edges = torch.stack([torch.arange(600).flip(0), torch.zeros(600, dtype=torch.long)]).to(DEVICE)
-    adjacency, values = (
-        Adjacency.from_edges(edges, 600, 1, loops=False),
-        torch.ones(600, 2, 32, device=DEVICE),
-    )
+    adjacency, values = (Adjacency.from_edges(edges, 600, 1, loops=False), torch.ones(600, 2, 32, device=DEVICE))
     _, _, weights = kernels.attention(adjacency, Scorer(values, values[:1], values[:1]), values, top_k=4)
     assert weights[:, 0].nonzero().flatten().tolist() == [0, 1, 2, 3]
     assert weights[:4].eq(0.25).all()
@@ -169,9 +156,7 @@ def test_dropout_keeps_elements_independently_at_its_rate():
     first, second = (Dropout.draw(0.3).apply(torch.ones(200_000)) for _ in range(2))
     assert first.mean() == pytest.approx(1, abs=0.01)
     assert (first == 0).float().mean() == pytest.approx(0.3, abs=0.005)
-    assert (
-        torch.corrcoef(torch.stack([first[1:], first[:-1], second[1:]])) - torch.eye(3)
-    ).abs().max() < 0.01
+    assert (torch.corrcoef(torch.stack([first[1:], first[:-1], second[1:]])) - torch.eye(3)).abs().max() < 0.01
 
 
 @given(edges=st.sampled_from([0, 5, 40, 1800]), seed=st.integers(0, 1000))
@@ -180,9 +165,7 @@ def test_the_hinge_matches_every_pair_compared(edges, seed):
     adjacency = random_adjacency(3, 2, edges)  # at the largest size, both sets are long enough to be sorted
     scores = (torch.randint(-8, 8, (edges, 2), device=DEVICE) / 4).double().requires_grad_()  # with ties
     high, counted = torch.rand(edges, device=DEVICE) < 0.5, torch.rand(edges, device=DEVICE) < 0.8
-    compared = (
-        high[:, None] & (~high & counted)[None] & (adjacency.targets[:, None] == adjacency.targets[None])
-    )
+    compared = high[:, None] & (~high & counted)[None] & (adjacency.targets[:, None] == adjacency.targets[None])
     expected = ((scores[None] + 0.5 - scores[:, None]).relu() * compared[..., None]).sum()
     highs, lows = Members.where(adjacency, high), Members.where(adjacency, ~high)
     wanted = (expected, *torch.autograd.grad(expected, scores))

@@ -37,10 +37,7 @@ def step(conv, *inputs):
         {"in_channels": -1, "residual": True, "edge_dim": 2},
         {"in_channels": (5, 4), "residual": True, "edge_dim": 2},
         {"share_weights": True},
-        *(
-            {"edge_dim": 2, "fill_value": fill}
-            for fill in ("mean", "add", "max", 0.5, torch.tensor([1.0, 2.0]))
-        ),
+        *({"edge_dim": 2, "fill_value": fill} for fill in ("mean", "add", "max", 0.5, torch.tensor([1.0, 2.0]))),
     ],
     ids=str,
 )
@@ -60,14 +57,8 @@ def test_results_and_gradients_match_pytorch_geometric(name, options):
     ours.load_state_dict(theirs.state_dict())
     for conv in (ours, theirs):
         out, (listed, weights) = conv(x, edges, attr, return_attention_weights=True)
-        inputs = [
-            *leaves,
-            *[attr] * (attr is not None),
-            *(weight for _, weight in sorted(conv.named_parameters())),
-        ]
-        results.append(
-            (out, listed, weights, torch.autograd.grad(out.sin().sum() + weights.square().sum(), inputs))
-        )
+        inputs = [*leaves, *[attr] * (attr is not None), *(weight for _, weight in sorted(conv.named_parameters()))]
+        results.append((out, listed, weights, torch.autograd.grad(out.sin().sum() + weights.square().sum(), inputs)))
     torch.testing.assert_close(*results, rtol=1e-5, atol=1e-5)
 
 
@@ -92,15 +83,11 @@ def test_cgat_matches_the_paper_written_out_densely(top_k, graph):
         torch.nn.init.normal_(parameter, std=0.5)
     pairs = torch.cat([x[:, None].expand(-1, nodes, -1), x[None].expand(nodes, -1, -1)], -1)
     hidden = pairs @ torch.cat([conv.lin_target.weight, conv.lin_source.weight], 1).T + conv.lin_target.bias
-    scores = leaky_relu(
-        (leaky_relu(hidden, 0.2).view(nodes, nodes, 3, 3) * conv.att).sum(-1) + conv.offset, 0.2
-    )
+    scores = leaky_relu((leaky_relu(hidden, 0.2).view(nodes, nodes, 3, 3) * conv.att).sum(-1) + conv.offset, 0.2)
     scores = scores.masked_fill(~(linked | torch.eye(nodes, dtype=torch.bool))[..., None], -torch.inf)
     if top_k:
         scores = scores.masked_fill(scores < scores.topk(top_k, dim=1).values[:, -1:], -torch.inf)
-    expected = (
-        torch.einsum("ijh,jhc->ihc", scores.softmax(1), conv.lin(x).view(nodes, 3, 7)).flatten(1) + conv.bias
-    )
+    expected = torch.einsum("ijh,jhc->ihc", scores.softmax(1), conv.lin(x).view(nodes, 3, 7)).flatten(1) + conv.bias
     torch.testing.assert_close(conv(x, linked.nonzero().T.flip(0)), expected, rtol=1e-5, atol=1e-5)
 
 
@@ -148,15 +135,14 @@ def test_huge_scores_of_either_sign_still_sum_to_one():
 
 @every_layer
 def test_two_sources_can_feed_four_targets(layer):
-    assert layer((5, 2), 7, 3)(
-        (torch.randn(2, 5), torch.randn(4, 2)), torch.tensor([[0, 1, 1], [3, 2, 0]])
-    ).shape == (4, 21)
+    assert layer((5, 2), 7, 3)((torch.randn(2, 5), torch.randn(4, 2)), torch.tensor([[0, 1, 1], [3, 2, 0]])).shape == (
+        4,
+        21,
+    )
 
 
 @every_layer
-@pytest.mark.parametrize(
-    "edges", [[[0], [3]], [[3], [0]], [[-1], [0]], [[0], [2**32]], [[0.0], [1.0]], [[0, 1, 2]]]
-)
+@pytest.mark.parametrize("edges", [[[0], [3]], [[3], [0]], [[-1], [0]], [[0], [2**32]], [[0.0], [1.0]], [[0, 1, 2]]])
 def test_bad_indices_get_a_clear_error(layer, edges):
     with pytest.raises(MargatError, match="edge_index"):
         layer(5, 7, 3)(torch.randn(3, 5), torch.tensor(edges))
@@ -183,9 +169,7 @@ def test_slices_float64_sparse_rows_and_autocast_give_the_same_values(layer):
     expected = conv(x.contiguous(), edges)
     torch.testing.assert_close(conv(x, edges.T.contiguous().T.int()), expected)
     torch.testing.assert_close(conv(x.to_sparse(), edges), expected)
-    torch.testing.assert_close(
-        copy.deepcopy(conv).double()(x.double(), edges), expected.double(), rtol=1e-5, atol=1e-5
-    )
+    torch.testing.assert_close(copy.deepcopy(conv).double()(x.double(), edges), expected.double(), rtol=1e-5, atol=1e-5)
     with torch.autocast("cpu", torch.bfloat16):
         results = step(conv, x, edges)
     torch.testing.assert_close(results[0], expected, rtol=0.05, atol=0.05)
@@ -236,9 +220,7 @@ def test_no_tensor_has_a_row_of_channels_per_edge(layer):
             return out
 
     with Sizes():
-        step(
-            layer(5, 7, 3, edge_dim=2), torch.randn(50, 5), torch.randint(50, (2, 5000)), torch.randn(5000, 2)
-        )
+        step(layer(5, 7, 3, edge_dim=2), torch.randn(50, 5), torch.randint(50, (2, 5000)), torch.randn(5000, 2))
     assert 5000 <= max(sizes) <= 5050 * 3
 
 
@@ -282,8 +264,7 @@ def test_compiled_kernels_come_from_disk_in_the_next_process():
     assert (
         "compiling"
         not in python(
-            "-c",
-            "import torch, margat; margat.nn.GATConv(5, 7, 3)(torch.ones(2, 5), torch.tensor([[0], [1]]))",
+            "-c", "import torch, margat; margat.nn.GATConv(5, 7, 3)(torch.ones(2, 5), torch.tensor([[0], [1]]))"
         ).stderr
     )
 

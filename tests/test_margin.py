@@ -22,9 +22,7 @@ backends = pytest.mark.parametrize("backend", ["numba", "reference"])
 
 def phi(conv, x, i, j):
     hidden = conv.lin_target(x[i : i + 1]) + conv.lin_source(x[j : j + 1])
-    return leaky_relu(
-        (leaky_relu(hidden, 0.2).view(conv.heads, -1) * conv.att[0]).sum(1) + conv.offset[0], 0.2
-    )
+    return leaky_relu((leaky_relu(hidden, 0.2).view(conv.heads, -1) * conv.att[0]).sum(1) + conv.offset[0], 0.2)
 
 
 def triple_loops(conv, x, edges, labels, negatives, margins):
@@ -73,10 +71,7 @@ def test_the_losses_match_the_equations(monkeypatch, drawn, backend, reduction, 
         torch.arange(12) % 3,
         torch.arange(12) < 9,
     )
-    layers = [
-        nn.CGATConv(5, 7, 3, top_k=2, scorer_channels=3),
-        nn.CGATConv(21, 7, 3, top_k=2, scorer_channels=3),
-    ]
+    layers = [nn.CGATConv(5, 7, 3, top_k=2, scorer_channels=3), nn.CGATConv(21, 7, 3, top_k=2, scorer_channels=3)]
     margin = nn.MarginLoss(
         layers,
         structure_weight=weights[0],
@@ -98,15 +93,8 @@ def test_the_losses_match_the_equations(monkeypatch, drawn, backend, reduction, 
         expected = expected + sum(
             weight * getattr(term, reduction)() for weight, term in zip(weights, terms, strict=True)
         )
-    parameters = [
-        layers[0].att,
-        layers[0].lin.weight,
-        layers[0].lin_source.weight,
-        layers[1].lin_target.weight,
-    ]
-    results = [
-        (loss, torch.autograd.grad(loss, parameters, retain_graph=True)) for loss in (actual, expected)
-    ]
+    parameters = [layers[0].att, layers[0].lin.weight, layers[0].lin_source.weight, layers[1].lin_target.weight]
+    results = [(loss, torch.autograd.grad(loss, parameters, retain_graph=True)) for loss in (actual, expected)]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
@@ -125,10 +113,7 @@ def test_training_minimises_equation_4(drawn):
     trainer = prepare(graph, "paper-cora", request, 0, Ranks())
     batch, network, settings = trainer.batches.batch(0, 0), trainer.model.network, trainer.settings
     actual = trainer.objective(batch, None, 0.0)
-    labels, margins = (
-        np.where(graph.train_mask, graph.y, -1),
-        (settings.structure_margin, settings.boundary_margin),
-    )
+    labels, margins = (np.where(graph.train_mask, graph.y, -1), (settings.structure_margin, settings.boundary_margin))
     structure, boundary = triple_loops(
         network.layers[0].conv, batch.x, graph.to_pyg().edge_index, labels, drawn[0], margins
     )
@@ -139,11 +124,7 @@ def test_training_minimises_equation_4(drawn):
 def test_many_labels_are_alike_by_their_overlap():
     labels = torch.tensor([[1, 1, 0, 0], [1, 1, 1, 0], [0, 1, 1, 1], [-1] * 4])
     adjacency = Adjacency.from_edges(torch.tensor([[1, 2, 3], [0, 0, 0]]), 4, 1, loops=True)
-    assert [members.edges.tolist() for members in relate(adjacency, labels, 0.5)[:3]] == [
-        [0, 1],
-        [2],
-        [0, 1, 3],
-    ]
+    assert [members.edges.tolist() for members in relate(adjacency, labels, 0.5)[:3]] == [[0, 1], [2], [0, 1, 3]]
     assert relate(adjacency, labels, 0.2).same.edges.tolist() == [0, 1, 2]
 
 
@@ -151,10 +132,7 @@ def test_many_labels_are_alike_by_their_overlap():
 @pytest.mark.parametrize("uniform", [False, True])
 def test_negatives_follow_the_column_sums_of_attention(monkeypatch, way, uniform):
     monkeypatch.setenv("MARGAT_BACKEND", "reference" if way == "reference" else "numba")
-    adjacency, groups = (
-        Adjacency.from_edges(torch.randint(14, (2, 30)), 14, 14, loops=True),
-        torch.arange(14) % 2,
-    )
+    adjacency, groups = (Adjacency.from_edges(torch.randint(14, (2, 30)), 14, 14, loops=True), torch.arange(14) % 2)
     attention = torch.rand(adjacency.num_edges, 2)
     sums = torch.zeros(14).index_add(0, adjacency.sources, attention.sum(1))
     weights, pool = (
@@ -185,10 +163,7 @@ def test_a_complete_graph_has_no_structure_loss(monkeypatch, backend):
 
 @pytest.mark.parametrize("layer", [nn.GATConv, nn.GATv2Conv, nn.CGATConv])
 def test_labels_outside_the_mask_are_never_read_and_new_ones_are(layer):
-    conv, inputs = (
-        layer(5, 7, 3, edge_dim=2),
-        (torch.randn(20, 5), torch.randint(20, (2, 90)), torch.randn(90, 2)),
-    )
+    conv, inputs = (layer(5, 7, 3, edge_dim=2), (torch.randn(20, 5), torch.randint(20, (2, 90)), torch.randn(90, 2)))
     margin, y, train, losses = nn.MarginLoss(conv), torch.arange(20) % 3, torch.arange(20) < 10, []
     for labels in (y, torch.where(train, y, 1), torch.where(train, y % 2, y)):
         torch.manual_seed(1)

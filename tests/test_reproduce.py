@@ -21,9 +21,7 @@ def folder(tmp_path_factory):
 @pytest.mark.data
 @pytest.mark.parametrize("name", [name for name in EXPERIMENTS if name != "curves"])
 def test_each_experiment_writes_its_table_figure_and_rows(folder, name):
-    for part, cells in (
-        command("reproduce", name, "--quick", "--out", folder, "--json").json["tables"].items()
-    ):
+    for part, cells in command("reproduce", name, "--quick", "--out", folder, "--json").json["tables"].items():
         rows = pl.read_csv(folder / f"{part}-rows.csv", infer_schema=False)
         assert len(pl.read_csv(folder / f"{part}.csv")) == len(cells) > 1 and cells[0]["series"] in (
             folder / f"{part}.md"
@@ -67,9 +65,7 @@ def test_corruptions_do_what_they_say():
     ):
         assert corrupt(graph, change, 0).num_edges == pytest.approx(expected, rel=0.03)
     ends = corrupt(graph, "lookalikes:0.5", 0).edge_index[:, edges:]
-    assert (np.diff(graph.y[ends], axis=0) != 0).all() and np.mean(
-        (graph.x[ends[0]] * graph.x[ends[1]]).sum(1)
-    ) > 3
+    assert (np.diff(graph.y[ends], axis=0) != 0).all() and np.mean((graph.x[ends[0]] * graph.x[ends[1]]).sum(1)) > 3
     assert len(np.unique(corrupt(graph, "hubs:0.2", 0).edge_index[0, edges:])) == 3
     flipped = corrupt(graph, "flipped:0.1", 0).y != graph.y
     assert flipped.sum() == flipped[graph.train_mask].sum() == 36

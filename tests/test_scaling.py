@@ -38,9 +38,7 @@ def test_in_a_batch_edges_are_real_and_decoys_and_negatives_are_not_in_the_full_
     nodes, hops = Sampler(graph).sample(np.arange(5), (2, 3), np.random.default_rng(0), decoys=1.0)
     for adjacency, entries in hops:
         assert (entries == -1).any()
-        np.testing.assert_array_equal(
-            linked[nodes[adjacency.sources], nodes[adjacency.targets]], entries != -1
-        )
+        np.testing.assert_array_equal(linked[nodes[adjacency.sources], nodes[adjacency.targets]], entries != -1)
     batch = fitting.prepare(
         graph, "default", {"model": "cgat", "batch_size": 8, "fanout": 2}, 0, Ranks()
     ).batches.batch(0, 0)
@@ -60,9 +58,7 @@ def test_prediction_in_stretches_on_disk_and_in_unsampled_batches_equals_a_full_
     monkeypatch.setattr(inference, "STRETCH", 500)
     monkeypatch.setattr(inference, "capacity", lambda device: 1)
     assert len(inference.stretches(graph._edges.adjacency)) > 10
-    torch.testing.assert_close(
-        inference.outputs(trained, trained.inputs(graph)).logits, expected, rtol=1e-5, atol=1e-5
-    )
+    torch.testing.assert_close(inference.outputs(trained, trained.inputs(graph)).logits, expected, rtol=1e-5, atol=1e-5)
     for batch in fitting.prepare(
         graph, "default", request | {"batch_size": 20, "fanout": -1}, 0, Ranks()
     ).batches.validation():
@@ -75,19 +71,14 @@ def test_sampled_training_learns_with_the_whole_method():
     graph = small_graph(600)
     model = NodeClassifier(batch_size=64, fanout=[4, 3], top_k=3, epochs=12).fit(graph)
     assert (
-        model.settings["decoys"]
-        and model.settings["self_training"]
-        and model.evaluate(graph)["test"]["accuracy"] > 0.9
+        model.settings["decoys"] and model.settings["self_training"] and model.evaluate(graph)["test"]["accuracy"] > 0.9
     )
 
 
 def test_train_picks_its_batches_by_the_memory_and_says_so(monkeypatch, tables, tmp_path):
     assert "full-batch" in command("train", tables, "--out", tmp_path / "a", "--set", "epochs=1").err
     monkeypatch.setattr(fitting, "capacity", lambda device: 100_000)
-    assert (
-        "sampled batches of 1,024"
-        in command("train", tables, "--out", tmp_path / "b", "--set", "epochs=1").err
-    )
+    assert "sampled batches of 1,024" in command("train", tables, "--out", tmp_path / "b", "--set", "epochs=1").err
     assert (
         "full-batch"
         in command("train", tables, "--out", tmp_path / "c", "--set", "epochs=1", "--set", "batch_size=0").err
@@ -127,10 +118,7 @@ def test_converting_never_holds_the_whole_feature_matrix(monkeypatch, tmp_path):
     monkeypatch.setattr(reading, "CHUNK_CELLS", 100_000)
     command("inspect", tmp_path)  # load the code first
     tracemalloc.start()
-    assert (
-        command("convert", tmp_path, "--features", tmp_path / "x.npy", "--out", tmp_path / "store").status
-        == 0
-    )
+    assert command("convert", tmp_path, "--features", tmp_path / "x.npy", "--out", tmp_path / "store").status == 0
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes / 5
@@ -149,11 +137,7 @@ def test_a_failed_conversion_leaves_nothing(tmp_path):
     [
         ("sources.bin", lambda content: b"\xff\xff\xff\x7f" + content[4:], "damaged"),
         ("y.bin", lambda content: content[:-8], "damaged"),
-        (
-            "store.json",
-            lambda content: content.replace(b'"format_version": 1', b'"format_version": 9'),
-            "newer",
-        ),
+        ("store.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 9'), "newer"),
     ],
 )
 def test_a_damaged_or_newer_store_gets_a_clear_error(tables, tmp_path, name, change, message):

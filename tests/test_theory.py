@@ -23,9 +23,7 @@ def attention(conv=None, x=None):
 def test_proposition_1_a_layer_is_laplacian_smoothing():
     conv, x = GATv2Conv(4, 4, bias=False).double(), torch.randn(NODES, 4).double()
     # The random-walk Laplacian of the graph whose edges weigh exp(score).
-    weights = (
-        torch.nn.functional.leaky_relu(conv.lin_r(x)[:, None] + conv.lin_l(x)[None], 0.2) @ conv.att[0, 0]
-    ).exp()
+    weights = (torch.nn.functional.leaky_relu(conv.lin_r(x)[:, None] + conv.lin_l(x)[None], 0.2) @ conv.att[0, 0]).exp()
     weights = weights * torch.eye(NODES).index_put((EDGES[1], EDGES[0]), torch.tensor(1.0))
     laplacian = (weights.sum(1).diag() - weights) / weights.sum(1, keepdim=True)
     torch.testing.assert_close(conv(x, EDGES), conv.lin_l(x) - laplacian @ conv.lin_l(x))

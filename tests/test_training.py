@@ -76,9 +76,7 @@ def test_every_model_learns_and_only_the_mlp_ignores_the_edges(model):
 @pytest.mark.parametrize("model", ["gcn", "sage"])
 def test_the_baselines_match_pytorch_geometric(model):
     graph = small_graph(30)
-    trainer = fitting.prepare(
-        graph, "paper-cora", {"model": model, "layers": 1, "readout": "attention"}, 0, Ranks()
-    )
+    trainer = fitting.prepare(graph, "paper-cora", {"model": model, "layers": 1, "readout": "attention"}, 0, Ranks())
     batch, layer = trainer.batches.batch(0, 0), trainer.model.network.layers[0]
     peer = pyg.GCNConv(8, 3) if model == "gcn" else pyg.SAGEConv(8, 3)
     weights = {"lin.weight": layer.conv.lin.weight, "bias": layer.conv.bias} if model == "gcn" else {
@@ -90,13 +88,9 @@ def test_the_baselines_match_pytorch_geometric(model):
 
 def test_early_stopping_keeps_the_best_validation_epoch():
     graph = small_graph()
-    model, probabilities = fitting.fit(
-        graph, "paper-cora", {"model": "cgat", "patience": 3, "learning_rate": 0.3}, 0
-    )
+    model, probabilities = fitting.fit(graph, "paper-cora", {"model": "cgat", "patience": 3, "learning_rate": 0.3}, 0)
     assert len(model.history) == model.best_epoch + 3
-    assert (probabilities.argmax(1) == graph.y)[graph.val_mask].mean() == max(
-        row["val_score"] for row in model.history
-    )
+    assert (probabilities.argmax(1) == graph.y)[graph.val_mask].mean() == max(row["val_score"] for row in model.history)
 
 
 def test_edge_evidence_matches_networkx_and_scikit_learn():
@@ -111,9 +105,7 @@ def test_edge_evidence_matches_networkx_and_scikit_learn():
     for i, j in zip(*np.nonzero(1 - np.eye(30)), strict=True):
         without = nx.Graph(edges.T.tolist())
         without.remove_edges_from([(i, j)])  # an edge doesn't count toward its own ends
-        counts = np.log1p(
-            [len(list(nx.common_neighbors(without, i, j))), without.degree[i], without.degree[j]]
-        )
+        counts = np.log1p([len(list(nx.common_neighbors(without, i, j))), without.degree[i], without.degree[j]])
         np.testing.assert_allclose(evidence[i, j, 1:], [counts[0], *(counts[1:] - 1.5) / 2, 0], atol=1e-5)
 
 
@@ -126,17 +118,13 @@ def test_the_cosine_of_dense_features(width):
     )
     every = Adjacency.from_arrays(np.arange(7) * 6, np.tile(np.arange(6), 6), 6)
     expected = metrics.pairwise.cosine_similarity((x - shift - 1) * scale)
-    np.testing.assert_allclose(
-        Cosine(x, shift + 1, scale)(every, torch.arange(6)).view(6, 6), expected, atol=1e-5
-    )
+    np.testing.assert_allclose(Cosine(x, shift + 1, scale)(every, torch.arange(6)).view(6, 6), expected, atol=1e-5)
 
 
 def test_random_edges_do_not_drag_the_default_below_its_features():
     x, _, y = communities(900, signal=2.0)
     graph = add_random_edges(
-        Graph(x, np.random.default_rng(1).integers(900, size=(2, 900)), y, **masks(900)),
-        4,
-        np.random.default_rng(2),
+        Graph(x, np.random.default_rng(1).integers(900, size=(2, 900)), y, **masks(900)), 4, np.random.default_rng(2)
     )
     default, mlp, gcn = (
         NodeClassifier(epochs=60, **settings).fit(graph).evaluate(graph)["test"]["accuracy"]
@@ -148,9 +136,7 @@ def test_random_edges_do_not_drag_the_default_below_its_features():
 def test_calibration_finds_the_weights_behind_the_labels():
     graph, own = torch.randn(2, 20_000, 3)
     labels = torch.multinomial((0.5 * graph + 2 * own).softmax(1), 1).squeeze(1).numpy()
-    assert calibrate(Outputs(graph, own), labels, Task(3, multi_label=False)) == pytest.approx(
-        (0.5, 2), abs=0.06
-    )
+    assert calibrate(Outputs(graph, own), labels, Task(3, multi_label=False)) == pytest.approx((0.5, 2), abs=0.06)
 
 
 def test_metrics_match_scikit_learn():
@@ -177,8 +163,7 @@ def test_one_positive_in_400():
     model = NodeClassifier(epochs=30).fit(graph)
     assert model.settings["class_weights"] and model.settings["metric"] == "pr_auc"
     assert all(
-        scores["per_class"]["1"]["support"] and scores["pr_auc"] > 0.8
-        for scores in model.evaluate(graph).values()
+        scores["per_class"]["1"]["support"] and scores["pr_auc"] > 0.8 for scores in model.evaluate(graph).values()
     )
 
 
@@ -206,14 +191,10 @@ def test_many_labels_on_many_graphs_with_the_test_graphs_unseen(settings):
     graph = collection()
     model = NodeClassifier(epochs=25, **settings).fit(graph)
     predicted, y = model.predict(graph)[graph.test_mask], graph.y[graph.test_mask]
-    assert model.evaluate(graph)["test"]["micro_f1"] == pytest.approx(
-        metrics.f1_score(y, predicted, average="micro")
-    )
+    assert model.evaluate(graph)["test"]["micro_f1"] == pytest.approx(metrics.f1_score(y, predicted, average="micro"))
     assert (predicted == y).mean() > 0.9
     other = changed(graph, x=np.where(graph.test_mask[:, None], 9 * graph.x, graph.x))
-    first, second = (
-        NodeClassifier(epochs=2, **settings).fit(each).predict_proba(graph) for each in (graph, other)
-    )
+    first, second = (NodeClassifier(epochs=2, **settings).fit(each).predict_proba(graph) for each in (graph, other))
     np.testing.assert_array_equal(first, second)
 
 
@@ -254,9 +235,7 @@ def test_training_ends_on_a_complete_graph_and_without_validation_nodes():
 def test_bfloat16_trains_where_the_cpu_has_it_and_is_declined_elsewhere(monkeypatch):
     graph = small_graph()
     monkeypatch.setattr(fitting, "has_bfloat16", lambda: True)
-    assert (
-        NodeClassifier(epochs=30, precision="bfloat16").fit(graph).evaluate(graph)["test"]["accuracy"] > 0.85
-    )
+    assert NodeClassifier(epochs=30, precision="bfloat16").fit(graph).evaluate(graph)["test"]["accuracy"] > 0.85
     monkeypatch.setattr(fitting, "has_bfloat16", lambda: False)
     with pytest.warns(MargatWarning, match="no bfloat16"):
         assert NodeClassifier(epochs=1, precision="bfloat16").fit(graph).settings["precision"] == "float32"
@@ -264,9 +243,17 @@ def test_bfloat16_trains_where_the_cpu_has_it_and_is_declined_elsewhere(monkeypa
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"layer": 2}, "Did you mean 'layers'"), ({"dropout": 1}, "below 1"), ({"heads": 2.5}, "whole"), ({"model": "bert"}, "cgat"),
-     ({"preset": "best"}, "paper-cora"), ({"seed": -1}, "seed"), ({"device": "abacus"}, "not available"), ({"fanout": 0}, "neighbours")],
-)  # fmt: skip
+    [
+        ({"layer": 2}, "Did you mean 'layers'"),
+        ({"dropout": 1}, "below 1"),
+        ({"heads": 2.5}, "whole"),
+        ({"model": "bert"}, "cgat"),
+        ({"preset": "best"}, "paper-cora"),
+        ({"seed": -1}, "seed"),
+        ({"device": "abacus"}, "not available"),
+        ({"fanout": 0}, "neighbours"),
+    ],
+)
 def test_bad_settings_get_a_clear_error(settings, message):
     with pytest.raises(MargatError, match=message):
         NodeClassifier(**settings)

@@ -24,9 +24,7 @@ def explained(path: Path) -> Iterator[None]:
             raise MargatError(
                 f"{path}: the disk is full. Earlier files are whole; free some space and try again."
             ) from error
-        raise MargatError(
-            f"{path}: can't be written ({error.strerror or error}). Choose another place."
-        ) from error
+        raise MargatError(f"{path}: can't be written ({error.strerror or error}). Choose another place.") from error
 
 
 def _sync(path: Path) -> None:

@@ -47,23 +47,16 @@ def _judge(survey: Survey, seed: int) -> Callable[[np.ndarray], np.ndarray]:
     given, decoys = _examples(survey, np.random.default_rng([seed, 2_000_003]))
     if min(len(given), len(decoys)) < _FEWEST_DECOYS:
         warn(
-            "The graph is too small or too dense to compare its edges with random ones, so each gets a suspicion of 0.5."
+            "The graph is too small or too dense to compare its edges with random ones, so each gets a suspicion "
+            "of 0.5."
         )
         return lambda clues: np.full(len(clues), 0.5)
-    x, y = (
-        np.concatenate([given, decoys]).astype(np.float64),
-        np.arange(len(given) + len(decoys)) >= len(given),
-    )
+    x, y = (np.concatenate([given, decoys]).astype(np.float64), np.arange(len(given) + len(decoys)) >= len(given))
     judges = [LogisticRegression(max_iter=300)]
     if len(decoys) > 1000:  # enough to learn how the clues interact
         judges.append(
             MLPClassifier(
-                (32,),
-                alpha=0.03,
-                batch_size=512,
-                learning_rate_init=0.005,
-                max_iter=30,
-                random_state=seed % 2**32,
+                (32,), alpha=0.03, batch_size=512, learning_rate_init=0.005, max_iter=30, random_state=seed % 2**32
             )
         )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
@@ -77,13 +70,9 @@ def _judge(survey: Survey, seed: int) -> Callable[[np.ndarray], np.ndarray]:
         return np.log(chances / (1 - chances)).mean(0) + np.log(len(given) / len(decoys))
 
     # Hardly any true edge looks more random than the median decoy, while half of the false ones do.
-    false_share = float(
-        np.clip(2 * (log_ratio(given) > np.median(log_ratio(decoys))).mean(), 1 / len(given), 1)
-    )
+    false_share = float(np.clip(2 * (log_ratio(given) > np.median(log_ratio(decoys))).mean(), 1 / len(given), 1))
     if false_share > 0.7:
-        warn(
-            "Most edges look no different from random ones, so their suspicion says little about any one of them."
-        )
+        warn("Most edges look no different from random ones, so their suspicion says little about any one of them.")
 
     def suspicion(clues: np.ndarray) -> np.ndarray:
         chance = false_share * np.exp(log_ratio(clues))  # Bayes' rule
@@ -112,20 +101,13 @@ def audit_edges(survey: Survey, seed: int, chosen: np.ndarray | None = None) -> 
     graph, order = survey.graph, np.argsort(-suspicion, kind="stable")
     edges = order if chosen is None else chosen[order]
     ids, ends = id_series(graph), dict(zip(("source", "target"), graph.edge_index[:, edges], strict=True))
-    names = {
-        "label": class_names(graph.y, survey.classes),
-        "prediction": class_names(survey.predicted, survey.classes),
-    }
+    names = {"label": class_names(graph.y, survey.classes), "prediction": class_names(survey.predicted, survey.classes)}
     return pl.DataFrame(
         {
             **{end: ids.gather(nodes) for end, nodes in ends.items()},
             "suspicion": suspicion[order],
             **{name: pl.Series(shown[order, column], nan_to_null=True) for column, name in enumerate(SHOWN)},
-            **{
-                f"{end}_{kind}": values.gather(nodes)
-                for kind, values in names.items()
-                for end, nodes in ends.items()
-            },
+            **{f"{end}_{kind}": values.gather(nodes) for kind, values in names.items() for end, nodes in ends.items()},
             "edge": edges,
         }
     ).with_columns(pl.col("shared_neighbours").cast(pl.Int32))

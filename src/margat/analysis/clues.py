@@ -31,9 +31,9 @@ class Clues:
         for start in range(0, len(sources), 1 << 22):
             entries = start + np.flatnonzero(self.edges.edge_of[start : start + (1 << 22)] >= 0)
             edge = self.edges.edge_of[entries]
-            self.weights[(sources[entries] != self.edges.index[0, edge]).astype(int), edge] = (
-                survey.neighbours.data[entries]
-            )
+            self.weights[(sources[entries] != self.edges.index[0, edge]).astype(int), edge] = survey.neighbours.data[
+                entries
+            ]
         self.sizes = np.diff(pointer).astype(np.float32)
 
     def of(self, chosen: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
@@ -52,20 +52,13 @@ class Clues:
         # Beside the uniform weight, which is 1.
         relative = [at_second * self.sizes[second], at_first * self.sizes[first]]
         relative = [relative[0]] * 2 if self.edges.directed else relative
-        attention = (
-            np.full_like(cosine, np.nan) if survey.attention is None else (relative[0] + relative[1]) / 2
-        )
+        attention = np.full_like(cosine, np.nan) if survey.attention is None else (relative[0] + relative[1]) / 2
         scale = survey.beliefs.shape[1] if survey.model.task.multi_label else 1
-        agreement, predicted = (
-            _dot(p[first], p[second]) / scale for p in (survey.beliefs, survey.probabilities)
-        )
+        agreement, predicted = (_dot(p[first], p[second]) / scale for p in (survey.beliefs, survey.probabilities))
 
         # Each end's other neighbours: the edge must not vouch for itself.
         own, other = self.topics[first], self.topics[second]
-        near, far = (
-            self.around[first] - at_first[:, None] * other,
-            self.around[second] - at_second[:, None] * own,
-        )
+        near, far = (self.around[first] - at_first[:, None] * other, self.around[second] - at_second[:, None] * own)
         near, far = (x * (np.abs(x).max(1, keepdims=True) > 1e-5) for x in (near, far))
         wide = _dot(unit_rows(unit_rows(near) + own), unit_rows(unit_rows(far) + other))
         near, far = unit_rows(near), unit_rows(far)

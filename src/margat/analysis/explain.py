@@ -60,13 +60,9 @@ class _Neighbourhood:
         self.products = {weight: product(x, weight) for weight in model.network.input_weights()}
         self.shape = (len(self.nodes), x.shape[1])
 
-    def run(
-        self, own: Tensor | float = 1.0, others: float = 1.0, blocks: list[Block] | None = None
-    ) -> Output:
+    def run(self, own: Tensor | float = 1.0, others: float = 1.0, blocks: list[Block] | None = None) -> Output:
         """With the node's features, and all other nodes', multiplied by these."""
-        products = {
-            weight: torch.cat([rows[:1] * own, rows[1:] * others]) for weight, rows in self.products.items()
-        }
+        products = {weight: torch.cat([rows[:1] * own, rows[1:] * others]) for weight, rows in self.products.items()}
         return self.model.network.read(Products(self.shape, products), blocks or self.blocks)
 
     def logits(self, output: Output) -> Tensor:
@@ -80,10 +76,7 @@ class _Neighbourhood:
             kept = ~(((sources == neighbour) & (targets == 0)) | ((sources == 0) & (targets == neighbour)))
             pointer = torch.searchsorted(kept.nonzero().squeeze(1), adjacency.pointer)
             blocks.append(
-                Block(
-                    Adjacency(pointer, sources[kept], adjacency.num_sources),
-                    None if edge is None else edge[kept],
-                )
+                Block(Adjacency(pointer, sources[kept], adjacency.num_sources), None if edge is None else edge[kept])
             )
         return blocks
 
@@ -100,12 +93,8 @@ def _own_features(around: _Neighbourhood, inputs: Inputs, node: int, margin: Any
     with torch.enable_grad():
         rows = {weight: products.clone().requires_grad_() for weight, products in around.products.items()}
         output = around.model.network.read(Products(around.shape, rows), around.blocks)
-        grads = torch.autograd.grad(
-            margin(output), list(rows.values()), allow_unused=True, materialize_grads=True
-        )
-    gradient = (
-        torch.stack([grad[0] @ weight for weight, grad in zip(rows, grads, strict=True)]).sum(0).cpu().numpy()
-    )
+        grads = torch.autograd.grad(margin(output), list(rows.values()), allow_unused=True, materialize_grads=True)
+    gradient = torch.stack([grad[0] @ weight for weight, grad in zip(rows, grads, strict=True)]).sum(0).cpu().numpy()
     values = inputs.scales.nodes.apply(inputs.x[[node]])
     effects = gradient * (values if isinstance(values, np.ndarray) else values.toarray())[0]
     encoder = origin_of(inputs.graph).encoder
@@ -128,9 +117,7 @@ def _weights(around: _Neighbourhood, output: Output) -> tuple[np.ndarray, np.nda
     count, settings = len(around.sources), around.model.settings
     if not settings.attends:
         fixed = around.blocks[-1].edge
-        share = (
-            around.sources == 0 if fixed is None or not fixed.any() else (fixed / fixed.sum()).cpu().numpy()
-        )
+        share = around.sources == 0 if fixed is None or not fixed.any() else (fixed / fixed.sum()).cpu().numpy()
         weights = np.tile(share.astype(np.float32)[:, None], (settings.layers, 1, 1))
         return weights, np.ones(weights.shape, bool)
     row, top_k = around.blocks[-1].adjacency, settings.top_k or count
@@ -149,20 +136,13 @@ def _note(model: Model, weights: np.ndarray, *, sampled: bool) -> str | None:
     elif np.abs(weights.mean(2) * count - 1).max() < _UNIFORM_WITHIN:
         notes.append("The attention is no different from uniform, so the weights single out no neighbour.")
     if sampled:
-        notes.append(
-            "The neighbourhood is so large that weights and effects come from a sample of its outer hops."
-        )
+        notes.append("The neighbourhood is so large that weights and effects come from a sample of its outer hops.")
     return " ".join(notes) or None
 
 
 @torch.no_grad()
 def explain(
-    model: Model,
-    graph: Graph,
-    node: Any,
-    *,
-    heads: bool = False,
-    known: tuple[Inputs, np.ndarray] | None = None,
+    model: Model, graph: Graph, node: Any, *, heads: bool = False, known: tuple[Inputs, np.ndarray] | None = None
 ) -> pl.DataFrame:
     """The neighbours that most support the prediction come first, and the node's own row last.
 
@@ -182,14 +162,10 @@ def explain(
     output, is_self = around.run(), around.sources == 0
     full, (weights, kept) = float(margin(output)), _weights(around, output)
     effects = np.full(len(is_self), np.nan)
-    for place in np.argsort(np.where(is_self, np.inf, -weights.mean((0, 2))))[
-        : min(_MOST_REMOVED, len(is_self) - 1)
-    ]:
+    for place in np.argsort(np.where(is_self, np.inf, -weights.mean((0, 2))))[: min(_MOST_REMOVED, len(is_self) - 1)]:
         effects[place] = full - float(margin(around.run(blocks=around.without(int(around.sources[place])))))
     # The Shapley values of two players: the node's features, and everyone else's.
-    alone, absent, blank = (
-        float(margin(around.run(*scales))) for scales in ((1.0, 0.0), (0.0, 1.0), (0.0, 0.0))
-    )
+    alone, absent, blank = (float(margin(around.run(*scales))) for scales in ((1.0, 0.0), (0.0, 1.0), (0.0, 0.0)))
     own, others = (full - absent + alone - blank) / 2, (full - alone + absent - blank) / 2
     effects[is_self] = own
 

@@ -16,18 +16,7 @@ from margat.analysis.survey import Survey
 from margat.graph.splits import labelled
 from margat.training.metrics import reliability
 
-COLOURS = [
-    "#2563a8",
-    "#e07b20",
-    "#2e9b62",
-    "#c8404a",
-    "#8460b8",
-    "#8c6246",
-    "#d670b0",
-    "#17a2b0",
-    "#a3a51f",
-    "#6b7280",
-]
+COLOURS = ["#2563a8", "#e07b20", "#2e9b62", "#c8404a", "#8460b8", "#8c6246", "#d670b0", "#17a2b0", "#a3a51f", "#6b7280"]
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "margat",
@@ -35,7 +24,7 @@ STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": f"cycler(color={COLOURS})",
     "legend.frameon": False,
 }
 _MOST_CLASSES = 15
@@ -54,9 +43,7 @@ def image(draw: Callable[..., bool | None], *arguments: Any) -> str | None:
         figure, content = Figure((4.8, 3.3), layout="constrained"), io.BytesIO()
         if draw(figure.subplots(), *arguments) is False:
             return None
-        figure.savefig(
-            content, format="svg", dpi=150, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
+        figure.savefig(content, format="svg", dpi=150, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return "data:image/svg+xml;base64," + base64.b64encode(content.getvalue()).decode()
 
 
@@ -75,12 +62,8 @@ def confusion(axes: Any, survey: Survey, rows: np.ndarray) -> bool:
     if survey.model.task.multi_label:
         return False
     y, predicted = survey.graph.y[rows], survey.predicted[rows]
-    shown = np.sort(
-        np.argsort(-np.bincount(y, minlength=survey.model.task.classes), kind="stable")[:_MOST_CLASSES]
-    )
-    counts = np.array(
-        [[np.count_nonzero(predicted[y == true] == guess) for guess in shown] for true in shown]
-    )
+    shown = np.sort(np.argsort(-np.bincount(y, minlength=survey.model.task.classes), kind="stable")[:_MOST_CLASSES])
+    counts = np.array([[np.count_nonzero(predicted[y == true] == guess) for guess in shown] for true in shown])
     shares, names = (
         counts / counts.sum(1, keepdims=True).clip(1),
         [_short(survey.classes[number]) for number in shown],
@@ -103,9 +86,7 @@ def confusion(axes: Any, survey: Survey, rows: np.ndarray) -> bool:
 
 
 def calibration(axes: Any, survey: Survey, rows: np.ndarray) -> None:
-    confidence, accuracy, share = reliability(
-        survey.graph.y[rows], survey.probabilities[rows], survey.model.task
-    )
+    confidence, accuracy, share = reliability(survey.graph.y[rows], survey.probabilities[rows], survey.model.task)
     axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
     axes.scatter(confidence, accuracy, 12 + 400 * share, alpha=0.8, clip_on=False)
     axes.set(xlabel="Confidence", ylabel="Share that is right", xlim=(0, 1.03), ylim=(0, 1.05))
@@ -119,18 +100,10 @@ def attention(axes: Any, survey: Survey) -> bool:
     sources, targets = sources[entries], np.searchsorted(pointer, entries, "right") - 1
     judged = labelled(y)[sources] & labelled(y)[targets] & (sources != targets)
     relative = survey.attention[entries] * np.diff(pointer)[targets]
-    for name, chosen in (
-        ("Within a class", y[sources] == y[targets]),
-        ("Across classes", y[sources] != y[targets]),
-    ):
+    for name, chosen in (("Within a class", y[sources] == y[targets]), ("Across classes", y[sources] != y[targets])):
         if len(values := relative[judged & chosen]):
             axes.hist(
-                values.clip(max=2.5),
-                40,
-                (0, 2.5),
-                density=True,
-                alpha=0.6,
-                label=f"{name} (mean {values.mean():.2f})",
+                values.clip(max=2.5), 40, (0, 2.5), density=True, alpha=0.6, label=f"{name} (mean {values.mean():.2f})"
             )
     axes.axvline(1, color="grey", linestyle=":", label="Uniform")
     axes.set(xlabel="Weight, as a multiple of the uniform one", yticks=[])
@@ -145,9 +118,7 @@ def smoothing(axes: Any, survey: Survey) -> None:
 
 
 def embedding(axes: Any, survey: Survey) -> None:
-    hidden = (
-        survey.hidden[-1] if survey.hidden[-1].shape[1] > 2 or len(survey.hidden) == 1 else survey.hidden[-2]
-    )
+    hidden = survey.hidden[-1] if survey.hidden[-1].shape[1] > 2 or len(survey.hidden) == 1 else survey.hidden[-2]
     left, sizes, _ = np.linalg.svd(hidden - hidden.mean(0), full_matrices=False)
     points = np.pad(left * sizes, ((0, 0), (0, 1)))[:, :2]
     classes = survey.probabilities[survey.plotted].argmax(1)
@@ -155,10 +126,5 @@ def embedding(axes: Any, survey: Survey) -> None:
     axes.scatter(*points.T, 7, colours, linewidths=0, alpha=0.7, rasterized=True)
     shown = [number for number in np.unique(classes) if number < len(COLOURS) - 1]
     marks = [axes.scatter([], [], 20, COLOURS[number]) for number in shown]
-    axes.legend(
-        marks,
-        [_short(survey.classes[number]) for number in shown],
-        loc="center left",
-        bbox_to_anchor=(1, 0.5),
-    )
+    axes.legend(marks, [_short(survey.classes[number]) for number in shown], loc="center left", bbox_to_anchor=(1, 0.5))
     axes.set(xticks=[], yticks=[])

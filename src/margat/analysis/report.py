@@ -27,11 +27,7 @@ _MOST_BROWSER_BYTES = 5 << 20
 
 def _scored_rows(survey: Survey) -> tuple[str, np.ndarray]:
     graph = survey.graph
-    for name, mask in (
-        ("test", graph.test_mask),
-        ("validation", graph.val_mask),
-        ("training", graph.train_mask),
-    ):
+    for name, mask in (("test", graph.test_mask), ("validation", graph.val_mask), ("training", graph.train_mask)):
         if len(rows := np.flatnonzero(mask & labelled(graph.y))):
             return name, rows
     return "", rows
@@ -43,21 +39,15 @@ def _features_only(survey: Survey, rows: np.ndarray, seed: int) -> float | None:
     if not graph.x.shape[1]:
         return None
     groups = [np.flatnonzero(mask & labelled(graph.y)) for mask in (graph.train_mask, graph.val_mask)]
-    nodes = np.unique(
-        np.concatenate([rows, *(random.permutation(group)[:_MOST_BASELINE_NODES] for group in groups)])
-    )
-    bare = changed(
-        subgraph(with_edges(graph, np.empty((2, 0), np.int32)), nodes), graph_id=None, _origin=graph._origin
-    )
+    nodes = np.unique(np.concatenate([rows, *(random.permutation(group)[:_MOST_BASELINE_NODES] for group in groups)]))
+    bare = changed(subgraph(with_edges(graph, np.empty((2, 0), np.int32)), nodes), graph_id=None, _origin=graph._origin)
     request = {"model": "mlp", "layers": 2, "metric": model.settings.metric}
     try:
         with warnings.catch_warnings(action="ignore", category=MargatWarning):
             baseline, probabilities = fit(bare, "default", request, seed)
     except MargatError:
         return None
-    return score(
-        model.settings.metric, graph.y[rows], probabilities[np.searchsorted(nodes, rows)], baseline.task
-    )
+    return score(model.settings.metric, graph.y[rows], probabilities[np.searchsorted(nodes, rows)], baseline.task)
 
 
 def _answer(survey: Survey, split: str, rows: np.ndarray, seed: int) -> dict[str, Any]:
@@ -66,9 +56,7 @@ def _answer(survey: Survey, split: str, rows: np.ndarray, seed: int) -> dict[str
     known = graph.y[graph.train_mask & labelled(graph.y)]
     known = known if len(known) else graph.y[rows]
     prior = (
-        known.mean(0)
-        if task.multi_label
-        else np.bincount(known, minlength=task.classes)[: task.classes] / len(known)
+        known.mean(0) if task.multi_label else np.bincount(known, minlength=task.classes)[: task.classes] / len(known)
     )
     bars = {
         "This model": scores[metric],
@@ -95,8 +83,7 @@ def _answer(survey: Survey, split: str, rows: np.ndarray, seed: int) -> dict[str
 
 def _clip(values: pl.Series) -> list[str | None]:
     return [
-        text if text is None or len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
-        for text in values.cast(pl.String)
+        text if text is None or len(text) <= _LONGEST else text[: _LONGEST - 1] + "…" for text in values.cast(pl.String)
     ]
 
 
@@ -105,26 +92,18 @@ def _browser(survey: Survey, first: np.ndarray, most_links: int) -> dict[str, An
     graph, (pointer, sources) = survey.graph, survey.graph._edges.adjacency.arrays()
     chosen = list(
         dict.fromkeys(
-            [
-                *first.tolist(),
-                *np.random.default_rng(0).permutation(graph.num_nodes)[:_MOST_SEARCHABLE].tolist(),
-            ]
+            [*first.tolist(), *np.random.default_rng(0).permutation(graph.num_nodes)[:_MOST_SEARCHABLE].tolist()]
         )
     )
     sizes = np.diff(pointer)[chosen]
-    chosen = chosen[
-        : max(1, np.searchsorted(np.minimum(sizes, _MOST_NEIGHBOURS).cumsum(), most_links, "right"))
-    ]
+    chosen = chosen[: max(1, int((np.minimum(sizes, _MOST_NEIGHBOURS).cumsum() <= most_links).sum()))]
     place, links = {node: number for number, node in enumerate(chosen)}, []
     for node, size in zip(chosen, sizes, strict=False):
         row = slice(pointer[node], pointer[node + 1])
         weights = np.full(size, 1 / size) if survey.attention is None else survey.attention[row]
         heaviest = np.argsort(-weights, kind="stable")[:_MOST_NEIGHBOURS]
         links.append(
-            [
-                [place.setdefault(int(sources[row][e]), len(place)), round(float(weights[e]), 4)]
-                for e in heaviest
-            ]
+            [[place.setdefault(int(sources[row][e]), len(place)), round(float(weights[e]), 4)] for e in heaviest]
         )
     nodes = np.array(list(place))
     sure = confidence(survey.probabilities[nodes], multi_label=survey.model.task.multi_label)
@@ -150,25 +129,17 @@ def render(survey: Survey, seed: int, audit: pl.DataFrame | None = None) -> str:
         )
     suspects = audit.head(_MOST_SUSPECTS)
     suspects = suspects.with_columns(
-        pl.Series(column.name, _clip(column), pl.String)
-        for column in suspects.select(pl.col("^(source|target).*$"))
+        pl.Series(column.name, _clip(column), pl.String) for column in suspects.select(pl.col("^(source|target).*$"))
     )
     ends, most_links = graph.edge_index[::-1, suspects["edge"].to_numpy()].T.ravel(), _MOST_LINKS
-    while (
-        len(jinja2.utils.htmlsafe_json_dumps(browser := _browser(survey, ends, most_links)))
-        > _MOST_BROWSER_BYTES
-    ):
+    while len(jinja2.utils.htmlsafe_json_dumps(browser := _browser(survey, ends, most_links))) > _MOST_BROWSER_BYTES:
         most_links //= 2
 
     metric = METRICS[survey.model.settings.metric]
     plots = {
-        "loss": figures.image(
-            figures.curves, survey, {"Training, all terms": "loss", "Validation": "val_loss"}
-        ),
+        "loss": figures.image(figures.curves, survey, {"Training, all terms": "loss", "Validation": "val_loss"}),
         "score": figures.image(
-            figures.curves,
-            survey,
-            {"Training accuracy": "train_accuracy", f"Validation {metric}": "val_score"},
+            figures.curves, survey, {"Training accuracy": "train_accuracy", f"Validation {metric}": "val_score"}
         ),
         **{
             draw.__name__: figures.image(draw, survey, rows) if split else None

@@ -33,7 +33,5 @@ def lazy_walk(graph: Graph, steps: int) -> tuple[list[float], list[float]]:
     limit = degree / degree.sum()
     values, vectors = np.linalg.eigh(np.eye(len(degree)) - links / np.sqrt(np.outer(degree, degree)))
     times = np.arange(1, steps + 1)
-    distances = np.sqrt(vectors[:, 1:] ** 2 @ (1 - values[1:, None] / 2) ** (2 * times) / limit[:, None]).max(
-        0
-    )
+    distances = np.sqrt(vectors[:, 1:] ** 2 @ (1 - values[1:, None] / 2) ** (2 * times) / limit[:, None]).max(0)
     return distances.tolist(), (np.exp(-times * values[1] / 4) / np.sqrt(limit.min())).tolist()

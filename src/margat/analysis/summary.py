@@ -16,15 +16,11 @@ def summarise(graph: Graph) -> dict[str, Any]:
     origin, edges, y, known = origin_of(graph), graph._edges, graph.y, labelled(graph.y)
     counts = y[known].sum(0, np.int64) if y.ndim == 2 else np.bincount(y[known])
     classes = {
-        graph.classes[number] if graph.classes else str(number): int(count)
-        for number, count in enumerate(counts)
+        graph.classes[number] if graph.classes else str(number): int(count) for number, count in enumerate(counts)
     }
     training = np.array(y)
     training[~graph.train_mask] = -1
-    within, isolated = (
-        homophily(graph.edge_index, training),
-        int((edges.in_degree + edges.out_degree == 0).sum()),
-    )
+    within, isolated = (homophily(graph.edge_index, training), int((edges.in_degree + edges.out_degree == 0).sum()))
 
     warnings = list(graph.notes)
     if not known.any():
@@ -34,13 +30,9 @@ def summarise(graph: Graph) -> dict[str, Any]:
             f"{len(rare)} classes have fewer than {_RARE} labelled nodes: {', '.join(map(repr, rare[:5]))}."
         )
     if not graph.x.shape[1]:
-        warnings.append(
-            "There are no node features, so the model will learn from the graph's structure alone."
-        )
+        warnings.append("There are no node features, so the model will learn from the graph's structure alone.")
     if isolated > graph.num_nodes / 2:
-        warnings.append(
-            f"{isolated:,} of {graph.num_nodes:,} nodes have no edge. Is this the whole edge table?"
-        )
+        warnings.append(f"{isolated:,} of {graph.num_nodes:,} nodes have no edge. Is this the whole edge table?")
     encoded = [origin.encoder.nodes, origin.encoder.edges] if origin.encoder else [[], []]
     return {
         "nodes": graph.num_nodes,

@@ -52,9 +52,9 @@ class Survey:
         basis = np.eye(x.shape[1], dtype=np.float32) if x.shape[1] <= _TOPICS else None
         if basis is None:
             sample = sample_rows(x)
-            basis = randomized_svd(
-                scale(sample[:: 1 + sample.shape[0] // 50_000]), _TOPICS, n_iter=3, random_state=0
-            )[2].T
+            basis = randomized_svd(scale(sample[:: 1 + sample.shape[0] // 50_000]), _TOPICS, n_iter=3, random_state=0)[
+                2
+            ].T
         topics = np.concatenate([scale(x[rows]) @ basis for rows in row_chunks(x)])
         topics -= topics.mean(0)
         return unit_rows(topics)

@@ -1,5 +1,7 @@
 """Nodes, classes and edges under the user's own names."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -9,13 +11,9 @@ from margat.training.model import Task
 
 
 def id_series(graph: Graph) -> pl.Series:
-    ids = graph.ids
+    ids: Any = graph.ids
     if ids.dtype == object and not all(isinstance(name, str) for name in ids):
-        ids = (
-            ids.tolist()
-            if all(type(name) is int and abs(name) < 2**63 for name in ids)
-            else list(map(str, ids))
-        )
+        ids = ids.tolist() if all(type(name) is int and abs(name) < 2**63 for name in ids) else list(map(str, ids))
     return pl.Series("id", ids)
 
 
@@ -23,9 +21,7 @@ def class_names(y: np.ndarray, names: list[str]) -> pl.Series:
     """Labels or predictions as text: null for unlabelled, and several joined by |."""
     if y.ndim == 1:
         return pl.Series([*names, None], dtype=pl.String).gather(np.where(y < 0, len(names), y))
-    joined = [
-        "|".join(names[column] for column in np.flatnonzero(row > 0)) if row[0] >= 0 else None for row in y
-    ]
+    joined = ["|".join(names[column] for column in np.flatnonzero(row > 0)) if row[0] >= 0 else None for row in y]
     return pl.Series(joined, dtype=pl.String)
 
 

@@ -28,13 +28,7 @@ class NodeClassifier:
     """Learns to classify a graph's nodes. `settings` override the preset's; see docs/settings.md."""
 
     def __init__(
-        self,
-        model: str = "cgat",
-        preset: str = "default",
-        seed: int = 0,
-        *,
-        device: str = "cpu",
-        **settings: Any,
+        self, model: str = "cgat", preset: str = "default", seed: int = 0, *, device: str = "cpu", **settings: Any
     ) -> None:
         self._request = check_request(model, preset, settings)
         self._preset, self._seed, self._device = preset, check_seed(seed), device_named(device)

@@ -28,13 +28,9 @@ def check_free(path: Path, *, resume: bool, overwrite: bool) -> None:
         raise MargatError(f"{path}: is a file, and a run is a folder. Choose another --out.")
     if not (resume or overwrite):
         if (path / CHECKPOINT).exists():
-            raise MargatError(
-                f"{path}: holds an unfinished run. Pass --resume to go on with it, or --overwrite."
-            )
+            raise MargatError(f"{path}: holds an unfinished run. Pass --resume to go on with it, or --overwrite.")
         if (path / MANIFEST).exists():
-            raise MargatError(
-                f"{path}: already holds a finished run. Choose another --out, or pass --overwrite."
-            )
+            raise MargatError(f"{path}: already holds a finished run. Choose another --out, or pass --overwrite.")
 
 
 @contextmanager
@@ -78,6 +74,8 @@ def train_into(
     digests = checkpoint.data_digests(graph)
     who = checkpoint.identity(trainer, digests)
 
+    due = 0.0  # when to write the next checkpoint
+
     def begin() -> bytes:
         stack.enter_context(claimed(path))
         check_free(path, resume=resume, overwrite=overwrite)
@@ -103,7 +101,6 @@ def train_into(
             save()
         return ranks.any(interrupt.is_set())
 
-    due = 0.0
     with ExitStack() as stack:
         state = _from_first(ranks, begin)
         if state == b"done":

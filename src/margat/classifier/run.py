@@ -20,9 +20,7 @@ from margat.training.model import Model
 
 def check_graph(graph: Any) -> None:
     if not isinstance(graph, Graph):
-        raise MargatError(
-            f"Expected a margat.Graph, not {type(graph).__name__}. See Graph.from_pyg and read_graph."
-        )
+        raise MargatError(f"Expected a margat.Graph, not {type(graph).__name__}. See Graph.from_pyg and read_graph.")
 
 
 @dataclass
@@ -62,7 +60,8 @@ class Run:
         predicted = model.task.decide(probabilities)
         if (predicted == predicted[0]).all():
             warn(
-                "The model predicts the same class for every node. Rank by its probabilities, or add labels or features."
+                "The model predicts the same class for every node. Rank by its probabilities, or add labels or "
+                "features."
             )
         return run
 
@@ -77,18 +76,14 @@ class Run:
         if not known.any():
             return changed(
                 graph,
-                y=np.full(
-                    (graph.num_nodes, task.classes) if task.multi_label else graph.num_nodes, -1, np.int8
-                ),
+                y=np.full((graph.num_nodes, task.classes) if task.multi_label else graph.num_nodes, -1, np.int8),
                 classes=self.classes,
             )
         if graph.classes is None or (
             graph.classes[: task.classes] == self.classes and task.multi_label == (graph.y.ndim == 2)
         ):
             if graph.y.shape[1:] != ((task.classes,) if task.multi_label else ()):
-                raise MargatError(
-                    "The graph's labels have another shape than those the model was trained on."
-                )
+                raise MargatError("The graph's labels have another shape than those the model was trained on.")
             extra = range(task.classes, 0 if task.multi_label else graph.y.max() + 1)
             return changed(graph, classes=graph.classes or [*self.classes, *map(str, extra)])
         from margat.data.labels import renumbered

@@ -111,9 +111,7 @@ def _reading(path: Path) -> Iterator[None]:
         safetensors.SafetensorError,
     ) as error:
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-        raise MargatError(
-            f"{path}: the run is damaged ({cause}). Restore it from a copy, or train again."
-        ) from None
+        raise MargatError(f"{path}: the run is damaged ({cause}). Restore it from a copy, or train again.") from None
 
 
 class _NewerError(MargatError):
@@ -139,9 +137,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
 
 
 def _part(path: Path, stem: str, name: str) -> bytes:
-    if not _PART.fullmatch(name) or name != _name(
-        stem, Path(name).suffix, content := (path / name).read_bytes()
-    ):
+    if not _PART.fullmatch(name) or name != _name(stem, Path(name).suffix, content := (path / name).read_bytes()):
         raise ValueError(f"{name} fails its checksum")
     return content
 
@@ -157,18 +153,11 @@ def load_run(path: Path, device: torch.device) -> Run:
             encoder = Encoder(**json.loads(parts["encoder"]))
 
         def scaler(role: str) -> Scaler:
-            shift, scale, unit_rows = (
-                tensors.pop(f"{role}.{name}") for name in ("shift", "scale", "unit_rows")
-            )
+            shift, scale, unit_rows = (tensors.pop(f"{role}.{name}") for name in ("shift", "scale", "unit_rows"))
             return Scaler(shift.numpy().reshape(scale.shape), scale.numpy(), bool(unit_rows))
 
-        (mean, spread), (graph_weight, own_weight) = (
-            map(float, manifest["cosine"]),
-            map(float, manifest["mix"]),
-        )
-        scales = Scales(
-            scaler("nodes"), scaler("edges") if "edges.scale" in tensors else None, (mean, spread)
-        )
+        (mean, spread), (graph_weight, own_weight) = (map(float, manifest["cosine"]), map(float, manifest["mix"]))
+        scales = Scales(scaler("nodes"), scaler("edges") if "edges.scale" in tensors else None, (mean, spread))
         settings, task = Settings(**manifest["settings"]), Task(**manifest["task"])
         if len(manifest["classes"]) != task.classes:
             raise ValueError("its class names don't match its outputs")

@@ -23,9 +23,7 @@ def inspect(data: GraphOptions, seed: Seed = 0, json: Json = False) -> None:
     say(headline(summary))
     say(f"{summary['isolated_nodes']:,} nodes have no edge; {summary['self_loops']:,} edges are self-loops.")
     rows = [
-        [", ".join(name) if isinstance(name, list) else name, role]
-        for role, name in summary["roles"].items()
-        if name
+        [", ".join(name) if isinstance(name, list) else name, role] for role, name in summary["roles"].items() if name
     ]
     kinds = defaultdict(list)
     for name, kind in summary["columns"].items():
@@ -57,9 +55,7 @@ def inspect(data: GraphOptions, seed: Seed = 0, json: Json = False) -> None:
 def convert(
     data: GraphOptions,
     out: Annotated[Path, typer.Option(metavar="STORE", help="The folder to create.")],
-    like: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="Encode the features for this trained run.")
-    ] = None,
+    like: Annotated[Path | None, typer.Option(metavar="RUN", help="Encode the features for this trained run.")] = None,
     seed: Seed = 0,
     json: Json = False,
 ) -> None:

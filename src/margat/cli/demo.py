@@ -21,9 +21,7 @@ def demo(
     ours = (out / _MARK).is_file() and (out / _MARK).read_bytes() == _ABOUT.encode()
     names = (_MARK, "nodes.csv", "edges.csv", "run", "predictions.csv", "audit.csv", "report.html")
     if not ours and (taken := [name for name in names if (out / name).exists()]):
-        raise MargatError(
-            f"{out}: already holds {taken[0]}, which the demo would replace. Choose another --out."
-        )
+        raise MargatError(f"{out}: already holds {taken[0]}, which the demo would replace. Choose another --out.")
 
     from margat import NodeClassifier, _files, read_graph
     from margat.analysis.audit import audit_edges
@@ -52,11 +50,8 @@ def demo(
     if json:
         return emit({"out": str(out), "metrics": metrics, "planted_edges": count, "found_edges": found})
     say(
-        f"Test accuracy on the synthetic example: {metrics['test']['accuracy']:.1%}. Predictions: {out / 'predictions.csv'}"
+        f"Test accuracy on the synthetic example: {metrics['test']['accuracy']:.1%}. Predictions: "
+        f"{out / 'predictions.csv'}"
     )
-    say(
-        f"{count} false links were planted. The audit found {found} of them in its top {count}: {out / 'audit.csv'}"
-    )
-    say(
-        f"Open {out / 'report.html'} in a browser, then try:\n  margat explain {out / 'run'} --node {graph.ids[0]}"
-    )
+    say(f"{count} false links were planted. The audit found {found} of them in its top {count}: {out / 'audit.csv'}")
+    say(f"Open {out / 'report.html'} in a browser, then try:\n  margat explain {out / 'run'} --node {graph.ids[0]}")

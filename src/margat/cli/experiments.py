@@ -18,9 +18,7 @@ def reproduce(
     experiment: Annotated[str, typer.Argument(help=_NAMES, show_default=False)],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for tables, figures and rows.")],
     seeds: Annotated[int | None, typer.Option(min=1, help="How many seeds, counted from 0.")] = None,
-    datasets: Annotated[
-        list[str] | None, typer.Option(metavar="NAMES", help="Only these, joined by commas.")
-    ] = None,
+    datasets: Annotated[list[str] | None, typer.Option(metavar="NAMES", help="Only these, joined by commas.")] = None,
     quick: Annotated[
         bool, typer.Option("--quick", help="One seed, one data set and two epochs: a check, not a result.")
     ] = False,

@@ -23,12 +23,8 @@ Device = Annotated[str, typer.Option(help="cpu, cuda, or another PyTorch device.
 Seed = Annotated[int, typer.Option(min=0, help="Fixes every random choice, and the split if none is given.")]
 Model = Annotated[str, typer.Option(help="cgat, gat, gatv2, gcn, sage or mlp.")]
 Preset = Annotated[str, typer.Option(help="default, paper-cora, paper-citeseer, paper-pubmed or paper-ppi.")]
-Config = Annotated[
-    Path | None, typer.Option(metavar="FILE.toml", help="Settings that override the preset's.")
-]
-Assignments = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting. Repeatable.")
-]
+Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings that override the preset's.")]
+Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting. Repeatable.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a run that is already there.")]
 
 
@@ -36,9 +32,7 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a run that
 class GraphOptions:
     graph: Annotated[
         str | None,
-        typer.Argument(
-            help="A data set's name, a folder with nodes.* and edges.*, or a store.", show_default=False
-        ),
+        typer.Argument(help="A data set's name, a folder with nodes.* and edges.*, or a store.", show_default=False),
     ] = None
     nodes: Annotated[str | None, _option("--nodes", "FILE", "The node table.")] = None
     edges: Annotated[str | None, _option("--edges", "FILE", "The edge table.")] = None
@@ -52,12 +46,8 @@ class GraphOptions:
     split: Annotated[str | None, _option("--split", "COLUMN", "Holds train, val, test or nothing.")] = None
     source: Annotated[str | None, _option("--source", "COLUMN", "Where each edge starts.")] = None
     target: Annotated[str | None, _option("--target", "COLUMN", "Where each edge ends.")] = None
-    graph_id: Annotated[
-        str | None, _option("--graph-id", "COLUMN", "Each node's graph, in a collection.")
-    ] = None
-    ignore: Annotated[list[str] | None, _option("--ignore", "COLUMN", "Leave a column out. Repeatable.")] = (
-        None
-    )
+    graph_id: Annotated[str | None, _option("--graph-id", "COLUMN", "Each node's graph, in a collection.")] = None
+    ignore: Annotated[list[str] | None, _option("--ignore", "COLUMN", "Leave a column out. Repeatable.")] = None
     types: Annotated[
         list[str] | None,
         _option("--type", "COLUMN=TYPE", "number, boolean, category, date, text or embedding. Repeatable."),
@@ -65,9 +55,7 @@ class GraphOptions:
     decimal: Annotated[
         str | None, _option("--decimal", "MARK", "The decimal mark, where a file leaves it unclear.")
     ] = None
-    directed: Annotated[bool, _option("--directed", None, "Messages flow from source to target only.")] = (
-        False
-    )
+    directed: Annotated[bool, _option("--directed", None, "Messages flow from source to target only.")] = False
     drop_unknown_edges: Annotated[
         bool, _option("--drop-unknown-edges", None, "Skip edges to ids that are no node.")
     ] = False
@@ -84,9 +72,7 @@ class GraphOptions:
         from margat.data.sources import name_source
 
         if self.graph and (self.nodes or self.edges):
-            raise MargatError(
-                f"Both {self.graph!r} and --nodes or --edges name a graph. Give one or the other."
-            )
+            raise MargatError(f"Both {self.graph!r} and --nodes or --edges name a graph. Give one or the other.")
         if bool(self.nodes) != bool(self.edges):
             raise MargatError("--nodes and --edges go together. Give both.")
         if self.graph or self.nodes:
@@ -95,9 +81,7 @@ class GraphOptions:
                 "seed": seed,
             }
         if not remembered:
-            cause = (
-                "No graph was named" if remembered is None else "This run was trained on a graph in memory"
-            )
+            cause = "No graph was named" if remembered is None else "This run was trained on a graph in memory"
             raise MargatError(f"{cause}. Give a data set, a folder or a store, or --nodes FILE --edges FILE.")
         for role in ("nodes", "edges", "features", "store"):
             if role in remembered and not Path(remembered[role]).exists():
@@ -114,9 +98,7 @@ class GraphOptions:
         columns = self._columns()
         if "nodes" not in source and (extra := [*columns, *["features"] * bool(self.features)]):
             flag = "--" + extra[0].removesuffix("s" * (extra[0] == "types")).replace("_", "-")
-            raise MargatError(
-                f"{flag} applies to tables, and this graph is a data set or a store. Leave it out."
-            )
+            raise MargatError(f"{flag} applies to tables, and this graph is a data set or a store. Leave it out.")
         if self.features:
             source = source | {"features": self.features}
         if run is None:
@@ -193,7 +175,5 @@ def open_run(path: Path, device: str) -> Any:
 def check_output(path: Path, graph: Any) -> None:
     """Refuse to write over one of the graph's own files."""
     source = graph._origin.source if graph._origin else {}
-    if path.exists() and any(
-        role in source and path.samefile(source[role]) for role in ("nodes", "edges", "features")
-    ):
+    if path.exists() and any(role in source and path.samefile(source[role]) for role in ("nodes", "edges", "features")):
         raise MargatError(f"{path}: is one of the graph's own files. Choose another name for the output.")

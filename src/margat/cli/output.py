@@ -94,11 +94,12 @@ def say_metrics(metrics: dict[str, Any], *, per_class: bool = False) -> None:
 def headline(summary: dict[str, Any]) -> str:
     """The short form of `margat inspect`."""
     splits, within = summary["splits"], summary["edges_within_class"]
+    graphs = f" in {summary['graphs']:,} graphs" if summary["graphs"] > 1 else ""
     edges = f"{summary['edges']:,} {'directed' if summary['directed'] else 'undirected'} edges"
+    classes = f"{len(summary['classes']):,} {'labels' if summary['multi_label'] else 'classes'}"
+    drawn = " (drawn from the seed)" if summary["split_drawn"] else ""
     return (
-        f"{summary['nodes']:,} nodes" + f" in {summary['graphs']:,} graphs" * (summary["graphs"] > 1)
-        + f", {summary['features']:,} features, {edges} ({summary['merged_edges']:,} repeats merged).\n"
-        + f"{len(summary['classes']):,} {'labels' if summary['multi_label'] else 'classes'}; {splits['train']:,} nodes train, "
-        + f"{splits['val']:,} validate and {splits['test']:,} test" + " (drawn from the seed)" * summary["split_drawn"] + "."
-        + ("" if within is None else f" Of the edges between training nodes, {within:.0%} are within a class.")
-    )  # fmt: skip
+        f"{summary['nodes']:,} nodes{graphs}, {summary['features']:,} features, {edges} "
+        f"({summary['merged_edges']:,} repeats merged).\n"
+        f"{classes}; {splits['train']:,} nodes train, {splits['val']:,} validate and {splits['test']:,} test{drawn}."
+    ) + ("" if within is None else f"\nOf the edges between training nodes, {within:.0%} are within a class.")

@@ -5,15 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from margat.cli.options import (
-    Device,
-    GraphOptions,
-    Json,
-    RunFolder,
-    check_output,
-    open_run,
-    with_graph_options,
-)
+from margat.cli.options import Device, GraphOptions, Json, RunFolder, check_output, open_run, with_graph_options
 from margat.cli.output import emit, say, say_metrics, say_table, tell_notes
 from margat.errors import MargatError, warn
 
@@ -34,16 +26,12 @@ def _open(
         from margat.training.checkpoint import label_digest
 
         if label_digest(graph) != run.digests["labels or split"]:
-            warn(
-                "The graph's labels or split have changed since training, so these scores may include training nodes."
-            )
+            warn("The graph's labels or split have changed since training, so these scores may include training nodes.")
     return run, run.for_scoring(graph) if scoring else run.aligned(graph)
 
 
 @with_graph_options
-def predict(
-    folder: RunFolder, data: GraphOptions, out: TableFile, device: Device = "cpu", json: Json = False
-) -> None:
+def predict(folder: RunFolder, data: GraphOptions, out: TableFile, device: Device = "cpu", json: Json = False) -> None:
     """Write each node's prediction, confidence and class probabilities."""
     from margat.analysis.tables import prediction_table
     from margat.data.writing import check_destination, write_table
@@ -87,9 +75,7 @@ def explain(
     about["prediction"] = about.pop("node_prediction")
     if json:
         return emit({**about, "neighbours": frame.to_dicts()})
-    say(
-        f"Node {about['node']} is predicted to be {about['prediction']}, with confidence {about['confidence']:.1%}."
-    )
+    say(f"Node {about['node']} is predicted to be {about['prediction']}, with confidence {about['confidence']:.1%}.")
     say(f"Its own features decided {about['own_share']:.0%} of that, and other nodes' the rest.\n")
     weights = [name for name in frame.columns if name.startswith("weight_")]
     layers = range(1, run.model.settings.layers + 1)
@@ -115,9 +101,7 @@ def explain(
     )
     if len(rows) - 1 > _MOST_NEIGHBOURS:
         say(f"... and {len(rows) - 1 - _MOST_NEIGHBOURS:,} more neighbours; --json lists all.")
-    say(
-        "An effect is how far the prediction's log-odds would fall without that edge, or without those features.\n"
-    )
+    say("An effect is how far the prediction's log-odds would fall without that edge, or without those features.\n")
     if about["own_features"]:
         say_table(["own feature", "effect"], (list(row.values()) for row in about["own_features"]))
     if about["note"]:
@@ -132,12 +116,8 @@ def audit(
     cleaned: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the edge table without the suspects.")
     ] = None,
-    threshold: Annotated[
-        float, typer.Option(min=0, max=1, help="Edges above this suspicion are suspects.")
-    ] = 0.5,
-    labels_out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write every label's suspicion.")
-    ] = None,
+    threshold: Annotated[float, typer.Option(min=0, max=1, help="Edges above this suspicion are suspects.")] = 0.5,
+    labels_out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write every label's suspicion.")] = None,
     device: Device = "cpu",
     json: Json = False,
 ) -> None:
@@ -185,9 +165,7 @@ def audit(
     ):
         say(f"{count:,} of {what}")
         if len(frame):
-            say_table(
-                frame.columns[:columns], ([str(row[0]), *row[1:columns]] for row in frame.head(_SHOWN).rows())
-            )
+            say_table(frame.columns[:columns], ([str(row[0]), *row[1:columns]] for row in frame.head(_SHOWN).rows()))
 
 
 @with_graph_options

@@ -33,7 +33,8 @@ def _announce(trainer: Any) -> None:
         else "full-batch"
     )
     tell(
-        f"Training {settings.model} {how}, on the {backend_name(next(model.network.parameters()))} kernels. A full batch "
+        f"Training {settings.model} {how}, on the {backend_name(next(model.network.parameters()))} kernels. A "
+        "full batch "
         f"needs about {needed / 1e9:.1f} of this device's {capacity(model.device) / 1e9:.0f} GB."
     )
     if trainer.progress.epoch or trainer.progress.step:
@@ -52,7 +53,8 @@ def _conclude(run: Any, out: Path, json: bool, **more: Any) -> None:
         return emit({"metrics": run.metrics, **facts, "settings": asdict(model.settings), **more})
     say_metrics(run.metrics)
     say(
-        f"Saved epoch {model.best_epoch} of {len(model.history)} in {out}. Next: margat predict {out} --out predictions.csv"
+        f"Saved epoch {model.best_epoch} of {len(model.history)} in {out}. Next: margat predict {out} --out "
+        "predictions.csv"
     )
 
 
@@ -66,9 +68,7 @@ def train(
     assignments: options.Assignments = None,
     seed: options.Seed = 0,
     device: options.Device = "cpu",
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Go on from the run's checkpoint, if it has one.")
-    ] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the run's checkpoint, if it has one.")] = False,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
@@ -124,7 +124,5 @@ def tune(
     graph = data.load(seed)
     _describe(graph)
     search = Search(graph, out, preset, request, seed, device_named(device))
-    run, count = search.run(
-        trials or (30 if minutes is None else None), minutes, overwrite=overwrite, tell=tell
-    )
+    run, count = search.run(trials or (30 if minutes is None else None), minutes, overwrite=overwrite, tell=tell)
     _conclude(run, out, json, trials=count)

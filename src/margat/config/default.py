@@ -38,9 +38,7 @@ def _network(profile: Profile, *, scarce: bool) -> dict[str, Any]:
     many_answers = profile.multi_label and profile.train_nodes * profile.classes > 1_000_000
     layers = 3 if smooth or many_answers else (4 if crossing else 3) if narrow else 2
     return {
-        "layers": 2
-        if profile.batch_size and not smooth
-        else layers,  # each sampled layer costs ten times more
+        "layers": 2 if profile.batch_size and not smooth else layers,  # each sampled layer costs ten times more
         "heads": 4 if many_answers else 2,
         "hidden": 128 if many_answers else 64 if profile.classes > 20 else 32,
         "scorer_hidden": 8,

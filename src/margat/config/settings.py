@@ -18,9 +18,7 @@ METRICS = {
 }
 
 
-def _setting(
-    default: Any, expected: str, accepts: Callable[[Any], bool], convert: Callable[[Any], Any]
-) -> Any:
+def _setting(default: Any, expected: str, accepts: Callable[[Any], bool], convert: Callable[[Any], Any]) -> Any:
     return field(default=default, metadata={"rule": (expected, accepts, convert)})
 
 
@@ -104,9 +102,7 @@ class Settings:
     fanout: tuple[int, ...] = _setting(
         (10,),
         "a number of neighbours, or -1 for all, or a list with one per layer",
-        lambda value: (
-            bool(_fanouts(value)) and all(_is_whole(n, -1, 2**31 - 1) and n for n in _fanouts(value))
-        ),
+        lambda value: bool(_fanouts(value)) and all(_is_whole(n, -1, 2**31 - 1) and n for n in _fanouts(value)),
         lambda value: tuple(map(int, _fanouts(value))),
     )
     graphs_per_step: int | None = _whole(None)

@@ -44,10 +44,7 @@ class Cells:
     def _finite(self, name: str, values: np.ndarray) -> np.ndarray:
         if (bad := np.abs(values) > 1e150).any():
             raise self.refuse(
-                name,
-                bad.reshape(len(bad), -1).any(1),
-                "is infinite",
-                "Give a finite number, or empty the cell.",
+                name, bad.reshape(len(bad), -1).any(1), "is infinite", "Give a finite number, or empty the cell."
             )
         return values
 
@@ -70,10 +67,7 @@ class Cells:
         if self.table.separator == "," or commas.sum() == text.count():
             return "," if self.table.separator == ";" else "."
         raise self.refuse(
-            name,
-            commas,
-            "may have a decimal comma or a thousands separator",
-            "Pass --decimal , or --decimal .",
+            name, commas, "may have a decimal comma or a thousands separator", "Pass --decimal , or --decimal ."
         )
 
     def numbers(self, name: str) -> np.ndarray:
@@ -84,16 +78,12 @@ class Cells:
         if column.dtype in (pl.Duration, pl.Time):
             return column.to_physical().cast(pl.Float64).to_numpy()
         text = self.text(name)
-        return self._finite(
-            name, self._checked(name, text, numbers(text, self._mark(name, text)), "a number")
-        )
+        return self._finite(name, self._checked(name, text, numbers(text, self._mark(name, text)), "a number"))
 
     def booleans(self, name: str) -> np.ndarray:
         column = self.table.frame[name]
         plain = column.cast(pl.Float64, strict=False) if not column.dtype.is_nested() else column.clear()
-        if (
-            len(plain) and plain.null_count() == column.null_count()
-        ):  # a number that training never saw is kept
+        if len(plain) and plain.null_count() == column.null_count():  # a number that training never saw is kept
             return self._finite(name, plain.to_numpy())
         text = self.text(name)
         return self._checked(name, text, truth_values(text), "true or false")
@@ -123,16 +113,12 @@ class Cells:
         lengths = column.list.len().fill_null(0).to_numpy()
         width = width or int(np.bincount(lengths[lengths > 0]).argmax())
         if (bad := (lengths > 0) & (lengths != width)).any():
-            raise self.refuse(
-                name, bad, f"is not a list of {width} numbers", "Give all the lists one length."
-            )
+            raise self.refuse(name, bad, f"is not a list of {width} numbers", "Give all the lists one length.")
         items = column.filter(lengths > 0).explode()
         values = items.cast(pl.Float32, strict=False)
         result = np.full((len(column), width), np.nan, np.float32)
         if values.null_count() > items.null_count():
             bad[lengths > 0] = (values.is_null() & items.is_not_null()).to_numpy().reshape(-1, width).any(1)
-            raise self.refuse(
-                name, bad, "is not a list of numbers", f"Correct it, or pass --type '{name}=text'."
-            )
+            raise self.refuse(name, bad, "is not a list of numbers", f"Correct it, or pass --type '{name}=text'.")
         result[lengths > 0] = values.to_numpy().reshape(-1, width)
         return self._finite(name, result.astype(np.float64))

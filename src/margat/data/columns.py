@@ -29,11 +29,7 @@ def _fit_number(values: np.ndarray) -> Column:
     low, middle, high = np.percentile(known, (25, 50, 75))
     away = np.abs(known - middle)
     spread = high - low or (np.median(away[away > 0]) if away.any() else 1.0)
-    state |= {
-        "median": float(middle),
-        "spread": float(spread),
-        "heavy": bool(away.max() > _HEAVY_TAIL * spread),
-    }
+    state |= {"median": float(middle), "spread": float(spread), "heavy": bool(away.max() > _HEAVY_TAIL * spread)}
     squashed = _squash(known, state)
     if state["sparse"]:  # zeros stay zeros
         return state | {"mean": 0.0, "deviation": 1.0}

@@ -46,8 +46,7 @@ def _amazon(name: str, split: int) -> Graph:
     ):
         x, adjacency = (
             sparse.csr_array(
-                tuple(arrays[f"{matrix}_{part}"] for part in ("data", "indices", "indptr")),
-                arrays[f"{matrix}_shape"],
+                tuple(arrays[f"{matrix}_{part}"] for part in ("data", "indices", "indptr")), arrays[f"{matrix}_shape"]
             )
             for matrix in ("attr", "adj")
         )
@@ -60,7 +59,8 @@ def _amazon(name: str, split: int) -> Graph:
 def _ppi(name: str, split: int) -> Graph:
     path = _file(name, "ppi", "ppi.zip")
     columns: dict[str, list[np.ndarray]] = {"feats": [], "labels": [], "graph_id": []}
-    edges, parts = [], []
+    edges = []
+    parts: list[int] = []
     try:
         with zipfile.ZipFile(path) as archive:
             for part, prefix in enumerate(("train", "valid", "test")):
@@ -72,8 +72,8 @@ def _ppi(name: str, split: int) -> Graph:
     except (zipfile.BadZipFile, KeyError, ValueError) as error:
         raise MargatError(f"{path}: not the PPI archive ({error}). Delete it and try again.") from None
     x, y, graph_id = map(np.concatenate, columns.values())
-    masks = {f"{part}_mask": np.equal(parts, number) for number, part in enumerate(SPLITS)}
-    return Graph(x, np.concatenate(edges).T, y, graph_id=graph_id, **masks)
+    train, val, test = (np.equal(parts, part) for part in range(3))
+    return Graph(x, np.concatenate(edges).T, y, graph_id=graph_id, train_mask=train, val_mask=val, test_mask=test)
 
 
 # Each data set's loader and its number of splits.

@@ -5,11 +5,12 @@ import polars as pl
 _TIMES = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", " %H:%M%#z")
 _NAMED = ("%Y-%m-%d", "%d-%B-%y", "%d-%B-%Y", "%B-%d-%Y")
 _ORDERS = {"dmy": ("%d-%m-%y", "%d-%m-%Y"), "mdy": ("%m-%d-%y", "%m-%d-%Y")}
-_DAY = r"^(?:[A-Za-z]{3,9},? )??(\d{1,4}|[A-Za-z]{3,9})(?:st|nd|rd|th)?[-/., ]+(\d{1,2}|[A-Za-z]{3,9})(?:st|nd|rd|th)?[-/., ]+(\d{1,4})"
+_NAME, _GAP = "[A-Za-z]{3,9}", "(?:st|nd|rd|th)?[-/., ]+"
+_DAY = rf"^(?:{_NAME},? )??(\d{{1,4}}|{_NAME}){_GAP}(\d{{1,2}}|{_NAME}){_GAP}(\d{{1,4}})"
 
 
 def looks_like_dates(text: pl.Series) -> bool:
-    return text.str.contains(_DAY).mean() > 0.5  # type: ignore[operator]
+    return 2 * text.str.contains(_DAY).sum() > len(text)
 
 
 def days(column: pl.Series, order: str) -> pl.Series:
@@ -23,10 +24,6 @@ def days(column: pl.Series, order: str) -> pl.Series:
         for time in _TIMES:
             if result.null_count() == text.null_count():
                 return result
-            parsed = (
-                text.str.to_datetime(day + time, strict=False, time_unit="ms").dt.epoch("ms") / 86_400_000
-            )
-            result = result.fill_null(
-                parsed.set((parsed < -350_000).fill_null(False), None)
-            )  # a two-digit year as %Y
+            parsed = text.str.to_datetime(day + time, strict=False, time_unit="ms").dt.epoch("ms") / 86_400_000
+            result = result.fill_null(parsed.set((parsed < -350_000).fill_null(False), None))  # a two-digit year as %Y
     return result

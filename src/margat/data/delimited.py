@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -26,10 +27,7 @@ def _rows(lines: Iterable[str], separator: str, *, strict: bool) -> Iterator[tup
     # The limit is the process's, and only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), limits.FIELD_LENGTH + 1))
     # Without tabs, a space may follow the separator before an opening quote.
-    reader, line = (
-        csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=strict),
-        1,
-    )
+    reader, line = (csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=strict), 1)
     try:
         for cells in reader:
             if any(map(str.strip, cells)):
@@ -52,16 +50,13 @@ def _is_comment(cells: list[str], width: int) -> bool:
 
 def _sniff(text: str) -> tuple[str, int]:
     """The separator that gives the most rows the same number of cells, and that number."""
-    candidates = _SEPARATORS
+    candidates: Iterable[str] = _SEPARATORS
     if declared := re.match(r'"?sep=(.)', text):
         candidates = (declared[1],)
     best = (0.0, ",", 1)
     for separator in candidates:
         rows = [
-            cells
-            for _, cells in islice(
-                _rows(io.StringIO(text, newline=""), separator, strict=False), _SAMPLE_ROWS
-            )
+            cells for _, cells in islice(_rows(io.StringIO(text, newline=""), separator, strict=False), _SAMPLE_ROWS)
         ]
         counts = [len(cells) for cells in rows if not cells[0].startswith(("#", "%"))] or list(map(len, rows))
         split = [count for count in counts if count > 1]
@@ -79,13 +74,12 @@ def _sniff(text: str) -> tuple[str, int]:
 
 def _rewrite(path: Path, name: str, separator: str, width: int, out: Path) -> None:
     """Write the cells again as regular CSV, each row behind its line number."""
-    with (
-        path.open(encoding="utf-8", newline="") as source,
-        out.open("w", encoding="utf-8", newline="") as target,
-    ):
+    with path.open(encoding="utf-8", newline="") as source, out.open("w", encoding="utf-8", newline="") as target:
         writer, started = csv.writer(target, lineterminator="\r\n"), False
         try:
             for line, cells in _rows(source, separator, strict=True):
+                if len(cells) == 1 and cells[0].startswith("```"):  # pasted from Markdown
+                    continue
                 if cells[0].startswith(("#", "%", "sep=")):
                     if not started and (header := _commented_header(cells, width)):
                         writer.writerow([line, *header])
@@ -127,7 +121,7 @@ def read_cells(path: Path, name: str, scratch: Path) -> tuple[pl.LazyFrame, str]
     separator, width = _sniff(text)
     limits.check_columns(name, width)
     columns = [f"column_{number + 1}" for number in range(width)]
-    options = {"has_header": False, "glob": False}
+    options: dict[str, Any] = {"has_header": False, "glob": False}
     first = text.partition("\n")[0]
     irregular |= first.startswith(("#", "%", "sep=")) or first.count(separator) + 1 != width
     if not irregular and separator == SPACES:
@@ -135,7 +129,7 @@ def read_cells(path: Path, name: str, scratch: Path) -> tuple[pl.LazyFrame, str]
     if not irregular:
         cells = pl.scan_csv(
             path, separator=separator, schema=dict.fromkeys(columns, pl.String), quote_char=None, **options
-        )  # type: ignore[arg-type]
+        )
         try:
             cells.select(pl.all().null_count()).collect(engine="streaming")  # fails on a row that is too long
             return cells.with_row_index(ROW, 1), separator
@@ -144,6 +138,4 @@ def read_cells(path: Path, name: str, scratch: Path) -> tuple[pl.LazyFrame, str]
     _rewrite(path, name, separator, width, regular := scratch / "regular")
     if regular.stat().st_size == 0:
         raise MargatError(f"{name}: the file holds only comments.")
-    return pl.scan_csv(
-        regular, schema={ROW: pl.UInt32, **dict.fromkeys(columns, pl.String)}, **options
-    ), separator  # type: ignore[arg-type]
+    return pl.scan_csv(regular, schema={ROW: pl.UInt32, **dict.fromkeys(columns, pl.String)}, **options), separator

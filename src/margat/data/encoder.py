@@ -33,19 +33,14 @@ class Encoder:
 
     @classmethod
     def fit(
-        cls,
-        raw: Raw,
-        taken: tuple[Collection[str], Collection[str]],
-        types: Mapping[str, str],
-        ignored: dict[str, str],
+        cls, raw: Raw, taken: tuple[Collection[str], Collection[str]], types: Mapping[str, str], ignored: dict[str, str]
     ) -> "Encoder":
         """`taken` holds the node and edge columns that have a role. The columns left out go in `ignored`."""
         fitted: list[list[Column]] = [[], []]
         for is_edge, cells in enumerate((raw.nodes, raw.edges)):
             # In order of name, so that the columns' order changes nothing.
             for name in sorted(
-                set(cells.table.columns) - set(taken[is_edge]),
-                key=lambda name: (len(name), name.casefold(), name),
+                set(cells.table.columns) - set(taken[is_edge]), key=lambda name: (len(name), name.casefold(), name)
             ):
                 kind, reason = (types[name], "as asked") if name in types else infer(cells, name)
                 if is_edge and kind == "text":
@@ -62,8 +57,7 @@ class Encoder:
             if fitted[0]:
                 sample = as_matrix(sample_rows(raw.matrix[1]), raw.matrix[0])
                 scaler = Scaler.fit(
-                    np.nan_to_num(sample, posinf=0, neginf=0) if isinstance(sample, np.ndarray) else sample,
-                    "auto",
+                    np.nan_to_num(sample, posinf=0, neginf=0) if isinstance(sample, np.ndarray) else sample, "auto"
                 )
                 matrix |= {
                     "shift": scaler.shift.tolist(),
@@ -104,15 +98,11 @@ class Encoder:
     @staticmethod
     def _matrix_block(state: dict[str, Any], given: tuple[str, Matrix] | None, notes: list[str]) -> Matrix:
         if given is None:
-            raise MargatError(
-                "The model was trained with a feature matrix. Pass the new graph's with --features."
-            )
+            raise MargatError("The model was trained with a feature matrix. Pass the new graph's with --features.")
         name, x = given[0], finite(as_matrix(given[1], given[0]), given[0], notes)
         if x.shape[1] != state["width"]:
             if not name.endswith((".json", ".json.gz")):
-                raise MargatError(
-                    f"{name}: has {x.shape[1]} columns, but the model was trained on {state['width']}."
-                )
+                raise MargatError(f"{name}: has {x.shape[1]} columns, but the model was trained on {state['width']}.")
             x.resize(x.shape[0], state["width"])  # a list of indices has no width of its own
         if "scale" not in state:
             return x
@@ -131,7 +121,8 @@ def _encode(cells: Cells, columns: list[Column], notes: list[str]) -> list[Matri
         name = column["name"] if column["name"] in exact else find(names, column["name"])
         if name is None:
             raise MargatError(
-                f"{table.name}: lacks the column {column['name']!r}, which the model was trained on. Add it, even if empty."
+                f"{table.name}: lacks the column {column['name']!r}, which the model was trained on. Add it, even "
+                "if empty."
             )
         block, imputed = encode_column(cells, name, column)
         blocks.append(block)

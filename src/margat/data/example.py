@@ -19,15 +19,11 @@ def example_tables(seed: int = 0) -> tuple[pl.DataFrame, pl.DataFrame, np.ndarra
     """The nodes, the edges, and a flag for each edge that was planted at random."""
     random, topics = np.random.default_rng(seed), list(_WORDS)
     circle = random.permutation(_NODES) // _CIRCLE  # friends, who mostly share an interest
-    topic = np.where(random.random(_NODES) < 0.95, circle, random.integers(len(topics), size=_NODES)) % len(
-        topics
-    )
+    topic = np.where(random.random(_NODES) < 0.95, circle, random.integers(len(topics), size=_NODES)) % len(topics)
     vocabulary = " ".join([*_WORDS.values(), _COMMON, _COMMON]).split()
 
     def bio(own: str) -> str:
-        return " ".join(
-            random.choice(_WORDS[own].split() if random.random() < 0.22 else vocabulary) for _ in range(7)
-        )
+        return " ".join(random.choice(_WORDS[own].split() if random.random() < 0.22 else vocabulary) for _ in range(7))
 
     ids = pl.Series([f"a{number:04}" for number in range(_NODES)])
     nodes = pl.DataFrame(
@@ -39,8 +35,7 @@ def example_tables(seed: int = 0) -> tuple[pl.DataFrame, pl.DataFrame, np.ndarra
             ],
             "posts": random.lognormal(3 + 0.15 * topic, 1.2).astype(int),
             "joined": [
-                datetime.date(2020, 1, 1) + datetime.timedelta(int(days))
-                for days in random.integers(1500, size=_NODES)
+                datetime.date(2020, 1, 1) + datetime.timedelta(int(days)) for days in random.integers(1500, size=_NODES)
             ],
             "label": [topics[number] if random.random() < 0.9 else None for number in topic],
         }

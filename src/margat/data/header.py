@@ -26,9 +26,7 @@ def _looks_like_data(first: Cells, body: list[Cells]) -> bool:
         numeric = all(_NUMBER.fullmatch(value) for value in values)
         if numeric and not _NUMBER.fullmatch(cell):
             return False
-        alike |= (
-            numeric or cell in values or bool(re.search(r"\d", cell) and _form(cell) in map(_form, values))
-        )
+        alike |= numeric or cell in values or bool(re.search(r"\d", cell) and _form(cell) in map(_form, values))
     return alike
 
 
@@ -36,9 +34,7 @@ def _form(cell: str) -> str:
     return re.sub(r"\d+", "0", cell)
 
 
-def _locate(
-    rows: list[Cells], known: Collection[str], is_data: Callable[[Cells], bool] | None
-) -> tuple[int, bool]:
+def _locate(rows: list[Cells], known: Collection[str], is_data: Callable[[Cells], bool] | None) -> tuple[int, bool]:
     """The place of the header, or else of the first row of data, and which it is."""
     filled = [sum(map(bool, cells)) for cells in rows]
     enough = min(max(filled), max(2, sorted(filled)[len(filled) // 2] // 2 + 1))
@@ -48,16 +44,11 @@ def _locate(
             if place == start or rows[place - 1][0].startswith("\0"):
                 return place, False
             break
-        if (
-            any(key(cell.lstrip("\0")) in known for cell in rows[place] if cell)
-            and filled[place] >= max(filled) - 1
-        ):
-            # A value such as "id" further down doesn't turn the rows above it into a title.
-            if all(
-                count < filled[place] or cells[0].startswith("\0")
-                for count, cells in zip(filled[:place], rows, strict=False)
-            ):
-                return place, True
+        named = any(key(cell.lstrip("\0")) in known for cell in rows[place] if cell)
+        # A value such as "id" further down doesn't turn the rows above it into a title.
+        topmost = all(filled[above] < filled[place] or rows[above][0].startswith("\0") for above in range(place))
+        if named and topmost and filled[place] >= max(filled) - 1:
+            return place, True
     while start < len(rows) - 1 and rows[start][0].startswith("\0"):  # a comment after all
         start += 1
     named = any(key(cell) in known for cell in rows[start] if cell)
@@ -65,11 +56,7 @@ def _locate(
 
 
 def apply_header(
-    cells: pl.LazyFrame,
-    name: str,
-    known: Collection[str],
-    is_data: Callable[[Cells], bool] | None,
-    notes: list[str],
+    cells: pl.LazyFrame, name: str, known: Collection[str], is_data: Callable[[Cells], bool] | None, notes: list[str]
 ) -> tuple[pl.LazyFrame, bool]:
     """The rows of data under their columns' names, with spaces stripped and empty cells null.
 
@@ -84,9 +71,7 @@ def apply_header(
     rows = [[cell or "" for cell in row[1:]] for row in sample.rows()]
     place, has_header = _locate(rows, known, is_data)
     if titles := [row for row in rows[:place] if not row[0].startswith("\0")]:
-        notes.append(
-            f"{name}: skipped {len(titles)} title rows, from {next(filter(None, titles[0]))[:40]!r}."
-        )
+        notes.append(f"{name}: skipped {len(titles)} title rows, from {next(filter(None, titles[0]))[:40]!r}.")
     cells = cells.filter(pl.col(ROW) >= sample[ROW][place] + has_header)
     if not has_header:
         return cells, False
@@ -101,8 +86,6 @@ def apply_header(
             f"{name}: two columns are named {repeated[0]!r} in row {sample[ROW][place]}. Rename or remove one."
         )
     # Files joined end to end repeat their header.
-    named = [
-        pl.col(column).eq_missing(cell) for column, cell in zip(columns, rows[place], strict=True) if cell
-    ]
+    named = [pl.col(column).eq_missing(cell) for column, cell in zip(columns, rows[place], strict=True) if cell]
     cells = cells.filter(~pl.all_horizontal(named[:20]))
     return cells.rename(dict(zip(columns, names, strict=True))), True

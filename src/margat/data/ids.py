@@ -1,5 +1,7 @@
 """Matches the edges' ends to the nodes' ids. Ids are text."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -10,20 +12,12 @@ from margat.errors import MargatError
 
 def _lookup(ids: pl.Series, wanted: pl.Series) -> pl.Series:
     known = pl.DataFrame({"id": ids}).with_row_index("node").unique("id", keep="none")
-    return (
-        pl.DataFrame({"id": wanted})
-        .join(known, on="id", how="left", maintain_order="left")["node"]
-        .cast(pl.Int32)
-    )
+    return pl.DataFrame({"id": wanted}).join(known, on="id", how="left", maintain_order="left")["node"].cast(pl.Int32)
 
 
 def _whole(ids: pl.Series) -> pl.Series:
     """Undo what other programs do to ids: pandas writes 12 as 12.0, and a quote may guard a formula."""
-    return (
-        ids.str.replace(r"^'([=+@-])", "$1")
-        .str.replace(r"(^|\x00)(-?\d+)[.,]0+$", "$1$2")
-        .str.normalize("NFC")
-    )
+    return ids.str.replace(r"^'([=+@-])", "$1").str.replace(r"(^|\x00)(-?\d+)[.,]0+$", "$1$2").str.normalize("NFC")
 
 
 def locate(ids: pl.Series, wanted: pl.Series) -> pl.Series:
@@ -39,10 +33,7 @@ def id_text(table: Table, column: str, within: str | None = None) -> pl.Series:
     values = table.frame[column]
     if values.dtype.is_nested():
         raise MargatError(f"{table.name}: column {column!r} holds lists or records. Give one id per row.")
-    if (
-        values.dtype.is_float()
-        and (large := values.abs() > 2 ** (53 if values.dtype == pl.Float64 else 24)).any()
-    ):
+    if values.dtype.is_float() and (large := values.abs() > 2 ** (53 if values.dtype == pl.Float64 else 24)).any():
         raise MargatError(
             f"{table.name}: row {table.row(large.arg_true()[0])}, column {column!r} is a floating-point number too "
             "large to keep all its digits. Store ids as text or integers."
@@ -50,9 +41,7 @@ def id_text(table: Table, column: str, within: str | None = None) -> pl.Series:
     text = as_text(values)
     if text.null_count():
         row = table.row(text.is_null().arg_true()[0])
-        raise MargatError(
-            f"{table.name}: row {row} has nothing in column {column!r}. Fill it in, or remove the row."
-        )
+        raise MargatError(f"{table.name}: row {row} has nothing in column {column!r}. Fill it in, or remove the row.")
     return text if within is None else id_text(table, within) + "\0" + text
 
 
@@ -63,13 +52,25 @@ def check_distinct(table: Table, column: str, ids: pl.Series) -> None:
     first, shown = (ids == ids[second]).arg_true()[0], ids[second].rpartition("\0")[2]
     rounded = "E+" in shown.upper()
     raise MargatError(
-        f"{table.name}: rows {table.row(first)} and {table.row(second)} both have the id {shown!r} in column {column!r}. "
+        f"{table.name}: rows {table.row(first)} and {table.row(second)} both have the id {shown!r} in column "
+        f"{column!r}. "
         + (
             "A spreadsheet may have rounded long ids; export them as text."
             if rounded
             else "Merge the rows, or choose another column with --id."
         )
     )
+
+
+def check_no_total(table: Table, ids: pl.Series, pairs: np.ndarray, y: np.ndarray | None) -> None:
+    """A spreadsheet's last row of sums would pass for a node with huge features."""
+    last = len(ids) - 1
+    if (
+        re.fullmatch(r"(grand )?(totals?|sum):?", ids[last].lower())
+        and last not in pairs
+        and (y is None or y[last].min() < 0)
+    ):
+        raise MargatError(f"{table.name}: row {table.row(last)}, {ids[last]!r}, looks like a row of sums. Remove it.")
 
 
 def best_id_column(nodes: Table, ends: pl.Series) -> tuple[str | None, float]:
@@ -84,17 +85,11 @@ def best_id_column(nodes: Table, ends: pl.Series) -> tuple[str | None, float]:
 
 
 def match_edges(
-    nodes: Table,
-    id_column: str,
-    ids: pl.Series,
-    edges: Table,
-    ends: list[pl.Series],
-    drop: bool,
-    notes: list[str],
+    nodes: Table, id_column: str, ids: pl.Series, edges: Table, ends: list[pl.Series], drop: bool, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The `[2, kept]` node numbers, and a flag for each row that was kept."""
     pairs = np.stack([locate(ids, end).fill_null(-1).to_numpy() for end in ends])
-    kept = (pairs >= 0).all(0)
+    kept = pairs.min(0) >= 0
     if kept.all():
         return pairs, kept
     bad = np.flatnonzero(~kept)

@@ -61,9 +61,9 @@ def infer(cells: Cells, name: str) -> tuple[str, str]:
 
 def _from_values(present: pl.Series, distinct: int, unique: bool) -> tuple[str, str]:
     sample = _spread(present)
-    if looks_like_dates(sample) and max(
-        days(sample, order).count() for order in ("dmy", "mdy")
-    ) >= _MOSTLY * len(sample):
+    if looks_like_dates(sample) and max(days(sample, order).count() for order in ("dmy", "mdy")) >= _MOSTLY * len(
+        sample
+    ):
         return "date", ""
     parsed = numbers(sample, ".")
     if max(parsed.count(), parsed.null_count() and numbers(sample, ",").count()) >= _MOSTLY * len(sample):
@@ -78,11 +78,7 @@ def _from_values(present: pl.Series, distinct: int, unique: bool) -> tuple[str, 
     ):
         return "embedding", ""
     words = sample.str.count_matches(r"\S+").mean()
-    if (
-        unique
-        and sample.str.contains(r"^[\w.:/-]*\d[\w.:/-]*$").all()
-        and sample.str.contains(r"^[[:ascii:]]*$").all()
-    ):
+    if unique and sample.str.contains(r"^[\w.:/-]*\d[\w.:/-]*$").all() and sample.str.contains(r"^[[:ascii:]]*$").all():
         return "ignore", "it is a second id"
     few = distinct <= 20 and not unique
     if few or (distinct <= len(present) / 5 and (words <= 3 or distinct <= 100)):  # type: ignore[operator]

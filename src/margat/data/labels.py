@@ -37,9 +37,7 @@ def is_split(column: pl.Series) -> bool:
 
 def read_split(cells: Cells, name: str) -> dict[str, np.ndarray]:
     text = as_text(cells.table.frame[name]).str.to_lowercase()
-    parts = text.replace_strict(
-        {**SPLIT_NAMES, **dict.fromkeys(_NO_SPLIT, -1)}, default=None, return_dtype=pl.Int8
-    )
+    parts = text.replace_strict({**SPLIT_NAMES, **dict.fromkeys(_NO_SPLIT, -1)}, default=None, return_dtype=pl.Int8)
     if parts.null_count() > text.null_count():
         remedy = f"Use train, val, test or nothing; or pass --ignore '{name}' to have a split drawn."
         raise cells.refuse(name, parts.is_null() & text.is_not_null(), "is not a split", remedy)
@@ -51,9 +49,7 @@ def _order(name: str) -> tuple[bool, int, str]:
     return not number, int(name) if number else 0, name
 
 
-def _classes(
-    trained: Counter[str], others: Iterable[str], notes: list[str]
-) -> tuple[list[str], dict[str, int]]:
+def _classes(trained: Counter[str], others: Iterable[str], notes: list[str]) -> tuple[list[str], dict[str, int]]:
     """The class names, training's first, and each spelling's class number."""
     spellings: dict[str, list[str]] = defaultdict(list)
     for name in sorted({*trained, *others}, key=lambda name: (-trained[name], len(name), name)):
@@ -68,11 +64,7 @@ def _classes(
 
 def _separator(counts: Counter[str]) -> str | None:
     """What joins several labels in a cell, if the same few recur in different combinations."""
-    if (
-        counts
-        and all(re.fullmatch(r"\[.*\]", name) for name in counts)
-        and any("," in name for name in counts)
-    ):
+    if counts and all(re.fullmatch(r"\[.*\]", name) for name in counts) and any("," in name for name in counts):
         return ","
     for separator in "|;,":
         pieces = Counter(piece.strip() for name in counts for piece in name.split(separator))
@@ -121,18 +113,14 @@ def read_labels(
         unlabelled = np.isnan(flags).all(1)
         for name, column in zip(columns, flags.T, strict=True):
             if (bad := ~np.isin(column, (0, 1)) & ~unlabelled).any():
-                raise cells.refuse(
-                    name, bad, "is not 0 or 1", "Fill in all of a row's label columns, or none."
-                )
+                raise cells.refuse(name, bad, "is not 0 or 1", "Fill in all of a row's label columns, or none.")
         return np.where(unlabelled[:, None], -1, flags).astype(np.int8), columns
 
     name, column = columns[0], cells.table.frame[columns[0]]
     if column.dtype in (pl.List, pl.Array):
         return _many(cells, name, column.cast(pl.List(pl.String)), train, notes)
     if column.dtype.is_nested():
-        raise MargatError(
-            f"{cells.table.name}: column {name!r} holds records. Give a class, or a list of labels."
-        )
+        raise MargatError(f"{cells.table.name}: column {name!r} holds records. Give a class, or a list of labels.")
     text = as_text(column)
     counts = Counter(dict(text.filter(train).drop_nulls().alias("label").value_counts().rows()))
     # Among codes such as EU and AS, NA is a class.
@@ -142,11 +130,10 @@ def read_labels(
     )
     if absent.any():
         notes.append(
-            f"{absent.sum():,} labels such as {text.filter(absent)[0]!r} count as empty. --type '{name}=category' keeps them."
+            f"{absent.sum():,} labels such as {text.filter(absent)[0]!r} count as empty. --type '{name}=category' "
+            "keeps them."
         )
-        counts = Counter(
-            {label: count for label, count in counts.items() if label not in text.filter(absent).unique()}
-        )
+        counts = Counter({label: count for label, count in counts.items() if label not in text.filter(absent).unique()})
         text = text.set(absent, None)
     if (
         len(counts) > 20
@@ -160,28 +147,23 @@ def read_labels(
     if separator or kind == "labels":
         if separator and kind is None:
             notes.append(
-                f"Column {name!r} holds several labels per node, joined by {separator!r}. --type '{name}=category' keeps them whole."
+                f"Column {name!r} holds several labels per node, joined by {separator!r}. --type "
+                f"'{name}=category' keeps them whole."
             )
         return _many(
-            cells,
-            name,
-            text.str.split(separator) if separator else text.str.extract_all("[^|;,]+"),
-            train,
-            notes,
+            cells, name, text.str.split(separator) if separator else text.str.extract_all("[^|;,]+"), train, notes
         )
     _check_count(cells, name, text.n_unique() - text.has_nulls())
     names, number = _classes(counts, text.drop_nulls().unique(), notes)
     if "-1" in names and len(names) > 2:
         notes.append(f"-1 in column {name!r} is a class. To leave a node unlabelled, leave its cell empty.")
-    return text.replace_strict(number, default=-1, return_dtype=pl.Int64).fill_null(
-        -1
-    ).to_numpy().copy(), names
+    return text.replace_strict(number, default=-1, return_dtype=pl.Int64).fill_null(-1).to_numpy().copy(), names
 
 
 def label_copies(cells: Cells, columns: Iterable[str], y: np.ndarray, train: np.ndarray) -> list[str]:
     """The columns whose few values all but give away the training labels."""
-    rows = np.flatnonzero(train & (y >= 0))[:20_000] if y.ndim == 1 else []
-    if len(rows) < 4:
+    rows = np.flatnonzero(train & labelled(y))[:20_000]
+    if y.ndim == 2 or len(rows) < 4:
         return []
     sizes = np.unique(y[rows], return_counts=True)[1]
     frame, found = cells.table.frame, []
@@ -195,9 +177,7 @@ def label_copies(cells: Cells, columns: Iterable[str], y: np.ndarray, train: np.
     return found
 
 
-def renumbered(
-    y: np.ndarray, names: list[str], known: list[str], *, many: bool
-) -> tuple[np.ndarray, list[str]]:
+def renumbered(y: np.ndarray, names: list[str], known: list[str], *, many: bool) -> tuple[np.ndarray, list[str]]:
     """A new graph's labels in the numbering of a model's `known` classes, with any others after those."""
     number = {class_key(name): place for place, name in enumerate(known)}
     everything = known + [name for name in names if class_key(name) not in number]

@@ -27,13 +27,9 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _from_indices(lists: Any, name: str, ids: pl.Series, notes: list[str]) -> Matrix:
     if not isinstance(lists, dict):
-        raise MargatError(
-            f'{name}: expected an object that maps each id to its feature indices, like {{"a": [0, 7]}}.'
-        )
+        raise MargatError(f'{name}: expected an object that maps each id to its feature indices, like {{"a": [0, 7]}}.')
     for node, indices in lists.items():
-        if not isinstance(indices, list) or not all(
-            type(n) is int and 0 <= n < limits.FEATURE_INDEX for n in indices
-        ):
+        if not isinstance(indices, list) or not all(type(n) is int and 0 <= n < limits.FEATURE_INDEX for n in indices):
             raise MargatError(
                 f"{name}: the entry for id {node!r} is not a list of whole numbers from 0 to the limit of "
                 f"{limits.FEATURE_INDEX:,}. For other features, use a .npy or .npz matrix."
@@ -44,15 +40,11 @@ def _from_indices(lists: Any, name: str, ids: pl.Series, notes: list[str]) -> Ma
         raise MargatError(f"{name}: none of its ids is in the node table. Check --id.")
     if (strangers := int((rows < 0).sum())) or len(rows) < len(ids):
         bare = len(ids) - len(np.unique(rows[rows >= 0]))
-        notes.append(
-            f"{name}: {strangers:,} of its ids are not nodes, and {bare:,} nodes have no entry in it."
-        )
+        notes.append(f"{name}: {strangers:,} of its ids are not nodes, and {bare:,} nodes have no entry in it.")
     rows = np.repeat(rows, [len(indices) for indices in lists.values()])
     columns = np.array([n for indices in lists.values() for n in indices], np.int64)
     places = (rows[rows >= 0], columns[rows >= 0])
-    return sparse.csr_array(
-        (np.ones(len(places[0]), bool), places), shape=(len(ids), columns.max(initial=0) + 1)
-    )
+    return sparse.csr_array((np.ones(len(places[0]), bool), places), shape=(len(ids), columns.max(initial=0) + 1))
 
 
 def _load(path: Path, name: str, ids: pl.Series, notes: list[str]) -> Matrix:
@@ -61,9 +53,7 @@ def _load(path: Path, name: str, ids: pl.Series, notes: list[str]) -> Matrix:
         return np.load(path, mmap_mode="r", allow_pickle=False)
     if start.startswith(b"PK"):
         with zipfile.ZipFile(path) as archive:
-            limits.check_unpacked(
-                name, path.stat().st_size, sum(entry.file_size for entry in archive.infolist())
-            )
+            limits.check_unpacked(name, path.stat().st_size, sum(entry.file_size for entry in archive.infolist()))
         with np.load(path, allow_pickle=False) as arrays:
             return arrays[arrays.files[0]] if len(arrays.files) == 1 else sparse.load_npz(path)
     with tempfile.TemporaryDirectory(prefix="margat-") as scratch:

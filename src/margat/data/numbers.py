@@ -3,15 +3,12 @@
 import polars as pl
 
 MISSING = frozenset(
-    ("", "na", "n/a", "n.a.", "nan", "null", "none", "nil", "nat", "<na>", "#n/a", "#na", "\\n", "-", "--", "–", "—", "?", ".")
+    ("", "na", "n/a", "n.a.", "nan", "null", "none", "nil", "nat", "<na>", "#n/a", "#na",
+     "\\n", "-", "--", "–", "—", "?", ".")
 )  # fmt: skip
 _TRUTH = {
-    **dict.fromkeys(
-        ("1", "1.0", "1,0", "true", "t", "yes", "y", "wahr", "vrai", "verdadero", "ja", "oui"), 1.0
-    ),
-    **dict.fromkeys(
-        ("0", "0.0", "0,0", "false", "f", "no", "n", "falsch", "faux", "falso", "nein", "non"), 0.0
-    ),
+    **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y", "wahr", "vrai", "verdadero", "ja", "oui"), 1.0),
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n", "falsch", "faux", "falso", "nein", "non"), 0.0),
 }
 _STYLES = {
     ".": r"^[+-]?([1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d*)(\.\d*)?([eE][+-]?\d+)?$",
@@ -36,15 +33,15 @@ def numbers(text: pl.Series, decimal: str) -> pl.Series:
         plain = text.cast(pl.Float64, strict=False)
         if plain.null_count() == text.null_count():
             return plain
-    bare = text.str.replace_all(
-        r"[\p{Sc}%'’]|^=|\"|^(USD|EUR|GBP|CHF)|(USD|EUR|GBP|CHF)$", ""
-    ).str.strip_chars()
+    bare = (
+        text.str.normalize("NFKC")
+        .str.replace_all(r"[\p{Sc}%'’]|^=|\"|^(USD|EUR|GBP|CHF)|(USD|EUR|GBP|CHF)$", "")
+        .str.strip_chars()
+    )
     bare = bare.str.replace_all(r"\s(\d{3})", "$1").str.replace_all("[−–]", "-")
     bare = bare.str.replace(r"^\((.*)\)$", "-$1").str.replace(r"^(.*\d)-$", "-$1")
     valid = bare.str.contains(_STYLES[decimal] + r"|(?i)^[+-]?inf(inity)?$").fill_null(False)
-    bare = bare.str.replace_all("," if decimal == "." else ".", "", literal=True).str.replace(
-        ",", ".", literal=True
-    )
+    bare = bare.str.replace_all("," if decimal == "." else ".", "", literal=True).str.replace(",", ".", literal=True)
     return bare.cast(pl.Float64, strict=False).set(~valid, None) / (
         1 + 99 * text.str.contains("%", literal=True).cast(pl.Float64)
     )

@@ -41,9 +41,7 @@ def unpacked(path: Path, name: str, scratch: Path) -> Path:
                 size += out.write(block)
                 limits.check_unpacked(name, path.stat().st_size, size)
     except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise MargatError(
-            f"{name}: the gzip data is cut short or damaged. Copy or pack the file again."
-        ) from None
+        raise MargatError(f"{name}: the gzip data is cut short or damaged. Copy or pack the file again.") from None
     return result
 
 
@@ -55,9 +53,7 @@ def _encoding(path: Path, name: str) -> str:
     if max(even, odd) > max(len(start) // 8, 4 * min(even, odd)):
         return "utf-16-be" if even > odd else "utf-16-le"
     if b"\0" in start:
-        raise MargatError(
-            f"{name}: this is not text, Parquet, Arrow or xlsx. Save the table as one of those."
-        )
+        raise MargatError(f"{name}: this is not text, Parquet, Arrow or xlsx. Save the table as one of those.")
     decoder, lines, accented = codecs.getincrementaldecoder("utf-8")(), 1, False
     try:
         for block in blocks(path):
@@ -84,9 +80,7 @@ def as_utf8(path: Path, name: str, scratch: Path, notes: list[str]) -> Path:
             with path.open("w", encoding="utf-8", newline="") as out:
                 out.writelines(codecs.iterdecode(blocks(source), encoding))
         except UnicodeError:
-            raise MargatError(
-                f"{name}: the text is neither UTF-8 nor valid {encoding}. Save it as UTF-8."
-            ) from None
+            raise MargatError(f"{name}: the text is neither UTF-8 nor valid {encoding}. Save it as UTF-8.") from None
         if encoding == "cp1252":
             notes.append(f"{name} is not UTF-8, so it was read as Windows-1252.")
     return path

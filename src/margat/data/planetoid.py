@@ -52,9 +52,7 @@ def unpickle(path: Path) -> Any:
 
 def read_planetoid(part: Callable[[str], Path]) -> Graph:
     """With the paper's split: 500 nodes validate, 1,000 test, and all the others train."""
-    known_x, known_y, test_x, test_y, lists = (
-        unpickle(part(name)) for name in ("allx", "ally", "tx", "ty", "graph")
-    )
+    known_x, known_y, test_x, test_y, lists = (unpickle(part(name)) for name in ("allx", "ally", "tx", "ty", "graph"))
     test = np.array(part("test.index").read_text().split(), np.int64)
     nodes, classes = test.max() + 1, known_y.shape[1]
     # Citeseer's test ids have gaps: nodes with edges, but with neither features nor a label.

@@ -13,7 +13,7 @@ from margat.data import roles
 from margat.data.cells import Cells, as_text
 from margat.data.delimited import ROW
 from margat.data.encoder import Encoder, Raw
-from margat.data.ids import check_distinct, id_text, locate, match_edges
+from margat.data.ids import check_distinct, check_no_total, id_text, locate, match_edges
 from margat.data.labels import label_copies, read_labels, read_split
 from margat.data.matrix import read_matrix
 from margat.data.names import find
@@ -53,21 +53,9 @@ def read_graph(
     features, unless listed in `ignore`; `types` overrides their inferred types. `features` adds a
     matrix, or a map from id to feature indices. Without a split column, `seed` draws the split.
     """
-    labels, ignored = (
-        [names] if isinstance(names, str) else list(map(str, names or ())) for names in (label, ignore)
-    )
+    labels, ignored = ([names] if isinstance(names, str) else list(map(str, names or ())) for names in (label, ignore))
     options = Columns(
-        id,
-        labels,
-        split,
-        source,
-        target,
-        graph_id,
-        ignored,
-        dict(types or {}),
-        decimal,
-        directed,
-        drop_unknown_edges,
+        id, labels, split, source, target, graph_id, ignored, dict(types or {}), decimal, directed, drop_unknown_edges
     )
     return read_tables(nodes, edges, features, options, seed)
 
@@ -75,29 +63,22 @@ def read_graph(
 def _names_two_nodes(nodes: Table, options: Columns) -> Callable[[list[str]], bool]:
     """A row of the edge table that does so is no header."""
     column = find(nodes.columns, *([options.id] if options.id else ["id"])) or nodes.columns[0]
-    ids = (
-        as_text(nodes.frame[column])
-        if not nodes.frame[column].dtype.is_nested()
-        else pl.Series([], dtype=pl.String)
-    )
+    ids = as_text(nodes.frame[column]) if not nodes.frame[column].dtype.is_nested() else pl.Series([], dtype=pl.String)
     return lambda cells: locate(ids, pl.Series(cells[:2])).count() == 2
 
 
 def _chosen_types(options: Columns, tables: tuple[Table, Table], *, required: bool) -> dict[str, str]:
-    columns, result = [*tables[0].columns, *tables[1].columns], {}
-    for name, kind in {
-        **options.types,
-        **dict.fromkeys(roles.expand(options.ignore, columns), "ignore"),
-    }.items():
+    columns = [*tables[0].columns, *tables[1].columns]
+    result: dict[str, str] = {}
+    for name, kind in {**options.types, **dict.fromkeys(roles.expand(options.ignore, columns), "ignore")}.items():
         found = [
-            column
-            for table in tables
-            if (column := find(table.columns, name) or find(table.columns, f"column_{name}"))
+            column for table in tables if (column := find(table.columns, name) or find(table.columns, f"column_{name}"))
         ]
         if required and not found:
             option = "--ignore" if kind == "ignore" else "--type"
             raise MargatError(
-                f"Neither {tables[0].name} nor {tables[1].name} has a column {name!r} ({option}). {choices(name, columns)}"
+                f"Neither {tables[0].name} nor {tables[1].name} has a column {name!r} ({option}). "
+                f"{choices(name, columns)}"
             )
         result |= dict.fromkeys(found, kind)
     return result
@@ -122,13 +103,13 @@ def _row_cells(table: Table) -> int:
 
 
 def _feature_chunks(encoder: Encoder, raw: Raw, notes: list[str]) -> Iterator[Matrix]:
-    table, start, imputing = raw.nodes.table, 0, []
+    table, start = raw.nodes.table, 0
+    imputing: list[str] = []
     size = max(
         1,
         CHUNK_CELLS
         // (
-            _row_cells(table)
-            + (raw.matrix[1].shape[1] if raw.matrix and isinstance(raw.matrix[1], np.ndarray) else 0)
+            _row_cells(table) + (raw.matrix[1].shape[1] if raw.matrix and isinstance(raw.matrix[1], np.ndarray) else 0)
         ),
     )
     for frame in table.lazy.collect_batches(chunk_size=size):
@@ -156,9 +137,7 @@ def read_tables(
     """
     notes: list[str] = []
     fresh = encoder is None
-    sample = _load_nodes(
-        read_table(node_source, "nodes", options.header_keys("nodes"), notes), whole=sink is None
-    )
+    sample = _load_nodes(read_table(node_source, "nodes", options.header_keys("nodes"), notes), whole=sink is None)
     nodes = sample
     if sink is not None:  # every row, but only of the columns that may have a role
         named = options.header_keys("nodes") | {
@@ -169,23 +148,17 @@ def read_tables(
             for name in (*roles.expand(options.label, sample.columns), options.graph_id or "id")
         ]
         wanted += (
-            [name for name in sample.columns if roles.key(name) in named]
-            + sample.columns[:2]
-            + sample.columns[-2:]
+            [name for name in sample.columns if roles.key(name) in named] + sample.columns[:2] + sample.columns[-2:]
         )
         nodes = sample.holding(
             sample.lazy.select(ROW, pl.selectors.by_name([name for name in sample.columns if name in wanted]))
         )
-    edges = read_table(
-        edge_source, "edges", options.header_keys("edges"), notes, _names_two_nodes(nodes, options)
-    )
+    edges = read_table(edge_source, "edges", options.header_keys("edges"), notes, _names_two_nodes(nodes, options))
     edges = edges.holding(edges.lazy)
     types = _chosen_types(options, (sample, edges), required=fresh)
 
     ends = roles.end_columns(edges, options, nodes, notes)
-    id_column = roles.id_column(
-        nodes, options, pl.concat([id_text(edges, end).head(50_000) for end in ends]), notes
-    )
+    id_column = roles.id_column(nodes, options, pl.concat([id_text(edges, end).head(50_000) for end in ends]), notes)
     group = options.graph_id and (
         nodes.column(options.graph_id, "--graph-id") if fresh else find(nodes.columns, options.graph_id)
     )
@@ -202,14 +175,11 @@ def read_tables(
     free = [name for name in nodes.columns if name not in (id_column, group) and types.get(name) != "ignore"]
     split = roles.split_column(nodes, options, free, required=fresh)
     masks = read_split(cells, split) if split and nodes.frame[split].count() else {}
-    labels = roles.label_columns(
-        nodes, options, [name for name in free if name != split], notes, required=fresh
-    )
+    labels = roles.label_columns(nodes, options, [name for name in free if name != split], notes, required=fresh)
     train = masks.get("train_mask", np.ones(len(ids), bool))
     y, classes = read_labels(cells, labels, types.get(labels[0]), train, notes) if labels else (None, None)
-    if misplaced := [
-        name for name, kind in types.items() if kind == "labels" and name not in labels and fresh
-    ]:
+    check_no_total(nodes, ids, pairs, y)
+    if misplaced := [name for name, kind in types.items() if kind == "labels" and name not in labels and fresh]:
         raise MargatError(
             f"Only the label column can have the type 'labels', and {misplaced[0]!r} is not it. Use 'text'."
         )
@@ -236,9 +206,7 @@ def read_tables(
             else sink(_feature_chunks(encoder, raw, notes))
         )
     if fresh and labels:
-        plain = [
-            column["name"] for column in encoder.nodes if column["type"] in ("number", "boolean", "category")
-        ]
+        plain = [column["name"] for column in encoder.nodes if column["type"] in ("number", "boolean", "category")]
         rows = np.searchsorted(nodes.frame[ROW].to_numpy(), sample.frame[ROW].to_numpy())
         for name in label_copies(raw.nodes, plain, graph.y[rows], graph.train_mask[rows]):
             notes.append(
@@ -247,25 +215,14 @@ def read_tables(
             warn(notes[-1])
     graph.notes = notes + graph.notes
 
-    sources = {
-        "nodes": node_source,
-        "edges": edge_source,
-        **({} if features is None else {"features": features}),
-    }
+    sources = {"nodes": node_source, "edges": edge_source, **({} if features is None else {"features": features})}
     paths = {
         role: str(Path(each).expanduser().resolve())
         for role, each in sources.items()
         if isinstance(each, str | os.PathLike)
     }
     remembered = options if options.label or nodes.has_header else replace(options, label=labels)
-    used = {
-        "id": id_column,
-        "label": labels,
-        "split": split,
-        "source": ends[0],
-        "target": ends[1],
-        "graph_id": group,
-    }
+    used = {"id": id_column, "label": labels, "split": split, "source": ends[0], "target": ends[1], "graph_id": group}
     source = {**paths, "seed": seed} if len(paths) == len(sources) else {}
     graph._origin = Origin(source, asdict(remembered), encoder, raw if sink is None else None, ignored, used)
     return graph

@@ -41,11 +41,7 @@ class Columns:
     def header_keys(self, role: str) -> set[str]:
         """Names that mark a row as the header."""
         if role == "edges":
-            names = [
-                self.source,
-                self.target,
-                *(name for pair in END_NAMES for name in pair if len(name) > 1),
-            ]
+            names = [self.source, self.target, *(name for pair in END_NAMES for name in pair if len(name) > 1)]
         else:
             names = [self.id, *self.label, self.split, *USUAL_NAMES["id"], "label", "split"]
         return {key(name) for name in names if name and not name.isdecimal()}
@@ -80,7 +76,8 @@ def end_columns(edges: Table, options: Columns, nodes: Table, notes: list[str]) 
         ]
     if len(rest) < needed or (len(rest) > needed and edges.has_header) or (given[0] and given[0] == given[1]):
         raise MargatError(
-            f"{edges.name}: can't tell which two columns hold the edges' ends ({_listed(edges)}). Pass --source and --target."
+            f"{edges.name}: can't tell which two columns hold the edges' ends ({_listed(edges)}). Pass --source "
+            "and --target."
         )
     ends = [column or rest.pop(0) for column in given]
     notes.append(f"{edges.name}: edges go from column {ends[0]!r} to column {ends[1]!r}.")
@@ -94,14 +91,10 @@ def id_column(nodes: Table, options: Columns, ends: pl.Series, notes: list[str])
         return found
     first = nodes.columns[0]
     best, share = best_id_column(nodes, ends)
-    if not nodes.has_header and (
-        share <= 0.5 or locate(as_text(nodes.frame[first]), ends[:1000]).null_count() == 0
-    ):
+    if not nodes.has_header and (share <= 0.5 or locate(as_text(nodes.frame[first]), ends[:1000]).null_count() == 0):
         best, share = first, 1.0
     if best is None or share <= 0.5:
-        raise MargatError(
-            f"{nodes.name}: no column is named 'id' or matches the edges ({_listed(nodes)}). Pass --id."
-        )
+        raise MargatError(f"{nodes.name}: no column is named 'id' or matches the edges ({_listed(nodes)}). Pass --id.")
     notes.append(f"{nodes.name}: the ids are in column {best!r}.")
     return best
 
@@ -114,9 +107,7 @@ def split_column(nodes: Table, options: Columns, free: list[str], *, required: b
     return find(free, "split") or next((name for name in usual if name and is_split(nodes.frame[name])), None)
 
 
-def label_columns(
-    nodes: Table, options: Columns, free: list[str], notes: list[str], *, required: bool
-) -> list[str]:
+def label_columns(nodes: Table, options: Columns, free: list[str], notes: list[str], *, required: bool) -> list[str]:
     if names := expand(options.label, nodes.columns):
         if not required and not all(find(nodes.columns, name) or name.isdecimal() for name in names):
             return []

@@ -27,9 +27,7 @@ def sample_rows(x: Matrix) -> Matrix:
 
 
 def density(x: Matrix) -> float:
-    return (x.count_nonzero() if sparse.issparse(x) else np.count_nonzero(x)) / max(
-        1, x.shape[0] * x.shape[1]
-    )
+    return (x.count_nonzero() if sparse.issparse(x) else np.count_nonzero(x)) / max(1, x.shape[0] * x.shape[1])
 
 
 def is_bag_of_words(x: Matrix) -> bool:
@@ -58,9 +56,7 @@ class Scaler:
         elif kind in ("words", "columns"):  # with no shift, so that zeros stay zeros
             x = sparse.csr_array(x)
             present = np.bincount(x.indices, x.data != 0, width)
-            typical = np.sqrt(
-                np.bincount(x.indices, np.square(x.data, dtype=np.float64), width) / present.clip(1)
-            )
+            typical = np.sqrt(np.bincount(x.indices, np.square(x.data, dtype=np.float64), width) / present.clip(1))
             scale = 1 / np.where(typical > 1e-30, typical, 1)
             if kind == "words":
                 scale *= 1 + np.log((1 + x.shape[0]) / (1 + present))

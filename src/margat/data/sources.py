@@ -10,13 +10,9 @@ from margat.graph import Graph
 
 
 def _only(folder: Path, stem: str) -> str | None:
-    found = sorted(
-        path for path in folder.iterdir() if path.is_file() and path.name.lower().startswith(f"{stem}.")
-    )
+    found = sorted(path for path in folder.iterdir() if path.is_file() and path.name.lower().startswith(f"{stem}."))
     if len(found) > 1:
-        raise MargatError(
-            f"{folder}: holds both {found[0].name} and {found[1].name}. Choose with --nodes and --edges."
-        )
+        raise MargatError(f"{folder}: holds both {found[0].name} and {found[1].name}. Choose with --nodes and --edges.")
     return str(found[0]) if found else None
 
 
@@ -41,10 +37,7 @@ def name_source(name: str) -> dict[str, Any]:
 
 
 def load_source(
-    source: dict[str, Any],
-    columns: dict[str, Any],
-    encoder: Any = None,
-    sink: Callable[..., Any] | None = None,
+    source: dict[str, Any], columns: dict[str, Any], encoder: Any = None, sink: Callable[..., Any] | None = None
 ) -> Graph:
     """The table readers load only when needed: their imports would slow `predict` on a data set."""
     if "dataset" in source:

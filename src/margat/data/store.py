@@ -51,9 +51,7 @@ class _Folder:
         dtype = self._type(name, len(shape))
         if path.stat().st_size != np.prod(shape) * dtype.itemsize:
             raise ValueError(f"{path.name} has the wrong size")
-        return (
-            np.asarray(np.memmap(path, dtype, "r", shape=shape)) if np.prod(shape) else np.empty(shape, dtype)
-        )
+        return np.asarray(np.memmap(path, dtype, "r", shape=shape)) if np.prod(shape) else np.empty(shape, dtype)
 
     def append_features(self, chunks: Iterator[Matrix]) -> Matrix:
         for chunk in chunks:
@@ -79,12 +77,7 @@ class _Folder:
 
 def _check_rows(pointer: np.ndarray, columns: np.ndarray, rows: int, width: int) -> None:
     """The kernels trust their indices, so damage must be caught here."""
-    if (
-        len(pointer) != rows + 1
-        or pointer[0] != 0
-        or pointer[-1] != len(columns)
-        or (np.diff(pointer) < 0).any()
-    ):
+    if len(pointer) != rows + 1 or pointer[0] != 0 or pointer[-1] != len(columns) or (np.diff(pointer) < 0).any():
         raise ValueError("its row pointers are out of order")
     _check_range(columns, 0, width)
 
@@ -145,15 +138,10 @@ def open_store(path: Path) -> Graph:
 def _open(path: Path, manifest: dict[str, Any]) -> Graph:
     folder, graph = _Folder(path, manifest["shapes"]), Graph.__new__(Graph)
     rows = {name: folder.read(name) for name in _NODE_ARRAYS}
-    rows |= {
-        "x": folder.features(),
-        "ids": pl.read_parquet(path / "ids.parquet", glob=False)["id"].to_numpy(),
-    }
+    rows |= {"x": folder.features(), "ids": pl.read_parquet(path / "ids.parquet", glob=False)["id"].to_numpy()}
     nodes = len(rows["y"])
     pointer, sources, index, attr, edge_of = map(folder.read, ("pointer", "sources", *_EDGE_ARRAYS))
-    if any(array is not None and array.shape[0] != nodes for array in rows.values()) or len(edge_of) != len(
-        sources
-    ):
+    if any(array is not None and array.shape[0] != nodes for array in rows.values()) or len(edge_of) != len(sources):
         raise ValueError("its arrays differ in length")
     _check_rows(pointer, sources, nodes, nodes)
     _check_range(np.diff(pointer), 1, nodes + 1)
@@ -168,12 +156,7 @@ def _open(path: Path, manifest: dict[str, Any]) -> Graph:
         _split_drawn=manifest["split_drawn"],
         _edges=Edges(index, attr, manifest["merged_edges"], manifest["directed"], adjacency, edge_of),
         _origin=Origin(
-            {"store": str(path.resolve())},
-            manifest["columns"],
-            encoder,
-            None,
-            manifest["ignored"],
-            manifest["roles"],
+            {"store": str(path.resolve())}, manifest["columns"], encoder, None, manifest["ignored"], manifest["roles"]
         ),
     )
     return graph

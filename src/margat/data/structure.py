@@ -9,10 +9,7 @@ from margat.graph import Graph
 
 _SIGNS = 64
 _HOPS = (1, 3, 7)
-STRUCTURE_NAMES = [
-    *["degree"] * 4,
-    *(f"position in the graph ({hops} hops)" for hops in _HOPS for _ in range(_SIGNS)),
-]
+STRUCTURE_NAMES = [*["degree"] * 4, *(f"position in the graph ({hops} hops)" for hops in _HOPS for _ in range(_SIGNS))]
 
 
 def structure_features(graph: Graph) -> np.ndarray:

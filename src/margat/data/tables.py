@@ -1,6 +1,7 @@
 """Reads a table from any supported file or data frame."""
 
 import io
+import json
 import os
 import tempfile
 import zipfile
@@ -41,9 +42,7 @@ class Table:
         if found is None and name.isdecimal() and 1 <= int(name) <= len(self.columns):
             found = self.columns[int(name) - 1]
         if found is None:
-            raise MargatError(
-                f"{self.name}: no column is named {name!r} ({option}). {choices(name, self.columns)}"
-            )
+            raise MargatError(f"{self.name}: no column is named {name!r} ({option}). {choices(name, self.columns)}")
         return found
 
     def holding(self, rows: pl.LazyFrame | pl.DataFrame) -> "Table":
@@ -68,6 +67,10 @@ def _unreadable(name: str, error: BaseException) -> MargatError:
     return MargatError(f"{name}: can't be read ({cause}). Check the file, or export it again.")
 
 
+def _plain(item: Any) -> Any:
+    return item.tolist() if hasattr(item, "tolist") else list(item) if isinstance(item, set | tuple) else item
+
+
 def _from_pandas(frame: Any) -> pl.DataFrame:
     """Column by column, which needs no PyArrow."""
     if any(name is not None and name not in frame.columns for name in frame.index.names):
@@ -81,15 +84,13 @@ def _from_pandas(frame: Any) -> pl.DataFrame:
         if type(values.dtype).__module__.startswith("numpy") and values.dtype.kind in "biufM":
             array = values.to_numpy()
             columns.append(
-                pl.Series(
-                    str(name), array.astype("M8[us]") if array.dtype.kind == "M" else array, nan_to_null=True
-                )
+                pl.Series(str(name), array.astype("M8[us]") if array.dtype.kind == "M" else array, nan_to_null=True)
             )
             continue
         items = [
-            None if missing else item.tolist() if hasattr(item, "tolist") else list(item) if isinstance(item, set | tuple) else item
+            None if missing else _plain(item)
             for item, missing in zip(values.astype(object), values.isna(), strict=True)
-        ]  # fmt: skip
+        ]
         column = pl.Series(str(name), items, strict=False)
         if column.dtype == pl.Object or column.null_count() > items.count(None):  # of mixed types
             column = pl.Series(str(name), [None if item is None else str(item) for item in items], pl.String)
@@ -102,9 +103,7 @@ def _sheet(path: Path, name: str, role: str, notes: list[str]) -> pl.LazyFrame:
 
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            limits.check_unpacked(
-                name, path.stat().st_size, sum(entry.file_size for entry in archive.infolist())
-            )
+            limits.check_unpacked(name, path.stat().st_size, sum(entry.file_size for entry in archive.infolist()))
     try:
         book = fastexcel.read_excel(path.read_bytes())
         wanted = find(book.sheet_names, role)
@@ -132,15 +131,29 @@ def _typed(path: Path, start: bytes) -> pl.LazyFrame | None:
     return None
 
 
-def _json(path: Path) -> pl.LazyFrame | None:
+def _json_lines(path: Path, name: str) -> pl.DataFrame:
+    try:
+        return pl.read_ndjson(io.BytesIO(path.read_bytes()), infer_schema_length=None)
+    except pl.exceptions.PolarsError:
+        pass  # Python's reader also takes the NaN that Python writes, and can name a bad row
+    lines = []
+    with path.open(encoding="utf-8") as file:
+        for row, line in enumerate(file, 1):
+            try:
+                if line.strip():
+                    lines.append(
+                        json.dumps(json.loads(line, parse_constant=lambda word: None if word == "NaN" else word))
+                    )
+            except (ValueError, RecursionError):
+                raise MargatError(f"{name}: row {row} is not valid JSON. Put one whole object on each line.") from None
+    return pl.read_ndjson(io.StringIO("\n".join(lines)), infer_schema_length=None)
+
+
+def _json(path: Path, name: str) -> pl.LazyFrame | None:
     start = b"".join(plaintext.head(path, 4096).split())
-    if start.startswith(b'{"'):
-        return pl.read_ndjson(io.BytesIO(path.read_bytes()), infer_schema_length=None).lazy()
-    return (
-        pl.read_json(io.BytesIO(path.read_bytes()), infer_schema_length=None).lazy()
-        if start.startswith(b'[{"')
-        else None
-    )
+    if start.startswith(b'[{"'):
+        return pl.read_json(io.BytesIO(path.read_bytes()), infer_schema_length=None).lazy()
+    return _json_lines(path, name).lazy() if start.startswith(b'{"') else None
 
 
 def _tidy(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
@@ -149,20 +162,14 @@ def _tidy(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
     limits.check_columns(name, len(schema))
     if not schema:
         raise MargatError(f"{name}: the table has no columns.")
-    text = [
-        column for column, dtype in schema.items() if dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null)
-    ]
+    text = [column for column, dtype in schema.items() if dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null)]
     frame = frame.with_columns(pl.col(pl.Float32, pl.Float64).fill_nan(None))
     frame = frame.with_columns(pl.selectors.by_name(text).cast(pl.String).str.strip_chars().replace("", None))
     return frame.with_row_index(ROW, 1)
 
 
 def read_table(
-    source: Any,
-    role: str,
-    known: Collection[str],
-    notes: list[str],
-    is_data: Callable[[Cells], bool] | None = None,
+    source: Any, role: str, known: Collection[str], notes: list[str], is_data: Callable[[Cells], bool] | None = None
 ) -> Table:
     """`role` is "nodes" or "edges". The format is told from the content. No row is loaded yet."""
     if not isinstance(source, str | os.PathLike):
@@ -194,7 +201,7 @@ def read_table(
             cells = _sheet(path, name, role, notes)
         else:
             path = plaintext.as_utf8(path, name, folder, notes)
-            if (typed := _json(path)) is not None:
+            if (typed := _json(path, name)) is not None:
                 return Table(name, _tidy(typed, name))
             cells, separator = read_cells(path, name, folder)
         cells, has_header = apply_header(cells, name, known, is_data, notes)

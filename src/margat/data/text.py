@@ -24,9 +24,7 @@ def terms(text: str, pieces: bool) -> list[str]:
         found.append(word)
         for size in (1, 2) if _UNSPACED.search(word) else (3, 4) if pieces else ():
             last = len(word) - size
-            found += [
-                "…" * (at > 0) + word[at : at + size] + "…" * (at < last) for at in range(last + 1) if last
-            ]
+            found += ["…" * (at > 0) + word[at : at + size] + "…" * (at < last) for at in range(last + 1) if last]
     return found
 
 

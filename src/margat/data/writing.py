@@ -27,9 +27,7 @@ def _guarded(text: pl.Series) -> pl.Series:
     risky = (text.str.contains(_FORMULA) & ~text.str.contains(_HARMLESS)).fill_null(False)
     if not risky.any():
         return text
-    warn(
-        "Some text would be a formula in a spreadsheet, so it has a ' in front. Parquet and xlsx keep it as it is."
-    )
+    warn("Some text would be a formula in a spreadsheet, so it has a ' in front. Parquet and xlsx keep it as it is.")
     return ("'" + text).zip_with(risky, text).alias(text.name)
 
 
@@ -47,17 +45,13 @@ def _workbook(frame: pl.DataFrame, path: Path) -> bytes:
 
     long = any((column.str.len_chars() > _CELL_LENGTH).any() for column in frame.select(pl.col(pl.String)))
     if frame.height > _SHEET_ROWS or frame.width > _SHEET_COLUMNS or long:
-        raise MargatError(
-            f"{path}: the table, or one of its cells, is too large for a sheet. Write .csv or .parquet."
-        )
+        raise MargatError(f"{path}: the table, or one of its cells, is too large for a sheet. Write .csv or .parquet.")
     content = io.BytesIO()
     with xlsxwriter.Workbook(content, {"in_memory": True, "nan_inf_to_errors": True}) as book:
         sheet = book.add_worksheet()
         for number, column in enumerate(frame):
             sheet.write_string(0, number, column.name)
-            numeric = column.dtype.is_float() or (
-                column.dtype.is_integer() and not (column.abs() >= 10**15).any()
-            )
+            numeric = column.dtype.is_float() or (column.dtype.is_integer() and not (column.abs() >= 10**15).any())
             put = sheet.write_number if numeric else sheet.write_string
             for row, value in enumerate(column if numeric else column.cast(pl.String), 1):
                 if value is not None:

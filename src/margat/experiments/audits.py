@@ -38,16 +38,11 @@ def _edges(survey: Survey, real: int, seed: int) -> dict[str, Any]:
     false, (attention, cosine, shared, _) = (np.arange(graph.num_edges) >= real)[proper], shown[proper].T
     # The better of two ways to add the clues that need no learning.
     heuristic = max(
-        -(cosine + np.log1p(shared)),
-        -(rankdata(cosine) + rankdata(shared)),
-        key=lambda x: roc_auc_score(false, x),
+        -(cosine + np.log1p(shared)), -(rankdata(cosine) + rankdata(shared)), key=lambda x: roc_auc_score(false, x)
     )
     result: dict[str, Any] = {}
     for name, scores in (("audit", suspicion[proper]), ("heuristic", heuristic), ("attention", -attention)):
-        result |= {
-            f"{name} auc": float(roc_auc_score(false, scores)),
-            f"{name} top": _top_share(false, scores, _TOP),
-        }
+        result |= {f"{name} auc": float(roc_auc_score(false, scores)), f"{name} top": _top_share(false, scores, _TOP)}
     if false.mean() > 0.25:
         result |= {
             "gcn noisy": _gcn_score(graph, seed),
@@ -79,17 +74,11 @@ def faithfulness(survey: Survey, seed: int) -> dict[str, float]:
             random.permutation(frame["neighbour"]),
         )
         for values, order in zip(falls.values(), orders, strict=True):
-            cut = (graph.edge_index == node).any(0) & np.isin(
-                graph.edge_index, np.asarray(order)[:_REMOVED]
-            ).any(0)
-            outputs = inference.outputs(
-                model, survey.inputs.with_graph(with_edges(graph, graph.edge_index[:, ~cut]))
-            )
+            cut = (graph.edge_index == node).any(0) & np.isin(graph.edge_index, np.asarray(order)[:_REMOVED]).any(0)
+            outputs = inference.outputs(model, survey.inputs.with_graph(with_edges(graph, graph.edge_index[:, ~cut])))
             values.append(
                 float(
-                    (survey.probabilities[node] - inference.probabilities(model, outputs)[node])[
-                        survey.predicted[node]
-                    ]
+                    (survey.probabilities[node] - inference.probabilities(model, outputs)[node])[survey.predicted[node]]
                 )
             )
     return {name: float(np.mean(values)) for name, values in falls.items()}

@@ -34,10 +34,7 @@ def points_of(experiment: Experiment, seeds: int | None, datasets: list[str], *,
         for point in experiment.points(name, seed)
     ]
     if quick:
-        return [
-            point._replace(trial=replace(point.trial, request=point.trial.request | _QUICK))
-            for point in points
-        ]
+        return [point._replace(trial=replace(point.trial, request=point.trial.request | _QUICK)) for point in points]
     return points
 
 
@@ -80,9 +77,7 @@ def reproduce(
         points, rows = points_of(EXPERIMENTS[part], seeds, datasets, quick=quick), {}
         trials = {repr(point.trial): point for point in points}
         for number, (key, point) in enumerate(trials.items(), 1):
-            tell(
-                f"{part} {number}/{len(trials)}: {point.trial.dataset}, {point.series}, seed {point.trial.seed}"
-            )
+            tell(f"{part} {number}/{len(trials)}: {point.trial.dataset}, {point.series}, seed {point.trial.seed}")
             rows[key] = ledger.row(point.trial)
         if points:
             written[part] = write_results(

@@ -32,9 +32,7 @@ def _per_node(graph: Graph, share: float, random: Random) -> Graph:
 
 
 def _dropped(graph: Graph, share: float, random: Random) -> Graph:
-    return with_edges(
-        graph, graph.edge_index[:, random.permutation(graph.num_edges)[round(share * graph.num_edges) :]]
-    )
+    return with_edges(graph, graph.edge_index[:, random.permutation(graph.num_edges)[round(share * graph.num_edges) :]])
 
 
 def _rewired(graph: Graph, share: float, random: Random) -> Graph:
@@ -50,9 +48,7 @@ def _lookalikes(graph: Graph, ratio: float, random: Random) -> Graph:
     """
     ends = random.integers(graph.num_nodes, size=round(ratio * graph.num_edges))
     others = random.integers(graph.num_nodes, size=(len(ends), _LOOKALIKE_DRAWS))
-    cosines = similarity(graph, np.stack([others.ravel(), ends.repeat(_LOOKALIKE_DRAWS)])).reshape(
-        others.shape
-    )
+    cosines = similarity(graph, np.stack([others.ravel(), ends.repeat(_LOOKALIKE_DRAWS)])).reshape(others.shape)
     cosines[graph.y[others] == graph.y[ends, None]] = -2
     return add_edges(graph, np.stack([ends, others[np.arange(len(ends)), cosines.argmax(1)]]), random)
 

@@ -6,14 +6,7 @@ from typing import NamedTuple
 
 from margat.experiments.trials import Trial
 
-MODEL_NAMES = {
-    "mlp": "MLP",
-    "gcn": "GCN",
-    "sage": "GraphSAGE",
-    "gat": "GAT",
-    "gatv2": "GATv2",
-    "cgat": "C-GAT",
-}
+MODEL_NAMES = {"mlp": "MLP", "gcn": "GCN", "sage": "GraphSAGE", "gat": "GAT", "gatv2": "GATv2", "cgat": "C-GAT"}
 
 
 class Point(NamedTuple):

@@ -60,18 +60,10 @@ def _robustness(dataset: str, seed: int) -> Iterator[Point]:
         name, request = MODEL_NAMES[model], {"model": model}
         clean = _trial(dataset, seed, request, test_on=("", *(f"per-node:{ratio}" for ratio in _RATIOS)))
         for ratio in (0.0, *_RATIOS):
-            yield Point(
-                "Edges added at test time", name, ratio, clean, f"test per-node:{ratio}" if ratio else "test"
-            )
-            for panel, change in (
-                ("Edges dropped in training", "dropped"),
-                ("Edges added in training", "per-node"),
-            ):
+            yield Point("Edges added at test time", name, ratio, clean, f"test per-node:{ratio}" if ratio else "test")
+            for panel, change in (("Edges dropped in training", "dropped"), ("Edges added in training", "per-node")):
                 yield Point(
-                    panel,
-                    name,
-                    ratio,
-                    _trial(dataset, seed, request, train_on=f"{change}:{ratio}") if ratio else clean,
+                    panel, name, ratio, _trial(dataset, seed, request, train_on=f"{change}:{ratio}") if ratio else clean
                 )
 
 
@@ -86,16 +78,10 @@ def _depth(dataset: str, seed: int) -> Iterator[Point]:
 
 
 def _curves(dataset: str, seed: int) -> Iterator[Point]:
-    panels = {
-        "Training loss": "loss",
-        "Training accuracy, %": "train_accuracy",
-        "Validation accuracy, %": "val_score",
-    }
+    panels = {"Training loss": "loss", "Training accuracy, %": "train_accuracy", "Validation accuracy, %": "val_score"}
     for layers in _DEPTHS:
         for panel, measure in panels.items():
-            yield Point(
-                panel, f"GAT, {layers} layers", None, _deep(dataset, seed, layers, model="gat"), measure
-            )
+            yield Point(panel, f"GAT, {layers} layers", None, _deep(dataset, seed, layers, model="gat"), measure)
 
 
 def _top_k(dataset: str, seed: int) -> Iterator[Point]:
@@ -111,13 +97,7 @@ def _smoothing(dataset: str, seed: int) -> Iterator[Point]:
         "C-GAT": {},
     }
     for name, request in requests.items():
-        yield Point(
-            "Cosine distance between nodes, trained",
-            name,
-            None,
-            _deep(dataset, seed, 16, **request),
-            "spread",
-        )
+        yield Point("Cosine distance between nodes, trained", name, None, _deep(dataset, seed, 16, **request), "spread")
         untrained = _deep(dataset, seed, 16, **request, epochs=1, learning_rate=0.0)
         yield Point("Cosine distance between nodes, untrained", name, None, untrained, "spread")
 
@@ -132,12 +112,8 @@ def candidates(count: int, *, margins: bool) -> list[dict[str, Any]]:
 def _selection(dataset: str, seed: int) -> Iterator[Point]:
     """Every model meets the same candidates. The test set is not scored."""
     for model, name in MODEL_NAMES.items():
-        for number, request in enumerate(
-            candidates(4 if dataset == "pubmed" else 8, margins=model == "cgat"), 1
-        ):
-            yield Point(
-                "", name, number, _trial(dataset, seed, {"model": model, **request}, test_on=()), "val"
-            )
+        for number, request in enumerate(candidates(4 if dataset == "pubmed" else 8, margins=model == "cgat"), 1):
+            yield Point("", name, number, _trial(dataset, seed, {"model": model, **request}, test_on=()), "val")
 
 
 PAPER = {

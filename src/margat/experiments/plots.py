@@ -19,20 +19,14 @@ _LONG_CURVE = 20
 def _dots(axes: Any, cells: pl.DataFrame, experiment: Experiment) -> None:
     places = np.arange(len(cells))
     axes.errorbar(cells["mean"], places, xerr=cells["std"].fill_null(0), fmt="o", capsize=3)
-    axes.set(
-        yticks=places, yticklabels=cells["series"], xlabel=experiment.y_name, ylim=(len(cells) - 0.5, -0.5)
-    )
+    axes.set(yticks=places, yticklabels=cells["series"], xlabel=experiment.y_name, ylim=(len(cells) - 0.5, -0.5))
     axes.grid(axis="x", alpha=0.3)
 
 
 def _lines(axes: Any, cells: pl.DataFrame, experiment: Experiment, *, legend: bool) -> None:
-    for colour, ((series,), line) in zip(
-        COLOURS, cells.group_by("series", maintain_order=True), strict=False
-    ):
+    for colour, ((series,), line) in zip(COLOURS, cells.group_by("series", maintain_order=True), strict=False):
         x, mean, std = line.sort("x").select("x", "mean", pl.col("std").fill_null(0)).to_numpy().T
-        axes.plot(
-            x, mean, color=colour, label=series, marker="o" if len(x) < _LONG_CURVE else None, markersize=4
-        )
+        axes.plot(x, mean, color=colour, label=series, marker="o" if len(x) < _LONG_CURVE else None, markersize=4)
         axes.fill_between(x, mean - std, mean + std, color=colour, alpha=0.15, linewidth=0)
     if (ticks := cells["x"].unique()).len() < _LONG_CURVE / 2:
         axes.set_xticks(ticks.to_list())

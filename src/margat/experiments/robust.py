@@ -30,9 +30,7 @@ _INGREDIENTS: dict[str, dict[str, Any]] = {
 
 def _trial(dataset: str, seed: int, request: dict[str, Any] | None = None, on: str = "") -> Trial:
     """Trained and tested on the same graph; a small clean one is tested under noise as well."""
-    return Trial(
-        dataset, "default", seed, request or {}, on, _TEST_NOISE if dataset in _SMALL and not on else (on,)
-    )
+    return Trial(dataset, "default", seed, request or {}, on, _TEST_NOISE if dataset in _SMALL and not on else (on,))
 
 
 def _test(changes: str) -> str:
@@ -53,9 +51,7 @@ def _accuracy(dataset: str, seed: int) -> Iterator[Point]:
         yield from _features_only("Test score", dataset, seed)
     conditions = {"Every edge random": "rewired:1"} if dataset in _CITATIONS else {}
     if dataset in _SMALL:
-        yield Point(
-            "Test score", "Edges doubled at test time", None, _trial(dataset, seed), _test("random:1")
-        )
+        yield Point("Test score", "Edges doubled at test time", None, _trial(dataset, seed), _test("random:1"))
         conditions["Edges doubled in training too"] = "random:1"
     if dataset == "cora":
         conditions["20 labels per class"] = "labels:20"
@@ -80,12 +76,7 @@ def _noise(dataset: str, seed: int) -> Iterator[Point]:
                 for residual in (False, True):
                     request = {"model": model, "layers": 2, "residual": residual}
                     yield Point(
-                        panel,
-                        name,
-                        ratio,
-                        _trial(dataset, seed, request, noise),
-                        _test(noise),
-                        f"residual={residual}",
+                        panel, name, ratio, _trial(dataset, seed, request, noise), _test(noise), f"residual={residual}"
                     )
             for threshold in (0.02, 0.06):
                 pruned = f"{noise} pruned:{threshold}".strip()
@@ -109,17 +100,34 @@ def _ingredients(dataset: str, seed: int) -> Iterator[Point]:
 
 _AUDITS = {
     "random:1": {
-        "Edges doubled: ROC AUC": {"Audit": "audit auc", "Cosine and shared neighbours": "heuristic auc", "Attention alone": "attention auc"},
+        "Edges doubled: ROC AUC": {
+            "Audit": "audit auc",
+            "Cosine and shared neighbours": "heuristic auc",
+            "Attention alone": "attention auc",
+        },
         "Edges doubled: a plain GCN's accuracy": {"Given edges": "gcn noisy", "Cleaned edges": "gcn cleaned"},
     },
     "random:0.05": {
-        "5% false edges: precision in the top 100": {"Audit": "audit top", "Cosine and shared neighbours": "heuristic top", "Attention alone": "attention top"}
+        "5% false edges: precision in the top 100": {
+            "Audit": "audit top",
+            "Cosine and shared neighbours": "heuristic top",
+            "Attention alone": "attention top",
+        }
     },
-    "flipped:0.1": {"10% of training labels flipped": {"ROC AUC": "label auc", "Precision among as many as were flipped": "label top"}},
+    "flipped:0.1": {
+        "10% of training labels flipped": {
+            "ROC AUC": "label auc",
+            "Precision among as many as were flipped": "label top",
+        }
+    },
     "": {
-        "Fall in probability without two neighbours": {"Top by effect": "by effect", "Top by weight": "by weight", "Random": "at random"}
+        "Fall in probability without two neighbours": {
+            "Top by effect": "by effect",
+            "Top by weight": "by weight",
+            "Random": "at random",
+        }
     },
-}  # fmt: skip
+}
 
 
 def _audit(dataset: str, seed: int) -> Iterator[Point]:

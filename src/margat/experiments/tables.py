@@ -27,9 +27,7 @@ def seed_rows(results: Iterable[tuple[Point, dict[str, Any]]]) -> pl.DataFrame:
     rows = []
     for point, row in results:
         measured, scale = row[point.measure], 1 if point.measure in _NOT_PERCENT else 100
-        values = [
-            round(scale * value, 6) for value in (measured if isinstance(measured, list) else [measured])
-        ]
+        values = [round(scale * value, 6) for value in (measured if isinstance(measured, list) else [measured])]
         cell = {
             "panel": point.panel,
             "dataset": row["dataset"],

@@ -46,9 +46,7 @@ def dataset(name: str, split: int) -> Graph:
 @cache
 def _checksum(name: str, split: int) -> str:
     graph = dataset(name, split)
-    return hashlib.sha256(
-        json.dumps([data_digests(graph), digest(graph.y, graph.test_mask)]).encode()
-    ).hexdigest()[:16]
+    return hashlib.sha256(json.dumps([data_digests(graph), digest(graph.y, graph.test_mask)]).encode()).hexdigest()[:16]
 
 
 def _measure(trial: Trial) -> dict[str, Any]:
@@ -65,19 +63,16 @@ def _measure(trial: Trial) -> dict[str, Any]:
     }
     for changes in trial.test_on:
         inputs = model.inputs(corrupt(clean, changes, trial.seed))
-        spreads: list[float] = []
-        outputs = inference.outputs(
-            model, inputs, watch=lambda hidden, into=spreads: into.append(round(spread(hidden), 6))
-        )  # type: ignore[misc]
+        layers: list[torch.Tensor] = []
+        outputs = inference.outputs(model, inputs, watch=layers.append)
         truth, predicted = clean.y[clean.test_mask], inference.probabilities(model, outputs)[clean.test_mask]
         result[f"test {changes}".strip()] = score(metric, truth, predicted, task)
         result.setdefault("calibration_error", calibration_error(truth, predicted, task))
         if trial.extra == "curves":
             result |= {
-                name: [round(row[name], 4) for row in model.history]
-                for name in ("loss", "train_accuracy", "val_score")
+                name: [round(row[name], 4) for row in model.history] for name in ("loss", "train_accuracy", "val_score")
             }
-            result["spread"] = spreads
+            result["spread"] = [round(spread(hidden), 6) for hidden in layers]
     if trial.extra == "audit":
         from margat.experiments.audits import measure_audit
 
@@ -111,17 +106,13 @@ class Ledger:
         """The trial's results. It runs unless the same settings have run on the same data."""
         graph = corrupt(dataset(trial.dataset, trial.split), trial.train_on, trial.seed)
         settings = asdict(
-            plan(
-                graph, trial.preset, {"model": "cgat", **trial.request}, trial.seed, torch.device("cpu")
-            ).settings
+            plan(graph, trial.preset, {"model": "cgat", **trial.request}, trial.seed, torch.device("cpu")).settings
         )
         facts = {name: getattr(trial, name) for name in ("dataset", "seed", "train_on", "test_on", "extra")}
         facts |= {"data": _checksum(trial.dataset, trial.split), "settings": settings}
         # Only what differs from the defaults, so that a new setting doesn't outdate every row.
         differences = {name: value for name, value in settings.items() if value != getattr(Settings, name)}
-        key = hashlib.sha256(
-            json.dumps(facts | {"settings": differences}, sort_keys=True).encode()
-        ).hexdigest()[:16]
+        key = hashlib.sha256(json.dumps(facts | {"settings": differences}, sort_keys=True).encode()).hexdigest()[:16]
         with _files.explained(self._path), self._lock:
             self._catch_up()
         if key not in self._rows:

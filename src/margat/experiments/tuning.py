@@ -68,11 +68,7 @@ class Search:
     device: torch.device
 
     def _space(self, start: Settings) -> dict[str, list[Any]]:
-        space = (
-            _SPACE
-            | (_ATTENTION_SPACE if start.attends else {})
-            | (_CGAT_SPACE if start.model == "cgat" else {})
-        )
+        space = _SPACE | (_ATTENTION_SPACE if start.attends else {}) | (_CGAT_SPACE if start.model == "cgat" else {})
         fixed = {*self.request, *["layers"] * (len(start.fanout) > 1)}
         return {
             name: list(dict.fromkeys([*values, getattr(start, name)]))
@@ -144,36 +140,25 @@ class Search:
             study = self._study(who, overwrite=overwrite)
             while True:
                 done = study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])
-                best = max(
-                    (trial.value or 0 for trial in done if trial.state == TrialState.COMPLETE), default=None
-                )
+                best = max((trial.value or 0 for trial in done if trial.state == TrialState.COMPLETE), default=None)
                 if best is not None and (len(done) >= (trials or math.inf) or time.monotonic() > deadline):
                     return load_run(self.path, self.device), len(done)
                 if best is None:
                     study.enqueue_trial({name: getattr(start, name) for name in space})
                 # Seeded by its place, so that a resumed search doesn't draw its first trials again.
-                study.sampler = optuna.samplers.TPESampler(
-                    seed=(self.seed + len(done)) % 2**32, n_startup_trials=1
-                )
+                study.sampler = optuna.samplers.TPESampler(seed=(self.seed + len(done)) % 2**32, n_startup_trials=1)
                 trial = study.ask()
                 chosen = {name: trial.suggest_categorical(name, values) for name, values in space.items()}
                 result: Run | TrialState = TrialState.PRUNED
                 with suppress(*() if best is None else (MargatError,)):  # a trial may diverge
-                    result = self._trial(
-                        trial, self.request | chosen, digests, math.inf if best is None else deadline
-                    )
+                    result = self._trial(trial, self.request | chosen, digests, math.inf if best is None else deadline)
                 if isinstance(result, TrialState):
                     study.tell(trial, state=result)
-                    tell(
-                        f"Trial {len(done) + 1}: {'pruned' if result == TrialState.PRUNED else 'out of time'}."
-                    )
+                    tell(f"Trial {len(done) + 1}: {'pruned' if result == TrialState.PRUNED else 'out of time'}.")
                     continue
                 # With no validation split, the nodes that chose the epoch stand in.
                 value = result.metrics.get("val", {}).get(start.metric) or trial.user_attrs["value"]
                 if better := best is None or value > best or not (self.path / MANIFEST).exists():
                     save_run(result, self.path)
                 study.tell(trial, value)
-                tell(
-                    f"Trial {len(done) + 1}: validation {start.metric} {value:.4f}"
-                    + ", the best so far." * better
-                )
+                tell(f"Trial {len(done) + 1}: validation {start.metric} {value:.4f}" + ", the best so far." * better)

@@ -39,9 +39,7 @@ def as_matrix(x: Any, name: str) -> Matrix:
             with np.errstate(over="ignore"):
                 x = np.ascontiguousarray(as_numpy(x), np.float32)
     except (TypeError, ValueError) as error:
-        raise MargatError(
-            f"{name} must be a matrix of numbers ({error}). For tables, use read_graph."
-        ) from None
+        raise MargatError(f"{name} must be a matrix of numbers ({error}). For tables, use read_graph.") from None
     x = x[:, None] if x.ndim == 1 else x
     if x.ndim != 2:
         raise MargatError(f"{name} must have shape [rows, features], not {list(x.shape)}.")
@@ -52,11 +50,7 @@ def first_where(x: Matrix, test: Any) -> tuple[int, int] | None:
     """The row and column of the first entry that passes `test`."""
     if sparse.issparse(x):
         found = np.flatnonzero(test(x.data))[:1]
-        return (
-            (int(np.searchsorted(x.indptr, found[0], "right")) - 1, int(x.indices[found[0]]))
-            if len(found)
-            else None
-        )
+        return (int(np.searchsorted(x.indptr, found[0], "right")) - 1, int(x.indices[found[0]])) if len(found) else None
     for rows in row_chunks(x):
         if (passed := test(x[rows])).any():
             row, column = np.argwhere(passed)[0]
@@ -95,9 +89,7 @@ def as_labels(y: Any) -> tuple[np.ndarray, list[str] | None]:
     if y.dtype.kind == "f":
         y = np.where(np.isnan(y), -1, y)
     if y.ndim not in (1, 2) or y.dtype.kind not in "biuf" or (y != np.round(y)).any() or (y < -1).any():
-        raise MargatError(
-            "y must hold class numbers from 0, or one 0/1 column per label, with -1 for unlabelled."
-        )
+        raise MargatError("y must hold class numbers from 0, or one 0/1 column per label, with -1 for unlabelled.")
     if y.ndim == 1:
         return y.astype(np.int64), names
     if (y > 1).any():
@@ -111,9 +103,7 @@ def as_mask(mask: Any, name: str, nodes: int) -> np.ndarray:
     if mask.shape == (nodes,) and (mask.dtype == bool or (nodes > 2 and np.isin(mask, (0, 1)).all())):
         return mask.astype(bool)
     if mask.size and (mask.ndim != 1 or mask.dtype.kind not in "iu" or mask.min() < 0 or mask.max() >= nodes):
-        raise MargatError(
-            f"{name} must hold one flag for each of the {nodes} nodes, or node numbers below {nodes}."
-        )
+        raise MargatError(f"{name} must hold one flag for each of the {nodes} nodes, or node numbers below {nodes}.")
     flags = np.zeros(nodes, bool)
     flags[mask.astype(np.int64)] = True
     return flags

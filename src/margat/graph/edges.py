@@ -26,9 +26,7 @@ class Edges:
         if index.size == 0:
             index = np.empty((2, 0), np.int32)
         if index.dtype.kind not in "iu":
-            raise MargatError(
-                f"edge_index must hold node numbers, not {index.dtype}. For ids, use read_graph."
-            )
+            raise MargatError(f"edge_index must hold node numbers, not {index.dtype}. For ids, use read_graph.")
         if index.ndim == 2 and index.shape[0] != 2 and index.shape[1] == 2:
             index = index.T
         index = np.array(index, np.int32 if index.dtype == np.int32 else np.int64, order="C")
@@ -63,9 +61,7 @@ class Edges:
     def out_degree(self) -> np.ndarray:
         if not self.directed:
             return self.in_degree
-        return (
-            (torch.bincount(self.adjacency.sources, minlength=self.adjacency.num_sources) - 1).int().numpy()
-        )
+        return (torch.bincount(self.adjacency.sources, minlength=self.adjacency.num_sources) - 1).int().numpy()
 
     def both_ways(self) -> tuple[np.ndarray, np.ndarray | None]:
         """The edge list and its features, with undirected edges in both directions."""

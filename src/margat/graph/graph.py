@@ -49,9 +49,7 @@ class Graph:
     ) -> None:
         self.notes: list[str] = []
         self.x: Matrix = None if x is None else finite(as_matrix(x, "x"), "x", self.notes)
-        nodes = (
-            next((len(rows) for rows in (y, ids) if rows is not None), None) if x is None else self.x.shape[0]
-        )
+        nodes = next((len(rows) for rows in (y, ids) if rows is not None), None) if self.x is None else self.x.shape[0]
         if sparse.issparse(edge_index):
             nodes = edge_index.shape[0] if nodes is None else nodes
             matrix = sparse.coo_array(edge_index)
@@ -66,6 +64,7 @@ class Graph:
         if x is None:
             self.x = np.empty((nodes, 0), np.float32)
 
+        self.y: np.ndarray
         self.y, names = (np.full(nodes, -1), None) if y is None else as_labels(y)
         self.classes = names if classes is None else [str(name) for name in classes]
         self.ids = np.arange(nodes) if ids is None else _names(ids)
@@ -84,9 +83,7 @@ class Graph:
             )
         self._edges = Edges.merge(edge_index, edge_attr, nodes, directed=directed)
         if self.graph_id is not None and (np.diff(self.graph_id[self.edge_index], axis=0) != 0).any():
-            raise MargatError(
-                "Some edges join nodes with different graph ids. Remove them, or give no graph id."
-            )
+            raise MargatError("Some edges join nodes with different graph ids. Remove them, or give no graph id.")
         self._split_drawn = train_mask is None and val_mask is None and test_mask is None
         self.train_mask, self.val_mask, self.test_mask = self._masks(train_mask, val_mask, test_mask, seed)
         self._origin: Any = None  # the tables or store behind this graph; see `margat.data.origin`
@@ -176,9 +173,7 @@ def changed(graph: Graph, **attributes: Any) -> Graph:
 
 def with_edges(graph: Graph, index: np.ndarray, attr: np.ndarray | None = None) -> Graph:
     """The same nodes, with other edges."""
-    return changed(
-        graph, _edges=Edges.merge(index, attr, graph.num_nodes, directed=graph.directed), _origin=None
-    )
+    return changed(graph, _edges=Edges.merge(index, attr, graph.num_nodes, directed=graph.directed), _origin=None)
 
 
 def subgraph(graph: Graph, nodes: np.ndarray) -> Graph:

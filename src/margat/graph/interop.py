@@ -31,7 +31,7 @@ def _numbers(records: list[dict[str, Any]], names: Sequence[str]) -> np.ndarray 
     """The records' numeric attributes side by side, with NaN where one is absent."""
     blocks = []
     for name in names:
-        values = [record.get(name) for record in records]
+        values: list[Any] = [record.get(name) for record in records]
         present = [row for row, value in enumerate(values) if value is not None]
         try:
             stacked = np.stack([np.ravel(values[row]) for row in present])

@@ -18,9 +18,7 @@ def backend_name(x: Tensor) -> str:
     name = os.environ.get("MARGAT_BACKEND")
     if not name:
         if x.is_cuda:
-            return (
-                "triton" if import_module("margat.kernels.selfcheck").triton_works(x.device) else "reference"
-            )
+            return "triton" if import_module("margat.kernels.selfcheck").triton_works(x.device) else "reference"
         return "numba" if x.is_cpu else "reference"
     if name not in NAMES:
         raise MargatError(f"MARGAT_BACKEND is {name!r}. {choices(name, NAMES)}")

@@ -78,9 +78,7 @@ def _attention_backward(
 ) -> list[Tensor]:  # fmt: skip
     plan, inputs = _unpack(graph, given, present, seed, slope, top_k, rate)
     grads = fused.backward(plan, inputs, scores, weights, grad_out, outer, for_edge=True)
-    return [
-        grad.to(x.dtype) for x, grad in zip(inputs, grads, strict=True) if x is not None and grad is not None
-    ]
+    return [grad.to(x.dtype) for x, grad in zip(inputs, grads, strict=True) if x is not None and grad is not None]
 
 
 @_attention_backward.register_fake

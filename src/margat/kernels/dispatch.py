@@ -48,12 +48,7 @@ def score(adjacency: Adjacency, scorer: Scorer) -> Tensor:
 
 
 def _fused(
-    adjacency: Adjacency,
-    scorer: Scorer,
-    values: Tensor | None,
-    bias: Tensor | None,
-    top_k: int,
-    dropout: Dropout,
+    adjacency: Adjacency, scorer: Scorer, values: Tensor | None, bias: Tensor | None, top_k: int, dropout: Dropout
 ) -> tuple[Tensor | None, Tensor, Tensor | None] | None:
     """The fused kernels' result, or None where the reference must serve."""
     width = max(x.shape[1] * x.shape[2] for x in (scorer.source, values) if x is not None)
@@ -92,9 +87,7 @@ def _rows(x: Tensor, backend: ModuleType) -> Tensor:
 def aggregate(adjacency: Adjacency, weights: Tensor, values: Tensor, dropout: Dropout = NO_DROPOUT) -> Tensor:
     """Sum `[sources, channels]` values with constant `[edges]` weights."""
     if values.shape[1] > MAX_WIDTH:
-        return torch.cat(
-            [aggregate(adjacency, weights, part, dropout) for part in values.split(MAX_WIDTH, 1)], 1
-        )
+        return torch.cat([aggregate(adjacency, weights, part, dropout) for part in values.split(MAX_WIDTH, 1)], 1)
     backend = fused_backend(values)
     weights = _dense(weights, torch.promote_types(values.dtype, torch.float32)).view(-1, 1)
     if backend is None:

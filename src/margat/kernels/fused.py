@@ -67,9 +67,7 @@ def backward(
         grad_scores = outer.clone(memory_format=torch.contiguous_format)
     else:
         grad_out = grad_out.contiguous()
-        grad_scores, grad_bias = backend.attend_backward(
-            adjacency, weights, inputs.values, grad_out, plan.dropout
-        )
+        grad_scores, grad_bias = backend.attend_backward(adjacency, weights, inputs.values, grad_out, plan.dropout)
         grad_values = backend.aggregate(transposed, transposed.order, weights, grad_out, plan.dropout)
         if outer is not None:
             grad_scores += outer
@@ -94,9 +92,7 @@ def backward(
     else:
         if for_edge and scorer.edge is not None:
             grad_edge = torch.empty_like(scorer.edge)
-        grad_target, grad_att, grad_offset, sums = backend.pair_backward(
-            targets, scorer, grad_scores, grad_edge
-        )
+        grad_target, grad_att, grad_offset, sums = backend.pair_backward(targets, scorer, grad_scores, grad_edge)
         grad_source, share, _, _ = backend.pair_backward(sources, scorer, grad_scores)
         grad_att += share
         if sums is not None:
@@ -152,12 +148,7 @@ class Aggregate(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        context: Any,
-        backend: ModuleType,
-        adjacency: Adjacency,
-        weights: Tensor,
-        values: Tensor,
-        dropout: Dropout,
+        context: Any, backend: ModuleType, adjacency: Adjacency, weights: Tensor, values: Tensor, dropout: Dropout
     ) -> Tensor:
         context.arguments = backend, adjacency, weights, dropout
         return backend.aggregate(adjacency, None, weights, values, dropout)

@@ -40,9 +40,7 @@ def select(adjacency: Adjacency, scores: Tensor, top_k: int) -> Tensor:
     targets = adjacency.targets
     rank = torch.arange(adjacency.num_edges, device=scores.device) - adjacency.pointer[targets]
     order = _sort_within(scores.detach(), targets, descending=True)
-    return torch.zeros_like(scores, dtype=torch.bool).scatter(
-        0, order, (rank < top_k)[:, None].expand_as(order)
-    )
+    return torch.zeros_like(scores, dtype=torch.bool).scatter(0, order, (rank < top_k)[:, None].expand_as(order))
 
 
 def normalise(adjacency: Adjacency, scores: Tensor, top_k: int = 0) -> Tensor:
@@ -51,9 +49,7 @@ def normalise(adjacency: Adjacency, scores: Tensor, top_k: int = 0) -> Tensor:
     if top_k:
         scores = scores.masked_fill(~select(adjacency, scores, top_k), -torch.inf)
     zeros = scores.new_zeros(adjacency.num_targets, scores.shape[1])
-    best = zeros.scatter_reduce(
-        0, targets[:, None].expand_as(scores), scores.detach(), "amax", include_self=False
-    )
+    best = zeros.scatter_reduce(0, targets[:, None].expand_as(scores), scores.detach(), "amax", include_self=False)
     weights = (scores - best.index_select(0, targets)).exp()
     return weights / zeros.index_add(0, targets, weights).index_select(0, targets)
 
@@ -61,9 +57,7 @@ def normalise(adjacency: Adjacency, scores: Tensor, top_k: int = 0) -> Tensor:
 def aggregate(adjacency: Adjacency, weights: Tensor, values: Tensor, dropout: Dropout = NO_DROPOUT) -> Tensor:
     """`[targets, heads, channels]` weighted sums of the sources' values."""
     messages = dropout.apply(weights).unsqueeze(-1) * _wide(values).index_select(0, adjacency.sources)
-    return messages.new_zeros(adjacency.num_targets, *values.shape[1:]).index_add(
-        0, adjacency.targets, messages
-    )
+    return messages.new_zeros(adjacency.num_targets, *values.shape[1:]).index_add(0, adjacency.targets, messages)
 
 
 def attention(
@@ -76,9 +70,7 @@ def attention(
     return out if bias is None else out + bias, scores, weights.detach()
 
 
-def hinge(
-    high: Tensor, highs: Members, low: Tensor, lows: Members, counted: Tensor | None, margin: float
-) -> Tensor:
+def hinge(high: Tensor, highs: Members, low: Tensor, lows: Members, counted: Tensor | None, margin: float) -> Tensor:
     """The sum of `max(0, low + margin - high)` over heads and over each target's pairs.
 
     `counted`, one flag per row of `low`, leaves some out. Sorting each target's scores tells each
@@ -104,18 +96,11 @@ def column_sums(adjacency: Adjacency, weights: Tensor) -> Tensor:
     transposed = adjacency.transposed
     assert transposed.order is not None
     # Not `index_add`, whose atomics on a GPU would make the draws differ from run to run.
-    return torch.segment_reduce(
-        weights.sum(1)[transposed.order], "sum", offsets=transposed.pointer, unsafe=True
-    )
+    return torch.segment_reduce(weights.sum(1)[transposed.order], "sum", offsets=transposed.pointer, unsafe=True)
 
 
 def draw_negatives(
-    importance: Tensor,
-    targets: int,
-    count: int,
-    neighbours: Adjacency,
-    ids: Tensor | None,
-    groups: Tensor | None,
+    importance: Tensor, targets: int, count: int, neighbours: Adjacency, ids: Tensor | None, groups: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """`count` sources per target, in proportion to `importance`, and whether each slot found one.
 
@@ -130,23 +115,13 @@ def draw_negatives(
     # Whole numbers, since a float32 running sum would lose the small weights of a large graph.
     running = (importance[members] * 2**20).long().cumsum(0)
     bounds = torch.cat([running.new_zeros(1), running])
-    first, last = (
-        bounds[torch.searchsorted(sorted_groups, groups[:targets], right=end)] for end in (False, True)
-    )
-    points = torch.randint(2**62, (targets, count, tries), device=device) % (last - first).clamp(min=1).view(
-        -1, 1, 1
-    )
-    drawn = members[
-        torch.searchsorted(running, points + first.view(-1, 1, 1), right=True).clamp(max=len(nodes) - 1)
-    ]
+    first, last = (bounds[torch.searchsorted(sorted_groups, groups[:targets], right=end)] for end in (False, True))
+    points = torch.randint(2**62, (targets, count, tries), device=device) % (last - first).clamp(min=1).view(-1, 1, 1)
+    drawn = members[torch.searchsorted(running, points + first.view(-1, 1, 1), right=True).clamp(max=len(nodes) - 1)]
 
     own = ids[:targets].view(-1, 1, 1)
-    edges = torch.cat(
-        [neighbours.targets * neighbours.num_sources + neighbours.sources, nodes.new_full((1,), 2**62)]
-    )
+    edges = torch.cat([neighbours.targets * neighbours.num_sources + neighbours.sources, nodes.new_full((1,), 2**62)])
     keys = own * neighbours.num_sources + ids[drawn]
-    allowed = (
-        (edges[torch.searchsorted(edges, keys)] != keys) & (ids[drawn] != own) & (last > first).view(-1, 1, 1)
-    )
+    allowed = (edges[torch.searchsorted(edges, keys)] != keys) & (ids[drawn] != own) & (last > first).view(-1, 1, 1)
     chosen = drawn.gather(2, allowed.byte().argmax(2, keepdim=True))
     return chosen.flatten().int(), allowed.any(2).flatten().byte()

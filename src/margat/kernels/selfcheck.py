@@ -39,9 +39,7 @@ def _compare(device: torch.device) -> None:
     ):
         values, bias = draw(*nodes), draw(*row)
         inputs, upstream = fused.Inputs(values, bias, *scorer), (draw(*nodes), draw(count, _HEADS) / 10)
-        expected = reference.attention(
-            adjacency, inputs.scorer(plan.slope), values, bias, plan.top_k, plan.dropout
-        )
+        expected = reference.attention(adjacency, inputs.scorer(plan.slope), values, bias, plan.top_k, plan.dropout)
         wanted = [x for x in inputs if x is not None]
         ours, theirs = (
             (*out, *torch.autograd.grad(out[:2], wanted, upstream))
@@ -60,7 +58,8 @@ def triton_works(device: torch.device) -> bool:
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         warn(
-            f"The Triton kernels don't work on {device} ({type(error).__name__}: {cause}). The slower reference operations serve instead."
+            f"The Triton kernels don't work on {device} ({type(error).__name__}: {cause}). The slower reference "
+            "operations serve instead."
         )
         return False
     return True

@@ -70,12 +70,7 @@ class AttentionConv(nn.Module):
             raise MargatError("Attention is a weighted sum, so aggr must be 'add' or 'sum'.")
         if options:
             raise TypeError(f"{type(self).__name__} got an unexpected argument {next(iter(options))!r}")
-        self.in_channels, self.out_channels, self.heads, self.concat = (
-            in_channels,
-            out_channels,
-            heads,
-            concat,
-        )
+        self.in_channels, self.out_channels, self.heads, self.concat = (in_channels, out_channels, heads, concat)
         self.negative_slope, self.dropout, self.add_self_loops = negative_slope, dropout, add_self_loops
         self.edge_dim, self.fill_value, self.residual = edge_dim, fill_value, residual
         self.top_k: int | None = None
@@ -113,9 +108,7 @@ class AttentionConv(nn.Module):
         for name, parameter in self.named_parameters(recurse=False):
             (glorot if name.startswith("att") else nn.init.zeros_)(parameter)
 
-    def _propagate(
-        self, projected: Projected, adjacency: Adjacency, edge: Tensor | None
-    ) -> tuple[Tensor, Trace]:
+    def _propagate(self, projected: Projected, adjacency: Adjacency, edge: Tensor | None) -> tuple[Tensor, Trace]:
         scorer, values = self._scorer(projected, edge), projected.values
         dropout = Dropout.draw(self.dropout if self.training else 0.0)
         fused_bias = self.bias is not None and (self.concat or self.heads == 1)
@@ -142,14 +135,10 @@ class AttentionConv(nn.Module):
         With `return_attention_weights`, the result is `out, (edge_index, weights)`.
         """
         if not isinstance(edge_index, Tensor):
-            raise MargatError(
-                f"edge_index must be a [2, edges] tensor or a sparse tensor, not {type(edge_index)}."
-            )
+            raise MargatError(f"edge_index must be a [2, edges] tensor or a sparse tensor, not {type(edge_index)}.")
         source, target = x if isinstance(x, tuple | list) else (x, x)
         if edge_index.device != source.device:
-            raise MargatError(
-                f"x is on {source.device} but edge_index is on {edge_index.device}. Move one of them."
-            )
+            raise MargatError(f"x is on {source.device} but edge_index is on {edge_index.device}. Move one of them.")
         edges, matrix = edge_index, edge_index.layout != torch.strided
         if matrix:
             edges, size = edges_of(edge_index), (edge_index.shape[1], edge_index.shape[0])
@@ -158,16 +147,12 @@ class AttentionConv(nn.Module):
         sources = source.shape[0]
         targets = target.shape[0] if target is not None else sources if size is None else size[1]
         if size is not None and (size[0] not in (None, sources) or size[1] not in (None, targets)):
-            raise MargatError(
-                f"size is {tuple(size)}, but there are {sources} sources and {targets} targets."
-            )
+            raise MargatError(f"size is {tuple(size)}, but there are {sources} sources and {targets} targets.")
         adjacency = kernels.adjacency_of(edges, sources, targets, loops=self.add_self_loops)
 
         projected = self._project(source, target)
         if target is None:
-            projected = projected._replace(
-                target=projected.source.new_zeros(targets, *projected.source.shape[1:])
-            )
+            projected = projected._replace(target=projected.source.new_zeros(targets, *projected.source.shape[1:]))
         out, trace = self._propagate(projected, adjacency, self._edge_features(edges, edge_attr, adjacency))
         if self._watched:
             self._trace = trace
@@ -187,9 +172,7 @@ class AttentionConv(nn.Module):
             return None
         attr = attr[:, None] if attr.dim() == 1 else attr
         if attr.dim() != 2 or attr.shape[0] != edges.shape[1] or self.edge_dim not in (-1, attr.shape[1]):
-            raise MargatError(
-                f"edge_attr must have shape [{edges.shape[1]}, {self.edge_dim}], not {list(attr.shape)}."
-            )
+            raise MargatError(f"edge_attr must have shape [{edges.shape[1]}, {self.edge_dim}], not {list(attr.shape)}.")
         if self.add_self_loops:
             loops = min(adjacency.num_sources, adjacency.num_targets)
             attr = attr_with_loops(edges, attr, loops, adjacency.num_targets, self.fill_value)
@@ -204,9 +187,7 @@ class AttentionConv(nn.Module):
         if self.add_self_loops:
             edges = with_loops(edges, min(adjacency.num_sources, adjacency.num_targets))
         assert adjacency.order is not None
-        return edges, torch.empty_like(weights).index_copy(
-            0, adjacency.order.long(), trace.dropout.apply(weights)
-        )
+        return edges, torch.empty_like(weights).index_copy(0, adjacency.order.long(), trace.dropout.apply(weights))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_trace": None}  # it holds an autograd graph, which can't be copied

@@ -57,9 +57,7 @@ class CGATConv(AttentionConv):
     def _project(self, source: Features, target: Features | None) -> Projected:
         if target is None:
             raise MargatError("CGATConv scores edges from both ends. Pass the targets' features too.")
-        return Projected(
-            *map(self._split_heads, (self.lin(source), self.lin_source(source), self.lin_target(target)))
-        )
+        return Projected(*map(self._split_heads, (self.lin(source), self.lin_source(source), self.lin_target(target))))
 
     def _scorer(self, projected: Projected, edge: Tensor | None) -> Scorer:
         weight = None if edge is None else self._edge_weight(self.lin_edge, edge)

@@ -32,6 +32,4 @@ def attr_with_loops(edges: Tensor, attr: Tensor, nodes: int, targets: int, fill:
         raise MargatError(f"fill_value is {fill!r}. {choices(fill, _REDUCTIONS)}")
     index = edges[1, proper].long()[:, None].expand_as(attr)
     start = attr.new_full((targets, attr.shape[1]), float(fill == "mul"))
-    return torch.cat(
-        [attr, start.scatter_reduce(0, index, attr, _REDUCTIONS[fill], include_self=False)[:nodes]]
-    )
+    return torch.cat([attr, start.scatter_reduce(0, index, attr, _REDUCTIONS[fill], include_self=False)[:nodes]])

@@ -36,13 +36,9 @@ class GATConv(AttentionConv):
         width, shared = heads * out_channels, isinstance(in_channels, int)
         source, target = sides(in_channels)
         self.lin = linear(source, width) if shared else None
-        self.lin_src, self.lin_dst = (
-            (None, None) if shared else (linear(source, width), linear(target, width))
-        )
-        self.att_src, self.att_dst = (
-            self._attention_vector(out_channels),
-            self._attention_vector(out_channels),
-        )
+        self.lin_src = None if shared else linear(source, width)
+        self.lin_dst = None if shared else linear(target, width)
+        self.att_src, self.att_dst = (self._attention_vector(out_channels), self._attention_vector(out_channels))
         self.lin_edge = None if edge_dim is None else linear(edge_dim, width)
         self.att_edge = None if edge_dim is None else self._attention_vector(out_channels)
 
@@ -58,9 +54,7 @@ class GATConv(AttentionConv):
         if edge is not None:
             assert self.att_edge is not None
             # Both maps are linear, so they fold into one with a column per head.
-            edge = edge.to(self.att_edge.dtype) @ (
-                self._edge_weight(self.lin_edge, edge) * self.att_edge
-            ).sum(-1)
+            edge = edge.to(self.att_edge.dtype) @ (self._edge_weight(self.lin_edge, edge) * self.att_edge).sum(-1)
         return Scorer(*projected[1:], self.att_src, self.att_dst, edge, slope=self.negative_slope)
 
 

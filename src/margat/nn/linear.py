@@ -44,9 +44,7 @@ def in_one_pass(x: Features, weights: list[Tensor]) -> Features:
     if not isinstance(x, SparseRows) or len(weights) == 1:
         return x
     results = kernels.aggregate(x.layout, x.values, torch.cat([weight.T for weight in weights], 1), x.dropout)
-    return Products(
-        x.shape, dict(zip(weights, results.split([len(weight) for weight in weights], 1), strict=True))
-    )
+    return Products(x.shape, dict(zip(weights, results.split([len(weight) for weight in weights], 1), strict=True)))
 
 
 def first_rows(x: Features, count: int) -> Features:
@@ -104,12 +102,12 @@ class Linear(nn.Module):
 
 
 class _LazyLinear(LazyModuleMixin, Linear):
-    cls_to_become = Linear  # type: ignore[assignment]
+    cls_to_become = Linear
 
     def __init__(self, outputs: int, *, bias: bool) -> None:
         super().__init__(1, outputs, bias=bias)
         self.outputs = outputs
-        self.weight = nn.UninitializedParameter()  # type: ignore[assignment]
+        self.weight = nn.UninitializedParameter()
 
     def initialize_parameters(self, x: Features) -> None:
         if self.has_uninitialized_params():  # type: ignore[misc]

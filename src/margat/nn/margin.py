@@ -29,9 +29,7 @@ def structure_loss(
     pairs, edge = negatives.pairs, negatives.evidence
     if trace.edge is not None and (given := trace.edge.shape[1] - (0 if edge is None else edge.shape[1])):
         # A non-edge has no features of its own. A constant would give it away, so it borrows some.
-        borrowed = trace.edge[
-            torch.randint(len(trace.edge), (pairs.num_edges,), device=trace.edge.device), :given
-        ]
+        borrowed = trace.edge[torch.randint(len(trace.edge), (pairs.num_edges,), device=trace.edge.device), :given]
         edge = borrowed if edge is None else torch.cat([borrowed, edge], 1)
     scores = kernels.score(pairs, trace.layer._scorer(trace.projected, edge))
     every = Members(pairs.pointer, torch.arange(pairs.num_edges, device=scores.device))
@@ -56,9 +54,7 @@ class Constraints:
         if trace.adjacency.num_edges == 0:
             return total
         if self.structure_weight:
-            negatives = pool.draw(
-                importance(trace, uniform=self.uniform), trace.adjacency.num_targets, self.negatives
-            )
+            negatives = pool.draw(importance(trace, uniform=self.uniform), trace.adjacency.num_targets, self.negatives)
             loss = structure_loss(trace, relations, negatives, self.structure_margin, mean=self.mean)
             total = total.add(loss, alpha=self.structure_weight)
         if self.boundary_weight:
@@ -101,9 +97,7 @@ class MarginLoss(nn.Module):
             raise MargatError("sampling must be 'importance' or 'uniform', and reduction 'mean' or 'sum'.")
         roots = [model] if isinstance(model, nn.Module) else list(model)
         # A plain list: the model's parameters are not this module's.
-        self._layers = [
-            layer for root in roots for layer in root.modules() if isinstance(layer, AttentionConv)
-        ]
+        self._layers = [layer for root in roots for layer in root.modules() if isinstance(layer, AttentionConv)]
         if not self._layers:
             raise MargatError("The model has no attention layer from margat.nn to constrain.")
         for layer in self._layers:
@@ -127,22 +121,16 @@ class MarginLoss(nn.Module):
         labels = labels.long().clone() if train_mask is None else _only(labels.long(), train_mask)
         nodes = max(max(trace.adjacency.num_sources, trace.adjacency.num_targets) for trace in traces)
         if len(labels) < nodes or (batch is not None and (len(batch) < nodes or bool(batch.min() < 0))):
-            raise MargatError(
-                f"y and batch need a row for each of the {nodes} nodes, and batch can't be negative."
-            )
+            raise MargatError(f"y and batch need a row for each of the {nodes} nodes, and batch can't be negative.")
         unchanged = labels.device == self._labels.device and torch.equal(labels, self._labels)
         earlier, self._relations, self._labels = self._relations if unchanged else {}, {}, labels
         losses = []
         for trace in traces:
             adjacency, trace.layer._trace = trace.adjacency, None
             if adjacency.num_targets > adjacency.num_sources:
-                raise MargatError(
-                    "MarginLoss needs a bipartite layer's targets to be the first of its sources."
-                )
+                raise MargatError("MarginLoss needs a bipartite layer's targets to be the first of its sources.")
             if adjacency not in self._relations:
-                self._relations[adjacency] = earlier.get(adjacency) or relate(
-                    adjacency, labels, self._overlap
-                )
+                self._relations[adjacency] = earlier.get(adjacency) or relate(adjacency, labels, self._overlap)
             pool = Pool(adjacency, groups=None if batch is None else batch.long().contiguous())
             losses.append(self._constraints.loss(trace, self._relations[adjacency], pool))
         return sum(losses[1:], losses[0])
@@ -152,7 +140,5 @@ def _only(labels: Tensor, mask: Tensor) -> Tensor:
     if mask.dtype == torch.bool and mask.shape != labels.shape[:1]:
         raise MargatError(f"train_mask has shape {list(mask.shape)}, but y has {len(labels)} rows.")
     if mask.dtype != torch.bool:
-        mask = torch.zeros(len(labels), dtype=torch.bool, device=labels.device).index_fill(
-            0, mask.long(), True
-        )
+        mask = torch.zeros(len(labels), dtype=torch.bool, device=labels.device).index_fill(0, mask.long(), True)
     return torch.where(mask if labels.dim() == 1 else mask[:, None], labels, -1)

@@ -63,9 +63,7 @@ class Layer(nn.Module):
         # A deep network starts out as a shallow one, if each layer adds only its share.
         self.step = 1 / max(1, settings.layers - 2) if settings.shortcuts and not first and not final else 0
 
-    def forward(
-        self, x: Features, block: Block, projected: Projected | None = None
-    ) -> tuple[Tensor, Trace | None]:
+    def forward(self, x: Features, block: Block, projected: Projected | None = None) -> tuple[Tensor, Trace | None]:
         """With the sources already `projected`, `x` needs only the targets' rows."""
         own = first_rows(x, block.adjacency.num_targets)
         out, trace = None, None
@@ -105,11 +103,7 @@ class Network(nn.Module):
         sizes = [features, *[width] * (settings.layers - 1), width if linear else classes]
         self.layers = nn.ModuleList(
             Layer(
-                settings,
-                *sizes[n : n + 2],
-                edge_dim,
-                first=n == 0,
-                final=n == settings.layers - 1 and not linear,
+                settings, sizes[n], sizes[n + 1], edge_dim, first=n == 0, final=n == settings.layers - 1 and not linear
             )
             for n in range(settings.layers)
         )
@@ -120,14 +114,10 @@ class Network(nn.Module):
     def input_weights(self) -> list[Tensor]:
         """The matrices that multiply the node features."""
         readers = [module for name, module in self.layers[0].named_modules() if name != "conv.lin_edge"]
-        return [
-            module.weight for module in [*readers, self.own and self.own.first] if isinstance(module, Linear)
-        ]
+        return [module.weight for module in [*readers, self.own and self.own.first] if isinstance(module, Linear)]
 
     def forward(self, rows: Rows, blocks: list[Block]) -> Output:
-        return self.read(
-            in_one_pass(drop(rows, self.input_dropout * self.training), self.input_weights()), blocks
-        )
+        return self.read(in_one_pass(drop(rows, self.input_dropout * self.training), self.input_weights()), blocks)
 
     def read(self, x: Features, blocks: list[Block]) -> Output:
         hidden, traces = x, []

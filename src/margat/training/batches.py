@@ -79,9 +79,7 @@ class Batches:
         return Pool(inputs.graph._edges.adjacency, ids, groups, evidence)
 
     def _relations(self, block: Block, nodes: np.ndarray, false: np.ndarray) -> Relations:
-        labels, flags = (
-            torch.from_numpy(array).to(self.ranks.device) for array in (self.labels[nodes], false)
-        )
+        labels, flags = (torch.from_numpy(array).to(self.ranks.device) for array in (self.labels[nodes], false))
         return relate(block.adjacency, labels, self.settings.label_overlap, flags)
 
     def _on_device(self, pool: Pool, adjacency: Adjacency) -> Pool | Shortlist:
@@ -115,9 +113,7 @@ def hop_block(inputs: Inputs, nodes: np.ndarray, hop: Hop, random: np.random.Gen
     if edges.attr is not None:
         borrowed = random.integers(len(edges.attr), size=len(behind)) if len(edges.attr) else -1
         behind = np.select([behind >= 0, behind == -1], [edges.edge_of[behind.clip(0)], borrowed], -1)
-    return Block(
-        hop.adjacency, inputs.edge_inputs(*_in_graph(hop.adjacency, torch.from_numpy(nodes)), behind)
-    )
+    return Block(hop.adjacency, inputs.edge_inputs(*_in_graph(hop.adjacency, torch.from_numpy(nodes)), behind))
 
 
 class WholeGraphs(Batches):
@@ -162,9 +158,7 @@ class WholeGraphs(Batches):
             real, block = inputs.graph.num_edges, clean.blocks[0]
             if level:
                 ratio = self.settings.decoys * level / (DECOY_LEVELS - 1)
-                inputs = inputs.with_graph(
-                    add_random_edges(inputs.graph, ratio, self._random(1, part, level))
-                )
+                inputs = inputs.with_graph(add_random_edges(inputs.graph, ratio, self._random(1, part, level)))
                 block = whole_block(inputs).to(self.ranks.device)
             mine = slice(self.ranks.rank, None, self.ranks.size) if self._count == 1 else slice(None)
             batch = self._supervised(replace(clean, blocks=[block] * self.settings.layers, clean=clean), mine)
@@ -181,12 +175,8 @@ class WholeGraphs(Batches):
         batch, relations, pool = self._variant(int(parts[rank % len(parts)]), int(level))
         assert batch.rows is not None
         # A rank with no graph left repeats one at no weight, so that none waits for its gradients.
-        share = (
-            len(batch.rows) / self._labelled[parts].sum() if rank < len(parts) or self._count == 1 else 0.0
-        )
-        constraints = (
-            [] if relations is None else [(relations, self._on_device(pool, batch.blocks[0].adjacency))]
-        )
+        share = len(batch.rows) / self._labelled[parts].sum() if rank < len(parts) or self._count == 1 else 0.0
+        constraints = [] if relations is None else [(relations, self._on_device(pool, batch.blocks[0].adjacency))]
         return replace(batch, share=float(share), constraints=constraints * self.settings.layers)
 
     def validation(self) -> Iterator[Batch]:

@@ -15,17 +15,13 @@ def calibrate(result: Outputs, labels: np.ndarray, task: Task) -> tuple[float, f
     from scipy.optimize import minimize
 
     rows = np.flatnonzero((labels.reshape(len(labels), -1) < task.classes).all(1))
-    both = torch.stack(
-        [result.logits, torch.zeros_like(result.logits) if result.own is None else result.own], -1
-    )
+    both = torch.stack([result.logits, torch.zeros_like(result.logits) if result.own is None else result.own], -1)
     both, truth = both[rows].double(), torch.from_numpy(labels[rows])
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         with torch.enable_grad():
             mix = torch.tensor(weights, requires_grad=True)
-            value = mean_loss(both @ mix, truth, task) + _PULL * ((mix[0] - 1) ** 2 + mix[1] ** 2) / max(
-                1, len(rows)
-            )
+            value = mean_loss(both @ mix, truth, task) + _PULL * ((mix[0] - 1) ** 2 + mix[1] ** 2) / max(1, len(rows))
             return value.item(), torch.autograd.grad(value, mix)[0].numpy()
 
     best = minimize(loss, [1.0, 0.0], jac=True, bounds=[(0.01, 20), (0, 20)]).x

@@ -50,9 +50,7 @@ def identity(trainer: Trainer, digests: dict[str, str]) -> dict[str, Any]:
 
 def check_same(before: dict[str, Any], now: dict[str, Any], place: str) -> None:
     # Settings adapt to the data, so other data is the difference to name first.
-    differences = [
-        f"the {part} changed" for part, value in before["data"].items() if now["data"][part] != value
-    ] or [
+    differences = [f"the {part} changed" for part, value in before["data"].items() if now["data"][part] != value] or [
         f"{name} was {value} and is now {now['settings'].get(name)}"
         for name, value in before["settings"].items()
         if now["settings"].get(name) != value
@@ -74,9 +72,7 @@ def _checksum(tensors: dict[str, torch.Tensor]) -> torch.Tensor:
 def dump(trainer: Trainer, who: dict[str, Any]) -> bytes:
     """The random state is in here too: every draw derives from the seed, the epoch and the step."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in trainer.tensors().items()}
-    tensors["state"] = _text(
-        {"format_version": FORMAT_VERSION, "identity": who, "progress": vars(trainer.progress)}
-    )
+    tensors["state"] = _text({"format_version": FORMAT_VERSION, "identity": who, "progress": vars(trainer.progress)})
     return safetensors.torch.save({**tensors, "checksum": _checksum(tensors)})
 
 
@@ -87,9 +83,7 @@ def restore(trainer: Trainer, who: dict[str, Any], content: bytes, place: str) -
             raise ValueError("wrong checksum")
         state = json.loads(tensors["state"].numpy().tobytes())
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
-        raise MargatError(
-            f"{place}: the checkpoint is damaged ({error}). Start anew with --overwrite."
-        ) from None
+        raise MargatError(f"{place}: the checkpoint is damaged ({error}). Start anew with --overwrite.") from None
     if state["format_version"] > FORMAT_VERSION:
         raise MargatError(f"{place}: a newer margat wrote this checkpoint. Upgrade margat.")
     check_same(state["identity"], who, place)

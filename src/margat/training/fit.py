@@ -68,7 +68,7 @@ def plan(graph: Graph, preset: str, request: Mapping[str, Any], seed: int, devic
 
 def prepare(graph: Graph, preset: str, request: Mapping[str, Any], seed: int, ranks: Ranks) -> Trainer:
     settings, task, labels, val = plan(graph, preset, request, seed, ranks.device)
-    if len(lonely := np.flatnonzero(np.bincount(labels[labels >= 0]) == 1) if labels.ndim == 1 else []):
+    if labels.ndim == 1 and len(lonely := np.flatnonzero(np.bincount(labels[labels >= 0]) == 1)):
         names = [graph.classes[number] if graph.classes else str(number) for number in lonely[:5]]
         warn(
             f"{len(lonely)} classes have only one training node, too few to learn from: {', '.join(map(repr, names))}."

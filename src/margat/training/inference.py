@@ -66,16 +66,11 @@ class _Sweep:
         return (self.inputs.features(part) if self.hidden is None else self.hidden[part]).to(self.device)
 
     def entries(self, part: slice) -> slice:
-        return slice(
-            int(self.edges.adjacency.pointer[part.start]), int(self.edges.adjacency.pointer[part.stop])
-        )
+        return slice(int(self.edges.adjacency.pointer[part.start]), int(self.edges.adjacency.pointer[part.stop]))
 
     def block(self, part: slice) -> Block:
         if (block := self._blocks.get(part.start)) is None:
-            pairs, behind = (
-                self.edges.adjacency.rows(part.start, part.stop),
-                self.edges.edge_of[self.entries(part)],
-            )
+            pairs, behind = (self.edges.adjacency.rows(part.start, part.stop), self.edges.edge_of[self.entries(part)])
             block = Block(pairs, self.inputs.edge_inputs(pairs, torch.arange(part.start, part.stop), behind))
             if self.edges.adjacency.num_edges <= _KEPT_EDGES:
                 self._blocks[part.start] = block
@@ -110,11 +105,7 @@ class _Sweep:
 
 @torch.no_grad()
 def outputs(
-    model: Model,
-    inputs: Inputs,
-    *,
-    attention: np.ndarray | None = None,
-    watch: Callable[[Tensor], None] | None = None,
+    model: Model, inputs: Inputs, *, attention: np.ndarray | None = None, watch: Callable[[Tensor], None] | None = None
 ) -> Outputs:
     """The logits of every node, before calibration.
 

@@ -90,11 +90,7 @@ class Inputs:
 
     def features(self, nodes: np.ndarray | slice) -> Rows:
         dense_rows = isinstance(nodes, np.ndarray) and not sparse.issparse(self.x)
-        rows = (
-            view(self.x, np.float32).index_select(0, torch.as_tensor(nodes)).numpy()
-            if dense_rows
-            else self.x[nodes]
-        )
+        rows = view(self.x, np.float32).index_select(0, torch.as_tensor(nodes)).numpy() if dense_rows else self.x[nodes]
         return as_features(self.scales.nodes.apply(rows))
 
     def evidence(self, pairs: Adjacency, targets: Tensor) -> Tensor:

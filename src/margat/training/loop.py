@@ -71,9 +71,7 @@ class Trainer:
             yield
 
     def _autocast(self) -> torch.autocast:
-        return torch.autocast(
-            self.model.device.type, torch.bfloat16, enabled=self.settings.precision == "bfloat16"
-        )
+        return torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.settings.precision == "bfloat16")
 
     def _predict(self, batch: Batch) -> Output:
         if self._seen is None or self._seen[0] is not batch:
@@ -93,9 +91,7 @@ class Trainer:
             loss = self.objective(batch, teacher, settings.self_training * min(1.0, updates / _RAMP))
         (loss * (batch.share * self.ranks.size)).backward()  # the ranks' gradients get averaged
         self.optimiser.step()
-        torch._foreach_lerp_(
-            self._pairs[0], self._pairs[1], 1 - min(settings.averaging, updates / (updates + 4))
-        )
+        torch._foreach_lerp_(self._pairs[0], self._pairs[1], 1 - min(settings.averaging, updates / (updates + 4)))
         self._seen = None
         progress.step += 1
         progress.loss += loss.item()
@@ -121,15 +117,11 @@ class Trainer:
         )
         if not math.isfinite(row["val_loss"]):
             if progress.best_epoch == 0:
-                raise MargatError(
-                    "Training diverged in its first epoch. Lower learning_rate, or rescale the features."
-                )
+                raise MargatError("Training diverged in its first epoch. Lower learning_rate, or rescale the features.")
             warn(f"Training diverged in epoch {progress.epoch + 1}. The best earlier epoch is kept.")
             progress.epoch = self.settings.epochs
             return
-        row["val_score"] = score(
-            self.settings.metric, self.val_labels, task.probabilities(both[0]).numpy(), task
-        )
+        row["val_score"] = score(self.settings.metric, self.val_labels, task.probabilities(both[0]).numpy(), task)
         progress.epoch, progress.step, progress.loss = progress.epoch + 1, 0, 0.0
         progress.history.append(row)
         if (standing := [row["val_score"] or 0.0, -row["val_loss"]]) > progress.best:
@@ -148,9 +140,7 @@ class Trainer:
         names = list(self.best)
         groups = {"average": self._pairs[0], "weights": self._pairs[1], "best": list(self.best.values())}
         result = {
-            f"{group}/{name}": x
-            for group, values in groups.items()
-            for name, x in zip(names, values, strict=True)
+            f"{group}/{name}": x for group, values in groups.items() for name, x in zip(names, values, strict=True)
         }
         for index, state in self.optimiser.state_dict()["state"].items():
             result |= {f"adam/{index}/{key}": value for key, value in state.items()}

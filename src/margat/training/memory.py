@@ -31,13 +31,12 @@ def full_batch_bytes(graph: Graph, settings: Settings, classes: int) -> int:
     attr = 0 if graph.edge_attr is None else graph.edge_attr.shape[1]
     variants = DECOY_LEVELS * (1 + settings.decoys / 2) if settings.decoys else 1
     kept = variants * entries * (24 + 24 * settings.constrained + 20 * settings.evidence + 8 * attr)
-    per_layer = nodes * 4 * (9 * settings.hidden * settings.heads + 128)
+    per_layer: float = nodes * 4 * (9 * settings.hidden * settings.heads + 128)
     per_layer += (entries * (1 + settings.decoys) + nodes * settings.negatives) * 20 * settings.heads
     step = settings.layers * per_layer + 32 * nodes * classes
     if graph.graph_id is not None:  # only a few graphs at a time
         largest = max(
-            torch.as_tensor(graph.graph_id.copy()).bincount().max().item() * (settings.graphs_per_step or 1),
-            2000,
+            torch.as_tensor(graph.graph_id.copy()).bincount().max().item() * (settings.graphs_per_step or 1), 2000
         )
         step *= min(1, largest / nodes)
     return int(features + kept + step)

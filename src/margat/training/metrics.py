@@ -16,9 +16,7 @@ def _ranking(name: str, y: np.ndarray, probabilities: np.ndarray, task: Task) ->
     measure = roc_auc_score if name == "roc_auc" else average_precision_score
     columns = [task.positive] if task.classes == 2 and not task.multi_label else range(task.classes)
     truths = ((column, y[:, column] > 0 if task.multi_label else y == column) for column in columns)
-    values = [
-        measure(truth, probabilities[:, column]) for column, truth in truths if 0 < truth.sum() < len(truth)
-    ]
+    values = [measure(truth, probabilities[:, column]) for column, truth in truths if 0 < truth.sum() < len(truth)]
     return float(np.mean(values)) if values else None
 
 
@@ -36,17 +34,13 @@ def score(name: str, y: np.ndarray, probabilities: np.ndarray, task: Task) -> fl
         return float((predicted == y).mean())
     if name == "accuracy":
         return float((predicted == y).all(1).mean())
-    return float(
-        2 * np.count_nonzero(predicted & y) / max(1, np.count_nonzero(predicted) + np.count_nonzero(y))
-    )
+    return 2 * int(np.count_nonzero(predicted & y)) / max(1, int(np.count_nonzero(predicted) + np.count_nonzero(y)))
 
 
 def reliability(y: np.ndarray, probabilities: np.ndarray, task: Task, bins: int = 15) -> np.ndarray:
     """For each bin of confidence that is used: its mean confidence, its accuracy and its share."""
     right = (task.decide(probabilities) == y).ravel()
-    confidence = (
-        np.maximum(probabilities, 1 - probabilities) if task.multi_label else probabilities.max(1)
-    ).ravel()
+    confidence = (np.maximum(probabilities, 1 - probabilities) if task.multi_label else probabilities.max(1)).ravel()
     which = np.minimum((confidence * bins).astype(int), bins - 1)
     counts = np.bincount(which)
     means = [np.bincount(which, values)[counts > 0] / counts[counts > 0] for values in (confidence, right)]
@@ -70,12 +64,7 @@ def all_scores(y: np.ndarray, probabilities: np.ndarray, task: Task, names: list
             y, task.decide(probabilities), labels=range(len(names)), zero_division=0
         )
     result["per_class"] = {
-        name: {
-            "precision": float(precision),
-            "recall": float(recall),
-            "f1": float(f1),
-            "support": int(support),
-        }
+        name: {"precision": float(precision), "recall": float(recall), "f1": float(f1), "support": int(support)}
         for name, precision, recall, f1, support in zip(names, *columns, strict=True)
     }
     return result

@@ -22,9 +22,7 @@ def mean_loss(logits: Tensor, labels: Tensor, task: Task, weights: Tensor | None
         )
         return total / max(1, len(logits))
     columns = logits.T.contiguous().unsqueeze(0)  # classes first, as in `Task.probabilities`
-    return functional.cross_entropy(columns, labels.unsqueeze(0), weights, reduction="sum") / max(
-        1, len(logits)
-    )
+    return functional.cross_entropy(columns, labels.unsqueeze(0), weights, reduction="sum") / max(1, len(logits))
 
 
 def class_weights(labels: np.ndarray, task: Task) -> Tensor:
@@ -54,13 +52,10 @@ class Objective(nn.Module):
         loss = logits.new_zeros(())
         for output in (logits, own):
             if output is not None:
-                loss = loss + mean_loss(
-                    output.index_select(0, batch.rows), batch.labels, self.task, self.weights
-                )
+                loss = loss + mean_loss(output.index_select(0, batch.rows), batch.labels, self.task, self.weights)
         if teacher is not None:
             guesses, own_view = (
-                self.task.probabilities(x)
-                for x in (teacher / _SHARPEN, logits.index_select(0, batch.unknown))
+                self.task.probabilities(x) for x in (teacher / _SHARPEN, logits.index_select(0, batch.unknown))
             )
             # A squared error, unlike cross-entropy, lets the labels overrule a confident mistake.
             loss = loss + trust * (own_view - guesses).square().sum() / len(guesses)

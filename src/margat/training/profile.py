@@ -18,9 +18,7 @@ def training_masks(graph: Graph, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """The labelled nodes that train, and those that validate."""
     train, val = graph.train_mask & labelled(graph.y), graph.val_mask & labelled(graph.y)
     if not train.any():
-        raise MargatError(
-            "No training node has a label. Check the label and split columns, or y and train_mask."
-        )
+        raise MargatError("No training node has a label. Check the label and split columns, or y and train_mask.")
     if not val.any():
         train, val, _ = draw_split(graph.y, train, graph.graph_id, seed, test=False)
         if val.any():
@@ -38,9 +36,7 @@ def task_of(labels: np.ndarray) -> Task:
     if labels.ndim == 2:
         return Task(labels.shape[1], multi_label=True)
     if labels.max() >= CLASSES:
-        raise MargatError(
-            f"Class numbers reach {labels.max():,}, and the limit is {CLASSES:,}. Number them from 0."
-        )
+        raise MargatError(f"Class numbers reach {labels.max():,}, and the limit is {CLASSES:,}. Number them from 0.")
     counts = np.bincount(labels)
     if np.count_nonzero(counts) < 2:
         raise MargatError("The training nodes all have the same class. Label some nodes of another.")

@@ -30,9 +30,7 @@ class Ranks(NamedTuple):
         size = int(self.sum(torch.tensor(len(content) * (self.rank == 0))))
         if self.size == 1 or size == 0:
             return content[:size]
-        buffer = torch.frombuffer(bytearray(content if self.rank == 0 else size), dtype=torch.uint8).to(
-            self.device
-        )
+        buffer = torch.frombuffer(bytearray(content if self.rank == 0 else size), dtype=torch.uint8).to(self.device)
         distributed.broadcast(buffer, 0)
         return buffer.cpu().numpy().tobytes()
 

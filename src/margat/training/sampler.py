@@ -13,9 +13,7 @@ from margat.kernels.cpu.search import contains
 
 class Hop(NamedTuple):
     adjacency: Adjacency  # in the batch's numbering
-    entries: (
-        np.ndarray
-    )  # each edge's place in the graph's adjacency; -1 for a decoy, -2 for a sampled row's loop
+    entries: np.ndarray  # each edge's place in the graph's adjacency; -1 for a decoy, -2 for a sampled row's loop
 
 
 class Sampler:
@@ -40,16 +38,12 @@ class Sampler:
             state = np.uint64(random.integers(2**63))
             starts, entries, chosen = _choose(pointer, sources, nodes, taken, extra, strangers, state)
             nodes = _renumber(chosen, nodes, self._local)
-            hops.append(
-                Hop(Adjacency(torch.from_numpy(starts), torch.from_numpy(chosen), len(nodes)), entries)
-            )
+            hops.append(Hop(Adjacency(torch.from_numpy(starts), torch.from_numpy(chosen), len(nodes)), entries))
         return nodes, hops[::-1]
 
 
 @jit
-def _choose(
-    pointer: Any, sources: Any, nodes: Any, taken: Any, extra: Any, strangers: Any, state: Any
-) -> Any:
+def _choose(pointer: Any, sources: Any, nodes: Any, taken: Any, extra: Any, strangers: Any, state: Any) -> Any:
     starts = np.zeros(len(nodes) + 1, np.int64)
     entries = np.empty(len(nodes) + taken.sum() + len(strangers), np.int64)
     chosen = np.empty(len(entries), np.int32)

@@ -44,9 +44,7 @@ def _attend(
                 ties += if_greater(weights[slot], cut, 0.0, 1.0)
             for e in range(first, last):
                 score = scores[e]
-                tied = if_greater(
-                    cut, score, 0.0, if_greater(score, cut, 0.0, if_greater(ties, 0.0, 1.0, 0.0))
-                )
+                tied = if_greater(cut, score, 0.0, if_greater(score, cut, 0.0, if_greater(ties, 0.0, 1.0, 0.0)))
                 ties -= tied
                 weight = exp(score - best) * if_greater(score, cut, 1.0, tied)
                 weights[e] = weight
@@ -145,9 +143,7 @@ def _aggregate(
         out[i] = result
 
 
-def aggregate(
-    adjacency: Adjacency, order: Tensor | None, weights: Tensor, values: Tensor, dropout: Dropout
-) -> Tensor:
+def aggregate(adjacency: Adjacency, order: Tensor | None, weights: Tensor, values: Tensor, dropout: Dropout) -> Tensor:
     """Weighted sums of the sources' values. With `order`, edge `e` weighs `weights[order[e]]`."""
     out = empty(values, adjacency.num_targets, *values.shape[1:])
     _aggregate(

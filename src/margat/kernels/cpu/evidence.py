@@ -40,9 +40,7 @@ def _structure(
             hits = 0
             for place in range(pointer[short], pointer[short] + size, step):
                 node = neighbours[place]
-                hits += (
-                    contains(neighbours, pointer[long], pointer[long + 1], node) & (node != i) & (node != j)
-                )
+                hits += contains(neighbours, pointer[long], pointer[long + 1], node) & (node != i) & (node != j)
             shared[e] = hits * step
 
 

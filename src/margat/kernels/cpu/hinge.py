@@ -47,20 +47,11 @@ def _hinge(
 class _Hinge(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any,
-        high: Tensor,
-        highs: Members,
-        low: Tensor,
-        lows: Members,
-        counted: Tensor | None,
-        margin: float,
+        context: Any, high: Tensor, highs: Members, low: Tensor, lows: Members, counted: Tensor | None, margin: float
     ) -> tuple[Tensor, bool]:
         work = Work(len(highs.pointer) - 1, 2 * high.shape[1], highs.pointer, len(highs.edges))
         grads = [torch.zeros_like(scores) for scores in ((high,) if low is high else (high, low))]
-        losses, skipped = (
-            torch.zeros(work.chunks, dtype=torch.float64),
-            torch.zeros(work.chunks, dtype=torch.uint8),
-        )
+        losses, skipped = (torch.zeros(work.chunks, dtype=torch.float64), torch.zeros(work.chunks, dtype=torch.uint8))
         _hinge(work, high, *highs, low, *lows, counted, margin, grads[0], grads[-1], losses, skipped)
         context.grads = grads
         return losses.sum().to(high.dtype), bool(skipped.any())
@@ -72,13 +63,9 @@ class _Hinge(torch.autograd.Function):
         return for_high, None, for_low[0] if for_low else None, None, None, None
 
 
-def hinge(
-    high: Tensor, highs: Members, low: Tensor, lows: Members, counted: Tensor | None, margin: float
-) -> Tensor:
+def hinge(high: Tensor, highs: Members, low: Tensor, lows: Members, counted: Tensor | None, margin: float) -> Tensor:
     loss, skipped = _Hinge.apply(high.contiguous(), highs, low.contiguous(), lows, counted, float(margin))
     if skipped:
         hubs = torch.minimum(highs.pointer.diff(), lows.pointer.diff()) > _MOST_PAIRED
-        loss = loss + reference.hinge(
-            high, highs.of_targets(hubs), low, lows.of_targets(hubs), counted, margin
-        )
+        loss = loss + reference.hinge(high, highs.of_targets(hubs), low, lows.of_targets(hubs), counted, margin)
     return loss

@@ -31,7 +31,7 @@ from margat.kernels.cpu.vector import ARITY, Real, Rows, call
 _MAX_CHUNKS = 192
 _CHUNK_COST = 1 << 16  # in floats touched
 _ROW_COST = 3  # in edges
-_SCALARS = {
+_SCALARS: dict[torch.dtype, Any] = {
     torch.float32: types.float32,
     torch.float64: types.float64,
     torch.int32: types.int32,
@@ -73,23 +73,19 @@ class Kernel:
         return compiled.address
 
     def __call__(self, work: Work, *args: Any) -> None:
-        """Takes tensors, Python's ints and floats, and None. Flat tensors must be contiguous; the others need contiguous rows."""
+        """Takes tensors, Python's ints and floats, and None. A tensor's rows must each be contiguous."""
         # On a small graph this loop is a fair part of a layer's time, hence the bare type tests.
         key: list[Any] = []
         words = _NO_WORDS.copy()
         for place, arg in enumerate(args):
-            kind = type(arg)
+            kind: Any = type(arg)
             if kind is int:
                 words[place] = arg
             elif kind is float:
                 words[place] = _WORD.unpack(_DOUBLE.pack(arg))[0]
             elif arg is not None:
                 words[place], shape = arg.data_ptr(), arg.shape
-                kind = (
-                    arg.dtype
-                    if len(shape) == 1
-                    else (arg.dtype, len(shape), shape[1], shape[-1], arg.stride()[0])
-                )
+                kind = arg.dtype if len(shape) == 1 else (arg.dtype, len(shape), shape[1], shape[-1], arg.stride()[0])
             key.append(kind)
         address = self._addresses.get(tuple(key)) or self._specialise(tuple(key))
         job = (address, np.array(words, np.int64), work.pointer, work.rows, work.chunks)
@@ -152,7 +148,7 @@ def _compile(function: Any, arguments: list[Any]) -> Any:
 def _follow_torch() -> None:
     wanted = torch.get_num_threads()
     if getattr(_local, "threads", None) != wanted:
-        numba.set_num_threads(min(wanted, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+        numba.set_num_threads(min(wanted, numba.config.NUMBA_NUM_THREADS))
         torch.set_num_threads(wanted)  # starting Numba's OpenMP layer resets it
         _local.threads = wanted
 

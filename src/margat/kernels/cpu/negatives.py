@@ -88,40 +88,26 @@ def _draw(
                 bits = _mix(state)
                 slot = first + np.int64(((bits >> np.uint64(32)) * size) >> np.uint64(32))
                 other = np.int64(alias[slot])
-                slot = (
-                    slot
-                    if np.float32(bits & np.uint64(0xFFFFFF)) < keep[slot] * np.float32(1 << 24)
-                    else other
-                )
+                slot = slot if np.float32(bits & np.uint64(0xFFFFFF)) < keep[slot] * np.float32(1 << 24) else other
                 if members is not None:
                     slot = members[slot]
                 candidate = slot
                 if ids is not None:
                     candidate = ids[slot]
-                if candidate != node and not contains(
-                    neighbours, pointer[node], pointer[node + 1], candidate
-                ):
+                if candidate != node and not contains(neighbours, pointer[node], pointer[node + 1], candidate):
                     drawn[place], found[place] = slot, 1
                     break
 
 
 def draw_negatives(
-    importance: Tensor,
-    targets: int,
-    count: int,
-    neighbours: Adjacency,
-    ids: Tensor | None,
-    groups: Tensor | None,
+    importance: Tensor, targets: int, count: int, neighbours: Adjacency, ids: Tensor | None, groups: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     members, starts = None, torch.tensor([0, len(importance)])
     if groups is not None:
         members = groups.argsort(stable=True)
         starts, importance = torch.cat([starts[:1], groups.bincount().cumsum(0)]), importance[members]
     keep, alias = map(torch.from_numpy, _alias_tables(importance.double().numpy(), starts.numpy()))
-    drawn, found = (
-        torch.empty(targets * count, dtype=torch.int32),
-        torch.empty(targets * count, dtype=torch.uint8),
-    )
+    drawn, found = (torch.empty(targets * count, dtype=torch.int32), torch.empty(targets * count, dtype=torch.uint8))
     _draw(
         Work(targets, 16 * count), neighbours.pointer, neighbours.sources, ids, groups, starts, members, keep,
         alias, int(count), int(torch.randint(2**62, ())), drawn, found,

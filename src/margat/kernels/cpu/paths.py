@@ -13,15 +13,7 @@ from margat.kernels.cpu.search import contains
 
 @Kernel
 def _paths(
-    chunk: int,
-    start: int,
-    stop: int,
-    firsts: Any,
-    seconds: Any,
-    pointer: Any,
-    neighbours: Any,
-    most: int,
-    out: Any,
+    chunk: int, start: int, stop: int, firsts: Any, seconds: Any, pointer: Any, neighbours: Any, most: int, out: Any
 ) -> None:
     for e in range(start, stop):
         i, j = np.int64(firsts[e]), np.int64(seconds[e])
@@ -37,9 +29,7 @@ def _paths(
             for slot in range(pointer[short], pointer[short + 1], stride):
                 m = neighbours[slot]
                 if contains(neighbours, pointer[long], pointer[long + 1], m) and m != i and m != j and m != k:
-                    paths += (
-                        step * stride / np.sqrt((pointer[k + 1] - pointer[k]) * (pointer[m + 1] - pointer[m]))
-                    )
+                    paths += step * stride / np.sqrt((pointer[k + 1] - pointer[k]) * (pointer[m + 1] - pointer[m]))
         out[e] = paths
 
 

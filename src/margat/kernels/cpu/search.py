@@ -6,7 +6,7 @@ from numba.extending import register_jitable
 
 
 @register_jitable
-def contains(sources: Any, first: int, last: int, node: int) -> bool:
+def contains(sources: Any, first: int, last: int, node: Any) -> bool:
     """A binary search whose only branch is its loop."""
     size = last - first
     if size == 0:

@@ -113,9 +113,7 @@ def _type_rule(function: Any, rule: Callable[..., Any]) -> None:
 def _arithmetic(instruction: str, *functions: Any) -> None:
     lower = _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_FUSE))
     for function in functions:
-        _type_rule(
-            function, lambda *args: _widest(args) if any(isinstance(a, Vector) for a in args) else None
-        )
+        _type_rule(function, lambda *args: _widest(args) if any(isinstance(a, Vector) for a in args) else None)
         lower_builtin(function, Vector, Vector)(lower)
         for scalar in (types.Number, Real):
             lower_builtin(function, Vector, scalar)(lower)
@@ -139,9 +137,7 @@ def _address(context: Any, builder: Any, sig: Any, args: Any) -> Any:
 @lower_builtin(operator.getitem, Rows, types.Integer)
 def _load(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     row = sig.args[0].row
-    place = builder.bitcast(
-        _address(context, builder, sig, args), ir.VectorType(_element(row), row.size).as_pointer()
-    )
+    place = builder.bitcast(_address(context, builder, sig, args), ir.VectorType(_element(row), row.size).as_pointer())
     return _resize(builder, builder.load(place, align=4), row.lanes)
 
 
@@ -149,9 +145,7 @@ def _load(context: Any, builder: Any, sig: Any, args: Any) -> Any:
 def _store(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     row = sig.args[0].row
     value = _resize(builder, _broadcast(context, builder, args[2], sig.args[2], row), row.size)
-    builder.store(
-        value, builder.bitcast(_address(context, builder, sig, args), value.type.as_pointer()), align=4
-    )
+    builder.store(value, builder.bitcast(_address(context, builder, sig, args), value.type.as_pointer()), align=4)
     return context.get_dummy_value()
 
 

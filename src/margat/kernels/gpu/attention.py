@@ -26,8 +26,8 @@ from margat.kernels.gpu.tiles import (
 @triton.jit(do_not_specialize=["seed"])
 def _aggregate(
     weights: Pointer, starts: Pointer, stops: Pointer, sources: Pointer, order: Pointer, values: Pointer,
-    stride: tl.tensor, sums: Pointer, seed: tl.tensor, THRESHOLD: tl.constexpr, SCALE: tl.constexpr, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr,
-    BH: tl.constexpr, BC: tl.constexpr,
+    stride: tl.tensor, sums: Pointer, seed: tl.tensor, THRESHOLD: tl.constexpr, SCALE: tl.constexpr, H: tl.constexpr,
+    C: tl.constexpr, BR: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr,
 ) -> None:  # fmt: skip
     segment = tl.program_id(0).to(tl.int64)
     at, stop = tl.load(starts + segment), tl.load(stops + segment)
@@ -39,17 +39,10 @@ def _aggregate(
         if order is not None:
             edges = tl.load(order + slots, mask=slots < stop, other=0).to(tl.int64)
         offsets, used = per_head(edges, slots < stop, H, BH)
-        terms = drop(tl.load(weights + offsets, mask=used, other=0.0), offsets, seed, THRESHOLD, SCALE)[
-            :, :, None
-        ]
+        terms = drop(tl.load(weights + offsets, mask=used, other=0.0), offsets, seed, THRESHOLD, SCALE)[:, :, None]
         if values is not None:
             total += terms * gather(
-                values,
-                stride,
-                tl.load(sources + slots, mask=slots < stop, other=0),
-                slots < stop,
-                lanes,
-                live,
+                values, stride, tl.load(sources + slots, mask=slots < stop, other=0), slots < stop, lanes, live
             )
         else:
             total += terms
@@ -58,11 +51,7 @@ def _aggregate(
 
 
 def aggregate(
-    adjacency: Adjacency,
-    order: Tensor | None,
-    weights: Tensor,
-    values: Tensor | None,
-    dropout: Dropout = NO_DROPOUT,
+    adjacency: Adjacency, order: Tensor | None, weights: Tensor, values: Tensor | None, dropout: Dropout = NO_DROPOUT
 ) -> Tensor:
     """Weighted sums of the sources' values; or, with no values, the sums of the weights."""
     parts, shape = segments_of(adjacency), (weights.shape[1], 1) if values is None else values.shape[1:]
@@ -91,8 +80,8 @@ def attend(
 @triton.jit(do_not_specialize=["seed"])
 def _weighted_dots(
     weights: Pointer, sources: Pointer, targets: Pointer, values: Pointer, stride: tl.tensor, grad_out: Pointer,
-    out: Pointer, count: tl.tensor, seed: tl.tensor, THRESHOLD: tl.constexpr, SCALE: tl.constexpr, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr,
-    BH: tl.constexpr, BC: tl.constexpr,
+    out: Pointer, count: tl.tensor, seed: tl.tensor, THRESHOLD: tl.constexpr, SCALE: tl.constexpr, H: tl.constexpr,
+    C: tl.constexpr, BR: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr,
 ) -> None:  # fmt: skip
     edges = own_rows(BR)
     there = edges < count

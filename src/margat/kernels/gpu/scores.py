@@ -30,14 +30,13 @@ _MOST_PROGRAMS = 1024  # that sum the edge weight's gradient, each into a buffer
 
 @triton.jit
 def _node_terms(
-    nodes: Pointer, stride: tl.tensor, att: Pointer, out: Pointer, count: tl.tensor, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr,
-    BH: tl.constexpr, BC: tl.constexpr,
+    nodes: Pointer, stride: tl.tensor, att: Pointer, out: Pointer, count: tl.tensor, H: tl.constexpr, C: tl.constexpr,
+    BR: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr,
 ) -> None:  # fmt: skip
     rows = own_rows(BR)
     lanes, live = per_lane(H, C, BH, BC)
     products = (
-        gather(nodes, stride, rows, rows < count, lanes, live)
-        * tl.load(att + lanes, mask=live, other=0.0)[None, :, :]
+        gather(nodes, stride, rows, rows < count, lanes, live) * tl.load(att + lanes, mask=live, other=0.0)[None, :, :]
     )
     offsets, used = per_head(rows, rows < count, H, BH)
     tl.store(out + offsets, tl.sum(products, 2), mask=used)
@@ -46,7 +45,8 @@ def _node_terms(
 @triton.jit
 def _additive(
     source_terms: Pointer, target_terms: Pointer, sources: Pointer, targets: Pointer, edge: Pointer, scores: Pointer,
-    count: tl.tensor, SLOPE: tl.constexpr, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr,
+    count: tl.tensor, SLOPE: tl.constexpr, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr, BH: tl.constexpr,
+    BC: tl.constexpr,
 ) -> None:  # fmt: skip
     edges = own_rows(BR)
     there = edges < count
@@ -65,9 +65,7 @@ def additive_scores(adjacency: Adjacency, scorer: Scorer) -> Tensor:
     heads, sizes, terms = scorer.source.shape[1], tile(*scorer.source.shape[1:]), []
     for nodes, att in ((scorer.source, scorer.att), (scorer.target, scorer.att_target)):
         terms.append(scorer.att.new_empty(len(nodes), heads))
-        launch(
-            _node_terms, blocks(len(nodes), sizes), sizes, nodes, nodes.stride(0), att, terms[-1], len(nodes)
-        )
+        launch(_node_terms, blocks(len(nodes), sizes), sizes, nodes, nodes.stride(0), att, terms[-1], len(nodes))
     scores, sizes = scorer.att.new_empty(adjacency.num_edges, heads), tile(heads, 1)
     launch(
         _additive, blocks(len(scores), sizes), sizes, *terms, adjacency.sources, adjacency.targets, scorer.edge, scores,
@@ -94,8 +92,8 @@ def additive_backward(end: End, scorer: Scorer, grad_scores: Tensor) -> tuple[Te
 @triton.jit
 def _hidden(
     own: Pointer, own_stride: tl.tensor, other: Pointer, other_stride: tl.tensor, edge: Pointer, edge_weight: Pointer,
-    own_nodes: tl.tensor, other_nodes: tl.tensor, edges: tl.tensor, there: tl.tensor, D: tl.constexpr, H: tl.constexpr, C: tl.constexpr,
-    BH: tl.constexpr, BC: tl.constexpr,
+    own_nodes: tl.tensor, other_nodes: tl.tensor, edges: tl.tensor, there: tl.tensor, D: tl.constexpr, H: tl.constexpr,
+    C: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     lanes, live = per_lane(H, C, BH, BC)
     hidden = gather(other, other_stride, other_nodes, there, lanes, live) + gather(
@@ -105,8 +103,7 @@ def _hidden(
         for d in range(D):
             feature = tl.load(edge + edges * D + d, mask=there, other=0.0)
             hidden += (
-                feature[:, None, None]
-                * tl.load(edge_weight + d * (H * C) + lanes, mask=live, other=0.0)[None, :, :]
+                feature[:, None, None] * tl.load(edge_weight + d * (H * C) + lanes, mask=live, other=0.0)[None, :, :]
             )
     return hidden
 
@@ -136,30 +133,24 @@ def _operands(own: Tensor, other: Tensor, scorer: Scorer) -> tuple[tuple[Any, ..
 @triton.jit
 def _pair(
     own: Pointer, own_stride: tl.tensor, other: Pointer, other_stride: tl.tensor, edge: Pointer, edge_weight: Pointer,
-    sources: Pointer, targets: Pointer, att: Pointer, offset: Pointer, scores: Pointer, count: tl.tensor, D: tl.constexpr,
-    SLOPE: tl.constexpr, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr,
+    sources: Pointer, targets: Pointer, att: Pointer, offset: Pointer, scores: Pointer, count: tl.tensor,
+    D: tl.constexpr, SLOPE: tl.constexpr, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr, BH: tl.constexpr,
+    BC: tl.constexpr,
 ) -> None:  # fmt: skip
     edges = own_rows(BR)
     there = edges < count
     i, j = tl.load(targets + edges, mask=there, other=0), tl.load(sources + edges, mask=there, other=0)
-    hidden = _hidden(
-        own, own_stride, other, other_stride, edge, edge_weight, i, j, edges, there, D, H, C, BH, BC
-    )
+    hidden = _hidden(own, own_stride, other, other_stride, edge, edge_weight, i, j, edges, there, D, H, C, BH, BC)
     lanes, live = per_lane(H, C, BH, BC)
     total = tl.sum(leaky(hidden, SLOPE) * tl.load(att + lanes, mask=live, other=0.0)[None, :, :], 2)
     if offset is not None:
-        total = leaky(
-            total + tl.load(offset + own_heads(BH), mask=own_heads(BH) < H, other=0.0)[None, :], SLOPE
-        )
+        total = leaky(total + tl.load(offset + own_heads(BH), mask=own_heads(BH) < H, other=0.0)[None, :], SLOPE)
     offsets, used = per_head(edges, there, H, BH)
     tl.store(scores + offsets, total, mask=used)
 
 
 def pair_scores(adjacency: Adjacency, scorer: Scorer) -> Tensor:
-    scores, sizes = (
-        scorer.att.new_empty(adjacency.num_edges, scorer.att.shape[1]),
-        tile(*scorer.att.shape[1:]),
-    )
+    scores, sizes = (scorer.att.new_empty(adjacency.num_edges, scorer.att.shape[1]), tile(*scorer.att.shape[1:]))
     operands, options = _operands(scorer.target, scorer.source, scorer)
     launch(
         _pair, blocks(len(scores), sizes), sizes, *operands, adjacency.sources, adjacency.targets, scorer.att,
@@ -172,7 +163,8 @@ def pair_scores(adjacency: Adjacency, scorer: Scorer) -> Tensor:
 def _pair_flow(
     own: Pointer, own_stride: tl.tensor, other: Pointer, other_stride: tl.tensor, edge: Pointer, edge_weight: Pointer,
     rows: Pointer, starts: Pointer, stops: Pointer, others: Pointer, order: Pointer, grad_scores: Pointer,
-    sums: Pointer, D: tl.constexpr, SLOPE: tl.constexpr, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr,
+    sums: Pointer, D: tl.constexpr, SLOPE: tl.constexpr, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr,
+    BH: tl.constexpr, BC: tl.constexpr,
 ) -> None:  # fmt: skip
     segment = tl.program_id(0).to(tl.int64)
     i = tl.load(rows + segment) + tl.zeros((BR,), tl.int64)
@@ -184,9 +176,7 @@ def _pair_flow(
         j = tl.load(others + edges, mask=there, other=0)
         if order is not None:
             edges = tl.load(order + edges, mask=there, other=0).to(tl.int64)
-        hidden = _hidden(
-            own, own_stride, other, other_stride, edge, edge_weight, i, j, edges, there, D, H, C, BH, BC
-        )
+        hidden = _hidden(own, own_stride, other, other_stride, edge, edge_weight, i, j, edges, there, D, H, C, BH, BC)
         total += _through(grad_scores, hidden, edges, there, SLOPE, H, BH)
         at += BR
     lanes, live = per_lane(H, C, BH, BC)
@@ -197,7 +187,8 @@ def _pair_flow(
 def _edge_backward(
     own: Pointer, own_stride: tl.tensor, other: Pointer, other_stride: tl.tensor, edge: Pointer, edge_weight: Pointer,
     sources: Pointer, targets: Pointer, att: Pointer, grad_scores: Pointer, sums: Pointer, grad_edge: Pointer,
-    count: tl.tensor, D: tl.constexpr, SLOPE: tl.constexpr, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr,
+    count: tl.tensor, D: tl.constexpr, SLOPE: tl.constexpr, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr,
+    BH: tl.constexpr, BC: tl.constexpr,
 ) -> None:  # fmt: skip
     program = tl.program_id(0).to(tl.int64)
     lanes, live = per_lane(H, C, BH, BC)
@@ -206,9 +197,7 @@ def _edge_backward(
         edges = at + tl.arange(0, BR)
         there = edges < count
         i, j = tl.load(targets + edges, mask=there, other=0), tl.load(sources + edges, mask=there, other=0)
-        hidden = _hidden(
-            own, own_stride, other, other_stride, edge, edge_weight, i, j, edges, there, D, H, C, BH, BC
-        )
+        hidden = _hidden(own, own_stride, other, other_stride, edge, edge_weight, i, j, edges, there, D, H, C, BH, BC)
         through = _through(grad_scores, hidden, edges, there, SLOPE, H, BH)
         for d in range(D):
             place = sums + (program * D + d) * (H * C) + lanes
@@ -221,9 +210,7 @@ def _edge_backward(
                     edge_weight + d * (H * C) + lanes, mask=live, other=0.0
                 )
                 share = tl.sum(tl.sum(through * factor[None, :, :], 2), 1)
-                tl.store(
-                    grad_edge + (edges * D + d) * tl.num_programs(1) + tl.program_id(1), share, mask=there
-                )
+                tl.store(grad_edge + (edges * D + d) * tl.num_programs(1) + tl.program_id(1), share, mask=there)
         tl.debug_barrier()
         at += tl.num_programs(0) * BR
 
@@ -233,14 +220,10 @@ def _edge_sums(adjacency: Adjacency, scorer: Scorer, grad_scores: Tensor, grad_e
     shape, count = scorer.att.shape[1:], len(grad_scores)
     sizes = tile(*shape)
     sums = grad_scores.new_zeros(min(_MOST_PROGRAMS, blocks(count, sizes)), options["D"], *shape)
-    shares = (
-        None
-        if grad_edge is None
-        else grad_edge.new_empty(*grad_edge.shape, triton.cdiv(shape[0], sizes["BH"]))
-    )
+    shares = None if grad_edge is None else grad_edge.new_empty(*grad_edge.shape, triton.cdiv(shape[0], sizes["BH"]))
     launch(
-        _edge_backward, len(sums), sizes, *operands, adjacency.sources, adjacency.targets, scorer.att, grad_scores, sums,
-        shares, count, **options,
+        _edge_backward, len(sums), sizes, *operands, adjacency.sources, adjacency.targets, scorer.att, grad_scores,
+        sums, shares, count, **options,
     )  # fmt: skip
     if shares is not None:
         torch.sum(shares, 2, out=grad_edge)
@@ -264,7 +247,5 @@ def pair_backward(
     return (
         *_node_gradients(end, merged(flow, parts)),
         None if end.scores is None else grad_scores.sum(0, keepdim=True),
-        _edge_sums(end.adjacency, scorer, grad_scores, grad_edge)
-        if options["D"] and end.order is None
-        else None,
+        _edge_sums(end.adjacency, scorer, grad_scores, grad_edge) if options["D"] and end.order is None else None,
     )

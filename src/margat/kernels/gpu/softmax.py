@@ -33,7 +33,8 @@ def _better(
 @triton.jit
 def _rank(
     scores: Pointer, starts: Pointer, stops: Pointer, extras: Pointer, named: Pointer, bests: Pointer, cuts: Pointer,
-    first: tl.tensor, top_k: tl.tensor, each: tl.tensor, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr,
+    first: tl.tensor, top_k: tl.tensor, each: tl.tensor, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr,
+    BH: tl.constexpr, BC: tl.constexpr,
 ) -> None:  # fmt: skip
     """With `extras`, find each target's best score and cut. Without, fill `named` for the extras."""
     own, heads = tl.program_id(0).to(tl.int64), own_heads(BH)
@@ -63,9 +64,7 @@ def _rank(
                 slots = at + tl.arange(0, BR)
                 offsets, used = per_head(slots, slots < named_stop, H, BH)
                 listed = tl.load(named + offsets, mask=used, other=_NOWHERE)
-                best, best_edge = _better(
-                    scores, listed, listed != _NOWHERE, cut, cut_edge, best, best_edge, H, BH
-                )
+                best, best_edge = _better(scores, listed, listed != _NOWHERE, cut, cut_edge, best, best_edge, H, BH)
                 at += BR
             tl.store(bests + own * H + heads, best, mask=live & (taken + heads * 0 == 0))
         else:
@@ -87,9 +86,7 @@ def _numerators(
     values = tl.load(scores + offsets, mask=used, other=0.0)
     cut_edge = tl.load(cuts + of_target, mask=used, other=_NOWHERE)
     cut = tl.load(
-        scores + cut_edge.to(tl.int64) * H + own_heads(BH)[None, :],
-        mask=cut_edge != _NOWHERE,
-        other=float("-inf"),
+        scores + cut_edge.to(tl.int64) * H + own_heads(BH)[None, :], mask=cut_edge != _NOWHERE, other=float("-inf")
     )
     dropped = (values < cut) | ((values == cut) & (edges[:, None] > cut_edge))
     tl.store(

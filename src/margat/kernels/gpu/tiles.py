@@ -1,7 +1,7 @@
 """How a program's tile of `[rows, heads, channels]` is chosen, addressed and launched."""
 
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import triton
@@ -13,20 +13,14 @@ from margat.kernels.dropout import HASH_FINISH, HASH_ROUNDS, HASH_STEP, Dropout
 _STEP, _FINISH = tl.constexpr(HASH_STEP), tl.constexpr(HASH_FINISH)
 (_SHIFT_1, _FACTOR_1), (_SHIFT_2, _FACTOR_2) = (map(tl.constexpr, numbers) for numbers in HASH_ROUNDS)
 
-Pointer = tl.tensor  # or None, where an argument is optional
+Pointer: TypeAlias = tl.tensor  # or None, where an argument is optional
 
 
 def tile(heads: int, channels: int, *, most_rows: int = 128) -> dict[str, int]:
     """The sizes `H` and `C`, and a tile of `BR` rows, `BH` heads and `BC` channels."""
     lanes = triton.next_power_of_2(channels)
     group = min(triton.next_power_of_2(heads), max(1, 128 // lanes))
-    return {
-        "H": heads,
-        "C": channels,
-        "BR": max(1, min(most_rows, 2048 // (group * lanes))),
-        "BH": group,
-        "BC": lanes,
-    }
+    return {"H": heads, "C": channels, "BR": max(1, min(most_rows, 2048 // (group * lanes))), "BH": group, "BC": lanes}
 
 
 def launch(kernel: Any, programs: int, sizes: dict[str, int], *arguments: Any, **options: Any) -> None:
@@ -61,18 +55,14 @@ def own_heads(BH: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def per_head(
-    rows: tl.tensor, used: tl.tensor, H: tl.constexpr, BH: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
+def per_head(rows: tl.tensor, used: tl.tensor, H: tl.constexpr, BH: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """The offsets and mask of these rows of a `[rows, heads]` tensor."""
     heads = own_heads(BH)
     return rows.to(tl.int64)[:, None] * H + heads[None, :], used[:, None] & (heads < H)[None, :]
 
 
 @triton.jit
-def per_lane(
-    H: tl.constexpr, C: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
+def per_lane(H: tl.constexpr, C: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """The offsets and mask of this program's part of one `[heads, channels]` row."""
     heads, channels = own_heads(BH), tl.arange(0, BC)
     return heads[:, None] * C + channels[None, :], (heads < H)[:, None] & (channels < C)[None, :]
