@@ -1,14 +1,17 @@
 """Prediction over full neighbourhoods, one layer and one stretch of nodes at a time."""
 
+import io
 import tempfile
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from margat._files import explained
 from margat.graph import Adjacency
 from margat.nn.attention import Projected
 from margat.nn.linear import Rows
@@ -19,7 +22,7 @@ from margat.training.model import Model
 
 STRETCH = 1 << 21  # edges at a time; a node counts as `_NODE_COST` of them
 _NODE_COST = 32
-_KEPT_EDGES = 1 << 24  # up to this many, edge inputs are computed once for all layers
+_KEPT_STRETCHES = 8
 
 
 class Outputs(NamedTuple):
@@ -55,12 +58,13 @@ def _collect(parts: list[slice], compute: Callable[[slice], list[Tensor]]) -> li
 
 
 class _Sweep:
-    def __init__(self, model: Model, inputs: Inputs) -> None:
+    def __init__(self, model: Model, inputs: Inputs, spill: IO[bytes]) -> None:
         self.inputs, self.device, self.edges = inputs, model.device, inputs.graph._edges
         dense_width = inputs.x.shape[1] if isinstance(inputs.x, np.ndarray) else 0
         self.parts = stretches(self.edges.adjacency, _NODE_COST + dense_width // 8)
         self.hidden: Tensor | None = None
-        self._blocks: dict[int, Block] = {}
+        self._kept: dict[int, Tensor | int | None] = {}
+        self._spill = spill
 
     def rows(self, part: slice) -> Rows:
         return (self.inputs.features(part) if self.hidden is None else self.hidden[part]).to(self.device)
@@ -69,12 +73,18 @@ class _Sweep:
         return slice(int(self.edges.adjacency.pointer[part.start]), int(self.edges.adjacency.pointer[part.stop]))
 
     def block(self, part: slice) -> Block:
-        if (block := self._blocks.get(part.start)) is None:
-            pairs, behind = (self.edges.adjacency.rows(part.start, part.stop), self.edges.edge_of[self.entries(part)])
-            block = Block(pairs, self.inputs.edge_inputs(pairs, torch.arange(part.start, part.stop), behind))
-            if self.edges.adjacency.num_edges <= _KEPT_EDGES:
-                self._blocks[part.start] = block
-        return block
+        """Edge inputs are computed once for all layers. Those of a large graph wait in a file."""
+        pairs = self.edges.adjacency.rows(part.start, part.stop)
+        if isinstance(kept := self._kept.get(part.start), int):
+            self._spill.seek(kept)
+            return Block(pairs, torch.from_numpy(np.load(self._spill)))
+        if kept is None:
+            behind = self.edges.edge_of[self.entries(part)]
+            kept = self._kept[part.start] = self.inputs.edge_inputs(pairs, torch.arange(part.start, part.stop), behind)
+            if kept is not None and len(self.parts) > _KEPT_STRETCHES:
+                self._kept[part.start] = self._spill.seek(0, io.SEEK_END)
+                np.save(self._spill, kept.numpy())
+        return Block(pairs, kept)
 
     def through(self, layer: Any, attention: np.ndarray | None) -> Tensor:
         """Project every node once, then gather each stretch's neighbours from those tables."""
@@ -112,13 +122,14 @@ def outputs(
     `attention`, zeros for each entry of the adjacency, receives the mean weight over layers and heads.
     `watch` is shown each layer's output.
     """
-    network, sweep = model.network.eval(), _Sweep(model, inputs)
-    own_path = network.own
-    own = None if own_path is None else _collect(sweep.parts, lambda part: [own_path(sweep.rows(part))])[0]
-    for layer in network.layers:
-        hidden = sweep.through(layer, attention)
-        if watch is not None:
-            watch(hidden)
+    network, own_path = model.network.eval(), model.network.own
+    with explained(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as spill:
+        sweep = _Sweep(model, inputs, spill)
+        own = None if own_path is None else _collect(sweep.parts, lambda part: [own_path(sweep.rows(part))])[0]
+        for layer in network.layers:
+            hidden = sweep.through(layer, attention)
+            if watch is not None:
+                watch(hidden)
     if attention is not None:
         attention /= len(network.layers)
     return Outputs(_collect(sweep.parts, lambda part: [network.head(sweep.rows(part))])[0], own)

@@ -17,6 +17,7 @@ from margat.graph import Adjacency, Graph
 from margat.graph.adjacency import view
 from margat.graph.arrays import Matrix
 from margat.kernels.cpu.evidence import Cosine, structure
+from margat.kernels.cpu.launch import empty
 from margat.nn.linear import Rows, SparseRows
 
 EVIDENCE = 5  # cosine, shared neighbours, both degrees, and a flag for the self-loop
@@ -89,9 +90,13 @@ class Inputs:
         return other
 
     def features(self, nodes: np.ndarray | slice) -> Rows:
-        dense_rows = isinstance(nodes, np.ndarray) and not sparse.issparse(self.x)
-        rows = view(self.x, np.float32).index_select(0, torch.as_tensor(nodes)).numpy() if dense_rows else self.x[nodes]
-        return as_features(self.scales.nodes.apply(rows))
+        scaler = self.scales.nodes
+        if isinstance(nodes, slice) or sparse.issparse(self.x) or scaler.unit_rows:
+            return as_features(scaler.apply(self.x[nodes]))
+        # The same as `apply`, on all threads and in place: every sampled step comes through here.
+        x = view(self.x, np.float32)
+        rows = torch.index_select(x, 0, torch.from_numpy(nodes), out=empty(x, len(nodes), x.shape[1]))
+        return rows.sub_(torch.from_numpy(scaler.shift)).mul_(torch.from_numpy(scaler.scale))
 
     def evidence(self, pairs: Adjacency, targets: Tensor) -> Tensor:
         """`[pairs, EVIDENCE]`. The sources of `pairs`, and `targets`, are the graph's node numbers."""

@@ -16,7 +16,7 @@ from margat.kernels.cpu.search import contains
 from margat.kernels.cpu.vector import full, prefetch, total
 
 # Of two longer neighbour lists, this many evenly spaced neighbours are checked, and the count scaled up.
-_MOST_CHECKED = 64
+_MOST_CHECKED = 32
 _LANES = 8
 
 

@@ -11,6 +11,8 @@ from torch.nn import functional
 
 from margat.kernels.cpu.launch import empty
 
+_PARTS = 16
+
 
 @cache
 def prefers_onednn() -> bool:
@@ -34,6 +36,15 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.mm(x, weight.T, out=out) if bias is None else torch.addmm(bias, x, weight.T, out=out)
 
 
+def _summed_over_rows(grad: Tensor, x: Tensor) -> Tensor:
+    """`grad.T @ x`. BLAS would give each thread a part of the small result and all of the long inputs."""
+    if len(x) < 16 * max(x.shape[1], grad.shape[1]) * _PARTS:
+        return grad.T @ x
+    whole = len(x) - len(x) % _PARTS
+    left, right = (rows[:whole].unflatten(0, (_PARTS, -1)) for rows in (grad, x))
+    return torch.addmm(torch.bmm(left.mT, right).sum(0), grad[whole:].T, x[whole:])
+
+
 class Linear(torch.autograd.Function):
     """`functional.linear` for many rows, with its large results on huge pages."""
 
@@ -48,6 +59,6 @@ class Linear(torch.autograd.Function):
         for_x, for_weight, for_bias = context.needs_input_grad
         return (
             _product(grad, weight.T, None) if for_x else None,
-            grad.T @ x if for_weight else None,
+            _summed_over_rows(grad, x) if for_weight else None,
             grad.sum(0) if for_bias else None,
         )
