@@ -35,7 +35,7 @@ def _announce(trainer: Any) -> None:
     tell(
         f"Training {settings.model} {how}, on the {backend_name(next(model.network.parameters()))} kernels. A "
         "full batch "
-        f"needs about {needed / 1e9:.1f} of this device's {capacity(model.device) / 1e9:.0f} GB."
+        f"needs about {needed / 1e9:,.2f} of this device's {capacity(model.device) / 1e9:.0f} GB."
     )
     if trainer.progress.epoch or trainer.progress.step:
         tell(f"Resuming after epoch {trainer.progress.epoch}, step {trainer.progress.step}.")

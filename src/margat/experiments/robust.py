@@ -132,7 +132,7 @@ _AUDITS = {
 
 def _audit(dataset: str, seed: int) -> Iterator[Point]:
     for changes, panels in _AUDITS.items():
-        if dataset in _SMALL or (changes and seed == 0):  # Pubmed takes ten times as long
+        if changes or dataset in _SMALL:  # faithfulness predicts the whole graph 120 times
             trial = Trial(dataset, "default", seed, {}, changes, (), "audit")
             yield from (
                 Point(panel, name, None, trial, measure)
@@ -150,6 +150,6 @@ ROBUST = {
     "accuracy": Experiment("The default preset on every data set", tuple(DATASETS), 10, _accuracy),
     "noise": Experiment("Accuracy against false edges", _SMALL, 5, _noise, "False edges per real one"),
     "ingredients": Experiment("The default preset without each part", _SMALL, 5, _ingredients),
-    "audit": Experiment("Finding false edges and wrong labels", _CITATIONS, 3, _audit, y_name="%"),
-    "sampling": Experiment("Sampled against full-batch training", ("pubmed", "amazon-photo"), 3, _sampling),
+    "audit": Experiment("Finding false edges and wrong labels", _CITATIONS, 1, _audit, y_name="%"),
+    "sampling": Experiment("Sampled against full-batch training", ("pubmed", "amazon-photo"), 1, _sampling),
 }

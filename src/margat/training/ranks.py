@@ -1,5 +1,6 @@
 """This process's place among those that `torchrun` started."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -56,9 +57,12 @@ def joined(device: torch.device) -> Iterator[Ranks]:
         store=distributed.PrefixStore(f"attempt-{restarts()}", store),
         rank=rank,
         world_size=size,
-        timeout=timedelta(minutes=30),
+        timeout=timedelta(hours=6),  # the others wait while the first rank scores the whole graph
     )
     try:
         yield Ranks(rank, size, device)
+        distributed.barrier()
     finally:
+        # A finished trainer still holds the group. Gloo's threads abort the process if they outlive Python.
+        gc.collect()
         distributed.destroy_process_group()
