@@ -33,7 +33,14 @@ def cora_as_csv(folder: Path) -> float:
 
 if __name__ == "__main__":
     facebook, linqs = (Path(os.environ["MARGAT_DATA"], "tables", name) for name in ("facebook", "cora-linqs"))
-    pages = ["--nodes", facebook / "facebook_target.csv", "--edges", facebook / "facebook_edges.csv", "--label", "page_type"]
+    pages = [
+        "--nodes",
+        facebook / "facebook_target.csv",
+        "--edges",
+        facebook / "facebook_edges.csv",
+        "--label",
+        "page_type",
+    ]
     graphs = {
         "Facebook pages, from their names": pages,
         "Facebook pages, with the JSON features": [*pages, "--features", facebook / "facebook.json"],

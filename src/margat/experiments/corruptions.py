@@ -73,6 +73,16 @@ def _few_labels(graph: Graph, per_class: float, random: Random) -> Graph:
     return changed(graph, train_mask=train)
 
 
+def _fold(graph: Graph, fold: int) -> Graph:
+    """Validate on another stretch of the training and validation nodes. The test nodes stay as they are."""
+    nodes, size = (
+        np.random.default_rng(0).permutation(np.flatnonzero(graph.train_mask | graph.val_mask)),
+        graph.val_mask.sum(),
+    )
+    val = np.isin(np.arange(graph.num_nodes), np.roll(nodes, -fold * size)[:size])
+    return changed(graph, val_mask=val, train_mask=(graph.train_mask | graph.val_mask) & ~val)
+
+
 def _flipped(graph: Graph, share: float, random: Random) -> Graph:
     nodes, y = np.flatnonzero(graph.train_mask), graph.y.copy()
     classes, nodes = y[nodes].max() + 1, random.permutation(nodes)[: round(share * len(nodes))]
@@ -90,6 +100,7 @@ _CHANGES: dict[str, Callable[[Graph, float, Random], Graph]] = {
     "pruned": _pruned,
     "labels": _few_labels,
     "flipped": _flipped,
+    "fold": lambda graph, fold, _: _fold(graph, int(fold)),
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from margat.experiments.experiment import MODEL_NAMES, Experiment, Point
-from margat.experiments.trials import Trial
+from margat.experiments.trials import Trial, test_score
 
 CITATIONS = ("cora", "citeseer", "pubmed")
 _RATIOS = (0.1, 0.2, 0.3, 0.4, 0.5)
@@ -32,6 +32,8 @@ _MARGIN_GRID = {
     **dict.fromkeys(("structure_weight", "boundary_weight"), (1.0, 1.0, 2.0, 5.0, 10.0)),
     **dict.fromkeys(("structure_margin", "boundary_margin"), (0.1, 0.2, 0.3, 0.5)),
 }
+_REGULARISED = {"input_dropout": 0.6, "weight_decay": 0.0005, "attention_dropout": 0.0}
+_SECOND_ROUND = ({}, _REGULARISED | {"heads": 2}, _REGULARISED | {"heads": 4})
 
 
 def _trial(dataset: str, seed: int, request: dict[str, Any], **options: Any) -> Trial:
@@ -60,7 +62,9 @@ def _robustness(dataset: str, seed: int) -> Iterator[Point]:
         name, request = MODEL_NAMES[model], {"model": model}
         clean = _trial(dataset, seed, request, test_on=("", *(f"per-node:{ratio}" for ratio in _RATIOS)))
         for ratio in (0.0, *_RATIOS):
-            yield Point("Edges added at test time", name, ratio, clean, f"test per-node:{ratio}" if ratio else "test")
+            yield Point(
+                "Edges added at test time", name, ratio, clean, test_score(f"per-node:{ratio}" if ratio else "")
+            )
             for panel, change in (("Edges dropped in training", "dropped"), ("Edges added in training", "per-node")):
                 yield Point(
                     panel, name, ratio, _trial(dataset, seed, request, train_on=f"{change}:{ratio}") if ratio else clean
@@ -87,7 +91,8 @@ def _curves(dataset: str, seed: int) -> Iterator[Point]:
 def _top_k(dataset: str, seed: int) -> Iterator[Point]:
     for k in (1, 2, 4, 6, 8, 10, 20):
         for name, noise in (("clean", ""), ("10% more edges, at random", "random:0.1")):
-            yield Point("", name, k, _trial(dataset, seed, {"top_k": k}, train_on=noise, test_on=(noise,)))
+            trial = _trial(dataset, seed, {"top_k": k}, train_on=noise, test_on=(noise,))
+            yield Point("", name, k, trial, test_score(noise))
 
 
 def _smoothing(dataset: str, seed: int) -> Iterator[Point]:
@@ -112,8 +117,15 @@ def candidates(count: int, *, margins: bool) -> list[dict[str, Any]]:
 def _selection(dataset: str, seed: int) -> Iterator[Point]:
     """Every model meets the same candidates. The test set is not scored."""
     for model, name in MODEL_NAMES.items():
-        for number, request in enumerate(candidates(4 if dataset == "pubmed" else 8, margins=model == "cgat"), 1):
-            yield Point("", name, number, _trial(dataset, seed, {"model": model, **request}, test_on=()), "val")
+        requests = candidates(4 if dataset == "pubmed" else 8, margins=model == "cgat")
+        for number, request in enumerate(requests if seed == 0 else [], 1):
+            yield Point("One seed", name, number, _trial(dataset, seed, {"model": model, **request}, test_on=()), "val")
+    if dataset == "cora":  # the first round's winner, and two changes to it, on three times as many nodes
+        for number, changes in enumerate(_SECOND_ROUND, 1):
+            trial = _trial(
+                dataset, seed, candidates(8, margins=True)[-1] | changes, train_on=f"fold:{seed}", test_on=()
+            )
+            yield Point("Cross-validated", "C-GAT", number, trial, "val")
 
 
 PAPER = {
@@ -125,6 +137,6 @@ PAPER = {
     "top-k": Experiment("Figure 2: the neighbours kept", ("cora",), 5, _top_k, "k"),
     "smoothing": Experiment("How alike the nodes become", ("cora",), 5, _smoothing, "Layer", ""),
     "selection": Experiment(
-        "How the paper presets were chosen", CITATIONS, 1, _selection, "Candidate", "Validation accuracy, %"
+        "How the paper presets were chosen", CITATIONS, 3, _selection, "Candidate", "Validation accuracy, %"
     ),
 }

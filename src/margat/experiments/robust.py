@@ -5,7 +5,7 @@ from typing import Any
 
 from margat.data.datasets import DATASETS
 from margat.experiments.experiment import Experiment, Point
-from margat.experiments.trials import Trial
+from margat.experiments.trials import Trial, test_score
 
 _SMALL = ("cora", "citeseer")
 _CITATIONS = (*_SMALL, "pubmed")
@@ -33,10 +33,6 @@ def _trial(dataset: str, seed: int, request: dict[str, Any] | None = None, on: s
     return Trial(dataset, "default", seed, request or {}, on, _TEST_NOISE if dataset in _SMALL and not on else (on,))
 
 
-def _test(changes: str) -> str:
-    return f"test {changes}".strip()
-
-
 def _features_only(panel: str, dataset: str, seed: int, x: float | None = None) -> Iterator[Point]:
     for name, request in _MLPS.items():
         yield Point(panel, "Best MLP", x, _trial(dataset, seed, request), rival=name)
@@ -51,14 +47,14 @@ def _accuracy(dataset: str, seed: int) -> Iterator[Point]:
         yield from _features_only("Test score", dataset, seed)
     conditions = {"Every edge random": "rewired:1"} if dataset in _CITATIONS else {}
     if dataset in _SMALL:
-        yield Point("Test score", "Edges doubled at test time", None, _trial(dataset, seed), _test("random:1"))
+        yield Point("Test score", "Edges doubled at test time", None, _trial(dataset, seed), test_score("random:1"))
         conditions["Edges doubled in training too"] = "random:1"
     if dataset == "cora":
         conditions["20 labels per class"] = "labels:20"
         for layers in (2, 16):
             yield Point("Test score", f"{layers} layers", None, _trial(dataset, seed, {"layers": layers}))
     for name, changes in conditions.items():
-        yield Point("Test score", name, None, _trial(dataset, seed, on=changes), _test(changes))
+        yield Point("Test score", name, None, _trial(dataset, seed, on=changes), test_score(changes))
 
 
 def _noise(dataset: str, seed: int) -> Iterator[Point]:
@@ -70,13 +66,18 @@ def _noise(dataset: str, seed: int) -> Iterator[Point]:
     ):
         for ratio in ratios:
             noise = f"{kind}:{ratio}" if ratio else ""
-            yield Point(panel, "Default", ratio, _trial(dataset, seed, on=noise), _test(noise))
-            yield Point(panel, "Default, trained clean", ratio, _trial(dataset, seed), _test(noise))
+            yield Point(panel, "Default", ratio, _trial(dataset, seed, on=noise), test_score(noise))
+            yield Point(panel, "Default, trained clean", ratio, _trial(dataset, seed), test_score(noise))
             for name, model in (("GAT", "gat"), ("GATv2", "gatv2")):
                 for residual in (False, True):
                     request = {"model": model, "layers": 2, "residual": residual}
                     yield Point(
-                        panel, name, ratio, _trial(dataset, seed, request, noise), _test(noise), f"residual={residual}"
+                        panel,
+                        name,
+                        ratio,
+                        _trial(dataset, seed, request, noise),
+                        test_score(noise),
+                        f"residual={residual}",
                     )
             for threshold in (0.02, 0.06):
                 pruned = f"{noise} pruned:{threshold}".strip()
@@ -86,7 +87,7 @@ def _noise(dataset: str, seed: int) -> Iterator[Point]:
                     "GCN, pruned",
                     ratio,
                     _trial(dataset, seed, request, pruned),
-                    _test(pruned),
+                    test_score(pruned),
                     f"cosine {threshold}",
                 )
             yield from _features_only(panel, dataset, seed, ratio)
@@ -95,7 +96,7 @@ def _noise(dataset: str, seed: int) -> Iterator[Point]:
 def _ingredients(dataset: str, seed: int) -> Iterator[Point]:
     for name, request in _INGREDIENTS.items():
         for panel, noise in (("Clean", ""), ("Edges doubled at test time", "random:1")):
-            yield Point(panel, name, None, _trial(dataset, seed, request), _test(noise))
+            yield Point(panel, name, None, _trial(dataset, seed, request), test_score(noise))
 
 
 _AUDITS = {

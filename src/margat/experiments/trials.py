@@ -38,6 +38,11 @@ class Trial:
         return self.seed % DATASETS[self.dataset][1]
 
 
+def test_score(changes: str) -> str:
+    """The field of a trial's row that holds its score on the graph with these changes."""
+    return f"test {changes}".strip()
+
+
 @lru_cache(maxsize=2)
 def dataset(name: str, split: int) -> Graph:
     return load_dataset(name, split=split)
@@ -66,7 +71,7 @@ def _measure(trial: Trial) -> dict[str, Any]:
         layers: list[torch.Tensor] = []
         outputs = inference.outputs(model, inputs, watch=layers.append)
         truth, predicted = clean.y[clean.test_mask], inference.probabilities(model, outputs)[clean.test_mask]
-        result[f"test {changes}".strip()] = score(metric, truth, predicted, task)
+        result[test_score(changes)] = score(metric, truth, predicted, task)
         result.setdefault("calibration_error", calibration_error(truth, predicted, task))
         if trial.extra == "curves":
             result |= {
