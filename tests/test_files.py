@@ -89,6 +89,11 @@ def test_one_workbook_can_hold_both_tables_under_titles(tmp_path):
     assert_same_graph(read_graph(path, path), CLEAN)
 
 
+def test_a_pandas_row_number_can_be_the_id_but_is_never_an_edge_feature():
+    graph = read_graph(pd.DataFrame({"x": [0.5, 2.0, 1.0]}), pd.DataFrame({"source": [0, 1], "target": [2, 2]}))
+    assert graph.edge_index.tolist() == [[0, 1], [2, 2]] and graph.x.shape == (3, 1) and graph.edge_attr is None
+
+
 def test_pandas_frames_with_the_ids_as_index():
     assert_same_graph(
         read_graph(NODES.to_pandas().set_index("id").astype({"colour": "category"}), EDGES.to_pandas()), CLEAN

@@ -10,7 +10,7 @@ from scipy.stats import chisquare
 
 from margat import Graph, MargatError, NodeClassifier
 from margat.config import MODELS
-from margat.data import reading
+from margat.data import chunks
 from margat.data.store import open_store
 from margat.training import fit as fitting
 from margat.training import inference
@@ -89,7 +89,7 @@ def test_a_store_written_in_chunks_holds_the_same_graph_and_trains_the_same_mode
     monkeypatch, trained, tables, tmp_path
 ):
     model, graph, folder = trained
-    monkeypatch.setattr(reading, "CHUNK_CELLS", 500)
+    monkeypatch.setattr(chunks, "CHUNK_CELLS", 500)
     assert command("convert", tables, "--out", store := tmp_path / "store").status == 0
     assert_same_graph(stored := open_store(store), graph)
     np.testing.assert_array_equal(
@@ -115,7 +115,7 @@ def test_converting_never_holds_the_whole_feature_matrix(monkeypatch, tmp_path):
     nodes, edges = frames(3000)
     write_tables(tmp_path, (nodes.select("id", "label"), edges))
     np.save(tmp_path / "x.npy", x := np.random.default_rng(0).random((3000, 2000)))
-    monkeypatch.setattr(reading, "CHUNK_CELLS", 100_000)
+    monkeypatch.setattr(chunks, "CHUNK_CELLS", 100_000)
     command("inspect", tmp_path)  # load the code first
     tracemalloc.start()
     assert command("convert", tmp_path, "--features", tmp_path / "x.npy", "--out", tmp_path / "store").status == 0

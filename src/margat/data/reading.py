@@ -1,15 +1,15 @@
 """A node table and an edge table, to a `Graph`."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from margat.data import roles
+from margat.data import chunks, roles
 from margat.data.cells import Cells, as_text
 from margat.data.delimited import ROW
 from margat.data.encoder import Encoder, Raw
@@ -22,10 +22,7 @@ from margat.data.roles import Columns
 from margat.data.tables import Table, read_table
 from margat.errors import MargatError, choices, warn
 from margat.graph import Graph
-from margat.graph.arrays import Matrix
 from margat.graph.graph import changed, with_edges
-
-CHUNK_CELLS = 1 << 23  # of a node table that is read in chunks
 
 
 def read_graph(
@@ -84,147 +81,121 @@ def _chosen_types(options: Columns, tables: tuple[Table, Table], *, required: bo
     return result
 
 
-def _load_nodes(table: Table, *, whole: bool) -> Table:
-    """All rows; or evenly spaced ones, enough to fit the encoder, if the table needn't fit the memory."""
-    rows = table.lazy
-    if not whole:
-        cells = table.holding(rows.select(pl.len())).frame.item() * _row_cells(table)
-        rows = rows.filter(pl.col(ROW) % (1 + cells // (4 * CHUNK_CELLS)) == 0)
-    loaded = table.holding(rows)
-    if loaded.frame.is_empty():
-        raise MargatError(f"{table.name}: has a header but no nodes.")
-    return loaded
+class _Linked(NamedTuple):
+    ids: pl.Series
+    edges: Table  # without the rows that were dropped
+    pairs: np.ndarray
+    roles: dict[str, Any]
 
 
-def _row_cells(table: Table) -> int:
-    """About how many numbers' worth a row holds."""
-    first = table.holding(table.lazy.head(100)).frame
-    return max(first.width, int(first.estimated_size()) // 8 // max(1, first.height))
-
-
-def _feature_chunks(encoder: Encoder, raw: Raw, notes: list[str]) -> Iterator[Matrix]:
-    table, start = raw.nodes.table, 0
-    imputing: list[str] = []
-    size = max(
-        1,
-        CHUNK_CELLS
-        // (
-            _row_cells(table) + (raw.matrix[1].shape[1] if raw.matrix and isinstance(raw.matrix[1], np.ndarray) else 0)
-        ),
-    )
-    for frame in table.lazy.collect_batches(chunk_size=size):
-        rows, start = slice(start, start + frame.height), start + frame.height
-        name = raw.matrix and raw.matrix[0] + f" (counting from row {rows.start})" * (
-            rows.start > 0 and isinstance(raw.matrix[1], np.ndarray)
-        )
-        matrix = raw.matrix and (str(name), raw.matrix[1][rows])
-        yield encoder.node_features(Cells(table.holding(frame), raw.nodes.decimal), matrix, imputing)
-    notes += imputing[:20]
-
-
-def read_tables(
-    node_source: Any,
-    edge_source: Any,
-    features: Any,
-    options: Columns,
-    seed: int,
-    encoder: Encoder | None = None,
-    sink: Callable[[Iterator[Matrix]], Matrix] | None = None,
-) -> Graph:
-    """With a trained model's `encoder`, labels and splits may be absent.
-
-    `sink` takes the features in chunks and returns them as a map, so that they needn't fit the memory.
-    """
-    notes: list[str] = []
-    fresh = encoder is None
-    sample = _load_nodes(read_table(node_source, "nodes", options.header_keys("nodes"), notes), whole=sink is None)
-    nodes = sample
-    if sink is not None:  # every row, but only of the columns that may have a role
-        named = options.header_keys("nodes") | {
-            roles.key(name) for names in roles.USUAL_NAMES.values() for name in names
-        }
-        wanted = [
-            find(sample.columns, name)
-            for name in (*roles.expand(options.label, sample.columns), options.graph_id or "id")
-        ]
-        wanted += (
-            [name for name in sample.columns if roles.key(name) in named] + sample.columns[:2] + sample.columns[-2:]
-        )
-        nodes = sample.holding(
-            sample.lazy.select(ROW, pl.selectors.by_name([name for name in sample.columns if name in wanted]))
-        )
-    edges = read_table(edge_source, "edges", options.header_keys("edges"), notes, _names_two_nodes(nodes, options))
-    edges = edges.holding(edges.lazy)
-    types = _chosen_types(options, (sample, edges), required=fresh)
-
+def _link(nodes: Table, edges: Table, options: Columns, notes: list[str], *, required: bool) -> _Linked:
+    """Find the ids and the edges' ends, and match them."""
     ends = roles.end_columns(edges, options, nodes, notes)
     id_column = roles.id_column(nodes, options, pl.concat([id_text(edges, end).head(50_000) for end in ends]), notes)
-    group = options.graph_id and (
-        nodes.column(options.graph_id, "--graph-id") if fresh else find(nodes.columns, options.graph_id)
-    )
-    edge_group = group and find(edges.columns, group)
-    ids = id_text(nodes, id_column)
+    group = roles.named_column(nodes, options.graph_id, "--graph-id", required=required)
+    edge_group, ids = group and find(edges.columns, group), id_text(nodes, id_column)
     local = bool(edge_group) and ids.n_unique() < len(ids)  # each graph numbers its own nodes
     keys = id_text(nodes, id_column, group) if local else ids
     check_distinct(nodes, id_column, keys)
     end_ids = [id_text(edges, end, edge_group if local else None) for end in ends]
     pairs, kept = match_edges(nodes, id_column, keys, edges, end_ids, options.drop_unknown_edges, notes)
     edges = edges if kept.all() else edges.holding(edges.frame.filter(kept))
+    return _Linked(ids, edges, pairs, {"id": id_column, "source": ends[0], "target": ends[1], "graph_id": group})
 
+
+def _supervision(
+    nodes: Table, options: Columns, types: dict[str, str], used: dict[str, Any], notes: list[str], *, required: bool
+) -> dict[str, Any]:
+    """The labels and masks, as arguments of `Graph`. Their columns are added to `used`."""
     cells = Cells(nodes, options.decimal)
-    free = [name for name in nodes.columns if name not in (id_column, group) and types.get(name) != "ignore"]
-    split = roles.split_column(nodes, options, free, required=fresh)
-    masks = read_split(cells, split) if split and nodes.frame[split].count() else {}
-    labels = roles.label_columns(nodes, options, [name for name in free if name != split], notes, required=fresh)
-    train = masks.get("train_mask", np.ones(len(ids), bool))
-    y, classes = read_labels(cells, labels, types.get(labels[0]), train, notes) if labels else (None, None)
-    check_no_total(nodes, ids, pairs, y)
-    if misplaced := [name for name, kind in types.items() if kind == "labels" and name not in labels and fresh]:
+    free = [
+        name for name in nodes.columns if name not in (used["id"], used["graph_id"]) and types.get(name) != "ignore"
+    ]
+    split = roles.split_column(nodes, options, free, required=required)
+    labels = roles.label_columns(nodes, options, [name for name in free if name != split], notes, required=required)
+    used |= {"label": labels, "split": split}
+    if required and (misplaced := [name for name, kind in types.items() if kind == "labels" and name not in labels]):
         raise MargatError(
             f"Only the label column can have the type 'labels', and {misplaced[0]!r} is not it. Use 'text'."
         )
+    masks = read_split(cells, split) if split and nodes.frame[split].count() else {}
+    if not labels:
+        return masks
+    train = masks.get("train_mask", np.ones(nodes.frame.height, bool))
+    y, classes = read_labels(cells, labels, types.get(labels[0]), train, notes)
+    return {**masks, "y": y, "classes": classes}
+
+
+def _fit_encoder(
+    raw: Raw, used: dict[str, Any], types: dict[str, str], ignored: dict[str, str], notes: list[str]
+) -> Encoder:
+    edge_group = used["graph_id"] and find(raw.edges.table.columns, used["graph_id"])
+    taken = (
+        [used["id"], *used["label"], used["split"], used["graph_id"]],
+        [used["source"], used["target"], edge_group],
+    )
+    encoder = Encoder.fit(raw, taken, types, ignored)
+    unasked = [(name, reason) for name, reason in ignored.items() if reason != "as asked"]
+    notes += [f"Column {name!r} is not used as a feature: {reason}." for name, reason in unasked[:20]]
+    return encoder
+
+
+def _warn_of_copies(graph: Graph, encoder: Encoder, sample: Cells, nodes: Table, notes: list[str]) -> None:
+    plain = [column["name"] for column in encoder.nodes if column["type"] in ("number", "boolean", "category")]
+    rows = np.searchsorted(nodes.frame[ROW].to_numpy(), sample.table.frame[ROW].to_numpy())
+    for name in label_copies(sample, plain, graph.y[rows], graph.train_mask[rows]):
+        notes.append(
+            f"Column {name!r} all but copies the label. Unless it is known beforehand, pass --ignore '{name}'."
+        )
+        warn(notes[-1])
+
+
+def _source(seed: int, **given: Any) -> dict[str, Any]:
+    """How to read the graph again, if all of it came from files."""
+    given = {role: each for role, each in given.items() if each is not None}
+    if not all(isinstance(each, str | os.PathLike) for each in given.values()):
+        return {}
+    return {**{role: str(Path(each).expanduser().resolve()) for role, each in given.items()}, "seed": seed}
+
+
+def read_tables(
+    node_source: Any, edge_source: Any, features: Any, options: Columns, seed: int, encoder: Encoder | None = None,
+    sink: chunks.Sink | None = None,
+) -> Graph:  # fmt: skip
+    """With a trained model's `encoder`, labels and splits may be absent. A `sink` takes the features in chunks."""
+    notes: list[str] = []
+    ignored: dict[str, str] = {}
+    fresh, table = encoder is None, read_table(node_source, "nodes", options.header_keys("nodes"), notes)
+    sample = table.holding(table.lazy) if sink is None else chunks.some_rows(table)
+    if sample.frame.is_empty():
+        raise MargatError(f"{table.name}: has a header but no nodes.")
+    nodes = sample if sink is None else chunks.role_columns(sample, options)
+    edges = read_table(edge_source, "edges", options.header_keys("edges"), notes, _names_two_nodes(nodes, options))
+    ids, edges, pairs, used = _link(nodes, edges.holding(edges.lazy), options, notes, required=fresh)
+    types = _chosen_types(options, (sample, edges), required=fresh)
+    supervision = _supervision(nodes, options, types, used, notes, required=fresh)
+    check_no_total(nodes, ids, pairs, supervision.get("y"))
 
     matrix = None if features is None else read_matrix(features, ids, notes)
-    raw, ignored = Raw(Cells(sample, options.decimal), matrix, Cells(edges, options.decimal), pairs), {}  # type: ignore[var-annotated]
-    if encoder is None:
-        taken = ([id_column, *labels, split or id_column, group or id_column], [*ends, edge_group or ends[0]])
-        encoder = Encoder.fit(raw, taken, types, ignored)
-        notes += [
-            f"Column {name!r} is not used as a feature: {reason}."
-            for name, reason in list(ignored.items())[:20]
-            if reason != "as asked"
-        ]
+    raw = Raw(Cells(sample, options.decimal), matrix, Cells(edges, options.decimal), pairs)
+    encoder = encoder or _fit_encoder(raw, used, types, ignored, notes)
+    groups = id_text(nodes, used["graph_id"]).rank("dense").to_numpy() if used["graph_id"] else None
     graph = Graph(
-        None, pairs, y, **masks, edge_attr=encoder.edge_features(raw.edges, notes), directed=options.directed,
-        graph_id=id_text(nodes, group).rank("dense").to_numpy() if group else None, ids=ids.to_numpy(), classes=classes,
-        seed=seed,
+        None, pairs, **supervision, edge_attr=encoder.edge_features(raw.edges, notes), directed=options.directed,
+        graph_id=groups, ids=ids.to_numpy(), seed=seed,
     )  # fmt: skip
     if encoder.nodes or encoder.matrix:
         graph.x = (
-            encoder.node_features(raw.nodes, matrix, notes)
-            if sink is None
-            else sink(_feature_chunks(encoder, raw, notes))
+            sink(chunks.feature_chunks(encoder, raw, notes))
+            if sink
+            else encoder.node_features(raw.nodes, matrix, notes)
         )
-    if fresh and labels:
-        plain = [column["name"] for column in encoder.nodes if column["type"] in ("number", "boolean", "category")]
-        rows = np.searchsorted(nodes.frame[ROW].to_numpy(), sample.frame[ROW].to_numpy())
-        for name in label_copies(raw.nodes, plain, graph.y[rows], graph.train_mask[rows]):
-            notes.append(
-                f"Column {name!r} all but copies the label. Unless it is known beforehand, pass --ignore '{name}'."
-            )
-            warn(notes[-1])
+    if fresh:
+        _warn_of_copies(graph, encoder, raw.nodes, nodes, notes)
     graph.notes = notes + graph.notes
-
-    sources = {"nodes": node_source, "edges": edge_source, **({} if features is None else {"features": features})}
-    paths = {
-        role: str(Path(each).expanduser().resolve())
-        for role, each in sources.items()
-        if isinstance(each, str | os.PathLike)
-    }
-    remembered = options if options.label or nodes.has_header else replace(options, label=labels)
-    used = {"id": id_column, "label": labels, "split": split, "source": ends[0], "target": ends[1], "graph_id": group}
-    source = {**paths, "seed": seed} if len(paths) == len(sources) else {}
-    graph._origin = Origin(source, asdict(remembered), encoder, raw if sink is None else None, ignored, used)
+    remembered = options if options.label or nodes.has_header else replace(options, label=used["label"])
+    source = _source(seed, nodes=node_source, edges=edge_source, features=features)
+    graph._origin = Origin(source, asdict(remembered), encoder, None if sink else raw, ignored, used)
     return graph
 
 

@@ -56,6 +56,13 @@ def expand(names: list[str], columns: list[str]) -> list[str]:
     return [part.strip() for name in names for part in ([name] if find(columns, name) else name.split(","))]
 
 
+def named_column(table: Table, name: str | None, option: str, *, required: bool) -> str | None:
+    """A new graph may lack a column that training needed."""
+    if not name:
+        return None
+    return table.column(name, option) if required else find(table.columns, name)
+
+
 def end_columns(edges: Table, options: Columns, nodes: Table, notes: list[str]) -> list[str]:
     given = [
         name and edges.column(name, f"--{end}")
@@ -101,7 +108,7 @@ def id_column(nodes: Table, options: Columns, ends: pl.Series, notes: list[str])
 
 def split_column(nodes: Table, options: Columns, free: list[str], *, required: bool) -> str | None:
     if options.split:
-        return nodes.column(options.split, "--split") if required else find(nodes.columns, options.split)
+        return named_column(nodes, options.split, "--split", required=required)
     # Words like "set" name other things too, so the values must agree.
     usual = (find(free, name) for name in USUAL_NAMES["split"]) if nodes.has_header else free[-3:] + free[:3]
     return find(free, "split") or next((name for name in usual if name and is_split(nodes.frame[name])), None)

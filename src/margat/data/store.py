@@ -11,6 +11,7 @@ import polars as pl
 from scipy import sparse
 
 from margat import _files
+from margat.data.chunks import Sink
 from margat.data.encoder import Encoder
 from margat.data.origin import Origin, origin_of
 from margat.errors import MargatError
@@ -27,8 +28,6 @@ _TYPES = {
     **{"train_mask": "?", "val_mask": "?", "test_mask": "?", "pointer": "<i8", "sources": "<i4"},
     **{"index": "<i4", "attr": "<f4", "edge_of": "<i4"},
 }
-
-Sink = Callable[[Iterator[Matrix]], Matrix]
 
 
 class _Folder:

@@ -71,11 +71,11 @@ def _plain(item: Any) -> Any:
     return item.tolist() if hasattr(item, "tolist") else list(item) if isinstance(item, set | tuple) else item
 
 
-def _from_pandas(frame: Any) -> pl.DataFrame:
+def _from_pandas(frame: Any, role: str) -> pl.DataFrame:
     """Column by column, which needs no PyArrow."""
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()
-    elif find(list(map(str, frame.columns)), "id") is None:
+    elif role == "nodes" and find(list(map(str, frame.columns)), "id") is None:
         frame = frame.reset_index(names="Unnamed: index")
     columns = []
     for name, values in frame.items():
@@ -175,7 +175,7 @@ def read_table(
     if not isinstance(source, str | os.PathLike):
         name = f"the {role} table"
         try:
-            frame = _from_pandas(source) if hasattr(source, "iloc") else source
+            frame = _from_pandas(source, role) if hasattr(source, "iloc") else source
             frame = frame if isinstance(frame, pl.DataFrame | pl.LazyFrame) else pl.DataFrame(frame)
         except (TypeError, ValueError, AttributeError, pl.exceptions.PolarsError) as error:
             raise MargatError(
