@@ -33,7 +33,7 @@ class Encoder:
 
     @classmethod
     def fit(
-        cls, raw: Raw, taken: tuple[Collection[str], Collection[str]], types: Mapping[str, str], ignored: dict[str, str]
+        cls, raw: Raw, taken: tuple[Collection[str | None], ...], types: Mapping[str, str], ignored: dict[str, str]
     ) -> "Encoder":
         """`taken` holds the node and edge columns that have a role. The columns left out go in `ignored`."""
         fitted: list[list[Column]] = [[], []]

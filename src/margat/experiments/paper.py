@@ -33,7 +33,7 @@ _MARGIN_GRID = {
     **dict.fromkeys(("structure_margin", "boundary_margin"), (0.1, 0.2, 0.3, 0.5)),
 }
 _REGULARISED = {"input_dropout": 0.6, "weight_decay": 0.0005, "attention_dropout": 0.0}
-_SECOND_ROUND = ({}, _REGULARISED | {"heads": 2}, _REGULARISED | {"heads": 4})
+_SECOND_ROUND: tuple[dict[str, Any], ...] = ({}, _REGULARISED | {"heads": 2}, _REGULARISED | {"heads": 4})
 
 
 def _trial(dataset: str, seed: int, request: dict[str, Any], **options: Any) -> Trial:

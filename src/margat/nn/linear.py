@@ -1,7 +1,7 @@
 """A linear map that keeps sparse inputs sparse."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -107,7 +107,7 @@ class _LazyLinear(LazyModuleMixin, Linear):
     def __init__(self, outputs: int, *, bias: bool) -> None:
         super().__init__(1, outputs, bias=bias)
         self.outputs = outputs
-        self.weight = nn.UninitializedParameter()
+        self.register_parameter("weight", cast(nn.Parameter, nn.UninitializedParameter()))
 
     def initialize_parameters(self, x: Features) -> None:
         if self.has_uninitialized_params():  # type: ignore[misc]
