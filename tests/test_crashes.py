@@ -41,7 +41,17 @@ def at_step(monkeypatch, number, action):
 
 @pytest.mark.parametrize("batch_size", [0, 40])
 def test_ctrl_c_leaves_a_usable_model_and_resuming_gives_the_same_bits(monkeypatch, tables, tmp_path, batch_size):
-    train = ("train", tables, "--set", "epochs=12", "--set", f"batch_size={batch_size}", "--out")
+    train = (
+        "train",
+        tables,
+        "--set",
+        "epochs=12",
+        "--set",
+        "self_training=1",
+        "--set",
+        f"batch_size={batch_size}",
+        "--out",
+    )
     assert command(*train, tmp_path / "whole").status == 0
     at_step(monkeypatch, 7, lambda: signal.raise_signal(signal.SIGINT))
     assert command(*train, run := tmp_path / "broken").status == 130

@@ -69,10 +69,8 @@ def test_prediction_in_stretches_on_disk_and_in_unsampled_batches_equals_a_full_
 
 def test_sampled_training_learns_with_the_whole_method():
     graph = small_graph(600)
-    model = NodeClassifier(batch_size=64, fanout=[4, 3], top_k=3, epochs=12).fit(graph)
-    assert (
-        model.settings["decoys"] and model.settings["self_training"] and model.evaluate(graph)["test"]["accuracy"] > 0.9
-    )
+    model = NodeClassifier(batch_size=64, fanout=[4, 3], top_k=3, self_training=1, epochs=12).fit(graph)
+    assert model.settings["decoys"] and model.evaluate(graph)["test"]["accuracy"] > 0.9
 
 
 def test_train_picks_its_batches_by_the_memory_and_says_so(monkeypatch, tables, tmp_path):

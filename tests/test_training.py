@@ -31,6 +31,8 @@ def relabelled(graph, mask, labels):
 @pytest.mark.parametrize(("preset", "batch_size"), [*((preset, 0) for preset in PRESETS), ("default", 50)])
 def test_test_labels_change_no_bit_and_validation_labels_no_weight(preset, batch_size):
     graph, settings = small_graph(90), {"epochs": 4, "batch_size": batch_size}
+    if preset == "default":  # as on a graph with many features
+        settings["self_training"] = 1.0
     expected = NodeClassifier(preset=preset, **settings).fit(graph).predict_proba(graph)
     for labels in (-1, (graph.y + 1) % 3, 7):
         other = relabelled(graph, graph.test_mask, labels)

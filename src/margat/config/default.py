@@ -75,7 +75,8 @@ def default_preset(profile: Profile) -> dict[str, Any]:
         "boundary_weight": weight,
         "structure_margin": 0.5,
         "decoys": 1.0 if trust > 0.5 else 0.0,
-        "self_training": 1.0 if scarce and not skewed and not profile.multi_label else 0.0,
+        # With few features, early guesses are poor, and training on them stalls.
+        "self_training": 1.0 if scarce and not (narrow or skewed or profile.multi_label) else 0.0,
         "dropout": (0.3 if scarce else 0.0) if narrow else 0.5,
         "input_dropout": 0.0 if narrow else 0.5 if load > 0.1 else 0.2,
         "weight_decay": float(f"{min(0.001 * load, 3 / profile.train_nodes, 0.002):.2g}"),
