@@ -103,7 +103,12 @@ def attention(axes: Any, survey: Survey) -> bool:
     for name, chosen in (("Within a class", y[sources] == y[targets]), ("Across classes", y[sources] != y[targets])):
         if len(values := relative[judged & chosen]):
             axes.hist(
-                values.clip(max=2.5), 40, (0, 2.5), density=True, alpha=0.6, label=f"{name} (mean {values.mean():.2f})"
+                values.clip(max=2.5),
+                bins=40,
+                range=(0, 2.5),
+                density=True,
+                alpha=0.6,
+                label=f"{name} (mean {values.mean():.2f})",
             )
     axes.axvline(1, color="grey", linestyle=":", label="Uniform")
     axes.set(xlabel="Weight, as a multiple of the uniform one", yticks=[])

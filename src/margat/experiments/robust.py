@@ -148,7 +148,7 @@ def _sampling(dataset: str, seed: int) -> Iterator[Point]:
 
 
 ROBUST = {
-    "accuracy": Experiment("The default preset on every data set", tuple(DATASETS), 10, _accuracy),
+    "accuracy": Experiment("The default preset on every data set", tuple(DATASETS), 10, _accuracy, y_name="%"),
     "noise": Experiment("Accuracy against false edges", _SMALL, 5, _noise, "False edges per real one"),
     "ingredients": Experiment("The default preset without each part", _SMALL, 5, _ingredients),
     "audit": Experiment("Finding false edges and wrong labels", _CITATIONS, 1, _audit, y_name="%"),
