@@ -23,7 +23,7 @@ from margat.training.ranks import Ranks
 from margat.training.sampler import Hop, Sampler
 
 DECOY_LEVELS = 8  # from none up to the `decoys` setting
-_PART_NODES = 2000  # small graphs are packed into steps of about this size
+PART_NODES = 2000  # small graphs are packed into steps of about this size
 _SHORTLIST = 8  # candidates per negative
 
 
@@ -137,7 +137,7 @@ class WholeGraphs(Batches):
             return [np.arange(len(wanted))]
         graphs, sizes = self._random(0).permutation(np.unique(groups[wanted])), np.bincount(groups)
         if per_part is None:  # an epoch keeps at least eight steps, if there are as many graphs
-            per_part = max(1, min(round(_PART_NODES / sizes[graphs].mean()), len(graphs) // 8))
+            per_part = max(1, min(round(PART_NODES / sizes[graphs].mean()), len(graphs) // 8))
         part = np.full(len(sizes), -1)
         part[graphs] = np.arange(len(graphs)) // per_part
         order = np.argsort(part[groups], kind="stable")

@@ -14,7 +14,7 @@ def calibrate(result: Outputs, labels: np.ndarray, task: Task) -> tuple[float, f
     """The two weights, at least 0, of least cross-entropy. With no own path this is temperature scaling."""
     from scipy.optimize import minimize
 
-    rows = np.flatnonzero((labels.reshape(len(labels), -1) < task.classes).all(1))
+    rows = task.covered(labels)
     both = torch.stack([result.logits, torch.zeros_like(result.logits) if result.own is None else result.own], -1)
     both, truth = both[rows].double(), torch.from_numpy(labels[rows])
 

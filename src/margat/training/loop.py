@@ -110,8 +110,7 @@ class Trainer:
                     "accuracy", batches.labels[batch.nodes[known]], output.logits[known].cpu().numpy(), task
                 )
         both = self.ranks.sum(both)
-        # A class that training never saw has no logit. It counts as an error, but adds no loss.
-        seen = np.flatnonzero((self.val_labels.reshape(len(self.val_labels), -1) < task.classes).all(1))
+        seen = task.covered(self.val_labels)  # the others count as errors, but add no loss
         row["val_loss"], own_loss = (
             float(mean_loss(logits[seen], torch.from_numpy(self.val_labels[seen]), task)) for logits in both
         )

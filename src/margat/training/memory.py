@@ -3,12 +3,13 @@
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import torch
 from scipy import sparse
 
 from margat.config import Settings
 from margat.graph import Graph
-from margat.training.batches import DECOY_LEVELS
+from margat.training.batches import DECOY_LEVELS, PART_NODES
 
 
 def capacity(device: torch.device) -> int:
@@ -35,8 +36,6 @@ def full_batch_bytes(graph: Graph, settings: Settings, classes: int) -> int:
     per_layer += (entries * (1 + settings.decoys) + nodes * settings.negatives) * 20 * settings.heads
     step = settings.layers * per_layer + 32 * nodes * classes
     if graph.graph_id is not None:  # only a few graphs at a time
-        largest = max(
-            torch.as_tensor(graph.graph_id.copy()).bincount().max().item() * (settings.graphs_per_step or 1), 2000
-        )
+        largest = max(int(np.bincount(graph.graph_id).max()) * (settings.graphs_per_step or 1), PART_NODES)
         step *= min(1, largest / nodes)
     return int(features + kept + step)

@@ -23,6 +23,10 @@ class Task:
         # Classes first: PyTorch's softmax over a short last dimension is not vectorised.
         return logits.sigmoid() if self.multi_label else logits.T.contiguous().softmax(0).T.contiguous()
 
+    def covered(self, labels: np.ndarray) -> np.ndarray:
+        """The rows that can have a loss. A class that training never saw has no logit."""
+        return np.flatnonzero((labels.reshape(len(labels), -1) < self.classes).all(1))
+
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         return (probabilities > 0.5).astype(np.int8) if self.multi_label else probabilities.argmax(1)
 
