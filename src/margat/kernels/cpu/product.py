@@ -30,7 +30,7 @@ def prefers_onednn() -> bool:
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if torch.is_grad_enabled():  # a gradient that is itself being differentiated
         return functional.linear(x, weight, bias)
-    if prefers_onednn() and x.dtype == torch.float32 and min(weight.shape) >= 64:
+    if prefers_onednn() and x.dtype == torch.float32 and min(weight.shape) >= 16:
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     out = empty(x, x.shape[0], weight.shape[0])
     return torch.mm(x, weight.T, out=out) if bias is None else torch.addmm(bias, x, weight.T, out=out)
@@ -38,6 +38,8 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 def _summed_over_rows(grad: Tensor, x: Tensor) -> Tensor:
     """`grad.T @ x`. BLAS would give each thread a part of the small result and all of the long inputs."""
+    if prefers_onednn() and x.shape[1] * grad.shape[1] >= 1 << 14:
+        return _product(grad.T, x.T, None)
     if len(x) < 16 * max(x.shape[1], grad.shape[1]) * _PARTS:
         return grad.T @ x
     whole = len(x) - len(x) % _PARTS
