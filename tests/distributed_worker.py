@@ -38,7 +38,8 @@ def compare():
     with joined(torch.device("cpu")) as ranks:
         graph = small_graph()
         graph.y[::7] = 0  # so that the class boundary has pairs
-        for request in (EXACT, EXACT | {"batch_size": 143, "fanout": -1, "boundary_weight": 0}):
+        sampled = {"batch_size": 143, "fanout": -1, "boundary_weight": 0}
+        for request in (EXACT, EXACT | sampled, EXACT | {"label_inputs": True, "boundary_weight": 0}):
             torch.testing.assert_close(
                 *(gradients(prepare(graph, "default", request, 0, each)) for each in (ranks, Ranks())),
                 rtol=1e-4,

@@ -28,9 +28,12 @@ def relabelled(graph, mask, labels):
     return changed(graph, y=np.where(mask, labels, graph.y))
 
 
-@pytest.mark.parametrize(("preset", "batch_size"), [*((preset, 0) for preset in PRESETS), ("default", 50)])
-def test_test_labels_change_no_bit_and_validation_labels_no_weight(preset, batch_size):
-    graph, settings = small_graph(90), {"epochs": 4, "batch_size": batch_size}
+@pytest.mark.parametrize(
+    ("preset", "batch_size", "label_inputs"),
+    [*((preset, 0, False) for preset in PRESETS), ("default", 50, False), ("default", 0, True), ("default", 50, True)],
+)
+def test_test_labels_change_no_bit_and_validation_labels_no_weight(preset, batch_size, label_inputs):
+    graph, settings = small_graph(90), {"epochs": 4, "batch_size": batch_size, "label_inputs": label_inputs}
     if preset == "default":  # as on a graph with many features
         settings["self_training"] = 1.0
     expected = NodeClassifier(preset=preset, **settings).fit(graph).predict_proba(graph)
@@ -93,6 +96,15 @@ def test_early_stopping_keeps_the_best_validation_epoch():
     model, probabilities = fitting.fit(graph, "paper-cora", {"model": "cgat", "patience": 3, "learning_rate": 0.3}, 0)
     assert len(model.history) == model.best_epoch + 3
     assert (probabilities.argmax(1) == graph.y)[graph.val_mask].mean() == max(row["val_score"] for row in model.history)
+
+
+def test_no_epoch_before_min_epochs_is_kept():
+    graph, request = small_graph(), {"model": "cgat", "patience": 3, "learning_rate": 0.3}
+    early = fitting.fit(graph, "paper-cora", request, 0)[0].best_epoch
+    model = fitting.fit(graph, "paper-cora", request | {"min_epochs": early + 20}, 0)[0]
+    scores = [row["val_score"] for row in model.history]
+    assert model.best_epoch >= early + 20 and scores[model.best_epoch - 1] == max(scores[early + 19 :])
+    assert fitting.fit(graph, "paper-cora", request | {"min_epochs": 50, "epochs": 2}, 0)[0].best_epoch == 2
 
 
 def test_edge_evidence_matches_networkx_and_scikit_learn():

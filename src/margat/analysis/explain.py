@@ -96,7 +96,7 @@ def _own_features(around: _Neighbourhood, inputs: Inputs, node: int, margin: Any
         grads = torch.autograd.grad(margin(output), list(rows.values()), allow_unused=True, materialize_grads=True)
     gradient = torch.stack([grad[0] @ weight for weight, grad in zip(rows, grads, strict=True)]).sum(0).cpu().numpy()
     values = inputs.scales.nodes.apply(inputs.x[[node]])
-    effects = gradient * (values if isinstance(values, np.ndarray) else values.toarray())[0]
+    effects = gradient[: values.shape[1]] * (values if isinstance(values, np.ndarray) else values.toarray())[0]
     encoder = origin_of(inputs.graph).encoder
     names = STRUCTURE_NAMES if not inputs.graph.x.shape[1] else encoder and encoder.feature_names()
     totals: dict[str, float] = {}
@@ -150,7 +150,7 @@ def explain(
     """
     index, task, inputs = find_node(graph, node), model.task, known[0] if known else model.inputs(graph)
     probabilities = known[1] if known else inference.probabilities(model, inference.outputs(model, inputs))
-    around = _Neighbourhood(model, inputs, index)
+    around = _Neighbourhood(model, inputs.seen_from(index), index)
     decided = task.decide(probabilities[[index]])[0]
     chosen = torch.as_tensor(
         decided > 0 if task.multi_label else np.arange(task.classes) == decided, device=model.device

@@ -21,6 +21,8 @@ _BASELINE = {
     "decoys": 0.0,
     "own_path": False,
     "self_training": 0.0,
+    "label_inputs": False,
+    "min_epochs": 1,
 }
 
 

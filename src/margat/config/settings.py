@@ -73,6 +73,7 @@ class Settings:
     shortcuts: bool = _flag(False)
     own_path: bool = _flag(False)
     evidence: bool = _flag(False)
+    label_inputs: bool = _flag(False)
     scaling: str = _choice("auto", "words", "rows", "columns", "none")
 
     structure_weight: float = _number(1.0)
@@ -84,6 +85,7 @@ class Settings:
     label_overlap: float = _number(0.5, below=1.001)
 
     epochs: int = _whole(1000)
+    min_epochs: int = _whole(1)
     patience: int = _whole(100)
     metric: str = _choice(*METRICS)
     learning_rate: float = _number(0.005)

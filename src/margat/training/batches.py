@@ -18,6 +18,7 @@ from margat.nn.linear import Rows
 from margat.nn.negatives import Pool, Shortlist
 from margat.nn.network import Block
 from margat.nn.relations import Relations, relate
+from margat.training.hints import draw_hidden
 from margat.training.inputs import Inputs
 from margat.training.ranks import Ranks
 from margat.training.sampler import Hop, Sampler
@@ -61,9 +62,10 @@ class Batches:
     def _random(self, *keys: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *keys])
 
-    def _supervised(self, batch: Batch, mine: slice = slice(None)) -> Batch:
+    def _supervised(self, batch: Batch, learned: np.ndarray, mine: slice = slice(None)) -> Batch:
+        """`learned` flags the graph's nodes whose labels the step learns from."""
         known = self.known[batch.nodes]
-        rows = np.flatnonzero(known)[mine]
+        rows = np.flatnonzero(learned[batch.nodes])[mine]
         arrays = (rows, self.labels[batch.nodes[rows]], np.flatnonzero(~known))
         indices, labels, unknown = (torch.from_numpy(array.copy()).to(self.ranks.device) for array in arrays)
         return replace(batch, rows=indices, labels=labels, unknown=unknown)
@@ -125,7 +127,7 @@ class WholeGraphs(Batches):
         self._count = len(self._parts)
         if inputs.graph.graph_id is not None:
             self._parts += self._pack(val, None)
-        self._labelled = np.array([self.known[nodes].sum() for nodes in self._parts])
+        self._mine = slice(ranks.rank, None, ranks.size) if self._count == 1 else slice(None)
         self._clean: dict[int, tuple[Inputs, Batch]] = {}
         self._noisy: dict[tuple[int, int], tuple[Batch, Relations | None, Pool]] = {}
         self.steps = -(-self._count // ranks.size)
@@ -147,7 +149,8 @@ class WholeGraphs(Batches):
         if part not in self._clean:
             nodes, inputs, device = self._parts[part], self.inputs, self.ranks.device
             if len(nodes) < inputs.graph.num_nodes:
-                inputs = Inputs(subgraph(inputs.graph, nodes), inputs.scales, self.settings, inputs.x[nodes])
+                hints = inputs.hints and inputs.hints.subset(nodes)
+                inputs = Inputs(subgraph(inputs.graph, nodes), inputs.scales, self.settings, inputs.x[nodes], hints)
             blocks = [whole_block(inputs).to(device)] * self.settings.layers
             self._clean[part] = inputs, Batch(inputs.features(slice(None)).to(device), blocks, nodes)
         return self._clean[part]
@@ -160,8 +163,8 @@ class WholeGraphs(Batches):
                 ratio = self.settings.decoys * level / (DECOY_LEVELS - 1)
                 inputs = inputs.with_graph(add_random_edges(inputs.graph, ratio, self._random(1, part, level)))
                 block = whole_block(inputs).to(self.ranks.device)
-            mine = slice(self.ranks.rank, None, self.ranks.size) if self._count == 1 else slice(None)
-            batch = self._supervised(replace(clean, blocks=[block] * self.settings.layers, clean=clean), mine)
+            batch = replace(clean, blocks=[block] * self.settings.layers, clean=clean)
+            batch = self._supervised(batch, self.known, self._mine)
             false = inputs.graph._edges.edge_of >= real
             relations = self._relations(block, clean.nodes, false) if self.settings.constrained else None
             self._noisy[part, level] = batch, relations, self._pool(inputs, None)
@@ -172,10 +175,16 @@ class WholeGraphs(Batches):
         random = self._random(2, epoch)
         parts = random.permutation(self._count)[step * size : (step + 1) * size]
         level = random.integers(DECOY_LEVELS, size=self.steps)[step] if self.settings.decoys else 0
-        batch, relations, pool = self._variant(int(parts[rank % len(parts)]), int(level))
+        part, learned = int(parts[rank % len(parts)]), self.known
+        batch, relations, pool = self._variant(part, int(level))
+        if self.settings.label_inputs:
+            learned = learned & draw_hidden(len(learned), self._random(6, epoch, step))
+            x = self._part(part)[0].hiding(learned[batch.nodes]).features(slice(None))
+            batch = self._supervised(replace(batch, x=x.to(self.ranks.device)), learned, self._mine)
         assert batch.rows is not None
+        total = max(1, sum(np.count_nonzero(learned[self._parts[each]]) for each in parts))
         # A rank with no graph left repeats one at no weight, so that none waits for its gradients.
-        share = len(batch.rows) / self._labelled[parts].sum() if rank < len(parts) or self._count == 1 else 0.0
+        share = len(batch.rows) / total if rank < len(parts) or self._count == 1 else 0.0
         constraints = [] if relations is None else [(relations, self._on_device(pool, batch.blocks[0].adjacency))]
         return replace(batch, share=float(share), constraints=constraints * self.settings.layers)
 
@@ -199,11 +208,11 @@ class SampledNeighbours(Batches):
         self.steps = -(-len(self._train) // self._size)
 
     def _sample(
-        self, seeds: np.ndarray, fanouts: tuple[int, ...], random: np.random.Generator, decoys: float
+        self, inputs: Inputs, seeds: np.ndarray, random: np.random.Generator, decoys: float
     ) -> tuple[Batch, np.ndarray, list[Hop]]:
-        nodes, hops = self._sampler.sample(seeds, fanouts, random, decoys)
-        blocks = [hop_block(self.inputs, nodes, hop, random).to(self.ranks.device) for hop in hops]
-        return Batch(self.inputs.features(nodes).to(self.ranks.device), blocks, seeds), nodes, hops
+        nodes, hops = self._sampler.sample(seeds, self._fanouts, random, decoys)
+        blocks = [hop_block(inputs, nodes, hop, random).to(self.ranks.device) for hop in hops]
+        return Batch(inputs.features(nodes).to(self.ranks.device), blocks, seeds), nodes, hops
 
     def batch(self, epoch: int, step: int) -> Batch:
         rank, size, _ = self.ranks
@@ -217,9 +226,10 @@ class SampledNeighbours(Batches):
             count = min(len(seeds) // 2, len(self._unknown) * len(seeds) // len(self._train))
             seeds = np.concatenate([seeds, random.choice(self._unknown, count, replace=False)])
         level = self._random(4, epoch, step).integers(DECOY_LEVELS)  # shared, so that ranks take equally long
-        batch, nodes, hops = self._sample(
-            seeds, self._fanouts, random, self.settings.decoys * level / (DECOY_LEVELS - 1)
-        )
+        inputs = self.inputs
+        if self.settings.label_inputs:
+            inputs = inputs.hiding(seeds).hiding(draw_hidden(len(self.known), self._random(6, epoch, step)))
+        batch, nodes, hops = self._sample(inputs, seeds, random, self.settings.decoys * level / (DECOY_LEVELS - 1))
         constraints = []
         if self.settings.constrained:
             pool = self._pool(self.inputs, torch.from_numpy(nodes))
@@ -227,11 +237,11 @@ class SampledNeighbours(Batches):
                 (self._relations(block, nodes, hop.entries == -1), self._on_device(pool, block.adjacency))
                 for block, hop in zip(batch.blocks, hops, strict=True)
             ]
-        return replace(self._supervised(batch), constraints=constraints, share=share)
+        return replace(self._supervised(batch, self.known), constraints=constraints, share=share)
 
     def validation(self) -> Iterator[Batch]:
         # The same sample in every epoch, so that epochs differ only in their weights.
         nodes = np.flatnonzero(self.val)
         size = min(self._size, -(-len(nodes) // self.ranks.size))
         for start in range(0, len(nodes), size)[self.ranks.rank :: self.ranks.size]:
-            yield self._sample(nodes[start : start + size], self._fanouts, self._random(5, start), 0.0)[0]
+            yield self._sample(self.inputs, nodes[start : start + size], self._random(5, start), 0.0)[0]

@@ -13,6 +13,7 @@ from margat.errors import MargatError, warn
 from margat.graph import Graph
 from margat.training.batches import SampledNeighbours, WholeGraphs
 from margat.training.calibration import calibrate
+from margat.training.hints import Hints
 from margat.training.inference import Outputs, outputs, probabilities
 from margat.training.inputs import Inputs, Scales, node_matrix
 from margat.training.loop import Trainer, seed_torch
@@ -79,7 +80,8 @@ def prepare(graph: Graph, preset: str, request: Mapping[str, Any], seed: int, ra
         seed_torch(torch.device("cpu"), seed)
         model = Model(settings, task, scales, build_network(settings, scales, task).to(ranks.device))
     kind = SampledNeighbours if settings.batch_size else WholeGraphs
-    return Trainer(model, kind(Inputs(graph, scales, settings, x), labels, val, seed, ranks), graph.y[val])
+    hints = Hints.of(labels, graph.train_mask, task.classes) if settings.label_inputs else None
+    return Trainer(model, kind(Inputs(graph, scales, settings, x, hints), labels, val, seed, ranks), graph.y[val])
 
 
 def train(trainer: Trainer, after_step: Callable[[], bool] | None = None) -> None:
@@ -94,10 +96,13 @@ def train(trainer: Trainer, after_step: Callable[[], bool] | None = None) -> Non
 def conclude(trainer: Trainer) -> tuple[Model, np.ndarray]:
     """The best model, calibrated, and its probabilities for the training graph."""
     model, val = trainer.result(), np.flatnonzero(trainer.batches.val)
-    result = outputs(model, trainer.batches.inputs)
+    inputs = trainer.batches.inputs
+    result = outputs(model, inputs)
     if model.settings.calibrate:
         held_out = Outputs(result.logits[val], None if result.own is None else result.own[val])
         model.mix = calibrate(held_out, trainer.val_labels, model.task)
+    if inputs.hints and inputs.graph.train_mask[val].any():  # training nodes validated; from now on they are shown
+        result = outputs(model, model.inputs(inputs.graph))
     return model, probabilities(model, result)
 
 

@@ -113,15 +113,9 @@ class _Sweep:
         return self.hidden
 
 
-@torch.no_grad()
-def outputs(
-    model: Model, inputs: Inputs, *, attention: np.ndarray | None = None, watch: Callable[[Tensor], None] | None = None
+def _one_pass(
+    model: Model, inputs: Inputs, attention: np.ndarray | None = None, watch: Callable[[Tensor], None] | None = None
 ) -> Outputs:
-    """The logits of every node, before calibration.
-
-    `attention`, zeros for each entry of the adjacency, receives the mean weight over layers and heads.
-    `watch` is shown each layer's output.
-    """
     network, own_path = model.network.eval(), model.network.own
     with explained(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as spill:
         sweep = _Sweep(model, inputs, spill)
@@ -133,6 +127,23 @@ def outputs(
     if attention is not None:
         attention /= len(network.layers)
     return Outputs(_collect(sweep.parts, lambda part: [network.head(sweep.rows(part))])[0], own)
+
+
+@torch.no_grad()
+def outputs(
+    model: Model, inputs: Inputs, *, attention: np.ndarray | None = None, watch: Callable[[Tensor], None] | None = None
+) -> Outputs:
+    """The logits of every node, before calibration.
+
+    `attention`, zeros for each entry of the adjacency, receives the mean weight over layers and heads.
+    `watch` is shown each layer's output.
+    """
+    result = _one_pass(model, inputs, attention, watch)
+    for nodes in inputs.halves():
+        for whole, blind in zip(result, _one_pass(model, inputs.hiding(nodes)), strict=True):
+            if whole is not None and blind is not None:
+                whole[nodes] = blind[nodes]
+    return result
 
 
 def probabilities(model: Model, result: Outputs) -> np.ndarray:

@@ -19,6 +19,7 @@ from margat.graph.arrays import Matrix
 from margat.kernels.cpu.evidence import Cosine, structure
 from margat.kernels.cpu.launch import empty
 from margat.nn.linear import Rows, SparseRows
+from margat.training.hints import Hints
 
 EVIDENCE = 5  # cosine, shared neighbours, both degrees, and a flag for the self-loop
 
@@ -62,7 +63,9 @@ class Scales:
 
 
 class Inputs:
-    def __init__(self, graph: Graph, scales: Scales, settings: Settings, x: Matrix = None) -> None:
+    def __init__(
+        self, graph: Graph, scales: Scales, settings: Settings, x: Matrix = None, hints: Hints | None = None
+    ) -> None:
         x = node_matrix(graph) if x is None else x
         if x.shape[1] != len(scales.nodes.scale):
             raise MargatError(
@@ -76,6 +79,7 @@ class Inputs:
                 f"{len(scales.edges.scale)}. Give it the same features."
             )
         self.graph, self.scales, self.settings, self.x = graph, scales, settings, scales.nodes.storage(x)
+        self.hints = hints
 
     @cached_property
     def cosine(self) -> Cosine:
@@ -89,8 +93,23 @@ class Inputs:
             other.cosine = self.cosine
         return other
 
+    def hiding(self, nodes: np.ndarray) -> "Inputs":
+        """With these nodes' labels not shown."""
+        other = self.with_graph(self.graph)
+        other.hints = self.hints and self.hints.hiding(nodes)
+        return other
+
+    def halves(self) -> list[np.ndarray]:
+        return self.hints.halves(self.graph.ids) if self.hints else []
+
+    def seen_from(self, node: int) -> "Inputs":
+        """As `inference.outputs` has them when it predicts this node."""
+        return next((self.hiding(half) for half in self.halves() if node in half), self)
+
     def features(self, nodes: np.ndarray | slice) -> Rows:
         scaler = self.scales.nodes
+        if self.hints:
+            return as_features(self.hints.beside(scaler.apply(self.x[nodes]), nodes))
         if isinstance(nodes, slice) or sparse.issparse(self.x) or scaler.unit_rows:
             return as_features(scaler.apply(self.x[nodes]))
         # The same as `apply`, on all threads and in place: every sampled step comes through here.

@@ -105,7 +105,8 @@ class Trainer:
             for logits, into in zip((output.logits, output.own), both, strict=True):
                 if logits is not None:
                     into[self._val_rows[batch.nodes[rows]]] = logits[rows].cpu()
-            if len(known := np.flatnonzero(batches.known[batch.nodes])):
+            # With label inputs, the training nodes have just seen their answers.
+            if len(known := np.flatnonzero(batches.known[batch.nodes])) and not self.settings.label_inputs:
                 row["train_accuracy"] = score(
                     "accuracy", batches.labels[batch.nodes[known]], output.logits[known].cpu().numpy(), task
                 )
@@ -123,7 +124,8 @@ class Trainer:
         row["val_score"] = score(self.settings.metric, self.val_labels, task.probabilities(both[0]).numpy(), task)
         progress.epoch, progress.step, progress.loss = progress.epoch + 1, 0, 0.0
         progress.history.append(row)
-        if (standing := [row["val_score"] or 0.0, -row["val_loss"]]) > progress.best:
+        standing = [row["val_score"] or 0.0, -row["val_loss"]]
+        if standing > progress.best or progress.epoch <= self.settings.min_epochs:
             progress.best, progress.best_epoch = standing, progress.epoch
             self._keep(own=False)
         if own_loss < progress.best_own:  # the own path peaks at an epoch of its own

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from margat.config import Settings
+from margat.errors import warn
 from margat.graph import Graph
 from margat.nn.network import Network
+from margat.training.hints import Hints
 from margat.training.inputs import EVIDENCE, Inputs, Scales
 
 
@@ -33,7 +35,7 @@ class Task:
 
 def build_network(settings: Settings, scales: Scales, task: Task) -> Network:
     edge_dim = (0 if scales.edges is None else len(scales.edges.scale)) + EVIDENCE * settings.evidence
-    return Network(settings, len(scales.nodes.scale), task.classes, edge_dim)
+    return Network(settings, len(scales.nodes.scale) + task.classes * settings.label_inputs, task.classes, edge_dim)
 
 
 @dataclass
@@ -51,7 +53,13 @@ class Model:
         return next(self.network.parameters()).device
 
     def inputs(self, graph: Graph) -> Inputs:
-        return Inputs(graph, self.scales, self.settings)
+        hints = Hints.of(graph.y, graph.train_mask, self.task.classes) if self.settings.label_inputs else None
+        if hints and not hints.shown.any():
+            warn(
+                "This model reads the training labels of a node's neighbours, and the graph has none, so it "
+                "predicts less well. Give the labels and the split too, or train with label_inputs=false."
+            )
+        return Inputs(graph, self.scales, self.settings, hints=hints)
 
     def combine(self, logits: Tensor, own: Tensor | None) -> Tensor:
         return self.mix[0] * logits if own is None else self.mix[0] * logits + self.mix[1] * own

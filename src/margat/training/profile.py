@@ -70,5 +70,6 @@ def profile(graph: Graph, labels: np.ndarray, task: Task) -> Profile:
         multi_label=task.multi_label,
         imbalance=float(counts.max() / counts.min()),
         homophily=1.0 if measured is None else measured[1],
+        collection=graph.graph_id is not None,
         graphs=1 if graph.graph_id is None else len(np.unique(graph.graph_id[labelled(labels)])),
     )
