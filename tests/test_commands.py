@@ -3,9 +3,12 @@ import shutil
 import zipfile
 
 import numpy as np
+import optuna
 import polars as pl
 import pytest
 from helpers import command, frames, python, write_tables
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend
 
 from margat import NodeClassifier
 
@@ -161,4 +164,9 @@ def test_tune_keeps_to_its_budget_resumes_and_leaves_the_best_as_a_run(tmp_path)
         assert second.json["metrics"]["val"]["accuracy"] == pytest.approx(max(scores), abs=1e-4)
         results.append(NodeClassifier.load(tmp_path / name).settings)
     assert results[0] == results[1]
+    study = optuna.load_study(
+        study_name=None, storage=JournalStorage(JournalFileBackend(str(tmp_path / "run" / "tuning.log")))
+    )
+    preset, next_one = (trial.params for trial in study.trials[:2])
+    assert 1 <= sum(preset[name] != next_one[name] for name in preset) <= 4
     assert "seed was 0" in command(*tune, "--trials", 5, "--seed", 1).err

@@ -10,7 +10,7 @@ from margat.cli.output import emit, say, tell
 
 _NAMES = (
     "The paper's: classification, ablation, robustness, depth, top-k, smoothing, selection, or paper for all those. "
-    "The default preset's: accuracy, noise, ingredients, audit, sampling."
+    "The default preset's: accuracy, noise, ingredients, tuning, audit, sampling."
 )
 
 

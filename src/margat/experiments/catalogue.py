@@ -13,12 +13,17 @@ from margat.experiments import plots, tables
 from margat.experiments.experiment import Experiment, Point
 from margat.experiments.paper import PAPER
 from margat.experiments.robust import ROBUST
-from margat.experiments.trials import Ledger, dataset
+from margat.experiments.trials import Ledger, Trial, dataset
 
 EXPERIMENTS = PAPER | ROBUST
 _COMPANIONS = {"paper": list(PAPER), "depth": ["depth", "curves"]}  # figure 3 comes from the same runs
 _QUICK = {"epochs": 2, "hidden": 8, "heads": 1}
 _WALK_STEPS = 16
+
+
+def _shortened(trial: Trial) -> Trial:
+    extra = "tune:0" if trial.extra.startswith("tune") else trial.extra
+    return replace(trial, request=trial.request | _QUICK, extra=extra)
 
 
 def points_of(experiment: Experiment, seeds: int | None, datasets: list[str], *, quick: bool) -> list[Point]:
@@ -34,7 +39,7 @@ def points_of(experiment: Experiment, seeds: int | None, datasets: list[str], *,
         for point in experiment.points(name, seed)
     ]
     if quick:
-        return [point._replace(trial=replace(point.trial, request=point.trial.request | _QUICK)) for point in points]
+        return [point._replace(trial=_shortened(point.trial)) for point in points]
     return points
 
 

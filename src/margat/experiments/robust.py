@@ -9,6 +9,7 @@ from margat.experiments.trials import Trial, test_score
 
 _SMALL = ("cora", "citeseer")
 _CITATIONS = (*_SMALL, "pubmed")
+_TUNED = (*_CITATIONS, "amazon-photo", "minesweeper", "chameleon-filtered")  # one trial on PPI fills the time
 _TEST_NOISE = ("", "random:0.5", "random:1", "random:2", "lookalikes:1", "hubs:1")
 _MLPS: dict[str, dict[str, Any]] = {
     "one hidden layer": {"model": "mlp", "layers": 2, "readout": "attention", "activation": "relu"},
@@ -24,6 +25,7 @@ _INGREDIENTS: dict[str, dict[str, Any]] = {
     "without the own path": {"own_path": False},
     "without self-training": {"self_training": 0.0},
     "without weight averaging": {"averaging": 0.0},
+    "without a minimum of epochs": {"min_epochs": 1},
     "with top-4": {"top_k": 4},
 }
 
@@ -45,6 +47,8 @@ def _accuracy(dataset: str, seed: int) -> Iterator[Point]:
     yield Point("Calibration error", "Default", None, _trial(dataset, seed), "calibration_error")
     if dataset in (*_CITATIONS, "actor"):
         yield from _features_only("Test score", dataset, seed)
+    if dataset == "minesweeper" and seed < 3:  # as published figures have it
+        yield Point("Test score", "Without label inputs", None, _trial(dataset, seed, {"label_inputs": False}))
     conditions = {"Every edge random": "rewired:1"} if dataset in _CITATIONS else {}
     if dataset in _SMALL:
         yield Point("Test score", "Edges doubled at test time", None, _trial(dataset, seed), test_score("random:1"))
@@ -147,10 +151,19 @@ def _sampling(dataset: str, seed: int) -> Iterator[Point]:
     yield Point("", "Sampled", None, _trial(dataset, seed, {"batch_size": 1024}))
 
 
+def _tuning(dataset: str, seed: int) -> Iterator[Point]:
+    tuned = Trial(dataset, "default", seed, extra="tune:10")
+    for panel, measure in (("Test score", "test"), ("Validation score", "val")):
+        yield Point(panel, "Default", None, _trial(dataset, seed), measure)
+        yield Point(panel, "Tuned", None, tuned, measure)
+    yield Point("Trials", "Tuned", None, tuned, "trials")
+
+
 ROBUST = {
     "accuracy": Experiment("The default preset on every data set", tuple(DATASETS), 10, _accuracy, y_name="%"),
     "noise": Experiment("Accuracy against false edges", _SMALL, 5, _noise, "False edges per real one"),
     "ingredients": Experiment("The default preset without each part", _SMALL, 5, _ingredients),
+    "tuning": Experiment("The default preset after ten minutes of search", _TUNED, 1, _tuning, y_name=""),
     "audit": Experiment("Finding false edges and wrong labels", _CITATIONS, 1, _audit, y_name="%"),
     "sampling": Experiment("Sampled against full-batch training", ("pubmed", "amazon-photo"), 1, _sampling),
 }

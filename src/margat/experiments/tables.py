@@ -13,7 +13,7 @@ DATASET_NAMES = {
     "amazon-photo": "Amazon Photo",
     "chameleon-filtered": "Chameleon, filtered",
 }
-_NOT_PERCENT = ("loss", "spread")
+_NOT_PERCENT = ("loss", "spread", "trials")
 _CELL = ["panel", "dataset", "series", "x"]
 _MOST_COLUMNS = 8
 
@@ -77,7 +77,7 @@ def _grid(title: str, cells: pl.DataFrame, column: str, x_name: str) -> str:
         keys.sort()
         if len(keys) > _MOST_COLUMNS:  # a curve: show doublings
             keys = [key for key in keys if int(key).bit_count() == 1]
-    small = "Training loss" in title or "istance" in title
+    small = title == "Trials" or "Training loss" in title or "istance" in title
     names = [
         dataset_name(key) if column == "dataset" else f"{x_name} {key:g}" if key == keys[0] else f"{key:g}"
         for key in keys

@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import tempfile
 import time
 from dataclasses import asdict, dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from filelock import FileLock
 
@@ -21,6 +23,7 @@ from margat.training import inference
 from margat.training.checkpoint import data_digests, digest
 from margat.training.fit import fit, plan
 from margat.training.metrics import calibration_error, score
+from margat.training.model import Model
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Trial:
     request: dict[str, Any] = field(default_factory=dict)  # the model and the settings that differ
     train_on: str = ""  # see `corrupt`
     test_on: tuple[str, ...] = ("",)  # none, when only validation scores are wanted
-    extra: str = ""  # "curves", or "audit"
+    extra: str = ""  # "curves", "audit", or "tune:MINUTES"
 
     @property
     def split(self) -> int:
@@ -54,10 +57,23 @@ def _checksum(name: str, split: int) -> str:
     return hashlib.sha256(json.dumps([data_digests(graph), digest(graph.y, graph.test_mask)]).encode()).hexdigest()[:16]
 
 
+def _trained(trial: Trial, graph: Graph) -> tuple[Model, np.ndarray, dict[str, Any]]:
+    """The model, its probabilities, and what a search adds to the trial's row."""
+    request, (kind, _, minutes) = {"model": "cgat", **trial.request}, trial.extra.partition(":")
+    if kind != "tune":
+        return *fit(graph, trial.preset, request, trial.seed), {}
+    from margat.experiments.tuning import Search
+
+    with tempfile.TemporaryDirectory() as folder:
+        search = Search(graph, Path(folder), trial.preset, request, trial.seed, torch.device("cpu"))
+        run, count = search.run(None, float(minutes), overwrite=False, tell=lambda _: None)
+    return run.model, run.probabilities(graph), {"trials": count, "settings": asdict(run.model.settings)}
+
+
 def _measure(trial: Trial) -> dict[str, Any]:
     clean, start = dataset(trial.dataset, trial.split), time.perf_counter()
     graph = corrupt(clean, trial.train_on, trial.seed)
-    model, probabilities = fit(graph, trial.preset, {"model": "cgat", **trial.request}, trial.seed)
+    model, probabilities, search = _trained(trial, graph)
     metric, task = model.settings.metric, model.task
     result: dict[str, Any] = {
         "seconds": round(time.perf_counter() - start, 1),
@@ -65,6 +81,7 @@ def _measure(trial: Trial) -> dict[str, Any]:
         "epochs": len(model.history),
         "best_epoch": model.best_epoch,
         "val": score(metric, graph.y[graph.val_mask], probabilities[graph.val_mask], task),
+        **search,
     }
     for changes in trial.test_on:
         inputs = model.inputs(corrupt(clean, changes, trial.seed))

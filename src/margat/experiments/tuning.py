@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import optuna
 import torch
 from optuna.storages import JournalStorage
@@ -26,6 +27,8 @@ from margat.training.ranks import Ranks
 
 STORAGE = "tuning.log"
 _REPORT_EVERY = 20  # epochs
+_RANDOM_TRIALS = 20  # before Optuna's model of the scores takes over
+_VARIED = 4  # settings per trial; the rest stay as the best trial has them
 _SPACE: dict[str, tuple[Any, ...]] = {
     "learning_rate": (0.003, 0.005, 0.01, 0.02),
     "weight_decay": (0.0, 0.0001, 0.0005, 0.001, 0.002),
@@ -36,6 +39,8 @@ _SPACE: dict[str, tuple[Any, ...]] = {
     "residual": (False, True),
     "activation": ("elu", "relu"),
     "readout": ("linear", "attention"),
+    "label_inputs": (False, True),
+    "scaling": ("auto", "columns"),
 }
 _ATTENTION_SPACE = {"attention_dropout": (0.0, 0.2, 0.5)}
 _CGAT_SPACE: dict[str, tuple[Any, ...]] = {
@@ -70,6 +75,8 @@ class Search:
     def _space(self, start: Settings) -> dict[str, list[Any]]:
         space = _SPACE | (_ATTENTION_SPACE if start.attends else {}) | (_CGAT_SPACE if start.model == "cgat" else {})
         fixed = {*self.request, *["layers"] * (len(start.fanout) > 1)}
+        if self.graph.graph_id is not None:  # a held-out graph has no labels to show
+            fixed.add("label_inputs")
         return {
             name: list(dict.fromkeys([*values, getattr(start, name)]))
             for name, values in space.items()
@@ -97,6 +104,17 @@ class Search:
         for trial in study.get_trials(states=[TrialState.RUNNING]):  # it was interrupted
             study.tell(trial.number, state=TrialState.FAIL)
         return study
+
+    def _ask(self, study: optuna.Study, start: dict[str, Any], place: int, *, first: bool) -> optuna.Trial:
+        """A few settings are drawn anew. With tens of trials, drawing them all would rarely beat the preset."""
+        seed = (self.seed + place) % 2**32  # so that a resumed search doesn't draw its first trials again
+        kept = start
+        if not first:
+            varied = np.random.default_rng(seed).permutation(list(start))[:_VARIED]
+            kept = {name: value for name, value in study.best_params.items() if name not in varied}
+        study.enqueue_trial(kept)
+        study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
+        return study.ask()
 
     def _trial(
         self, trial: optuna.Trial, request: dict[str, Any], digests: dict[str, str], deadline: float
@@ -143,11 +161,7 @@ class Search:
                 best = max((trial.value or 0 for trial in done if trial.state == TrialState.COMPLETE), default=None)
                 if best is not None and (len(done) >= (trials or math.inf) or time.monotonic() > deadline):
                     return load_run(self.path, self.device), len(done)
-                if best is None:
-                    study.enqueue_trial({name: getattr(start, name) for name in space})
-                # Seeded by its place, so that a resumed search doesn't draw its first trials again.
-                study.sampler = optuna.samplers.TPESampler(seed=(self.seed + len(done)) % 2**32, n_startup_trials=1)
-                trial = study.ask()
+                trial = self._ask(study, {name: getattr(start, name) for name in space}, len(done), first=best is None)
                 chosen = {name: trial.suggest_categorical(name, values) for name, values in space.items()}
                 result: Run | TrialState = TrialState.PRUNED
                 with suppress(*() if best is None else (MargatError,)):  # a trial may diverge
