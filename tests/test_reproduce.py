@@ -3,12 +3,13 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from helpers import command, small_graph
+from helpers import ROOT, command, small_graph
 
+from margat.config import Profile, Settings, resolve
 from margat.experiments import tables, trials
 from margat.experiments.catalogue import EXPERIMENTS
 from margat.experiments.corruptions import corrupt
-from margat.experiments.experiment import Point
+from margat.experiments.experiment import MODEL_NAMES, Point
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
 
@@ -70,3 +71,16 @@ def test_corruptions_do_what_they_say():
     flipped = corrupt(graph, "flipped:0.1", 0).y != graph.y
     assert flipped.sum() == flipped[graph.train_mask].sum() == 36
     assert corrupt(graph, "labels:20", 0).train_mask.sum() == 60
+
+
+@pytest.mark.parametrize("dataset", ["cora", "citeseer", "pubmed"])
+def test_each_paper_preset_is_the_stored_winner_on_validation(dataset):
+    rows = pl.read_csv(ROOT / "docs/results/selection-rows.csv").filter(dataset=dataset)
+    cells = rows.group_by("panel", "series", "x").agg(
+        pl.col("val").mean().round(6), pl.col("best_epoch").mean(), pl.first("settings")
+    )
+    profile = Profile(train_nodes=1, features=1, classes=2, multi_label=False, imbalance=1, homophily=1)
+    for model, name in MODEL_NAMES.items():
+        ranked = cells.filter(series=name).sort("panel", "val", "best_epoch", descending=[False, True, False])
+        preset = resolve(f"paper-{dataset}", {"model": model, "batch_size": 0}, profile)
+        assert Settings(**json.loads(ranked["settings"][0])) == preset

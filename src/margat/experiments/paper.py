@@ -1,7 +1,7 @@
 """The experiments of Wang et al. 2019."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,8 +32,34 @@ _MARGIN_GRID = {
     **dict.fromkeys(("structure_weight", "boundary_weight"), (1.0, 1.0, 2.0, 5.0, 10.0)),
     **dict.fromkeys(("structure_margin", "boundary_margin"), (0.1, 0.2, 0.3, 0.5)),
 }
+_FIRST_ROUND = {"scaling": "rows", "activation": "elu"}  # whatever the presets have since become
 _REGULARISED = {"input_dropout": 0.6, "weight_decay": 0.0005, "attention_dropout": 0.0}
-_SECOND_ROUND: tuple[dict[str, Any], ...] = ({}, _REGULARISED | {"heads": 2}, _REGULARISED | {"heads": 4})
+_STRICT = {
+    "scaling": "columns", "heads": 2, "input_dropout": 0.3, "weight_decay": 0.0001, "attention_dropout": 0.0,
+    "structure_weight": 1.0, "boundary_weight": 5.0, "structure_margin": 0.5, "boundary_margin": 0.5,
+}  # fmt: skip
+
+
+class _Round(NamedTuple):
+    """A second round: each model's first winner, as it is and with each of some changes."""
+
+    folds: int
+    winners: dict[str, int]  # candidate numbers
+    changes: tuple[dict[str, Any], ...]
+
+
+_SECOND_ROUNDS = {
+    "cora": _Round(
+        3,
+        {"mlp": 2, "gcn": 7, "sage": 4, "gat": 8, "gatv2": 6, "cgat": 8},
+        ({}, _REGULARISED | {"heads": 2}, _REGULARISED | {"heads": 4}),
+    ),
+    "pubmed": _Round(
+        1,
+        {"mlp": 2, "gcn": 4, "sage": 3, "gat": 4, "gatv2": 4, "cgat": 4},
+        ({}, _STRICT, _STRICT | {"activation": "relu", "readout": "attention", "boundary_weight": 10.0}),
+    ),
+}
 
 
 def _trial(dataset: str, seed: int, request: dict[str, Any], **options: Any) -> Trial:
@@ -117,15 +143,17 @@ def candidates(count: int, *, margins: bool) -> list[dict[str, Any]]:
 def _selection(dataset: str, seed: int) -> Iterator[Point]:
     """Every model meets the same candidates. The test set is not scored."""
     for model, name in MODEL_NAMES.items():
-        requests = candidates(4 if dataset == "pubmed" else 8, margins=model == "cgat")
+        drawn = candidates(4 if dataset == "pubmed" else 8, margins=model == "cgat")
+        requests = [_FIRST_ROUND | request for request in drawn]
         for number, request in enumerate(requests if seed == 0 else [], 1):
             yield Point("One seed", name, number, _trial(dataset, seed, {"model": model, **request}, test_on=()), "val")
-    if dataset == "cora":  # the first round's winner, and two changes to it, on three times as many nodes
-        for number, changes in enumerate(_SECOND_ROUND, 1):
-            trial = _trial(
-                dataset, seed, candidates(8, margins=True)[-1] | changes, train_on=f"fold:{seed}", test_on=()
-            )
-            yield Point("Cross-validated", "C-GAT", number, trial, "val")
+        if (second := _SECOND_ROUNDS.get(dataset)) is None or seed >= second.folds:
+            continue
+        for number, changes in enumerate(second.changes, 1):
+            request = {"model": model, **requests[second.winners[model] - 1]}
+            request |= {key: value for key, value in changes.items() if model == "cgat" or key not in _MARGIN_GRID}
+            trial = _trial(dataset, seed, request, train_on=f"fold:{seed}", test_on=())
+            yield Point("Cross-validated", name, number, trial, "val")
 
 
 PAPER = {
