@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 import torch
 from helpers import communities, frames, masks, small_graph
+from scipy import sparse
 from sklearn import metrics
 from sklearn.feature_extraction.text import TfidfTransformer
 from torch_geometric import nn as pyg
@@ -105,6 +106,18 @@ def test_no_epoch_before_min_epochs_is_kept():
     scores = [row["val_score"] for row in model.history]
     assert model.best_epoch >= early + 20 and scores[model.best_epoch - 1] == max(scores[early + 19 :])
     assert fitting.fit(graph, "paper-cora", request | {"min_epochs": 50, "epochs": 2}, 0)[0].best_epoch == 2
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_a_bag_of_words_keeps_its_lengths_if_only_they_tell_the_class(layout):
+    _, edges, y = communities(300)
+    draws = np.random.default_rng(0).random((300, 400))
+    telling, even = (
+        Graph(layout((draws < share) * 1.0), edges, y, **masks(300)) for share in (0.01 * 4.0 ** y[:, None], 0.05)
+    )
+    model = NodeClassifier("mlp", epochs=40).fit(telling)
+    assert model.settings["scaling"] == "columns" and model.evaluate(telling)["test"]["accuracy"] > 0.55
+    assert NodeClassifier("mlp", epochs=1).fit(even).settings["scaling"] == "auto"
 
 
 def test_edge_evidence_matches_networkx_and_scikit_learn():

@@ -6,11 +6,6 @@ docs/accuracy.md gives the reasons.
 from dataclasses import dataclass
 from typing import Any
 
-_PLENTY = 3000  # training nodes
-_NARROW = 100  # features
-_SKEWED = 10
-_CROSSING = 0.15  # homophily
-
 
 @dataclass(frozen=True)
 class Profile:
@@ -24,70 +19,109 @@ class Profile:
     collection: bool = False  # of several graphs
     graphs: int = 1  # that have training nodes
 
+    @property
+    def scarce(self) -> bool:
+        return self.train_nodes < 3000
 
-def _metric(profile: Profile, *, skewed: bool) -> str:
+    @property
+    def narrow(self) -> bool:
+        return self.features < 100
+
+    @property
+    def crossing(self) -> bool:
+        return self.homophily < 0.15
+
+    @property
+    def skewed(self) -> bool:
+        return not self.multi_label and self.imbalance > 10
+
+    @property
+    def many_answers(self) -> bool:
+        return self.multi_label and self.train_nodes * self.classes > 1_000_000
+
+    @property
+    def smooth(self) -> bool:
+        """With few labels for many features, a node's own weights get learned by heart. Smoothing alone is better."""
+        return self.scarce and not (self.narrow or self.crossing)
+
+    @property
+    def self_taught(self) -> bool:
+        """Elsewhere the early guesses are poor, and training on them stalls."""
+        return self.smooth and not (self.skewed or self.multi_label)
+
+
+def _metric(profile: Profile) -> str:
     if profile.multi_label:
         return "micro_f1"
     if profile.classes == 2:
-        return "pr_auc" if skewed else "roc_auc"
-    return "macro_f1" if skewed else "accuracy"
+        return "pr_auc" if profile.skewed else "roc_auc"
+    return "macro_f1" if profile.skewed else "accuracy"
 
 
-def _network(profile: Profile, *, scarce: bool) -> dict[str, Any]:
-    narrow, crossing = profile.features < _NARROW, profile.homophily < _CROSSING
-    # With few labels for many features, a node's own weights get learned by heart. Smoothing alone is better.
-    smooth = scarce and not crossing and not narrow
-    many_answers = profile.multi_label and profile.train_nodes * profile.classes > 1_000_000
-    layers = 3 if smooth or many_answers else (4 if crossing else 3) if narrow else 2
+def _network(profile: Profile) -> dict[str, Any]:
+    layers = 3 if profile.many_answers else (4 if profile.crossing else 3) if profile.narrow else 2
     return {
-        "layers": 2 if profile.batch_size and not smooth else layers,  # each sampled layer costs ten times more
-        "heads": 4 if many_answers else 2,
-        "hidden": 128 if many_answers else 64 if profile.classes > 20 else 32,
+        "layers": 2 if profile.batch_size else layers,  # each sampled layer costs ten times more
+        "heads": 4 if profile.many_answers else 2,
+        "hidden": 128 if profile.many_answers else 64 if profile.classes > 20 else 32,
         "scorer_hidden": 8,
-        "readout": "attention" if smooth or many_answers else "linear",
-        "activation": "elu" if smooth or narrow else "relu",
-        "residual": not smooth,
-        "shortcuts": not many_answers,
+        "readout": "attention" if profile.smooth or profile.many_answers else "linear",
+        "activation": "elu" if profile.smooth or profile.narrow else "relu",
+        "residual": not profile.smooth,
+        "shortcuts": not profile.many_answers,
         "own_path": True,
         "evidence": True,
         # Held-out graphs have no labels to show, and on a sampled graph two more passes cost too much.
-        "label_inputs": narrow and not (scarce or profile.collection or profile.batch_size),
+        "label_inputs": profile.narrow and not (profile.scarce or profile.collection or profile.batch_size),
     }
 
 
-def _schedule(profile: Profile, *, scarce: bool, self_taught: bool) -> dict[str, Any]:
-    steps = -(-profile.train_nodes // profile.batch_size) if profile.batch_size else min(profile.graphs, 20)
-    return {
-        "learning_rate": 0.005 if steps >= 8 else 0.01 if scarce else 0.02,
-        "averaging": 0.97 if steps >= 8 else 0.9,
-        "epochs": max(30, min(400, 2000 // steps)),
-        # A few hundred validation labels often peak by chance, before the decoys have taught the scorer.
-        "min_epochs": max(1, 100 // steps) if self_taught else 1,
-        "patience": max(6, min(50, 200 // steps)),
-    }
-
-
-def default_preset(profile: Profile) -> dict[str, Any]:
-    skewed = not profile.multi_label and profile.imbalance > _SKEWED
-    scarce, load = profile.train_nodes < _PLENTY, profile.features / profile.train_nodes
-    narrow, crossing = profile.features < _NARROW, profile.homophily < _CROSSING
+def _constraints(profile: Profile) -> dict[str, Any]:
     # Where edges cross classes as often as chance has it, "prefer your own class" is bad advice.
     trust = round(min(1.0, max(0.02, (profile.homophily - 0.1) / 0.2)), 2)
-    weight = trust if scarce else round(0.3 * trust, 3)
-    # With few features, or edges that cross classes, early guesses are poor, and training on them stalls.
-    self_taught = scarce and not (narrow or crossing or skewed or profile.multi_label)
+    weight = trust if profile.scarce else round(0.3 * trust, 3)
     return {
-        **_network(profile, scarce=scarce),
-        **_schedule(profile, scarce=scarce, self_taught=self_taught),
         "structure_weight": weight,
         "boundary_weight": weight,
         "structure_margin": 0.5,
         "decoys": 1.0 if trust > 0.5 else 0.0,
-        "self_training": float(self_taught),
-        "dropout": (0.3 if scarce else 0.0) if narrow else 0.7 if scarce and crossing else 0.5,
-        "input_dropout": 0.0 if narrow else 0.75 if self_taught and load > 4 else 0.5 if load > 0.1 else 0.2,
+    }
+
+
+def _regularisation(profile: Profile) -> dict[str, Any]:
+    load = profile.features / profile.train_nodes
+    if profile.narrow:
+        dropout, input_dropout = 0.3 if profile.scarce else 0.1 if profile.many_answers else 0.0, 0.0
+    else:
+        dropout = 0.7 if profile.scarce and profile.crossing else 0.5
+        input_dropout = 0.75 if profile.self_taught and load > 4 else 0.5 if load > 0.1 else 0.2
+    return {
+        "dropout": dropout,
+        "input_dropout": input_dropout,
         "weight_decay": float(f"{min(0.001 * load, 3 / profile.train_nodes, 0.002):.2g}"),
-        "metric": _metric(profile, skewed=skewed),
-        "class_weights": skewed,
+        "self_training": float(profile.self_taught),
+    }
+
+
+def _schedule(profile: Profile) -> dict[str, Any]:
+    steps = -(-profile.train_nodes // profile.batch_size) if profile.batch_size else min(profile.graphs, 20)
+    return {
+        "learning_rate": 0.005 if steps >= 8 else 0.01 if profile.scarce else 0.02,
+        "averaging": 0.97 if steps >= 8 else 0.9,
+        "epochs": max(30, min(400, 2000 // steps)),
+        # A few hundred validation labels often peak by chance, before the decoys have taught the scorer.
+        "min_epochs": max(1, 100 // steps) if profile.self_taught else 1,
+        "patience": max(6, min(50, (200 if profile.batch_size else 400) // steps)),
+    }
+
+
+def default_preset(profile: Profile) -> dict[str, Any]:
+    return {
+        **_network(profile),
+        **_constraints(profile),
+        **_regularisation(profile),
+        **_schedule(profile),
+        "metric": _metric(profile),
+        "class_weights": profile.skewed,
         "calibrate": True,
     }

@@ -124,7 +124,8 @@ def _top_k(dataset: str, seed: int) -> Iterator[Point]:
 def _smoothing(dataset: str, seed: int) -> Iterator[Point]:
     requests: dict[str, dict[str, Any]] = {
         "GAT": {"model": "gat"},
-        "GAT with residuals": {"model": "gat", "residual": True},
+        # Identity skips, as in theorem 3. With learned ones (`residual`), 16 layers blow up and learn nothing.
+        "GAT with residuals": {"model": "gat", "shortcuts": True},
         "C-GAT": {},
     }
     for name, request in requests.items():

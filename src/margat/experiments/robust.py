@@ -55,8 +55,7 @@ def _accuracy(dataset: str, seed: int) -> Iterator[Point]:
         conditions["Edges doubled in training too"] = "random:1"
     if dataset == "cora":
         conditions["20 labels per class"] = "labels:20"
-        for layers in (2, 16):
-            yield Point("Test score", f"{layers} layers", None, _trial(dataset, seed, {"layers": layers}))
+        yield Point("Test score", "16 layers, not 2", None, _trial(dataset, seed, {"layers": 16}))
     for name, changes in conditions.items():
         yield Point("Test score", name, None, _trial(dataset, seed, on=changes), test_score(changes))
 
@@ -161,7 +160,7 @@ def _tuning(dataset: str, seed: int) -> Iterator[Point]:
 
 ROBUST = {
     "accuracy": Experiment("The default preset on every data set", tuple(DATASETS), 10, _accuracy, y_name="%"),
-    "noise": Experiment("Accuracy against false edges", _SMALL, 5, _noise, "False edges per real one"),
+    "noise": Experiment("Accuracy against false edges", _SMALL, 3, _noise, "False edges per real one"),
     "ingredients": Experiment("The default preset without each part", _SMALL, 5, _ingredients),
     "tuning": Experiment("The default preset after ten minutes of search", _TUNED, 1, _tuning, y_name=""),
     "audit": Experiment("Finding false edges and wrong labels", _CITATIONS, 1, _audit, y_name="%"),

@@ -19,7 +19,7 @@ from margat.training.inputs import Inputs, Scales, node_matrix
 from margat.training.loop import Trainer, seed_torch
 from margat.training.memory import capacity, full_batch_bytes
 from margat.training.model import Model, Task, build_network
-from margat.training.profile import profile, task_of, training_masks
+from margat.training.profile import length_tells_class, profile, task_of, training_masks
 from margat.training.ranks import Ranks
 
 _BATCH_SIZE = 1024
@@ -61,6 +61,8 @@ def plan(graph: Graph, preset: str, request: Mapping[str, Any], seed: int, devic
     encoder = origin_of(graph).encoder
     if settings.scaling == "auto" and encoder is not None and encoder.scaled:
         settings = replace(settings, scaling="none")
+    elif settings.scaling == "auto" and length_tells_class(graph.x, labels):
+        settings = replace(settings, scaling="columns")
     if settings.precision == "bfloat16" and device.type == "cpu" and not has_bfloat16():
         warn("This CPU has no bfloat16 instructions, so training uses float32.")
         settings = replace(settings, precision="float32")

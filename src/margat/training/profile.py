@@ -4,14 +4,17 @@ import numpy as np
 
 from margat.config import Profile
 from margat.data.limits import CLASSES
+from margat.data.scaling import is_bag_of_words, sample_rows, sample_step
 from margat.data.structure import STRUCTURE_NAMES
 from margat.errors import MargatError, warn
 from margat.graph import Graph
+from margat.graph.arrays import Matrix
 from margat.graph.splits import draw_split, labelled
 from margat.training.model import Task
 
 _MOST_EDGES = 1 << 20
 _MOST_VALIDATION = 50_000
+_TELLING = 0.2  # the share of the variance that the classes explain
 
 
 def training_masks(graph: Graph, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -56,6 +59,20 @@ def homophily(edges: np.ndarray, labels: np.ndarray) -> tuple[float, float] | No
     chance = shares @ shares if labels.ndim == 1 else np.mean(shares**2 + (1 - shares) ** 2)
     within = float((ends[0] == ends[1]).mean())
     return within, float((within - chance) / max(1 - chance, 1e-9))
+
+
+def length_tells_class(x: Matrix, labels: np.ndarray) -> bool:
+    """Whether the classes of a bag of words differ much in length, which scaling rows to length 1 would hide."""
+    if labels.ndim == 2 or not is_bag_of_words(rows := sample_rows(x)):
+        return False
+    labels = labels[:: sample_step(x)]
+    known = labelled(labels)
+    lengths = np.log1p(np.asarray((rows != 0).sum(1)).ravel()[known])
+    _, classes, sizes = np.unique(labels[known], return_inverse=True, return_counts=True)
+    if len(lengths) <= len(sizes):
+        return False
+    within = np.square(lengths - (np.bincount(classes, lengths) / sizes)[classes]).sum() / (len(lengths) - len(sizes))
+    return bool(within < (1 - _TELLING) * lengths.var(ddof=1) - 1e-12)
 
 
 def profile(graph: Graph, labels: np.ndarray, task: Task) -> Profile:
