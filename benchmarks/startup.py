@@ -38,4 +38,6 @@ if __name__ == "__main__":
                 timed(script, {"NUMBA_CACHE_DIR": str(folder / layer)}).output
             )
         rows["margat train cora, whole process"] = timed(train, cold).seconds
+        pubmed = [*margat, "train", "pubmed", "--out", folder / "pubmed"]
+        rows["margat train pubmed, whole process"] = timed(pubmed, cold).seconds
     publish("startup", [{"measure": name, "seconds": seconds} for name, seconds in rows.items()])

@@ -23,7 +23,7 @@ def _dots(axes: Any, cells: pl.DataFrame, experiment: Experiment) -> None:
     axes.grid(axis="x", alpha=0.3)
 
 
-def _lines(axes: Any, cells: pl.DataFrame, experiment: Experiment, *, legend: bool) -> None:
+def _lines(axes: Any, cells: pl.DataFrame, experiment: Experiment) -> None:
     for colour, ((series,), line) in zip(COLOURS, cells.group_by("series", maintain_order=True), strict=False):
         x, mean, std = line.sort("x").select("x", "mean", pl.col("std").fill_null(0)).to_numpy().T
         axes.plot(x, mean, color=colour, label=series, marker="o" if len(x) < _LONG_CURVE else None, markersize=4)
@@ -32,8 +32,6 @@ def _lines(axes: Any, cells: pl.DataFrame, experiment: Experiment, *, legend: bo
         axes.set_xticks(ticks.to_list())
     axes.set(xlabel=experiment.x_name, ylabel=experiment.y_name)
     axes.grid(alpha=0.3)
-    if legend:
-        axes.legend(fontsize=8)
 
 
 def figure(cells: pl.DataFrame, experiment: Experiment) -> bytes:
@@ -41,7 +39,8 @@ def figure(cells: pl.DataFrame, experiment: Experiment) -> bytes:
     groups = list(cells.group_by("dataset", "panel", maintain_order=True))
     panels = cells["panel"].n_unique()
     columns = min(_MOST_COLUMNS, panels if panels > 1 else len(groups))
-    rows, content, labelled = -(-len(groups) // columns), io.BytesIO(), set()
+    rows, content = -(-len(groups) // columns), io.BytesIO()
+    keys: dict[frozenset[str], Any] = {}  # the first plot of each set of series
     with matplotlib.rc_context(STYLE):
         page = Figure((4.0 * columns + 0.6, 3.0 * rows), layout="constrained")
         for number, ((dataset, panel), group) in enumerate(groups, 1):
@@ -50,8 +49,12 @@ def figure(cells: pl.DataFrame, experiment: Experiment) -> bytes:
             if group["x"].null_count():
                 _dots(axes, group, experiment)
             else:
-                series = frozenset(group["series"])
-                _lines(axes, group, experiment, legend=series not in labelled)
-                labelled.add(series)
+                _lines(axes, group, experiment)
+                keys.setdefault(frozenset(group["series"]), axes)
+        for series, axes in keys.items():
+            if len(keys) == 1:  # below the plots, where it hides no line
+                page.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(series))
+            else:
+                axes.legend(fontsize=8)
         page.savefig(content, format="png", dpi=100, metadata={"Software": None})
     return content.getvalue()

@@ -4,7 +4,7 @@ import numpy as np
 
 from margat.config import Profile
 from margat.data.limits import CLASSES
-from margat.data.scaling import is_bag_of_words, sample_rows, sample_step
+from margat.data.scaling import is_bag_of_words, sample_step
 from margat.data.structure import STRUCTURE_NAMES
 from margat.errors import MargatError, warn
 from margat.graph import Graph
@@ -63,11 +63,10 @@ def homophily(edges: np.ndarray, labels: np.ndarray) -> tuple[float, float] | No
 
 def length_tells_class(x: Matrix, labels: np.ndarray) -> bool:
     """Whether the classes of a bag of words differ much in length, which scaling rows to length 1 would hide."""
-    if labels.ndim == 2 or not is_bag_of_words(rows := sample_rows(x)):
+    known = np.flatnonzero(labelled(labels))[:: sample_step(x)]
+    if labels.ndim == 2 or not is_bag_of_words(rows := x[known]):
         return False
-    labels = labels[:: sample_step(x)]
-    known = labelled(labels)
-    lengths = np.log1p(np.asarray((rows != 0).sum(1)).ravel()[known])
+    lengths = np.log1p(np.asarray((rows != 0).sum(1)).ravel())
     _, classes, sizes = np.unique(labels[known], return_inverse=True, return_counts=True)
     if len(lengths) <= len(sizes):
         return False
