@@ -9,7 +9,7 @@ from margat.experiments.trials import Trial, test_score
 
 _SMALL = ("cora", "citeseer")
 _CITATIONS = (*_SMALL, "pubmed")
-_TUNED = (*_CITATIONS, "amazon-photo", "minesweeper", "chameleon-filtered")  # one trial on PPI takes most of the time
+_TUNED = (*_CITATIONS, "ppi", "amazon-photo", "minesweeper", "chameleon-filtered")
 _TEST_NOISE = ("", "random:0.5", "random:1", "random:2", "lookalikes:1", "hubs:1")
 _MLPS: dict[str, dict[str, Any]] = {
     "one hidden layer": {"model": "mlp", "layers": 2, "readout": "attention", "activation": "relu"},
