@@ -10,6 +10,11 @@ def labelled(y: np.ndarray) -> np.ndarray:
     return (y if y.ndim == 1 else y[:, 0]) >= 0
 
 
+def within_classes(y: np.ndarray, classes: int) -> np.ndarray:
+    """Flags the rows whose class is among the first `classes`."""
+    return np.asarray((y.reshape(len(y), -1) < classes).all(1))
+
+
 def draw_split(
     y: np.ndarray, among: np.ndarray, groups: np.ndarray | None, seed: int, *, test: bool = True
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

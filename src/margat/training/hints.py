@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from margat.graph.arrays import Matrix
-from margat.graph.splits import labelled
+from margat.graph.splits import labelled, within_classes
 
 _FEWEST_HIDDEN = 0.2  # of the labels, in a step
 
@@ -20,7 +20,7 @@ class Hints:
     @classmethod
     def of(cls, y: np.ndarray, train_mask: np.ndarray, classes: int) -> "Hints":
         """A class that the model has no output for is not shown."""
-        return cls(y, classes, train_mask & labelled(y) & (y.reshape(len(y), -1) < classes).all(1))
+        return cls(y, classes, train_mask & labelled(y) & within_classes(y, classes))
 
     def hiding(self, nodes: np.ndarray) -> "Hints":
         shown = self.shown.copy()

@@ -10,6 +10,7 @@ from torch import Tensor
 from margat.config import Settings
 from margat.errors import warn
 from margat.graph import Graph
+from margat.graph.splits import within_classes
 from margat.nn.network import Network
 from margat.training.hints import Hints
 from margat.training.inputs import EVIDENCE, Inputs, Scales
@@ -27,7 +28,7 @@ class Task:
 
     def covered(self, labels: np.ndarray) -> np.ndarray:
         """The rows that can have a loss. A class that training never saw has no logit."""
-        return np.flatnonzero((labels.reshape(len(labels), -1) < self.classes).all(1))
+        return np.flatnonzero(within_classes(labels, self.classes))
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         return (probabilities > 0.5).astype(np.int8) if self.multi_label else probabilities.argmax(1)
