@@ -24,7 +24,7 @@ GAT = {
 
 
 def margat_epoch(store: Path, request: dict[str, object], ranks: object) -> Callable[[], int]:
-    from margat.data.store import open_store
+    from margat.graph.store import open_store
     from margat.training.fit import prepare
 
     trainer = prepare(

@@ -10,10 +10,10 @@ from sklearn.metrics import roc_auc_score
 from margat import Graph, MargatError, MargatWarning, NodeClassifier, read_graph
 from margat.analysis.survey import Survey
 from margat.config import MODELS
-from margat.data.example import example_tables
-from margat.experiments.audits import faithfulness
+from margat.datasets.example import example_tables
 from margat.graph.graph import with_edges
 from margat.kernels.cpu.paths import three_step_paths
+from margat.reproduce.audits import faithfulness
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,8 @@ from helpers import command
 from torch_geometric.io import read_planetoid_data
 
 from margat import MargatError, load_dataset
-from margat.data import datasets
-from margat.data.planetoid import unpickle
+from margat.datasets import public as datasets
+from margat.datasets.planetoid import unpickle
 
 
 def data_folder():

@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from margat import MargatError, MargatWarning, NodeClassifier, read_graph
 from margat.analysis.summary import summarise
-from margat.data.text import encode_text, fit_text, terms
+from margat.features.text import encode_text, fit_text, terms
 
 LINK = pl.DataFrame({"source": ["n0"], "target": ["n1"]})
 DAYS = [datetime.datetime(2021, 1, 1) + datetime.timedelta(days=37 * n) for n in range(12)]

@@ -12,7 +12,7 @@ from helpers import assert_same_graph, command, dense, frames
 from scipy import sparse
 
 from margat import MargatError, read_graph
-from margat.data import limits
+from margat.tables import limits
 
 NODES, EDGES = frames(60)
 CLEAN = read_graph(NODES, EDGES)

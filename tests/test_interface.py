@@ -16,9 +16,9 @@ from helpers import assert_same_graph, command
 import margat
 from margat import cli
 from margat.config import MODELS, PRESETS, Settings
-from margat.data.datasets import DATASETS
-from margat.data.store import open_store
-from margat.experiments.catalogue import EXPERIMENTS
+from margat.datasets.public import DATASETS
+from margat.graph.store import open_store
+from margat.reproduce.catalogue import EXPERIMENTS
 
 FIXTURES = Path(__file__).with_name("fixtures")
 

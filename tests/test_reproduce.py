@@ -6,10 +6,10 @@ import pytest
 from helpers import ROOT, command, small_graph
 
 from margat.config import Profile, Settings, resolve
-from margat.experiments import tables, trials
-from margat.experiments.catalogue import EXPERIMENTS
-from margat.experiments.corruptions import corrupt
-from margat.experiments.experiment import MODEL_NAMES, Point
+from margat.reproduce import tables, trials
+from margat.reproduce.catalogue import EXPERIMENTS
+from margat.reproduce.corruptions import corrupt
+from margat.reproduce.experiment import MODEL_NAMES, Point
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
 

@@ -10,8 +10,8 @@ from scipy.stats import chisquare
 
 from margat import Graph, MargatError, NodeClassifier
 from margat.config import MODELS
-from margat.data import chunks
-from margat.data.store import open_store
+from margat.graph.store import open_store
+from margat.tables import chunks
 from margat.training import fit as fitting
 from margat.training import inference
 from margat.training.ranks import Ranks

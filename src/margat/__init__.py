@@ -8,9 +8,9 @@ from margat.errors import MargatError, MargatWarning
 if TYPE_CHECKING:
     from margat import nn
     from margat.classifier import NodeClassifier
-    from margat.data.datasets import load_dataset
-    from margat.data.reading import read_graph
+    from margat.datasets.public import load_dataset
     from margat.graph import Graph
+    from margat.graph.reading import read_graph
 
 __version__ = "0.1.0"
 __all__ = ["Graph", "MargatError", "MargatWarning", "NodeClassifier", "load_dataset", "nn", "read_graph"]
@@ -19,8 +19,8 @@ __all__ = ["Graph", "MargatError", "MargatWarning", "NodeClassifier", "load_data
 _HOMES = {
     "Graph": "margat.graph",
     "NodeClassifier": "margat.classifier",
-    "load_dataset": "margat.data.datasets",
-    "read_graph": "margat.data.reading",
+    "load_dataset": "margat.datasets.public",
+    "read_graph": "margat.graph.reading",
 }
 
 

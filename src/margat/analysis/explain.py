@@ -9,8 +9,8 @@ from torch import Tensor
 
 from margat.analysis.tables import class_names, confidence, id_series
 from margat.data.origin import origin_of
-from margat.data.structure import STRUCTURE_NAMES
 from margat.errors import MargatError
+from margat.features.structure import STRUCTURE_NAMES
 from margat.graph import Adjacency, Graph
 from margat.kernels import reference
 from margat.nn.linear import Products, product

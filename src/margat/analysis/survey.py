@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 
 from margat.analysis.smoothing import spread
-from margat.data.scaling import sample_rows
+from margat.features.scaling import sample_rows
 from margat.graph import Graph
 from margat.graph.arrays import row_chunks
 from margat.graph.splits import labelled

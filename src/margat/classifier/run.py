@@ -69,7 +69,7 @@ class Run:
         """The graph with this model's features and class numbers."""
         check_graph(graph)
         if self.encoder is not None:
-            from margat.data.reading import encoded_for
+            from margat.graph.reading import encoded_for
 
             graph = encoded_for(graph, self.encoder)
         task, known = self.model.task, labelled(graph.y)
@@ -86,7 +86,7 @@ class Run:
                 raise MargatError("The graph's labels have another shape than those the model was trained on.")
             extra = range(task.classes, 0 if task.multi_label else graph.y.max() + 1)
             return changed(graph, classes=graph.classes or [*self.classes, *map(str, extra)])
-        from margat.data.labels import renumbered
+        from margat.tables.labels import renumbered
 
         y, classes = renumbered(graph.y, graph.classes, self.classes, many=task.multi_label)
         return changed(graph, y=y, classes=classes)

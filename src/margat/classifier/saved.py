@@ -21,8 +21,8 @@ import margat
 from margat import _files
 from margat.classifier.run import Run
 from margat.config import Settings
-from margat.data.scaling import Scaler
 from margat.errors import MargatError
+from margat.features.scaling import Scaler
 from margat.training.inputs import Scales
 from margat.training.model import Model, Task, build_network
 
@@ -148,7 +148,7 @@ def load_run(path: Path, device: torch.device) -> Run:
         parts = {stem: _part(path, stem, name) for stem, name in manifest["files"].items()}
         tensors, encoder = safetensors.torch.load(parts["weights"]), None
         if "encoder" in parts:
-            from margat.data.encoder import Encoder
+            from margat.features.encoder import Encoder
 
             encoder = Encoder(**json.loads(parts["encoder"]))
 

@@ -10,7 +10,7 @@ import warnings
 import typer
 
 import margat
-from margat.cli import data, demo, experiments, results, training
+from margat.cli import data, demo, reproduce, results, training
 from margat.cli.output import show_warning
 from margat.errors import MargatError
 
@@ -23,7 +23,7 @@ app = typer.Typer(
 )
 for command in (
     demo.demo, data.inspect, training.train, training.tune, results.predict, results.evaluate, results.explain,
-    results.audit, results.report, data.convert, experiments.reproduce,
+    results.audit, results.report, data.convert, reproduce.reproduce,
 ):  # fmt: skip
     app.command()(command)
 

@@ -60,7 +60,7 @@ def convert(
     json: Json = False,
 ) -> None:
     """Write a graph as a memory-mapped store, which opens at once and may exceed the memory."""
-    from margat.data.store import write_store
+    from margat.graph.store import write_store
 
     run = None if like is None else open_run(like, "cpu")
     graph = write_store(out, lambda sink: data.load(seed, run, sink))

@@ -28,8 +28,8 @@ def demo(
     from margat.analysis.report import render
     from margat.analysis.survey import Survey
     from margat.analysis.tables import prediction_table
-    from margat.data.example import example_tables
-    from margat.data.writing import write_table
+    from margat.datasets.example import example_tables
+    from margat.tables.writing import write_table
 
     nodes, edges, planted = example_tables()
     _files.write(out / _MARK, _ABOUT)

@@ -34,7 +34,7 @@ def _open(
 def predict(folder: RunFolder, data: GraphOptions, out: TableFile, device: Device = "cpu", json: Json = False) -> None:
     """Write each node's prediction, confidence and class probabilities."""
     from margat.analysis.tables import prediction_table
-    from margat.data.writing import check_destination, write_table
+    from margat.tables.writing import check_destination, write_table
 
     check_destination(out)
     run, graph = _open(folder, data, device, out)
@@ -126,7 +126,7 @@ def audit(
     from margat.analysis.labels import audit_labels
     from margat.analysis.survey import Survey
     from margat.analysis.tables import edge_table
-    from margat.data.writing import check_destination, write_table
+    from margat.tables.writing import check_destination, write_table
 
     paths = [path for path in (out, cleaned, labels_out) if path]
     if len({path.resolve() for path in paths}) < len(paths):
@@ -180,7 +180,7 @@ def report(
     from margat import _files
     from margat.analysis.report import render
     from margat.analysis.survey import Survey
-    from margat.data.writing import check_destination
+    from margat.tables.writing import check_destination
 
     check_destination(out, (".html", ".htm"))
     run, graph = _open(folder, data, device, scoring=True)

@@ -118,8 +118,8 @@ def tune(
     """Search for settings on validation scores, and save the best model as a run. Run it again to go on."""
     request = request_of(model, preset, config, assignments)
 
-    from margat.experiments.tuning import Search
     from margat.training.fit import device_named
+    from margat.tuning import Search
 
     graph = data.load(seed)
     _describe(graph)

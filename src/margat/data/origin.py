@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from margat.data.encoder import Encoder, Raw
+    from margat.features.encoder import Encoder, Raw
 
 
 @dataclass(frozen=True)

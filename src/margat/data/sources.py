@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from margat.data.datasets import DATASETS, load_dataset
+from margat.datasets.public import DATASETS, load_dataset
 from margat.errors import MargatError
 from margat.graph import Graph
 
@@ -43,11 +43,11 @@ def load_source(
     if "dataset" in source:
         return load_dataset(source["dataset"], split=source["split"])
     if "store" in source:
-        from margat.data.store import open_store
+        from margat.graph.store import open_store
 
         return open_store(Path(source["store"]))
-    from margat.data.reading import read_tables
-    from margat.data.roles import Columns
+    from margat.graph.reading import read_tables
+    from margat.tables.roles import Columns
 
     tables = (source["nodes"], source["edges"], source.get("features"))
     return read_tables(*tables, Columns(**columns), source.get("seed", 0), encoder, sink)

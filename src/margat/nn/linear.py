@@ -35,8 +35,8 @@ class Products(NamedTuple):
     results: dict[Tensor, Tensor]  # by weight
 
 
-Rows = Tensor | SparseRows
-Features = Rows | Products
+FeatureMatrix = Tensor | SparseRows
+Features = FeatureMatrix | Products
 
 
 def in_one_pass(x: Features, weights: list[Tensor]) -> Features:
@@ -58,7 +58,7 @@ def first_rows(x: Features, count: int) -> Features:
     return SparseRows(layout, x.values[: layout.num_edges], x.dropout)
 
 
-def drop(x: Rows, rate: float) -> Rows:
+def drop(x: FeatureMatrix, rate: float) -> FeatureMatrix:
     if isinstance(x, Tensor):
         return kernels.activate(x, None, rate)
     return x._replace(dropout=Dropout.draw(rate))

@@ -1,6 +1,6 @@
 """One network for every model: only the way that a layer reads its neighbours differs."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +9,8 @@ from margat import kernels
 from margat.config import Settings
 from margat.graph import Adjacency
 from margat.nn.attention import Projected, Trace
-from margat.nn.cgat import CGATConv
-from margat.nn.gat import GATConv, GATv2Conv
-from margat.nn.linear import Features, Linear, Rows, drop, first_rows, in_one_pass
+from margat.nn.convolutions import build_conv
+from margat.nn.linear import FeatureMatrix, Features, Linear, drop, first_rows, in_one_pass
 
 
 class Block(NamedTuple):
@@ -24,39 +23,12 @@ class Block(NamedTuple):
         return Block(self.adjacency.to(device), None if self.edge is None else self.edge.to(device))
 
 
-class FixedConv(nn.Module):
-    """A weighted sum whose weights come with the edges: GCN, and the neighbours' half of GraphSAGE."""
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.lin, self.bias = Linear(inputs, outputs), nn.Parameter(torch.zeros(outputs))
-
-    def _project(self, source: Features, target: Features) -> Projected:
-        values = self.lin(source)
-        return Projected(values, values, values)
-
-    def _propagate(self, projected: Projected, adjacency: Adjacency, edge: Tensor) -> tuple[Tensor, None]:
-        return kernels.aggregate(adjacency, edge, projected.values) + self.bias, None
-
-
-def _conv(settings: Settings, inputs: int, outputs: int, edge_dim: int, *, final: bool) -> Any:
-    if not settings.attends:
-        return None if settings.model == "mlp" else FixedConv(inputs, outputs)
-    sizes = (inputs, outputs if final else settings.hidden, settings.heads, not final)
-    options: dict[str, Any] = {"dropout": settings.attention_dropout, "edge_dim": edge_dim or None}
-    if settings.model == "cgat":
-        options["scorer_channels"] = settings.scorer_hidden
-    conv = {"cgat": CGATConv, "gat": GATConv, "gatv2": GATv2Conv}[settings.model](*sizes, **options)
-    conv.top_k = settings.top_k or None
-    return conv
-
-
 class Layer(nn.Module):
     def __init__(
         self, settings: Settings, inputs: int, outputs: int, edge_dim: int, *, first: bool, final: bool
     ) -> None:
         super().__init__()
-        self.conv = _conv(settings, inputs, outputs, edge_dim, final=final)
+        self.conv = build_conv(settings, inputs, outputs, edge_dim, final=final)
         own = settings.residual or settings.model in ("sage", "mlp")
         self.skip = Linear(inputs, outputs, bias=self.conv is None) if own else None
         self.final, self.activation, self.rate = final, settings.activation, settings.dropout
@@ -116,7 +88,7 @@ class Network(nn.Module):
         readers = [module for name, module in self.layers[0].named_modules() if name != "conv.lin_edge"]
         return [module.weight for module in [*readers, self.own and self.own.first] if isinstance(module, Linear)]
 
-    def forward(self, rows: Rows, blocks: list[Block]) -> Output:
+    def forward(self, rows: FeatureMatrix, blocks: list[Block]) -> Output:
         return self.read(in_one_pass(drop(rows, self.input_dropout * self.training), self.input_weights()), blocks)
 
     def read(self, x: Features, blocks: list[Block]) -> Output:

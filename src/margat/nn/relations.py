@@ -17,7 +17,8 @@ class Relations(NamedTuple):
     boundary_pairs: Tensor  # the sum of |N⁺| |N⁻| over the targets
 
 
-def _alike(labels: Tensor, sources: Tensor, targets: Tensor, overlap: float) -> Tensor:
+def labels_alike(labels: Tensor, sources: Tensor, targets: Tensor, overlap: float) -> Tensor:
+    """Of one class or, with many labels per node, with a Jaccard index that reaches `overlap`."""
     if labels.dim() == 1:
         return labels[sources] == labels[targets]
     flags = labels > 0
@@ -27,15 +28,19 @@ def _alike(labels: Tensor, sources: Tensor, targets: Tensor, overlap: float) -> 
     return both >= overlap * (sizes[sources] + sizes[targets] - both)
 
 
-def relate(adjacency: Adjacency, labels: Tensor, overlap: float, false: Tensor | None = None) -> Relations:
-    """Sort the edges by their ends' `labels`, where -1 is unknown. The targets are the first sources.
+def relate(adjacency: Adjacency, labels: Tensor, overlap: float) -> Relations:
+    """Sort the edges by their ends' `labels`, where -1 is unknown. The targets are the first sources."""
+    known = (labels if labels.dim() == 1 else labels[:, 0]) >= 0
+    return sort_edges(adjacency, known, labels_alike(labels, adjacency.sources.long(), adjacency.targets, overlap))
 
-    With many labels per node, two nodes are alike if their Jaccard index reaches `overlap`. Edges
-    flagged `false` are known to be so, and count as different.
+
+def sort_edges(adjacency: Adjacency, known: Tensor, alike: Tensor, false: Tensor | None = None) -> Relations:
+    """`known` flags the labelled nodes, and `alike` the edges whose ends' labels agree.
+
+    Edges flagged `false` are known to be so, and count as different.
     """
     sources, targets = adjacency.sources.long(), adjacency.targets
-    known = (labels if labels.dim() == 1 else labels[:, 0]) >= 0
-    judged, alike = known[sources] & known[targets], _alike(labels, sources, targets, overlap)
+    judged = known[sources] & known[targets]
     same, different = (judged & alike) | (sources == targets), judged & ~alike
     if false is not None:
         same, different = same & ~false, different | false

@@ -14,10 +14,10 @@ from torch import Tensor
 from margat.graph import Adjacency
 from margat.graph.graph import subgraph
 from margat.graph.noise import add_random_edges
-from margat.nn.linear import Rows
+from margat.nn.linear import FeatureMatrix
 from margat.nn.negatives import Pool, Shortlist
 from margat.nn.network import Block
-from margat.nn.relations import Relations, relate
+from margat.nn.relations import Relations, labels_alike, sort_edges
 from margat.training.hints import draw_hidden
 from margat.training.inputs import Inputs
 from margat.training.ranks import Ranks
@@ -30,7 +30,7 @@ _SHORTLIST = 8  # candidates per negative
 
 @dataclass(frozen=True)
 class Batch:
-    x: Rows
+    x: FeatureMatrix
     blocks: list[Block]
     nodes: np.ndarray  # of the output's rows
     # The rest is for training only.
@@ -82,7 +82,9 @@ class Batches:
 
     def _relations(self, block: Block, nodes: np.ndarray, false: np.ndarray) -> Relations:
         labels, flags = (torch.from_numpy(array).to(self.ranks.device) for array in (self.labels[nodes], false))
-        return relate(block.adjacency, labels, self.settings.label_overlap, flags)
+        adjacency, known = block.adjacency, torch.from_numpy(self.known[nodes]).to(self.ranks.device)
+        alike = labels_alike(labels, adjacency.sources.long(), adjacency.targets, self.settings.label_overlap)
+        return sort_edges(adjacency, known, alike, flags)
 
     def _on_device(self, pool: Pool, adjacency: Adjacency) -> Pool | Shortlist:
         """`adjacency` is the layer's, on the device."""

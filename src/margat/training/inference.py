@@ -14,7 +14,7 @@ from torch import Tensor
 from margat._files import explained
 from margat.graph import Adjacency
 from margat.nn.attention import Projected
-from margat.nn.linear import Rows
+from margat.nn.linear import FeatureMatrix
 from margat.nn.network import Block
 from margat.training.inputs import Inputs
 from margat.training.memory import capacity
@@ -66,7 +66,7 @@ class _Sweep:
         self._kept: dict[int, Tensor | int | None] = {}
         self._spill = spill
 
-    def rows(self, part: slice) -> Rows:
+    def rows(self, part: slice) -> FeatureMatrix:
         return (self.inputs.features(part) if self.hidden is None else self.hidden[part]).to(self.device)
 
     def entries(self, part: slice) -> slice:

@@ -10,21 +10,21 @@ from scipy import sparse
 from torch import Tensor
 
 from margat.config import Settings
-from margat.data.scaling import Scaler, sample_step
-from margat.data.structure import structure_features
 from margat.errors import MargatError
+from margat.features.scaling import Scaler, sample_step
+from margat.features.structure import structure_features
 from margat.graph import Adjacency, Graph
 from margat.graph.adjacency import view
 from margat.graph.arrays import Matrix
 from margat.kernels.cpu.evidence import Cosine, structure
 from margat.kernels.cpu.launch import empty
-from margat.nn.linear import Rows, SparseRows
+from margat.nn.linear import FeatureMatrix, SparseRows
 from margat.training.hints import Hints
 
 EVIDENCE = 5  # cosine, shared neighbours, both degrees, and a flag for the self-loop
 
 
-def as_features(x: Matrix) -> Rows:
+def as_features(x: Matrix) -> FeatureMatrix:
     if sparse.issparse(x):
         return SparseRows(Adjacency.from_arrays(x.indptr, x.indices, x.shape[1]), view(x.data, np.float32))
     return view(x, np.float32)
@@ -106,7 +106,7 @@ class Inputs:
         """As `inference.outputs` has them when it predicts this node."""
         return next((self.hiding(half) for half in self.halves() if node in half), self)
 
-    def features(self, nodes: np.ndarray | slice) -> Rows:
+    def features(self, nodes: np.ndarray | slice) -> FeatureMatrix:
         scaler = self.scales.nodes
         if self.hints:
             return as_features(self.hints.beside(scaler.apply(self.x[nodes]), nodes))

@@ -3,13 +3,13 @@
 import numpy as np
 
 from margat.config import Profile
-from margat.data.limits import CLASSES
-from margat.data.scaling import is_bag_of_words, sample_step
-from margat.data.structure import STRUCTURE_NAMES
 from margat.errors import MargatError, warn
+from margat.features.scaling import is_bag_of_words, sample_step
+from margat.features.structure import STRUCTURE_NAMES
 from margat.graph import Graph
 from margat.graph.arrays import Matrix
 from margat.graph.splits import draw_split, labelled
+from margat.tables.limits import CLASSES
 from margat.training.model import Task
 
 _MOST_EDGES = 1 << 20

@@ -1,1 +1,0 @@
-"""Tuning, and the tables and figures of `margat reproduce`."""

@@ -1,0 +1,1 @@
+"""Column encoders, scaling, edge evidence, and labels as inputs."""

@@ -1,0 +1,147 @@
+"""One training run of an experiment, and the ledger that lets an experiment resume."""
+
+import hashlib
+import json
+import tempfile
+import time
+from dataclasses import asdict, dataclass, field
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock
+
+from margat import _files
+from margat.analysis.smoothing import spread
+from margat.config import Settings
+from margat.datasets.public import DATASETS, load_dataset
+from margat.graph import Graph
+from margat.reproduce.corruptions import corrupt
+from margat.training import inference
+from margat.training.checkpoint import data_digests, digest
+from margat.training.fit import fit, plan
+from margat.training.metrics import calibration_error, score
+from margat.training.model import Model
+
+
+@dataclass(frozen=True)
+class Trial:
+    dataset: str
+    preset: str
+    seed: int  # also picks the split, where a data set has several
+    request: dict[str, Any] = field(default_factory=dict)  # the model and the settings that differ
+    train_on: str = ""  # see `corrupt`
+    test_on: tuple[str, ...] = ("",)  # none, when only validation scores are wanted
+    extra: str = ""  # "curves", "audit", or "tune:MINUTES"
+
+    @property
+    def split(self) -> int:
+        return self.seed % DATASETS[self.dataset][1]
+
+
+def test_score(changes: str) -> str:
+    """The field of a trial's row that holds its score on the graph with these changes."""
+    return f"test {changes}".strip()
+
+
+@lru_cache(maxsize=2)
+def dataset(name: str, split: int) -> Graph:
+    return load_dataset(name, split=split)
+
+
+@cache
+def _checksum(name: str, split: int) -> str:
+    graph = dataset(name, split)
+    return hashlib.sha256(json.dumps([data_digests(graph), digest(graph.y, graph.test_mask)]).encode()).hexdigest()[:16]
+
+
+def _trained(trial: Trial, graph: Graph) -> tuple[Model, np.ndarray, dict[str, Any]]:
+    """The model, its probabilities, and what a search adds to the trial's row."""
+    request, (kind, _, minutes) = {"model": "cgat", **trial.request}, trial.extra.partition(":")
+    if kind != "tune":
+        return *fit(graph, trial.preset, request, trial.seed), {}
+    from margat.tuning import Search
+
+    with tempfile.TemporaryDirectory() as folder:
+        search = Search(graph, Path(folder), trial.preset, request, trial.seed, torch.device("cpu"))
+        run, count = search.run(None, float(minutes), overwrite=False, tell=lambda _: None)
+    return run.model, run.probabilities(graph), {"trials": count, "settings": asdict(run.model.settings)}
+
+
+def _measure(trial: Trial) -> dict[str, Any]:
+    clean, start = dataset(trial.dataset, trial.split), time.perf_counter()
+    graph = corrupt(clean, trial.train_on, trial.seed)
+    model, probabilities, search = _trained(trial, graph)
+    metric, task = model.settings.metric, model.task
+    result: dict[str, Any] = {
+        "seconds": round(time.perf_counter() - start, 1),
+        "threads": torch.get_num_threads(),
+        "epochs": len(model.history),
+        "best_epoch": model.best_epoch,
+        "val": score(metric, graph.y[graph.val_mask], probabilities[graph.val_mask], task),
+        **search,
+    }
+    for changes in trial.test_on:
+        inputs = model.inputs(corrupt(clean, changes, trial.seed))
+        layers: list[torch.Tensor] = []
+        outputs = inference.outputs(model, inputs, watch=layers.append)
+        truth, predicted = clean.y[clean.test_mask], inference.probabilities(model, outputs)[clean.test_mask]
+        result[test_score(changes)] = score(metric, truth, predicted, task)
+        result.setdefault("calibration_error", calibration_error(truth, predicted, task))
+        if trial.extra == "curves":
+            result |= {
+                name: [round(row[name], 4) for row in model.history] for name in ("loss", "train_accuracy", "val_score")
+            }
+            result["spread"] = [round(spread(hidden), 6) for hidden in layers]
+    if trial.extra == "audit":
+        from margat.reproduce.audits import measure_audit
+
+        result |= measure_audit(model, clean, graph, trial.seed)
+    return result
+
+
+class Ledger:
+    """Finished trials, one JSON line each. Several processes can share it."""
+
+    def __init__(self, folder: Path) -> None:
+        with _files.explained(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        self._path, self._lock = folder / "trials.jsonl", FileLock(folder / ".lock")
+        self._rows: dict[str, dict[str, Any]] = {}
+        self._read = 0
+
+    def _catch_up(self) -> None:
+        """Read what was added since, and cut off a line that a killed process left unfinished."""
+        with self._path.open("ab+") as file:
+            file.seek(self._read)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    file.truncate(self._read)
+                    break
+                self._read += len(line)
+                row = json.loads(line)
+                self._rows[row["key"]] = row
+
+    def row(self, trial: Trial) -> dict[str, Any]:
+        """The trial's results. It runs unless the same settings have run on the same data."""
+        graph = corrupt(dataset(trial.dataset, trial.split), trial.train_on, trial.seed)
+        settings = asdict(
+            plan(graph, trial.preset, {"model": "cgat", **trial.request}, trial.seed, torch.device("cpu")).settings
+        )
+        facts = {name: getattr(trial, name) for name in ("dataset", "seed", "train_on", "test_on", "extra")}
+        facts |= {"data": _checksum(trial.dataset, trial.split), "settings": settings}
+        # Only what differs from the defaults, so that a new setting doesn't outdate every row.
+        differences = {name: value for name, value in settings.items() if value != getattr(Settings, name)}
+        key = hashlib.sha256(json.dumps(facts | {"settings": differences}, sort_keys=True).encode()).hexdigest()[:16]
+        with _files.explained(self._path), self._lock:
+            self._catch_up()
+        if key not in self._rows:
+            line = json.dumps({"key": key, **facts, **_measure(trial)}, separators=(",", ":"))
+            with _files.explained(self._path), self._lock:
+                self._catch_up()
+                with self._path.open("a", encoding="utf-8") as file:
+                    print(line, file=file)
+                self._catch_up()
+        return self._rows[key]

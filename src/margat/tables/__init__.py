@@ -1,0 +1,1 @@
+"""Files and data frames to tables, the `Schema` that says how to read them, and writing tables."""

@@ -1,0 +1,111 @@
+"""Matches the edges' ends to the nodes' ids. Ids are text."""
+
+import re
+
+import numpy as np
+import polars as pl
+
+from margat.errors import MargatError
+from margat.tables.parsing import as_text
+from margat.tables.table import Table
+
+
+def _lookup(ids: pl.Series, wanted: pl.Series) -> pl.Series:
+    known = pl.DataFrame({"id": ids}).with_row_index("node").unique("id", keep="none")
+    return pl.DataFrame({"id": wanted}).join(known, on="id", how="left", maintain_order="left")["node"].cast(pl.Int32)
+
+
+def _whole(ids: pl.Series) -> pl.Series:
+    """Undo what other programs do to ids: pandas writes 12 as 12.0, and a quote may guard a formula."""
+    return ids.str.replace(r"^'([=+@-])", "$1").str.replace(r"(^|\x00)(-?\d+)[.,]0+$", "$1$2").str.normalize("NFC")
+
+
+def locate(ids: pl.Series, wanted: pl.Series) -> pl.Series:
+    """Each wanted id's node number, or null. An exact match wins."""
+    nodes = _lookup(ids, wanted)
+    if len(unmatched := nodes.is_null().arg_true()):
+        nodes = nodes.scatter(unmatched, _lookup(_whole(ids), _whole(wanted[unmatched])))
+    return nodes
+
+
+def id_text(table: Table, column: str, within: str | None = None) -> pl.Series:
+    """A column of ids; joined with the graph's id, if they are distinct only `within` each graph."""
+    values = table.frame[column]
+    if values.dtype.is_nested():
+        raise MargatError(f"{table.name}: column {column!r} holds lists or records. Give one id per row.")
+    if values.dtype.is_float() and (large := values.abs() > 2 ** (53 if values.dtype == pl.Float64 else 24)).any():
+        raise MargatError(
+            f"{table.name}: row {table.row(large.arg_true()[0])}, column {column!r} is a floating-point number too "
+            "large to keep all its digits. Store ids as text or integers."
+        )
+    text = as_text(values)
+    if text.null_count():
+        row = table.row(text.is_null().arg_true()[0])
+        raise MargatError(f"{table.name}: row {row} has nothing in column {column!r}. Fill it in, or remove the row.")
+    return text if within is None else id_text(table, within) + "\0" + text
+
+
+def check_distinct(table: Table, column: str, ids: pl.Series) -> None:
+    if ids.n_unique() == len(ids):
+        return
+    second = ids.is_first_distinct().not_().arg_true()[0]
+    first, shown = (ids == ids[second]).arg_true()[0], ids[second].rpartition("\0")[2]
+    rounded = "E+" in shown.upper()
+    raise MargatError(
+        f"{table.name}: rows {table.row(first)} and {table.row(second)} both have the id {shown!r} in column "
+        f"{column!r}. "
+        + (
+            "A spreadsheet may have rounded long ids; export them as text."
+            if rounded
+            else "Merge the rows, or choose another column with --id."
+        )
+    )
+
+
+def check_no_total(table: Table, ids: pl.Series, pairs: np.ndarray, y: np.ndarray | None) -> None:
+    """A spreadsheet's last row of sums would pass for a node with huge features."""
+    last = len(ids) - 1
+    if (
+        re.fullmatch(r"(grand )?(totals?|sum):?", ids[last].lower())
+        and last not in pairs
+        and (y is None or y[last].min() < 0)
+    ):
+        raise MargatError(f"{table.name}: row {table.row(last)}, {ids[last]!r}, looks like a row of sums. Remove it.")
+
+
+def best_id_column(nodes: Table, ends: pl.Series) -> tuple[str | None, float]:
+    """The node column that matches the most of these edge ends, and the share that it matches."""
+    ends, best = ends.gather_every(max(1, len(ends) // 20_000)), (None, 0.0)
+    for column in nodes.columns:
+        values = nodes.frame[column]
+        if not values.dtype.is_nested() and values.dtype != pl.Binary and values.n_unique() == len(values):
+            share = locate(as_text(values), ends).count() / max(1, len(ends))
+            best = (column, share) if share > best[1] else best  # type: ignore[assignment]
+    return best
+
+
+def match_edges(
+    nodes: Table, id_column: str, ids: pl.Series, edges: Table, ends: list[pl.Series], drop: bool, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `[2, kept]` node numbers, and a flag for each row that was kept."""
+    pairs = np.stack([locate(ids, end).fill_null(-1).to_numpy() for end in ends])
+    kept = pairs.min(0) >= 0
+    if kept.all():
+        return pairs, kept
+    bad = np.flatnonzero(~kept)
+    examples: dict[str, int] = {}
+    for row in bad[:1000]:
+        examples.setdefault(ends[int(pairs[0, row] >= 0)][int(row)].rpartition("\0")[2], edges.row(row))
+    listed = "; ".join(f"{name[:60]!r}, row {row}" for name, row in list(examples.items())[:3])
+    problem = f"{edges.name}: {len(bad):,} of {len(kept):,} edges name an id that {nodes.name} lacks (first: {listed})."
+    column, share = best_id_column(nodes, pl.concat(ends))
+    if column not in (None, id_column) and share > (pairs >= 0).mean() and (not drop or share > 0.99):
+        raise MargatError(
+            f"{problem} They match its column {column!r} better than {id_column!r}: pass --id '{column}'."
+        )
+    if not kept.any():
+        raise MargatError(f"{problem} Check --id, --source and --target.")
+    if not drop:
+        raise MargatError(f"{problem} Add those nodes, or pass --drop-unknown-edges.")
+    notes.append(f"{problem} They were dropped.")
+    return pairs[:, kept], kept

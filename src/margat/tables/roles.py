@@ -1,0 +1,129 @@
+"""Decides which column holds the ids, the labels, the split and the edges' ends."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from margat.errors import MargatError, choices
+from margat.tables.formats import TYPES
+from margat.tables.ids import best_id_column, locate
+from margat.tables.labels import is_split
+from margat.tables.names import END_NAMES, USUAL_NAMES, find, key
+from margat.tables.parsing import as_text
+from margat.tables.table import Table
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The column options. A run remembers them."""
+
+    id: str | None = None
+    label: list[str] = field(default_factory=list)
+    split: str | None = None
+    source: str | None = None
+    target: str | None = None
+    graph_id: str | None = None
+    ignore: list[str] = field(default_factory=list)
+    types: dict[str, str] = field(default_factory=dict)
+    decimal: str | None = None
+    directed: bool = False
+    drop_unknown_edges: bool = False
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise MargatError(f"--decimal is {self.decimal!r}. Make it . or ,")
+        for name, kind in self.types.items():
+            if kind not in (*TYPES, "labels"):
+                raise MargatError(
+                    f"--type gives column {name!r} the type {kind!r}. {choices(kind, (*TYPES, 'labels'))}"
+                )
+
+    def header_keys(self, role: str) -> set[str]:
+        """Names that mark a row as the header."""
+        if role == "edges":
+            names = [self.source, self.target, *(name for pair in END_NAMES for name in pair if len(name) > 1)]
+        else:
+            names = [self.id, *self.label, self.split, *USUAL_NAMES["id"], "label", "split"]
+        return {key(name) for name in names if name and not name.isdecimal()}
+
+
+def _listed(table: Table) -> str:
+    return ", ".join(table.columns[:12]) + ", ..." * (len(table.columns) > 12)
+
+
+def expand(names: list[str], columns: list[str]) -> list[str]:
+    """Split `a,b` into two names, unless a column has that name."""
+    return [part.strip() for name in names for part in ([name] if find(columns, name) else name.split(","))]
+
+
+def named_column(table: Table, name: str | None, option: str, *, required: bool) -> str | None:
+    """A new graph may lack a column that training needed."""
+    if not name:
+        return None
+    return table.column(name, option) if required else find(table.columns, name)
+
+
+def end_columns(edges: Table, options: Columns, nodes: Table, notes: list[str]) -> list[str]:
+    given = [
+        name and edges.column(name, f"--{end}")
+        for name, end in ((options.source, "source"), (options.target, "target"))
+    ]
+    for pair in END_NAMES:
+        found = [column or find(edges.columns, name) for column, name in zip(given, pair, strict=True)]
+        if found[0] and found[1] and found[0] != found[1]:
+            return [found[0], found[1]]
+    rest = [column for column in edges.columns if column not in given and not column.startswith("Unnamed: ")]
+    needed = given.count(None)
+    if len(rest) > needed and edges.has_header:  # those that hold nodes' ids
+        sample = edges.frame.head(1000)
+        rest = [
+            name
+            for name in rest
+            if not sample[name].dtype.is_nested() and best_id_column(nodes, as_text(sample[name]))[1] > 0.9
+        ]
+    if len(rest) < needed or (len(rest) > needed and edges.has_header) or (given[0] and given[0] == given[1]):
+        raise MargatError(
+            f"{edges.name}: can't tell which two columns hold the edges' ends ({_listed(edges)}). Pass --source "
+            "and --target."
+        )
+    ends = [column or rest.pop(0) for column in given]
+    notes.append(f"{edges.name}: edges go from column {ends[0]!r} to column {ends[1]!r}.")
+    return ends
+
+
+def id_column(nodes: Table, options: Columns, ends: pl.Series, notes: list[str]) -> str:
+    if options.id:
+        return nodes.column(options.id, "--id")
+    if found := find(nodes.columns, *USUAL_NAMES["id"]):
+        return found
+    first = nodes.columns[0]
+    best, share = best_id_column(nodes, ends)
+    if not nodes.has_header and (share <= 0.5 or locate(as_text(nodes.frame[first]), ends[:1000]).null_count() == 0):
+        best, share = first, 1.0
+    if best is None or share <= 0.5:
+        raise MargatError(f"{nodes.name}: no column is named 'id' or matches the edges ({_listed(nodes)}). Pass --id.")
+    notes.append(f"{nodes.name}: the ids are in column {best!r}.")
+    return best
+
+
+def split_column(nodes: Table, options: Columns, free: list[str], *, required: bool) -> str | None:
+    if options.split:
+        return named_column(nodes, options.split, "--split", required=required)
+    # Words like "set" name other things too, so the values must agree.
+    usual = (find(free, name) for name in USUAL_NAMES["split"]) if nodes.has_header else free[-3:] + free[:3]
+    return find(free, "split") or next((name for name in usual if name and is_split(nodes.frame[name])), None)
+
+
+def label_columns(nodes: Table, options: Columns, free: list[str], notes: list[str], *, required: bool) -> list[str]:
+    if names := expand(options.label, nodes.columns):
+        if not required and not all(find(nodes.columns, name) or name.isdecimal() for name in names):
+            return []
+        return [nodes.column(name, "--label") for name in names]
+    if nodes.has_header:
+        # Beside an x, a y is a coordinate.
+        found = find(free, *(name for name in USUAL_NAMES["label"] if name != "y" or not find(free, "x")))
+    else:
+        found = free[-1] if free and required else None
+    if found and key(found) != "label":
+        notes.append(f"{nodes.name}: the labels are in column {found!r}. Pass --label to choose another.")
+    return [found] if found else []
