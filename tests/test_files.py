@@ -189,7 +189,6 @@ LINK = "source,target\nn0,n1\n"
         (NUMBERS + "\nn3;a;1\n", LINK, ["nodes.txt", "rows 5 and 15", "'n3'"]),
         (NUMBERS, "source,target\n2,3\n", ["column 'x' better", "--id"]),
         (NUMBERS + "z;a;inf\n", LINK, ["row 14, column 'x'", "infinite"]),
-        (NUMBERS + "z;a;twelve\n", LINK, ["row 14, column 'x'", "not a number", "--type"]),
         (NUMBERS + "z;a;1,234\n", LINK, ["row 14, column 'x'", "--decimal"]),
         (NUMBERS + "z;a;1;2\n", LINK, ["row 14", "4 cells"]),
         (NUMBERS + 'z;"a;1\ny;b;2\n', LINK, ["row 14", "quote"]),

@@ -1,5 +1,7 @@
 """Dates as people write them."""
 
+import itertools
+
 import polars as pl
 
 _TIMES = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", " %H:%M%#z")
@@ -13,17 +15,27 @@ def looks_like_dates(text: pl.Series) -> bool:
     return 2 * text.str.contains(_DAY).sum() > len(text)
 
 
+def _from_stamps(text: pl.Series) -> pl.Series:
+    """Unix time stamps. The number of digits shows their unit, from seconds to nanoseconds."""
+    stamps = text.str.extract(r"^([1-9]\d{8,9}(?:\d{3}){0,3})(?:\.0+)?$")
+    thousands = (stamps.str.len_bytes().cast(pl.Float64) - 9) // 3
+    return stamps.cast(pl.Float64, strict=False) / 1000**thousands / 86_400
+
+
+def _epoch_days(times: pl.Series) -> pl.Series:
+    return times.cast(pl.Datetime("us")).dt.epoch("us") / 86_400_000_000
+
+
 def days(column: pl.Series, order: str) -> pl.Series:
     """Days since 1970, or null for what is no date. `order` says how to read 01/02/2024."""
-    if column.dtype.is_temporal():
-        return column.cast(pl.Datetime("ms")).dt.epoch("ms") / 86_400_000
-    text = column.cast(pl.String).str.replace(_DAY, "$1-$2-$3")
+    if column.dtype in (pl.Date, pl.Datetime):
+        return _epoch_days(column)
+    text = column.str.replace(_DAY, "$1-$2-$3").str.replace(r"^([12]\d{3})(\d\d)(\d\d)$", "$1-$2-$3")
     text = text.str.replace(r"(\d)(T|, )(\d)", "$1 $3").str.replace(r"\s?(Z|UTC)$", "+00:00")
-    result = pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
-    for day in (*_ORDERS[order], *_NAMED):
-        for time in _TIMES:
-            if result.null_count() == text.null_count():
-                return result
-            parsed = text.str.to_datetime(day + time, strict=False, time_unit="ms").dt.epoch("ms") / 86_400_000
-            result = result.fill_null(parsed.set((parsed < -350_000).fill_null(False), None))  # a two-digit year as %Y
+    result = _from_stamps(text)
+    for day, time in itertools.product((*_ORDERS[order], *_NAMED), _TIMES):
+        if result.null_count() == text.null_count():
+            break
+        parsed = _epoch_days(text.str.to_datetime(day + time, strict=False, time_unit="us"))
+        result = result.fill_null(parsed.set((parsed < -350_000).fill_null(False), None))  # a two-digit year as %Y
     return result

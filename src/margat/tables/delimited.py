@@ -1,141 +1,224 @@
-"""Splits CSV, TSV and whitespace-separated text into cells, whatever the separator."""
+"""Reads CSV, TSV and whitespace-separated text.
+
+Polars reads a file in which every line is one whole row. Any other goes through Python's `csv` first, which is
+strict about quotes and knows each row's line.
+"""
 
 import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, TextIO
 
 import polars as pl
 
 from margat.errors import MargatError
 from margat.tables import limits, plaintext
+from margat.tables.grid import data_rows, grid_schema
+from margat.tables.header import SAMPLE_ROWS, Header, IsData, Row, find_header
+from margat.tables.lines import ROW, Lines
 
-ROW = "\0row"  # the column that holds each row's line in its file
 SPACES = " "
 _SEPARATORS = ("\t", ";", "|", ",", SPACES)  # on a tie, those less likely inside a value win
-_SAMPLE_BYTES, _SAMPLE_ROWS = 1 << 22, 300
+_SAMPLE_CHARACTERS = 1 << 18
+_MARKS = ("#", "%", "```")  # the last is pasted from Markdown
+_REMARK = re.compile(r"[#%]+(\s|$)|```")
+_DECLARED = re.compile(r'"?sep=([\t -/:-@|])"?\s*$')  # Excel's first line
+_QUOTE_REMEDY = 'Put quotes round the whole value, and write a quote inside it as "".'
+_HIDDEN_ROWS = f"has a quote that runs over lines which look like rows. If they are rows: {_QUOTE_REMEDY}"
 
 
-def _rows(lines: Iterable[str], separator: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with the line on which it starts."""
-    if separator == SPACES:
-        lines = (re.sub(r"\s+#\s.*", "", line).strip().replace("\t", " ") for line in lines)
+class _Record(NamedTuple):
+    line: int
+    cells: list[str]
+    text: list[str]  # its lines, as they stand in the file
+
+
+def _records(file: Iterable[str], separator: str, name: str, *, strict: bool, first_line: int = 1) -> Iterator[_Record]:
+    taken: list[str] = []
+
+    def lines() -> Iterator[str]:
+        for line in file:
+            taken.append(line)
+            if separator == SPACES:
+                if '"' not in line:
+                    line = re.sub(r"(?<=\S)\s+#\s.*", "", line).replace("\t", " ")
+                line = line.strip() + "\n"
+            yield line
+
     # The limit is the process's, and only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), limits.FIELD_LENGTH + 1))
-    # Without tabs, a space may follow the separator before an opening quote.
-    reader, line = (csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=strict), 1)
+    number = first_line
     try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield line, cells
-            line = reader.line_num + 1
+        # Without tabs, a space may follow the separator before an opening quote.
+        for cells in csv.reader(lines(), delimiter=separator, skipinitialspace=separator != "\t", strict=strict):
+            yield _Record(number, cells, taken)
+            number += len(taken)
+            taken = []
     except csv.Error as error:
         if strict:
-            raise _BadQuoteError(line, "field limit" in str(error)) from None
+            cause = "a quote that is not closed where its value ends"
+            if "field limit" in str(error):
+                cause = f"a value beyond the limit of {limits.FIELD_LENGTH:,} characters, or {cause}"
+            raise MargatError(f"{name}: row {number} has {cause}. {_QUOTE_REMEDY}") from None
 
 
-class _BadQuoteError(Exception):
-    pass
-
-
-def _is_comment(cells: list[str], width: int) -> bool:
-    """An id may start with #, so a row that fits the table is a comment only if a space follows."""
-    first = cells[0].lstrip()
-    return first.startswith(("#", "%")) and (len(cells) != width or first[1:2] in ("", " ", "#", "%"))
-
-
-def _sniff(text: str) -> tuple[str, int]:
+def _sniff(sample: list[str], name: str) -> tuple[str, int]:
     """The separator that gives the most rows the same number of cells, and that number."""
-    candidates: Iterable[str] = _SEPARATORS
-    if declared := re.match(r'"?sep=(.)', text):
-        candidates = (declared[1],)
-    best = (0.0, ",", 1)
-    for separator in candidates:
-        rows = [
-            cells for _, cells in islice(_rows(io.StringIO(text, newline=""), separator, strict=False), _SAMPLE_ROWS)
-        ]
-        counts = [len(cells) for cells in rows if not cells[0].startswith(("#", "%"))] or list(map(len, rows))
+    declared = _DECLARED.match(sample[0]) if sample else None
+    sample = [line for line in sample[bool(declared) :] if line.strip()]
+    sample = [line for line in sample if not _REMARK.match(line)] or sample
+    best_fit, best = 0.3, (",", 1)
+    for separator in (declared[1],) if declared else _SEPARATORS:
+        counts = [len(record.cells) for record in _records(sample, separator, name, strict=False)]
         split = [count for count in counts if count > 1]
         if not split:
             continue
-        usual, agreeing = max(Counter(split).items(), key=lambda item: item[::-1])
-        fit = (agreeing + len(split)) / 2 / len(counts)
+        agreeing, usual = max((rows, count) for count, rows in Counter(split).items())
         if separator == SPACES:  # spaces occur in values too, so they need a clear case
-            fit = agreeing / len(counts) - 0.3
-        if fit > max(best[0], 0.3):
-            # Rows may leave out their last, empty cells. The header doesn't.
-            best = (fit, separator, max(usual, split[0] if separator != SPACES else 0))
-    return best[1:]
+            fit, width = agreeing / len(counts) - 0.3, usual
+        else:  # rows may leave out their last, empty cells, but the first doesn't
+            fit, width = (agreeing + len(split)) / 2 / len(counts), max(usual, split[0])
+        if fit > best_fit:
+            best_fit, best = fit, (separator, width)
+    return best
 
 
-def _rewrite(path: Path, name: str, separator: str, width: int, out: Path) -> None:
-    """Write the cells again as regular CSV, each row behind its line number."""
-    with path.open(encoding="utf-8", newline="") as source, out.open("w", encoding="utf-8", newline="") as target:
-        writer, started = csv.writer(target, lineterminator="\r\n"), False
-        try:
-            for line, cells in _rows(source, separator, strict=True):
-                if len(cells) == 1 and cells[0].startswith("```"):  # pasted from Markdown
-                    continue
-                if cells[0].startswith(("#", "%", "sep=")):
-                    if not started and (header := _commented_header(cells, width)):
-                        writer.writerow([line, *header])
-                    if _is_comment(cells, width) or (cells[0].startswith("sep=") and not started):
-                        continue
-                if len(cells) > width and any(map(str.strip, cells[width:])):
-                    if not started and separator == SPACES:
-                        continue  # a title
-                    raise MargatError(
-                        f"{name}: row {line} has {len(cells)} cells, but the table has {width} columns. "
-                        f"Put quotes round any value that contains {separator!r}."
-                    )
-                started = started or len(cells) >= width
-                writer.writerow([line, *cells[:width], *[""] * (width - len(cells))])
-        except _BadQuoteError as error:
-            line, long = error.args
-            cause = f"a value beyond the limit of {limits.FIELD_LENGTH:,} characters, or " * long
-            raise MargatError(
-                f"{name}: row {line} has {cause}a quote that is not closed where its value ends. Close it, and "
-                'write a quote inside a value as "".'
-            ) from None
+def _is_comment(record: _Record, separator: str, width: int) -> bool:
+    """A value may start with #, so a line is a comment only if it doesn't fit the table."""
+    text = record.text[0].lstrip(" ")
+    if not text.startswith(_MARKS) or len(record.text) > 1:
+        return False
+    if not _REMARK.match(text):
+        return len(record.cells) == 1 < width or len(record.cells) > width
+    alone = not any(map(str.strip, record.cells[1:]))
+    return separator == SPACES or len(record.cells) != width or (alone and width > 1) or text.startswith("```")
 
 
-def _commented_header(cells: list[str], width: int) -> list[str] | None:
-    """A comment that might name the columns, as in `# source target`, marked so by its #."""
-    names = cells[1:] if cells[0].strip() == "#" and len(cells) > width else cells
-    if len(names) != width or not _is_comment(cells, width):
+def _sample_rows(file: TextIO, separator: str, width: int, name: str) -> list[Row]:
+    records = (record for record in _records(file, separator, name, strict=False) if "".join(record.cells).strip())
+    rows: list[Row] = []
+    for record in islice(records, SAMPLE_ROWS):
+        text, cells = record.text[0].lstrip(" "), [cell.strip() for cell in record.cells]
+        comment = bool(_REMARK.match(text) or _DECLARED.match(text)) or _is_comment(record, separator, width)
+        if comment and cells[0] in _MARKS and len(cells) == width + 1:  # as in "# source target"
+            del cells[0]
+        rows.append(Row(record.line, cells, quoted=text.startswith('"'), comment=comment))
+    if separator == SPACES:  # a title has more words than the table has columns
+        lengths = Counter(len(row.cells) for row in rows)
+        for row in rows:
+            if len(row.cells) > width and lengths[len(row.cells)] == 1:
+                row.cells = [" ".join(row.cells)]
+    return rows
+
+
+def _is_regular(block: bytes, separator: bytes, width: int) -> bool:
+    """Whether each line is empty or a row of `width` cells, with quotes only round cells that don't need them."""
+    block = b"\n" + block.replace(b"\r\n", b"\n").strip(b"\n") + b"\n"
+    doubts = [b"\n" + mark.encode() for mark in _MARKS]
+    if separator == b" ":
+        doubts += [b"\t", b"  ", b"\n ", b" #"]
+    if any(doubt[-1:] in block and doubt in block for doubt in doubts):
+        return False
+    while b"\n\n" in block:
+        block = block.replace(b"\n\n", b"\n")
+    outline = block.translate(None, bytes(set(range(256)) - set(separator + b'"\r\n')))
+    if quotes := outline.count(b'"'):
+        outer = (separator + b'"', b'"' + separator, b'\n"', b'"\n')
+        if quotes != sum(map(block.count, outer)):
+            return False
+        outline = outline.replace(b'""', b"")
+    return outline[1:] == (separator * (width - 1) + b"\n") * (outline.count(b"\n") - 1)
+
+
+def _scan_directly(path: Path, separator: str, header: Header, start: int) -> pl.LazyFrame | None:
+    """The cells from line `start` on, if they leave no room for doubt."""
+    width = len(header.names)
+    with path.open("rb") as file:
+        above = b"".join(islice(file, start - 1))
+        # Polars counts lines by their line feeds, and columns on the first line.
+        if header.cells_per_row != width or above.count(b"\r") != above.count(b"\r\n") or not file.readline().strip():
+            return None
+    if not all(_is_regular(block, separator.encode(), width) for block in plaintext.blocks(path, len(above))):
         return None
-    return ["\0" + names[0].lstrip("#% "), *names[1:]]
+    cells = pl.scan_csv(
+        path, has_header=False, separator=separator, schema=grid_schema(width), skip_lines=start - 1, glob=False
+    )
+    return cells.with_row_index(ROW, start)
 
 
-def read_cells(path: Path, name: str, scratch: Path) -> tuple[pl.LazyFrame, str]:
-    """All cells as text, beside `ROW`, and the separator. `path` holds plain UTF-8."""
-    # Polars reads a regular file directly. Anything with room for doubt goes through Python's reader.
-    irregular = plaintext.contains(path, name, [b'"', b"\n#", b"\n%", b"\r[^\n]"])
-    text = plaintext.head(path, _SAMPLE_BYTES).decode(errors="ignore")
-    if not text.strip():
-        raise MargatError(f"{name}: the file is empty.")
-    separator, width = _sniff(text)
-    limits.check_columns(name, width)
-    columns = [f"column_{number + 1}" for number in range(width)]
-    options: dict[str, Any] = {"has_header": False, "glob": False}
-    first = text.partition("\n")[0]
-    irregular |= first.startswith(("#", "%", "sep=")) or first.count(separator) + 1 != width
-    if not irregular and separator == SPACES:
-        irregular = plaintext.contains(path, name, [b"\t", b"  ", b"\n ", b" #"])
-    if not irregular:
-        cells = pl.scan_csv(
-            path, separator=separator, schema=dict.fromkeys(columns, pl.String), quote_char=None, **options
-        )
-        try:
-            cells.select(pl.all().null_count()).collect(engine="streaming")  # fails on a row that is too long
-            return cells.with_row_index(ROW, 1), separator
-        except pl.exceptions.PolarsError:
-            pass
-    _rewrite(path, name, separator, width, regular := scratch / "regular")
-    if regular.stat().st_size == 0:
-        raise MargatError(f"{name}: the file holds only comments.")
-    return pl.scan_csv(regular, schema={ROW: pl.UInt32, **dict.fromkeys(columns, pl.String)}, **options), separator
+def _may_hide_rows(record: _Record, separator: str, width: int) -> bool:
+    """Whether a value of several lines could as well be whole rows, between two stray quotes."""
+    lines = [line for line in record.text if line.strip()]
+    return all(len(line.split(None if separator == SPACES else separator)) == width for line in lines)
+
+
+def _checked_rows(
+    records: Iterable[_Record], name: str, separator: str, header: Header, lines: Lines, notes: list[str]
+) -> Iterator[list[int | str]]:
+    """Each row's line, and then one cell for each column."""
+    width, quotes_are_meant = len(header.names), False
+    doubts: dict[str, int] = {}  # each with the first row that raised it
+    for record in records:
+        line, cells, text = record
+        if not "".join(cells).strip():
+            lines.skip("blank", line, len(text))
+            continue
+        if _is_comment(record, separator, width):
+            lines.skip("comment", line)
+            continue
+        if len(cells) > width and (len(cells) > header.cells_per_row or cells[width].strip()):
+            raise MargatError(
+                f"{name}: row {line} has {len(cells)} cells, but the table has {width} columns. Put quotes round any "
+                f"value that contains {separator!r}, and remove any stray {separator!r} at the row's end."
+            )
+        if len(cells) < width:
+            doubts.setdefault("has too few cells, so its last columns are empty. Check it, and any like it.", line)
+        if _REMARK.match(text[0]):
+            doubts.setdefault("fits the table, so it was read as data. If it is a comment, remove it.", line)
+        if len(text) > 1 and _may_hide_rows(record, separator, width):
+            doubts.setdefault(_HIDDEN_ROWS, line)
+        elif not quotes_are_meant:
+            quotes_are_meant = len(text) > 1 or any('"' in cell and '""' in text[0] for cell in cells)
+            quotes_are_meant |= separator in "".join(cells)
+        lines.continued += len(text) - 1
+        yield [line, *cells[:width], *[""] * (width - len(cells))]
+    if _HIDDEN_ROWS in doubts and not quotes_are_meant:
+        raise MargatError(f"{name}: row {doubts[_HIDDEN_ROWS]} {_HIDDEN_ROWS}")
+    notes += [f"{name}: row {line} {doubt}" for doubt, line in doubts.items()]
+
+
+def _reason_above(line: str, separator: str) -> str:
+    """Why a line above the table is skipped."""
+    if not line.replace(separator, "").strip():
+        return "blank"
+    return "comment" if line.lstrip().startswith(_MARKS) else "title"
+
+
+def read_delimited(
+    path: Path, name: str, scratch: Path, known: Collection[str], is_data: IsData | None, notes: list[str]
+) -> tuple[pl.LazyFrame, Header, Lines, str]:
+    """The rows, the header, what became of each line, and the separator. `path` holds plain UTF-8."""
+    with path.open(encoding="utf-8", newline="") as file:
+        sample = file.readlines(_SAMPLE_CHARACTERS) + list(islice(file, 5))
+        separator, width = _sniff(sample[: 2 * SAMPLE_ROWS], name)
+        file.seek(0)
+        rows = _sample_rows(file, separator, width, name)
+        header = find_header(rows, width, name, known, is_data, notes, tabs=separator == "\t")
+
+        file.seek(0)
+        lines, start = Lines(), header.first_line
+        for line in islice(file, start - 1):
+            lines.skipped[_reason_above(line, separator)] += 1
+        records = _records(file, separator, name, first_line=start, strict=True)
+        if header.row is not None:
+            lines.header = len(next(records).text)
+        cells = _scan_directly(path, separator, header, start + lines.header)
+        if cells is None:
+            with (scratch / "regular").open("w", encoding="utf-8", newline="") as regular:
+                csv.writer(regular).writerows(_checked_rows(records, name, separator, header, lines, notes))
+            schema = pl.Schema({ROW: pl.UInt32()} | grid_schema(len(header.names)))
+            cells = pl.scan_csv(scratch / "regular", has_header=False, schema=schema, raise_if_empty=False, glob=False)
+    return data_rows(cells, header, lines), header, lines, separator

@@ -1,91 +1,158 @@
-"""Finds the header in a grid of text cells, or finds that there is none."""
+"""Finds the header among the first rows of a file or sheet, or finds that there is none."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Collection
-
-import polars as pl
+from dataclasses import dataclass
 
 from margat.errors import MargatError
-from margat.tables.delimited import ROW
+from margat.tables import limits
 from margat.tables.names import key
 from margat.tables.numbers import MISSING
 
-_SAMPLE_ROWS, _MOST_TITLE_ROWS = 200, 30
-_NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?")
-Row = list[str]
+SAMPLE_ROWS = 200
+_MOST_TITLE_ROWS = 30
+_NUMBER = re.compile(r"[-+]?[.,]*\d[\d.,]*([eE][-+]?\d+)?")
+
+IsData = Callable[[list[str]], bool]
 
 
-def _looks_like_data(first: Row, body: list[Row]) -> bool:
-    """Whether `first` is of a kind with the rows below it."""
-    alike = False
-    for cell, column in zip(first, zip(*body, strict=True), strict=False):
-        values = [value for value in column if value.lower() not in MISSING]
-        if cell.lower() in MISSING or not values:
-            continue
-        numeric = all(_NUMBER.fullmatch(value) for value in values)
-        if numeric and not _NUMBER.fullmatch(cell):
-            return False
-        alike |= numeric or cell in values or bool(re.search(r"\d", cell) and _form(cell) in map(_form, values))
-    return alike
+@dataclass
+class Row:
+    line: int
+    cells: list[str]  # without spaces at their ends
+    quoted: bool = False  # whether the first cell was
+    comment: bool = False  # whether it reads like one
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
 
 
-def _form(cell: str) -> str:
+@dataclass
+class Header:
+    row: Row | None  # None if the table has no header
+    first_line: int  # of the header, or else of the data
+    names: list[str]
+    cells_per_row: int  # more than there are names, if each row ends in a separator
+
+
+def _shape(cell: str) -> str:
     return re.sub(r"\d+", "0", cell)
 
 
-def _locate(rows: list[Row], known: Collection[str], is_data: Callable[[Row], bool] | None) -> tuple[int, bool]:
-    """The place of the header, or else of the first row of data, and which it is."""
-    filled = [sum(map(bool, cells)) for cells in rows]
+def _is_like(first: Row, body: list[Row]) -> bool | None:
+    """Whether `first` is of a kind with the rows below it. None if nothing shows it."""
+    alike = None
+    for place, cell in enumerate(first.cells):
+        column = [row.cells[place] for row in body if place < len(row.cells)]
+        values = [value for value in column if value.lower() not in MISSING]
+        if cell.lower() in MISSING or not values:
+            continue
+        numeric = all(map(_NUMBER.fullmatch, values))
+        if numeric and not _NUMBER.fullmatch(cell):
+            return False
+        if numeric or cell in values or ("0" in _shape(cell) and _shape(cell) in map(_shape, values)):
+            alike = True
+        elif not alike and "0" not in _shape(cell) and all("0" in _shape(value) for value in values):
+            alike = False
+    return alike
+
+
+def _known_names(row: Row, known: Collection[str]) -> int:
+    return sum(key(cell.lstrip("%")) in known for cell in row.cells if cell)
+
+
+def _first_row(rows: list[Row], known: Collection[str], is_data: IsData | None) -> Row:
+    """The first row that is no title."""
+    filled = [row.filled for row in rows]
     enough = min(max(filled), max(2, sorted(filled)[len(filled) // 2] // 2 + 1))
     start = next(place for place, count in enumerate(filled) if count >= enough)
-    for place in range(start, min(len(rows), _MOST_TITLE_ROWS)):
-        if is_data is not None and is_data(rows[place]):
-            if place == start or rows[place - 1][0].startswith("\0"):
-                return place, False
+    for place, row in enumerate(rows[start:_MOST_TITLE_ROWS], start):
+        if is_data is not None and is_data(row.cells):
             break
-        named = any(key(cell.lstrip("\0")) in known for cell in rows[place] if cell)
-        # A value such as "id" further down doesn't turn the rows above it into a title.
-        topmost = all(filled[above] < filled[place] or rows[above][0].startswith("\0") for above in range(place))
-        if named and topmost and filled[place] >= max(filled) - 1:
-            return place, True
-    while start < len(rows) - 1 and rows[start][0].startswith("\0"):  # a comment after all
-        start += 1
-    named = any(key(cell) in known for cell in rows[start] if cell)
-    return start, named or not _looks_like_data(rows[start], rows[start + 1 :])
+        # One value such as "id" further down doesn't turn the rows above it into a title.
+        widest_yet = filled[place] > max(filled[:place], default=0) and filled[place] >= max(filled) - 1
+        if _known_names(row, known) >= (1 if widest_yet or place == start else 2):
+            return row
+    return rows[start]
 
 
-def apply_header(
-    cells: pl.LazyFrame, name: str, known: Collection[str], is_data: Callable[[Row], bool] | None, notes: list[str]
-) -> tuple[pl.LazyFrame, bool]:
-    """The rows of data under their columns' names, with spaces stripped and empty cells null.
+def _has_row_names(header: Row, body: list[Row], named_first: bool, tabs: bool) -> bool:
+    """R writes each row's name first, and no heading above these."""
+    first_cells = [row.cells[0] for row in body]
+    if len(set(first_cells)) < len(body):
+        return False
+    if not named_first:
+        return True
+    return all(map(str.isdecimal, first_cells)) and (body[0].quoted or (tabs and first_cells[0] == "1"))
 
-    `known` holds the keys of names that mark a header.
-    """
-    columns = cells.collect_schema().names()[1:]
-    cells = cells.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
-    cells = cells.filter(pl.any_horizontal(pl.col(pl.String).is_not_null()))
-    sample = cells.head(_SAMPLE_ROWS).collect()
-    if sample.is_empty():
-        raise MargatError(f"{name}: the table is empty.")
-    rows = [[cell or "" for cell in row[1:]] for row in sample.rows()]
-    place, has_header = _locate(rows, known, is_data)
-    if titles := [row for row in rows[:place] if not row[0].startswith("\0")]:
-        notes.append(f"{name}: skipped {len(titles)} title rows, from {next(filter(None, titles[0]))[:40]!r}.")
-    cells = cells.filter(pl.col(ROW) >= sample[ROW][place] + has_header)
-    if not has_header:
-        return cells, False
 
-    given = [
-        cell.lstrip("\0#") if number == 0 and key(cell.lstrip("\0")) in known else cell
-        for number, cell in enumerate(rows[place])
-    ]
-    names = [" ".join(cell.lstrip("\0").split()) or f"Unnamed: {number}" for number, cell in enumerate(given)]
+def _names(header: Row, known: Collection[str], name: str) -> list[str]:
+    cells = list(header.cells)
+    if key(bare := cells[0].lstrip("#% ")) in known:
+        cells[0] = bare
+    names = [" ".join(cell.replace("\0", "").split()) or f"Unnamed: {place}" for place, cell in enumerate(cells)]
     if repeated := [text for text, count in Counter(names).items() if count > 1]:
-        raise MargatError(
-            f"{name}: two columns are named {repeated[0]!r} in row {sample[ROW][place]}. Rename or remove one."
-        )
-    # Files joined end to end repeat their header.
-    named = [pl.col(column).eq_missing(cell) for column, cell in zip(columns, rows[place], strict=True) if cell]
-    cells = cells.filter(~pl.all_horizontal(named[:20]))
-    return cells.rename(dict(zip(columns, names, strict=True))), True
+        raise MargatError(f"{name}: two columns are named {repeated[0]!r} in row {header.line}. Rename or remove one.")
+    return names
+
+
+def _locate(
+    rows: list[Row], width: int, name: str, known: Collection[str], is_data: IsData | None, notes: list[str]
+) -> tuple[Row, bool]:
+    """The header, or else the first row of data, and which it is."""
+    plain = [row for row in rows if not row.comment]
+    first = _first_row(plain, known, is_data) if plain else None
+    surely_data = first is not None and is_data is not None and is_data(first.cells)
+    if first and not surely_data and _known_names(first, known):
+        return first, True
+    for row in rows[: rows.index(first) if first else None]:
+        if row.comment and len(row.cells) == width and _known_names(row, known):  # as in "# source,target"
+            return row, True
+    if first is None:
+        raise MargatError(f"{name}: the file holds only comments.")
+    if surely_data:
+        return first, False
+    alike = _is_like(first, plain[plain.index(first) + 1 :])
+    if alike:
+        notes.append(f"{name} seems to have no header, so row {first.line} is data. If it is one, name a column 'id'.")
+    elif alike is None:
+        notes.append(f"{name}: row {first.line} was taken for the header. If it is data, add a header above it.")
+    return first, not alike
+
+
+def find_header(
+    rows: list[Row],
+    width: int,
+    name: str,
+    known: Collection[str],
+    is_data: IsData | None,
+    notes: list[str],
+    *,
+    tabs: bool = False,
+) -> Header:
+    """`rows` are the first that are not blank, most of `width` cells. `known` holds the keys of usual names."""
+    if not rows:
+        raise MargatError(f"{name}: the file is empty.")
+    limits.check_columns(name, width)
+    first, is_header = _locate(rows, width, name, known, is_data, notes)
+    above = [row for row in rows if row.line < first.line]
+    if titles := [row for row in above if not row.comment or (not is_header and len(row.cells) == width)]:
+        text = next(filter(None, titles[0].cells))[:40]
+        notes.append(f"{name}: skipped {len(titles)} title rows, from {text!r} in row {titles[0].line}.")
+    if not is_header:
+        return Header(None, first.line, [f"column_{number + 1}" for number in range(width)], width)
+
+    names = _names(first, known, name)
+    body = [row for row in rows if row.line > first.line and not row.comment and row.cells != first.cells]
+    if not body or any(len(row.cells) != len(names) + 1 for row in body):
+        return Header(first, first.line, names, len(names))
+    if not any(row.cells[-1] for row in body):
+        return Header(first, first.line, names, len(names) + 1)
+    if _has_row_names(first, body, key(names[0]) in known, tabs):
+        notes.append(f"{name}: the header is one name short, so each row's first cell is its name, as R writes it.")
+        names.insert(0, "Unnamed: row")
+    elif len(names) == 2 and is_data is not None and is_data(body[0].cells):  # an edge's weight
+        names.append("Unnamed: 2")
+    return Header(first, first.line, names, len(names))

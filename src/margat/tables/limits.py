@@ -1,5 +1,8 @@
 """Limits on input. They lie far above real use, and stop a wrong file before it fills the memory."""
 
+import zipfile
+from pathlib import Path
+
 from margat.errors import MargatError
 
 FIELD_LENGTH = 1_000_000  # characters
@@ -18,6 +21,17 @@ def check_unpacked(name: str, packed: int, unpacked: int) -> None:
             f"{name}: unpacks to more than the limit of {UNPACKED_RATIO} times its size, or of "
             f"{UNPACKED_BYTES >> 30} GiB. If it is the right file, unpack it yourself first."
         )
+
+
+def check_archive(name: str, path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        check_unpacked(name, path.stat().st_size, sum(entry.file_size for entry in archive.infolist()))
+
+
+def checked_line(name: str, line: str) -> str:
+    if len(line) >= LINE_LENGTH:
+        raise MargatError(f"{name}: a line is longer than the limit of {LINE_LENGTH >> 20} MiB. Is it a table?")
+    return line
 
 
 def check_columns(name: str, count: int) -> None:

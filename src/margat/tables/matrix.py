@@ -13,7 +13,7 @@ from scipy import sparse
 
 from margat.errors import MargatError
 from margat.graph.arrays import Matrix, as_matrix
-from margat.tables import limits, plaintext
+from margat.tables import exports, limits, plaintext
 from margat.tables.ids import locate
 
 
@@ -52,12 +52,14 @@ def _load(path: Path, name: str, ids: pl.Series, notes: list[str]) -> Matrix:
     if start == b"\x93NUMPY":
         return np.load(path, mmap_mode="r", allow_pickle=False)
     if start.startswith(b"PK"):
-        with zipfile.ZipFile(path) as archive:
-            limits.check_unpacked(name, path.stat().st_size, sum(entry.file_size for entry in archive.infolist()))
+        limits.check_archive(name, path)
         with np.load(path, allow_pickle=False) as arrays:
             return arrays[arrays.files[0]] if len(arrays.files) == 1 else sparse.load_npz(path)
     with tempfile.TemporaryDirectory(prefix="margat-") as scratch:
-        plain = plaintext.as_utf8(plaintext.unpacked(path, name, Path(scratch)), name, Path(scratch), notes)
+        path = plaintext.unpacked(path, name, Path(scratch))
+        if exports.is_matrix_market(plaintext.head(path, 20)):
+            return exports.load_matrix_market(path, name)
+        plain = plaintext.as_utf8(path, name, Path(scratch), None, notes)
         return _from_indices(json.loads(plain.read_bytes(), object_pairs_hook=_distinct), name, ids, notes)
 
 
@@ -75,7 +77,7 @@ def read_matrix(source: Any, ids: pl.Series, notes: list[str]) -> tuple[str, Mat
         except (OSError, ValueError, KeyError, EOFError, RecursionError, zipfile.BadZipFile) as error:
             raise MargatError(
                 f"{name}: can't be read ({getattr(error, 'strerror', None) or error}). Give a .npy matrix, a SciPy "
-                ".npz matrix, or a JSON map from id to feature indices."
+                ".npz or Matrix Market matrix, or a JSON map from id to feature indices."
             ) from None
     if not (isinstance(matrix, np.memmap) and matrix.ndim == 2 and matrix.dtype.kind in "biuf"):
         matrix = as_matrix(matrix, name)

@@ -3,13 +3,29 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 _END_PAIRS = [
-    ("source", "target"), ("src", "dst"), ("src", "dest"), ("src", "tgt"), ("src", "trg"), ("from", "to"),
-    ("source", "destination"), ("source", "dest"), ("origin", "destination"), ("start", "end"),
-    ("sender", "receiver"), ("sender", "recipient"), ("citing", "cited"), ("head", "tail"), ("u", "v"),
-    ("id1", "id2"), ("node1", "node2"), ("nodea", "nodeb"), ("left", "right"),
-]  # fmt: skip
+    ("source", "target"),
+    ("src", "dst"),
+    ("src", "dest"),
+    ("src", "tgt"),
+    ("src", "trg"),
+    ("from", "to"),
+    ("source", "destination"),
+    ("source", "dest"),
+    ("origin", "destination"),
+    ("start", "end"),
+    ("sender", "receiver"),
+    ("sender", "recipient"),
+    ("citing", "cited"),
+    ("head", "tail"),
+    ("u", "v"),
+    ("id1", "id2"),
+    ("node1", "node2"),
+    ("nodea", "nodeb"),
+    ("left", "right"),
+]
 END_NAMES = [(a + tail, b + tail) for a, b in _END_PAIRS for tail in ("", "id", "node", "nodeid")]
 USUAL_NAMES = {
     "id": ("id", "nodeid", "node", "vertex", "vertexid"),
@@ -23,6 +39,7 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+@lru_cache(maxsize=1 << 16)  # wide tables are searched many times
 def key(name: str) -> str:
     """A column's name, also without regard to spaces and separators."""
     return re.sub(r"[\s_.:#\-\u200b\ufeff]+", "", fold(name))
@@ -31,7 +48,9 @@ def key(name: str) -> str:
 def find(columns: Sequence[str], *names: str) -> str | None:
     """The column with the first of `names` that any has. An exact spelling wins."""
     for name in names:
-        for same in (str, fold, key):
+        if name in columns:
+            return name
+        for same in (fold, key):
             wanted = same(name)
             if (found := next((column for column in columns if same(column) == wanted), None)) is not None:
                 return found

@@ -1,13 +1,14 @@
 """Numbers and truth values as people write them."""
 
+import re
+
+import numpy as np
 import polars as pl
 
 from margat.tables.formats import DecimalMark
 
-MISSING = frozenset(
-    ("", "na", "n/a", "n.a.", "nan", "null", "none", "nil", "nat", "<na>", "#n/a", "#na",
-     "\\n", "-", "--", "–", "—", "?", ".")
-)  # fmt: skip
+_MISSING_WORDS = ("na", "n/a", "n.a.", "nan", "null", "none", "nil", "nat", "<na>", "#n/a", "#na")
+MISSING = frozenset((*_MISSING_WORDS, "", "\\n", "-", "--", "–", "—", "?", "."))  # in lower case, so \N is among them
 _TRUTH = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y", "wahr", "vrai", "verdadero", "ja", "oui"), 1.0),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n", "falsch", "faux", "falso", "nein", "non"), 0.0),
@@ -16,6 +17,11 @@ _STYLES = {
     ".": r"^[+-]?([1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d*)(\.\d*)?([eE][+-]?\d+)?$",
     ",": r"^[+-]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?([eE][+-]?\d+)?$",
 }
+_SURE_POINT = r"^[+-]?(0\d*|\d{4,})?\.|\.(\d{0,2}|\d{4,})$|\..*[eE]"  # any but the one in 1.234
+_CLOCK = (
+    r"(?i)^(?<sign>[+-])?(?:(?<days>\d+) days?,? )?(?<first>\d{1,3}):(?<second>[0-5]\d)(?::(?<third>[0-5]\d))?"
+    r"(?<fraction>[.,]\d+)? ?(?<half>[ap]m)?$"
+)
 
 
 def without_missing(text: pl.Series) -> pl.Series:
@@ -27,6 +33,43 @@ def without_missing(text: pl.Series) -> pl.Series:
 def truth_values(text: pl.Series) -> pl.Series:
     """1, 0, or null for anything else."""
     return text.str.to_lowercase().replace_strict(_TRUTH, default=None, return_dtype=pl.Float64)
+
+
+def plain_numbers(column: pl.Series) -> np.ndarray | None:
+    """Floats, with NaN where missing, if the column holds only numbers as programs write them.
+
+    Most do, and this is many times quicker than `numbers`.
+    """
+    if not (column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.String)):
+        return None
+    parsed = column.cast(pl.Float64, strict=False)
+    values = parsed.to_numpy()
+    if parsed.null_count() > column.null_count():
+        others = column.filter(np.isnan(values))
+        for some in (others[:20], others):
+            if any(text and text.lower() not in MISSING for text in set(some.to_list())):
+                return None
+    return values
+
+
+def shows_decimal_point(plain: pl.Series) -> bool:
+    """Whether a column of plain numbers has a point that can't be a thousands separator."""
+    if any(text and re.search(_SURE_POINT, text) for text in plain[:20].to_list()):
+        return True
+    return bool(plain.str.contains(_SURE_POINT).any())
+
+
+def clock_seconds(text: pl.Series) -> pl.Series:
+    """Seconds for a time of day or a length of time, or else null. 12:30 is in hours, and 1:26.572 in minutes."""
+    parts = text.str.extract_groups(_CLOCK).struct.unnest()
+    days, first, second, third = (pl.col(part).cast(pl.Float64, strict=False) for part in parts.columns[1:5])
+    fraction = pl.col("fraction").str.replace(",", ".").cast(pl.Float64, strict=False)
+    afternoon = pl.col("half").str.to_lowercase() == "pm"
+    hours = (first % 12 + 12 * afternoon).fill_null(first) + 24 * days.fill_null(0)
+    in_minutes = third.is_null() & fraction.is_not_null()
+    whole = pl.when(in_minutes).then(60 * first + second).otherwise(3600 * hours + 60 * second + third.fill_null(0))
+    sign = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    return parts.select(sign * (whole + fraction.fill_null(0))).to_series()
 
 
 def numbers(text: pl.Series, decimal: str) -> pl.Series:
@@ -44,9 +87,9 @@ def numbers(text: pl.Series, decimal: str) -> pl.Series:
     bare = bare.str.replace(r"^\((.*)\)$", "-$1").str.replace(r"^(.*\d)-$", "-$1")
     valid = bare.str.contains(_STYLES[decimal] + r"|(?i)^[+-]?inf(inity)?$").fill_null(False)
     bare = bare.str.replace_all("," if decimal == "." else ".", "", literal=True).str.replace(",", ".", literal=True)
-    return bare.cast(pl.Float64, strict=False).set(~valid, None) / (
-        1 + 99 * text.str.contains("%", literal=True).cast(pl.Float64)
-    )
+    values = bare.cast(pl.Float64, strict=False).set(~valid, None)
+    values = (values / 100).zip_with(text.str.contains("%", literal=True).fill_null(False), values)
+    return values.fill_null(clock_seconds(text)) if text.str.contains(":", literal=True).any() else values
 
 
 def decimal_mark(text: pl.Series) -> DecimalMark | None:

@@ -1,5 +1,6 @@
 """Reads a table's column as one type, or says which cell doesn't fit."""
 
+import uuid
 from functools import cached_property
 
 import numpy as np
@@ -8,17 +9,41 @@ import polars as pl
 from margat.errors import MargatError
 from margat.tables import dates
 from margat.tables.formats import DateOrder, DecimalMark
-from margat.tables.numbers import decimal_mark, numbers, truth_values, without_missing
+from margat.tables.numbers import (
+    decimal_mark,
+    numbers,
+    plain_numbers,
+    shows_decimal_point,
+    truth_values,
+    without_missing,
+)
 from margat.tables.table import Table
 
 
+def _binary_text(value: bytes | None) -> str | None:
+    if value is None:
+        return None
+    return str(uuid.UUID(bytes=value)) if len(value) == 16 else value.hex()
+
+
 def as_text(column: pl.Series) -> pl.Series:
-    """Any column as text. Whole numbers have no `.0`, and lists are joined by spaces."""
+    """Any column as text. Whole numbers have no `.0`, lists are joined by spaces, and 16 bytes are a UUID."""
+    name = column.name
+    column = column.alias("value")
     if column.dtype in (pl.List, pl.Array):
-        items = column.arr.to_list() if column.dtype == pl.Array else column
-        return items.cast(pl.List(pl.String)).list.join(" ")
-    text = column.cast(pl.String)
-    return text.str.strip_suffix(".0") if column.dtype.is_float() else text
+        text = column.cast(pl.List(pl.String)).list.join(" ")
+    elif column.dtype == pl.Duration:
+        text = column.dt.to_string("iso")
+    elif column.dtype == pl.Binary:
+        try:
+            text = column.cast(pl.String)
+        except pl.exceptions.PolarsError:
+            text = pl.Series([_binary_text(value) for value in column], dtype=pl.String)
+    else:
+        text = column.cast(pl.String)
+    if column.dtype.is_float():
+        text = text.str.strip_suffix(".0")
+    return text.alias("value" if name.startswith("^") else name)  # Polars would take such a name for a pattern
 
 
 def _shown_order(column: pl.Series, readings: dict[str, pl.Series], known: DateOrder | None) -> DateOrder | None:
@@ -37,22 +62,40 @@ class Parser:
     def __init__(self, table: Table, decimal: DecimalMark | None = None, notes: list[str] | None = None) -> None:
         self.table, self.decimal = table, decimal
         self.notes = [] if notes is None else notes
+        self._guessed_mark = False  # one note stands for all of a table's columns
 
     def refuse(self, name: str, bad: pl.Series | np.ndarray, cause: str, remedy: str) -> MargatError:
         index = int(np.argmax(np.asarray(bad)))
-        value = str(self.table.frame[name][index : index + 1].to_list()[0])[:60]
+        value = str(self.table.values(name)[index : index + 1].to_list()[0])[:60]
         return MargatError(
             f"{self.table.name}: row {self.table.row(index)}, column {name!r}: {value!r} {cause}. {remedy}"
         )
 
     def text(self, name: str) -> pl.Series:
         """With the usual spellings of a missing value as null."""
-        return without_missing(as_text(self.table.frame[name]))
+        return without_missing(as_text(self.table.values(name)))
 
-    def _checked(self, name: str, text: pl.Series, values: pl.Series, kind: str) -> np.ndarray:
-        if values.null_count() > text.null_count():
-            remedy = f"Correct or empty the cell, or pass --type '{name}=category' or --ignore '{name}'."
-            raise self.refuse(name, values.is_null() & text.is_not_null(), f"is not {kind}", remedy)
+    def note(self, name: str, remark: str) -> None:
+        """Say something about a column, once."""
+        if (note := f"{self.table.name}: column {name!r} {remark}") not in self.notes:
+            self.notes.append(note)
+
+    def _refuse_type(self, name: str, bad: pl.Series, kind: str) -> MargatError:
+        remedy = f"Correct or empty the cell, or pass --type '{name}=category' or --ignore '{name}'."
+        return self.refuse(name, bad, f"is not {kind}", remedy)
+
+    def _without_strays(self, name: str, text: pl.Series, values: pl.Series, kind: str) -> np.ndarray:
+        """A few words among the values count as missing. More than that show a column of another type."""
+        strays = values.is_null() & text.is_not_null()
+        if 2 * strays.sum() > text.count():
+            raise self._refuse_type(name, strays, kind)
+        if strays.any():
+            first = strays.arg_true()[0]
+            self.note(
+                name,
+                f"has cells that are not {kind} and count as missing, {strays.sum():,} in all (first: "
+                f"{text[first][:40]!r}, row {self.table.row(first)}). --type '{name}=category' keeps them.",
+            )
         return values.to_numpy()
 
     def _finite(self, name: str, values: np.ndarray) -> np.ndarray:
@@ -65,63 +108,99 @@ class Parser:
     @cached_property
     def _table_mark(self) -> DecimalMark | None:
         """The decimal mark that the table's other numbers use."""
-        sample = self.table.frame.select(pl.col(pl.String)).head(2000)
-        marked = sample.select(pl.all().str.contains(r"^\W*\d+[.,]\d[\d.,]*\W*$").mean() > 0.1)
-        marks = {decimal_mark(sample[column.name]) for column in marked if column[0]} - {None}
+        sample = self.table.frame.head(2000).select(pl.col(pl.String))
+        shares = sample.select(pl.all().str.contains(r"^\W*\d+[.,]\d[\d.,]*\W*$").mean())
+        marked = [share.name for share in shares if (share[0] or 0) > 0.1]
+        marks = {decimal_mark(as_text(sample[name])) for name in marked[:50]} - {None}
         return marks.pop() if len(marks) == 1 else None
+
+    def _shown_mark(self, name: str) -> DecimalMark | None:
+        column = self.table.values(name)
+        if plain_numbers(column) is None:
+            return decimal_mark(self.text(name))
+        return "." if shows_decimal_point(column) else None
 
     def decimal_mark(self, name: str) -> DecimalMark | None:
         """The mark that this column's numbers use, or else the table's. None if nothing shows it."""
-        if self.table.frame[name].dtype != pl.String:
+        column = self.table.values(name)
+        if column.dtype != pl.String:
             return None
-        text = self.text(name)
-        if mark := self.decimal or decimal_mark(text) or self._table_mark:
+        if mark := self.decimal or self._shown_mark(name) or self._table_mark:
             return mark
-        commas = text.str.contains(",", literal=True).fill_null(False)
-        if not commas.any():
-            return "." if text.str.contains(".", literal=True).any() else None
-        if self.table.separator == "," or commas.sum() == text.count():
-            return "," if self.table.separator == ";" else "."
-        return None
+        marked = column.filter(column.str.contains(r"^[^:]*\d[.,]\d{3}"))
+        if marked.is_empty():
+            return None
+        if not marked.str.contains(",", literal=True).any():
+            mark = "."
+        elif self.table.separator == "," or len(marked) == self.text(name).count():
+            mark = "," if self.table.separator == ";" else "."
+        else:
+            return None
+        if not self._guessed_mark:
+            self._guessed_mark = True
+            remedy = "--decimal ," if mark == "." else "--decimal ."
+            self.note(
+                name, f"has values like {marked[0]!r}, read with the decimal mark {mark!r}. If not, pass {remedy}"
+            )
+        return mark
 
-    def _mark(self, name: str, text: pl.Series, known: DecimalMark | None) -> DecimalMark:
+    def _mark(self, name: str, known: DecimalMark | None) -> DecimalMark:
         if known and not self.decimal:
-            shown = decimal_mark(text)
-            if shown is None or shown == known:
-                return known
-            self.notes.append(f"{self.table.name}: column {name!r} has the decimal mark {shown!r}, unlike in training.")
-            return shown
+            shown = self._shown_mark(name)
+            if shown not in (None, known):
+                self.note(name, f"has the decimal mark {shown!r}, unlike in training.")
+            return shown or known
         if mark := self.decimal_mark(name):
             return mark
-        commas = text.str.contains(",", literal=True).fill_null(False)
-        if numbers(text.filter(commas), ".").null_count() == commas.sum():
-            return "."  # no number under either mark, as the caller will report
-        raise self.refuse(
-            name, commas, "may have a decimal comma or a thousands separator", "Pass --decimal , or --decimal ."
-        )
+        if plain_numbers(self.table.values(name)) is None:
+            text = self.text(name)
+            if (differ := (numbers(text, ".") != numbers(text, ",")).fill_null(False)).any():
+                cause = "may have a decimal comma or a thousands separator"
+                raise self.refuse(name, differ, cause, "Pass --decimal , or --decimal .")
+        return "."
 
     def numbers(self, name: str, known: DecimalMark | None = None) -> np.ndarray:
-        """Floats, with NaN where missing. The `known` mark applies unless the values only fit the other."""
-        column = self.table.frame[name]
-        if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-            return self._finite(name, column.cast(pl.Float64).to_numpy())
+        """Floats, with NaN where missing, and times in seconds.
+
+        The `known` mark applies unless the values only fit the other.
+        """
+        column = self.table.values(name)
         if column.dtype in (pl.Duration, pl.Time):
-            return column.to_physical().cast(pl.Float64).to_numpy()
+            ticks = {"ms": 1e3, "us": 1e6, "ns": 1e9}[getattr(column.dtype, "time_unit", "ns")]
+            return column.to_physical().cast(pl.Float64).to_numpy() / ticks
+        mark = self._mark(name, known) if column.dtype == pl.String else "."
+        if mark == "." and (plain := plain_numbers(column)) is not None:
+            return self._finite(name, plain)
         text = self.text(name)
-        values = numbers(text, self._mark(name, text, known))
-        return self._finite(name, self._checked(name, text, values, "a number"))
+        values = numbers(text, mark)
+        if values.null_count() > text.null_count():
+            other = numbers(text.set(values.is_not_null(), None), "," if mark == "." else ".")
+            if other.count():
+                cause = f"is not a number with the decimal mark {mark!r}"
+                raise self.refuse(name, other.is_not_null(), cause, "Use one mark, and name it with --decimal.")
+        return self._finite(name, self._without_strays(name, text, values, "a number"))
+
+    def note_strays(self, name: str) -> None:
+        """Note the words in a column of numbers, without yet deciding on its decimal mark."""
+        column = self.table.values(name)
+        if column.dtype == pl.String and plain_numbers(column) is None:
+            text = self.text(name)
+            values = numbers(text, ".")
+            if values.null_count() > text.null_count():
+                self._without_strays(name, text, values.fill_null(numbers(text, ",")), "a number")
 
     def booleans(self, name: str) -> np.ndarray:
-        column = self.table.frame[name]
-        plain = column.cast(pl.Float64, strict=False) if not column.dtype.is_nested() else column.clear()
-        if len(plain) and plain.null_count() == column.null_count():  # a number that training never saw is kept
-            return self._finite(name, plain.to_numpy())
+        if (plain := plain_numbers(self.table.values(name))) is not None:  # a number that training never saw is kept
+            return self._finite(name, plain)
         text = self.text(name)
-        return self._checked(name, text, truth_values(text), "true or false")
+        values = truth_values(text)
+        if values.null_count() > text.null_count():
+            raise self._refuse_type(name, values.is_null() & text.is_not_null(), "true or false")
+        return values.to_numpy()
 
     def _date_readings(self, name: str) -> tuple[pl.Series, dict[str, pl.Series]]:
-        column = self.table.frame[name]
-        column = column if column.dtype.is_temporal() else self.text(name)
+        column = self.table.values(name)
+        column = column if column.dtype in (pl.Date, pl.Datetime) else self.text(name)
         return column, {order: dates.days(column, order) for order in ("dmy", "mdy")}
 
     def date_order(self, name: str) -> DateOrder | None:
@@ -135,17 +214,23 @@ class Parser:
         if order is None and (differ := (readings["dmy"] != readings["mdy"]).fill_null(False)).any():
             remedy = f"Pass --type '{name}=date-dmy' or --type '{name}=date-mdy'."
             raise self.refuse(name, differ, "may have the day or the month first", remedy)
-        return self._checked(name, column, readings[order or "dmy"], "a date")
+        values = readings[order or "dmy"]
+        if values.null_count() > column.null_count():
+            # With a digit it is a date gone wrong, perhaps in the other order, and no stray word.
+            wrong = values.is_null() & as_text(column).str.contains(r"\d").fill_null(False)
+            if wrong.any():
+                raise self._refuse_type(name, wrong, "a date")
+        return self._without_strays(name, column, values, "a date")
 
     def vectors(self, name: str, width: int | None) -> np.ndarray:
         """`[rows, width]`, with NaN in missing rows."""
-        column = self.table.frame[name]
+        column = self.table.values(name)
         if column.dtype == pl.Array:
             column = column.arr.to_list()
         if column.dtype != pl.List:
             column = self.text(name).str.extract_all(r"[^\s,;\[\](){}]+")
         lengths = column.list.len().fill_null(0).to_numpy()
-        width = width or int(np.bincount(lengths[lengths > 0]).argmax())
+        width = width or int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
         if (bad := (lengths > 0) & (lengths != width)).any():
             raise self.refuse(name, bad, f"is not a list of {width} numbers", "Give all the lists one length.")
         items = column.filter(lengths > 0).explode()

@@ -1,29 +1,28 @@
-"""Turns a text file, however it was packed or encoded, into plain UTF-8."""
+"""Turns a file, however it was packed or encoded, into plain UTF-8."""
 
-import codecs
+import bz2
 import gzip
+import lzma
+import math
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
+
+import charset_normalizer
 
 from margat.errors import MargatError
 from margat.tables import limits
 
 _BLOCK = 1 << 22
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
-
-
-def blocks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        while block := file.read(_BLOCK):
-            yield block
+_PACKINGS: dict[bytes, Callable[[Path], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d1AY&SY": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+_NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_NAME_IT = "Name its encoding, as in --encoding shift_jis, gbk or cp1251, or save it as UTF-8."
 
 
 def head(path: Path, size: int) -> bytes:
@@ -31,70 +30,74 @@ def head(path: Path, size: int) -> bytes:
         return file.read(size)
 
 
+def blocks(path: Path, start: int = 0) -> Iterator[bytes]:
+    """The file from byte `start` on, in pieces that end where a line does."""
+    with path.open("rb") as file:
+        file.seek(start)
+        while block := file.read(_BLOCK):
+            yield block + file.readline(limits.LINE_LENGTH)
+
+
 def unpacked(path: Path, name: str, scratch: Path) -> Path:
-    if head(path, 2) != b"\x1f\x8b":
+    """The file, or an unpacked copy of it."""
+    start = head(path, 10)
+    unpack = next((opener for magic, opener in _PACKINGS.items() if re.match(magic, start)), None)
+    if unpack is None:
         return path
-    result, size = scratch / "unpacked", 0
+    result = scratch / "unpacked"
     try:
-        with gzip.open(path) as packed, result.open("wb") as out:
+        with unpack(path) as packed, result.open("wb") as out:
             while block := packed.read(_BLOCK):
-                size += out.write(block)
-                limits.check_unpacked(name, path.stat().st_size, size)
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise MargatError(f"{name}: the gzip data is cut short or damaged. Copy or pack the file again.") from None
+                out.write(block)
+                limits.check_unpacked(name, path.stat().st_size, out.tell())
+    except (gzip.BadGzipFile, EOFError, zlib.error, lzma.LZMAError):
+        raise MargatError(f"{name}: the packed data is cut short or damaged. Copy or pack the file again.") from None
     return result
 
 
+def _telling_line(path: Path) -> bytes:
+    """The first line that is not ASCII, however far down it lies."""
+    block = next((block for block in blocks(path) if not block.isascii()), b"")
+    return next((line for line in block.splitlines() if not line.isascii()), b"")
+
+
 def _encoding(path: Path, name: str) -> str:
-    start = head(path, 4096)
-    if found := next((encoding for mark, encoding in _MARKS if start.startswith(mark)), None):
-        return found
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > max(len(start) // 8, 4 * min(even, odd)):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    if b"\0" in start:
-        raise MargatError(f"{name}: this is not text, Parquet, Arrow or xlsx. Save the table as one of those.")
-    decoder, lines, accented = codecs.getincrementaldecoder("utf-8")(), 1, False
-    try:
-        for block in blocks(path):
-            accented |= not decoder.decode(block).isascii()
-            lines += block.count(b"\n")
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError as error:
-        before = error.object[: error.start]
-        if accented or not before.isascii():
-            row = lines + before.count(b"\n")
-            raise MargatError(
-                f"{name}: row {row} is not UTF-8, though earlier text is. Save it all as UTF-8."
-            ) from None
-        return "cp1252"
-    return "utf-8"
+    wide = b"\0" in head(path, 4096)
+    sample = head(path, _BLOCK) if wide else _telling_line(path)
+    # Tables are not prose, so the library's bar for odd text is lifted, and valid UTF-8 always comes first.
+    matches = charset_normalizer.from_bytes(
+        sample, cp_isolation=_WIDE if wide else _NARROW, threshold=math.inf, preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
+    if match is None or "\0" in str(match):
+        raise MargatError(f"{name}: this is not text in a usual encoding, nor Parquet, Arrow or xlsx. {_NAME_IT}")
+    return "utf_8_sig" if match.encoding == "utf_8" and match.bom else match.encoding
 
 
-def as_utf8(path: Path, name: str, scratch: Path, notes: list[str]) -> Path:
+def as_utf8(path: Path, name: str, scratch: Path, encoding: str | None, notes: list[str]) -> Path:
     """The file, or a copy, as UTF-8 with no byte-order mark."""
-    encoding = _encoding(path, name)
-    if encoding != "utf-8":
-        source, path = path, scratch / "decoded"
-        try:
-            with path.open("w", encoding="utf-8", newline="") as out:
-                out.writelines(codecs.iterdecode(blocks(source), encoding))
-        except UnicodeError:
-            raise MargatError(f"{name}: the text is neither UTF-8 nor valid {encoding}. Save it as UTF-8.") from None
+    in_place = False
+    if encoding is None:
+        encoding = _encoding(path, name)
+        in_place = encoding == "utf_8"  # it is only checked, since a copy may not fit the disk
         if encoding == "cp1252":
-            notes.append(f"{name} is not UTF-8, so it was read as Windows-1252.")
-    return path
-
-
-def contains(path: Path, name: str, patterns: list[bytes]) -> bool:
-    """Whether any pattern occurs in the file. This also enforces the limit on a line's length."""
-    found, tail, unbroken = False, b"", 0
-    for block in blocks(path):
-        unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
-        if unbroken >= limits.LINE_LENGTH:
-            raise MargatError(
-                f"{name}: a line is longer than the limit of {limits.LINE_LENGTH >> 20} MiB. Is it a table?"
-            )
-        text, tail = tail + block, block[-2:]
-        found = found or any(re.search(pattern, text) for pattern in patterns)
-    return found
+            notes.append(f"{name} is not UTF-8, so it was read as Windows-1252. If it is not, pass --encoding.")
+    result, row = scratch / "decoded", 1
+    try:
+        with path.open(encoding=encoding, errors="surrogateescape", newline="") as source, result.open("wb") as copy:
+            while text := source.read(_BLOCK):
+                text += limits.checked_line(name, source.readline(limits.LINE_LENGTH))
+                # Files joined end to end repeat their byte-order mark.
+                block = text.replace("\ufeff", "").encode()
+                row += block.count(b"\n")
+                if not in_place:
+                    copy.write(block)
+    except LookupError:
+        raise MargatError(f"--encoding is {encoding!r}, which names no text encoding. Try utf-8 or cp1251.") from None
+    except UnicodeEncodeError as error:  # at the first byte that was escaped
+        row += error.object.count("\n", 0, error.start)
+        shown = encoding.upper().replace("_", "-").removesuffix("-SIG")
+        raise MargatError(f"{name}: row {row} is not valid {shown}. {_NAME_IT}") from None
+    except UnicodeError:
+        raise MargatError(f"{name}: the text is not valid {encoding}. {_NAME_IT}") from None
+    return path if in_place else result

@@ -1,22 +1,28 @@
 """Reads a table from any supported file or data frame."""
 
-import io
-import json
 import os
+import re
+import shutil
+import sys
 import tempfile
 import zipfile
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from margat.errors import MargatError, choices
-from margat.tables import limits, plaintext
-from margat.tables.delimited import ROW, read_cells
-from margat.tables.header import Row, apply_header
+from margat.tables import exports, frames, limits, plaintext
+from margat.tables.delimited import read_delimited
+from margat.tables.header import IsData
+from margat.tables.lines import ROW, Lines
 from margat.tables.names import find
+
+STANDARD_INPUT = "-"
+_START = 4096  # bytes, from which a file's format is told
 
 
 @dataclass
@@ -27,10 +33,17 @@ class Table:
     separator: str | None = None
     scratch: Any = None  # the temporary folder that `lazy` reads from
     frame: pl.DataFrame = field(default_factory=pl.DataFrame)  # the rows or columns that are loaded
+    lines: Lines = field(default_factory=Lines)
+    directed: bool = False  # whether the file says that its edges are
+    matrix_rows: int | None = None  # if the edges' ends are a matrix's rows, numbered from 1: how many it has
 
     @property
     def columns(self) -> list[str]:
         return [column for column in self.frame.columns if column != ROW]
+
+    def values(self, name: str) -> pl.Series:
+        """A loaded column. It has a neutral name, since Polars would take one like `^price$` for a pattern."""
+        return self.frame.get_column(name).alias("value")
 
     def row(self, index: int) -> int:
         """A loaded row's number, as an editor or spreadsheet shows it."""
@@ -51,15 +64,16 @@ class Table:
             frame = rows.lazy().collect()
         except (pl.exceptions.PolarsError, OSError) as error:
             raise _unreadable(self.name, error) from None
-        for column in frame.select(pl.col(pl.String)).select(pl.all().str.len_bytes().max()):
-            if (column[0] or 0) > limits.FIELD_LENGTH:
-                long = frame[column.name].str.len_chars() > limits.FIELD_LENGTH
-                if long.any():
+        table = replace(self, frame=frame)
+        for longest in frame.select(pl.col(pl.String).str.len_bytes().max()):
+            if (longest[0] or 0) > limits.FIELD_LENGTH:
+                too_long = table.values(longest.name).str.len_chars() > limits.FIELD_LENGTH
+                if too_long.any():
                     raise MargatError(
-                        f"{self.name}: row {frame[ROW].filter(long)[0]}, column {column.name!r} is longer than "
+                        f"{self.name}: row {frame[ROW].filter(too_long)[0]}, column {longest.name!r} is longer than "
                         f"the limit of {limits.FIELD_LENGTH:,} characters. Shorten it."
                     )
-        return Table(self.name, self.lazy, self.has_header, self.separator, self.scratch, frame)
+        return table
 
 
 def _unreadable(name: str, error: BaseException) -> MargatError:
@@ -67,144 +81,102 @@ def _unreadable(name: str, error: BaseException) -> MargatError:
     return MargatError(f"{name}: can't be read ({cause}). Check the file, or export it again.")
 
 
-def _plain(item: Any) -> Any:
-    return item.tolist() if hasattr(item, "tolist") else list(item) if isinstance(item, set | tuple) else item
+def _typed(name: str, frame: pl.DataFrame | pl.LazyFrame, lines: Lines | None = None) -> Table:
+    lines = lines or Lines()
+    lines.rows = frame.lazy().select(pl.len()).collect().item()
+    return Table(name, frames.tidy(frame.lazy(), name), lines=lines)
 
 
-def _from_pandas(frame: Any, role: str) -> pl.DataFrame:
-    """Column by column, which needs no PyArrow."""
-    if any(name is not None and name not in frame.columns for name in frame.index.names):
-        frame = frame.reset_index()
-    elif role == "nodes" and find(list(map(str, frame.columns)), "id") is None:
-        frame = frame.reset_index(names="Unnamed: index")
-    columns = []
-    for name, values in frame.items():
-        if getattr(values.dtype, "tz", None) is not None:
-            values = values.dt.tz_convert(None)
-        if type(values.dtype).__module__.startswith("numpy") and values.dtype.kind in "biufM":
-            array = values.to_numpy()
-            columns.append(
-                pl.Series(str(name), array.astype("M8[us]") if array.dtype.kind == "M" else array, nan_to_null=True)
-            )
-            continue
-        items = [
-            None if missing else _plain(item)
-            for item, missing in zip(values.astype(object), values.isna(), strict=True)
-        ]
-        column = pl.Series(str(name), items, strict=False)
-        if column.dtype == pl.Object or column.null_count() > items.count(None):  # of mixed types
-            column = pl.Series(str(name), [None if item is None else str(item) for item in items], pl.String)
-        columns.append(column)
-    return pl.DataFrame(columns)
-
-
-def _sheet(path: Path, name: str, role: str, notes: list[str]) -> pl.LazyFrame:
-    import fastexcel
-
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            limits.check_unpacked(name, path.stat().st_size, sum(entry.file_size for entry in archive.infolist()))
+def _from_frame(source: Any, role: str) -> Table:
+    name = f"the {role} table"
     try:
-        book = fastexcel.read_excel(path.read_bytes())
-        wanted = find(book.sheet_names, role)
-        sheets = (
-            book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string")
-            for sheet in ([wanted] if wanted else book.sheet_names)
-        )
-        sheet = max(sheets, key=lambda sheet: sheet.height)
-        frame = sheet.to_polars()
-    except fastexcel.FastExcelError as error:
-        raise _unreadable(name, error) from None
-    if not wanted and len(book.sheet_names) > 1:
-        notes.append(f"{name}: read the longest sheet, {sheet.name!r}. To choose another, name it {role!r}.")
-    frame.columns = [f"column_{number + 1}" for number in range(frame.width)]
-    return frame.lazy().with_row_index(ROW, 1)
+        frame = frames.from_pandas(source, role) if hasattr(source, "iloc") else source
+        return _typed(name, frame if isinstance(frame, pl.DataFrame | pl.LazyFrame) else pl.DataFrame(frame))
+    except MargatError:
+        raise
+    except (TypeError, ValueError, AttributeError, pl.exceptions.PolarsError) as error:
+        raise MargatError(
+            f"{name} must be a path, or a pandas or Polars frame with distinct columns ({error})."
+        ) from None
 
 
-def _typed(path: Path, start: bytes) -> pl.LazyFrame | None:
+def _regular_file(name: str, scratch: Path) -> Path:
+    """The file, or a copy of a pipe, which can be read only once."""
+    path = Path(name).expanduser()
+    if name != STANDARD_INPUT and path.is_file():
+        return path
+    with (
+        nullcontext(sys.stdin.buffer) if name == STANDARD_INPUT else path.open("rb") as pipe,
+        (scratch / "piped").open("wb") as copy,
+    ):
+        shutil.copyfileobj(pipe, copy)
+    return scratch / "piped"
+
+
+def _from_file(
+    name: str,
+    role: str,
+    scratch: Path,
+    known: Collection[str],
+    is_data: IsData | None,
+    encoding: str | None,
+    notes: list[str],
+) -> Table:
+    path = plaintext.unpacked(_regular_file(name, scratch), name, scratch)
+    start = plaintext.head(path, _START)
     if start.startswith(b"PAR1"):
-        return pl.scan_parquet(path, glob=False)
+        return _typed(name, pl.scan_parquet(path, glob=False))
     if start.startswith(b"ARROW1"):
-        return pl.scan_ipc(path, glob=False)
+        return _typed(name, pl.scan_ipc(path, glob=False))
     if start.startswith(b"\xff\xff\xff\xff"):
-        return pl.read_ipc_stream(path).lazy()
-    return None
+        return _typed(name, pl.read_ipc_stream(path))
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        from margat.tables.workbook import read_sheet
 
+        rows, header, lines = read_sheet(path, name, role, known, is_data, notes)
+        return Table(name, rows, header.row is not None, lines=lines)
+    if exports.is_graphml(start) or exports.is_matrix_market(start):
+        read = exports.read_graphml if exports.is_graphml(start) else exports.read_matrix_market
+        export = read(path, name, role)
+        return replace(_typed(name, export.frame), directed=export.directed, matrix_rows=export.matrix_rows)
+    exports.refuse_unreadable(start, name)
 
-def _json_lines(path: Path, name: str) -> pl.DataFrame:
-    try:
-        return pl.read_ndjson(io.BytesIO(path.read_bytes()), infer_schema_length=None)
-    except pl.exceptions.PolarsError:
-        pass  # Python's reader also takes the NaN that Python writes, and can name a bad row
-    lines = []
-    with path.open(encoding="utf-8") as file:
-        for row, line in enumerate(file, 1):
-            try:
-                if line.strip():
-                    lines.append(
-                        json.dumps(json.loads(line, parse_constant=lambda word: None if word == "NaN" else word))
-                    )
-            except (ValueError, RecursionError):
-                raise MargatError(f"{name}: row {row} is not valid JSON. Put one whole object on each line.") from None
-    return pl.read_ndjson(io.StringIO("\n".join(lines)), infer_schema_length=None)
-
-
-def _json(path: Path, name: str) -> pl.LazyFrame | None:
-    start = b"".join(plaintext.head(path, 4096).split())
-    if start.startswith(b'[{"'):
-        return pl.read_json(io.BytesIO(path.read_bytes()), infer_schema_length=None).lazy()
-    return _json_lines(path, name).lazy() if start.startswith(b'{"') else None
-
-
-def _tidy(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
-    """Typed columns, made to follow the same rules as text."""
-    schema = frame.collect_schema()
-    limits.check_columns(name, len(schema))
-    if not schema:
-        raise MargatError(f"{name}: the table has no columns.")
-    text = [column for column, dtype in schema.items() if dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null)]
-    frame = frame.with_columns(pl.col(pl.Float32, pl.Float64).fill_nan(None))
-    frame = frame.with_columns(pl.selectors.by_name(text).cast(pl.String).str.strip_chars().replace("", None))
-    return frame.with_row_index(ROW, 1)
+    path = plaintext.as_utf8(path, name, scratch, encoding, notes)
+    start = plaintext.head(path, _START)
+    if re.match(rb'\s*\[\s*\{\s*"', start):
+        return _typed(name, pl.read_json(path.read_bytes(), infer_schema_length=None))
+    if re.match(rb'\s*\{\s*"', start):
+        lines = Lines()
+        return _typed(name, frames.read_json_lines(path, name, lines), lines)
+    rows, header, lines, separator = read_delimited(path, name, scratch, known, is_data, notes)
+    return Table(name, rows, header.row is not None, separator, lines=lines)
 
 
 def read_table(
-    source: Any, role: str, known: Collection[str], notes: list[str], is_data: Callable[[Row], bool] | None = None
+    source: Any,
+    role: str,
+    known: Collection[str],
+    notes: list[str],
+    is_data: IsData | None = None,
+    *,
+    encoding: str | None = None,
 ) -> Table:
-    """`role` is "nodes" or "edges". The format is told from the content. No row is loaded yet."""
-    if not isinstance(source, str | os.PathLike):
-        name = f"the {role} table"
-        try:
-            frame = _from_pandas(source, role) if hasattr(source, "iloc") else source
-            frame = frame if isinstance(frame, pl.DataFrame | pl.LazyFrame) else pl.DataFrame(frame)
-        except (TypeError, ValueError, AttributeError, pl.exceptions.PolarsError) as error:
-            raise MargatError(
-                f"{name} must be a path, or a pandas or Polars frame with distinct columns ({error})."
-            ) from None
-        return Table(name, _tidy(frame.lazy(), name))
+    """Open a path or a data frame. The format is told from the content, and no row is loaded yet.
 
+    `role` is the table's name, such as "nodes", and picks it from a file that holds several. `known` holds the
+    keys of names that mark a header, and `is_data` may vouch for a row that is none.
+    """
+    if not isinstance(source, str | os.PathLike):
+        return _from_frame(source, role)
     path, name = Path(source).expanduser(), str(source)
-    if not path.exists() or path.is_dir():
+    if name != STANDARD_INPUT and not path.exists():
         raise MargatError(f"{name}: there is no such file. Check the path.")
     scratch = tempfile.TemporaryDirectory(prefix="margat-")
-    folder, separator = Path(scratch.name), None
     try:
-        if not path.is_file():  # a pipe, which can be read only once
-            with (folder / "piped").open("wb") as copy:
-                copy.writelines(plaintext.blocks(path))
-            path = folder / "piped"
-        path = plaintext.unpacked(path, name, folder)
-        start = plaintext.head(path, 8)
-        if (typed := _typed(path, start)) is not None:
-            return Table(name, _tidy(typed, name), scratch=scratch)
-        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            cells = _sheet(path, name, role, notes)
-        else:
-            path = plaintext.as_utf8(path, name, folder, notes)
-            if (typed := _json(path, name)) is not None:
-                return Table(name, _tidy(typed, name))
-            cells, separator = read_cells(path, name, folder)
-        cells, has_header = apply_header(cells, name, known, is_data, notes)
+        if path.is_dir():
+            return _typed(name, frames.scan_parts(path, name))
+        table = _from_file(name, role, Path(scratch.name), known, is_data, encoding, notes)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, zipfile.BadZipFile) as error:
         raise _unreadable(name, error) from None
-    return Table(name, cells, has_header, separator, scratch)
+    notes += table.lines.notes(name)
+    return replace(table, scratch=scratch)

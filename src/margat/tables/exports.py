@@ -1,0 +1,109 @@
+"""Reads what other graph tools export, and refuses by name the layouts that it can't read."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from margat.errors import MargatError
+from margat.tables.frames import from_records
+
+_TO_GRAPHML = "Export it as GraphML; in Python, networkx.write_graphml does that."
+_XML_START = rb"\s*(<[?!][^>]*>\s*)*"
+_UNREADABLE = (  # how a file starts, what it is, and the remedy
+    (_XML_START + rb"<gexf\b", "GEXF", _TO_GRAPHML),
+    (rb"\s*<(\?xml|!DOCTYPE|html)\b", "XML or HTML, but not GraphML", "Export the table as CSV or xlsx."),
+    (rb"\s*((Creator|Version)\s.*\s*)*graph\s*\[", "GML", _TO_GRAPHML),
+    (rb"(?i)\s*(%.*\n)*\*(network|vertices)\s", "a Pajek network", _TO_GRAPHML),
+    (rb'\s*(strict\s+)?(di)?graph(\s+\w+|\s+"[^"]*")?\s*\{', "Graphviz DOT", _TO_GRAPHML),
+    (rb"nodedef>", "GDF", _TO_GRAPHML),
+    (
+        rb'(?s)\s*\{(\s*"(directed|multigraph)".*)?\s*"(nodes|links|elements)"\s*:\s*(\[\s*)?\{',
+        "node-link JSON",
+        _TO_GRAPHML,
+    ),
+    (rb"\S+ \S+ \{('|\}\r?\n)", "a NetworkX edge list with attributes", "Write it with data=False, or as GraphML."),
+    (rb"(?i)\s*(%.*\s)*@relation\s", "ARFF", "Export the table as CSV."),
+    (rb"\x80[\x02-\x05]", "a pickle, which could run code", "Load it yourself, and save its tables as Parquet."),
+    (rb"\x89HDF\r\n|MATLAB \d", "HDF5 or MATLAB data", "Save its tables as Parquet or CSV."),
+    (rb"\x93NUMPY", "a NumPy array", "Pass features with --features, and save other arrays as CSV."),
+    (rb"SQLite format 3\x00", "an SQLite database", "Give it as sqlite:///FILE, or export its tables."),
+    (rb"\x28\xb5\x2f\xfd", "packed with Zstandard", "Unpack it, or pack it with gzip, bzip2 or xz."),
+    (rb"(?s).{257}ustar[\x00 ]", "a tar archive", "Unpack it, and name the table's file."),
+)
+
+
+class Export(NamedTuple):
+    frame: pl.DataFrame
+    directed: bool = False  # whether the file says that its edges are
+    matrix_rows: int | None = None  # if the edges' ends are a matrix's rows, numbered from 1: how many it has
+
+
+def refuse_unreadable(start: bytes, name: str) -> None:
+    for pattern, layout, remedy in _UNREADABLE:
+        if re.match(pattern, start):
+            raise MargatError(f"{name}: this is {layout}, which margat doesn't read. {remedy}")
+
+
+def is_graphml(start: bytes) -> bool:
+    return re.match(rb"(\xef\xbb\xbf)?\s*<", start) is not None and b"<graphml" in start
+
+
+def is_matrix_market(start: bytes) -> bool:
+    return start.startswith(b"%%MatrixMarket")
+
+
+def _record(roles: dict[str, Any], attributes: dict[str, Any]) -> dict[str, Any]:
+    return roles | {f"{name} (attribute)" if name in roles else name: value for name, value in attributes.items()}
+
+
+def read_graphml(path: Path, name: str, role: str) -> Export:
+    """The edges if `role` is "edges", and otherwise the nodes."""
+    import networkx as nx
+
+    try:
+        with path.open("rb") as file:
+            graphs = list(nx.readwrite.GraphMLReader(force_multigraph=True)(path=file))
+    except (nx.NetworkXError, SyntaxError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise MargatError(f"{name}: is not valid GraphML ({str(error)[:200]}). Export it again.") from None
+    if len(graphs) != 1:
+        raise MargatError(f"{name}: holds {len(graphs)} GraphML graphs. Export one graph to each file.")
+    graph = graphs[0]
+    if role != "edges":
+        default = graph.graph["node_default"]
+        records = [_record({"id": node}, default | data) for node, data in graph.nodes(data=True)]
+        return Export(from_records(records) if records else pl.DataFrame(schema=["id"]))
+    default = graph.graph["edge_default"]
+    records = [_record({"source": u, "target": v}, default | data) for u, v, data in graph.edges(data=True)]
+    return Export(from_records(records) if records else pl.DataFrame(schema=["source", "target"]), graph.is_directed())
+
+
+def load_matrix_market(path: Path, name: str) -> Any:
+    """A SciPy sparse matrix."""
+    from scipy import io, sparse
+
+    try:
+        with path.open("rb") as file:
+            _, _, entries, _, field, _ = io.mminfo(file)
+        # SciPy allocates for as many entries as the size line claims.
+        if entries > 2 * path.stat().st_size or field == "complex":
+            raise ValueError("its entries are complex" if field == "complex" else "it is cut short")
+        with path.open("rb") as file:
+            return sparse.coo_array(io.mmread(file))
+    except (ValueError, OverflowError) as error:
+        raise MargatError(f"{name}: can't be read as Matrix Market ({error}). Export it again.") from None
+
+
+def read_matrix_market(path: Path, name: str, role: str) -> Export:
+    """An edge for each entry of an adjacency matrix."""
+    matrix = load_matrix_market(path, name)
+    if role == "nodes" or matrix.shape[0] != matrix.shape[1]:
+        raise MargatError(
+            f"{name}: is a Matrix Market matrix of shape {list(matrix.shape)}. Pass a square one with --edges, or "
+            "one with a row per node with --features."
+        )
+    frame = pl.DataFrame({"source": matrix.row + 1, "target": matrix.col + 1})
+    if (matrix.data != 1).any():
+        frame = frame.with_columns(weight=matrix.data)
+    return Export(frame, matrix_rows=matrix.shape[0])

@@ -1,0 +1,120 @@
+"""Reads tables whose columns have types of their own: data frames, Parquet, Arrow and JSON."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from margat.errors import MargatError
+from margat.tables import limits
+from margat.tables.lines import ROW, Lines
+from margat.tables.names import find
+
+
+def _plain(item: Any) -> Any:
+    if hasattr(item, "tolist"):
+        return item.tolist()
+    return list(item) if isinstance(item, set | tuple) else item
+
+
+def column_of(name: str, items: list[Any]) -> pl.Series:
+    """Python's values as a column. Values of different types become text, so that none is lost or rounded."""
+    items = [_plain(item) for item in items]
+    kinds = {type(item) for item in items if item is not None}
+    if list in kinds:  # a lone value among lists is a list of one
+        items = [item if item is None or isinstance(item, list) else [item] for item in items]
+    if len(kinds) < 2 or list in kinds:
+        column = pl.Series(name, items, strict=False)
+        if column.dtype != pl.Object and column.null_count() == sum(item is None for item in items):
+            return column
+    return pl.Series(name, [None if item is None else str(item) for item in items], pl.String)
+
+
+def from_records(records: list[dict[str, Any]]) -> pl.DataFrame:
+    names = dict.fromkeys(name for record in records for name in record)
+    return pl.DataFrame([column_of(str(name), [record.get(name) for record in records]) for name in names])
+
+
+def from_pandas(frame: Any, role: str) -> pl.DataFrame:
+    """Column by column, since `pl.from_pandas` needs PyArrow and refuses columns of mixed types."""
+    if any(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index()
+    elif role == "nodes" and find(list(map(str, frame.columns)), "id") is None:
+        frame = frame.reset_index(names="Unnamed: index")
+    columns = []
+    for name, values in frame.items():
+        if getattr(values.dtype, "tz", None) is not None:
+            values = values.dt.tz_convert(None)
+        if type(values.dtype).__module__.startswith("numpy") and values.dtype.kind in "biufMm":
+            if values.dtype.kind in "Mm":  # Polars has no unit of seconds
+                values = values.dt.as_unit("us")
+            columns.append(pl.Series(str(name), values.to_numpy(), nan_to_null=True))
+        else:
+            columns.append(column_of(str(name), values.astype(object).where(values.notna(), None).tolist()))
+    return pl.DataFrame(columns)
+
+
+def scan_parts(folder: Path, name: str) -> pl.LazyFrame:
+    """A folder of Parquet files, as Spark, Dask and PyArrow write one, with any partitions' columns."""
+    if (folder / "_delta_log").exists():
+        raise MargatError(f"{name}: is a Delta Lake table, whose files include deleted rows. Export it as Parquet.")
+    parts = []
+    for path in sorted(folder.rglob("*")):
+        bookkeeping = any(part.startswith(("_", ".")) for part in path.relative_to(folder).parts)
+        if path.is_file() and not bookkeeping and path.stat().st_size:
+            with path.open("rb") as file:
+                if file.read(4) != b"PAR1":
+                    raise MargatError(
+                        f"{name}: is a folder, and its {path.name} is not Parquet. Name one file, or a folder of "
+                        "Parquet parts."
+                    )
+            parts.append(path)
+    if not parts:
+        raise MargatError(f"{name}: the folder holds no Parquet parts. Name the table's file.")
+    partitioned = any("=" in str(part.parent.relative_to(folder)) for part in parts)
+    return pl.scan_parquet(parts, glob=False, hive_partitioning=partitioned)
+
+
+def _json_object(text: str, name: str, row: int) -> dict[str, Any]:
+    try:
+        record = json.loads(text, parse_constant=lambda word: None if word == "NaN" else float(word))
+    except (ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict):
+        raise MargatError(f"{name}: row {row} is not valid JSON for a row. Put one whole object on each line.")
+    return record
+
+
+def read_json_lines(path: Path, name: str, lines: Lines) -> pl.DataFrame:
+    """The rows, with `ROW`. Blank lines are counted in `lines`."""
+    numbers = []
+    with path.open(encoding="utf-8") as file:
+        for number, line in enumerate(file, 1):
+            if line.isspace():
+                lines.skip("blank", number)
+            else:
+                numbers.append(number)
+        try:
+            frame = pl.read_ndjson(path.read_bytes(), infer_schema_length=None)
+        except pl.exceptions.PolarsError:  # Python's reader takes NaN and mixed types, and can name a bad row
+            frame = pl.DataFrame()
+        if frame.height != len(numbers):
+            file.seek(0)
+            texts = (line for line in file if not line.isspace())
+            frame = from_records([_json_object(text, name, row) for row, text in zip(numbers, texts, strict=True)])
+    return frame.insert_column(0, pl.Series(ROW, numbers[: frame.height], pl.UInt32))
+
+
+def tidy(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
+    """Typed columns, made to follow the same rules as text, beside `ROW`."""
+    columns = frame.collect_schema().names()
+    if ROW not in columns:
+        frame = frame.with_row_index(ROW, 1)
+    limits.check_columns(name, len(columns))
+    if not set(columns) - {ROW}:
+        raise MargatError(f"{name}: the table has no columns.")
+    text = pl.selectors.by_dtype(pl.String, pl.Null) | pl.selectors.categorical() | pl.selectors.enum()
+    return frame.with_columns(
+        pl.col(pl.Float32, pl.Float64).fill_nan(None), text.cast(pl.String).str.strip_chars().replace("", None)
+    )
