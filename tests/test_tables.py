@@ -112,6 +112,9 @@ def test_a_short_row_is_named(read):
         ("<graphml><graph>", "not valid GraphML"),
         ("%%MatrixMarket matrix coordinate real general\n9 9 99999999999\n", "cut short"),
         ("%%MatrixMarket matrix coordinate real general\n2 3 1\n1 1 1\n", "--features"),
+        ("%%MatrixMarket matrix coordinate\n2 2 1\n", "can't be read as Matrix Market"),
+        ("id,label\na,x\0\n", "NUL bytes"),
+        ('[{"id": 1},\n{"id": 2},]', "row 2 is not valid JSON"),
         ('{"id": 1}\n[2]\n', "row 2 is not valid JSON"),
     ],
 )
@@ -184,6 +187,15 @@ def test_numbers_in_a_sheet_are_exact(tmp_path):
 def test_json_lines_keep_their_line_numbers_and_mixed_values(read):
     table, notes = read('{"id": 1, "label": [1, 2]}\n\n{"id": 12345678901234567, "label": 3}\n{"id": "a"}\n')
     assert table.frame.rows() == [(1, "1", [1, 2]), (3, "12345678901234567", [3]), (4, "a", None)] and "row 2" in notes
+
+
+def test_a_json_list_may_hold_nan_and_records(read):
+    frame = read('[{"id": "a", "x": NaN, "more": [{"k": 1}]}, {"id": "b", "x": 0.5}]')[0].frame
+    assert frame["x"].to_list() == [None, 0.5] and as_text(frame["more"]).null_count() == 1
+
+
+def test_a_rule_of_comment_marks_is_skipped(read):
+    assert cells(read("% " * 60 + "\nid,label\na,x\n")[0]) == [["id", "label"], ["a", "x"]]
 
 
 def test_pandas_objects_keep_their_values():

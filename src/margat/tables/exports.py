@@ -14,7 +14,7 @@ _XML_START = rb"\s*(<[?!][^>]*>\s*)*"
 _UNREADABLE = (  # how a file starts, what it is, and the remedy
     (_XML_START + rb"<gexf\b", "GEXF", _TO_GRAPHML),
     (rb"\s*<(\?xml|!DOCTYPE|html)\b", "XML or HTML, but not GraphML", "Export the table as CSV or xlsx."),
-    (rb"\s*((Creator|Version)\s.*\s*)*graph\s*\[", "GML", _TO_GRAPHML),
+    (rb"\s*((Creator|Version) .*\n\s*)*graph\s*\[", "GML", _TO_GRAPHML),
     (rb"(?i)\s*(%.*\n)*\*(network|vertices)\s", "a Pajek network", _TO_GRAPHML),
     (rb'\s*(strict\s+)?(di)?graph(\s+\w+|\s+"[^"]*")?\s*\{', "Graphviz DOT", _TO_GRAPHML),
     (rb"nodedef>", "GDF", _TO_GRAPHML),
@@ -24,7 +24,7 @@ _UNREADABLE = (  # how a file starts, what it is, and the remedy
         _TO_GRAPHML,
     ),
     (rb"\S+ \S+ \{('|\}\r?\n)", "a NetworkX edge list with attributes", "Write it with data=False, or as GraphML."),
-    (rb"(?i)\s*(%.*\s)*@relation\s", "ARFF", "Export the table as CSV."),
+    (rb"(?i)\s*(%.*\n\s*)*@relation\s", "ARFF", "Export the table as CSV."),
     (rb"\x80[\x02-\x05]", "a pickle, which could run code", "Load it yourself, and save its tables as Parquet."),
     (rb"\x89HDF\r\n|MATLAB \d", "HDF5 or MATLAB data", "Save its tables as Parquet or CSV."),
     (rb"\x93NUMPY", "a NumPy array", "Pass features with --features, and save other arrays as CSV."),
@@ -84,13 +84,11 @@ def load_matrix_market(path: Path, name: str) -> Any:
     from scipy import io, sparse
 
     try:
-        with path.open("rb") as file:
-            _, _, entries, _, field, _ = io.mminfo(file)
+        _, _, entries, _, field, _ = io.mminfo(str(path))  # given an open file, SciPy can abort the process
         # SciPy allocates for as many entries as the size line claims.
         if entries > 2 * path.stat().st_size or field == "complex":
             raise ValueError("its entries are complex" if field == "complex" else "it is cut short")
-        with path.open("rb") as file:
-            return sparse.coo_array(io.mmread(file))
+        return sparse.coo_array(io.mmread(str(path)))
     except (ValueError, OverflowError) as error:
         raise MargatError(f"{name}: can't be read as Matrix Market ({error}). Export it again.") from None
 

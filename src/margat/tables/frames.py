@@ -76,14 +76,19 @@ def scan_parts(folder: Path, name: str) -> pl.LazyFrame:
     return pl.scan_parquet(parts, glob=False, hive_partitioning=partitioned)
 
 
-def _json_object(text: str, name: str, row: int) -> dict[str, Any]:
+def _json_rows(text: str, name: str, row: int) -> list[dict[str, Any]]:
+    """The objects in a list that starts in line `row`. Unlike Polars, Python takes NaN and mixed types."""
     try:
-        record = json.loads(text, parse_constant=lambda word: None if word == "NaN" else float(word))
-    except (ValueError, RecursionError):
-        record = None
-    if not isinstance(record, dict):
-        raise MargatError(f"{name}: row {row} is not valid JSON for a row. Put one whole object on each line.")
-    return record
+        records = json.loads(text, parse_constant=lambda word: None if word == "NaN" else float(word))
+    except (ValueError, RecursionError) as error:
+        row, records = row + getattr(error, "lineno", 1) - 1, [None]
+    if not all(isinstance(record, dict) for record in records):
+        raise MargatError(f"{name}: row {row} is not valid JSON for a table. Put one whole object on each line.")
+    return records
+
+
+def read_json_list(path: Path, name: str) -> pl.DataFrame:
+    return from_records(_json_rows(path.read_text("utf-8"), name, 1))
 
 
 def read_json_lines(path: Path, name: str, lines: Lines) -> pl.DataFrame:
@@ -97,13 +102,15 @@ def read_json_lines(path: Path, name: str, lines: Lines) -> pl.DataFrame:
                 numbers.append(number)
         try:
             frame = pl.read_ndjson(path.read_bytes(), infer_schema_length=None)
-        except pl.exceptions.PolarsError:  # Python's reader takes NaN and mixed types, and can name a bad row
-            frame = pl.DataFrame()
-        if frame.height != len(numbers):
+        except pl.exceptions.PolarsError:
             file.seek(0)
-            texts = (line for line in file if not line.isspace())
-            frame = from_records([_json_object(text, name, row) for row, text in zip(numbers, texts, strict=True)])
-    return frame.insert_column(0, pl.Series(ROW, numbers[: frame.height], pl.UInt32))
+            records = []
+            for number, line in enumerate(file, 1):
+                records += _json_rows(f"[{line.strip()}]", name, number)
+            frame = from_records(records)
+    if frame.height != len(numbers):
+        raise MargatError(f"{name}: has {frame.height:,} JSON objects on {len(numbers):,} lines. Put one on each line.")
+    return frame.insert_column(0, pl.Series(ROW, numbers, pl.UInt32))
 
 
 def tidy(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:

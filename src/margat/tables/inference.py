@@ -10,7 +10,7 @@ import polars as pl
 
 from margat.tables.dates import days, looks_like_dates
 from margat.tables.formats import ColumnFormat
-from margat.tables.numbers import numbers, plain_numbers, truth_values
+from margat.tables.numbers import any_match, numbers, plain_numbers, truth_values
 from margat.tables.parsing import Parser
 
 _SAMPLE = 5000
@@ -18,6 +18,7 @@ _MOSTLY = 0.8  # if this share of a column is numbers or dates, the rest are str
 _ID_NAME = re.compile(r"(?i:(^|[\s_.-])(id|ids|uuid|guid)$)|[a-z](Id|ID)$")
 _INDEX_NAME = re.compile(r"Unnamed: \w+|__index_level_\d+__|level_\d+|index|idx|")
 _CODE = r"^[A-Za-z0-9_.-]{1,40}$|^[A-Z0-9]{2,4} [A-Z0-9]{2,4}$"  # S10000, or a postcode
+_PADDED = r"^0\d+$"
 _STAMP_SECONDS = (1e9, 2.2e9)  # the years 2001 to 2039
 
 _Verdict = tuple[str, str]  # a type and "", or "ignore" and the reason
@@ -93,9 +94,9 @@ def _from_numbers(parser: Parser, name: str, values: np.ndarray) -> _Verdict:
     if any(low * ticks <= present.min() and present.max() <= high * ticks for ticks in (1e6, 1e9)):
         parser.note(name, f"was read as Unix time stamps. If they are ids, pass --ignore '{name}'.")
         return "date", ""
-    if unique and np.median(present) >= 1e14 and _share(parser.text(name), r"^\d{15,}$") > 0.5:
+    if unique and present.max() >= 1e14 and _share(parser.text(name), r"^\d{15,}$") > 0.5:
         return _SECOND_ID
-    if column.dtype == pl.String and _has_leading_zeros(column):
+    if column.dtype == pl.String and any_match(column, _PADDED):
         return _padded_codes(parser, name)
     return "number", ""
 
@@ -133,10 +134,6 @@ def _share(text: pl.Series, pattern: str) -> float:
     return int(text.str.contains(pattern).sum()) / len(text)
 
 
-def _has_leading_zeros(text: pl.Series) -> bool:
-    return bool(text.str.contains(r"^0\d+$").any())
-
-
 def _mostly_numbers(sample: pl.Series) -> bool:
     others = sample.filter(numbers(sample, ".").is_null())
     others = others.filter(numbers(others, ",").is_null())
@@ -149,11 +146,11 @@ def _mostly_numbers(sample: pl.Series) -> bool:
 def _among_numbers(parser: Parser, name: str, sample: pl.Series) -> _Verdict:
     """The type of a column that is mostly numbers, but not all plain ones."""
     if _share(sample, _CODE) == 1 and _share(sample, r"^\d+$") >= _MOSTLY:
-        if _has_leading_zeros(sample):
+        if any_match(sample, _PADDED):
             return _padded_codes(parser, name)
-        if sample.str.len_bytes().n_unique() == 1 and _share(sample, r"[A-Z].*\d|\d.*[A-Z]") > 0:
+        if sample.str.len_bytes().n_unique() == 1 and any_match(sample, r"[A-Z].*\d|\d.*[A-Z]"):
             return "category", ""
-    if _share(sample, r"^\d+:\d\d$") > 0 and _share(sample, r":\d\d[:.]") > 0:
+    if any_match(sample, r"^\d+:\d\d$") and any_match(sample, r":\d\d[:.]"):
         parser.note(name, "has times like 12:30 among longer ones. They were read as hours and minutes.")
     return "number", ""
 

@@ -17,7 +17,7 @@ _STYLES = {
     ".": r"^[+-]?([1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d*)(\.\d*)?([eE][+-]?\d+)?$",
     ",": r"^[+-]?([1-9]\d{0,2}(\.\d{3})+|\d*)(,\d*)?([eE][+-]?\d+)?$",
 }
-_SURE_POINT = r"^[+-]?(0\d*|\d{4,})?\.|\.(\d{0,2}|\d{4,})$|\..*[eE]"  # any but the one in 1.234
+_SHORT = 500  # values
 _CLOCK = (
     r"(?i)^(?<sign>[+-])?(?:(?<days>\d+) days?,? )?(?<first>\d{1,3}):(?<second>[0-5]\d)(?::(?<third>[0-5]\d))?"
     r"(?<fraction>[.,]\d+)? ?(?<half>[ap]m)?$"
@@ -52,11 +52,11 @@ def plain_numbers(column: pl.Series) -> np.ndarray | None:
     return values
 
 
-def shows_decimal_point(plain: pl.Series) -> bool:
-    """Whether a column of plain numbers has a point that can't be a thousands separator."""
-    if any(text and re.search(_SURE_POINT, text) for text in plain[:20].to_list()):
-        return True
-    return bool(plain.str.contains(_SURE_POINT).any())
+def any_match(text: pl.Series, pattern: str) -> bool:
+    """Whether the pattern occurs in any value. A call to Polars costs more than searching a short column."""
+    if len(text) > _SHORT:
+        return bool(text.str.contains(pattern).any())
+    return re.search(pattern, "\n".join(filter(None, text.to_list())), re.MULTILINE) is not None
 
 
 def clock_seconds(text: pl.Series) -> pl.Series:

@@ -2,6 +2,7 @@
 
 import uuid
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,41 +10,32 @@ import polars as pl
 from margat.errors import MargatError
 from margat.tables import dates
 from margat.tables.formats import DateOrder, DecimalMark
-from margat.tables.numbers import (
-    decimal_mark,
-    numbers,
-    plain_numbers,
-    shows_decimal_point,
-    truth_values,
-    without_missing,
-)
+from margat.tables.numbers import any_match, decimal_mark, numbers, plain_numbers, truth_values, without_missing
 from margat.tables.table import Table
 
+_SURE_POINT = r"^[+-]?(0\d*|\d{4,})?\.|\.(\d{0,2}|\d{4,})$|\..*[eE]"  # any but the one in 1.234
+_EITHER_MARK = r"^[^:\n]*\d[.,]\d{3}"
 
-def _binary_text(value: bytes | None) -> str | None:
-    if value is None:
-        return None
-    return str(uuid.UUID(bytes=value)) if len(value) == 16 else value.hex()
+
+def _value_text(value: Any) -> str | None:
+    if isinstance(value, bytes):
+        return str(uuid.UUID(bytes=value)) if len(value) == 16 else value.hex()
+    return None if value is None else str(value)
 
 
 def as_text(column: pl.Series) -> pl.Series:
     """Any column as text. Whole numbers have no `.0`, lists are joined by spaces, and 16 bytes are a UUID."""
-    name = column.name
-    column = column.alias("value")
-    if column.dtype in (pl.List, pl.Array):
-        text = column.cast(pl.List(pl.String)).list.join(" ")
-    elif column.dtype == pl.Duration:
-        text = column.dt.to_string("iso")
-    elif column.dtype == pl.Binary:
-        try:
+    name, column = column.name, column.alias("value")
+    try:
+        if column.dtype in (pl.List, pl.Array):
+            text = column.cast(pl.List(pl.String)).list.join(" ")
+        else:
             text = column.cast(pl.String)
-        except pl.exceptions.PolarsError:
-            text = pl.Series([_binary_text(value) for value in column], dtype=pl.String)
-    else:
-        text = column.cast(pl.String)
+    except pl.exceptions.PolarsError:  # durations, records, and bytes that are no text
+        text = pl.Series([_value_text(value) for value in column.to_list()], dtype=pl.String)
     if column.dtype.is_float():
         text = text.str.strip_suffix(".0")
-    return text.alias("value" if name.startswith("^") else name)  # Polars would take such a name for a pattern
+    return text if name.startswith("^") else text.alias(name)  # Polars would take such a name for a pattern
 
 
 def _shown_order(column: pl.Series, readings: dict[str, pl.Series], known: DateOrder | None) -> DateOrder | None:
@@ -62,6 +54,7 @@ class Parser:
     def __init__(self, table: Table, decimal: DecimalMark | None = None, notes: list[str] | None = None) -> None:
         self.table, self.decimal = table, decimal
         self.notes = [] if notes is None else notes
+        self._shown_marks: dict[str, DecimalMark | None] = {}
         self._guessed_mark = False  # one note stands for all of a table's columns
 
     def refuse(self, name: str, bad: pl.Series | np.ndarray, cause: str, remedy: str) -> MargatError:
@@ -115,10 +108,14 @@ class Parser:
         return marks.pop() if len(marks) == 1 else None
 
     def _shown_mark(self, name: str) -> DecimalMark | None:
-        column = self.table.values(name)
-        if plain_numbers(column) is None:
-            return decimal_mark(self.text(name))
-        return "." if shows_decimal_point(column) else None
+        """The only mark that fits the column's values."""
+        if name not in self._shown_marks:
+            column = self.table.values(name)
+            if plain_numbers(column) is None:
+                self._shown_marks[name] = decimal_mark(self.text(name))
+            else:
+                self._shown_marks[name] = "." if any_match(column, r"\.") and any_match(column, _SURE_POINT) else None
+        return self._shown_marks[name]
 
     def decimal_mark(self, name: str) -> DecimalMark | None:
         """The mark that this column's numbers use, or else the table's. None if nothing shows it."""
@@ -127,21 +124,19 @@ class Parser:
             return None
         if mark := self.decimal or self._shown_mark(name) or self._table_mark:
             return mark
-        marked = column.filter(column.str.contains(r"^[^:]*\d[.,]\d{3}"))
-        if marked.is_empty():
+        if not any_match(column, "[.,]") or not any_match(column, _EITHER_MARK):
             return None
-        if not marked.str.contains(",", literal=True).any():
+        if not any_match(column, ","):
             mark = "."
-        elif self.table.separator == "," or len(marked) == self.text(name).count():
+        elif self.table.separator == "," or self.text(name).str.contains(",", literal=True).all():
             mark = "," if self.table.separator == ";" else "."
         else:
             return None
         if not self._guessed_mark:
             self._guessed_mark = True
-            remedy = "--decimal ," if mark == "." else "--decimal ."
-            self.note(
-                name, f"has values like {marked[0]!r}, read with the decimal mark {mark!r}. If not, pass {remedy}"
-            )
+            example = column.filter(column.str.contains(_EITHER_MARK))[0]
+            remedy = f"If that is wrong, pass --decimal {',' if mark == '.' else '.'}"
+            self.note(name, f"has values like {example!r}, read with the decimal mark {mark!r}. {remedy}")
         return mark
 
     def _mark(self, name: str, known: DecimalMark | None) -> DecimalMark:

@@ -1,6 +1,7 @@
 """Turns a file, however it was packed or encoded, into plain UTF-8."""
 
 import bz2
+import codecs
 import gzip
 import lzma
 import math
@@ -62,15 +63,18 @@ def _telling_line(path: Path) -> bytes:
 
 
 def _encoding(path: Path, name: str) -> str:
-    wide = b"\0" in head(path, 4096)
+    start = head(path, 4096)
+    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in start[:2]
     sample = head(path, _BLOCK) if wide else _telling_line(path)
     # Tables are not prose, so the library's bar for odd text is lifted, and valid UTF-8 always comes first.
     matches = charset_normalizer.from_bytes(
         sample, cp_isolation=_WIDE if wide else _NARROW, threshold=math.inf, preemptive_behaviour=False
     )
     match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
-    if match is None or "\0" in str(match):
+    if match is None:
         raise MargatError(f"{name}: this is not text in a usual encoding, nor Parquet, Arrow or xlsx. {_NAME_IT}")
+    if "\0" in str(match) or (b"\0" in start and not wide):
+        raise MargatError(f"{name}: holds NUL bytes, so it is not text. Remove them, or save the table as UTF-8 CSV.")
     return "utf_8_sig" if match.encoding == "utf_8" and match.bom else match.encoding
 
 

@@ -144,7 +144,7 @@ def _from_file(
     path = plaintext.as_utf8(path, name, scratch, encoding, notes)
     start = plaintext.head(path, _START)
     if re.match(rb'\s*\[\s*\{\s*"', start):
-        return _typed(name, pl.read_json(path.read_bytes(), infer_schema_length=None))
+        return _typed(name, frames.read_json_list(path, name))
     if re.match(rb'\s*\{\s*"', start):
         lines = Lines()
         return _typed(name, frames.read_json_lines(path, name, lines), lines)
