@@ -10,12 +10,13 @@ from torch.nn.functional import cross_entropy, dropout, elu
 from torch_geometric.nn import GATConv
 
 import margat
-from margat.training.fit import prepare
-from margat.training.ranks import Ranks
+from margat.config import Request
+from margat.models.network import new_trainer
+from margat.training.job import prepare_job
 
 
 def ours(graph: margat.Graph, name: str) -> Callable[[], None]:
-    epochs = prepare(graph, f"paper-{name}", {"model": "cgat", "epochs": 10**6, "patience": 10**6}, 0, Ranks()).run()
+    epochs = new_trainer(prepare_job(graph, Request.of(f"paper-{name}", epochs=10**6, patience=10**6))).run()
     return lambda: next(epochs)
 
 

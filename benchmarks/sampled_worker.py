@@ -24,12 +24,13 @@ GAT = {
 
 
 def margat_epoch(store: Path, request: dict[str, object], ranks: object) -> Callable[[], int]:
-    from margat.graph.store import open_store
-    from margat.training.fit import prepare
+    from margat import read_graph
+    from margat.config import Request
+    from margat.models.network import new_trainer
+    from margat.training.job import prepare_job
 
-    trainer = prepare(
-        open_store(store), "default", {**request, "batch_size": BATCH, "fanout": FANOUT, "input_dropout": 0}, 0, ranks
-    )
+    asked = Request.of(**request, batch_size=BATCH, fanout=FANOUT, input_dropout=0)
+    trainer = new_trainer(prepare_job(read_graph(store), asked, ranks))
 
     def epoch() -> int:
         for _ in range(trainer.batches.steps):

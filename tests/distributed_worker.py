@@ -5,12 +5,11 @@ import signal
 import sys
 
 import torch
-from helpers import small_graph
+from helpers import small_graph, trainer_for
 from test_training import collection
 
 from margat import cli
-from margat.classifier import resumable
-from margat.training.fit import prepare
+from margat.run import training
 from margat.training.loop import Trainer
 from margat.training.ranks import Ranks, joined, restarts
 
@@ -30,7 +29,7 @@ def gradients(trainer):
     steps = []
     for _ in range(trainer.batches.steps):
         trainer.step()
-        steps.append(torch.cat([weight.grad.flatten() for weight in trainer.model.network.parameters()]))
+        steps.append(torch.cat([weight.grad.flatten() for weight in trainer.networks.parameters()]))
     return steps
 
 
@@ -41,14 +40,13 @@ def compare():
         sampled = {"batch_size": 143, "fanout": -1, "boundary_weight": 0}
         for request in (EXACT, EXACT | sampled, EXACT | {"label_inputs": True, "boundary_weight": 0}):
             torch.testing.assert_close(
-                *(gradients(prepare(graph, "default", request, 0, each)) for each in (ranks, Ranks())),
+                *(gradients(trainer_for(graph, ranks=each, **request)) for each in (ranks, Ranks())),
                 rtol=1e-4,
                 atol=1e-6,
             )
         # Seven graphs of one size: the ranks take two at a time, and then one has none.
         alone, shared = (
-            gradients(prepare(collection(9), "default", EXACT | {"graphs_per_step": 1}, 0, each))
-            for each in (Ranks(), ranks)
+            gradients(trainer_for(collection(9), ranks=each, graphs_per_step=1, **EXACT)) for each in (Ranks(), ranks)
         )
         assert len(alone) == 7
         torch.testing.assert_close(
@@ -65,7 +63,7 @@ def killed():
             os.kill(os.getpid(), signal.SIGKILL)
         step(trainer)
 
-    Trainer.step, resumable._SOONEST, resumable._OVERHEAD = fatal, -1, 1e9
+    Trainer.step, training._SOONEST, training._OVERHEAD = fatal, -1, 1e9
     cli.run(sys.argv[2:])
 
 

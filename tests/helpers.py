@@ -15,6 +15,9 @@ import pytest
 
 import margat
 from margat import cli
+from margat.config import Request
+from margat.models.network import new_trainer
+from margat.training.job import prepare_job
 
 ROOT = Path(__file__).parent.parent
 TOPICS = np.array(["art", "law", "sport"])
@@ -43,6 +46,16 @@ def masks(nodes):
 
 def small_graph(nodes=240, seed=0, **options):
     return margat.Graph(*communities(nodes, seed), **masks(nodes), **options)
+
+
+def trainer_for(graph, preset="default", ranks=None, **settings):
+    return new_trainer(prepare_job(graph, Request.of(preset, 0, **settings), ranks))
+
+
+def finished(trainer):
+    for _ in trainer.run():
+        pass
+    return trainer
 
 
 def frames(nodes=240, seed=0):

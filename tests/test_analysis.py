@@ -8,7 +8,6 @@ from helpers import command, communities, frames, masks, small_graph, write_tabl
 from sklearn.metrics import roc_auc_score
 
 from margat import Graph, MargatError, MargatWarning, NodeClassifier, read_graph
-from margat.analysis.survey import Survey
 from margat.config import MODELS
 from margat.datasets.example import example_tables
 from margat.graph.graph import with_edges
@@ -45,7 +44,7 @@ def test_the_audit_finds_flipped_labels(planted):
 
 def test_paths_of_three_edges_are_counted_with_their_weights():
     graph = Graph(None, [[0, 0, 2, 3, 0], [1, 2, 3, 1, 3]])  # 0-2-3-1 is the only such path from 0 to 1
-    paths = three_step_paths(graph._edges.adjacency, *torch.tensor([[0], [1]], dtype=torch.int32), 32)
+    paths = three_step_paths(graph.topology.adjacency, *torch.tensor([[0], [1]], dtype=torch.int32), 32)
     assert paths.item() == pytest.approx(1 / np.sqrt(3 * 4))
 
 
@@ -74,7 +73,7 @@ def test_the_cleaned_table_keeps_the_users_rows_and_columns(tmp_path):
 
 def test_removing_the_top_neighbours_moves_the_prediction_most():
     graph = Graph(*communities(signal=0.3), **masks(240), classes="abc")  # hard enough that no neighbour is spare
-    falls = faithfulness(Survey(NodeClassifier(epochs=15).fit(graph)._run.model, graph), 0)
+    falls = faithfulness(NodeClassifier(epochs=15).fit(graph)._analysis(graph), 0)
     assert falls["by effect"] > max(0.01, 2 * falls["at random"])
 
 

@@ -14,15 +14,15 @@ import pytest
 from helpers import command, frames, write_tables
 
 from margat import MargatError, NodeClassifier, _files
-from margat.classifier import resumable
-from margat.classifier.saved import claimed
+from margat.run import training
+from margat.run.folder import locked
 from margat.training.loop import Trainer
 
 
 def weights(folder):
     """The file's name is its checksum, and the calibration is the rest of the model."""
     manifest = json.loads((folder / "run.json").read_text())
-    return manifest["files"]["weights"], manifest["mix"], manifest["history"]
+    return manifest["files"]["weights"], manifest["members"], manifest["history"]
 
 
 def at_step(monkeypatch, number, action):
@@ -35,8 +35,8 @@ def at_step(monkeypatch, number, action):
         step(trainer)
 
     monkeypatch.setattr(Trainer, "step", counted)
-    monkeypatch.setattr(resumable, "_SOONEST", -1)
-    monkeypatch.setattr(resumable, "_OVERHEAD", 1e9)
+    monkeypatch.setattr(training, "_SOONEST", -1)
+    monkeypatch.setattr(training, "_OVERHEAD", 1e9)
 
 
 @pytest.mark.parametrize("batch_size", [0, 40])
@@ -78,7 +78,7 @@ def test_after_kill_9_resuming_gives_the_same_bits(tables, tmp_path):
     ]
     assert command(*train, tmp_path / "whole").status == 0
     # It checkpoints at every step, so that the kill is likely to land inside a write.
-    script = "from margat.classifier import resumable as r; r._SOONEST, r._OVERHEAD = -1, 1e9\n"
+    script = "from margat.run import training as r; r._SOONEST, r._OVERHEAD = -1, 1e9\n"
     script += "from margat.cli import main; main()"
     checkpoint = tmp_path / "killed" / "checkpoint.safetensors"
     with subprocess.Popen([sys.executable, "-c", script, *map(str, train), checkpoint.parent]) as process:
@@ -127,7 +127,7 @@ def test_resuming_with_anything_else_names_the_difference(monkeypatch, tables, t
 
 
 def test_two_runs_cannot_write_to_one_folder(tables, tmp_path):
-    with claimed(tmp_path):
+    with locked(tmp_path):
         status, _, err = command("train", tables, "--out", tmp_path)
     assert status == 2 and "another run is writing" in err
 
@@ -146,6 +146,7 @@ def test_a_finished_run_is_replaced_only_when_asked_and_only_as_a_whole(monkeypa
     assert weights(run) != before and sorted(path.suffix for path in run.glob("[!.]*")) == [
         ".json",
         ".json",
+        ".parquet",
         ".safetensors",
     ]
 
@@ -157,8 +158,11 @@ def test_a_finished_run_is_replaced_only_when_asked_and_only_as_a_whole(monkeypa
         ("encoder-*", lambda content: b"", "damaged"),
         ("run.json", lambda content: content[:200], "damaged"),
         ("run.json", lambda content: content.replace(b'"hidden": 32', b'"hidden": 33'), "damaged"),
+        ("split-*", lambda content: content[:-9], "damaged"),
+        ("run.json", lambda content: content.replace(b'"kind": "own"', b'"kind": "os"'), "damaged"),
+        ("run.json", lambda content: content.replace(b'"best_epoch": ', b'"best_epoch": 0.'), "damaged .best_epoch"),
         ("run.json", lambda content: content.replace(b'"weights-', b'"../weights-'), "damaged"),
-        ("run.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 99'), "newer margat"),
+        ("run.json", lambda content: content.replace(b'"format_version": 2', b'"format_version": 99'), "newer margat"),
     ],
 )
 def test_a_damaged_or_newer_run_gets_a_clear_error(trained, tmp_path, pattern, change, message):

@@ -4,7 +4,6 @@ import re
 import runpy
 import shlex
 import shutil
-from dataclasses import fields
 
 import pytest
 from helpers import ROOT, command, python
@@ -52,7 +51,7 @@ def test_tables_are_the_stored_results_and_links_lead_somewhere(page):
 
 def test_every_setting_is_described():
     text = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
-    assert not [field.name for field in fields(Settings) if f"`{field.name}`" not in text]
+    assert not [name for name in Settings.model_fields if f"`{name}`" not in text]
 
 
 @pytest.mark.skipif(not shutil.which("git") or not (ROOT / ".git").exists(), reason="needs a git checkout")

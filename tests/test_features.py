@@ -53,7 +53,7 @@ def test_a_type_can_be_overridden():
     ],
 )
 def test_numbers_in_any_spelling(texts):
-    assert graph_of(texts)._origin.encoder == graph_of(AMOUNTS)._origin.encoder
+    assert graph_of(texts).as_arrays().encoder == graph_of(AMOUNTS).as_arrays().encoder
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_the_saved_encoder_is_applied_to_a_new_graph_unchanged(trained):
 
 
 def test_a_new_graphs_classes_are_matched_by_name(trained):
-    nodes, edges = frames(seed=1)
+    nodes, edges = (frame.with_columns(pl.col("^(id|source|target)$") + "-new") for frame in frames(seed=1))
     nodes = nodes.drop("split").with_columns(pl.col("label").replace({"art": None, "law": "LAW"}))
     scores = trained[0].evaluate(read_graph(nodes, edges))
     assert list(scores) == ["test"] and scores["test"]["nodes"] == 160 and scores["test"]["accuracy"] > 0.9

@@ -2,14 +2,12 @@ import networkx as nx
 import numpy as np
 import pytest
 import torch
-from helpers import communities, small_graph
+from helpers import communities, small_graph, trainer_for
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
 from margat import Graph, MargatError, NodeClassifier
-from margat.training.fit import prepare
-from margat.training.ranks import Ranks
 
 pairs = st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), max_size=30)
 
@@ -23,7 +21,7 @@ def test_edges_merge_as_in_networkx(edges, directed):
         expected.number_of_edges(),
         len(edges) - expected.number_of_edges(),
     )
-    pointer, sources = graph._edges.adjacency.arrays()
+    pointer, sources = graph.topology.adjacency.arrays()
     for node in range(7):
         assert sources[pointer[node] : pointer[node + 1]].tolist() == sorted(
             {node, *(expected.pred if directed else expected.adj)[node]}
@@ -60,7 +58,7 @@ def test_sparse_features_stay_sparse_into_the_network(form):
     x, edges, y = (np.random.default_rng(0).random((240, 300)) < 0.02) * 1.0, *communities()[1:]
     graph = Graph(form(x), sparse.coo_array((np.ones(edges.shape[1]), edges), shape=(240, 240)).astype(bool), y)
     assert sparse.issparse(graph.x) and graph.num_edges == Graph(x, edges).num_edges
-    assert len(prepare(graph, "default", {"model": "cgat"}, 0, Ranks()).batches.batch(0, 0).x.values) == x.sum()
+    assert len(trainer_for(graph).batches.batch(0, 0).x.values) == x.sum()
     model = NodeClassifier(epochs=2).fit(graph)
     np.testing.assert_allclose(model.predict_proba(Graph(x, edges)), model.predict_proba(graph), atol=1e-5)
 
@@ -89,7 +87,8 @@ def test_a_missing_number_is_imputed_and_reported():
         ({"edge_index": [[0], [3]]}, "node 3"),
         ({"edge_index": [[0.5], [1]]}, "node numbers"),
         ({"y": [0, 1]}, "2 rows"),
-        ({"y": [0.5, 1, 0]}, "class numbers"),
+        ({"y": [0.5, 1, np.inf]}, "finite numbers"),
+        ({"y": [0.5, 1, 0], "classes": "ab"}, "class numbers"),
         ({"train_mask": [0, 1], "test_mask": [1]}, "more than one split"),
         ({"train_mask": [True]}, "one flag"),
         ({"edge_attr": [1, 2]}, "2 rows"),

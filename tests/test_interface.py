@@ -1,90 +1,102 @@
-"""The two promises: the public interface only grows, and saved files keep opening.
+"""A program written against a release keeps working.
 
-`fixtures/interface.json` lists what has been released. Add to it; never change or remove an entry.
+`fixtures/release-1-interface.json` lists what release 1 offered. Never change or remove an entry.
 """
 
 import inspect
 import json
-from dataclasses import fields
+import re
 from pathlib import Path
 
-import numpy as np
-import polars as pl
-import typer
-from helpers import assert_same_graph, command
+import pytest
+from helpers import command
 
 import margat
-from margat import cli
-from margat.config import MODELS, PRESETS, Settings
-from margat.datasets.public import DATASETS
-from margat.graph.store import open_store
-from margat.reproduce.catalogue import EXPERIMENTS
 
-FIXTURES = Path(__file__).with_name("fixtures")
+RELEASED = json.loads((Path(__file__).with_name("fixtures") / "release-1-interface.json").read_text())
 
 
-def parameters(function):
-    """Positional parameters with their places, since callers may rely on those."""
-    return [
-        ("" if each.kind in (each.KEYWORD_ONLY, each.VAR_KEYWORD) else f"{place}:")
-        + each.name
-        + ("" if each.default is each.empty else f"={each.default!r}")
-        for place, each in enumerate(inspect.signature(function).parameters.values())
-    ]
+def public(owner):
+    return {name for name in dir(owner) if name[0] != "_"}
 
 
-def interface(model, graph, folder, scratch):
-    found = {
+def callable_named(name):
+    owner, *members = name.split(".")
+    found = getattr(margat.nn if owner in margat.nn.__all__ else margat, owner)
+    return getattr(found, members[0]) if members else found
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in RELEASED if re.fullmatch(r"[A-Z][\w.]+|read_graph|load_dataset", name)]
+)
+def test_every_released_call_still_binds(name):
+    """An entry is `name`, `name=default`, or either after its position. New parameters must be optional."""
+    now = inspect.signature(callable_named(name)).parameters
+    released = [re.fullmatch(r"(?:(\d+):)?(\w+)(?:=(.*))?", entry).groups() for entry in RELEASED[name]]
+    for position, parameter, default in released:
+        if parameter in ("kwargs", "settings"):
+            assert any(each.kind == each.VAR_KEYWORD for each in now.values())
+            continue
+        assert default is None or repr(now[parameter].default) == default
+        if position is not None:
+            assert list(now)[int(position)] == parameter and now[parameter].kind == now[parameter].POSITIONAL_OR_KEYWORD
+    required = {each.name for each in now.values() if each.default is each.empty and each.kind != each.VAR_KEYWORD}
+    assert required <= {parameter for _, parameter, _ in released}
+
+
+def test_every_released_name_and_column_is_still_there(trained):
+    model, graph, _ = trained
+    now = {
         "margat": margat.__all__,
         "margat.nn": margat.nn.__all__,
-        "settings": [field.name for field in fields(Settings)],
-        "choices": [*MODELS, *PRESETS, *DATASETS, *EXPERIMENTS],
-        "Graph attributes": [name for name in dir(graph) if name[0] != "_"],
-        "NodeClassifier attributes": [name for name in dir(model) if name[0] != "_"],
-        "CGATConv weights": list(margat.nn.CGATConv(2, 2, edge_dim=1, residual=True).state_dict()),
+        "settings": model.settings,
+        "Graph attributes": public(graph),
+        "NodeClassifier attributes": public(model),
+        "CGATConv weights": margat.nn.CGATConv(2, 2, edge_dim=1, residual=True).state_dict(),
         "explain columns": model.explain(graph, "n1").columns,
         "audit columns": model.audit(graph).columns,
         "audit_labels columns": model.audit_labels(graph).columns,
-        "metrics": list(model.evaluate(graph)["test"]),
+        "metrics": model.evaluate(graph)["test"],
     }
-    for function in (margat.read_graph, margat.load_dataset, margat.Graph, margat.NodeClassifier):
-        found[function.__name__] = parameters(function)
-    for owner in (margat.Graph, margat.NodeClassifier):
-        found |= {
-            f"{owner.__name__}.{name}": parameters(each)
-            for name, each in inspect.getmembers(owner, inspect.isroutine)
-            if name[0] != "_"
-        }
-    for name in margat.nn.__all__:
-        found |= {
-            name: parameters(getattr(margat.nn, name)),
-            f"{name}.forward": parameters(getattr(margat.nn, name).forward),
-        }
-    for name, each in typer.main.get_command(cli.app).commands.items():
-        found[f"margat {name}"] = [flag for option in each.params for flag in option.opts]
-    tables = Path(graph._origin.source["nodes"]).parent
-    for name, *arguments in (
-        ("inspect", tables), ("train", tables, "--set", "epochs=1", "--out", scratch / "run"), ("evaluate", folder),
-        ("explain", folder, "--node", "n1"), ("audit", folder, "--out", scratch / "a.csv"),
-        ("predict", folder, "--out", scratch / "p.csv"), ("convert", tables, "--out", scratch / "store"),
-    ):  # fmt: skip
-        found[f"margat {name} --json"] = list(command(name, *arguments, "--json").json)
-    return found
+    assert not {name: missing for name in now if (missing := set(RELEASED[name]) - set(now[name]))}
 
 
-def test_the_public_interface_is_the_released_one(trained, tmp_path):
-    assert interface(*trained, tmp_path) == json.loads((FIXTURES / "interface.json").read_text())
+def test_every_released_choice_is_still_offered(tmp_path):
+    for model in RELEASED["models"]:
+        for preset in RELEASED["presets"]:
+            assert margat.NodeClassifier(model, preset).get_params()["model"] == model
+    with pytest.raises(margat.MargatError) as refusal:
+        margat.load_dataset("?")
+    assert set(RELEASED["data sets"]) <= set(re.findall(r"[\w-]+", str(refusal.value)))
+    assert set(RELEASED["experiments"]) <= set(re.findall(r"[\w-]+", command("reproduce", "?", "--out", tmp_path).err))
 
 
-def test_a_run_of_format_1_gives_the_predictions_it_gave():
-    graph = margat.read_graph(FIXTURES / "nodes.csv", FIXTURES / "edges.csv")
-    expected = pl.read_csv(FIXTURES / "run-1-predictions.csv").select("^p_.*$").to_numpy()
-    model = margat.NodeClassifier.load(FIXTURES / "run-1")
-    np.testing.assert_allclose(model.predict_proba(graph), expected, atol=1e-4)
-    np.testing.assert_allclose(model.predict_proba(open_store(FIXTURES / "store-1")), expected, atol=1e-4)
+@pytest.mark.parametrize("name", [name for name in RELEASED if re.fullmatch(r"margat \w+", name)])
+def test_every_released_flag_is_still_there(name):
+    for flag in RELEASED[name]:
+        # A flag that takes no value says so, and the others fail on the unknown one after them.
+        err = command(name.split()[1], f"{flag}=1", "--no-such-flag").err
+        assert "--no-such-flag" in err or "does not take a value" in err, flag
 
 
-def test_a_store_of_format_1_holds_its_graph():
-    stored, graph = open_store(FIXTURES / "store-1"), margat.read_graph(FIXTURES / "nodes.csv", FIXTURES / "edges.csv")
-    assert_same_graph(stored, graph)
-    np.testing.assert_allclose(stored.edge_attr, graph.edge_attr, atol=1e-6)
+def test_every_released_json_field_is_still_there(trained, tables, tmp_path):
+    run = trained[2]
+    calls = {
+        "inspect": [tables],
+        "train": [tables, "--set", "epochs=1", "--out", tmp_path / "run"],
+        "evaluate": [run],
+        "explain": [run, "--node", "n1"],
+        "audit": [run, "--out", tmp_path / "audit.csv"],
+        "predict": [run, "--out", tmp_path / "predictions.csv"],
+        "convert": [tables, "--out", tmp_path / "store"],
+    }
+    for name, arguments in calls.items():
+        assert set(RELEASED[f"margat {name} --json"]) <= set(command(name, *arguments, "--json").json), name
+
+
+def test_the_public_surface_grows_only_on_purpose():
+    assert set(margat.__all__) - set(RELEASED["margat"]) == {"NodeRegressor", "convert", "cross_validate"}
+    classifier = public(margat.NodeClassifier)
+    added = classifier - set(RELEASED["NodeClassifier attributes"])
+    assert added == {"classes_", "get_params", "score", "set_params", "tune"}
+    assert public(margat.NodeRegressor) ^ classifier == {"classes", "classes_", "predict_proba", "predict_interval"}

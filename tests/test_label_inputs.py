@@ -3,14 +3,11 @@
 import numpy as np
 import polars as pl
 import pytest
-import torch
-from helpers import command, communities, frames, masks, small_graph, write_tables
+from helpers import command, communities, frames, masks, small_graph, trainer_for, write_tables
 from scipy import sparse
 
 from margat import Graph, MargatWarning, NodeClassifier, read_graph
 from margat.graph.graph import changed
-from margat.training import fit as fitting
-from margat.training.ranks import Ranks
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model predicts the same class")
 
@@ -39,7 +36,7 @@ def test_a_step_shows_only_training_labels_and_none_that_it_learns_from(batch_si
     _, edges, y = communities(90)
     graph = Graph(layout(np.eye(90)) if layout is sparse.csr_array else np.arange(90.0)[:, None], edges, y, **masks(90))
     request = {"model": "cgat", "label_inputs": True, "batch_size": batch_size, "scaling": "none"}
-    batches, shares = fitting.prepare(graph, "default", request, 0, Ranks()).batches, []
+    batches, shares = trainer_for(graph, **request).batches, []
     for epoch in range(12):
         batch = batches.batch(epoch, 0)
         if layout is sparse.csr_array:
@@ -99,7 +96,7 @@ def test_an_explained_effect_is_what_removing_the_edge_does_to_the_prediction():
 )
 def test_the_default_shows_plentiful_labels_beside_few_features(nodes, width, options, request_, expected):
     graph = Graph(np.ones((nodes, width)), *communities(nodes)[1:], **masks(nodes), **options)
-    settings = fitting.plan(graph, "default", {"model": "cgat", **request_}, 0, torch.device("cpu")).settings
+    settings = trainer_for(graph, **request_).settings
     assert settings.label_inputs == expected
 
 
@@ -120,5 +117,5 @@ def test_a_saved_run_scores_as_it_did_in_training(tmp_path, split):
     trained = command("train", folder, "--out", tmp_path / "run", *settings, "--json").json
     assert command("evaluate", tmp_path / "run", "--json").json["metrics"] == trained["metrics"]
     for arguments in (("audit", "--out", tmp_path / "edges.csv"), ("report", "--out", tmp_path / "report.html")):
-        command(arguments[0], tmp_path / "run", *arguments[1:])
+        assert command(arguments[0], tmp_path / "run", *arguments[1:]).status == 0
         assert arguments[2].stat().st_size

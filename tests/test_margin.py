@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import small_graph
+from helpers import small_graph, trainer_for
 from scipy.stats import chisquare
 from torch.nn.functional import cross_entropy, leaky_relu
 
@@ -14,8 +14,6 @@ from margat import MargatError, nn
 from margat.graph import Adjacency
 from margat.nn.negatives import Pool, Shortlist, importance
 from margat.nn.relations import relate
-from margat.training.fit import prepare
-from margat.training.ranks import Ranks
 
 backends = pytest.mark.parametrize("backend", ["numba", "reference"])
 
@@ -110,14 +108,14 @@ def test_training_minimises_equation_4(drawn):
         "structure_weight": 2.0,
         "boundary_weight": 5.0,
     }
-    trainer = prepare(graph, "paper-cora", request, 0, Ranks())
-    batch, network, settings = trainer.batches.batch(0, 0), trainer.model.network, trainer.settings
+    trainer = trainer_for(graph, "paper-cora", **request)
+    batch, network, settings = trainer.batches.batch(0, 0), trainer.networks.network, trainer.settings
     actual = trainer.objective(batch, None, 0.0)
     labels, margins = (np.where(graph.train_mask, graph.y, -1), (settings.structure_margin, settings.boundary_margin))
     structure, boundary = triple_loops(
         network.layers[0].conv, batch.x, graph.to_pyg().edge_index, labels, drawn[0], margins
     )
-    task = cross_entropy(network(batch.x, batch.blocks).logits, torch.tensor(labels), ignore_index=-1)
+    task = cross_entropy(network(batch.x, batch.blocks)[0], torch.tensor(labels), ignore_index=-1)
     torch.testing.assert_close(actual, task + 2 * structure.mean() + 5 * boundary.mean())
 
 

@@ -8,8 +8,9 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
-from helpers import command, small_graph
+from helpers import assert_same_graph, command, small_graph
 
 from margat import NodeClassifier, read_graph
 
@@ -23,6 +24,28 @@ pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
 
 def probabilities(run):
     return NodeClassifier.load(run).predict_proba(read_graph(FIXTURES / "nodes.csv", FIXTURES / "edges.csv"))
+
+
+def test_a_run_of_format_1_gives_the_predictions_it_gave():
+    graph = read_graph(FIXTURES / "nodes.csv", FIXTURES / "edges.csv")
+    expected = pl.read_csv(FIXTURES / "run-1-predictions.csv").select("^p_.*$").to_numpy()
+    model = NodeClassifier.load(FIXTURES / "run-1")
+    np.testing.assert_allclose(model.predict_proba(graph), expected, atol=1e-4)
+    np.testing.assert_allclose(model.predict_proba(read_graph(FIXTURES / "store-1")), expected, atol=1e-4)
+
+
+def test_a_store_of_format_1_holds_its_graph():
+    stored, graph = read_graph(FIXTURES / "store-1"), read_graph(FIXTURES / "nodes.csv", FIXTURES / "edges.csv")
+    assert_same_graph(stored, graph)
+    np.testing.assert_allclose(stored.edge_attr, graph.edge_attr, atol=1e-6)
+
+
+def test_a_run_of_format_1_can_be_saved_again_and_warns_that_it_cannot_know_its_test_nodes(tmp_path):
+    NodeClassifier.load(FIXTURES / "run-1-label-inputs").save(tmp_path)
+    np.testing.assert_allclose(probabilities(tmp_path), PROBABILITIES["run-1-label-inputs"], atol=1e-4)
+    graph = read_graph(FIXTURES, ignore="split")
+    with pytest.warns(UserWarning, match="doesn't record the nodes"):
+        assert list(NodeClassifier.load(tmp_path).evaluate(graph)) == ["test"]
 
 
 @pytest.mark.parametrize("name", ["run-1-label-inputs", "tuning-1"])

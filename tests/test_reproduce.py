@@ -5,7 +5,8 @@ import polars as pl
 import pytest
 from helpers import ROOT, command, small_graph
 
-from margat.config import Profile, Settings, resolve
+from margat.config import Profile, Request
+from margat.config.settings import validated
 from margat.reproduce import tables, trials
 from margat.reproduce.catalogue import EXPERIMENTS
 from margat.reproduce.corruptions import corrupt
@@ -79,8 +80,8 @@ def test_each_paper_preset_is_the_stored_winner_on_validation(dataset):
     cells = rows.group_by("panel", "series", "x").agg(
         pl.col("val").mean().round(6), pl.col("best_epoch").mean(), pl.first("settings")
     )
-    profile = Profile(train_nodes=1, features=1, classes=2, multi_label=False, imbalance=1, homophily=1)
+    profile = Profile(train_nodes=1, features=1, outputs=2, homophily=1)
     for model, name in MODEL_NAMES.items():
         ranked = cells.filter(series=name).sort("panel", "val", "best_epoch", descending=[False, True, False])
-        preset = resolve(f"paper-{dataset}", {"model": model, "batch_size": 0}, profile)
-        assert Settings(**json.loads(ranked["settings"][0])) == preset
+        preset = Request.of(f"paper-{dataset}", model=model, batch_size=0).resolve(profile)
+        assert validated(json.loads(ranked["settings"][0])) == preset

@@ -5,16 +5,15 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_graph, command, communities, frames, small_graph, write_tables
+from helpers import assert_same_graph, command, communities, finished, frames, small_graph, trainer_for, write_tables
 from scipy.stats import chisquare
 
-from margat import Graph, MargatError, NodeClassifier
+from margat import Graph, MargatError, NodeClassifier, read_graph
 from margat.config import MODELS
-from margat.graph.store import open_store
+from margat.models import layerwise
+from margat.models.network import GraphNetwork
 from margat.tables import chunks
-from margat.training import fit as fitting
-from margat.training import inference
-from margat.training.ranks import Ranks
+from margat.training import job
 from margat.training.sampler import Sampler
 
 
@@ -39,9 +38,7 @@ def test_in_a_batch_edges_are_real_and_decoys_and_negatives_are_not_in_the_full_
     for adjacency, entries in hops:
         assert (entries == -1).any()
         np.testing.assert_array_equal(linked[nodes[adjacency.sources], nodes[adjacency.targets]], entries != -1)
-    batch = fitting.prepare(
-        graph, "default", {"model": "cgat", "batch_size": 8, "fanout": 2}, 0, Ranks()
-    ).batches.batch(0, 0)
+    batch = trainer_for(graph, batch_size=8, fanout=2).batches.batch(0, 0)
     for (adjacency, _), (_, pool) in zip(batch.blocks, batch.constraints, strict=True):
         pairs, found, evidence = pool.draw(torch.ones(adjacency.num_sources), adjacency.num_targets, 20)
         assert found.all() and len(evidence) == pairs.num_edges
@@ -49,22 +46,21 @@ def test_in_a_batch_edges_are_real_and_decoys_and_negatives_are_not_in_the_full_
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_prediction_in_stretches_on_disk_and_in_unsampled_batches_equals_a_full_batch(monkeypatch, model):
+def test_prediction_in_chunks_on_disk_and_in_unsampled_batches_equals_a_full_batch(monkeypatch, model):
     graph = small_graph(edge_attr=np.arange(communities()[1].shape[1]) % 5)
     request = {"model": model, "top_k": 3, "epochs": 3, "batch_size": 0, "layers": 3}
-    fitting.train(trainer := fitting.prepare(graph, "default", request, 0, Ranks()))
-    trained, whole = trainer.result(), next(trainer.batches.validation())
-    expected = trained.network(whole.x, whole.blocks).logits.detach()
-    monkeypatch.setattr(inference, "STRETCH", 500)
-    monkeypatch.setattr(inference, "capacity", lambda device: 1)
-    assert len(inference.stretches(graph._edges.adjacency)) > 10
-    torch.testing.assert_close(inference.outputs(trained, trained.inputs(graph)).logits, expected, rtol=1e-5, atol=1e-5)
-    for batch in fitting.prepare(
-        graph, "default", request | {"batch_size": 20, "fanout": -1}, 0, Ranks()
-    ).batches.validation():
-        torch.testing.assert_close(
-            trained.network(batch.x, batch.blocks).logits, expected[batch.nodes], rtol=1e-5, atol=1e-5
-        )
+    trainer = finished(trainer_for(graph, **request))
+    network, whole = trainer.result().network, next(trainer.batches.validation())
+    member, encoded = GraphNetwork(network, trainer.settings), trainer.job.encoded
+    expected = network(whole.x, whole.blocks)[0].detach()
+    some = np.array([7, 3, 200, 7])
+    torch.testing.assert_close(member.predict(encoded, some), expected[some], rtol=1e-5, atol=1e-5)
+    monkeypatch.setattr(layerwise, "CHUNK_EDGES", 500)
+    monkeypatch.setattr(layerwise, "capacity", lambda device: 1)
+    assert len(layerwise.node_chunks(graph.topology.adjacency)) > 10
+    torch.testing.assert_close(member.predict(encoded), expected, rtol=1e-5, atol=1e-5)
+    for batch in trainer_for(graph, **request | {"batch_size": 20, "fanout": -1}).batches.validation():
+        torch.testing.assert_close(network(batch.x, batch.blocks)[0], expected[batch.nodes], rtol=1e-5, atol=1e-5)
 
 
 def test_sampled_training_learns_with_the_whole_method():
@@ -75,7 +71,7 @@ def test_sampled_training_learns_with_the_whole_method():
 
 def test_train_picks_its_batches_by_the_memory_and_says_so(monkeypatch, tables, tmp_path):
     assert "full-batch" in command("train", tables, "--out", tmp_path / "a", "--set", "epochs=1").err
-    monkeypatch.setattr(fitting, "capacity", lambda device: 100_000)
+    monkeypatch.setattr(job, "capacity", lambda device: 100_000)
     assert "sampled batches of 1,024" in command("train", tables, "--out", tmp_path / "b", "--set", "epochs=1").err
     assert (
         "full-batch"
@@ -89,7 +85,7 @@ def test_a_store_written_in_chunks_holds_the_same_graph_and_trains_the_same_mode
     model, graph, folder = trained
     monkeypatch.setattr(chunks, "CHUNK_CELLS", 500)
     assert command("convert", tables, "--out", store := tmp_path / "store").status == 0
-    assert_same_graph(stored := open_store(store), graph)
+    assert_same_graph(stored := read_graph(store), graph)
     np.testing.assert_array_equal(
         NodeClassifier(epochs=60).fit(stored).predict_proba(stored), model.predict_proba(graph)
     )
@@ -120,7 +116,7 @@ def test_converting_never_holds_the_whole_feature_matrix(monkeypatch, tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes / 5
-    np.testing.assert_array_equal(open_store(tmp_path / "store").x, x.astype(np.float32))
+    np.testing.assert_array_equal(read_graph(tmp_path / "store").x, x.astype(np.float32))
 
 
 def test_a_failed_conversion_leaves_nothing(tmp_path):
@@ -135,11 +131,11 @@ def test_a_failed_conversion_leaves_nothing(tmp_path):
     [
         ("sources.bin", lambda content: b"\xff\xff\xff\x7f" + content[4:], "damaged"),
         ("y.bin", lambda content: content[:-8], "damaged"),
-        ("store.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 9'), "newer"),
+        ("store.json", lambda content: content.replace(b'"format_version": 2', b'"format_version": 9'), "newer"),
     ],
 )
 def test_a_damaged_or_newer_store_gets_a_clear_error(tables, tmp_path, name, change, message):
     command("convert", tables, "--out", store := tmp_path / "store")
     (store / name).write_bytes(change((store / name).read_bytes()))
     with pytest.raises(MargatError, match=message):
-        open_store(store)
+        read_graph(store)

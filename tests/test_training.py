@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from helpers import communities, frames, masks, small_graph
+from helpers import communities, finished, frames, masks, small_graph, trainer_for
 from scipy import sparse
 from sklearn import metrics
 from sklearn.feature_extraction.text import TfidfTransformer
@@ -13,14 +13,13 @@ from torch_geometric import nn as pyg
 
 from margat import Graph, MargatError, MargatWarning, NodeClassifier, read_graph
 from margat.config import MODELS, PRESETS
+from margat.features.evidence import edge_evidence
 from margat.graph import Adjacency
 from margat.graph.graph import changed
 from margat.graph.noise import add_random_edges
-from margat.training import fit as fitting
-from margat.training.calibration import calibrate
-from margat.training.inference import Outputs
-from margat.training.model import Task
-from margat.training.ranks import Ranks
+from margat.models.blend import best_weights
+from margat.tasks import Classes
+from margat.training import job
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model predicts the same class")
 
@@ -45,8 +44,8 @@ def test_test_labels_change_no_bit_and_validation_labels_no_weight(preset, batch
         )
     weights = []
     for each in (graph, relabelled(graph, graph.val_mask, (graph.y + 1) % 4)):
-        fitting.train(trainer := fitting.prepare(each, preset, {"model": "cgat", **settings}, 0, Ranks()))
-        weights.append(torch.nn.utils.parameters_to_vector(trainer.model.network.parameters()))
+        trainer = finished(trainer_for(each, preset, **settings))
+        weights.append(torch.nn.utils.parameters_to_vector(trainer.networks.parameters()))
     assert torch.equal(*weights)
 
 
@@ -82,30 +81,35 @@ def test_every_model_learns_and_only_the_mlp_ignores_the_edges(model):
 @pytest.mark.parametrize("model", ["gcn", "sage"])
 def test_the_baselines_match_pytorch_geometric(model):
     graph = small_graph(30)
-    trainer = fitting.prepare(graph, "paper-cora", {"model": model, "layers": 1, "readout": "attention"}, 0, Ranks())
-    batch, layer = trainer.batches.batch(0, 0), trainer.model.network.layers[0]
+    trainer = trainer_for(graph, "paper-cora", model=model, layers=1, readout="attention")
+    batch, layer = trainer.batches.batch(0, 0), trainer.networks.network.layers[0]
     peer = pyg.GCNConv(8, 3) if model == "gcn" else pyg.SAGEConv(8, 3)
-    weights = {"lin.weight": layer.conv.lin.weight, "bias": layer.conv.bias} if model == "gcn" else {
-        "lin_l.weight": layer.conv.lin.weight, "lin_l.bias": layer.conv.bias, "lin_r.weight": layer.skip.weight,
-    }  # fmt: skip
+    weights = (
+        {"lin.weight": layer.conv.lin.weight, "bias": layer.conv.bias}
+        if model == "gcn"
+        else {"lin_l.weight": layer.conv.lin.weight, "lin_l.bias": layer.conv.bias, "lin_r.weight": layer.skip.weight}
+    )
     peer.load_state_dict(weights)
     torch.testing.assert_close(layer(batch.x, batch.blocks[0])[0], peer(batch.x, graph.to_pyg().edge_index))
 
 
 def test_early_stopping_keeps_the_best_validation_epoch():
     graph = small_graph()
-    model, probabilities = fitting.fit(graph, "paper-cora", {"model": "cgat", "patience": 3, "learning_rate": 0.3}, 0)
-    assert len(model.history) == model.best_epoch + 3
-    assert (probabilities.argmax(1) == graph.y)[graph.val_mask].mean() == max(row["val_score"] for row in model.history)
+    model = NodeClassifier(preset="paper-cora", patience=3, learning_rate=0.3).fit(graph)
+    history = model._run.history
+    assert len(history) == model._run.best_epoch + 3
+    assert (model.predict(graph) == graph.y)[graph.val_mask].mean() == max(row["val_score"] for row in history)
 
 
 def test_no_epoch_before_min_epochs_is_kept():
-    graph, request = small_graph(), {"model": "cgat", "patience": 3, "learning_rate": 0.3}
-    early = fitting.fit(graph, "paper-cora", request, 0)[0].best_epoch
-    model = fitting.fit(graph, "paper-cora", request | {"min_epochs": early + 20}, 0)[0]
-    scores = [row["val_score"] for row in model.history]
-    assert model.best_epoch >= early + 20 and scores[model.best_epoch - 1] == max(scores[early + 19 :])
-    assert fitting.fit(graph, "paper-cora", request | {"min_epochs": 50, "epochs": 2}, 0)[0].best_epoch == 2
+    def progress(**settings):
+        return finished(trainer_for(small_graph(), "paper-cora", patience=3, learning_rate=0.3, **settings)).progress
+
+    early = progress().best_epoch
+    late = progress(min_epochs=early + 20)
+    scores = [row["val_score"] for row in late.history]
+    assert late.best_epoch >= early + 20 and scores[late.best_epoch - 1] == max(scores[early + 19 :])
+    assert progress(min_epochs=50, epochs=2).best_epoch == 2
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
@@ -122,13 +126,11 @@ def test_a_bag_of_words_keeps_its_lengths_if_only_they_tell_the_class(layout):
 
 def test_edge_evidence_matches_networkx_and_scikit_learn():
     x, edges = (np.random.default_rng(0).random((30, 200)) < 0.1) * 1.0, communities(30)[1]
-    inputs = fitting.prepare(
-        Graph(x, edges, np.arange(30) % 3), "default", {"model": "cgat"}, 0, Ranks()
-    ).batches.inputs
+    inputs = trainer_for(Graph(x, edges, np.arange(30) % 3)).job.encoded
     every = Adjacency.from_arrays(np.arange(31) * 30, np.tile(np.arange(30), 30), 30)
     cosines = metrics.pairwise.cosine_similarity(TfidfTransformer().fit_transform(x))
     np.testing.assert_allclose(inputs.cosine(every, torch.arange(30)).view(30, 30), cosines, atol=1e-5)
-    evidence = inputs.evidence(every, torch.arange(30)).view(30, 30, -1)
+    evidence = edge_evidence(inputs, every, torch.arange(30)).view(30, 30, -1)
     for i, j in zip(*np.nonzero(1 - np.eye(30)), strict=True):
         without = nx.Graph(edges.T.tolist())
         without.remove_edges_from([(i, j)])  # an edge doesn't count toward its own ends
@@ -163,7 +165,7 @@ def test_random_edges_do_not_drag_the_default_below_its_features():
 def test_calibration_finds_the_weights_behind_the_labels():
     graph, own = torch.randn(2, 20_000, 3)
     labels = torch.multinomial((0.5 * graph + 2 * own).softmax(1), 1).squeeze(1).numpy()
-    assert calibrate(Outputs(graph, own), labels, Task(3, multi_label=False)) == pytest.approx((0.5, 2), abs=0.06)
+    assert best_weights([graph, own], labels, Classes(classes=list("abc"))) == pytest.approx((0.5, 2), abs=0.06)
 
 
 def test_metrics_match_scikit_learn():
@@ -261,9 +263,9 @@ def test_training_ends_on_a_complete_graph_and_without_validation_nodes():
 
 def test_bfloat16_trains_where_the_cpu_has_it_and_is_declined_elsewhere(monkeypatch):
     graph = small_graph()
-    monkeypatch.setattr(fitting, "has_bfloat16", lambda: True)
+    monkeypatch.setattr(job, "has_bfloat16", lambda: True)
     assert NodeClassifier(epochs=30, precision="bfloat16").fit(graph).evaluate(graph)["test"]["accuracy"] > 0.85
-    monkeypatch.setattr(fitting, "has_bfloat16", lambda: False)
+    monkeypatch.setattr(job, "has_bfloat16", lambda: False)
     with pytest.warns(MargatWarning, match="no bfloat16"):
         assert NodeClassifier(epochs=1, precision="bfloat16").fit(graph).settings["precision"] == "float32"
 

@@ -1,4 +1,4 @@
-"""Node classification on graphs whose edges can't all be trusted."""
+"""Predicts the labels of nodes in graphs whose edges can't all be trusted."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -7,20 +7,37 @@ from margat.errors import MargatError, MargatWarning
 
 if TYPE_CHECKING:
     from margat import nn
-    from margat.classifier import NodeClassifier
     from margat.datasets.public import load_dataset
+    from margat.estimators.classifier import NodeClassifier
+    from margat.estimators.conversion import convert
+    from margat.estimators.cross_validation import cross_validate
+    from margat.estimators.regressor import NodeRegressor
     from margat.graph import Graph
-    from margat.graph.reading import read_graph
+    from margat.reading import read_graph
 
 __version__ = "0.1.0"
-__all__ = ["Graph", "MargatError", "MargatWarning", "NodeClassifier", "load_dataset", "nn", "read_graph"]
+__all__ = [
+    "Graph",
+    "MargatError",
+    "MargatWarning",
+    "NodeClassifier",
+    "NodeRegressor",
+    "convert",
+    "cross_validate",
+    "load_dataset",
+    "nn",
+    "read_graph",
+]
 
 # Loaded on first use, so that `margat --help` needs no PyTorch and `margat.nn` no Polars.
 _HOMES = {
     "Graph": "margat.graph",
-    "NodeClassifier": "margat.classifier",
+    "NodeClassifier": "margat.estimators.classifier",
+    "NodeRegressor": "margat.estimators.regressor",
+    "convert": "margat.estimators.conversion",
+    "cross_validate": "margat.estimators.cross_validation",
     "load_dataset": "margat.datasets.public",
-    "read_graph": "margat.graph.reading",
+    "read_graph": "margat.reading",
 }
 
 

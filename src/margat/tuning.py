@@ -1,10 +1,9 @@
 """A search over settings with Optuna, on validation scores alone."""
 
 import math
+import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +14,16 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 from optuna.trial import TrialState
 
-from margat.classifier.resumable import check_free
-from margat.classifier.run import Run
-from margat.classifier.saved import MANIFEST, claimed, load_run, save_run
-from margat.config import Settings
+from margat.config import Request, Settings
 from margat.errors import MargatError
 from margat.graph import Graph
-from margat.training.checkpoint import check_same, data_digests
-from margat.training.fit import plan, prepare, train
+from margat.run.folder import MANIFEST, check_free, locked
+from margat.run.run import Run
+from margat.run.saving import load_run, save_run
+from margat.run.training import train
+from margat.training import checkpoint
+from margat.training.job import prepare_job
+from margat.training.loop import Trainer
 from margat.training.ranks import Ranks
 
 STORAGE = "tuning.log"
@@ -67,14 +68,19 @@ class _Held:
 class Search:
     graph: Graph
     path: Path
-    preset: str
-    request: dict[str, Any]  # these stay fixed
-    seed: int
+    request: Request  # its settings stay fixed
     device: torch.device
+    progress: bool = False
+
+    def _tell(self, text: str) -> None:
+        if self.progress:
+            print(text, file=sys.stderr)
 
     def _space(self, start: Settings) -> dict[str, list[Any]]:
         space = _SPACE | (_ATTENTION_SPACE if start.attends else {}) | (_CGAT_SPACE if start.model == "cgat" else {})
-        fixed = {*self.request, *["layers"] * (len(start.fanout) > 1)}
+        fixed = set(self.request.overrides)
+        if len(start.fanout) > 1:
+            fixed.add("layers")
         if self.graph.graph_id is not None:  # a held-out graph has no labels to show
             fixed.add("label_inputs")
         return {
@@ -83,7 +89,7 @@ class Search:
             if name not in fixed
         }
 
-    def _study(self, who: dict[str, Any], *, overwrite: bool) -> optuna.Study:
+    def _study(self, identity: dict[str, Any], *, overwrite: bool) -> optuna.Study:
         journal = self.path / STORAGE
         if overwrite:
             journal.unlink(missing_ok=True)
@@ -99,15 +105,15 @@ class Search:
             pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=2 * _REPORT_EVERY),
             load_if_exists=True,
         )
-        check_same(study.user_attrs.get("identity", who), who, str(self.path))
-        study.set_user_attr("identity", who)
+        checkpoint.check_same(study.user_attrs.get("identity", identity), identity, str(self.path))
+        study.set_user_attr("identity", identity)
         for trial in study.get_trials(states=[TrialState.RUNNING]):  # it was interrupted
             study.tell(trial.number, state=TrialState.FAIL)
         return study
 
     def _ask(self, study: optuna.Study, start: dict[str, Any], place: int, *, first: bool) -> optuna.Trial:
         """A few settings are drawn anew. With tens of trials, drawing them all would rarely beat the preset."""
-        seed = (self.seed + place) % 2**32  # so that a resumed search doesn't draw its first trials again
+        seed = (self.request.seed + place) % 2**32  # so that a resumed search doesn't draw its first trials again
         kept = start
         if not first:
             varied = np.random.default_rng(seed).permutation(list(start))[:_VARIED]
@@ -116,63 +122,60 @@ class Search:
         study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
         return study.ask()
 
-    def _trial(
-        self, trial: optuna.Trial, request: dict[str, Any], digests: dict[str, str], deadline: float
-    ) -> Run | TrialState:
-        trainer = prepare(self.graph, self.preset, request, self.seed, Ranks(device=self.device))
-
-        def stop() -> bool:
+    def _train(self, trial: optuna.Trial, chosen: dict[str, Any], deadline: float) -> Run | TrialState:
+        def watch(trainer: Trainer) -> None:
             progress = trainer.progress
             if progress.step == 0 and progress.epoch % _REPORT_EVERY == 0 and not trainer.done:
                 trial.report(progress.best[0], progress.epoch)
                 if trial.should_prune():
-                    return True
-            return time.monotonic() > deadline
+                    raise optuna.TrialPruned
+            if time.monotonic() > deadline and not trainer.done:
+                raise TimeoutError
 
-        train(trainer, stop)
-        if not trainer.done:
-            return TrialState.FAIL if time.monotonic() > deadline else TrialState.PRUNED
-        trial.set_user_attr("value", trainer.progress.best[0])
-        return Run.concluded(trainer, self.graph, self.preset, request, digests)
+        try:
+            run = train(self.graph, self.request.overridden(chosen), Ranks(device=self.device), watch=watch)
+        except optuna.TrialPruned:
+            return TrialState.PRUNED
+        except TimeoutError:
+            return TrialState.FAIL
+        assert run is not None
+        return run
 
-    def run(
-        self, trials: int | None, minutes: float | None, *, overwrite: bool, tell: Callable[[str], None]
-    ) -> tuple[Run, int]:
+    def _conclude(self, study: optuna.Study, trial: optuna.Trial, run: Run, best: float | None, number: int) -> None:
+        metric = run.settings.metric
+        # With no validation split, the nodes that chose the epoch stand in.
+        score = run.metrics.get("val", {}).get(metric) or run.history[run.best_epoch - 1]["val_score"] or 0.0
+        merit = run.task.merit(metric, score)
+        better = best is None or merit > best or not (self.path / MANIFEST).exists()
+        if better:
+            save_run(run, self.path)
+        study.tell(trial, merit)
+        self._tell(f"Trial {number}: validation {metric} {score:.4f}{', the best so far.' if better else ''}")
+
+    def run(self, trials: int | None, minutes: float | None, *, overwrite: bool) -> tuple[Run, int]:
         """The best run, and the number of trials so far. The first trial is the preset itself."""
         deadline = math.inf if minutes is None else time.monotonic() + 60 * minutes
-        start, digests = (
-            plan(self.graph, self.preset, self.request, self.seed, self.device).settings,
-            data_digests(self.graph),
-        )
-        space = self._space(start)
-        who = {
-            "data": digests,
-            "settings": {
-                **asdict(start),
-                "fanout": list(start.fanout),
-                "seed": self.seed,
-                "fixed": sorted(self.request),
-            },
-        }
-        with claimed(self.path):
-            study = self._study(who, overwrite=overwrite)
+        job = prepare_job(self.graph, self.request, Ranks(device=self.device))
+        space, identity = self._space(job.settings), checkpoint.identity(job.digests, job.settings, job.seed)
+        identity["settings"]["fixed"] = sorted(self.request.overrides)
+        start = {name: getattr(job.settings, name) for name in space}
+        with locked(self.path):
+            study = self._study(identity, overwrite=overwrite)
             while True:
                 done = study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])
                 best = max((trial.value or 0 for trial in done if trial.state == TrialState.COMPLETE), default=None)
                 if best is not None and (len(done) >= (trials or math.inf) or time.monotonic() > deadline):
                     return load_run(self.path, self.device), len(done)
-                trial = self._ask(study, {name: getattr(start, name) for name in space}, len(done), first=best is None)
+                trial = self._ask(study, start, len(done), first=best is None)
                 chosen = {name: trial.suggest_categorical(name, values) for name, values in space.items()}
-                result: Run | TrialState = TrialState.PRUNED
-                with suppress(*() if best is None else (MargatError,)):  # a trial may diverge
-                    result = self._trial(trial, self.request | chosen, digests, math.inf if best is None else deadline)
-                if isinstance(result, TrialState):
+                try:
+                    result = self._train(trial, chosen, math.inf if best is None else deadline)
+                except MargatError:  # a trial may diverge, but the preset must not
+                    if best is None:
+                        raise
+                    result = TrialState.PRUNED
+                if isinstance(result, Run):
+                    self._conclude(study, trial, result, best, len(done) + 1)
+                else:
                     study.tell(trial, state=result)
-                    tell(f"Trial {len(done) + 1}: {'pruned' if result == TrialState.PRUNED else 'out of time'}.")
-                    continue
-                # With no validation split, the nodes that chose the epoch stand in.
-                value = result.metrics.get("val", {}).get(start.metric) or trial.user_attrs["value"]
-                if better := best is None or value > best or not (self.path / MANIFEST).exists():
-                    save_run(result, self.path)
-                study.tell(trial, value)
-                tell(f"Trial {len(done) + 1}: validation {start.metric} {value:.4f}" + ", the best so far." * better)
+                    self._tell(f"Trial {len(done) + 1}: {'pruned' if result == TrialState.PRUNED else 'out of time'}.")

@@ -10,10 +10,11 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from margat.analysis.clues import SHOWN, Clues
-from margat.analysis.survey import Survey
-from margat.analysis.tables import class_names, id_series
+from margat.analysis.edge_features import SHOWN, EdgeFeatures
+from margat.analysis.graph_analysis import GraphAnalysis
 from margat.errors import warn
+from margat.graph import Graph
+from margat.graph.ids import graph_column, id_series
 from margat.graph.noise import add_edges, random_pairs
 
 _DECOY_SHARE = 0.15  # few, so that they change the graph little
@@ -23,37 +24,38 @@ _CHUNK = 1 << 17
 _FEWEST_DECOYS = 10
 
 
-def _examples(survey: Survey, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The clues of some given edges and of as many decoys, measured in the same graphs."""
-    graph, given, decoys = survey.graph, [], []
+def _examples(analysis: GraphAnalysis, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The features of some given edges and of as many decoys, measured in the same graphs."""
+    graph, given, decoys = analysis.graph, [], []
     count = int(np.clip(_DECOY_SHARE * graph.num_edges, 5, _EXAMPLES))
     proper = np.flatnonzero(graph.edge_index[0] != graph.edge_index[1])
     for _ in range(min(_MOST_ROUNDS, -(-_EXAMPLES // count))):
         noisy = add_edges(graph, random_pairs(graph, count, random), random)
-        clues = Clues(Survey(survey.model, noisy, survey.inputs.with_graph(noisy)), survey.topics)
-        decoys.append(clues.of(slice(graph.num_edges, None))[1])
-        given.append(clues.of(random.choice(proper, min(len(proper), 2 * count), replace=False))[1])
+        edges = EdgeFeatures(GraphAnalysis(analysis.run, analysis.encoded.with_graph(noisy)), analysis.topics)
+        decoys.append(edges.of(slice(graph.num_edges, None))[1])
+        given.append(edges.of(random.choice(proper, min(len(proper), 2 * count), replace=False))[1])
     return np.concatenate(given), np.concatenate(decoys)
 
 
-def _judge(survey: Survey, seed: int) -> Callable[[np.ndarray], np.ndarray]:
-    """A function from clues to suspicion."""
+def _judge(analysis: GraphAnalysis) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from features to suspicion."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
     from sklearn.neural_network import MLPClassifier
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    given, decoys = _examples(survey, np.random.default_rng([seed, 2_000_003]))
+    seed = analysis.seed
+    given, decoys = _examples(analysis, np.random.default_rng([seed, 2_000_003]))
     if min(len(given), len(decoys)) < _FEWEST_DECOYS:
         warn(
             "The graph is too small or too dense to compare its edges with random ones, so each gets a suspicion "
             "of 0.5."
         )
-        return lambda clues: np.full(len(clues), 0.5)
+        return lambda features: np.full(len(features), 0.5)
     x, y = (np.concatenate([given, decoys]).astype(np.float64), np.arange(len(given) + len(decoys)) >= len(given))
     judges = [LogisticRegression(max_iter=300)]
-    if len(decoys) > 1000:  # enough to learn how the clues interact
+    if len(decoys) > 1000:  # enough to learn how the features interact
         judges.append(
             MLPClassifier(
                 (32,), alpha=0.03, batch_size=512, learning_rate_init=0.005, max_iter=30, random_state=seed % 2**32
@@ -62,11 +64,10 @@ def _judge(survey: Survey, seed: int) -> Callable[[np.ndarray], np.ndarray]:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         fitted = [make_pipeline(StandardScaler(), judge).fit(x, y) for judge in judges]
 
-    def log_ratio(clues: np.ndarray) -> np.ndarray:
+    def log_ratio(features: np.ndarray) -> np.ndarray:
         """How much more typical of a decoy than of a given edge."""
-        chances = np.array([judge.predict_proba(clues.astype(np.float64))[:, 1] for judge in fitted]).clip(
-            1e-12, 1 - 1e-12
-        )
+        chances = np.array([judge.predict_proba(features.astype(np.float64))[:, 1] for judge in fitted])
+        chances = chances.clip(1e-12, 1 - 1e-12)
         return np.log(chances / (1 - chances)).mean(0) + np.log(len(given) / len(decoys))
 
     # Hardly any true edge looks more random than the median decoy, while half of the false ones do.
@@ -74,40 +75,54 @@ def _judge(survey: Survey, seed: int) -> Callable[[np.ndarray], np.ndarray]:
     if false_share > 0.7:
         warn("Most edges look no different from random ones, so their suspicion says little about any one of them.")
 
-    def suspicion(clues: np.ndarray) -> np.ndarray:
-        chance = false_share * np.exp(log_ratio(clues))  # Bayes' rule
+    def suspicion(features: np.ndarray) -> np.ndarray:
+        chance = false_share * np.exp(log_ratio(features))  # Bayes' rule
         return chance / (1 + chance**4) ** 0.25  # kept below 1, without ties
 
     return suspicion
 
 
-def edge_scores(survey: Survey, seed: int, chosen: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def edge_scores(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The suspicion and the `SHOWN` evidence of each edge, or of the `chosen` ones."""
-    index = survey.graph.edge_index if chosen is None else survey.graph.edge_index[:, chosen]
+    index = analysis.graph.edge_index if chosen is None else analysis.graph.edge_index[:, chosen]
     suspicion, shown = np.zeros(index.shape[1]), np.zeros((index.shape[1], len(SHOWN)), np.float32)
     if len(suspicion):
-        judge, clues = _judge(survey, seed), Clues(survey, survey.topics)
+        judge, edges = _judge(analysis), EdgeFeatures(analysis, analysis.topics)
         for start in range(0, len(suspicion), _CHUNK):
             part = slice(start, start + _CHUNK)
-            shown[part], features = clues.of(part if chosen is None else chosen[part])
+            shown[part], features = edges.of(part if chosen is None else chosen[part])
             suspicion[part] = judge(features)
     suspicion[index[0] == index[1]] = 0  # a loop links nothing
     return suspicion, shown
 
 
-def audit_edges(survey: Survey, seed: int, chosen: np.ndarray | None = None) -> pl.DataFrame:
+def audit_edges(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> pl.DataFrame:
     """The most suspicious first. The last column, `edge`, is each one's place in `graph.edge_index`."""
-    suspicion, shown = edge_scores(survey, seed, chosen)
-    graph, order = survey.graph, np.argsort(-suspicion, kind="stable")
+    suspicion, shown = edge_scores(analysis, chosen)
+    graph, order = analysis.graph, np.argsort(-suspicion, kind="stable")
     edges = order if chosen is None else chosen[order]
     ids, ends = id_series(graph), dict(zip(("source", "target"), graph.edge_index[:, edges], strict=True))
-    names = {"label": class_names(graph.y, survey.classes), "prediction": class_names(survey.predicted, survey.classes)}
-    return pl.DataFrame(
-        {
-            **{end: ids.gather(nodes) for end, nodes in ends.items()},
-            "suspicion": suspicion[order],
-            **{name: pl.Series(shown[order, column], nan_to_null=True) for column, name in enumerate(SHOWN)},
-            **{f"{end}_{kind}": values.gather(nodes) for kind, values in names.items() for end, nodes in ends.items()},
-            "edge": edges,
-        }
-    ).with_columns(pl.col("shared_neighbours").cast(pl.Int32))
+    texts = {"label": analysis.text(graph.y), "prediction": analysis.text(analysis.decided)}
+    columns = {
+        **{end: ids.gather(nodes) for end, nodes in ends.items()},
+        "suspicion": suspicion[order],
+        **{name: pl.Series(shown[order, column], nan_to_null=True) for column, name in enumerate(SHOWN)},
+        **{f"{end}_{kind}": values.gather(nodes) for kind, values in texts.items() for end, nodes in ends.items()},
+        **graph_column(graph, ends["source"]),
+        "edge": edges,
+    }
+    return pl.DataFrame(columns).with_columns(pl.col("shared_neighbours").cast(pl.Int32))
+
+
+def edges_without(graph: Graph, removed: np.ndarray) -> pl.DataFrame:
+    """The rows and columns that the edges were read from, less all rows of the `removed` edges."""
+    kept = np.ones(graph.num_edges, bool)
+    kept[removed] = False
+    if graph.tables is None:
+        ids, (sources, targets) = id_series(graph), graph.edge_index
+        columns = {"source": ids.gather(sources), "target": ids.gather(targets), **graph_column(graph, sources)}
+        return pl.DataFrame(columns).filter(kept)
+    table, edge_of_row = graph.tables.tables["edges"], graph.topology.edge_of_row
+    return table.frame.select(pl.selectors.by_name(table.columns)).filter(
+        kept if edge_of_row is None else kept[edge_of_row]
+    )

@@ -24,7 +24,7 @@ def lazy_walk(graph: Graph, steps: int) -> tuple[list[float], list[float]]:
     """
     from scipy.sparse.csgraph import connected_components
 
-    pointer, sources = graph._edges.adjacency.arrays()
+    pointer, sources = graph.topology.adjacency.arrays()
     links = sparse.csr_array((np.ones(len(sources)), sources, pointer))
     component = connected_components(links, directed=False)[1]
     largest = np.flatnonzero(component == np.bincount(component).argmax())

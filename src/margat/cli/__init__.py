@@ -11,20 +11,29 @@ import typer
 
 import margat
 from margat.cli import data, demo, reproduce, results, training
-from margat.cli.output import show_warning
+from margat.cli.output import show_warning, tell
 from margat.errors import MargatError
 
 app = typer.Typer(
-    help="Classify the nodes of a graph whose edges can't all be trusted. Start with `margat demo`.",
+    help="Predict the labels of the nodes in a graph whose edges can't all be trusted. Start with `margat demo`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    demo.demo, data.inspect, training.train, training.tune, results.predict, results.evaluate, results.explain,
-    results.audit, results.report, data.convert, reproduce.reproduce,
-):  # fmt: skip
+    demo.demo,
+    data.inspect,
+    training.train,
+    training.tune,
+    results.predict,
+    results.evaluate,
+    results.explain,
+    results.audit,
+    results.report,
+    data.convert,
+    reproduce.reproduce,
+):
     app.command()(command)
 
 
@@ -48,7 +57,7 @@ def run(arguments: list[str] | None = None) -> None:
         try:
             app(arguments, prog_name="margat")
         except MargatError as error:
-            print(f"Error: {error}", file=sys.stderr)
+            tell(f"Error: {error}")
             sys.exit(2)
 
 

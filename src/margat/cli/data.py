@@ -47,8 +47,10 @@ def inspect(data: GraphOptions, seed: Seed = 0, json: Json = False) -> None:
         )
         if len(classes) > _MOST_ROWS:
             say(f"... and {len(classes) - _MOST_ROWS:,} smaller classes; --json lists all.")
-    for number, warning in enumerate(summary["warnings"]):
-        say("\n" * (number == 0) + f"Note: {warning}")
+    if summary["warnings"]:
+        say()
+    for warning in summary["warnings"]:
+        say(f"Note: {warning}")
 
 
 @with_graph_options
@@ -60,10 +62,12 @@ def convert(
     json: Json = False,
 ) -> None:
     """Write a graph as a memory-mapped store, which opens at once and may exceed the memory."""
-    from margat.graph.store import write_store
+    from margat.estimators.conversion import write_store
+    from margat.graph.store import check_free
 
+    check_free(out)
     run = None if like is None else open_run(like, "cpu")
-    graph = write_store(out, lambda sink: data.load(seed, run, sink))
+    graph = write_store(data.load(seed, run, chunked=True), out, run)
     tell_notes(graph.notes)
     if json:
         return emit({"store": str(out), "nodes": graph.num_nodes, "edges": graph.num_edges})

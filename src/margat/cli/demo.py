@@ -26,8 +26,6 @@ def demo(
     from margat import NodeClassifier, _files, read_graph
     from margat.analysis.audit import audit_edges
     from margat.analysis.report import render
-    from margat.analysis.survey import Survey
-    from margat.analysis.tables import prediction_table
     from margat.datasets.example import example_tables
     from margat.tables.writing import write_table
 
@@ -39,11 +37,11 @@ def demo(
     graph = read_graph(out / "nodes.csv", out / "edges.csv")
     model = NodeClassifier().fit(graph, progress=True)
     model.save(out / "run")
-    survey, metrics = Survey(model._run.model, graph), model._run.metrics
-    write_table(prediction_table(graph, survey.probabilities, survey.model.task), out / "predictions.csv")
-    audit = audit_edges(survey, 0)
+    analysis, metrics = model._analysis(graph, scoring=True), model._run.metrics
+    write_table(model._run.table(analysis.graph, analysis.predictions), out / "predictions.csv")
+    audit = audit_edges(analysis)
     write_table(audit.drop("edge"), out / "audit.csv")
-    _files.write(out / "report.html", render(survey, 0, audit))
+    _files.write(out / "report.html", render(analysis, audit))
 
     count = int(planted.sum())
     found = int(planted[audit["edge"].to_numpy()[:count]].sum())

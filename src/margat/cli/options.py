@@ -6,11 +6,18 @@ import tomllib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from margat.errors import MargatError, warn
+
+if TYPE_CHECKING:
+    from margat.graph import Graph
+    from margat.run.run import Run
+    from margat.tables.options import Options
+
+_FILES = ("nodes", "edges", "features", "labels")
 
 
 def _option(flag: str, metavar: str | None, text: str) -> Any:
@@ -21,7 +28,7 @@ RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Device = Annotated[str, typer.Option(help="cpu, cuda, or another PyTorch device.")]
 Seed = Annotated[int, typer.Option(min=0, help="Fixes every random choice, and the split if none is given.")]
-Model = Annotated[str, typer.Option(help="cgat, gat, gatv2, gcn, sage or mlp.")]
+Model = Annotated[str | None, typer.Option(help="cgat (the default), gat, gatv2, gcn, sage or mlp.")]
 Preset = Annotated[str, typer.Option(help="default, paper-cora, paper-citeseer, paper-pubmed or paper-ppi.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings that override the preset's.")]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting. Repeatable.")]
@@ -39,9 +46,13 @@ class GraphOptions:
     features: Annotated[
         str | None, _option("--features", "FILE", "A .npy or .npz matrix, or a JSON map from id to indices.")
     ] = None
+    labels: Annotated[str | None, _option("--labels", "FILE", "Labels in a table of their own, matched by id.")] = None
     id: Annotated[str | None, _option("--id", "COLUMN", "The nodes' ids.")] = None
     label: Annotated[
         list[str] | None, _option("--label", "COLUMN", "The labels. Repeat it for several 0/1 columns.")
+    ] = None
+    missing_label: Annotated[
+        list[str] | None, _option("--missing-label", "VALUE", "A label that means unlabelled. Repeatable.")
     ] = None
     split: Annotated[str | None, _option("--split", "COLUMN", "Holds train, val, test or nothing.")] = None
     source: Annotated[str | None, _option("--source", "COLUMN", "Where each edge starts.")] = None
@@ -55,59 +66,75 @@ class GraphOptions:
     decimal: Annotated[
         str | None, _option("--decimal", "MARK", "The decimal mark, where a file leaves it unclear.")
     ] = None
+    encoding: Annotated[
+        str | None, _option("--encoding", "NAME", "The text encoding, where it is none of the usual ones.")
+    ] = None
     directed: Annotated[bool, _option("--directed", None, "Messages flow from source to target only.")] = False
     drop_unknown_edges: Annotated[
         bool, _option("--drop-unknown-edges", None, "Skip edges to ids that are no node.")
     ] = False
 
-    def _columns(self) -> dict[str, Any]:
-        given = {
-            name: value
-            for name, value in asdict(self).items()
-            if value and name not in ("graph", "nodes", "edges", "features")
-        }
-        return given | ({"types": _pairs(self.types, "--type", "COLUMN=TYPE")} if self.types else {})
+    def _options(self) -> "Options":
+        from margat.tables.options import Options
 
-    def _source(self, seed: int, remembered: dict[str, Any] | None) -> dict[str, Any]:
-        from margat.data.sources import name_source
+        given = {name: value for name, value in asdict(self).items() if name not in ("graph", *_FILES)}
+        return Options.of(**given | {"types": _pairs(self.types or [], "--type", "COLUMN=TYPE")})
 
+    def _sources(self, run: "Run | None") -> dict[str, Any]:
         if self.graph and (self.nodes or self.edges):
             raise MargatError(f"Both {self.graph!r} and --nodes or --edges name a graph. Give one or the other.")
         if bool(self.nodes) != bool(self.edges):
             raise MargatError("--nodes and --edges go together. Give both.")
+        files = {role: getattr(self, role) for role in _FILES if getattr(self, role)}
         if self.graph or self.nodes:
-            return {
-                **(name_source(self.graph) if self.graph else {"nodes": self.nodes, "edges": self.edges}),
-                "seed": seed,
-            }
-        if not remembered:
-            cause = "No graph was named" if remembered is None else "This run was trained on a graph in memory"
+            return (_graph_named(self.graph) if self.graph else {}) | files
+        if run is None or not run.source:
+            cause = "No graph was named" if run is None else "This run was trained on a graph in memory"
             raise MargatError(f"{cause}. Give a data set, a folder or a store, or --nodes FILE --edges FILE.")
-        for role in ("nodes", "edges", "features", "store"):
-            if role in remembered and not Path(remembered[role]).exists():
-                raise MargatError(
-                    f"{remembered[role]}: the run's training graph is no longer here. Name the graph after RUN."
-                )
-        return remembered
+        for path in _paths(run.source | files):
+            if not path.exists():
+                raise MargatError(f"{path}: the run's training graph is no longer here. Name the graph after RUN.")
+        return run.source | files
 
-    def load(self, seed: int = 0, run: Any = None, sink: Any = None) -> Any:
-        """The graph. With a run, its column options and encoder apply, and its own graph is the default."""
-        from margat.data.sources import load_source
+    def load(self, seed: int = 0, run: "Run | None" = None, *, chunked: bool = False) -> "Graph":
+        """The graph. With a run, its schema applies, and its own graph is the default."""
+        from margat import reading
+        from margat.datasets.public import load_dataset
 
-        source = self._source(run.source.get("seed", run.seed) if run else seed, run.source if run else None)
-        columns = self._columns()
-        if "nodes" not in source and (extra := [*columns, *["features"] * bool(self.features)]):
-            flag = "--" + extra[0].removesuffix("s" * (extra[0] == "types")).replace("_", "-")
-            raise MargatError(f"{flag} applies to tables, and this graph is a data set or a store. Leave it out.")
-        if self.features:
-            source = source | {"features": self.features}
+        sources, options = self._sources(run), self._options()
+        if "dataset" in sources:
+            reading.refuse_table_options(sources, options)
+            return load_dataset(sources["dataset"], split=sources["split"])
         if run is None:
-            return load_source(source, columns, sink=sink)
-        if "nodes" in source and run.encoder is None:
+            return reading.load(sources, options, seed, chunked=chunked)
+        if "store" not in sources and run.encoder is None:
             warn(
                 "The run was not trained on tables, so these must encode to the very same features, in the same order."
             )
-        return load_source(source, run.columns | columns, run.encoder, sink)
+        return reading.load(sources, options, run.source.get("seed", run.request.seed), run.schema, chunked=chunked)
+
+
+def _graph_named(name: str) -> dict[str, Any]:
+    """A folder that holds a graph wins over a data set of its name."""
+    from margat.datasets.public import DATASETS
+    from margat.tables.locations import graph_at
+
+    path = Path(name).expanduser()
+    if sources := graph_at(path):
+        return sources
+    if name.lower() in DATASETS:
+        return {"dataset": name.lower(), "split": 0}
+    if path.is_dir():
+        raise MargatError(
+            f"{name}: the folder needs a nodes.* and an edges.* file. Or name them with --nodes and --edges."
+        )
+    if path.exists():
+        raise MargatError(f"{name}: is one file, and a graph needs two. Pass --nodes FILE --edges FILE.")
+    raise MargatError(f"{name}: is neither a folder nor a data set ({', '.join(DATASETS)}). Check the path.")
+
+
+def _paths(sources: dict[str, Any]) -> list[Path]:
+    return [Path(sources[role]) for role in (*_FILES, "store") if role in sources]
 
 
 def with_graph_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -145,26 +172,27 @@ def _value(text: str) -> Any:
     return "none" if text.lower() in ("none", "null") else text
 
 
-def request_of(model: str, preset: str, config: Path | None, assignments: list[str] | None) -> dict[str, Any]:
-    """The model and the user's settings. `--set` wins over the file."""
-    from margat.config import check_request
+def settings_of(model: str | None, config: Path | None, assignments: list[str] | None) -> dict[str, Any]:
+    """The user's own settings. `--set` wins over `--model`, and both over the file."""
+    from margat.config.settings import validated
 
     settings: dict[str, Any] = {}
     if config is not None:
         try:
             settings = tomllib.loads(config.read_text(encoding="utf-8-sig"))
-            check_request("cgat", "default", settings)
+            validated(settings)
         except (OSError, ValueError) as error:
             raise MargatError(f"{config}: {getattr(error, 'strerror', None) or error}") from None
-    if model != "cgat":
-        settings.pop("model", None)
+    if model is not None:
+        settings["model"] = model
     settings |= {key: _value(text) for key, text in _pairs(assignments or [], "--set", "KEY=VALUE").items()}
-    return check_request(model, preset, settings)
+    validated(settings)
+    return settings
 
 
-def open_run(path: Path, device: str) -> Any:
-    from margat.classifier.saved import load_run
-    from margat.training.fit import device_named
+def open_run(path: Path, device: str) -> "Run":
+    from margat.run.saving import load_run
+    from margat.training.ranks import device_named
 
     run = load_run(path, device_named(device))
     if not run.finished:
@@ -172,8 +200,7 @@ def open_run(path: Path, device: str) -> Any:
     return run
 
 
-def check_output(path: Path, graph: Any) -> None:
+def check_output(path: Path, graph: "Graph") -> None:
     """Refuse to write over one of the graph's own files."""
-    source = graph._origin.source if graph._origin else {}
-    if path.exists() and any(role in source and path.samefile(source[role]) for role in ("nodes", "edges", "features")):
+    if path.exists() and any(each.exists() and path.samefile(each) for each in _paths(graph.source or {})):
         raise MargatError(f"{path}: is one of the graph's own files. Choose another name for the output.")

@@ -6,8 +6,6 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from margat.config.settings import METRICS
-
 _MOST_NOTES = 12
 
 
@@ -53,13 +51,9 @@ def tell_notes(notes: Sequence[str]) -> None:
 def _cell(value: Any) -> str:
     if isinstance(value, bool) or value is None:
         return "yes" if value else ""
-    return (
-        f"{value:.3f}"
-        if isinstance(value, float)
-        else f"{value:,}"
-        if isinstance(value, int)
-        else _printable(str(value))[:60]
-    )
+    if isinstance(value, float):
+        return f"{value:.3g}" if 0 < abs(value) < 0.0005 else f"{value:,.3f}"
+    return f"{value:,}" if isinstance(value, int) else _printable(str(value))[:60]
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -77,17 +71,17 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def say_metrics(metrics: dict[str, Any], *, per_class: bool = False) -> None:
-    rows = (
-        [split, scores["nodes"], *(scores[name] for name in (*METRICS, "calibration_error"))]
-        for split, scores in metrics.items()
-    )
-    say_table(["split", "nodes", *METRICS.values(), "calibration error"], rows)
-    if per_class:
-        split = list(metrics)[-1]
+    from margat.tasks import METRIC_NAMES
+
+    split, last = list(metrics.items())[-1]
+    names = [name for name in METRIC_NAMES if name in last]
+    rows = ([each, scores["nodes"], *(scores[name] for name in names)] for each, scores in metrics.items())
+    say_table(["split", "nodes", *(METRIC_NAMES[name] for name in names)], rows)
+    if per_class and "per_class" in last:
         say()
         say_table(
             [f"class ({split})", "precision", "recall", "F1", "nodes"],
-            ([name, *row.values()] for name, row in metrics[split]["per_class"].items()),
+            ([name, *row.values()] for name, row in last["per_class"].items()),
         )
 
 
@@ -96,10 +90,18 @@ def headline(summary: dict[str, Any]) -> str:
     splits, within = summary["splits"], summary["edges_within_class"]
     graphs = f" in {summary['graphs']:,} graphs" if summary["graphs"] > 1 else ""
     edges = f"{summary['edges']:,} {'directed' if summary['directed'] else 'undirected'} edges"
-    classes = f"{len(summary['classes']):,} {'labels' if summary['multi_label'] else 'classes'}"
     drawn = " (drawn from the seed)" if summary["split_drawn"] else ""
-    return (
+    if numbers := summary.get("numbers"):
+        labels = f"Numbers from {numbers['lowest'] or 0:,.6g} to {numbers['highest'] or 0:,.6g}"
+        alike = "on one side of the median"
+    else:
+        labels = f"{len(summary['classes']):,} {'labels' if summary['multi_label'] else 'classes'}"
+        alike = "within a class"
+    lines = [
         f"{summary['nodes']:,} nodes{graphs}, {summary['features']:,} features, {edges} "
-        f"({summary['merged_edges']:,} repeats merged).\n"
-        f"{classes}; {splits['train']:,} nodes train, {splits['val']:,} validate and {splits['test']:,} test{drawn}."
-    ) + ("" if within is None else f"\nOf the edges between training nodes, {within:.0%} are within a class.")
+        f"({summary['merged_edges']:,} repeats merged).",
+        f"{labels}; {splits['train']:,} nodes train, {splits['val']:,} validate and {splits['test']:,} test{drawn}.",
+    ]
+    if within is not None:
+        lines.append(f"Of the edges between training nodes, {within:.0%} are {alike}.")
+    return "\n".join(lines)

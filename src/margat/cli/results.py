@@ -1,111 +1,119 @@
 """The commands that use a trained run."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from margat.cli.options import Device, GraphOptions, Json, RunFolder, check_output, open_run, with_graph_options
 from margat.cli.output import emit, say, say_metrics, say_table, tell_notes
-from margat.errors import MargatError, warn
+from margat.errors import MargatError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from margat.features.encoded import EncodedGraph
+    from margat.run.run import Run
 
 TableFile = Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .xlsx file.")]
 _SHOWN = 5
+_DOUBTFUL = 0.8  # a label's suspicion
 _MOST_NEIGHBOURS = 25
 
 
 def _open(
     folder: Path, data: GraphOptions, device: str, *outputs: Path | None, scoring: bool = False
-) -> tuple[Any, Any]:
+) -> tuple["Run", "EncodedGraph"]:
     run = open_run(folder, device)
     graph = data.load(run=run)
     for path in filter(None, outputs):
         check_output(path, graph)
-    tell_notes(graph.notes)
-    if scoring and not (data.graph or data.nodes):
-        from margat.training.checkpoint import label_digest
-
-        if label_digest(graph) != run.digests["labels or split"]:
-            warn("The graph's labels or split have changed since training, so these scores may include training nodes.")
-    return run, run.for_scoring(graph) if scoring else run.aligned(graph)
+    encoded = run.encode(graph, scoring=scoring)
+    tell_notes(encoded.graph.notes)
+    return run, encoded
 
 
 @with_graph_options
 def predict(folder: RunFolder, data: GraphOptions, out: TableFile, device: Device = "cpu", json: Json = False) -> None:
-    """Write each node's prediction, confidence and class probabilities."""
-    from margat.analysis.tables import prediction_table
+    """Write each node's prediction: with class probabilities, or with an interval for a number."""
     from margat.tables.writing import check_destination, write_table
 
     check_destination(out)
-    run, graph = _open(folder, data, device, out)
-    write_table(prediction_table(graph, run.probabilities(graph), run.model.task), out)
+    run, encoded = _open(folder, data, device, out)
+    table = run.table(encoded.graph, run.predict(encoded))
+    write_table(table, out)
     if json:
-        return emit({"out": str(out), "nodes": graph.num_nodes})
-    say(f"Wrote {graph.num_nodes:,} predictions to {out}.")
+        return emit({"out": str(out), "nodes": len(table)})
+    say(f"Wrote {len(table):,} predictions to {out}.")
 
 
 @with_graph_options
 def evaluate(folder: RunFolder, data: GraphOptions, device: Device = "cpu", json: Json = False) -> None:
     """Score a run on a graph's labels."""
-    run, graph = _open(folder, data, device, scoring=True)
-    metrics = run.evaluate(graph)
+    run, encoded = _open(folder, data, device, scoring=True)
+    metrics = run.evaluate(encoded)
     if json:
         return emit({"metrics": metrics})
     say_metrics(metrics, per_class=True)
+
+
+def _say_neighbours(frame: "pl.DataFrame") -> None:
+    weights = [name for name in frame.columns if name.startswith("weight_")]
+    layers = [name.removeprefix("dropped_") for name in frame.columns if name.startswith("dropped_")]
+    *neighbours, itself = frame.to_dicts()
+    plain = ["label", "prediction", "effect", "uniform"]
+    rows = [
+        [
+            "(itself)" if row["is_self"] else str(row["neighbour"]),
+            *(row[name] for name in (*plain, *weights)),
+            ", ".join(layer for layer in layers if row[f"dropped_{layer}"]),
+        ]
+        for row in [*neighbours[:_MOST_NEIGHBOURS], itself]
+    ]
+    titles = [name.replace("weight_", "layer ").replace("_", " ") for name in weights]
+    say_table(["neighbour", *plain, *titles, "dropped in"], rows)
+    if len(neighbours) > _MOST_NEIGHBOURS:
+        say(f"... and {len(neighbours) - _MOST_NEIGHBOURS:,} more neighbours; --json lists all.")
 
 
 @with_graph_options
 def explain(
     folder: RunFolder,
     data: GraphOptions,
-    node: Annotated[str, typer.Option(metavar="ID", help="The node to explain.")],
+    node: Annotated[str, typer.Option(metavar="ID", help="The node to explain; GRAPH/ID if graphs reuse ids.")],
     heads: Annotated[bool, typer.Option("--heads", help="Show the weights of each head too.")] = False,
     device: Device = "cpu",
     json: Json = False,
 ) -> None:
     """Show a node's prediction, and the neighbours and features behind it."""
+    from margat.analysis.explain import NODE_COLUMNS
     from margat.analysis.explain import explain as explanation
 
-    run, graph = _open(folder, data, device)
-    frame = explanation(run.model, graph, node, heads=heads)
-    about = frame.select("node", "node_prediction", "confidence", "own_share", "own_features", "note").row(
-        -1, named=True
-    )
+    run, encoded = _open(folder, data, device)
+    frame = explanation(run, encoded, node, heads=heads)
+    about = {name: value for name, value in frame.row(-1, named=True).items() if name in NODE_COLUMNS}
     frame = frame.drop(list(about))
     about["prediction"] = about.pop("node_prediction")
     if json:
         return emit({**about, "neighbours": frame.to_dicts()})
-    say(f"Node {about['node']} is predicted to be {about['prediction']}, with confidence {about['confidence']:.1%}.")
+    name = f"{about['node']} of graph {about['graph']}" if "graph" in about else about["node"]
+    if "confidence" in about:
+        say(f"Node {name} is predicted to be {about['prediction']}, with confidence {about['confidence']:.1%}.")
+    else:
+        interval = f"{about['low']:.6g} to {about['high']:.6g}"
+        say(f"Node {name} is predicted to be {about['prediction']:.6g}, and likely lies from {interval}.")
     say(f"Its own features decided {about['own_share']:.0%} of that, and other nodes' the rest.\n")
-    weights = [name for name in frame.columns if name.startswith("weight_")]
-    layers = range(1, run.model.settings.layers + 1)
-    rows = frame.to_dicts()
-    say_table(
-        [
-            "neighbour",
-            "label",
-            "prediction",
-            "effect",
-            "uniform",
-            *(name.replace("weight_", "layer ").replace("_", " ") for name in weights),
-            "dropped in",
-        ],
-        (
-            [
-                "(itself)" if row["is_self"] else str(row["neighbour"]),
-                *(row[name] for name in ("label", "prediction", "effect", "uniform", *weights)),
-                ", ".join(str(layer) for layer in layers if row[f"dropped_{layer}"]),
-            ]
-            for row in [*rows[:-1][:_MOST_NEIGHBOURS], rows[-1]]
-        ),
-    )
-    if len(rows) - 1 > _MOST_NEIGHBOURS:
-        say(f"... and {len(rows) - 1 - _MOST_NEIGHBOURS:,} more neighbours; --json lists all.")
-    say("An effect is how far the prediction's log-odds would fall without that edge, or without those features.\n")
+    _say_neighbours(frame)
+    say(f"An effect is how far {run.task.effect_unit} would fall without that edge, or without those features.\n")
     if about["own_features"]:
         say_table(["own feature", "effect"], (list(row.values()) for row in about["own_features"]))
     if about["note"]:
         say(about["note"])
+
+
+def _say_top(frame: "pl.DataFrame", columns: int) -> None:
+    if len(frame):
+        say_table(frame.columns[:columns], ([str(row[0]), *row[1:columns]] for row in frame.head(_SHOWN).rows()))
 
 
 @with_graph_options
@@ -122,10 +130,9 @@ def audit(
     json: Json = False,
 ) -> None:
     """Rank the edges by how likely they are to be false, and list the labels that look wrong."""
-    from margat.analysis.audit import audit_edges
+    from margat.analysis.audit import audit_edges, edges_without
+    from margat.analysis.graph_analysis import GraphAnalysis
     from margat.analysis.labels import audit_labels
-    from margat.analysis.survey import Survey
-    from margat.analysis.tables import edge_table
     from margat.tables.writing import check_destination, write_table
 
     paths = [path for path in (out, cleaned, labels_out) if path]
@@ -133,39 +140,22 @@ def audit(
         raise MargatError("--out, --cleaned and --labels-out must name different files.")
     for path in paths:
         check_destination(path)
-    run, graph = _open(folder, data, device, *paths)
-    survey = Survey(run.model, graph)
-    edges, labels = audit_edges(survey, run.seed), audit_labels(survey, run.seed)
-    suspects, doubtful = (
-        edges["edge"].filter(edges["suspicion"] > threshold),
-        labels.filter(labels["suspicion"] > 0.8),
-    )
+    analysis = GraphAnalysis(*_open(folder, data, device, *paths))
+    edges, labels = audit_edges(analysis), audit_labels(analysis)
+    suspects = edges["edge"].filter(edges["suspicion"] > threshold)
+    doubtful = labels.filter(labels["suspicion"] > _DOUBTFUL)
     write_table(edges.drop("edge"), out)
     if cleaned:
-        write_table(edge_table(graph, without=suspects.to_numpy()), cleaned)
+        write_table(edges_without(analysis.graph, suspects.to_numpy()), cleaned)
     if labels_out:
         write_table(labels, labels_out)
     if json:
-        return emit(
-            {
-                "out": str(out),
-                "edges": len(edges),
-                "suspect_edges": len(suspects),
-                "suspect_labels": doubtful.head(1000).to_dicts(),
-            }
-        )
-    for count, what, frame, columns in (
-        (
-            len(suspects),
-            f"{len(edges):,} edges have a suspicion above {threshold:g}. All are ranked in {out}.",
-            edges,
-            6,
-        ),
-        (len(doubtful), f"{len(labels):,} labels look wrong. --labels-out FILE ranks all.", doubtful, 5),
-    ):
-        say(f"{count:,} of {what}")
-        if len(frame):
-            say_table(frame.columns[:columns], ([str(row[0]), *row[1:columns]] for row in frame.head(_SHOWN).rows()))
+        counts = {"edges": len(edges), "suspect_edges": len(suspects)}
+        return emit({"out": str(out), **counts, "suspect_labels": doubtful.head(1000).to_dicts()})
+    say(f"{len(suspects):,} of {len(edges):,} edges have a suspicion above {threshold:g}. All are ranked in {out}.")
+    _say_top(edges, 6)
+    say(f"{len(doubtful):,} of {len(labels):,} labels look wrong. --labels-out FILE ranks all.")
+    _say_top(doubtful, 5)
 
 
 @with_graph_options
@@ -178,13 +168,12 @@ def report(
 ) -> None:
     """Write one HTML page on how good the model is, and why. It works offline."""
     from margat import _files
+    from margat.analysis.graph_analysis import GraphAnalysis
     from margat.analysis.report import render
-    from margat.analysis.survey import Survey
     from margat.tables.writing import check_destination
 
     check_destination(out, (".html", ".htm"))
-    run, graph = _open(folder, data, device, scoring=True)
-    _files.write(out, render(Survey(run.model, graph), run.seed))
+    _files.write(out, render(GraphAnalysis(*_open(folder, data, device, out, scoring=True))))
     if json:
         return emit({"out": str(out)})
     say(f"Wrote {out}. Open it in a browser.")

@@ -1,60 +1,51 @@
 """`train` and `tune`."""
 
-from dataclasses import asdict
+import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from margat.cli import options
-from margat.cli.options import GraphOptions, request_of, with_graph_options
+from margat.cli.options import GraphOptions, settings_of, with_graph_options
 from margat.cli.output import emit, headline, say, say_metrics, tell, tell_notes
+from margat.errors import MargatError
+
+if TYPE_CHECKING:
+    from margat.estimators.estimator import NodeEstimator
+    from margat.graph import Graph
+    from margat.run.run import Run
 
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The folder for the trained model.")]
 
 
-def _describe(graph: Any) -> None:
+def _prepare(data: GraphOptions, **params: Any) -> tuple["NodeEstimator", "Graph"]:
+    """The graph, and the estimator that its labels call for."""
+    from margat import NodeClassifier, NodeRegressor
     from margat.analysis.summary import summarise
+    from margat.tasks import Numbers, task_for
 
-    summary = summarise(graph)
-    tell(headline(summary))
-    tell_notes(summary["warnings"])
-
-
-def _announce(trainer: Any) -> None:
-    from margat.kernels.backends import backend_name
-    from margat.training.memory import capacity, full_batch_bytes
-
-    settings, model = trainer.settings, trainer.model
-    needed = full_batch_bytes(trainer.batches.inputs.graph, settings, model.task.classes)
-    how = (
-        f"in sampled batches of {settings.batch_size:,} with fan-out {list(settings.fanout)}"
-        if settings.batch_size
-        else "full-batch"
-    )
-    tell(
-        f"Training {settings.model} {how}, on the {backend_name(next(model.network.parameters()))} kernels. A "
-        "full batch "
-        f"needs about {needed / 1e9:,.2f} of this device's {capacity(model.device) / 1e9:.0f} GB."
-    )
-    if trainer.progress.epoch or trainer.progress.step:
-        tell(f"Resuming after epoch {trainer.progress.epoch}, step {trainer.progress.step}.")
+    classifier = NodeClassifier(**params)  # which checks the arguments before the graph loads
+    graph = data.load(params["seed"])
+    if graph.tables is not None and graph.tables.labels is not None and graph.tables.labels.doubt:
+        raise MargatError(graph.tables.labels.doubt)
+    if os.environ.get("RANK", "0") == "0":
+        summary = summarise(graph)
+        tell(headline(summary))
+        tell_notes(summary["warnings"])
+    return NodeRegressor(**params) if task_for(graph.y) is Numbers else classifier, graph
 
 
-def _conclude(run: Any, out: Path, json: bool, **more: Any) -> None:
-    model = run.model
+def _conclude(run: "Run | None", out: Path, json: bool, **more: Any) -> None:
+    """Of several ranks, only the first has a run."""
+    if run is None:
+        return
     if json:
-        facts = {
-            "run": str(out),
-            "finished": run.finished,
-            "epochs": len(model.history),
-            "best_epoch": model.best_epoch,
-        }
-        return emit({"metrics": run.metrics, **facts, "settings": asdict(model.settings), **more})
+        facts = {"run": str(out), "finished": run.finished, "epochs": len(run.history), "best_epoch": run.best_epoch}
+        return emit({"metrics": run.metrics, **facts, "settings": run.settings.model_dump(), **more})
     say_metrics(run.metrics)
     say(
-        f"Saved epoch {model.best_epoch} of {len(model.history)} in {out}. Next: margat predict {out} --out "
-        "predictions.csv"
+        f"Saved epoch {run.best_epoch} of {len(run.history)} in {out}. Next: margat predict {out} --out predictions.csv"
     )
 
 
@@ -62,7 +53,7 @@ def _conclude(run: Any, out: Path, json: bool, **more: Any) -> None:
 def train(
     data: GraphOptions,
     out: Out,
-    model: options.Model = "cgat",
+    model: options.Model = None,
     preset: options.Preset = "default",
     config: options.Config = None,
     assignments: options.Assignments = None,
@@ -73,27 +64,20 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Train a model, and save it as a run."""
-    request = request_of(model, preset, config, assignments)
+    from margat.run.folder import check_free
 
-    from margat.classifier.resumable import check_free, train_into
-    from margat.training.fit import device_named
-    from margat.training.ranks import joined, restarts
-
-    resume = resume or restarts() > 0
-    with joined(device_named(device)) as ranks:
-        if ranks.size == 1:  # before the graph loads. Several ranks must agree, which comes later.
-            check_free(out, resume=resume, overwrite=overwrite)
-        graph = data.load(seed)
-        if ranks.rank == 0:
-            _describe(graph)
-        run = train_into(
-            out, graph, preset, request, seed, ranks, resume=resume, overwrite=overwrite, announce=_announce
-        )
-    if run is not None:
-        _conclude(run, out, json)
-        if not run.finished:
+    settings = settings_of(model, config, assignments)
+    if "RANK" not in os.environ:  # before the graph loads. Several ranks must agree, which comes later.
+        check_free(out, resume=resume, overwrite=overwrite)
+    estimator, graph = _prepare(data, preset=preset, seed=seed, device=device, **settings)
+    try:
+        estimator.fit(graph, progress=True, out=out, resume=resume, overwrite=overwrite)
+    except KeyboardInterrupt:
+        if estimator._fitted is not None:
+            _conclude(estimator._fitted, out, json)
             tell("Interrupted. The best model so far is saved; the same command with --resume goes on.")
-            raise typer.Exit(130)
+        raise typer.Exit(130) from None
+    _conclude(estimator._fitted, out, json)
 
 
 @with_graph_options
@@ -106,7 +90,7 @@ def tune(
     minutes: Annotated[
         float | None, typer.Option(min=0, help="Stop after this long. The first trial always ends.")
     ] = None,
-    model: options.Model = "cgat",
+    model: options.Model = None,
     preset: options.Preset = "default",
     config: options.Config = None,
     assignments: options.Assignments = None,
@@ -116,13 +100,7 @@ def tune(
     json: options.Json = False,
 ) -> None:
     """Search for settings on validation scores, and save the best model as a run. Run it again to go on."""
-    request = request_of(model, preset, config, assignments)
-
-    from margat.training.fit import device_named
-    from margat.tuning import Search
-
-    graph = data.load(seed)
-    _describe(graph)
-    search = Search(graph, out, preset, request, seed, device_named(device))
-    run, count = search.run(trials or (30 if minutes is None else None), minutes, overwrite=overwrite, tell=tell)
-    _conclude(run, out, json, trials=count)
+    settings = settings_of(model, config, assignments)
+    estimator, graph = _prepare(data, preset=preset, seed=seed, device=device, **settings)
+    estimator.tune(graph, out, trials=trials, minutes=minutes, overwrite=overwrite, progress=True)
+    _conclude(estimator._run, out, json, trials=estimator.trials_)

@@ -6,15 +6,20 @@ docs/accuracy.md gives the reasons.
 from dataclasses import dataclass
 from typing import Any
 
+SKEWED = 10  # the imbalance beyond which a class counts as rare
+
 
 @dataclass(frozen=True)
 class Profile:
     train_nodes: int
     features: int
-    classes: int
-    multi_label: bool
-    imbalance: float  # the largest class's size over the smallest's
-    homophily: float  # edges within a class, beyond chance: 1 if all are, 0 if no more than at random
+    outputs: int  # of the network
+    homophily: float  # edges between alike labels, beyond chance: 1 if all are, 0 if no more than at random
+    metric: str = "accuracy"  # the one that suits these labels
+    paper_metric: str = "accuracy"
+    imbalance: float = 1.0  # the largest class's size over the smallest's
+    labels_per_node: int = 1
+    exclusive: bool = False  # each node has exactly one of several classes
     batch_size: int = 0  # 0 for whole graphs
     collection: bool = False  # of several graphs
     graphs: int = 1  # that have training nodes
@@ -33,11 +38,11 @@ class Profile:
 
     @property
     def skewed(self) -> bool:
-        return not self.multi_label and self.imbalance > 10
+        return self.imbalance > SKEWED
 
     @property
     def many_answers(self) -> bool:
-        return self.multi_label and self.train_nodes * self.classes > 1_000_000
+        return self.labels_per_node > 1 and self.train_nodes * self.labels_per_node > 1_000_000
 
     @property
     def smooth(self) -> bool:
@@ -47,23 +52,30 @@ class Profile:
     @property
     def self_taught(self) -> bool:
         """Elsewhere the early guesses are poor, and training on them stalls."""
-        return self.smooth and not (self.skewed or self.multi_label)
+        return self.smooth and self.exclusive and not self.skewed
 
 
-def _metric(profile: Profile) -> str:
-    if profile.multi_label:
-        return "micro_f1"
-    if profile.classes == 2:
-        return "pr_auc" if profile.skewed else "roc_auc"
-    return "macro_f1" if profile.skewed else "accuracy"
+def _layers(profile: Profile) -> int:
+    if profile.batch_size:  # each sampled layer costs ten times more
+        return 2
+    if profile.many_answers:
+        return 3
+    if profile.narrow:
+        return 4 if profile.crossing else 3
+    return 2
+
+
+def _hidden(profile: Profile) -> int:
+    if profile.many_answers:
+        return 128
+    return 64 if profile.outputs > 20 else 32
 
 
 def _network(profile: Profile) -> dict[str, Any]:
-    layers = 3 if profile.many_answers else (4 if profile.crossing else 3) if profile.narrow else 2
     return {
-        "layers": 2 if profile.batch_size else layers,  # each sampled layer costs ten times more
+        "layers": _layers(profile),
         "heads": 4 if profile.many_answers else 2,
-        "hidden": 128 if profile.many_answers else 64 if profile.classes > 20 else 32,
+        "hidden": _hidden(profile),
         "scorer_hidden": 8,
         "readout": "attention" if profile.smooth or profile.many_answers else "linear",
         "activation": "elu" if profile.smooth or profile.narrow else "relu",
@@ -88,13 +100,21 @@ def _constraints(profile: Profile) -> dict[str, Any]:
     }
 
 
+def _dropouts(profile: Profile, load: float) -> tuple[float, float]:
+    """On the hidden layers, and on the features."""
+    if profile.narrow:
+        if profile.scarce:
+            return 0.3, 0.0
+        return 0.1 if profile.many_answers else 0.0, 0.0
+    hidden = 0.7 if profile.scarce and profile.crossing else 0.5
+    if profile.self_taught and load > 4:
+        return hidden, 0.75
+    return hidden, 0.5 if load > 0.1 else 0.2
+
+
 def _regularisation(profile: Profile) -> dict[str, Any]:
     load = profile.features / profile.train_nodes
-    if profile.narrow:
-        dropout, input_dropout = 0.3 if profile.scarce else 0.1 if profile.many_answers else 0.0, 0.0
-    else:
-        dropout = 0.7 if profile.scarce and profile.crossing else 0.5
-        input_dropout = 0.75 if profile.self_taught and load > 4 else 0.5 if load > 0.1 else 0.2
+    dropout, input_dropout = _dropouts(profile, load)
     return {
         "dropout": dropout,
         "input_dropout": input_dropout,
@@ -105,8 +125,9 @@ def _regularisation(profile: Profile) -> dict[str, Any]:
 
 def _schedule(profile: Profile) -> dict[str, Any]:
     steps = -(-profile.train_nodes // profile.batch_size) if profile.batch_size else min(profile.graphs, 20)
+    full_batch_rate = 0.01 if profile.scarce else 0.02
     return {
-        "learning_rate": 0.005 if steps >= 8 else 0.01 if profile.scarce else 0.02,
+        "learning_rate": 0.005 if steps >= 8 else full_batch_rate,
         "averaging": 0.97 if steps >= 8 else 0.9,
         "epochs": max(30, min(400, 2000 // steps)),
         # A few hundred validation labels often peak by chance, before the decoys have taught the scorer.
@@ -121,7 +142,7 @@ def default_preset(profile: Profile) -> dict[str, Any]:
         **_constraints(profile),
         **_regularisation(profile),
         **_schedule(profile),
-        "metric": _metric(profile),
+        "metric": profile.metric,
         "class_weights": profile.skewed,
         "calibrate": True,
     }

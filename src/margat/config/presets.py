@@ -2,12 +2,13 @@
 
 import tomllib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from margat.config.default import Profile, default_preset
-from margat.config.settings import Settings, checked
+from margat.config.settings import MODELS, Settings, plain, validated
 from margat.errors import MargatError, choices
 
 PRESETS = ("default", "paper-cora", "paper-citeseer", "paper-pubmed", "paper-ppi")
@@ -31,22 +32,39 @@ def _paper() -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name("paper.toml").read_text(encoding="utf-8"))
 
 
-def check_request(model: str, preset: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The user's own settings, with the model among them."""
-    if preset not in PRESETS:
-        raise MargatError(f"There is no preset {preset!r}. {choices(str(preset), PRESETS)}")
-    return checked({"model": model, **overrides})
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for. It becomes `Settings` once the graph is known."""
 
+    preset: str
+    seed: int
+    overrides: dict[str, Any]  # the model, and the settings that the user chose
 
-def resolve(preset: str, request: Mapping[str, Any], profile: Profile) -> Settings:
-    request = checked(request)
-    model, tuned = request["model"], {}
-    if preset == "default":
-        values = default_preset(profile)
-        if len(request.get("fanout", ())) > 1:
-            values["layers"] = len(request["fanout"])
-    else:
-        values = {name: value for name, value in _paper()[preset].items() if not isinstance(value, dict)}
-        tuned = _paper()[preset].get(model, {})
-        values["metric"] = "micro_f1" if profile.multi_label else "accuracy"
-    return Settings(**{**values, **({} if model == "cgat" else _BASELINE), **tuned, **request})
+    @classmethod
+    def of(cls, preset: str = "default", seed: Any = 0, /, **overrides: Any) -> "Request":
+        if preset not in PRESETS:
+            raise MargatError(f"There is no preset {preset!r}. {choices(str(preset), PRESETS)}")
+        if type(plain(seed)) is not int or not 0 <= seed < 2**63:
+            raise MargatError(f"The seed is {seed!r}. Make it a whole number of at least 0.")
+        return cls(preset, int(seed), validated({"model": "cgat", **overrides}).model_dump(exclude_unset=True))
+
+    def overridden(self, settings: Mapping[str, Any]) -> "Request":
+        return Request.of(self.preset, self.seed, **{**self.overrides, **settings})
+
+    def resolve(self, profile: Profile) -> Settings:
+        model = self.overrides["model"]
+        if self.preset == "default":
+            values, tuned = default_preset(profile), {}
+            if len(self.overrides.get("fanout", ())) > 1:
+                values["layers"] = len(self.overrides["fanout"])
+        else:
+            paper = _paper()[self.preset]
+            values = {name: value for name, value in paper.items() if name not in MODELS}
+            values["metric"] = profile.paper_metric
+            tuned = paper.get(model, {})
+        settings = validated({**values, **({} if model == "cgat" else _BASELINE), **tuned, **self.overrides})
+        if len(settings.fanout) not in (1, settings.layers):
+            raise MargatError(
+                f"fanout lists {len(settings.fanout)} numbers, but there are {settings.layers} layers. Give one each."
+            )
+        return settings

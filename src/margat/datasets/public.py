@@ -9,12 +9,11 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from margat.data.origin import Origin
 from margat.datasets.download import fetch
 from margat.datasets.planetoid import read_planetoid
 from margat.errors import MargatError, choices
 from margat.graph import Graph
-from margat.graph.splits import SPLITS
+from margat.tables.split_names import SPLITS
 
 ADDRESSES = {
     "planetoid": "https://github.com/kimiyoung/planetoid/raw/master/data/",
@@ -51,9 +50,14 @@ def _amazon(name: str, split: int) -> Graph:
             for matrix in ("attr", "adj")
         )
         return Graph(
-            x, np.stack(adjacency.nonzero()), arrays["labels"], classes=arrays["class_names"],
-            train_mask=parts["train"], val_mask=parts["valid"], test_mask=parts["test"],
-        )  # fmt: skip
+            x,
+            np.stack(adjacency.nonzero()),
+            arrays["labels"],
+            classes=arrays["class_names"],
+            train_mask=parts["train"],
+            val_mask=parts["valid"],
+            test_mask=parts["test"],
+        )
 
 
 def _ppi(name: str, split: int) -> Graph:
@@ -94,5 +98,5 @@ def load_dataset(name: str, *, split: int = 0) -> Graph:
     if split not in range(splits):
         raise MargatError(f"{name} has no split {split}. Use a number from 0 to {splits - 1}.")
     graph = load(name, split)
-    graph._origin = Origin({"dataset": name, "split": split})
+    graph.source = {"dataset": name, "split": split}
     return graph

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from margat._arrays import Matrix
 from margat.features.text import encode_text, fit_text
-from margat.graph.arrays import Matrix
 from margat.tables.formats import ColumnFormat
 from margat.tables.names import fold
 from margat.tables.parsing import Parser, as_text
@@ -57,13 +57,13 @@ def fit_column(parser: Parser, name: str, form: ColumnFormat, most_categories: i
     kind = form.type
     state: Column = {"name": name, "type": kind}
     if kind == "number":
-        return state | _fit_number(parser.numbers(name))
+        return state | _fit_number(parser.numbers(name, form.decimal))
     if kind == "boolean":
         return state | {"missing": bool(np.isnan(parser.booleans(name)).any())}
     if kind.startswith("date"):
-        days, order = parser.days(name, form.date_order), form.date_order
+        days = parser.days(name, form.date_order)
         cycles = ["year", "week", "day"] if np.nansum(days % 1) else ["year", "week"]
-        return state | _fit_number(days) | {"order": order, "cycles": cycles}
+        return state | _fit_number(days) | {"cycles": cycles}
     if kind == "category":
         counts = (
             _folded(parser, name)
@@ -88,10 +88,11 @@ def feature_names(state: Column) -> list[str]:
         return [f"{name}: {value}" for value in state["values" if kind == "category" else "terms"]]
     if kind == "embedding":
         return [name] * len(state["mean"])
-    return [name, *[f"{name} is missing"] * state["missing"], *[name] * (2 * len(state.get("cycles", ())))]
+    names = [name, f"{name} is missing"] if state["missing"] else [name]
+    return names + [name] * (2 * len(state.get("cycles", ())))
 
 
-def encode_column(parser: Parser, name: str, state: Column) -> tuple[Matrix, int]:
+def encode_column(parser: Parser, name: str, form: ColumnFormat, state: Column) -> tuple[Matrix, int]:
     """The features of the table's column `name`, and how many values were imputed."""
     kind = state["type"]
     if kind == "text":
@@ -107,9 +108,11 @@ def encode_column(parser: Parser, name: str, state: Column) -> tuple[Matrix, int
         return block.astype(np.float32), int(np.isnan(values).any(1).sum())
     if kind == "boolean":
         values = parser.booleans(name)
-        features = [np.nan_to_num(values).clip(-_FARTHEST, _FARTHEST), *[np.isnan(values)] * state["missing"]]
+        features = [np.nan_to_num(values).clip(-_FARTHEST, _FARTHEST)]
+        if state["missing"]:
+            features.append(np.isnan(values))
     else:
-        values = parser.numbers(name) if kind == "number" else parser.days(name, state["order"])
+        values = parser.numbers(name, form.decimal) if kind == "number" else parser.days(name, form.date_order)
         features = _number(values, state)
         for cycle in state.get("cycles", ()):
             angle = 2 * np.pi * values / _CYCLES[cycle]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from margat.graph.arrays import Matrix
+from margat._arrays import Matrix
 
 _SAMPLE_ENTRIES = 1 << 24
 _LARGE = 1 << 26

@@ -17,8 +17,8 @@ def structure_features(graph: Graph) -> np.ndarray:
 
     The signs are a hash of the node's id, so a node keeps about the same features in a new graph.
     """
-    edges = graph._edges
-    pointer, sources = edges.adjacency.arrays()
+    topology = graph.topology
+    pointer, sources = topology.adjacency.arrays()
     sizes = np.diff(pointer)
     average = sparse.csr_array((np.repeat(1 / sizes, sizes).astype(np.float32), sources, pointer))
     state = np.array([zlib.crc32(str(name).encode(errors="replace")) for name in graph.ids], np.uint64)
@@ -26,9 +26,9 @@ def structure_features(graph: Graph) -> np.ndarray:
         state = (state ^ (state >> np.uint64(29))) * np.uint64(factor)
     walk = np.unpackbits(state.astype("<u8").view(np.uint8).reshape(-1, 8), axis=1).astype(np.float32) * 2 - 1
 
-    degree = np.log1p(edges.in_degree, dtype=np.float32)
+    degree = np.log1p(topology.in_degree, dtype=np.float32)
     around = average @ degree
-    blocks = [np.stack([degree, np.log1p(edges.out_degree, dtype=np.float32), around, average @ around], 1)]
+    blocks = [np.stack([degree, np.log1p(topology.out_degree, dtype=np.float32), around, average @ around], 1)]
     for hops in range(1, max(_HOPS) + 1):
         walk = average @ walk
         walk -= walk.mean(0)

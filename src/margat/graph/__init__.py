@@ -1,4 +1,4 @@
-"""`Graph`, and the adjacency that the kernels walk."""
+"""`Graph`, its topology and splits, the adjacency that the kernels walk, and the store."""
 
 from margat.graph.adjacency import Adjacency
 from margat.graph.graph import Graph

@@ -2,17 +2,24 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from scipy import sparse
 
+from margat._arrays import Matrix, as_matrix, as_numpy, finite, labelled, too_varied_for_classes
 from margat.errors import MargatError
 from margat.graph import interop
-from margat.graph.arrays import Matrix, as_labels, as_mask, as_matrix, as_numpy, finite
-from margat.graph.edges import Edges
-from margat.graph.splits import SPLITS, draw_split, labelled
+from margat.graph.arrays import as_labels, as_mask, class_type
+from margat.graph.holdout import draw_split
+from margat.graph.topology import Topology
+from margat.tables.split_names import SPLITS
+
+if TYPE_CHECKING:
+    from margat.tables.matched import MatchedTables
+    from margat.tables.schema import Schema
+
+MASKS = tuple(f"{name}_mask" for name in SPLITS)
 
 
 class Graph:
@@ -22,7 +29,8 @@ class Graph:
         x: `[nodes, features]`, dense or sparse, or None to learn from the structure alone.
         edge_index: `[2, edges]` node numbers, or a SciPy sparse adjacency matrix. Repeated edges are
             merged, and `merged_edges` counts them.
-        y: class numbers or names, or a 0/1 column per label. -1 means unlabelled.
+        y: class numbers or names, or a 0/1 column per label, with -1 for unlabelled. Or numbers to
+            predict, with NaN for unlabelled.
         train_mask, val_mask, test_mask: flags or node numbers. With none of them, the labelled nodes
             are split 80/10/10 by class, or by whole graphs, using `seed`.
         edge_attr: `[edges, features]`. Merged edges get the mean.
@@ -30,6 +38,12 @@ class Graph:
         graph_id: for a collection of graphs, the one that each node belongs to.
         ids, classes: names for the nodes and for the class numbers.
     """
+
+    # For use within the package. A graph of arrays has none of them.
+    source: dict[str, Any] | None = None  # how to load it again: a "dataset", a "store", or its files
+    schema: "Schema | None" = None
+    tables: "MatchedTables | None" = None
+    encoder: Any = None  # the `Encoder` that made `x` and `edge_attr`
 
     def __init__(
         self,
@@ -48,86 +62,117 @@ class Graph:
         seed: int = 0,
     ) -> None:
         self.notes: list[str] = []
-        self.x: Matrix = None if x is None else finite(as_matrix(x, "x"), "x", self.notes)
-        nodes = next((len(rows) for rows in (y, ids) if rows is not None), None) if self.x is None else self.x.shape[0]
+        x = None if x is None else finite(as_matrix(x, "x"), "x", self.notes)
+        nodes = _count_nodes(x, y, ids, edge_index)
         if sparse.issparse(edge_index):
-            nodes = edge_index.shape[0] if nodes is None else nodes
             matrix = sparse.coo_array(edge_index)
             edge_index = np.stack([matrix.row, matrix.col])
             if edge_attr is None and len(np.unique(matrix.data)) > 1:
                 edge_attr = matrix.data
-        edge_index = as_numpy(edge_index)
-        if nodes is None:
-            nodes = int(edge_index.max(initial=-1)) + 1
-        if nodes == 0:
-            raise MargatError("The graph has no nodes.")
-        if x is None:
-            self.x = np.empty((nodes, 0), np.float32)
 
-        self.y: np.ndarray
+        self.x: Matrix = np.empty((nodes, 0), np.float32) if x is None else x
         self.y, names = (np.full(nodes, -1), None) if y is None else as_labels(y)
         self.classes = names if classes is None else [str(name) for name in classes]
+        self.class_type = class_type(y if classes is None else list(classes))
         self.ids = np.arange(nodes) if ids is None else _names(ids)
-        self.graph_id = None if graph_id is None else np.unique(as_numpy(graph_id), return_inverse=True)[1]
+        self._set_graphs(graph_id)
+        self._check_rows(nodes)
+        self._set_topology(Topology.of(as_numpy(edge_index), nodes, directed=directed))
+        self.edge_attr: np.ndarray | None = None
+        if edge_attr is not None:
+            edge_attr = as_matrix(edge_attr, "edge_attr")
+            edge_attr = edge_attr.toarray() if sparse.issparse(edge_attr) else edge_attr
+            self.edge_attr = self.topology.mean_per_edge(finite(edge_attr, "edge_attr", self.notes))
+        self._set_split(train_mask, val_mask, test_mask, seed=seed)
+
+    def _set_graphs(self, graph_id: Any) -> None:
+        self.graph_names: np.ndarray | None = None
+        self.graph_id: np.ndarray | None = None
+        if graph_id is not None:
+            self.graph_names, self.graph_id = np.unique(as_numpy(graph_id), return_inverse=True)
+
+    def _check_rows(self, nodes: int) -> None:
         for name, rows in (("y", self.y), ("ids", self.ids), ("graph_id", self.graph_id)):
             if rows is not None and len(rows) != nodes:
                 raise MargatError(f"{name} has {len(rows)} rows, but there are {nodes} nodes.")
+        if self.classes is None:
+            return
+        if self.y.dtype.kind == "f":
+            raise MargatError("With `classes`, y must hold class numbers from 0, and -1 for unlabelled.")
         needed = self.y.shape[1] if self.y.ndim == 2 else self.y.max() + 1
-        if self.classes is not None and len(self.classes) < needed:
+        if len(self.classes) < needed:
             raise MargatError(f"y has {needed} classes, but `classes` names only {len(self.classes)}.")
 
-        if edge_attr is not None:
-            edge_attr = as_matrix(edge_attr, "edge_attr")
-            edge_attr = finite(
-                edge_attr.toarray() if sparse.issparse(edge_attr) else edge_attr, "edge_attr", self.notes
-            )
-        self._edges = Edges.merge(edge_index, edge_attr, nodes, directed=directed)
-        if self.graph_id is not None and (np.diff(self.graph_id[self.edge_index], axis=0) != 0).any():
+    def _set_topology(self, topology: Topology) -> None:
+        self.topology = topology
+        if self.graph_id is not None and (np.diff(self.graph_id[topology.index], axis=0) != 0).any():
             raise MargatError("Some edges join nodes with different graph ids. Remove them, or give no graph id.")
-        self._split_drawn = train_mask is None and val_mask is None and test_mask is None
-        self.train_mask, self.val_mask, self.test_mask = self._masks(train_mask, val_mask, test_mask, seed)
-        self._origin: Any = None  # the tables or store behind this graph; see `margat.data.origin`
 
-    def _masks(self, train: Any, val: Any, test: Any, seed: int) -> tuple[np.ndarray, ...]:
-        if self._split_drawn:
-            return draw_split(self.y, labelled(self.y), self.graph_id, seed)
-        given = zip(SPLITS, (train, val, test), strict=True)
-        masks = [as_mask(mask, f"{name}_mask", self.num_nodes) for name, mask in given]
-        if train is None:
-            masks[0] = labelled(self.y) & ~masks[1] & ~masks[2]
-        if (shared := np.sum(masks, 0) > 1).any():
-            raise MargatError(f"Node {shared.argmax()} is in more than one split. Make the masks disjoint.")
-        return tuple(masks)
+    def _set_split(self, train_mask: Any = None, val_mask: Any = None, test_mask: Any = None, *, seed: int) -> None:
+        given, known = (train_mask, val_mask, test_mask), labelled(self.y)
+        self.drawn_masks: Sequence[np.ndarray] | None = None
+        if all(mask is None for mask in given):
+            self.drawn_masks = draw_split(self._labels_to_balance(), known, self.graph_id, seed)
+            masks = [mask.copy() for mask in self.drawn_masks]
+        else:
+            masks = [as_mask(mask, name, len(self.y)) for name, mask in zip(MASKS, given, strict=True)]
+            if train_mask is None:
+                masks[0] = known & ~masks[1] & ~masks[2]
+            if (shared := np.sum(masks, 0) > 1).any():
+                raise MargatError(f"Node {shared.argmax()} is in more than one split. Make the masks disjoint.")
+        self.train_mask, self.val_mask, self.test_mask = masks
+
+    def _labels_to_balance(self) -> np.ndarray:
+        """Whole amounts pass for class numbers, and drawn as classes of one they would all train."""
+        if self.classes is None and self.y.ndim == 1:
+            counts = np.unique(self.y[labelled(self.y)], return_counts=True)[1]
+            if too_varied_for_classes(counts) and np.median(counts) < 10:
+                return self.y.astype(np.float64)
+        return self.y
+
+    @property
+    def split_drawn(self) -> bool:
+        """Whether the masks are those drawn from the seed, and not the user's own."""
+        if self.drawn_masks is None:
+            return False
+        return all(
+            np.array_equal(getattr(self, name), mask) for name, mask in zip(MASKS, self.drawn_masks, strict=True)
+        )
+
+    @property
+    def ids_repeat(self) -> bool:
+        """Whether the graphs of a collection reuse ids."""
+        return self.graph_id is not None and len(set(self.ids.tolist())) < len(self.ids)
 
     @property
     def num_nodes(self) -> int:
-        return len(self.y)
+        return self.topology.num_nodes
 
     @property
     def num_edges(self) -> int:
         """Distinct edges. An undirected one counts once."""
-        return self.edge_index.shape[1]
+        return self.topology.num_edges
 
     @property
     def edge_index(self) -> np.ndarray:
         """`[2, num_edges]`: each distinct edge once, as first given."""
-        return self._edges.index
-
-    @property
-    def edge_attr(self) -> np.ndarray | None:
-        return self._edges.attr
+        return self.topology.index
 
     @property
     def directed(self) -> bool:
-        return self._edges.directed
+        return self.topology.directed
 
     @property
     def merged_edges(self) -> int:
         """How many of the given edges repeated an earlier one."""
-        return self._edges.merged
+        return self.topology.merged
 
     def __repr__(self) -> str:
         return f"Graph(nodes={self.num_nodes}, edges={self.num_edges}, features={self.x.shape[1]})"
+
+    def as_arrays(self) -> "Graph":
+        """The graph with its features as they stand, tied to no table that they could be made from again."""
+        return self
 
     @classmethod
     def from_pyg(cls, data: Any, *, directed: bool = False) -> "Graph":
@@ -143,19 +188,25 @@ class Graph:
 
     def to_pyg(self) -> Any:
         """As PyTorch Geometric's `Data`, with dense features and undirected edges in both directions."""
-        from torch_geometric.data import Data
+        return interop.to_pyg(self)
 
-        index, attr = self._edges.both_ways()
-        arrays = {
-            "x": (self.x.toarray() if sparse.issparse(self.x) else self.x) if self.x.shape[1] else None,
-            "edge_index": index.astype(np.int64),
-            "edge_attr": attr,
-            "y": self.y.astype(np.float32) if self.y.ndim == 2 else self.y,
-            "batch": self.graph_id,
-            **{f"{name}_mask": getattr(self, f"{name}_mask") for name in SPLITS},
-        }
-        tensors = {name: torch.tensor(array) for name, array in arrays.items() if array is not None}
-        return Data(**tensors, num_nodes=self.num_nodes)
+    def to_networkx(self) -> Any:
+        """As a NetworkX graph keyed by id. Nodes have `x`, `label` and `split`, and edges have `edge_attr`."""
+        return interop.to_networkx(self)
+
+
+def _count_nodes(x: Matrix, y: Any, ids: Any, edge_index: Any) -> int:
+    if x is not None:
+        nodes = x.shape[0]
+    elif y is not None or ids is not None:
+        nodes = len(ids if y is None else y)
+    elif sparse.issparse(edge_index):
+        nodes = edge_index.shape[0]
+    else:
+        nodes = int(as_numpy(edge_index).max(initial=-1)) + 1
+    if nodes == 0:
+        raise MargatError("The graph has no nodes.")
+    return nodes
 
 
 def _names(ids: Any) -> np.ndarray:
@@ -171,20 +222,22 @@ def changed(graph: Graph, **attributes: Any) -> Graph:
     return result
 
 
-def with_edges(graph: Graph, index: np.ndarray, attr: np.ndarray | None = None) -> Graph:
-    """The same nodes, with other edges."""
-    return changed(graph, _edges=Edges.merge(index, attr, graph.num_nodes, directed=graph.directed), _origin=None)
+def with_edges(graph: Graph, pairs: np.ndarray, attr: np.ndarray | None = None) -> Graph:
+    """The same nodes, with other edges. `attr` has a row for each of `pairs`."""
+    topology = Topology.of(pairs, len(graph.y), directed=graph.directed)
+    attr = None if attr is None else topology.mean_per_edge(attr)
+    return changed(graph.as_arrays(), topology=topology, edge_attr=attr, tables=None, source=None)
 
 
 def subgraph(graph: Graph, nodes: np.ndarray) -> Graph:
     """The given nodes, in ascending order, with the edges among them."""
     if len(nodes) == graph.num_nodes:
         return graph
-    number = np.full(graph.num_nodes, -1, np.int32)
+    graph, number = graph.as_arrays(), np.full(graph.num_nodes, -1, np.int32)
     number[nodes] = np.arange(len(nodes))
     index = number[graph.edge_index]
     inside = (index >= 0).all(0)
-    names = ("x", "y", "ids", "graph_id", "train_mask", "val_mask", "test_mask")
-    rows = {name: getattr(graph, name)[nodes] for name in names if getattr(graph, name) is not None}
+    arrays = {name: getattr(graph, name) for name in ("x", "y", "ids", "graph_id", *MASKS)}
+    rows = {name: array[nodes] for name, array in arrays.items() if array is not None}
     attr = None if graph.edge_attr is None else graph.edge_attr[inside]
     return with_edges(changed(graph, **rows), index[:, inside], attr)

@@ -1,18 +1,19 @@
-"""Other libraries' graphs, as the arguments of `Graph`."""
+"""To and from other libraries' graphs. Those that come in become the arguments of `Graph`."""
 
 from collections.abc import Sequence
-from typing import Any
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
+from scipy import sparse
 
+from margat._arrays import labelled
 from margat.errors import MargatError
-from margat.graph.splits import SPLITS
+from margat.tables.split_names import SPLIT_NAMES, SPLITS
 
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training", "trn", "tr"), 0),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "development", "eval"), 1),
-    **dict.fromkeys(("test", "testing", "tst", "holdout", "hold-out", "held-out"), 2),
-}
+if TYPE_CHECKING:
+    from margat.graph.graph import Graph
 
 
 def from_pyg(data: Any) -> dict[str, Any]:
@@ -60,8 +61,13 @@ def from_networkx(graph: Any, label: str, split: str, features: Sequence[str] | 
     if features is None:
         features = [name for name in _numeric_names(nodes) if name not in (label, split)]
     labels = [node.get(label) for node in nodes]
-    if all(isinstance(value, int | np.integer) for value in labels if value is not None):
+    given = [value for value in labels if value is not None]
+    if given and all(isinstance(value, list) for value in given):  # a flag for each of several labels
+        labels = [[-1] * len(given[0]) if value is None else value for value in labels]
+    elif all(isinstance(value, int | np.integer) for value in given):
         labels = [-1 if value is None else value for value in labels]
+    elif all(isinstance(value, Real) for value in given) and any(value % 1 for value in given):
+        labels = [np.nan if value is None else value for value in labels]
     arguments = {
         "x": _numbers(nodes, features),
         "edge_index": np.array([[number[edge[end]] for edge in edges] for end in (0, 1)], np.int64),
@@ -77,3 +83,52 @@ def from_networkx(graph: Any, label: str, split: str, features: Sequence[str] | 
         parts = np.array([SPLIT_NAMES.get(name, -1) for name in names])
         arguments |= {f"{name}_mask": parts == part for part, name in enumerate(SPLITS)}
     return arguments
+
+
+def _dense_features(graph: "Graph") -> np.ndarray | None:
+    if not graph.x.shape[1]:
+        return None
+    return graph.x.toarray() if sparse.issparse(graph.x) else graph.x
+
+
+def to_pyg(graph: "Graph") -> Any:
+    from torch_geometric.data import Data
+
+    index, attr = graph.edge_index, graph.edge_attr
+    mirrored = np.flatnonzero((index[0] != index[1]) & (not graph.directed))
+    classes = graph.y.ndim == 1 and graph.y.dtype.kind == "i"
+    arrays = {
+        "x": _dense_features(graph),
+        "edge_index": np.concatenate([index, index[::-1, mirrored]], 1).astype(np.int64),
+        "edge_attr": None if attr is None else np.concatenate([attr, attr[mirrored]]),
+        "y": graph.y if classes else graph.y.astype(np.float32),
+        "batch": graph.graph_id,
+        **{f"{name}_mask": getattr(graph, f"{name}_mask") for name in SPLITS},
+    }
+    tensors = {name: torch.tensor(array) for name, array in arrays.items() if array is not None}
+    return Data(**tensors, num_nodes=graph.num_nodes)
+
+
+def to_networkx(graph: "Graph") -> Any:
+    import networkx as nx
+
+    keys: list[Any] = graph.ids.tolist()
+    if graph.graph_names is not None and graph.ids_repeat:
+        keys = list(zip(graph.graph_names[graph.graph_id].tolist(), keys, strict=True))
+    nodes: list[dict[str, Any]] = [{} for _ in keys]
+    if (x := _dense_features(graph)) is not None:
+        for node, features in zip(nodes, x, strict=True):
+            node["x"] = features
+    for row in np.flatnonzero(labelled(graph.y)):
+        label = graph.y[row].tolist()
+        nodes[row]["label"] = graph.classes[label] if graph.classes and isinstance(label, int) else label
+    for name in SPLITS:
+        for row in np.flatnonzero(getattr(graph, f"{name}_mask")):
+            nodes[row]["split"] = name
+
+    network = nx.DiGraph() if graph.directed else nx.Graph()
+    network.add_nodes_from(zip(keys, nodes, strict=True))
+    attr = graph.edge_attr
+    for edge, (source, target) in enumerate(graph.edge_index.T):
+        network.add_edge(keys[source], keys[target], **({} if attr is None else {"edge_attr": attr[edge]}))
+    return network

@@ -1,8 +1,7 @@
 """A graph on disk as flat arrays, which are mapped into memory and not read."""
 
 import json
-from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +10,23 @@ import polars as pl
 from scipy import sparse
 
 from margat import _files
-from margat.data.origin import Origin, origin_of
+from margat._arrays import Matrix
 from margat.errors import MargatError
-from margat.features.encoder import Encoder
-from margat.graph import Adjacency, Graph
-from margat.graph.arrays import Matrix, row_chunks
-from margat.graph.edges import Edges
-from margat.tables.chunks import Sink
+from margat.graph.adjacency import Adjacency
+from margat.graph.graph import MASKS, Graph
+from margat.graph.ids import id_series
+from margat.graph.topology import Topology
+from margat.tables import format1
+from margat.tables.schema import Schema
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "store.json"
-_NODE_ARRAYS = ("y", "train_mask", "val_mask", "test_mask", "graph_id")
-_EDGE_ARRAYS = ("index", "attr", "edge_of")
 _TYPES = {
-    **{"x": "<f4", "x_data": "<f4", "x_indices": "<i4", "x_indptr": "<i8", "y": "<i8", "graph_id": "<i8"},
-    **{"train_mask": "?", "val_mask": "?", "test_mask": "?", "pointer": "<i8", "sources": "<i4"},
-    **{"index": "<i4", "attr": "<f4", "edge_of": "<i4"},
+    **dict.fromkeys(("x", "x_data", "attr"), "<f4"),
+    **dict.fromkeys(("x_indices", "sources", "index", "edge_of"), "<i4"),
+    **dict.fromkeys(("x_indptr", "y", "graph_id", "pointer"), "<i8"),
+    **dict.fromkeys(MASKS, "?"),
+    "y_numbers": "<f8",
 }
 
 
@@ -52,17 +52,17 @@ class _Folder:
             raise ValueError(f"{path.name} has the wrong size")
         return np.asarray(np.memmap(path, dtype, "r", shape=shape)) if np.prod(shape) else np.empty(shape, dtype)
 
-    def append_features(self, chunks: Iterator[Matrix]) -> Matrix:
+    def append_features(self, chunks: Iterable[Matrix]) -> None:
         for chunk in chunks:
             if not sparse.issparse(chunk):
                 self.append("x", chunk)
                 continue
             before = self.shapes.get("x_data", [0])[0]
-            self.append("x_indptr", chunk.indptr[int("x_indptr" in self.shapes) :].astype(np.int64) + before)
+            pointer = chunk.indptr[1:] if "x_indptr" in self.shapes else chunk.indptr
+            self.append("x_indptr", pointer.astype(np.int64) + before)
             self.append("x_data", chunk.data)
             self.append("x_indices", chunk.indices)
             self.shapes["sparse"] = [self.shapes["x_indptr"][0] - 1, chunk.shape[1]]
-        return self.features()
 
     def features(self) -> Matrix:
         if "sparse" not in self.shapes:
@@ -86,76 +86,109 @@ def _check_range(indices: np.ndarray, low: int, high: int) -> None:
         raise ValueError("an index is out of range")
 
 
-def write_store(path: Path, load: Callable[[Sink], Graph]) -> Graph:
-    """`load` may pass its features to the sink in chunks. The store appears whole, or not at all."""
+def check_free(path: Path) -> None:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise MargatError(f"{path}: already exists. Delete it, or choose another --out.")
+
+
+def write_store(path: Path, graph: Graph, features: Iterable[Matrix], encoder: dict[str, Any] | None) -> None:
+    """`features` gives `x` in chunks of rows, and `encoder` what made them. The store appears whole, or not at all."""
+    check_free(path)
+    topology = graph.topology
+    pointer, sources = topology.adjacency.arrays()
+    arrays = {
+        "y_numbers" if graph.y.dtype.kind == "f" else "y": graph.y,
+        **{name: getattr(graph, name) for name in (*MASKS, "graph_id")},
+        "index": topology.index,
+        "attr": graph.edge_attr,
+        "edge_of": topology.edge_ids,
+        "pointer": pointer,
+        "sources": sources,
+    }
     with _files.atomic(path) as draft:
         draft.mkdir()
         folder = _Folder(draft, {})
-        graph = load(folder.append_features)
-        if not folder.shapes:
-            folder.append_features(graph.x[rows] for rows in row_chunks(graph.x))
-        edges, origin = graph._edges, origin_of(graph)
-        for owner, names in ((graph, _NODE_ARRAYS), (edges, _EDGE_ARRAYS)):
-            for name in names:
-                folder.append(name, getattr(owner, name))
-        for name, array in zip(("pointer", "sources"), edges.adjacency.arrays(), strict=True):
+        folder.append_features(features)
+        for name, array in arrays.items():
             folder.append(name, array)
-        pl.DataFrame({"id": graph.ids}).write_parquet(draft / "ids.parquet")
+        id_series(graph).to_frame().write_parquet(draft / "ids.parquet")
         manifest = {
             "format_version": FORMAT_VERSION,
             "shapes": folder.shapes,
             "directed": graph.directed,
             "merged_edges": graph.merged_edges,
-            "split_drawn": graph._split_drawn,
+            "split_drawn": graph.split_drawn,
             "classes": graph.classes,
+            "class_type": graph.class_type,
+            "graph_names": None if graph.graph_names is None else list(map(str, graph.graph_names)),
             "notes": graph.notes,
-            "columns": origin.columns,
-            "roles": origin.roles,
-            "ignored": origin.ignored,
-            "encoder": origin.encoder and asdict(origin.encoder),
+            "schema": None if graph.schema is None else graph.schema.model_dump(exclude_defaults=True),
+            "encoder": encoder,
         }
         (draft / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
-    return graph
 
 
-def open_store(path: Path) -> Graph:
+def open_store(path: Path) -> tuple[Graph, dict[str, Any] | None]:
+    """The graph, and the state of the encoder that made its features."""
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())
         if manifest["format_version"] > FORMAT_VERSION:
             raise MargatError(
                 f"{path}: a newer margat wrote this store (format {manifest['format_version']}). Upgrade margat."
             )
-        return _open(path, manifest)
+        if manifest["format_version"] == 1:
+            manifest = _upgraded(manifest)
+        return _open(path, manifest), manifest["encoder"]
     except MargatError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError, pl.exceptions.PolarsError) as error:
         raise MargatError(f"{path}: the store is damaged ({error}). Convert the graph again.") from None
 
 
-def _open(path: Path, manifest: dict[str, Any]) -> Graph:
-    folder, graph = _Folder(path, manifest["shapes"]), Graph.__new__(Graph)
-    rows = {name: folder.read(name) for name in _NODE_ARRAYS}
-    rows |= {"x": folder.features(), "ids": pl.read_parquet(path / "ids.parquet", glob=False)["id"].to_numpy()}
-    nodes = len(rows["y"])
-    pointer, sources, index, attr, edge_of = map(folder.read, ("pointer", "sources", *_EDGE_ARRAYS))
-    if any(array is not None and array.shape[0] != nodes for array in rows.values()) or len(edge_of) != len(sources):
+def _upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
+    """A manifest of format 1, in today's form."""
+    encoder, schema = manifest["encoder"], None
+    if encoder is not None:
+        label_type = "labels" if len(manifest["shapes"]["y"]) == 2 else "category"
+        options = manifest["columns"] | manifest["roles"]
+        schema = format1.schema_of(options, encoder, label_type, manifest["ignored"]).model_dump()
+        encoder = format1.encoder_of(encoder)
+    class_type = "text" if manifest["classes"] else "integer"
+    return manifest | {"schema": schema, "encoder": encoder, "graph_names": None, "class_type": class_type}
+
+
+def _topology(folder: _Folder, manifest: dict[str, Any], nodes: int) -> Topology:
+    pointer, sources, index, edge_ids = map(folder.read, ("pointer", "sources", "index", "edge_of"))
+    if len(edge_ids) != len(sources):
         raise ValueError("its arrays differ in length")
     _check_rows(pointer, sources, nodes, nodes)
     _check_range(np.diff(pointer), 1, nodes + 1)
     _check_range(index, 0, nodes)
-    _check_range(edge_of, -1, index.shape[1])
+    _check_range(edge_ids, -1, index.shape[1])
     adjacency = Adjacency.from_arrays(pointer, sources, nodes)
-    encoder = manifest["encoder"] and Encoder(**manifest["encoder"])
-    vars(graph).update(
-        rows,
-        classes=manifest["classes"],
-        notes=manifest["notes"],
-        _split_drawn=manifest["split_drawn"],
-        _edges=Edges(index, attr, manifest["merged_edges"], manifest["directed"], adjacency, edge_of),
-        _origin=Origin(
-            {"store": str(path.resolve())}, manifest["columns"], encoder, None, manifest["ignored"], manifest["roles"]
-        ),
-    )
+    return Topology(index, manifest["directed"], adjacency, edge_ids, manifest["merged_edges"])
+
+
+def _open(path: Path, manifest: dict[str, Any]) -> Graph:
+    folder = _Folder(path, manifest["shapes"])
+    rows = {
+        "x": folder.features(),
+        "y": folder.read("y_numbers" if "y_numbers" in folder.shapes else "y"),
+        "ids": pl.read_parquet(path / "ids.parquet", glob=False)["id"].to_numpy(),
+        **{name: folder.read(name) for name in (*MASKS, "graph_id")},
+    }
+    nodes = len(rows["y"])
+    if any(array is not None and array.shape[0] != nodes for array in rows.values()):
+        raise ValueError("its arrays differ in length")
+
+    graph = Graph.__new__(Graph)  # its arrays were checked when they were written, and must stay on disk
+    vars(graph).update(rows)
+    graph.topology, graph.edge_attr = _topology(folder, manifest, nodes), folder.read("attr")
+    graph.classes, graph.class_type, graph.notes = manifest["classes"], manifest["class_type"], manifest["notes"]
+    graph.drawn_masks = [rows[name] for name in MASKS] if manifest["split_drawn"] else None
+    graph.graph_names = None
+    if graph.graph_id is not None:
+        graph.graph_names = np.array(manifest["graph_names"] or range(graph.graph_id.max() + 1))
+    graph.schema = None if manifest["schema"] is None else Schema.model_validate(manifest["schema"])
+    graph.source = {"store": str(path.resolve())}
     return graph

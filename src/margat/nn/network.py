@@ -46,56 +46,69 @@ class Layer(nn.Module):
         assert out is not None
         if self.final:
             return out, trace
-        out = kernels.activate(out, self.activation, self.rate * self.training)
-        return torch.add(own, out, alpha=self.step) if self.step and isinstance(own, Tensor) else out, trace
+        out = kernels.activate(out, self.activation, self.rate if self.training else 0.0)
+        if self.step and isinstance(own, Tensor):
+            out = torch.add(own, out, alpha=self.step)
+        return out, trace
+
+
+class Network(nn.Module):
+    def __init__(self, settings: Settings, features: int, outputs: int, edge_dim: int) -> None:
+        super().__init__()
+        width, has_head = settings.hidden * settings.heads, settings.readout == "linear"
+        sizes = [features, *[width] * (settings.layers - 1), width if has_head else outputs]
+        self.layers = nn.ModuleList()
+        for number in range(settings.layers):
+            final = number == settings.layers - 1 and not has_head
+            self.layers.append(
+                Layer(settings, sizes[number], sizes[number + 1], edge_dim, first=number == 0, final=final)
+            )
+        self.head = Linear(width, outputs, bias=True) if has_head else nn.Identity()
+
+    def input_weights(self) -> list[Tensor]:
+        """The matrices that multiply the node features."""
+        readers = [module for name, module in self.layers[0].named_modules() if name != "conv.lin_edge"]
+        return [module.weight for module in readers if isinstance(module, Linear)]
+
+    def forward(self, x: Features, blocks: list[Block]) -> tuple[Tensor, list[Trace]]:
+        """The outputs of the last block's targets, and a trace of each layer that attends."""
+        traces = []
+        for layer, block in zip(self.layers, blocks, strict=True):
+            x, trace = layer(x, block)
+            if trace is not None:
+                traces.append(trace)
+        return self.head(x).float(), traces
 
 
 class OwnPath(nn.Module):
     """A second opinion from the node's own features, which no edge can spoil."""
 
-    def __init__(self, settings: Settings, inputs: int, width: int, classes: int) -> None:
+    def __init__(self, settings: Settings, features: int, outputs: int) -> None:
         super().__init__()
-        self.first, self.second = Linear(inputs, width, bias=True), Linear(width, classes, bias=True)
+        width = settings.hidden * settings.heads
+        self.first, self.second = Linear(features, width, bias=True), Linear(width, outputs, bias=True)
         self.activation, self.rate = settings.activation, settings.dropout
 
-    def forward(self, x: Features) -> Tensor:
-        return self.second(kernels.activate(self.first(x), self.activation, self.rate * self.training))
-
-
-class Output(NamedTuple):
-    logits: Tensor
-    own: Tensor | None  # the own path's logits
-    traces: list[Trace]
-
-
-class Network(nn.Module):
-    def __init__(self, settings: Settings, features: int, classes: int, edge_dim: int) -> None:
-        super().__init__()
-        width, linear = settings.hidden * settings.heads, settings.readout == "linear"
-        sizes = [features, *[width] * (settings.layers - 1), width if linear else classes]
-        self.layers = nn.ModuleList(
-            Layer(
-                settings, sizes[n], sizes[n + 1], edge_dim, first=n == 0, final=n == settings.layers - 1 and not linear
-            )
-            for n in range(settings.layers)
-        )
-        self.head = Linear(width, classes, bias=True) if linear else nn.Identity()
-        self.own = OwnPath(settings, features, width, classes) if settings.own_path else None
-        self.input_dropout = settings.input_dropout
-
     def input_weights(self) -> list[Tensor]:
-        """The matrices that multiply the node features."""
-        readers = [module for name, module in self.layers[0].named_modules() if name != "conv.lin_edge"]
-        return [module.weight for module in [*readers, self.own and self.own.first] if isinstance(module, Linear)]
+        return [self.first.weight]
 
-    def forward(self, rows: FeatureMatrix, blocks: list[Block]) -> Output:
-        return self.read(in_one_pass(drop(rows, self.input_dropout * self.training), self.input_weights()), blocks)
+    def forward(self, x: Features) -> Tensor:
+        hidden = kernels.activate(self.first(x), self.activation, self.rate if self.training else 0.0)
+        return self.second(hidden).float()
 
-    def read(self, x: Features, blocks: list[Block]) -> Output:
-        hidden, traces = x, []
-        for layer, block in zip(self.layers, blocks, strict=True):
-            hidden, trace = layer(hidden, block)
-            if trace is not None:
-                traces.append(trace)
-        own = None if self.own is None else self.own(first_rows(x, hidden.shape[0])).float()
-        return Output(self.head(hidden).float(), own, traces)
+
+class JointNetworks(nn.Module):
+    """The network and the own path while they train. Together, they walk sparse features once and not twice."""
+
+    def __init__(self, network: Network, own: OwnPath | None, input_dropout: float) -> None:
+        super().__init__()
+        self.network, self.own, self.input_dropout = network, own, input_dropout
+
+    def forward(self, features: FeatureMatrix, blocks: list[Block]) -> tuple[dict[str, Tensor], list[Trace]]:
+        """Each one's outputs under its name, and the network's traces."""
+        weights = self.network.input_weights() + ([] if self.own is None else self.own.input_weights())
+        x = in_one_pass(drop(features, self.input_dropout if self.training else 0.0), weights)
+        outputs, traces = self.network(x, blocks)
+        if self.own is None:
+            return {"network": outputs}, traces
+        return {"network": outputs, "own": self.own(first_rows(x, len(outputs)))}, traces

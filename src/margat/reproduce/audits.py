@@ -8,14 +8,13 @@ from sklearn.metrics import roc_auc_score
 
 from margat.analysis.audit import edge_scores
 from margat.analysis.explain import explain
+from margat.analysis.graph_analysis import GraphAnalysis
 from margat.analysis.labels import label_scores
-from margat.analysis.survey import Survey
+from margat.config import Request
 from margat.graph import Graph
-from margat.graph.graph import changed, with_edges
-from margat.training import inference
-from margat.training.fit import fit
-from margat.training.metrics import score
-from margat.training.model import Model
+from margat.graph.graph import with_edges
+from margat.run.run import Run
+from margat.run.training import train
 
 _TOP = 100
 _EXPLAINED, _REMOVED, _FEWEST_NEIGHBOURS = 40, 2, 5
@@ -28,15 +27,16 @@ def _top_share(truth: np.ndarray, scores: np.ndarray, count: int) -> float:
 
 
 def _gcn_score(graph: Graph, seed: int) -> float | None:
-    model, probabilities = fit(graph, "default", _PLAIN_GCN, seed)
-    return score("accuracy", graph.y[graph.test_mask], probabilities[graph.test_mask], model.task)
+    run = train(graph, Request.of("default", seed, **_PLAIN_GCN))
+    assert run is not None
+    return run.metrics["test"]["accuracy"]
 
 
-def _edges(survey: Survey, real: int, seed: int) -> dict[str, Any]:
-    graph, (suspicion, shown) = survey.graph, edge_scores(survey, seed)
+def _edges(analysis: GraphAnalysis, real: int, seed: int) -> dict[str, Any]:
+    graph, (suspicion, shown) = analysis.graph, edge_scores(analysis)
     proper = graph.edge_index[0] != graph.edge_index[1]
     false, (attention, cosine, shared, _) = (np.arange(graph.num_edges) >= real)[proper], shown[proper].T
-    # The better of two ways to add the clues that need no learning.
+    # The better of two ways to add the signs that need no learning.
     heuristic = max(
         -(cosine + np.log1p(shared)), -(rankdata(cosine) + rankdata(shared)), key=lambda x: roc_auc_score(false, x)
     )
@@ -51,23 +51,23 @@ def _edges(survey: Survey, real: int, seed: int) -> dict[str, Any]:
     return result
 
 
-def _labels(survey: Survey, clean: Graph, seed: int) -> dict[str, Any]:
-    nodes, suspicion, _ = label_scores(survey, seed)
-    train = survey.graph.train_mask[nodes]
-    wrong = (survey.graph.y != clean.y)[nodes][train]
+def _labels(analysis: GraphAnalysis, clean: Graph) -> dict[str, Any]:
+    nodes, suspicion, _ = label_scores(analysis)
+    trained = analysis.graph.train_mask[nodes]
+    wrong = (analysis.graph.y != clean.y)[nodes][trained]
     return {
-        "label auc": float(roc_auc_score(wrong, suspicion[train])),
-        "label top": _top_share(wrong, suspicion[train], wrong.sum()),
+        "label auc": float(roc_auc_score(wrong, suspicion[trained])),
+        "label top": _top_share(wrong, suspicion[trained], wrong.sum()),
     }
 
 
-def faithfulness(survey: Survey, seed: int) -> dict[str, float]:
+def faithfulness(analysis: GraphAnalysis, seed: int) -> dict[str, float]:
     """The mean fall in the predicted class's probability once two of a node's edges are really removed."""
-    graph, model, random = survey.graph, survey.model, np.random.default_rng(seed)
+    graph, run, random = analysis.graph, analysis.run, np.random.default_rng(seed)
     falls: dict[str, list[float]] = {"by effect": [], "by weight": [], "at random": []}
-    nodes = np.flatnonzero(graph.test_mask & (graph._edges.in_degree >= _FEWEST_NEIGHBOURS))
+    nodes = np.flatnonzero(graph.test_mask & (graph.topology.in_degree >= _FEWEST_NEIGHBOURS))
     for node in random.permutation(nodes)[:_EXPLAINED]:
-        frame = explain(model, graph, node, known=(survey.inputs, survey.probabilities))[:-1]
+        frame = explain(run, analysis.encoded, node)[:-1]
         orders = (
             frame["neighbour"],
             frame.sort("weight", descending=True)["neighbour"],
@@ -75,18 +75,16 @@ def faithfulness(survey: Survey, seed: int) -> dict[str, float]:
         )
         for values, order in zip(falls.values(), orders, strict=True):
             cut = (graph.edge_index == node).any(0) & np.isin(graph.edge_index, np.asarray(order)[:_REMOVED]).any(0)
-            outputs = inference.outputs(model, survey.inputs.with_graph(with_edges(graph, graph.edge_index[:, ~cut])))
-            values.append(
-                float(
-                    (survey.probabilities[node] - inference.probabilities(model, outputs)[node])[survey.predicted[node]]
-                )
+            after = run.predict(
+                analysis.encoded.with_graph(with_edges(graph, graph.edge_index[:, ~cut])), np.array([node])
             )
+            values.append(float((analysis.predictions[node] - after[0])[analysis.decided[node]]))
     return {name: float(np.mean(values)) for name, values in falls.items()}
 
 
-def measure_audit(model: Model, clean: Graph, graph: Graph, seed: int) -> dict[str, Any]:
+def measure_audit(run: Run, clean: Graph, graph: Graph, seed: int) -> dict[str, Any]:
     """`graph` is `clean` with false edges after its own, or with wrong labels, or unchanged."""
-    survey = Survey(model, changed(graph, classes=list(map(str, range(model.task.classes)))))
+    analysis = GraphAnalysis(run, run.encode(graph, scoring=True))
     if graph.num_edges > clean.num_edges:
-        return _edges(survey, clean.num_edges, seed)
-    return _labels(survey, clean, seed) if (graph.y != clean.y).any() else faithfulness(survey, seed)
+        return _edges(analysis, clean.num_edges, seed)
+    return _labels(analysis, clean) if (graph.y != clean.y).any() else faithfulness(analysis, seed)

@@ -74,7 +74,7 @@ def _few_labels(graph: Graph, per_class: float, random: Random) -> Graph:
 
 
 def _fold(graph: Graph, fold: int) -> Graph:
-    """Validate on another stretch, at least a fifth, of the training and validation nodes. The test nodes stay."""
+    """Validate on another part, at least a fifth, of the training and validation nodes. The test nodes stay."""
     nodes = np.random.default_rng(0).permutation(np.flatnonzero(graph.train_mask | graph.val_mask))
     size = max(graph.val_mask.sum(), len(nodes) // 5)
     val = np.isin(np.arange(graph.num_nodes), np.roll(nodes, -fold * size)[:size])

@@ -35,9 +35,16 @@ _MARGIN_GRID = {
 _FIRST_ROUND = {"scaling": "rows", "activation": "elu"}  # whatever the presets have since become
 _REGULARISED = {"input_dropout": 0.6, "weight_decay": 0.0005, "attention_dropout": 0.0}
 _STRICT = {
-    "scaling": "columns", "heads": 2, "input_dropout": 0.3, "weight_decay": 0.0001, "attention_dropout": 0.0,
-    "structure_weight": 1.0, "boundary_weight": 5.0, "structure_margin": 0.5, "boundary_margin": 0.5,
-}  # fmt: skip
+    "scaling": "columns",
+    "heads": 2,
+    "input_dropout": 0.3,
+    "weight_decay": 0.0001,
+    "attention_dropout": 0.0,
+    "structure_weight": 1.0,
+    "boundary_weight": 5.0,
+    "structure_margin": 0.5,
+    "boundary_margin": 0.5,
+}
 
 
 class _Round(NamedTuple):

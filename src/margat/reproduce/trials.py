@@ -4,26 +4,25 @@ import hashlib
 import json
 import tempfile
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from filelock import FileLock
 
 from margat import _files
 from margat.analysis.smoothing import spread
-from margat.config import Settings
+from margat.config import Request, Settings
 from margat.datasets.public import DATASETS, load_dataset
 from margat.graph import Graph
+from margat.graph.digests import data_digests, digest
+from margat.models.predictor import Internals
 from margat.reproduce.corruptions import corrupt
-from margat.training import inference
-from margat.training.checkpoint import data_digests, digest
-from margat.training.fit import fit, plan
-from margat.training.metrics import calibration_error, score
-from margat.training.model import Model
+from margat.run.run import Run
+from margat.run.training import train
+from margat.training.job import prepare_job
 
 
 @dataclass(frozen=True)
@@ -57,48 +56,51 @@ def _checksum(name: str, split: int) -> str:
     return hashlib.sha256(json.dumps([data_digests(graph), digest(graph.y, graph.test_mask)]).encode()).hexdigest()[:16]
 
 
-def _trained(trial: Trial, graph: Graph) -> tuple[Model, np.ndarray, dict[str, Any]]:
-    """The model, its probabilities, and what a search adds to the trial's row."""
-    request, (kind, _, minutes) = {"model": "cgat", **trial.request}, trial.extra.partition(":")
+def _request(trial: Trial) -> Request:
+    return Request.of(trial.preset, trial.seed, **trial.request)
+
+
+def _trained(trial: Trial, graph: Graph) -> tuple[Run, dict[str, Any]]:
+    """The run, and what a search adds to the trial's row."""
+    kind, _, minutes = trial.extra.partition(":")
     if kind != "tune":
-        return *fit(graph, trial.preset, request, trial.seed), {}
+        run = train(graph, _request(trial))
+        assert run is not None
+        return run, {}
     from margat.tuning import Search
 
     with tempfile.TemporaryDirectory() as folder:
-        search = Search(graph, Path(folder), trial.preset, request, trial.seed, torch.device("cpu"))
-        run, count = search.run(None, float(minutes), overwrite=False, tell=lambda _: None)
-    return run.model, run.probabilities(graph), {"trials": count, "settings": asdict(run.model.settings)}
+        search = Search(graph, Path(folder), _request(trial), torch.device("cpu"))
+        run, count = search.run(None, float(minutes), overwrite=False)
+    return run, {"trials": count, "settings": run.settings.model_dump()}
 
 
 def _measure(trial: Trial) -> dict[str, Any]:
     clean, start = dataset(trial.dataset, trial.split), time.perf_counter()
     graph = corrupt(clean, trial.train_on, trial.seed)
-    model, probabilities, search = _trained(trial, graph)
-    metric, task = model.settings.metric, model.task
+    run, search = _trained(trial, graph)
     result: dict[str, Any] = {
         "seconds": round(time.perf_counter() - start, 1),
         "threads": torch.get_num_threads(),
-        "epochs": len(model.history),
-        "best_epoch": model.best_epoch,
-        "val": score(metric, graph.y[graph.val_mask], probabilities[graph.val_mask], task),
+        "epochs": len(run.history),
+        "best_epoch": run.best_epoch,
+        "val": run.metrics["val"][run.settings.metric],
         **search,
     }
     for changes in trial.test_on:
-        inputs = model.inputs(corrupt(clean, changes, trial.seed))
-        layers: list[torch.Tensor] = []
-        outputs = inference.outputs(model, inputs, watch=layers.append)
-        truth, predicted = clean.y[clean.test_mask], inference.probabilities(model, outputs)[clean.test_mask]
-        result[test_score(changes)] = score(metric, truth, predicted, task)
-        result.setdefault("calibration_error", calibration_error(truth, predicted, task))
+        encoded, layers = run.encode(corrupt(clean, changes, trial.seed), scoring=True), list[torch.Tensor]()
+        predictions = run.task.predictions(run.blend.predict(encoded, internals=Internals(layers.append)))
+        scores = run.task.scores(clean.y[clean.test_mask], predictions[clean.test_mask])
+        result[test_score(changes)] = scores[run.settings.metric]
+        result.setdefault("calibration_error", scores["calibration_error"])
         if trial.extra == "curves":
-            result |= {
-                name: [round(row[name], 4) for row in model.history] for name in ("loss", "train_accuracy", "val_score")
-            }
+            for name in ("loss", "train_accuracy", "val_score"):
+                result[name] = [round(row[name], 4) for row in run.history]
             result["spread"] = [round(spread(hidden), 6) for hidden in layers]
     if trial.extra == "audit":
         from margat.reproduce.audits import measure_audit
 
-        result |= measure_audit(model, clean, graph, trial.seed)
+        result |= measure_audit(run, clean, graph, trial.seed)
     return result
 
 
@@ -127,13 +129,11 @@ class Ledger:
     def row(self, trial: Trial) -> dict[str, Any]:
         """The trial's results. It runs unless the same settings have run on the same data."""
         graph = corrupt(dataset(trial.dataset, trial.split), trial.train_on, trial.seed)
-        settings = asdict(
-            plan(graph, trial.preset, {"model": "cgat", **trial.request}, trial.seed, torch.device("cpu")).settings
-        )
+        settings = prepare_job(graph, _request(trial)).settings.model_dump()
         facts = {name: getattr(trial, name) for name in ("dataset", "seed", "train_on", "test_on", "extra")}
         facts |= {"data": _checksum(trial.dataset, trial.split), "settings": settings}
         # Only what differs from the defaults, so that a new setting doesn't outdate every row.
-        differences = {name: value for name, value in settings.items() if value != getattr(Settings, name)}
+        differences = {name: value for name, value in settings.items() if value != Settings.model_fields[name].default}
         key = hashlib.sha256(json.dumps(facts | {"settings": differences}, sort_keys=True).encode()).hexdigest()[:16]
         with _files.explained(self._path), self._lock:
             self._catch_up()

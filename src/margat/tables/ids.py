@@ -5,6 +5,7 @@ import re
 import numpy as np
 import polars as pl
 
+from margat._arrays import labelled
 from margat.errors import MargatError
 from margat.tables.parsing import as_text
 from margat.tables.table import Table
@@ -68,7 +69,7 @@ def check_no_total(table: Table, ids: pl.Series, pairs: np.ndarray, y: np.ndarra
     if (
         re.fullmatch(r"(grand )?(totals?|sum):?", ids[last].lower())
         and last not in pairs
-        and (y is None or y[last].min() < 0)
+        and (y is None or not labelled(y[last:])[0])
     ):
         raise MargatError(f"{table.name}: row {table.row(last)}, {ids[last]!r}, looks like a row of sums. Remove it.")
 

@@ -6,19 +6,34 @@ Whatever shapes the model, such as the classes and their order, is decided from 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
+from margat._arrays import labelled, too_varied_for_classes
 from margat.errors import MargatError
-from margat.graph.interop import SPLIT_NAMES
-from margat.graph.splits import SPLITS, labelled
 from margat.tables import limits
 from margat.tables.names import fold
+from margat.tables.numbers import numbers
 from margat.tables.parsing import Parser, as_text
+from margat.tables.schema import LabelFormat
+from margat.tables.split_names import SPLIT_NAMES, SPLITS
 
 _NO_LABEL = frozenset(("na", "n/a", "nan", "null", "<na>", "#n/a", "\\n", "-", "?"))
 _NO_SPLIT = _NO_LABEL | {"none", "unlabelled", "unlabeled", "unknown", "predict"}
+
+
+_FEW_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Labels:
+    y: np.ndarray  # as `Graph.y`
+    classes: list[str] | None  # None for numbers
+    format: LabelFormat
+    class_type: str = "text"  # or "integer" or "boolean"
+    doubt: str | None = None  # why the user must say whether these are numbers or classes
 
 
 def class_key(name: str) -> str:
@@ -83,9 +98,8 @@ def _check_count(parser: Parser, name: str, count: int) -> None:
         )
 
 
-def _many(
-    parser: Parser, name: str, lists: pl.Series, train: np.ndarray, notes: list[str]
-) -> tuple[np.ndarray, list[str]]:
+def _many(parser: Parser, name: str, lists: pl.Series, train: np.ndarray, form: LabelFormat) -> Labels:
+    notes = parser.notes
     pairs = pl.DataFrame({"label": lists, "train": train}).with_row_index("node").explode("label")
     pairs = pairs.with_columns(pl.col("label").str.strip_chars(" \t[]'\"")).filter(pl.col("label") != "")
     trained = Counter(dict(pairs.filter("train")["label"].value_counts().rows()))
@@ -101,93 +115,134 @@ def _many(
     columns = pairs["label"].replace_strict(number, return_dtype=pl.Int64).to_numpy()
     y[pairs["node"].to_numpy()[columns < count], columns[columns < count]] = 1
     y[lists.is_null().to_numpy()] = -1
-    return y, [*names[:count], "", ""][: y.shape[1]]
+    return Labels(y, [*names[:count], "", ""][: y.shape[1]], form)
+
+
+def _flag_columns(parser: Parser, columns: list[str]) -> Labels:
+    flags = np.stack([parser.booleans(name) for name in columns], 1)
+    unlabelled = np.isnan(flags).all(1)
+    for name, column in zip(columns, flags.T, strict=True):
+        if (bad := ~np.isin(column, (0, 1)) & ~unlabelled).any():
+            raise parser.refuse(name, bad, "is not 0 or 1", "Fill in all of a row's label columns, or none.")
+    return Labels(np.where(unlabelled[:, None], -1, flags).astype(np.int8), columns, LabelFormat(type="labels"))
+
+
+def _numbers(parser: Parser, name: str, known: LabelFormat | None, doubt: str | None = None) -> Labels:
+    mark = (known.decimal if known else None) or parser.decimal_mark(name)
+    return Labels(np.array(parser.numbers(name, mark)), None, LabelFormat(type="number", decimal=mark), doubt=doubt)
+
+
+def _guessed_numbers(parser: Parser, name: str, counts: Counter[str]) -> Labels | None:
+    """The labels as numbers, if their values are amounts rather than names."""
+    values = pl.Series(list(counts), dtype=pl.String)
+    parsed = max((numbers(values, mark).drop_nulls() for mark in ".,"), key=len)
+    if not counts or len(parsed) < 0.9 * len(values):
+        return None
+    fractions = (parsed != parsed.round()).any()
+    several = _separator(counts) is not None  # as in 1,2
+    if fractions and len(counts) > (_FEW_CLASSES if several else min(_FEW_CLASSES, counts.total() / 2)):
+        return _numbers(parser, name, None)
+    if too_varied_for_classes(np.array(list(counts.values()))):
+        doubt = (
+            f"{parser.table.name}: column {name!r} holds {len(counts):,} different whole numbers in "
+            f"{counts.total():,} labelled rows. Pass --type '{name}=number' to predict a number, or "
+            f"--type '{name}=category' if they are classes."
+        )
+        return _numbers(parser, name, None, doubt)
+    if not several and (fractions or len(counts) > _FEW_CLASSES):
+        parser.notes.append(
+            f"Column {name!r} is read as {len(counts):,} classes. To predict a number, pass --type '{name}=number'."
+        )
+    return None
+
+
+def _missing_words(counts: Counter[str], chosen: str | None, known: LabelFormat | None) -> list[str]:
+    """The spellings that mean "unlabelled"."""
+    if chosen == "category":
+        return []
+    if known is not None and known.missing is not None:
+        return known.missing
+    # Among codes such as EU and AS, NA is a class.
+    codes = all(re.fullmatch("[A-Z]{2,5}", label) for label in counts if fold(label) not in _NO_LABEL)
+    return sorted(_NO_LABEL - {"na"} if codes else _NO_LABEL)
+
+
+def _training_counts(text: pl.Series, train: np.ndarray) -> Counter[str]:
+    return Counter(dict(text.filter(train).drop_nulls().alias("label").value_counts().rows()))
+
+
+def _class_type(column: pl.Series, names: list[str], parser: Parser) -> str:
+    """A text file has no types, so there the spelling decides."""
+    if column.dtype == pl.String and parser.table.separator is None:
+        return "text"
+    if all(name.lower() in ("true", "false") for name in names):
+        return "boolean"
+    return "integer" if all(re.fullmatch(r"-?(0|[1-9]\d{0,17})(\.0+)?", name) for name in names) else "text"
 
 
 def read_labels(
-    parser: Parser, columns: list[str], kind: str | None, train: np.ndarray, notes: list[str]
-) -> tuple[np.ndarray, list[str]]:
-    """`y` and the class names. `kind` is "category" or "labels" to overrule the guess of one or many."""
+    parser: Parser, columns: list[str], chosen: str | None, known: LabelFormat | None, train: np.ndarray
+) -> Labels:
+    """`chosen` is the user's `--type` for the column, and `known` a trained run's format. Either rules out a guess."""
     if len(columns) > 1:
-        flags = np.stack([parser.booleans(name) for name in columns], 1)
-        unlabelled = np.isnan(flags).all(1)
-        for name, column in zip(columns, flags.T, strict=True):
-            if (bad := ~np.isin(column, (0, 1)) & ~unlabelled).any():
-                raise parser.refuse(name, bad, "is not 0 or 1", "Fill in all of a row's label columns, or none.")
-        return np.where(unlabelled[:, None], -1, flags).astype(np.int8), columns
-
-    name, column = columns[0], parser.table.frame[columns[0]]
+        return _flag_columns(parser, columns)
+    name, column, notes = columns[0], parser.table.frame[columns[0]], parser.notes
     if column.dtype in (pl.List, pl.Array):
-        return _many(parser, name, column.cast(pl.List(pl.String)), train, notes)
+        return _many(parser, name, column.cast(pl.List(pl.String)), train, LabelFormat(type="labels"))
     if column.dtype.is_nested():
         raise MargatError(f"{parser.table.name}: column {name!r} holds records. Give a class, or a list of labels.")
+    kind = known.type if known else chosen
+    if kind == "number":
+        return _numbers(parser, name, known)
+
     text = as_text(column)
-    counts = Counter(dict(text.filter(train).drop_nulls().alias("label").value_counts().rows()))
-    # Among codes such as EU and AS, NA is a class.
-    codes = all(re.fullmatch("[A-Z]{2,5}", label) for label in counts if fold(label) not in _NO_LABEL)
-    absent = text.str.to_lowercase().is_in(_NO_LABEL - {"na"} if codes else _NO_LABEL).fill_null(False) & (
-        kind != "category"
-    )
+    missing = _missing_words(_training_counts(text, train), chosen, known)
+    absent = text.str.to_lowercase().is_in(missing).fill_null(False)
     if absent.any():
         notes.append(
             f"{absent.sum():,} labels such as {text.filter(absent)[0]!r} count as empty. --type '{name}=category' "
             "keeps them."
         )
-        counts = Counter({label: count for label, count in counts.items() if label not in text.filter(absent).unique()})
         text = text.set(absent, None)
-    if (
-        len(counts) > 20
-        and kind is None
-        and sum(bool(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", label)) for label in counts) > len(counts) / 2
-    ):
-        raise MargatError(
-            f"{parser.table.name}: column {name!r} holds measurements, not classes. Choose another --label."
-        )
-    separator = None if kind == "category" else _separator(counts)
+    counts = _training_counts(text, train)
+    if kind is None and (measured := _guessed_numbers(parser, name, counts)):
+        return measured
+
+    separator = None if kind == "category" else (known.separator if known else None) or _separator(counts)
     if separator or kind == "labels":
-        if separator and kind is None:
+        if kind is None:
             notes.append(
                 f"Column {name!r} holds several labels per node, joined by {separator!r}. --type "
                 f"'{name}=category' keeps them whole."
             )
-        return _many(
-            parser, name, text.str.split(separator) if separator else text.str.extract_all("[^|;,]+"), train, notes
-        )
+        lists = text.str.split(separator) if separator else text.str.extract_all("[^|;,]+")
+        return _many(parser, name, lists, train, LabelFormat(type="labels", separator=separator, missing=missing))
+
     _check_count(parser, name, text.n_unique() - text.has_nulls())
     names, number = _classes(counts, text.drop_nulls().unique(), notes)
     if "-1" in names and len(names) > 2:
         notes.append(f"-1 in column {name!r} is a class. To leave a node unlabelled, leave its cell empty.")
-    return text.replace_strict(number, default=-1, return_dtype=pl.Int64).fill_null(-1).to_numpy().copy(), names
+    y = text.replace_strict(number, default=-1, return_dtype=pl.Int64).fill_null(-1).to_numpy().copy()
+    form = LabelFormat(type="category", missing=missing)
+    return Labels(y, names, form, _class_type(column, list(counts), parser))
 
 
-def label_copies(parser: Parser, columns: Iterable[str], y: np.ndarray, train: np.ndarray) -> list[str]:
-    """The columns whose few values all but give away the training labels."""
+def label_copies(frame: pl.DataFrame, columns: Iterable[str], y: np.ndarray, train: np.ndarray) -> list[str]:
+    """The columns whose values all but give away the training labels."""
     rows = np.flatnonzero(train & labelled(y))[:20_000]
     if y.ndim == 2 or len(rows) < 4:
         return []
-    sizes = np.unique(y[rows], return_counts=True)[1]
-    frame, found = parser.table.frame, []
+    sizes, found = np.unique(y[rows], return_counts=True)[1], []
     for name in columns:
         values = frame[name].gather(rows)
-        if len(sizes) <= values.n_unique() <= min(len(rows) // 2, 3 * len(sizes) + 1):
+        if y.dtype.kind == "f":
+            cases = pl.DataFrame({"value": values.cast(pl.Float64, strict=False), "label": y[rows]}).drop_nulls()
+            correlation = cases.select(pl.corr("value", "label", method="spearman")).item()
+            if len(cases) > _FEW_CLASSES and abs(correlation) > 0.999:
+                found.append(name)
+        elif len(sizes) <= values.n_unique() <= min(len(rows) // 2, 3 * len(sizes) + 1):
             cases = pl.DataFrame({"value": values, "label": y[rows]}).group_by("value", "label").len()
             explained = cases.group_by("value").agg(pl.col("len").max())["len"].sum()
             if len(rows) - explained < 0.03 * (len(rows) - sizes.max()):
                 found.append(name)
     return found
-
-
-def renumbered(y: np.ndarray, names: list[str], known: list[str], *, many: bool) -> tuple[np.ndarray, list[str]]:
-    """A new graph's labels in the numbering of a model's `known` classes, with any others after those."""
-    number = {class_key(name): place for place, name in enumerate(known)}
-    everything = known + [name for name in names if class_key(name) not in number]
-    number = {class_key(name): place for place, name in enumerate(everything)}
-    places = np.array([number[class_key(name)] for name in names])
-    if y.ndim == 1 and not many:
-        return np.where(y >= 0, places[y], -1), everything
-    if not many:
-        raise MargatError("The graph has several labels per node, but the model was trained on one.")
-    result = np.zeros((len(y), len(everything)), np.int8)
-    result[:, places] = y if y.ndim == 2 else y[:, None] == np.arange(len(names))
-    result[~labelled(y)] = -1
-    return result[:, : len(known)], known

@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from margat._arrays import Matrix, as_matrix
 from margat.errors import MargatError
-from margat.graph.arrays import Matrix, as_matrix
 from margat.tables import exports, limits, plaintext
 from margat.tables.ids import locate
 

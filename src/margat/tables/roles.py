@@ -1,54 +1,19 @@
 """Decides which column holds the ids, the labels, the split and the edges' ends."""
 
-from dataclasses import dataclass, field
-
 import polars as pl
 
-from margat.errors import MargatError, choices
-from margat.tables.formats import TYPES
+from margat.errors import MargatError
 from margat.tables.ids import best_id_column, locate
 from margat.tables.labels import is_split
 from margat.tables.names import END_NAMES, USUAL_NAMES, find, key
+from margat.tables.options import Options
 from margat.tables.parsing import as_text
 from margat.tables.table import Table
 
 
-@dataclass(frozen=True)
-class Columns:
-    """The column options. A run remembers them."""
-
-    id: str | None = None
-    label: list[str] = field(default_factory=list)
-    split: str | None = None
-    source: str | None = None
-    target: str | None = None
-    graph_id: str | None = None
-    ignore: list[str] = field(default_factory=list)
-    types: dict[str, str] = field(default_factory=dict)
-    decimal: str | None = None
-    directed: bool = False
-    drop_unknown_edges: bool = False
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise MargatError(f"--decimal is {self.decimal!r}. Make it . or ,")
-        for name, kind in self.types.items():
-            if kind not in (*TYPES, "labels"):
-                raise MargatError(
-                    f"--type gives column {name!r} the type {kind!r}. {choices(kind, (*TYPES, 'labels'))}"
-                )
-
-    def header_keys(self, role: str) -> set[str]:
-        """Names that mark a row as the header."""
-        if role == "edges":
-            names = [self.source, self.target, *(name for pair in END_NAMES for name in pair if len(name) > 1)]
-        else:
-            names = [self.id, *self.label, self.split, *USUAL_NAMES["id"], "label", "split"]
-        return {key(name) for name in names if name and not name.isdecimal()}
-
-
 def _listed(table: Table) -> str:
-    return ", ".join(table.columns[:12]) + ", ..." * (len(table.columns) > 12)
+    shown = ", ".join(table.columns[:12])
+    return f"{shown}, ..." if len(table.columns) > 12 else shown
 
 
 def expand(names: list[str], columns: list[str]) -> list[str]:
@@ -63,7 +28,7 @@ def named_column(table: Table, name: str | None, option: str, *, required: bool)
     return table.column(name, option) if required else find(table.columns, name)
 
 
-def end_columns(edges: Table, options: Columns, nodes: Table, notes: list[str]) -> list[str]:
+def end_columns(edges: Table, options: Options, nodes: Table, notes: list[str]) -> list[str]:
     given = [
         name and edges.column(name, f"--{end}")
         for name, end in ((options.source, "source"), (options.target, "target"))
@@ -91,7 +56,7 @@ def end_columns(edges: Table, options: Columns, nodes: Table, notes: list[str]) 
     return ends
 
 
-def id_column(nodes: Table, options: Columns, ends: pl.Series, notes: list[str]) -> str:
+def id_column(nodes: Table, options: Options, ends: pl.Series, notes: list[str]) -> str:
     if options.id:
         return nodes.column(options.id, "--id")
     if found := find(nodes.columns, *USUAL_NAMES["id"]):
@@ -106,7 +71,7 @@ def id_column(nodes: Table, options: Columns, ends: pl.Series, notes: list[str])
     return best
 
 
-def split_column(nodes: Table, options: Columns, free: list[str], *, required: bool) -> str | None:
+def split_column(nodes: Table, options: Options, free: list[str], *, required: bool) -> str | None:
     if options.split:
         return named_column(nodes, options.split, "--split", required=required)
     # Words like "set" name other things too, so the values must agree.
@@ -114,7 +79,7 @@ def split_column(nodes: Table, options: Columns, free: list[str], *, required: b
     return find(free, "split") or next((name for name in usual if name and is_split(nodes.frame[name])), None)
 
 
-def label_columns(nodes: Table, options: Columns, free: list[str], notes: list[str], *, required: bool) -> list[str]:
+def label_columns(nodes: Table, options: Options, free: list[str], notes: list[str], *, required: bool) -> list[str]:
     if names := expand(options.label, nodes.columns):
         if not required and not all(find(nodes.columns, name) or name.isdecimal() for name in names):
             return []

@@ -1,1 +1,1 @@
-"""One loop for full-batch, sampled and distributed training; metrics; checkpoints."""
+"""One loop for full-batch, sampled and distributed training, and its checkpoints."""

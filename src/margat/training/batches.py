@@ -11,20 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from margat._arrays import labelled
+from margat.features.encoded import EncodedGraph
+from margat.features.evidence import edge_evidence
+from margat.features.label_inputs import draw_hidden
 from margat.graph import Adjacency
-from margat.graph.graph import subgraph
 from margat.graph.noise import add_random_edges
 from margat.nn.linear import FeatureMatrix
 from margat.nn.negatives import Pool, Shortlist
 from margat.nn.network import Block
-from margat.nn.relations import Relations, labels_alike, sort_edges
-from margat.training.hints import draw_hidden
-from margat.training.inputs import Inputs
-from margat.training.ranks import Ranks
+from margat.nn.relations import Relations, sort_edges
+from margat.training.blocks import hop_block, in_graph, whole_block
+from margat.training.job import Job
+from margat.training.memory import DECOY_LEVELS, PART_NODES
 from margat.training.sampler import Hop, Sampler
 
-DECOY_LEVELS = 8  # from none up to the `decoys` setting
-PART_NODES = 2000  # small graphs are packed into steps of about this size
 _SHORTLIST = 8  # candidates per negative
 
 
@@ -36,21 +37,19 @@ class Batch:
     # The rest is for training only.
     constraints: list[tuple[Relations, Pool | Shortlist]] = field(default_factory=list)  # per layer
     rows: Tensor | None = None  # the output's rows whose labels this rank learns from
-    labels: Tensor | None = None  # of those rows
+    targets: Tensor | None = None  # of those rows
     unknown: Tensor | None = None  # the rows without a training label
     share: float = 1.0  # this rank's part of the step's labels
     clean: "Batch | None" = None  # what a teacher should see, if not this batch
 
 
 class Batches:
-    """`labels` holds training labels only, and -1 elsewhere."""
-
     steps: int
 
-    def __init__(self, inputs: Inputs, labels: np.ndarray, val: np.ndarray, seed: int, ranks: Ranks) -> None:
-        self.inputs, self.settings, self.labels, self.val = inputs, inputs.settings, labels, val
-        self.seed, self.ranks = seed, ranks
-        self.known = (labels if labels.ndim == 1 else labels[:, 0]) >= 0
+    def __init__(self, job: Job) -> None:
+        self.encoded, self.settings, self.task, self.val = job.encoded, job.settings, job.task, job.val
+        self.seed, self.ranks = job.seed, job.ranks
+        self.known, self.targets = labelled(job.labels), job.task.targets(job.labels)
 
     def batch(self, epoch: int, step: int) -> Batch:
         raise NotImplementedError
@@ -66,25 +65,25 @@ class Batches:
         """`learned` flags the graph's nodes whose labels the step learns from."""
         known = self.known[batch.nodes]
         rows = np.flatnonzero(learned[batch.nodes])[mine]
-        arrays = (rows, self.labels[batch.nodes[rows]], np.flatnonzero(~known))
-        indices, labels, unknown = (torch.from_numpy(array.copy()).to(self.ranks.device) for array in arrays)
-        return replace(batch, rows=indices, labels=labels, unknown=unknown)
+        arrays = (rows, self.targets[batch.nodes[rows]], np.flatnonzero(~known))
+        indices, targets, unknown = map(self._tensor, arrays)
+        return replace(batch, rows=indices, targets=targets, unknown=unknown)
 
-    def _pool(self, inputs: Inputs, ids: Tensor | None) -> Pool:
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array.copy()).to(self.ranks.device)
+
+    def _pool(self, encoded: EncodedGraph, ids: Tensor | None) -> Pool:
         """`ids` gives a sampled batch's nodes."""
-        groups = (
-            None
-            if inputs.graph.graph_id is None
-            else torch.tensor(inputs.graph.graph_id[slice(None) if ids is None else ids.numpy()])
-        )
-        evidence = partial(_pair_evidence, inputs, ids) if self.settings.evidence else None
-        return Pool(inputs.graph._edges.adjacency, ids, groups, evidence)
+        graph, groups = encoded.graph, None
+        if graph.graph_id is not None:
+            groups = torch.tensor(graph.graph_id if ids is None else graph.graph_id[ids.numpy()])
+        evidence = partial(_pair_evidence, encoded, ids) if self.settings.evidence else None
+        return Pool(graph.topology.adjacency, ids, groups, evidence)
 
     def _relations(self, block: Block, nodes: np.ndarray, false: np.ndarray) -> Relations:
-        labels, flags = (torch.from_numpy(array).to(self.ranks.device) for array in (self.labels[nodes], false))
-        adjacency, known = block.adjacency, torch.from_numpy(self.known[nodes]).to(self.ranks.device)
-        alike = labels_alike(labels, adjacency.sources.long(), adjacency.targets, self.settings.label_overlap)
-        return sort_edges(adjacency, known, alike, flags)
+        adjacency, targets = block.adjacency, self._tensor(self.targets[nodes])
+        alike = self.task.alike(targets, adjacency.sources.long(), adjacency.targets, self.settings)
+        return sort_edges(adjacency, self._tensor(self.known[nodes]), alike, self._tensor(false))
 
     def _on_device(self, pool: Pool, adjacency: Adjacency) -> Pool | Shortlist:
         """`adjacency` is the layer's, on the device."""
@@ -96,47 +95,28 @@ class Batches:
         return Shortlist.of(pool, adjacency, _SHORTLIST * self.settings.negatives, device)
 
 
-def _in_graph(pairs: Adjacency, ids: Tensor | None) -> tuple[Adjacency, Tensor]:
-    """Pairs in a batch's numbering, as `Inputs` takes them."""
-    if ids is None:
-        return pairs, torch.arange(pairs.num_targets)
-    return Adjacency(pairs.pointer, ids[pairs.sources].int(), pairs.num_sources), ids[: pairs.num_targets]
-
-
-def _pair_evidence(inputs: Inputs, ids: Tensor | None, pairs: Adjacency) -> Tensor:
-    return inputs.evidence(*_in_graph(pairs, ids))
-
-
-def whole_block(inputs: Inputs) -> Block:
-    edges = inputs.graph._edges
-    return Block(edges.adjacency, inputs.edge_inputs(*_in_graph(edges.adjacency, None), edges.edge_of))
-
-
-def hop_block(inputs: Inputs, nodes: np.ndarray, hop: Hop, random: np.random.Generator) -> Block:
-    edges, behind = inputs.graph._edges, hop.entries
-    if edges.attr is not None:
-        borrowed = random.integers(len(edges.attr), size=len(behind)) if len(edges.attr) else -1
-        behind = np.select([behind >= 0, behind == -1], [edges.edge_of[behind.clip(0)], borrowed], -1)
-    return Block(hop.adjacency, inputs.edge_inputs(*_in_graph(hop.adjacency, torch.from_numpy(nodes)), behind))
+def _pair_evidence(encoded: EncodedGraph, ids: Tensor | None, pairs: Adjacency) -> Tensor:
+    return edge_evidence(encoded, *in_graph(pairs, ids))
 
 
 class WholeGraphs(Batches):
     """A step is one graph, or a few graphs of a collection. Ranks split its nodes, or the collection."""
 
-    def __init__(self, inputs: Inputs, labels: np.ndarray, val: np.ndarray, seed: int, ranks: Ranks) -> None:
-        super().__init__(inputs, labels, val, seed, ranks)
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
         self._parts = self._pack(self.known, self.settings.graphs_per_step)
         self._count = len(self._parts)
-        if inputs.graph.graph_id is not None:
-            self._parts += self._pack(val, None)
+        if self.encoded.graph.graph_id is not None:
+            self._parts += self._pack(self.val, None)
+        ranks = self.ranks
         self._mine = slice(ranks.rank, None, ranks.size) if self._count == 1 else slice(None)
-        self._clean: dict[int, tuple[Inputs, Batch]] = {}
+        self._clean: dict[int, tuple[EncodedGraph, Batch]] = {}
         self._noisy: dict[tuple[int, int], tuple[Batch, Relations | None, Pool]] = {}
         self.steps = -(-self._count // ranks.size)
 
     def _pack(self, wanted: np.ndarray, per_part: int | None) -> list[np.ndarray]:
         """The nodes of the graphs that have `wanted` nodes, in parts."""
-        groups = self.inputs.graph.graph_id
+        groups = self.encoded.graph.graph_id
         if groups is None:
             return [np.arange(len(wanted))]
         graphs, sizes = self._random(0).permutation(np.unique(groups[wanted])), np.bincount(groups)
@@ -147,29 +127,27 @@ class WholeGraphs(Batches):
         order = np.argsort(part[groups], kind="stable")
         return np.split(order, np.searchsorted(part[groups][order], np.arange(part.max() + 1)))[1:]
 
-    def _part(self, part: int) -> tuple[Inputs, Batch]:
+    def _part(self, part: int) -> tuple[EncodedGraph, Batch]:
         if part not in self._clean:
-            nodes, inputs, device = self._parts[part], self.inputs, self.ranks.device
-            if len(nodes) < inputs.graph.num_nodes:
-                hints = inputs.hints and inputs.hints.subset(nodes)
-                inputs = Inputs(subgraph(inputs.graph, nodes), inputs.scales, self.settings, inputs.x[nodes], hints)
-            blocks = [whole_block(inputs).to(device)] * self.settings.layers
-            self._clean[part] = inputs, Batch(inputs.features(slice(None)).to(device), blocks, nodes)
+            nodes, device = self._parts[part], self.ranks.device
+            encoded = self.encoded.subgraph(nodes)
+            blocks = [whole_block(encoded, self.settings).to(device)] * self.settings.layers
+            self._clean[part] = encoded, Batch(encoded.features(slice(None)).to(device), blocks, nodes)
         return self._clean[part]
 
     def _variant(self, part: int, level: int) -> tuple[Batch, Relations | None, Pool]:
         if (part, level) not in self._noisy:
-            inputs, clean = self._part(part)
-            real, block = inputs.graph.num_edges, clean.blocks[0]
+            encoded, clean = self._part(part)
+            real, block = encoded.graph.num_edges, clean.blocks[0]
             if level:
                 ratio = self.settings.decoys * level / (DECOY_LEVELS - 1)
-                inputs = inputs.with_graph(add_random_edges(inputs.graph, ratio, self._random(1, part, level)))
-                block = whole_block(inputs).to(self.ranks.device)
+                encoded = encoded.with_graph(add_random_edges(encoded.graph, ratio, self._random(1, part, level)))
+                block = whole_block(encoded, self.settings).to(self.ranks.device)
             batch = replace(clean, blocks=[block] * self.settings.layers, clean=clean)
             batch = self._supervised(batch, self.known, self._mine)
-            false = inputs.graph._edges.edge_of >= real
+            false = encoded.graph.topology.edge_ids >= real
             relations = self._relations(block, clean.nodes, false) if self.settings.constrained else None
-            self._noisy[part, level] = batch, relations, self._pool(inputs, None)
+            self._noisy[part, level] = batch, relations, self._pool(encoded, None)
         return self._noisy[part, level]
 
     def batch(self, epoch: int, step: int) -> Batch:
@@ -198,23 +176,23 @@ class WholeGraphs(Batches):
 class SampledNeighbours(Batches):
     """A step is `batch_size` training nodes, split among the ranks, with a sample of their neighbours."""
 
-    def __init__(self, inputs: Inputs, labels: np.ndarray, val: np.ndarray, seed: int, ranks: Ranks) -> None:
-        super().__init__(inputs, labels, val, seed, ranks)
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
         assert self.settings.batch_size
-        self._size, self._sampler = self.settings.batch_size, Sampler(inputs.graph)
+        self._size, self._sampler = self.settings.batch_size, Sampler(self.encoded.graph)
         self._fanouts = self.settings.fanout * (self.settings.layers // len(self.settings.fanout))
-        self._train, groups = np.flatnonzero(self.known), inputs.graph.graph_id
+        self._train, groups = np.flatnonzero(self.known), self.encoded.graph.graph_id
         unknown = ~self.known if groups is None else ~self.known & np.isin(groups, groups[self.known])
         self._unknown = np.flatnonzero(unknown)
         self._order = (-1, self._train)
         self.steps = -(-len(self._train) // self._size)
 
     def _sample(
-        self, inputs: Inputs, seeds: np.ndarray, random: np.random.Generator, decoys: float
+        self, encoded: EncodedGraph, seeds: np.ndarray, random: np.random.Generator, decoys: float
     ) -> tuple[Batch, np.ndarray, list[Hop]]:
         nodes, hops = self._sampler.sample(seeds, self._fanouts, random, decoys)
-        blocks = [hop_block(inputs, nodes, hop, random).to(self.ranks.device) for hop in hops]
-        return Batch(inputs.features(nodes).to(self.ranks.device), blocks, seeds), nodes, hops
+        blocks = [hop_block(encoded, self.settings, nodes, hop, random).to(self.ranks.device) for hop in hops]
+        return Batch(encoded.features(nodes).to(self.ranks.device), blocks, seeds), nodes, hops
 
     def batch(self, epoch: int, step: int) -> Batch:
         rank, size, _ = self.ranks
@@ -228,13 +206,13 @@ class SampledNeighbours(Batches):
             count = min(len(seeds) // 2, len(self._unknown) * len(seeds) // len(self._train))
             seeds = np.concatenate([seeds, random.choice(self._unknown, count, replace=False)])
         level = self._random(4, epoch, step).integers(DECOY_LEVELS)  # shared, so that ranks take equally long
-        inputs = self.inputs
+        encoded = self.encoded
         if self.settings.label_inputs:
-            inputs = inputs.hiding(seeds).hiding(draw_hidden(len(self.known), self._random(6, epoch, step)))
-        batch, nodes, hops = self._sample(inputs, seeds, random, self.settings.decoys * level / (DECOY_LEVELS - 1))
+            encoded = encoded.hiding(seeds).hiding(draw_hidden(len(self.known), self._random(6, epoch, step)))
+        batch, nodes, hops = self._sample(encoded, seeds, random, self.settings.decoys * level / (DECOY_LEVELS - 1))
         constraints = []
         if self.settings.constrained:
-            pool = self._pool(self.inputs, torch.from_numpy(nodes))
+            pool = self._pool(self.encoded, torch.from_numpy(nodes))
             constraints = [
                 (self._relations(block, nodes, hop.entries == -1), self._on_device(pool, block.adjacency))
                 for block, hop in zip(batch.blocks, hops, strict=True)
@@ -246,4 +224,4 @@ class SampledNeighbours(Batches):
         nodes = np.flatnonzero(self.val)
         size = min(self._size, -(-len(nodes) // self.ranks.size))
         for start in range(0, len(nodes), size)[self.ranks.rank :: self.ranks.size]:
-            yield self._sample(self.inputs, nodes[start : start + size], self._random(5, start), 0.0)[0]
+            yield self._sample(self.encoded, nodes[start : start + size], self._random(5, start), 0.0)[0]

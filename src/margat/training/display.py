@@ -1,18 +1,37 @@
-"""A progress bar for training, on standard error."""
+"""How training goes, on standard error."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from margat.kernels.backends import backend_name
 from margat.training.loop import Trainer
+from margat.training.memory import capacity, full_batch_bytes
 
 _LINE_EVERY = 10  # seconds, where there is no terminal to draw on
 
 
+def announce(trainer: Trainer) -> None:
+    settings, progress = trainer.settings, trainer.progress
+    how = "full-batch"
+    if settings.batch_size:
+        how = f"in sampled batches of {settings.batch_size:,} with fan-out {list(settings.fanout)}"
+    backend = backend_name(next(trainer.networks.parameters()))
+    needed = full_batch_bytes(trainer.job.encoded.graph, settings, trainer.task.outputs) / 1e9
+    print(
+        f"Training {settings.model} {how}, on the {backend} kernels. A full batch needs about {needed:,.2f} of this "
+        f"device's {capacity(trainer.ranks.device) / 1e9:.0f} GB.",
+        file=sys.stderr,
+    )
+    if progress.epoch or progress.step:
+        print(f"Resuming after epoch {progress.epoch}, step {progress.step}.", file=sys.stderr)
+
+
 def _status(trainer: Trainer) -> str:
     progress = trainer.progress
-    best = f", best validation {trainer.settings.metric} {progress.best[0]:.3f}" if progress.history else ""
+    score = progress.history[progress.best_epoch - 1]["val_score"] if progress.history else None
+    best = "" if score is None else f", best validation {trainer.settings.metric} {score:.3f}"
     step = f", step {progress.step}/{trainer.batches.steps}" if trainer.batches.steps > 1 else ""
     return f"Epoch {progress.epoch}{step}{best}"
 

@@ -9,7 +9,9 @@ from scipy import sparse
 
 from margat.config import Settings
 from margat.graph import Graph
-from margat.training.batches import DECOY_LEVELS, PART_NODES
+
+DECOY_LEVELS = 8  # from none up to the `decoys` setting; a full batch keeps a graph for each
+PART_NODES = 2000  # small graphs are packed into steps of about this size
 
 
 def capacity(device: torch.device) -> int:
@@ -25,16 +27,16 @@ def capacity(device: torch.device) -> int:
     return total
 
 
-def full_batch_bytes(graph: Graph, settings: Settings, classes: int) -> int:
+def full_batch_bytes(graph: Graph, settings: Settings, outputs: int) -> int:
     """A rough upper estimate, from the tensors that a step keeps for its backward pass."""
-    nodes, entries = graph.num_nodes, graph._edges.adjacency.num_edges
+    nodes, entries = graph.num_nodes, graph.topology.adjacency.num_edges
     features = 24 * graph.x.nnz if sparse.issparse(graph.x) else 12 * nodes * (graph.x.shape[1] or 200)
     attr = 0 if graph.edge_attr is None else graph.edge_attr.shape[1]
     variants = DECOY_LEVELS * (1 + settings.decoys / 2) if settings.decoys else 1
     kept = variants * entries * (24 + 24 * settings.constrained + 20 * settings.evidence + 8 * attr)
     per_layer: float = nodes * 4 * (9 * settings.hidden * settings.heads + 128)
     per_layer += (entries * (1 + settings.decoys) + nodes * settings.negatives) * 20 * settings.heads
-    step = settings.layers * per_layer + 32 * nodes * classes
+    step = settings.layers * per_layer + 32 * nodes * outputs
     if graph.graph_id is not None:  # only a few graphs at a time
         largest = max(int(np.bincount(graph.graph_id).max()) * (settings.graphs_per_step or 1), PART_NODES)
         step *= min(1, largest / nodes)

@@ -10,6 +10,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, distributed
 
+from margat.errors import MargatError
+
+
+def device_named(name: str | torch.device) -> torch.device:
+    try:
+        probe = torch.ones(1, device=name)
+        probe.add(1).cpu()  # some devices exist by name alone
+    except (RuntimeError, AssertionError, ImportError):
+        raise MargatError(f"The device {str(name)!r} is not available to PyTorch here. Use cpu.") from None
+    return probe.device
+
 
 class Ranks(NamedTuple):
     rank: int = 0
@@ -28,7 +39,7 @@ class Ranks(NamedTuple):
 
     def from_first(self, content: bytes) -> bytes:
         """The first rank's bytes, so that only it needs to see the run's folder."""
-        size = int(self.sum(torch.tensor(len(content) * (self.rank == 0))))
+        size = int(self.sum(torch.tensor(len(content) if self.rank == 0 else 0)))
         if self.size == 1 or size == 0:
             return content[:size]
         buffer = torch.frombuffer(bytearray(content if self.rank == 0 else size), dtype=torch.uint8).to(self.device)

@@ -28,7 +28,7 @@ class Sampler:
 
         A node keeps its loop and up to `fanout` neighbours, and gains `decoys` random ones for each.
         """
-        pointer, sources = self.graph._edges.adjacency.arrays()
+        pointer, sources = self.graph.topology.adjacency.arrays()
         nodes, hops = seeds.astype(np.int64), []
         for fanout in reversed(fanouts):
             taken = pointer[nodes + 1] - pointer[nodes] - 1

@@ -42,7 +42,7 @@ function show(node) {
     add(row, "td", { class: "n" }, weight.toFixed(3));
   }
   found.textContent =
-    `${data.ids[node]} is predicted to be ${data.predictions[node]} (${data.confidence[node]}%). ` +
+    `${data.ids[node]} is predicted to be ${data.predictions[node]} (${data.certainty[node]}). ` +
     `It has ${data.degrees[node]} neighbours; a uniform weight would be ${(1 / (data.degrees[node] + 1)).toFixed(3)}.`;
 }
 

@@ -7,10 +7,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from margat._arrays import Matrix, row_chunks
 from margat.graph import Adjacency
 from margat.graph.adjacency import view
-from margat.graph.arrays import Matrix, row_chunks
-from margat.graph.edges import Edges
+from margat.graph.topology import Topology
 from margat.kernels.cpu.launch import Kernel, Work
 from margat.kernels.cpu.search import contains
 from margat.kernels.cpu.vector import full, prefetch, total
@@ -22,9 +22,19 @@ _LANES = 8
 
 @Kernel
 def _structure(
-    chunk: int, start: int, stop: int, pair_pointer: Any, sources: Any, targets: Any, pointer: Any,
-    neighbours: Any, out_degree: Any, shared: Any, target_degree: Any, source_degree: Any,
-) -> None:  # fmt: skip
+    chunk: int,
+    start: int,
+    stop: int,
+    pair_pointer: Any,
+    sources: Any,
+    targets: Any,
+    pointer: Any,
+    neighbours: Any,
+    out_degree: Any,
+    shared: Any,
+    target_degree: Any,
+    source_degree: Any,
+) -> None:
     for row in range(start, stop):
         i = np.int64(targets[row])
         for e in range(pair_pointer[row], pair_pointer[row + 1]):
@@ -44,24 +54,42 @@ def _structure(
             shared[e] = hits * step
 
 
-def structure(edges: Edges, pairs: Adjacency, targets: Tensor) -> Tensor:
+def structure(topology: Topology, pairs: Adjacency, targets: Tensor) -> Tensor:
     """`[3, pairs]`: shared neighbours, and the target's and source's degrees without the pair itself.
 
     Row `r` of `pairs` belongs to node `targets[r]`.
     """
     out = torch.empty(3, pairs.num_edges, dtype=torch.float32)
     _structure(
-        Work(pairs.num_targets, 256, pairs.pointer, pairs.num_edges), pairs.pointer, pairs.sources, targets,
-        edges.adjacency.pointer, edges.adjacency.sources, view(edges.out_degree, np.int32), *out,
-    )  # fmt: skip
+        Work(pairs.num_targets, 256, pairs.pointer, pairs.num_edges),
+        pairs.pointer,
+        pairs.sources,
+        targets,
+        topology.adjacency.pointer,
+        topology.adjacency.sources,
+        view(topology.out_degree, np.int32),
+        *out,
+    )
     return out
 
 
 @Kernel
 def _sparse_cosine(
-    chunk: int, start: int, stop: int, pair_pointer: Any, sources: Any, targets: Any, pointer: Any, columns: Any,
-    data: Any, weights: Any, inverse_norms: Any, scratch: Any, width: int, out: Any,
-) -> None:  # fmt: skip
+    chunk: int,
+    start: int,
+    stop: int,
+    pair_pointer: Any,
+    sources: Any,
+    targets: Any,
+    pointer: Any,
+    columns: Any,
+    data: Any,
+    weights: Any,
+    inverse_norms: Any,
+    scratch: Any,
+    width: int,
+    out: Any,
+) -> None:
     base = chunk * width
     for row in range(start, stop):
         i = targets[row]
@@ -79,9 +107,22 @@ def _sparse_cosine(
 
 @Kernel
 def _dense_cosine(
-    chunk: int, start: int, stop: int, pair_pointer: Any, sources: Any, targets: Any, x: Any, shift: Any,
-    weights: Any, x_blocks: Any, shift_blocks: Any, weight_blocks: Any, inverse_norms: Any, width: int, out: Any,
-) -> None:  # fmt: skip
+    chunk: int,
+    start: int,
+    stop: int,
+    pair_pointer: Any,
+    sources: Any,
+    targets: Any,
+    x: Any,
+    shift: Any,
+    weights: Any,
+    x_blocks: Any,
+    shift_blocks: Any,
+    weight_blocks: Any,
+    inverse_norms: Any,
+    width: int,
+    out: Any,
+) -> None:
     final, whole = pair_pointer[stop] - 1, width - width % _LANES
     for row in range(start, stop):
         i = np.int64(targets[row])

@@ -1,0 +1,80 @@
+"""One pass of a run over a graph, with what the audits and the report all read."""
+
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+from torch import Tensor
+
+from margat._arrays import row_chunks
+from margat.analysis.smoothing import spread
+from margat.features.encoded import EncodedGraph
+from margat.features.scaling import sample_rows
+from margat.models.predictor import Internals
+from margat.run.run import Run
+
+MOST_PLOTTED = 3000
+_TOPICS = 64
+_MOST_TOPIC_ROWS = 50_000
+
+
+def unit_rows(x: np.ndarray) -> np.ndarray:
+    return x / np.linalg.norm(x, axis=1, keepdims=True).clip(1e-9)
+
+
+class GraphAnalysis:
+    def __init__(self, run: Run, encoded: EncodedGraph) -> None:
+        self.run, self.encoded, self.graph = run, encoded, encoded.graph
+        self.task, self.seed = run.task, run.request.seed
+        self.spreads: list[float] = []  # of each layer's output
+        self.plotted = np.sort(np.random.default_rng(0).permutation(self.graph.num_nodes)[:MOST_PLOTTED])
+        self.hidden: list[np.ndarray] = []  # each layer's output for the plotted nodes
+        internals = Internals(self._watch)
+        self.predictions = self.task.predictions(run.blend.predict(encoded, internals=internals))
+        self.decided = self.task.decide(self.predictions)
+        self.attention = internals.attention  # None if no member has any
+
+    def _watch(self, hidden: Tensor) -> None:
+        self.spreads.append(spread(hidden))
+        self.hidden.append(hidden[self.plotted].numpy())
+
+    def text(self, labels: np.ndarray) -> pl.Series:
+        return self.task.text(labels, self.graph)
+
+    @cached_property
+    def topics(self) -> np.ndarray:
+        """The scaled features in a few dimensions, as unit rows."""
+        from sklearn.utils.extmath import randomized_svd
+
+        x, scale = self.encoded.x, self.encoded.scales.nodes.apply
+        if x.shape[1] <= _TOPICS:
+            basis = np.eye(x.shape[1], dtype=np.float32)
+        else:
+            sample = sample_rows(x)
+            sample = scale(sample[:: 1 + sample.shape[0] // _MOST_TOPIC_ROWS])
+            basis = randomized_svd(sample, _TOPICS, n_iter=3, random_state=0)[2].T
+        topics = np.concatenate([scale(x[rows]) @ basis for rows in row_chunks(x)])
+        topics -= topics.mean(0)
+        return unit_rows(topics)
+
+    @cached_property
+    def memberships(self) -> np.ndarray:
+        return self.task.memberships(self.predictions)
+
+    @cached_property
+    def beliefs(self) -> np.ndarray:
+        """The memberships, with the training labels put in."""
+        beliefs, rows = self.memberships.copy(), self.graph.train_mask & self.task.learnable(self.graph.y)
+        beliefs[rows] = self.task.label_memberships(self.graph.y[rows])
+        return beliefs
+
+    @cached_property
+    def neighbours(self) -> sparse.csr_array:
+        """A row per node that weighs its neighbours, itself aside: by attention, where the model has any."""
+        topology = self.graph.topology
+        pointer, sources = topology.adjacency.arrays()
+        weights = np.float32(1) if self.attention is None else self.attention + np.float32(1e-6)
+        pointer = pointer.astype(np.int32) if len(sources) < 2**31 else pointer
+        shape = (topology.num_nodes, topology.num_nodes)
+        return sparse.csr_array(((topology.edge_ids >= 0) * weights, sources, pointer), shape=shape)

@@ -1,5 +1,0 @@
-"""`NodeClassifier`, and the saved format."""
-
-from margat.classifier.estimator import NodeClassifier
-
-__all__ = ["NodeClassifier"]

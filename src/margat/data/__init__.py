@@ -1,1 +1,0 @@
-"""Tables to `Graph`: readers, feature encoders, data sets and the store."""

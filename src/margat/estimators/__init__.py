@@ -1,0 +1,1 @@
+"""The Python interface: `NodeClassifier`, `NodeRegressor`, and the functions that go with them."""

@@ -1,0 +1,49 @@
+"""`NodeClassifier`."""
+
+import numpy as np
+
+from margat.errors import MargatError
+from margat.estimators.estimator import NodeEstimator
+from margat.graph import Graph
+from margat.tasks import task_for
+from margat.tasks.categorical import Categorical
+
+
+class NodeClassifier(NodeEstimator):
+    """Learns a class, or several labels, for each node. `settings` override the preset's; see docs/settings.md."""
+
+    _task_type, _sklearn_type, _score_metric = Categorical, "classifier", "accuracy"
+
+    def _for_training(self, graph: Graph) -> Graph:
+        if issubclass(task_for(graph.y), Categorical):
+            return graph
+        labels = None if graph.tables is None else graph.tables.labels
+        raise MargatError(
+            (labels and labels.doubt)
+            or "The labels are measurements, not class numbers. Use NodeRegressor, or read them with the type category."
+        )
+
+    @property
+    def _task(self) -> Categorical:
+        assert isinstance(self._run.task, Categorical)
+        return self._run.task
+
+    @property
+    def classes(self) -> list[str]:
+        """The name of each class number."""
+        return list(self._task.classes)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The same in the labels' own type, so that `classes_[predict(graph)]` gives labels like the graph's."""
+        if self._fitted is None:
+            raise AttributeError("This model is not trained yet, so it has no classes_. Call fit(graph) first.")
+        return self._task.typed_classes()
+
+    def predict_proba(self, graph: Graph) -> np.ndarray:
+        """`[nodes, classes]`, in the order of the graph's nodes and of `classes`."""
+        return self._predictions(graph)
+
+    def predict(self, graph: Graph) -> np.ndarray:
+        """Each node's class number; or, with many labels, a row of 0 and 1."""
+        return self._task.decide(self.predict_proba(graph))

@@ -1,0 +1,37 @@
+"""`convert`."""
+
+from pathlib import Path
+from typing import Any
+
+from margat import reading
+from margat.errors import MargatError
+from margat.estimators.estimator import FilePath, NodeEstimator
+from margat.graph import Graph, store
+from margat.run.run import Run
+from margat.tables.options import Options
+
+
+def convert(
+    nodes: Any, edges: Any = None, *, out: FilePath, like: NodeEstimator | None = None, **options: Any
+) -> Graph:
+    """Write a memory-mapped store to the folder `out`, and return its graph.
+
+    Give a `Graph`, or the arguments of `read_graph`, whose node features then need not fit the memory.
+    `like` is the trained model that is to predict the store.
+    """
+    store.check_free(Path(out))
+    run = None if like is None else like._run
+    if isinstance(nodes, Graph):
+        if edges is not None or options:
+            raise MargatError("A Graph has been read already, so the arguments of read_graph don't apply to it.")
+        return write_store(nodes, Path(out), run)
+    sources = reading.sources_of(nodes, edges, options.pop("features", None), options.pop("labels", None))
+    seed, known = options.pop("seed", 0), None if run is None else run.schema
+    return write_store(reading.load(sources, Options.of(**options), seed, known, chunked=True), Path(out), run)
+
+
+def write_store(graph: Graph, path: Path, run: Run | None) -> Graph:
+    if run is not None and (graph.tables is None or not graph.tables.given.chunked):
+        graph = run.with_features(graph)
+    reading.write_store(graph, path, None if run is None else run.encoder)
+    return reading.load({"store": path}, Options(), 0)

@@ -1,0 +1,37 @@
+"""`cross_validate`."""
+
+import time
+from collections import defaultdict
+
+import numpy as np
+
+from margat._arrays import labelled
+from margat.errors import MargatError
+from margat.estimators.estimator import NodeEstimator
+from margat.graph import Graph
+from margat.graph.graph import changed
+from margat.graph.holdout import draw_folds, draw_split
+from margat.run.run import check_graph
+
+
+def cross_validate(estimator: NodeEstimator, graph: Graph, folds: int = 5) -> dict[str, np.ndarray]:
+    """Train a copy of `estimator` for each fold of the labelled nodes, and score it on that fold.
+
+    The result has an entry per fold in `fit_time`, `test_score` and `test_<metric>`. Test nodes that
+    you chose yourself take no part.
+    """
+    check_graph(graph)
+    graph, seed = estimator._for_training(graph), estimator._request.seed
+    among = labelled(graph.y) & (graph.split_drawn | graph.train_mask | graph.val_mask)
+    if not isinstance(folds, int | np.integer) or not 2 <= folds <= among.sum():
+        raise MargatError(f"folds is {folds!r}. Make it a whole number from 2 to the {among.sum():,} labelled nodes.")
+    results = defaultdict(list)
+    for test in draw_folds(graph.y, among, graph.graph_id, folds, seed):
+        train, val, _ = draw_split(graph.y, among & ~test, graph.graph_id, seed, test=False)
+        fold, start = changed(graph, train_mask=train, val_mask=val, test_mask=test), time.perf_counter()
+        run = type(estimator)(**estimator.get_params()).fit(fold)._run
+        results["fit_time"].append(time.perf_counter() - start)
+        results["test_score"].append(run.metrics["test"][estimator._score_metric])
+        for metric in run.task.metrics:
+            results[f"test_{metric}"].append(run.metrics["test"][metric])
+    return {name: np.array(values, float) for name, values in results.items()}

@@ -1,0 +1,195 @@
+"""What `NodeClassifier` and `NodeRegressor` share. The command calls these same methods."""
+
+import os
+from abc import ABC, abstractmethod
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import polars as pl
+
+from margat import _files
+from margat.config import Request
+from margat.errors import MargatError
+from margat.graph import Graph
+from margat.run.folder import locked
+from margat.run.run import Run, check_graph
+from margat.run.saving import load_run, save_run
+from margat.run.training import Destination, Interrupted, train
+from margat.tasks import Task
+from margat.training.ranks import Ranks, device_named, joined, restarts
+
+if TYPE_CHECKING:
+    from margat.analysis.graph_analysis import GraphAnalysis
+
+FilePath = str | os.PathLike[str]
+_DEFAULT_TRIALS = 30
+
+
+class NodeEstimator(ABC):
+    """`settings` override the preset's; see docs/settings.md."""
+
+    _task_type: ClassVar[type[Task]]
+    _sklearn_type: ClassVar[str]
+    _score_metric: ClassVar[str]
+
+    def __init__(
+        self, model: str = "cgat", preset: str = "default", seed: int = 0, *, device: str = "cpu", **settings: Any
+    ) -> None:
+        self._params: dict[str, Any] = {}
+        self._fitted: Run | None = None
+        self.set_params(model=model, preset=preset, seed=seed, device=device, **settings)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments, as they were given."""
+        return dict(self._params)
+
+    def set_params(self, **params: Any) -> Self:
+        """Change arguments of the constructor. They take effect at the next `fit`."""
+        settings = self._params | params
+        preset, seed, device = (settings.pop(name) for name in ("preset", "seed", "device"))
+        self._request, self._device = Request.of(preset, seed, **settings), device_named(device)
+        self._params |= params
+        return self
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in self._request.overrides.items())
+        return f"{type(self).__name__}({settings}, preset={self._request.preset!r}, seed={self._request.seed})"
+
+    # Inheriting these from scikit-learn would add a second of imports to every prediction.
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags
+
+        return Tags(estimator_type=self._sklearn_type, target_tags=TargetTags(required=False))
+
+    @property
+    def _run(self) -> Run:
+        if self._fitted is None:
+            raise MargatError("This model is not trained yet. Call fit(graph) first.")
+        return self._fitted
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting that training used."""
+        return self._run.settings.model_dump()
+
+    @abstractmethod
+    def _for_training(self, graph: Graph) -> Graph:
+        """The graph with labels of the kind that this estimator learns, or an error."""
+
+    def fit(
+        self,
+        graph: Graph,
+        *,
+        progress: bool = False,
+        out: FilePath | None = None,
+        resume: bool = False,
+        overwrite: bool = False,
+    ) -> Self:
+        """Train from scratch. After Ctrl-C, this object holds the best model so far.
+
+        With `out`, checkpoints and then the run go into that folder, `resume` goes on from them, and
+        processes that `torchrun` started share the work. Only the first of those gets the model.
+        """
+        check_graph(graph)
+        if out is None and resume:
+            raise MargatError("resume=True needs the folder of the run to resume. Pass it as out=.")
+        graph, destination = self._for_training(graph), None
+        if out is not None:
+            destination = Destination(Path(out), resume or restarts() > 0, overwrite)
+        with nullcontext(Ranks(device=self._device)) if out is None else joined(self._device) as ranks:
+            try:
+                self._fitted = train(graph, self._request, ranks, destination=destination, progress=progress)
+                return self
+            except Interrupted as interrupt:
+                self._fitted = interrupt.run
+        raise KeyboardInterrupt
+
+    def tune(
+        self,
+        graph: Graph,
+        out: FilePath,
+        *,
+        trials: int | None = None,
+        minutes: float | None = None,
+        overwrite: bool = False,
+        progress: bool = False,
+    ) -> Self:
+        """Search for settings, keep the best model, and save it in `out`. The same call goes on from there.
+
+        The constructor's settings stay fixed. `trials_` counts the trials so far.
+        """
+        from margat.tuning import Search
+
+        check_graph(graph)
+        if trials is None and minutes is None:
+            trials = _DEFAULT_TRIALS
+        search = Search(self._for_training(graph).as_arrays(), Path(out), self._request, self._device, progress)
+        self._fitted, self.trials_ = search.run(trials, minutes, overwrite=overwrite)
+        return self
+
+    def _predictions(self, graph: Graph) -> np.ndarray:
+        return self._run.predict(self._run.encode(graph))
+
+    def evaluate(self, graph: Graph) -> dict[str, dict[str, Any]]:
+        """The metrics of each split that has labels, as in `result["test"]["accuracy"]`."""
+        return self._run.evaluate(self._run.encode(graph, scoring=True))
+
+    def score(self, graph: Graph) -> float:
+        """Accuracy, or R² for numbers, on the test nodes."""
+        score = self.evaluate(graph).get("test", {}).get(self._score_metric)
+        if score is None:
+            raise MargatError("The graph has too few labelled test nodes to score. evaluate() scores the other splits.")
+        return score
+
+    def explain(self, graph: Graph, node: Any, *, heads: bool = False) -> pl.DataFrame:
+        """A row for the node with this id and for each neighbour. `heads` adds the weights per head."""
+        from margat.analysis.explain import explain
+
+        return explain(self._run, self._run.encode(graph), node, heads=heads)
+
+    def _analysis(self, graph: Graph, *, scoring: bool = False) -> "GraphAnalysis":
+        from margat.analysis.graph_analysis import GraphAnalysis
+
+        return GraphAnalysis(self._run, self._run.encode(graph, scoring=scoring))
+
+    def audit(self, graph: Graph) -> pl.DataFrame:
+        """A row for each distinct edge, the most suspicious first."""
+        from margat.analysis.audit import audit_edges
+
+        return audit_edges(self._analysis(graph)).drop("edge")
+
+    def audit_labels(self, graph: Graph) -> pl.DataFrame:
+        """A row for each labelled node, the most doubtful label first."""
+        from margat.analysis.labels import audit_labels
+
+        return audit_labels(self._analysis(graph))
+
+    def report(self, graph: Graph, path: FilePath) -> None:
+        """Write one HTML file that works offline."""
+        from margat.analysis.report import render
+
+        _files.write(Path(path), render(self._analysis(graph, scoring=True)))
+
+    def save(self, path: FilePath) -> None:
+        """Write the run's folder. A run that is already there is replaced, in one step."""
+        run = self._run
+        with locked(Path(path)):
+            save_run(run, Path(path))
+
+    @classmethod
+    def load(cls, path: FilePath, *, device: str = "cpu") -> Self:
+        run = load_run(Path(path), device_named(device))
+        if not isinstance(run.task, cls._task_type):
+            raise MargatError(
+                f"{path}: this run predicts {run.task.kind}, which {cls.__name__} doesn't. NodeRegressor.load opens a "
+                "run that predicts numbers, and NodeClassifier.load any other."
+            )
+        estimator = cls(preset=run.request.preset, seed=run.request.seed, device=device, **run.request.overrides)
+        estimator._fitted = run
+        return estimator

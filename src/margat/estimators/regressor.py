@@ -1,0 +1,34 @@
+"""`NodeRegressor`."""
+
+import numpy as np
+
+from margat.errors import warn
+from margat.estimators.estimator import NodeEstimator
+from margat.features.table_graph import TableGraph
+from margat.graph import Graph
+from margat.graph.graph import changed
+from margat.tables.schema import LabelFormat
+from margat.tasks import Numbers, task_for
+
+
+class NodeRegressor(NodeEstimator):
+    """Learns a number for each node. `settings` override the preset's; see docs/settings.md."""
+
+    _task_type, _sklearn_type, _score_metric = Numbers, "regressor", "r2"
+
+    def _for_training(self, graph: Graph) -> Graph:
+        """Whole numbers may have passed for classes."""
+        if isinstance(graph, TableGraph) and task_for(graph.y) is not Numbers and graph.y.ndim == 1:
+            schema = graph.schema.model_copy(update={"label_format": LabelFormat(type="number")})
+            graph = graph.read_by(schema)
+        if task_for(graph.y) is not Numbers and graph.classes is None and (missing := int((graph.y == -1).sum())):
+            warn(f"y holds whole numbers only, so the {missing:,} that are -1 or NaN count as unlabelled.")
+        return changed(graph, y=Numbers.values_of(graph), classes=None)
+
+    def predict(self, graph: Graph) -> np.ndarray:
+        """Each node's expected value."""
+        return self._run.task.decide(self._predictions(graph))
+
+    def predict_interval(self, graph: Graph) -> np.ndarray:
+        """`[nodes, 2]`: the low and high end of an interval that holds nine values in ten."""
+        return self._predictions(graph)[:, 1:]

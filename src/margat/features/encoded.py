@@ -1,0 +1,106 @@
+"""A graph as predictors read it: its features as numbers on a known scale, and the labels that they may see."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from margat._arrays import Matrix
+from margat.errors import MargatError
+from margat.features.label_inputs import LabelInputs
+from margat.features.scales import Scales
+from margat.features.structure import STRUCTURE_NAMES, structure_features
+from margat.graph import Adjacency, Graph
+from margat.graph.adjacency import view
+from margat.graph.graph import subgraph
+from margat.kernels.cpu.evidence import Cosine
+from margat.kernels.cpu.launch import empty
+from margat.nn.linear import FeatureMatrix, SparseRows
+
+
+def node_matrix(graph: Graph) -> Matrix:
+    """The graph's features or, if it has none, some made from its structure."""
+    return graph.x if graph.x.shape[1] else structure_features(graph)
+
+
+def _as_tensor(x: Matrix) -> FeatureMatrix:
+    if sparse.issparse(x):
+        return SparseRows(Adjacency.from_arrays(x.indptr, x.indices, x.shape[1]), view(x.data, np.float32))
+    return view(x, np.float32)
+
+
+@dataclass(frozen=True)
+class EncodedGraph:
+    graph: Graph  # of arrays, with the task's own numbering of classes
+    x: Matrix  # not yet scaled, since a large one stays on disk
+    scales: Scales
+    label_inputs: LabelInputs | None
+    _cosine: Callable[[], Cosine]  # made at first use, and shared by all copies with the same nodes
+
+    @classmethod
+    def of(cls, graph: Graph, x: Matrix, scales: Scales, label_inputs: LabelInputs | None) -> "EncodedGraph":
+        """`x` is the graph's `node_matrix`."""
+        if x.shape[1] != len(scales.nodes.scale):
+            raise MargatError(
+                f"The graph has {graph.x.shape[1]} features per node, but the model was trained on "
+                f"{len(scales.nodes.scale)}. Give it the same features."
+            )
+        edge_width = 0 if graph.edge_attr is None else graph.edge_attr.shape[1]
+        if scales.edges is not None and edge_width != scales.edge_width:
+            raise MargatError(
+                f"The graph has {edge_width} features per edge, but the model was trained on "
+                f"{scales.edge_width}. Give it the same features."
+            )
+        x = scales.nodes.storage(x)
+        return cls(graph, x, scales, label_inputs, cache(lambda: Cosine(x, scales.nodes.shift, scales.nodes.scale)))
+
+    @property
+    def cosine(self) -> Cosine:
+        return self._cosine()
+
+    def feature_names(self) -> list[str]:
+        if not self.graph.x.shape[1]:
+            return STRUCTURE_NAMES
+        if self.graph.encoder is None:
+            return [f"feature {number}" for number in range(self.x.shape[1])]
+        return self.graph.encoder.feature_names()
+
+    def with_graph(self, graph: Graph) -> "EncodedGraph":
+        """For the same nodes with other edges."""
+        return replace(self, graph=graph)
+
+    def subgraph(self, nodes: np.ndarray) -> "EncodedGraph":
+        if len(nodes) == self.graph.num_nodes:
+            return self
+        label_inputs = self.label_inputs and self.label_inputs.subset(nodes)
+        return EncodedGraph.of(subgraph(self.graph, nodes), self.x[nodes], self.scales, label_inputs)
+
+    def hiding(self, nodes: np.ndarray) -> "EncodedGraph":
+        """With these nodes' labels not shown."""
+        return replace(self, label_inputs=self.label_inputs and self.label_inputs.hiding(nodes))
+
+    def label_halves(self) -> list[np.ndarray]:
+        return self.label_inputs.halves(self.graph) if self.label_inputs else []
+
+    def seen_from(self, node: int) -> "EncodedGraph":
+        """With the labels that are shown while this node is predicted."""
+        return next((self.hiding(half) for half in self.label_halves() if node in half), self)
+
+    def own_features(self, nodes: np.ndarray | slice) -> FeatureMatrix:
+        """The scaled features of these nodes."""
+        scaler = self.scales.nodes
+        if isinstance(nodes, slice) or sparse.issparse(self.x) or scaler.unit_rows:
+            return _as_tensor(scaler.apply(self.x[nodes]))
+        # The same as `apply`, on all threads and in place: every sampled step comes through here.
+        x = view(self.x, np.float32)
+        rows = torch.index_select(x, 0, torch.from_numpy(nodes), out=empty(x, len(nodes), x.shape[1]))
+        return rows.sub_(torch.from_numpy(scaler.shift)).mul_(torch.from_numpy(scaler.scale))
+
+    def features(self, nodes: np.ndarray | slice) -> FeatureMatrix:
+        """The same, followed by the labels that are shown."""
+        if self.label_inputs is None:
+            return self.own_features(nodes)
+        return _as_tensor(self.label_inputs.beside(self.scales.nodes.apply(self.x[nodes]), nodes))

@@ -1,0 +1,47 @@
+"""What was measured on the training graph in order to scale any graph's inputs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from margat._arrays import Matrix
+from margat.config import Settings
+from margat.features.scaling import Scaler, sample_step
+from margat.features.table_graph import visible_nodes
+from margat.graph import Adjacency, Graph
+from margat.kernels.cpu.evidence import Cosine
+
+_COSINE_NODES, _COSINE_PARTNERS = 2000, 4
+
+
+@dataclass(frozen=True)
+class Scales:
+    nodes: Scaler
+    edges: Scaler | None  # None if the model reads no edge features
+    cosine: tuple[float, float]  # its mean and spread between random nodes
+
+    @classmethod
+    def fit(cls, graph: Graph, x: Matrix, settings: Settings) -> "Scales":
+        attr = graph.edge_attr
+        if graph.graph_id is not None:
+            visible = visible_nodes(graph)
+            x = x[np.flatnonzero(visible)[:: sample_step(x)]]
+            attr = None if attr is None else attr[visible[graph.edge_index].all(0)]
+        nodes = Scaler.fit(x, settings.scaling)
+        edges = Scaler.fit(attr, "columns") if attr is not None and attr.size and settings.attends else None
+        return cls(nodes, edges, _random_cosines(x, nodes))
+
+    @property
+    def edge_width(self) -> int:
+        return 0 if self.edges is None else len(self.edges.scale)
+
+
+def _random_cosines(x: Matrix, scaler: Scaler) -> tuple[float, float]:
+    random, count = np.random.default_rng(0), min(x.shape[0], _COSINE_NODES)
+    rows = scaler.storage(x[np.sort(random.choice(x.shape[0], count, replace=False))])
+    offsets = random.integers(1, max(2, count), (count, _COSINE_PARTNERS))
+    partners = (np.arange(count)[:, None] + offsets) % count
+    pairs = Adjacency.from_arrays(np.arange(count + 1) * _COSINE_PARTNERS, partners.ravel(), count)
+    cosines = Cosine(rows, scaler.shift, scaler.scale)(pairs, torch.arange(count))
+    return float(cosines.mean()), max(float(cosines.std()), 0.01)

@@ -1,0 +1,67 @@
+"""Seeded draws of the nodes to hold out."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+HELD_OUT = 0.1  # for validation, and again for testing
+_NUMBERS_PER_STRATUM = 100
+
+
+def _strata(y: np.ndarray) -> np.ndarray:
+    """A group for each label, within which a draw keeps its shares."""
+    if y.ndim == 2:  # by each node's rarest label
+        return np.where(y > 0, y.sum(0, np.int64), len(y) + 1).argmin(1)
+    if y.dtype.kind == "f":  # by rank
+        groups = min(10, max(1, len(y) // _NUMBERS_PER_STRATUM))
+        return np.searchsorted(np.sort(y), y) * groups // max(1, len(y))
+    return y
+
+
+def _units(y: np.ndarray, groups: np.ndarray | None, fewest_groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """What gets drawn: whole graphs if there are enough, and else nodes. Each node's unit, and each unit's stratum."""
+    if groups is not None and len(np.unique(groups)) >= fewest_groups:
+        units = np.unique(groups, return_inverse=True)[1]
+        return units, np.zeros(units.max() + 1, np.int64)
+    return np.arange(len(y)), _strata(y)
+
+
+def _shuffled_by_stratum(strata: np.ndarray, seed: int) -> np.ndarray:
+    order = np.random.default_rng(seed).permutation(len(strata))
+    return order[np.argsort(strata[order], kind="stable")]
+
+
+def draw_split(
+    y: np.ndarray, among: np.ndarray, groups: np.ndarray | None, seed: int, *, test: bool = True
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Split the nodes `among` by class, or by whole graphs if there are enough of them.
+
+    A class of one goes to training and one of two to training and validation. Any larger class is in
+    every split, which scikit-learn's splitters don't promise.
+    """
+    nodes = np.flatnonzero(among)
+    units, strata = _units(y[nodes], None if groups is None else groups[nodes], 3 if test else 2)
+    order = _shuffled_by_stratum(strata, seed)
+    parts = np.zeros(len(strata), np.int8)
+    for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+        share = max(1, round(HELD_OUT * len(members)))
+        if len(members) > 1:
+            parts[members[:share]] = 1
+        if len(members) > 2 and test:
+            parts[members[share : 2 * share]] = 2
+    part = np.full(len(y), -1, np.int8)
+    part[nodes] = parts[units]
+    return part == 0, part == 1, part == 2
+
+
+def draw_folds(
+    y: np.ndarray, among: np.ndarray, groups: np.ndarray | None, folds: int, seed: int
+) -> Iterator[np.ndarray]:
+    """Masks that share out the nodes `among`, each with its share of every class, or with whole graphs."""
+    nodes = np.flatnonzero(among)
+    units, strata = _units(y[nodes], None if groups is None else groups[nodes], folds)
+    fold_of_unit = np.empty(len(strata), np.int64)
+    fold_of_unit[_shuffled_by_stratum(strata, seed)] = np.arange(len(strata)) % folds
+    fold_of_node = np.full(len(y), -1)
+    fold_of_node[nodes] = fold_of_unit[units]
+    return (fold_of_node == fold for fold in range(folds))

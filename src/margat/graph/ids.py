@@ -1,0 +1,48 @@
+"""Nodes under the user's own ids."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from margat.errors import MargatError
+from margat.graph.graph import Graph
+
+
+def id_series(graph: Graph) -> pl.Series:
+    ids: Any = graph.ids
+    if ids.dtype == object and not all(isinstance(name, str) for name in ids):
+        whole = all(type(name) is int and abs(name) < 2**63 for name in ids)
+        ids = ids.tolist() if whole else list(map(str, ids))
+    return pl.Series("id", ids)
+
+
+def graph_series(graph: Graph) -> pl.Series | None:
+    """The name of each node's graph, in a collection."""
+    if graph.graph_names is None or graph.graph_id is None:
+        return None
+    return pl.Series("graph", list(map(str, graph.graph_names))).gather(graph.graph_id)
+
+
+def graph_column(graph: Graph, nodes: np.ndarray | slice = slice(None)) -> dict[str, pl.Series]:
+    """The `graph` column that an output needs if the graphs of a collection reuse ids."""
+    names = graph_series(graph)
+    return {"graph": names[nodes]} if names is not None and graph.ids_repeat else {}
+
+
+def find_node(graph: Graph, node: Any) -> int:
+    """The number of the node with this id. In a collection, `GRAPH/ID` or a pair names its graph too."""
+    ids, graphs = id_series(graph).cast(pl.String), graph_series(graph)
+    wanted = str(node).strip()
+    matches = (ids == wanted).arg_true()
+    if len(matches) != 1 and graphs is not None:
+        qualified = "/".join(map(str, node)) if isinstance(node, tuple) else wanted
+        if len(found := (graphs + "/" + ids == qualified).arg_true()) == 1:
+            return found[0]
+        if len(matches) > 1:
+            example = f"{graphs[matches[0]]}/{wanted}"
+            raise MargatError(f"Nodes of several graphs have the id {wanted!r}. Name the graph too, as in {example!r}.")
+    if len(matches) != 1:
+        cause = "No node has" if matches.is_empty() else "Several nodes have"
+        raise MargatError(f"{cause} the id {str(node)!r}. Give one id from the node table, such as {ids[0]!r}.")
+    return matches[0]

@@ -1,0 +1,1 @@
+"""The predictors, and the blend that weighs them."""

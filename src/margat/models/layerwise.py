@@ -1,0 +1,125 @@
+"""A network's outputs for a whole graph, one layer and one chunk of nodes at a time."""
+
+import io
+import tempfile
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from margat._files import explained
+from margat.config import Settings
+from margat.features.encoded import EncodedGraph
+from margat.graph import Adjacency
+from margat.models.predictor import Internals
+from margat.nn.attention import Projected
+from margat.nn.linear import FeatureMatrix
+from margat.nn.network import Block, Network
+from margat.training.blocks import edge_inputs
+from margat.training.memory import capacity
+
+CHUNK_EDGES = 1 << 21  # a node counts as `_NODE_COST` of them
+_NODE_COST = 32
+_KEPT_CHUNKS = 8  # with more, their edge inputs wait in a file
+
+
+def node_chunks(adjacency: Adjacency, node_cost: int = _NODE_COST) -> list[slice]:
+    cost = adjacency.pointer.numpy() + node_cost * np.arange(adjacency.num_targets + 1)
+    bounds = np.unique([*np.searchsorted(cost, np.arange(0, cost[-1], CHUNK_EDGES)), adjacency.num_targets])
+    return [slice(int(start), int(stop)) for start, stop in pairwise(bounds)]
+
+
+def _table(rows: int, like: Tensor) -> Tensor:
+    """Room for a row per node: in a temporary file if it would take much of the memory."""
+    shape = (rows, *like.shape[1:])
+    if 4 * np.prod(shape) < capacity(torch.device("cpu")) // 16:
+        return torch.from_numpy(np.empty(shape, np.float32))
+    with tempfile.TemporaryFile() as file:
+        return torch.from_numpy(np.memmap(file, np.float32, "w+", shape=shape))
+
+
+def _collect(parts: list[slice], compute: Callable[[slice], list[Tensor]]) -> list[Tensor]:
+    if len(parts) == 1:
+        return [x.cpu() for x in compute(parts[0])]
+    tables: list[Tensor] = []
+    for part in parts:
+        results = compute(part)
+        tables = tables or [_table(parts[-1].stop, x) for x in results]
+        for table, result in zip(tables, results, strict=True):
+            table[part] = result.cpu()
+    return tables
+
+
+class _Sweep:
+    def __init__(self, settings: Settings, encoded: EncodedGraph, device: torch.device, spill: IO[bytes]) -> None:
+        self.settings, self.encoded, self.device, self.topology = settings, encoded, device, encoded.graph.topology
+        dense_width = encoded.x.shape[1] if isinstance(encoded.x, np.ndarray) else 0
+        self.parts = node_chunks(self.topology.adjacency, _NODE_COST + dense_width // 8)
+        self.hidden: Tensor | None = None
+        self._kept: dict[int, Tensor | int | None] = {}
+        self._spill = spill
+
+    def rows(self, part: slice) -> FeatureMatrix:
+        return (self.encoded.features(part) if self.hidden is None else self.hidden[part]).to(self.device)
+
+    def entries(self, part: slice) -> slice:
+        return slice(int(self.topology.adjacency.pointer[part.start]), int(self.topology.adjacency.pointer[part.stop]))
+
+    def block(self, part: slice) -> Block:
+        """Edge inputs are computed once for all layers. Those of a large graph wait in a file."""
+        pairs = self.topology.adjacency.rows(part.start, part.stop)
+        if isinstance(kept := self._kept.get(part.start), int):
+            self._spill.seek(kept)
+            return Block(pairs, torch.from_numpy(np.load(self._spill)))
+        if kept is None:
+            targets, edge_ids = torch.arange(part.start, part.stop), self.topology.edge_ids[self.entries(part)]
+            kept = self._kept[part.start] = edge_inputs(self.encoded, self.settings, pairs, targets, edge_ids)
+            if kept is not None and len(self.parts) > _KEPT_CHUNKS:
+                self._kept[part.start] = self._spill.seek(0, io.SEEK_END)
+                np.save(self._spill, kept.numpy())
+        return Block(pairs, kept)
+
+    def through(self, layer: Any, attention: np.ndarray | None) -> Tensor:
+        """Project every node once, then gather each chunk's neighbours from those tables."""
+
+        def project(part: slice) -> list[Tensor]:
+            x = self.rows(part)
+            values, source, _ = layer.conv._project(x, x)
+            return [values] if source is values else [values, source]
+
+        def gather(part: slice) -> list[Tensor]:
+            x, block, projected = self.rows(part), self.block(part), None
+            if tables:
+                sources = tables
+                if self.device.type != "cpu":  # send only the rows that this chunk reads
+                    needed, local = block.adjacency.sources.unique(return_inverse=True)
+                    block = Block(Adjacency(block.adjacency.pointer, local.int(), len(needed)), block.edge)
+                    sources = [table[needed].to(self.device) for table in tables]
+                projected = Projected(sources[0], sources[-1], layer.conv._project(x, x).target)
+            out, trace = layer(x, block.to(self.device), projected)
+            if attention is not None:
+                attention[self.entries(part)] += trace.weights.mean(1).cpu().numpy()
+            return [out]
+
+        tables = [] if layer.conv is None else _collect(self.parts, project)
+        self.hidden = _collect(self.parts, gather)[0]
+        return self.hidden
+
+
+def predict(network: Network, settings: Settings, encoded: EncodedGraph, internals: Internals | None = None) -> Tensor:
+    attention = None
+    if internals is not None and settings.attends:
+        attention = internals.attention = np.zeros(encoded.graph.topology.adjacency.num_edges, np.float32)
+    with explained(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as spill:
+        sweep = _Sweep(settings, encoded, next(network.parameters()).device, spill)
+        for layer in network.layers:
+            hidden = sweep.through(layer, attention)
+            if internals is not None:
+                internals.watch(hidden)
+    if attention is not None:
+        attention /= len(network.layers)
+    return _collect(sweep.parts, lambda part: [network.head(sweep.rows(part))])[0]

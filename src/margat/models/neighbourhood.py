@@ -1,0 +1,106 @@
+"""Runs a network on the surroundings of a few nodes, and varies them for an explanation."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from margat.config import Settings
+from margat.features.encoded import EncodedGraph
+from margat.graph import Adjacency, Graph
+from margat.kernels import reference
+from margat.models.predictor import EdgeWeights, LocalView
+from margat.nn.linear import Products, product
+from margat.nn.network import Block, Network
+from margat.training.blocks import hop_block
+from margat.training.sampler import Sampler
+
+_MOST_EDGES = 1 << 23  # in one hop; beyond this the outer hops are sampled
+_UNIFORM_WITHIN = 0.05
+
+
+def affordable_fanouts(graph: Graph, nodes: np.ndarray, layers: int) -> tuple[int, ...]:
+    """Every neighbour, written -1, for as many hops as that stays affordable."""
+    pointer, sampler, random = graph.topology.adjacency.arrays()[0], Sampler(graph), np.random.default_rng(0)
+    for hop in range(layers):
+        if (pointer[nodes + 1] - pointer[nodes]).sum() > _MOST_EDGES and len(nodes) > 1:
+            return (max(2, _MOST_EDGES // len(nodes) // 4),) * (layers - hop) + (-1,) * hop
+        if hop < layers - 1:
+            nodes = sampler.sample(nodes, (-1,), random)[0]
+    return (-1,) * layers
+
+
+class Neighbourhood:
+    """All that the network reads for some nodes, which come first in `nodes`."""
+
+    def __init__(
+        self, network: Network, settings: Settings, encoded: EncodedGraph, seeds: np.ndarray, fanouts: tuple[int, ...]
+    ) -> None:
+        self.network, random, device = network, np.random.default_rng(0), next(network.parameters()).device
+        self.nodes, hops = Sampler(encoded.graph).sample(seeds, fanouts, random)
+        self.blocks = [hop_block(encoded, settings, self.nodes, hop, random).to(device) for hop in hops]
+        x = encoded.features(self.nodes).to(device)
+        self.shape = (len(self.nodes), x.shape[1])
+        self.products = {weight: product(x, weight).detach() for weight in network.input_weights()}
+
+    def outputs(self, products: dict[Tensor, Tensor] | None = None, blocks: list[Block] | None = None) -> Tensor:
+        return self.network(Products(self.shape, products or self.products), blocks or self.blocks)[0].cpu()
+
+
+def _without_edge(block: Block, first: int, second: int) -> Block:
+    adjacency, edge = block
+    sources, targets = adjacency.sources, adjacency.targets
+    kept = ~(((sources == first) & (targets == second)) | ((sources == second) & (targets == first)))
+    pointer = torch.searchsorted(kept.nonzero().squeeze(1), adjacency.pointer)
+    return Block(Adjacency(pointer, sources[kept], adjacency.num_sources), None if edge is None else edge[kept])
+
+
+class NetworkView(LocalView):
+    def __init__(self, network: Network, settings: Settings, encoded: EncodedGraph, node: int) -> None:
+        seeds, self.settings, self.features = np.array([node]), settings, encoded.x.shape[1]
+        self.fanouts = affordable_fanouts(encoded.graph, seeds, settings.layers)
+        self.around = Neighbourhood(network, settings, encoded, seeds, self.fanouts)
+
+    def outputs(self, own: float = 1.0, others: float = 1.0, without: int | None = None) -> Tensor:
+        around, blocks = self.around, None
+        if without is not None:
+            neighbour = int(np.argmax(around.nodes == without))
+            blocks = [_without_edge(block, 0, neighbour) for block in around.blocks]
+        products = {weight: torch.cat([rows[:1] * own, rows[1:] * others]) for weight, rows in around.products.items()}
+        return around.outputs(products, blocks)[0]
+
+    @torch.enable_grad()
+    def feature_gradient(self, direction: Tensor) -> np.ndarray:
+        products = {weight: rows.clone().requires_grad_() for weight, rows in self.around.products.items()}
+        value = direction @ self.around.outputs(products)[0]
+        gradients = torch.autograd.grad(value, list(products.values()), allow_unused=True, materialize_grads=True)
+        parts = [gradient[0] @ weight.detach() for weight, gradient in zip(products, gradients, strict=True)]
+        return torch.stack(parts).sum(0)[: self.features].cpu().numpy()
+
+    def edge_weights(self) -> EdgeWeights:
+        row = self.around.blocks[-1].adjacency
+        sources = row.sources.cpu().numpy()
+        result = self._attention(row, sources) if self.settings.attends else self._fixed_weights(sources)
+        if max(self.fanouts) > 0:
+            result.notes.append(
+                "The neighbourhood is so large that weights and effects come from a sample of its outer hops."
+            )
+        return result
+
+    def _fixed_weights(self, sources: np.ndarray) -> EdgeWeights:
+        fixed = self.around.blocks[-1].edge
+        shares = sources == 0 if fixed is None or not fixed.any() else (fixed / fixed.sum()).cpu().numpy()
+        weights = np.tile(shares.astype(np.float32)[:, None], (self.settings.layers, 1, 1))
+        note = f"A {self.settings.model} model has no attention: its weights are fixed by the graph."
+        return EdgeWeights(self.around.nodes[sources], weights, np.ones(weights.shape, bool), [note])
+
+    def _attention(self, row: Adjacency, sources: np.ndarray) -> EdgeWeights:
+        around, count = self.around, len(sources)
+        traces = around.network(Products(around.shape, around.products), around.blocks)[1]
+        weights = torch.stack([trace.weights[:count] for trace in traces]).cpu().numpy()
+        kept = [reference.select(row, trace.scores[:count], self.settings.top_k or count) for trace in traces]
+        notes = []
+        if count == 1:
+            notes.append("This node has no neighbours.")
+        elif np.abs(weights.mean(2) * count - 1).max() < _UNIFORM_WITHIN:
+            notes.append("The attention is no different from uniform, so the weights single out no neighbour.")
+        return EdgeWeights(around.nodes[sources], weights, torch.stack(kept).cpu().numpy(), notes)

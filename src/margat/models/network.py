@@ -1,0 +1,90 @@
+"""The member that reads the graph: C-GAT, or one of the baselines."""
+
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from margat.config import Settings
+from margat.features.encoded import EncodedGraph
+from margat.models import layerwise
+from margat.models.neighbourhood import Neighbourhood, NetworkView, affordable_fanouts
+from margat.models.own import OwnFeatures
+from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor
+from margat.nn.network import JointNetworks, Network, OwnPath
+from margat.training.blocks import edge_width
+from margat.training.job import Job
+from margat.training.loop import Trainer, seed_torch
+
+
+def _input_width(blueprint: Blueprint) -> int:
+    settings, task, scales = blueprint
+    return len(scales.nodes.scale) + (task.input_width if settings.label_inputs else 0)
+
+
+def _new_network(blueprint: Blueprint) -> Network:
+    settings, task, scales = blueprint
+    return Network(settings, _input_width(blueprint), task.outputs, edge_width(scales, settings))
+
+
+def new_trainer(job: Job) -> Trainer:
+    blueprint, settings = Blueprint(job.settings, job.task, job.encoded.scales), job.settings
+    with torch.random.fork_rng(devices=[]):
+        seed_torch(torch.device("cpu"), job.seed)
+        network = _new_network(blueprint)
+        own = OwnPath(settings, _input_width(blueprint), job.task.outputs) if settings.own_path else None
+    return Trainer(job, JointNetworks(network, own, settings.input_dropout))
+
+
+class GraphNetwork(Predictor):
+    kind = "network"
+
+    def __init__(self, network: Network, settings: Settings) -> None:
+        self.network, self.settings = network, settings
+
+    @classmethod
+    def fit(cls, job: Job, drive: Driver) -> list[Predictor]:
+        trainer, device = new_trainer(job), job.ranks.device
+        # The caller's random state is left alone.
+        with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+            drive(trainer)
+        trained = trainer.result()
+        members: list[Predictor] = [cls(trained.network, job.settings)]
+        if trained.own is not None:
+            blueprint = Blueprint(job.settings, job.task, job.encoded.scales)
+            members.append(OwnFeatures.restored(blueprint, trained.own.state_dict(), device))
+        return members
+
+    def _outputs(self, encoded: EncodedGraph, nodes: np.ndarray | None, internals: Internals | None = None) -> Tensor:
+        """With the labels that `encoded` shows, even a node's own."""
+        if nodes is not None and max(fanouts := affordable_fanouts(encoded.graph, nodes, self.settings.layers)) < 0:
+            return Neighbourhood(self.network, self.settings, encoded, nodes, fanouts).outputs()
+        outputs = layerwise.predict(self.network, self.settings, encoded, internals)
+        return outputs if nodes is None else outputs[nodes]
+
+    @torch.no_grad()
+    def predict(
+        self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
+    ) -> Tensor:
+        wanted, rows = (None, slice(None)) if nodes is None else np.unique(nodes, return_inverse=True)
+        outputs = self._outputs(encoded, wanted, internals)
+        for half in encoded.label_halves():
+            if wanted is None:
+                outputs[half] = self._outputs(encoded.hiding(half), None)[half]
+            elif len(shown := np.flatnonzero(np.isin(wanted, half))):
+                outputs[shown] = self._outputs(encoded.hiding(half), wanted[shown])
+        return outputs[rows]
+
+    def local_view(self, encoded: EncodedGraph, node: int) -> LocalView:
+        return NetworkView(self.network, self.settings, encoded.seen_from(node), node)
+
+    def state(self) -> dict[str, Tensor]:
+        return self.network.state_dict()
+
+    @classmethod
+    def restored(cls, blueprint: Blueprint, state: dict[str, Tensor], device: torch.device) -> Self:
+        with torch.random.fork_rng(devices=[]):
+            network = _new_network(blueprint)
+        network.load_state_dict(state)
+        return cls(network.to(device).eval(), blueprint.settings)

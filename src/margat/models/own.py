@@ -1,0 +1,62 @@
+"""The member that reads a node's own features and no edge."""
+
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from margat._arrays import row_chunks
+from margat.features.encoded import EncodedGraph
+from margat.models.predictor import Blueprint, Internals, LocalView, Predictor
+from margat.nn.linear import Products, product
+from margat.nn.network import OwnPath
+
+
+class OwnFeatures(Predictor):
+    """It trains along with the network, in `GraphNetwork.fit`."""
+
+    kind = "own"
+
+    def __init__(self, path: OwnPath) -> None:
+        self.path, self.device = path, path.first.weight.device
+
+    @torch.no_grad()
+    def predict(
+        self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
+    ) -> Tensor:
+        parts = row_chunks(encoded.x) if nodes is None else [nodes]
+        return torch.cat([self.path(encoded.own_features(part).to(self.device)).cpu() for part in parts])
+
+    def local_view(self, encoded: EncodedGraph, node: int) -> LocalView:
+        return _OwnView(self, encoded, node)
+
+    def state(self) -> dict[str, Tensor]:
+        return self.path.state_dict()
+
+    @classmethod
+    def restored(cls, blueprint: Blueprint, state: dict[str, Tensor], device: torch.device) -> Self:
+        """In training, label inputs follow the features. A node's own label is never shown, so their weights go."""
+        features = len(blueprint.scales.nodes.scale)
+        with torch.random.fork_rng(devices=[]):
+            path = OwnPath(blueprint.settings, features, blueprint.task.outputs)
+        path.load_state_dict(state | {"first.weight": state["first.weight"][:, :features]})
+        return cls(path.to(device).eval())
+
+
+class _OwnView(LocalView):
+    def __init__(self, member: OwnFeatures, encoded: EncodedGraph, node: int) -> None:
+        self.path, self.weight = member.path, member.path.first.weight
+        self.product = product(encoded.own_features(np.array([node])).to(member.device), self.weight).detach()
+
+    def _outputs(self, first_product: Tensor) -> Tensor:
+        return self.path(Products((1, self.weight.shape[1]), {self.weight: first_product}))[0].cpu()
+
+    def outputs(self, own: float = 1.0, others: float = 1.0, without: int | None = None) -> Tensor:
+        return self._outputs(own * self.product)
+
+    @torch.enable_grad()
+    def feature_gradient(self, direction: Tensor) -> np.ndarray:
+        first_product = self.product.clone().requires_grad_()
+        (gradient,) = torch.autograd.grad(direction @ self._outputs(first_product), first_product)
+        return (gradient[0] @ self.weight.detach()).cpu().numpy()

@@ -1,0 +1,87 @@
+"""What every member of a blend can do, and what only some can."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from margat.config import Settings
+from margat.features.encoded import EncodedGraph
+from margat.features.scales import Scales
+from margat.tasks import Task
+from margat.training.job import Job
+from margat.training.loop import Trainer
+
+# Runs a trainer's steps. The caller's driver shows progress, writes checkpoints, and may stop early.
+Driver = Callable[[Trainer], None]
+
+
+class Blueprint(NamedTuple):
+    """What fixes a predictor's shape."""
+
+    settings: Settings
+    task: Task
+    scales: Scales
+
+
+@dataclass
+class Internals:
+    """Filled in, during a prediction of the whole graph, by a predictor that has such things."""
+
+    watch: Callable[[Tensor], None] = lambda hidden: None  # is shown each layer's output
+    attention: np.ndarray | None = None  # for each entry of the adjacency, the mean over layers and heads
+
+
+@dataclass
+class EdgeWeights:
+    """How a predictor weighs one node's edges, the loop among them."""
+
+    sources: np.ndarray  # the node at each edge's other end
+    weights: np.ndarray  # [layers, edges, heads]
+    kept: np.ndarray  # likewise: whether top-k kept each
+    notes: list[str] = field(default_factory=list)
+
+
+class LocalView(ABC):
+    """One node's outputs, as a function of what an explanation varies."""
+
+    @abstractmethod
+    def outputs(self, own: float = 1.0, others: float = 1.0, without: int | None = None) -> Tensor:
+        """With the node's features and all other nodes' multiplied by these, and no edge to the node `without`."""
+
+    @abstractmethod
+    def feature_gradient(self, direction: Tensor) -> np.ndarray:
+        """The gradient of `direction @ outputs()` by the node's own scaled features."""
+
+    def edge_weights(self) -> EdgeWeights | None:
+        return None
+
+
+class Predictor(ABC):
+    kind: ClassVar[str]  # its name in a saved run
+
+    @classmethod
+    def fit(cls, job: Job, drive: Driver) -> list["Predictor"]:
+        """The members of this kind that the job's settings ask for, and any that train along with them."""
+        return []
+
+    @abstractmethod
+    def predict(
+        self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
+    ) -> Tensor:
+        """The task's outputs for these nodes, or for all. No node's own label is among its inputs."""
+
+    @abstractmethod
+    def local_view(self, encoded: EncodedGraph, node: int) -> LocalView: ...
+
+    @abstractmethod
+    def state(self) -> dict[str, Tensor]:
+        """All that is saved. Being tensors, it runs no code when it is loaded."""
+
+    @classmethod
+    @abstractmethod
+    def restored(cls, blueprint: Blueprint, state: dict[str, Tensor], device: torch.device) -> Self: ...

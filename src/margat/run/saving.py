@@ -1,0 +1,235 @@
+"""A run on disk: JSON, Parquet and safetensors, so that loading runs no code.
+
+The other files are named by their checksum and written first. Replacing `run.json` is then the one
+step that switches a folder from an old run to a new one.
+"""
+
+import hashlib
+import io
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import safetensors
+import safetensors.torch
+import torch
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+import margat
+from margat import _files
+from margat.config import Request, Settings
+from margat.errors import MargatError
+from margat.features.encoder import Encoder
+from margat.features.scales import Scales
+from margat.features.scaling import Scaler
+from margat.graph.split import Split
+from margat.models.blend import PREDICTORS, Blend
+from margat.models.predictor import Blueprint
+from margat.run import format1
+from margat.run.folder import CHECKPOINT, MANIFEST
+from margat.run.run import Run
+from margat.tables.schema import Schema
+from margat.tasks import TASKS
+
+FORMAT_VERSION = 2
+_SUFFIXES = {"weights": ".safetensors", "encoder": ".json", "split": ".parquet"}
+_PART = re.compile(r"(weights|encoder|split)-[0-9a-f]{16}\.\w+")
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class _Member(_Strict):
+    kind: str
+    weight: float
+
+
+class _Numbering(_Strict):
+    """The fields of a `Split` besides its nodes."""
+
+    rows: int = 0
+    marks: tuple[str, ...] = ()
+
+
+class _Manifest(_Strict):
+    model_config = ConfigDict(allow_inf_nan=True)
+
+    format_version: int
+    margat_version: str
+    files: dict[str, str]
+    preset: str
+    seed: int
+    request: dict[str, Any]
+    settings: dict[str, Any]
+    tables: Schema | None
+    directed: bool | None
+    task: dict[str, Any]
+    cosine: tuple[float, float]
+    members: list[_Member]
+    numbering: _Numbering = _Numbering()
+    source: dict[str, str | int | list[str]]
+    digests: dict[str, str]
+    finished: bool
+    best_epoch: int
+    metrics: dict[str, dict[str, Any]]
+    history: list[dict[str, int | float | None]]
+
+
+def _file_name(part: str, content: bytes) -> str:
+    return f"{part}-{hashlib.sha256(content).hexdigest()[:16]}{_SUFFIXES[part]}"
+
+
+def _parts(run: Run) -> dict[str, bytes]:
+    tensors: dict[str, torch.Tensor] = {}
+    for place, member in enumerate(run.blend.members):
+        tensors |= {f"members.{place}.{name}": value.cpu().contiguous() for name, value in member.state().items()}
+    for role, scaler in (("nodes", run.scales.nodes), ("edges", run.scales.edges)):
+        if scaler is not None:
+            tensors |= {f"{role}.{name}": torch.tensor(value) for name, value in vars(scaler).items()}
+    parts = {"weights": safetensors.torch.save(tensors)}
+    if run.encoder is not None:
+        parts["encoder"] = json.dumps(vars(run.encoder)).encode()
+    if run.split is not None:
+        run.split.nodes.write_parquet(content := io.BytesIO())
+        parts["split"] = content.getvalue()
+    return parts
+
+
+def save_run(run: Run, path: Path) -> None:
+    """The caller has `locked` the folder."""
+    parts, blend = _parts(run), run.blend
+    manifest = _Manifest(
+        format_version=FORMAT_VERSION,
+        margat_version=margat.__version__,
+        files={part: _file_name(part, content) for part, content in parts.items()},
+        preset=run.request.preset,
+        seed=run.request.seed,
+        request=run.request.overrides,
+        settings=run.settings.model_dump(),
+        tables=run.schema,
+        directed=run.directed,
+        task={"kind": run.task.kind, **run.task.model_dump()},
+        cosine=run.scales.cosine,
+        members=[
+            _Member(kind=each.kind, weight=weight) for each, weight in zip(blend.members, blend.weights, strict=True)
+        ],
+        numbering=_Numbering() if run.split is None else _Numbering(rows=run.split.rows, marks=run.split.marks),
+        source=run.source,
+        digests=run.digests,
+        finished=run.finished,
+        best_epoch=run.best_epoch,
+        metrics=run.metrics,
+        history=run.history,
+    )
+    for part, content in parts.items():
+        _files.write(path / manifest.files[part], content)
+    _files.write(path / MANIFEST, json.dumps(manifest.model_dump(exclude_defaults=True), indent=1))
+    for file in path.iterdir():
+        if _PART.fullmatch(file.name) and file.name not in manifest.files.values():
+            file.unlink()
+
+
+class _NewerError(MargatError):
+    pass
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except _NewerError:
+        raise
+    except (
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+        safetensors.SafetensorError,
+    ) as error:
+        cause = f"{type(error).__name__}: {str(error).splitlines()[0] if str(error) else ''}"
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        raise MargatError(f"{path}: the run is damaged ({cause}). Restore it from a copy, or train again.") from None
+
+
+def _read_part(path: Path, part: str, name: str) -> bytes:
+    if not _PART.fullmatch(name) or name != _file_name(part, content := (path / name).read_bytes()):
+        raise ValueError(f"{name} fails its checksum")
+    return content
+
+
+def _under(prefix: str, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+
+
+def _scaler(state: dict[str, torch.Tensor]) -> Scaler:
+    scale = state["scale"].numpy()
+    return Scaler(state["shift"].numpy().reshape(scale.shape), scale, bool(state["unit_rows"]))
+
+
+def load_run(path: Path, device: torch.device) -> Run:
+    if not (path / MANIFEST).is_file():
+        remedy = "Give the folder that `margat train --out` wrote."
+        if (path / CHECKPOINT).exists():
+            remedy = "Finish it with `margat train ... --resume`."
+        raise MargatError(f"{path}: there is no {MANIFEST} here, so this is no finished run. {remedy}")
+    with _reading(path):
+        fields = json.loads((path / MANIFEST).read_bytes())
+        if (version := fields["format_version"]) > FORMAT_VERSION:
+            raise _NewerError(
+                f"{path}: a newer margat wrote this run (format {version}; this one reads up to {FORMAT_VERSION}). "
+                "Upgrade margat."
+            )
+        parts = {part: _read_part(path, part, name) for part, name in fields["files"].items()}
+        tensors = safetensors.torch.load(parts["weights"])
+        encoder = json.loads(parts["encoder"]) if "encoder" in parts else None
+        if version == 1:
+            fields, tensors, encoder = format1.upgraded(fields, tensors, encoder)
+        manifest, split = _Manifest.model_validate(fields), None
+        if "split" in parts:
+            split = Split(pl.read_parquet(parts["split"]), **dict(manifest.numbering))
+        return _assembled(manifest, tensors, None if encoder is None else Encoder(**encoder), split, device)
+
+
+def _assembled(
+    manifest: _Manifest,
+    tensors: dict[str, torch.Tensor],
+    encoder: Encoder | None,
+    split: Split | None,
+    device: torch.device,
+) -> Run:
+    edges = _under("edges.", tensors)
+    scales = Scales(_scaler(_under("nodes.", tensors)), _scaler(edges) if edges else None, manifest.cosine)
+    task = TASKS[manifest.task.pop("kind")].model_validate(manifest.task)
+    blueprint = Blueprint(Settings.model_validate(manifest.settings), task, scales)
+    if not manifest.members or "labels or split" not in manifest.digests:
+        raise ValueError("it lacks its members or its checksums")
+    members = [
+        PREDICTORS[member.kind].restored(blueprint, _under(f"members.{place}.", tensors), device)
+        for place, member in enumerate(manifest.members)
+    ]
+    return Run(
+        request=Request.of(manifest.preset, manifest.seed, **manifest.request),
+        settings=blueprint.settings,
+        schema=manifest.tables,
+        encoder=encoder,
+        scales=scales,
+        split=split,
+        task=task,
+        blend=Blend(members, [member.weight for member in manifest.members]),
+        directed=manifest.directed,
+        source=manifest.source,
+        digests=manifest.digests,
+        history=manifest.history,
+        best_epoch=manifest.best_epoch,
+        finished=manifest.finished,
+        metrics=manifest.metrics,
+    )

@@ -1,0 +1,183 @@
+"""The one way from a graph to a `Run`: in memory, or in a folder with checkpoints, alone or as one of several ranks."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from margat import _files
+from margat.config import Request
+from margat.errors import MargatError, warn
+from margat.features.table_graph import TableGraph
+from margat.graph import Graph
+from margat.graph.split import Split
+from margat.models.blend import Blend, fit_members
+from margat.models.predictor import Predictor
+from margat.run.folder import CHECKPOINT, MANIFEST, check_free, locked
+from margat.run.interrupt import deferred_interrupt
+from margat.run.run import Run, check_graph
+from margat.run.saving import load_run, save_run
+from margat.training import checkpoint
+from margat.training.checkpoint import Checkpoint
+from margat.training.display import announce, progress_bar
+from margat.training.job import Job, prepare_job
+from margat.training.loop import Progress, Trainer
+from margat.training.ranks import Ranks
+
+_SOONEST = 1.0  # seconds between checkpoints
+_OVERHEAD = 0.02  # the share of the time that they may take
+_FINISHED = b"finished"
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The folder to train into. Only the first rank touches it."""
+
+    path: Path
+    resume: bool = False
+    overwrite: bool = False
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C came, and the step has ended. `run` is the best model so far, on the first rank."""
+
+    def __init__(self, run: Run | None) -> None:
+        super().__init__()
+        self.run = run
+
+
+class _Driver:
+    """Runs a trainer's steps, and keeps what the run must know of them."""
+
+    def __init__(
+        self, folder: Path | None, start: Checkpoint | None, watch: Callable[[Trainer], None] | None, *, shown: bool
+    ) -> None:
+        self.folder, self.start, self.watch, self.shown = folder, start, watch, shown
+        self.progress, self.finished, self.interrupted = Progress(), True, False
+        self._due = 0.0  # when to write the next checkpoint
+
+    def _save(self, trainer: Trainer) -> None:
+        if self.folder is not None and trainer.ranks.rank == 0:
+            start = time.monotonic()
+            _files.write(self.folder / CHECKPOINT, checkpoint.dump(trainer))
+            self._due = time.monotonic() + max(_SOONEST, (time.monotonic() - start) / _OVERHEAD)
+
+    def __call__(self, trainer: Trainer) -> None:
+        if self.start is not None:
+            self.start.restore(trainer)
+        if self.shown:
+            announce(trainer)
+        with deferred_interrupt() as interrupt, progress_bar(trainer, shown=self.shown) as update:
+            self._save(trainer)
+            for _ in trainer.run():
+                update()
+                if time.monotonic() > self._due:
+                    self._save(trainer)
+                if self.watch is not None:
+                    self.watch(trainer)
+                self.interrupted = trainer.ranks.any(interrupt.is_set())
+                if self.interrupted:
+                    break
+            self._save(trainer)
+        self.progress, self.finished = trainer.progress, trainer.done
+
+
+def _from_first(ranks: Ranks, act: Callable[[], bytes]) -> bytes:
+    """The first rank acts, and all get its result or its error."""
+    try:
+        message = b"+" + act() if ranks.rank == 0 else b""
+    except MargatError as error:
+        message = b"!" + str(error).encode()
+    message = ranks.from_first(message)
+    if message.startswith(b"!"):
+        raise MargatError(message[1:].decode())
+    return message[1:]
+
+
+def _open(destination: Destination, stack: ExitStack) -> bytes:
+    """Lock the folder. The result is the checkpoint to go on from, if there is one."""
+    path = destination.path
+    stack.enter_context(locked(path))
+    check_free(path, resume=destination.resume, overwrite=destination.overwrite)
+    return (path / CHECKPOINT).read_bytes() if destination.resume and (path / CHECKPOINT).exists() else b""
+
+
+def _earlier_result(destination: Destination, job: Job) -> bytes:
+    """`_FINISHED` if the folder holds the finished run of this very job."""
+    if not destination.resume or destination.overwrite or not (destination.path / MANIFEST).exists():
+        return b""
+    run = load_run(destination.path, job.ranks.device)
+    before = checkpoint.identity(run.digests, run.settings, run.request.seed)
+    checkpoint.check_same(before, checkpoint.identity(job.digests, job.settings, job.seed), str(destination.path))
+    return _FINISHED if run.finished else b""
+
+
+def _concluded(graph: Graph, request: Request, job: Job, members: list[Predictor], driver: _Driver) -> Run:
+    """Weigh the members and calibrate on the validation nodes, and then score every split."""
+    outputs = [member.predict(job.encoded) for member in members]
+    held_out = [each[job.val] for each in outputs]
+    blend = Blend.weighed(members, held_out, job)
+    run = Run(
+        request=request,
+        settings=job.settings,
+        schema=None if graph.encoder is None else graph.schema,
+        encoder=graph.encoder,
+        scales=job.encoded.scales,
+        split=Split.of(graph),
+        task=job.task.calibrated(blend.combine(held_out), job.val_labels),
+        blend=blend,
+        directed=graph.directed,
+        source=graph.source or {},
+        digests=job.digests,
+        history=driver.progress.history,
+        best_epoch=driver.progress.best_epoch,
+        finished=driver.finished,
+    )
+    if job.settings.label_inputs and graph.train_mask[job.val].any():
+        # Some training nodes validated. From now on, their labels are shown too.
+        predictions = run.predict(run.encode(graph, scoring=True))
+    else:
+        predictions = run.task.predictions(blend.combine(outputs))
+    run.metrics = run.scores(graph, predictions)
+    decided = run.task.decide(predictions)
+    if (decided == decided[0]).all():
+        warn("The model predicts the same class for every node. Rank by its probabilities, or add labels or features.")
+    return run
+
+
+def train(
+    graph: Graph,
+    request: Request,
+    ranks: Ranks | None = None,
+    *,
+    destination: Destination | None = None,
+    watch: Callable[[Trainer], None] | None = None,
+    progress: bool = False,
+) -> Run | None:
+    """The run, or None on every rank but the first. `watch` is called after each step."""
+    check_graph(graph)
+    ranks, start = ranks or Ranks(), None
+    first, folder = ranks.rank == 0, None if destination is None else destination.path
+    with ExitStack() as stack:
+        if destination is not None and (content := _from_first(ranks, lambda: _open(destination, stack))):
+            start = Checkpoint(content, str(folder))
+        if start is not None and start.version == 1 and isinstance(graph, TableGraph) and graph.graph_id is not None:
+            graph = graph.encoded_on(np.ones(graph.num_nodes, bool))  # its encoder saw the held-out graphs too
+        graph = graph.as_arrays()
+        job = prepare_job(graph, request, ranks)
+        if destination is not None and start is None and _from_first(ranks, lambda: _earlier_result(destination, job)):
+            return load_run(destination.path, ranks.device) if first else None
+
+        driver = _Driver(folder, start, watch, shown=progress and first)
+        members = fit_members(job, driver)
+        run = _concluded(graph, request, job, members, driver) if first else None
+        if run is not None and folder is not None:
+            save_run(run, folder)
+            if run.finished:
+                (folder / CHECKPOINT).unlink(missing_ok=True)
+    if driver.interrupted and not driver.finished:
+        raise Interrupted(run)
+    return run

@@ -1,0 +1,60 @@
+"""What the user said about their tables: the table options of the command, and the keywords of `read_graph`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from margat.errors import MargatError, choices
+from margat.tables.formats import TYPES, DecimalMark
+from margat.tables.names import END_NAMES, USUAL_NAMES, key
+
+
+@dataclass(frozen=True)
+class Options:
+    """What is left empty comes from a trained run's schema, or else is found from the tables."""
+
+    id: str | None = None
+    label: list[str] = field(default_factory=list)
+    split: str | None = None
+    source: str | None = None
+    target: str | None = None
+    graph_id: str | None = None
+    ignore: list[str] = field(default_factory=list)
+    types: dict[str, str] = field(default_factory=dict)
+    decimal: DecimalMark | None = None
+    directed: bool = False
+    drop_unknown_edges: bool = False
+    encoding: str | None = None
+    missing_label: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise MargatError(f"--decimal is {self.decimal!r}. Make it . or ,")
+        for name, kind in self.types.items():
+            if kind not in (known := (*TYPES, "labels")):
+                raise MargatError(f"--type gives column {name!r} the type {kind!r}. {choices(kind, known)}")
+
+    @classmethod
+    def of(cls, **keywords: Any) -> "Options":
+        """From the keywords of `read_graph`, where one name may stand for a list of them."""
+        given = {name: value for name, value in keywords.items() if value is not None}
+        for name in {"label", "ignore", "missing_label"} & set(given):
+            several = isinstance(given[name], Iterable) and not isinstance(given[name], str)
+            given[name] = list(map(str, given[name])) if several else [str(given[name])]
+        return cls(**given)
+
+    def given(self) -> dict[str, Any]:
+        """The options that are not empty."""
+        return {each.name: value for each in fields(self) if (value := getattr(self, each.name))}
+
+    def over(self, others: "Options") -> "Options":
+        """These options, with `others` filling the gaps."""
+        return replace(others, **self.given())
+
+    def header_keys(self, role: str) -> set[str]:
+        """Names that mark a row of the "nodes" or the "edges" table as its header."""
+        if role == "edges":
+            names = [self.source, self.target, *(name for pair in END_NAMES for name in pair if len(name) > 1)]
+        else:
+            names = [self.id, *self.label, self.split, *USUAL_NAMES["id"], "label", "split"]
+        return {key(name) for name in names if name and not name.isdecimal()}

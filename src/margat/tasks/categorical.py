@@ -1,0 +1,151 @@
+"""What the tasks with named classes share: probabilities, and their metrics."""
+
+import warnings
+from abc import abstractmethod
+from typing import Any, Literal
+
+import numpy as np
+from torch import Tensor
+
+from margat._arrays import labelled
+from margat.graph import Graph
+from margat.graph.graph import changed
+from margat.tables.labels import class_key
+from margat.tasks.task import Task
+
+_SHARPEN = 0.5  # the temperature of a teacher's predictions
+_BINS = 15
+
+
+def class_names(graph: Graph, count: int) -> list[str]:
+    return list(map(str, range(count))) if graph.classes is None else graph.classes[:count]
+
+
+class Categorical(Task):
+    metrics = ("accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc")
+    effect_unit = "the prediction's log-odds"
+    baseline_name = "Always the majority class"
+
+    classes: list[str]
+    class_type: Literal["text", "integer", "boolean"] = "text"
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes)
+
+    def typed_classes(self) -> np.ndarray:
+        """The classes as values of the labels' own type."""
+        keys = [class_key(name) for name in self.classes]
+        if self.class_type == "boolean":
+            return np.array([key in ("1", "true") for key in keys])
+        if self.class_type == "integer" and all(key.lstrip("-").isdecimal() for key in keys):
+            return np.array([int(key) for key in keys])
+        return np.array(self.classes, object)
+
+    def group_names(self) -> list[str]:
+        return self.classes
+
+    def aligned(self, graph: Graph) -> Graph:
+        """Classes are matched by name. Those that the task lacks follow its own in `graph.classes`."""
+        if not labelled(graph.y).any():
+            return changed(graph, y=self._unlabelled(len(graph.y)), classes=self.classes)
+        if graph.classes is None:
+            return self._numbered(graph)
+        known = set(map(class_key, self.classes))
+        names = self.classes + [name for name in graph.classes if class_key(name) not in known]
+        number = {class_key(name): place for place, name in enumerate(names)}
+        return self._renumbered(graph, np.array([number[class_key(name)] for name in graph.classes]), names)
+
+    @abstractmethod
+    def _unlabelled(self, nodes: int) -> np.ndarray: ...
+
+    @abstractmethod
+    def _numbered(self, graph: Graph) -> Graph:
+        """A graph that names no classes is taken to number them as the task does."""
+
+    @abstractmethod
+    def _renumbered(self, graph: Graph, places: np.ndarray, names: list[str]) -> Graph:
+        """`places` gives each of the graph's classes its place among `names`."""
+
+    @abstractmethod
+    def probabilities(self, outputs: Tensor) -> Tensor: ...
+
+    def predictions(self, outputs: Tensor) -> np.ndarray:
+        return self.probabilities(outputs).numpy()
+
+    def disagreement(self, outputs: Tensor, teacher: Tensor) -> Tensor:
+        # A squared error, unlike cross-entropy, lets the labels overrule a confident mistake.
+        guesses = self.probabilities(teacher / _SHARPEN)
+        return (self.probabilities(outputs) - guesses).square().sum() / len(guesses)
+
+    def certainty_text(self, predictions: np.ndarray) -> list[str]:
+        return [f"{confidence:.0%}" for confidence in self.certainty(predictions)["confidence"]]
+
+    def details(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
+        return {f"p_{name}": column for name, column in zip(self.classes, predictions.T, strict=True)}
+
+    def memberships(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions
+
+    @abstractmethod
+    def _ranked_classes(self) -> list[int]:
+        """Those over which ROC AUC and PR AUC are averaged."""
+
+    @abstractmethod
+    def _hit_rate(self, metric: str, y: np.ndarray, decided: np.ndarray) -> float:
+        """Accuracy or micro F1. They are read in every epoch, and so avoid scikit-learn's overhead."""
+
+    @abstractmethod
+    def _decision_confidence(self, predictions: np.ndarray) -> np.ndarray:
+        """The probability of each decision, laid out as the labels."""
+
+    def score(self, metric: str, y: np.ndarray, predictions: np.ndarray) -> float | None:
+        if metric in ("accuracy", "micro_f1"):
+            return self._hit_rate(metric, y, self.decide(predictions))
+        from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
+
+        if metric == "macro_f1":
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                return float(f1_score(y, self.decide(predictions), average="macro", zero_division=0))
+        measure = roc_auc_score if metric == "roc_auc" else average_precision_score
+        truth, values = self.label_memberships(y), []
+        for column in self._ranked_classes():
+            if 0 < truth[:, column].sum() < len(y):
+                values.append(measure(truth[:, column], predictions[:, column]))
+        return float(np.mean(values)) if values else None
+
+    def reliability(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """For each bin of confidence that is used: its mean confidence, its accuracy and its share."""
+        right = (self.decide(predictions) == y).ravel()
+        confidence = self._decision_confidence(predictions).ravel()
+        bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+        counts = np.bincount(bins)
+        used = counts > 0
+        means = [np.bincount(bins, values)[used] / counts[used] for values in (confidence, right)]
+        return np.stack([*means, counts[used] / len(right)])
+
+    def scores(self, y: np.ndarray, predictions: np.ndarray) -> dict[str, Any]:
+        from sklearn.metrics import precision_recall_fscore_support
+
+        confidence, accuracy, share = self.reliability(y, predictions)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            columns = precision_recall_fscore_support(
+                y, self.decide(predictions), labels=range(self.outputs), zero_division=0
+            )
+        return {
+            "nodes": len(y),
+            **{metric: self.score(metric, y, predictions) for metric in self.metrics},
+            "calibration_error": float(share @ np.abs(confidence - accuracy)),
+            "per_class": {
+                name: {"precision": float(precision), "recall": float(recall), "f1": float(f1), "support": int(count)}
+                for name, precision, recall, f1, count in zip(self.classes, *columns, strict=True)
+            },
+        }
+
+    def baseline(self, y: np.ndarray) -> np.ndarray:
+        return self.label_memberships(y).mean(0)
+
+    def gain(self, metric: str, score: float, rival: float, rows: int) -> tuple[float, str]:
+        # The standard error of a share, as a rough guide for any of the metrics.
+        error = np.sqrt(max(rival * (1 - rival), 0.01) / rows)
+        return float((score - rival) / error), f"{100 * (score - rival):+.1f} points"

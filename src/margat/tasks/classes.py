@@ -1,0 +1,136 @@
+"""Each node has one of several classes. Labels are class numbers, and predictions sum to 1."""
+
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from margat._arrays import labelled
+from margat.config import Settings
+from margat.config.default import SKEWED
+from margat.errors import MargatError, warn
+from margat.graph import Graph
+from margat.graph.graph import changed
+from margat.tables.limits import CLASSES
+from margat.tasks.categorical import Categorical, class_names
+
+
+class Classes(Categorical):
+    kind = "classes"
+
+    positive: int = 1  # of two classes, the rarer in training
+
+    @classmethod
+    def fit(cls, graph: Graph, y: np.ndarray) -> Self:
+        """A class beyond those of the training nodes gets no output."""
+        if y.max() >= CLASSES:
+            raise MargatError(f"Class numbers reach {y.max():,}, and the limit is {CLASSES:,}. Number them from 0.")
+        counts = np.bincount(y)
+        if np.count_nonzero(counts) < 2:
+            raise MargatError("The training nodes all have the same class. Label some nodes of another.")
+        names = class_names(graph, len(counts))
+        if len(lonely := np.flatnonzero(counts == 1)):
+            examples = ", ".join(repr(names[number]) for number in lonely[:5])
+            warn(f"{len(lonely)} classes have only one training node, too few to learn from: {examples}.")
+        positive = 1 if counts[1] <= counts[0] else 0
+        return cls.model_validate({"classes": names, "class_type": graph.class_type, "positive": positive})
+
+    @classmethod
+    def summary(cls, graph: Graph) -> dict[str, Any]:
+        counts = np.bincount(graph.y[labelled(graph.y)]).tolist()
+        return {"multi_label": False, "classes": dict(zip(class_names(graph, len(counts)), counts, strict=True))}
+
+    @classmethod
+    def _homophily(cls, edges: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+        ends = y[edges]
+        shares = np.bincount(ends.ravel()) / ends.size
+        within, chance = float((ends[0] == ends[1]).mean()), shares @ shares
+        return within, float((within - chance) / max(1 - chance, 1e-9))
+
+    def profile(self, y: np.ndarray) -> dict[str, Any]:
+        counts = np.unique(y, return_counts=True)[1]
+        imbalance = float(counts.max() / counts.min())
+        even_metric, skewed_metric = ("roc_auc", "pr_auc") if self.outputs == 2 else ("accuracy", "macro_f1")
+        metric = skewed_metric if imbalance > SKEWED else even_metric
+        return {"imbalance": imbalance, "metric": metric, "exclusive": True}
+
+    def _unlabelled(self, nodes: int) -> np.ndarray:
+        return np.full(nodes, -1)
+
+    def _numbered(self, graph: Graph) -> Graph:
+        if graph.y.ndim == 2 or graph.y.dtype.kind == "f":
+            raise MargatError("The graph's labels are no class numbers, unlike those the model was trained on.")
+        return changed(graph, classes=[*self.classes, *map(str, range(self.outputs, graph.y.max() + 1))])
+
+    def _renumbered(self, graph: Graph, places: np.ndarray, names: list[str]) -> Graph:
+        if graph.y.ndim == 2:
+            raise MargatError("The graph has several labels per node, but the model was trained on one.")
+        return changed(graph, y=np.where(graph.y >= 0, places[graph.y], -1), classes=names)
+
+    def learnable(self, y: np.ndarray) -> np.ndarray:
+        return (y >= 0) & (y < self.outputs)
+
+    def groups(self, y: np.ndarray) -> np.ndarray:
+        return y
+
+    def text(self, y: np.ndarray, graph: Graph) -> pl.Series:
+        names = graph.classes or self.classes
+        return pl.Series([*names, None], dtype=pl.String).gather(np.where(y < 0, len(names), y))
+
+    def as_inputs(self, y: np.ndarray) -> np.ndarray:
+        return y[:, None] == np.arange(self.outputs)
+
+    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        columns = outputs.T.contiguous().unsqueeze(0)  # classes first, as in `probabilities`
+        return functional.cross_entropy(columns, targets.unsqueeze(0), weights, reduction="sum") / max(1, len(outputs))
+
+    def loss_weights(self, y: np.ndarray) -> Tensor:
+        """The square root of each class's rarity, which lifts rare classes without drowning the rest."""
+        weights = np.bincount(y, minlength=self.outputs).clip(1) ** -0.5
+        return torch.tensor(weights / weights[y].mean(), dtype=torch.float32)
+
+    def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
+        return targets[first] == targets[second]
+
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        # Classes first: PyTorch's softmax over a short last dimension is not vectorised.
+        return outputs.T.contiguous().softmax(0).T.contiguous()
+
+    def decide(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions.argmax(1)
+
+    def _decision_confidence(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions.max(1)
+
+    def certainty(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
+        return {"confidence": predictions.max(1)}
+
+    def _ranked_classes(self) -> list[int]:
+        return [self.positive] if self.outputs == 2 else list(range(self.outputs))
+
+    def _hit_rate(self, metric: str, y: np.ndarray, decided: np.ndarray) -> float:
+        return float((decided == y).mean())
+
+    def margin(self, outputs: Tensor, prediction: np.ndarray) -> Tensor:
+        chosen = torch.arange(self.outputs, device=outputs.device) == int(prediction.argmax())
+        return outputs[chosen].sum() - outputs[~chosen].logsumexp(0)
+
+    def label_memberships(self, y: np.ndarray) -> np.ndarray:
+        return self.as_inputs(y)
+
+    def linear_predictions(self, x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray | None:
+        from sklearn.linear_model import LogisticRegression
+
+        if len(np.unique(y)) < 2:
+            return None
+        model, probabilities = LogisticRegression(C=0.5, max_iter=300).fit(x, y), np.zeros((len(new), self.outputs))
+        probabilities[:, model.classes_] = model.predict_proba(new)
+        return probabilities
+
+    def label_suspicion(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        given = self.as_inputs(y)
+        own, rival = (predictions * given).sum(1), (predictions * ~given).max(1)
+        return rival / (own + rival)

@@ -1,0 +1,206 @@
+"""Each node has a number. Outputs are its place and its log spread, on the scale of a `Transform`.
+
+A prediction is three numbers: the expected value, and the low and high end of an interval.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from margat._arrays import labelled
+from margat.config import Settings
+from margat.errors import MargatError
+from margat.graph import Graph
+from margat.graph.graph import changed
+from margat.tasks.task import Task
+from margat.tasks.transform import Transform
+
+COVERAGE = 0.9  # of the interval
+_LEVELS = (np.arange(32) + 0.5) / 32  # the quantiles that stand for the errors' distribution
+_FEWEST_ERRORS = 100  # from which that distribution is measured, and not taken to be normal
+_SPREAD_WEIGHT = 0.05  # of the spread's loss, which shares the network with the value's
+_BEYOND = 1.0  # how far outside the training labels a prediction may lie, in standard deviations
+_ANCHORS = np.linspace(-2, 2, 9)  # the centres of the groups that analysis sorts nodes into
+_ALIKE = 0.5  # in standard deviations, for analysis; training has the setting `label_tolerance`
+
+
+class Numbers(Task):
+    kind = "numbers"
+    metrics = ("rmse", "mae", "r2")
+    effect_unit = "the prediction"
+    baseline_name = "Always the mean"
+
+    transform: Transform
+    lowest: float  # that a prediction can be
+    highest: float
+    # Errors, in units of the predicted spread: their quantiles, and how far `COVERAGE` of them reach.
+    errors: tuple[float, ...] = tuple(map(NormalDist().inv_cdf, _LEVELS))
+    reach: float = NormalDist().inv_cdf((1 + COVERAGE) / 2)
+
+    @classmethod
+    def fit(cls, graph: Graph, y: np.ndarray) -> Self:
+        if y.min() == y.max():
+            raise MargatError("The training nodes all have the same value. Label some nodes with another.")
+        transform = Transform.fit(y)
+        ends = transform.forward(np.array([y.min(), y.max()])) + np.array([-_BEYOND, _BEYOND])
+        lowest, highest = transform.inverse(torch.from_numpy(ends)).tolist()
+        # An amount that is never negative in training isn't so later.
+        return cls(transform=transform, lowest=max(lowest, 0) if y.min() >= 0 else lowest, highest=highest)
+
+    @classmethod
+    def summary(cls, graph: Graph) -> dict[str, Any]:
+        y = graph.y[labelled(graph.y)]
+        values = np.quantile(y, (0, 0.5, 1)).tolist() if len(y) else [None] * 3
+        spread = dict(zip(("lowest", "median", "highest"), values, strict=True))
+        return {"multi_label": False, "classes": {}, "numbers": spread}
+
+    @classmethod
+    def _homophily(cls, edges: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+        """The share of edges that stay on one side of the median, and the correlation of their ends' ranks."""
+        ends = y[edges]
+        ordered = np.sort(ends, axis=None)
+        ranks = (np.searchsorted(ordered, ends, "left") + np.searchsorted(ordered, ends, "right")) / 2
+        ranks -= ranks.mean()
+        correlation = np.mean(ranks[0] * ranks[1]) / max(np.mean(ranks**2), 1e-9)
+        return float(np.mean((ranks[0] > 0) == (ranks[1] > 0))), float(correlation)
+
+    def profile(self, y: np.ndarray) -> dict[str, Any]:
+        return {"metric": "rmse", "paper_metric": "rmse"}
+
+    @classmethod
+    def values_of(cls, graph: Graph) -> np.ndarray:
+        """The graph's labels as numbers, though they may have passed for classes."""
+        if graph.y.ndim == 2:
+            raise MargatError("The graph has several labels per node. To predict a number, give it one column.")
+        if graph.y.dtype.kind == "f":
+            return graph.y
+        try:
+            values = graph.y if graph.classes is None else np.array(graph.classes, np.float64)[graph.y]
+        except ValueError as error:
+            raise MargatError(f"The graph's labels are not numbers ({error}). Use NodeClassifier.") from None
+        return np.where(graph.y >= 0, values, np.nan)
+
+    def aligned(self, graph: Graph) -> Graph:
+        return changed(graph, y=self.values_of(graph), classes=None)
+
+    def text(self, y: np.ndarray, graph: Graph) -> pl.Series:
+        return pl.Series(y, nan_to_null=True)
+
+    @property
+    def outputs(self) -> int:
+        return 2
+
+    def as_inputs(self, y: np.ndarray) -> np.ndarray:
+        return np.stack([self.targets(y), np.ones(len(y), np.float32)], 1)
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        return self.transform.forward(y).astype(np.float32)
+
+    def blend_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs[:, 0] - targets).square().sum() / max(1, len(outputs))
+
+    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        """The squared error, and the spread's likelihood under a Laplace law, which doesn't move the value."""
+        errors, log_spread = (outputs[:, 0].detach() - targets).abs(), outputs[:, 1].clamp(-7, 3)
+        surprise = (errors * (-log_spread).exp() + log_spread).sum() / max(1, len(outputs))
+        return self.blend_loss(outputs, targets) + _SPREAD_WEIGHT * surprise
+
+    def disagreement(self, outputs: Tensor, teacher: Tensor) -> Tensor:
+        return self.blend_loss(outputs, teacher[:, 0])
+
+    def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
+        return (targets[first] - targets[second]).abs() <= settings.label_tolerance
+
+    @staticmethod
+    def _spread(outputs: Tensor) -> Tensor:
+        return outputs[:, 1].double().clamp(-7, 3).exp()
+
+    def calibrated(self, outputs: Tensor, y: np.ndarray) -> Self:
+        """Split conformal prediction, on errors in units of the predicted spread."""
+        errors = (self.transform.forward(y) - outputs[:, 0].numpy()) / self._spread(outputs).numpy()
+        rank = min(len(errors), math.ceil(COVERAGE * (len(errors) + 1)))
+        reach = float(np.sort(np.abs(errors))[rank - 1])
+        scaled_normal = np.array(self.errors) * reach / self.reach
+        quantiles = np.quantile(errors, _LEVELS) if len(errors) >= _FEWEST_ERRORS else scaled_normal
+        return self.model_copy(update={"errors": tuple(quantiles.tolist()), "reach": reach})
+
+    def _values(self, outputs: Tensor, errors: Sequence[float]) -> Tensor:
+        """`[nodes, errors]`: each node's value, had its error been each of these."""
+        offsets = self._spread(outputs)[:, None] * outputs.new_tensor(errors, dtype=torch.float64)
+        return self.transform.inverse(outputs[:, :1] + offsets).clamp(self.lowest, self.highest)
+
+    def _expected(self, outputs: Tensor) -> Tensor:
+        # Undoing a curved transform gives the median, which is too low for a skewed amount. So average instead.
+        return self._values(outputs, [0.0] if self.transform.width is None else self.errors).mean(1)
+
+    def predictions(self, outputs: Tensor) -> np.ndarray:
+        expected, (low, high) = self._expected(outputs), self._values(outputs, [-self.reach, self.reach]).T
+        return torch.stack([expected, low.minimum(expected), high.maximum(expected)], 1).numpy()
+
+    def decide(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions[:, 0].copy()
+
+    def certainty(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
+        return {"low": predictions[:, 1], "high": predictions[:, 2]}
+
+    def certainty_text(self, predictions: np.ndarray) -> list[str]:
+        return [f"{low:.4g} to {high:.4g}" for _, low, high in predictions]
+
+    def score(self, metric: str, y: np.ndarray, predictions: np.ndarray) -> float | None:
+        errors = predictions[:, 0] - y
+        if metric == "mae":
+            return float(np.abs(errors).mean())
+        if metric == "rmse":
+            return float(np.sqrt(np.mean(errors**2)))
+        return float(1 - np.mean(errors**2) / y.var()) if y.min() < y.max() else None
+
+    def merit(self, metric: str, score: float | None) -> float:
+        return super().merit(metric, score) * (1 if metric == "r2" else -1)
+
+    def scores(self, y: np.ndarray, predictions: np.ndarray) -> dict[str, Any]:
+        return {
+            "nodes": len(y),
+            **{metric: self.score(metric, y, predictions) for metric in self.metrics},
+            "coverage": float(np.mean((predictions[:, 1] <= y) & (y <= predictions[:, 2]))),
+        }
+
+    def baseline(self, y: np.ndarray) -> np.ndarray:
+        return np.array([y.mean(), *np.quantile(y, ((1 - COVERAGE) / 2, (1 + COVERAGE) / 2))])
+
+    def gain(self, metric: str, score: float, rival: float, rows: int) -> tuple[float, str]:
+        if metric == "r2":
+            score, rival = math.sqrt(max(0, 1 - score)), math.sqrt(max(0, 1 - rival))
+        change = score / max(rival, 1e-300) - 1
+        # The relative standard error of a mean of `rows` normal errors' sizes.
+        return -change * math.sqrt(2 * rows), f"{abs(change):.1%} {'more' if change > 0 else 'less'} error"
+
+    def margin(self, outputs: Tensor, prediction: np.ndarray) -> Tensor:
+        return self._expected(outputs[None])[0]
+
+    def influence(self, effects: np.ndarray) -> np.ndarray:
+        """A pull down matters as much as a pull up."""
+        return np.abs(effects)
+
+    def memberships(self, predictions: np.ndarray) -> np.ndarray:
+        return self.label_memberships(predictions[:, 0])
+
+    def label_memberships(self, y: np.ndarray) -> np.ndarray:
+        distances = self.targets(y).clip(_ANCHORS[0], _ANCHORS[-1])[:, None] - _ANCHORS
+        closeness = np.exp(-np.square(distances / _ALIKE), dtype=np.float32)
+        return closeness / np.linalg.norm(closeness, axis=1, keepdims=True)
+
+    def group_names(self) -> list[str]:
+        values = self.transform.inverse(torch.from_numpy(_ANCHORS)).clamp(self.lowest, self.highest)
+        return [f"about {value:.3g}" for value in values.tolist()]
+
+    def label_suspicion(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """0.8 for a label three times as far from the middle of its interval as the ends are."""
+        low, high = self.transform.forward(predictions[:, 1:]).T
+        distance = np.square((2 * self.transform.forward(y) - low - high) / np.maximum(high - low, 1e-6))
+        return distance / (distance + 9 / 4)

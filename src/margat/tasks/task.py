@@ -1,0 +1,205 @@
+"""What every task must answer.
+
+Three kinds of array pass through a task, each with a row per node:
+
+- labels, laid out as `Graph.y`;
+- outputs, the raw `[nodes, task.outputs]` tensor of a predictor, which a blend adds up;
+- predictions, made from outputs for the user: probabilities, or a number with its interval.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor
+
+from margat._arrays import labelled
+from margat.config import Settings
+from margat.graph import Graph
+
+METRIC_NAMES = {
+    "accuracy": "accuracy",
+    "micro_f1": "micro F1",
+    "macro_f1": "macro F1",
+    "roc_auc": "ROC AUC",
+    "pr_auc": "PR AUC",
+    "calibration_error": "calibration error",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+    "coverage": "within interval",
+}
+_MOST_EDGES = 1 << 20
+
+
+class Task(BaseModel, ABC):
+    """Its fields are saved with the run."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    kind: ClassVar[str]  # its name in a saved run
+    metrics: ClassVar[tuple[str, ...]]  # those that can choose the epoch; the first is the plainest
+    effect_unit: ClassVar[str]  # what `margin` measures, in words
+    baseline_name: ClassVar[str]  # what `baseline` predicts, in words
+
+    # Labels
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, graph: Graph, y: np.ndarray) -> Self:
+        """The task that the training nodes' labels `y` pose."""
+
+    @classmethod
+    @abstractmethod
+    def summary(cls, graph: Graph) -> dict[str, Any]:
+        """What `inspect` says of the graph's labels."""
+
+    @classmethod
+    def homophily(cls, edges: np.ndarray, y: np.ndarray) -> tuple[float, float] | None:
+        """The share of edges whose ends are alike, and that share adjusted for chance. None if no edge tells."""
+        edges = edges[:, :: max(1, edges.shape[1] // _MOST_EDGES)]
+        edges = edges[:, labelled(y)[edges].all(0) & (edges[0] != edges[1])]
+        return cls._homophily(edges, y) if edges.size else None
+
+    @classmethod
+    @abstractmethod
+    def _homophily(cls, edges: np.ndarray, y: np.ndarray) -> tuple[float, float]: ...
+
+    @abstractmethod
+    def profile(self, y: np.ndarray) -> dict[str, Any]:
+        """The fields of a `Profile` that the training labels decide."""
+
+    @abstractmethod
+    def aligned(self, graph: Graph) -> Graph:
+        """The graph with its labels in this task's form."""
+
+    def learnable(self, y: np.ndarray) -> np.ndarray:
+        """Flags the rows that can have a loss."""
+        return labelled(y)
+
+    def groups(self, y: np.ndarray) -> np.ndarray | None:
+        """Each label's class, if labels fall into classes."""
+        return None
+
+    @abstractmethod
+    def text(self, y: np.ndarray, graph: Graph) -> pl.Series:
+        """Labels or decisions as the user reads them, with null for unlabelled."""
+
+    # Training
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int: ...
+
+    @property
+    def input_width(self) -> int:
+        """Of `as_inputs`."""
+        return self.outputs
+
+    @abstractmethod
+    def as_inputs(self, y: np.ndarray) -> np.ndarray:
+        """Labels as features. A row of zeros must mean "not shown"."""
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        """Labels as `loss` and `alike` take them."""
+        return y
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        """The mean per node, or 0 for no rows."""
+
+    def blend_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The part of the loss by which members are weighed."""
+        return self.loss(outputs, targets)
+
+    def loss_weights(self, y: np.ndarray) -> Tensor | None:
+        """The `weights` that lift rare labels."""
+        return None
+
+    @abstractmethod
+    def disagreement(self, outputs: Tensor, teacher: Tensor) -> Tensor:
+        """The self-training loss: the mean distance from a teacher's outputs."""
+
+    @abstractmethod
+    def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
+        """For L_b: whether the labels of nodes `first[i]` and `second[i]` count as the same."""
+
+    def calibrated(self, outputs: Tensor, y: np.ndarray) -> Self:
+        """With whatever `predictions` learns from held-out labels."""
+        return self
+
+    # Predictions
+
+    @abstractmethod
+    def predictions(self, outputs: Tensor) -> np.ndarray: ...
+
+    @abstractmethod
+    def decide(self, predictions: np.ndarray) -> np.ndarray:
+        """The labels that these predictions stand for."""
+
+    @abstractmethod
+    def certainty(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
+        """The output columns that say how sure each prediction is."""
+
+    @abstractmethod
+    def certainty_text(self, predictions: np.ndarray) -> list[str]:
+        """The same in a few words."""
+
+    def details(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
+        """The output columns that follow those."""
+        return {}
+
+    @abstractmethod
+    def score(self, metric: str, y: np.ndarray, predictions: np.ndarray) -> float | None:
+        """One metric, or None where these labels leave it undefined."""
+
+    def merit(self, metric: str, score: float | None) -> float:
+        """A score, turned so that higher is better."""
+        return score or 0.0
+
+    @abstractmethod
+    def scores(self, y: np.ndarray, predictions: np.ndarray) -> dict[str, Any]:
+        """All that `evaluate` reports of one split."""
+
+    @abstractmethod
+    def baseline(self, y: np.ndarray) -> np.ndarray:
+        """The one prediction that suits these labels best, knowing nothing else."""
+
+    @abstractmethod
+    def gain(self, metric: str, score: float, rival: float, rows: int) -> tuple[float, str]:
+        """How much better `score` is than `rival`: in rough standard errors, and in words."""
+
+    # Analysis
+
+    @abstractmethod
+    def margin(self, outputs: Tensor, prediction: np.ndarray) -> Tensor:
+        """The number whose changes an explanation reports, for one node's outputs and its actual prediction."""
+
+    def influence(self, effects: np.ndarray) -> np.ndarray:
+        """What an explanation's rows are ranked by."""
+        return effects
+
+    @abstractmethod
+    def memberships(self, predictions: np.ndarray) -> np.ndarray:
+        """How much each node belongs to each of `group_names`, from 0 to 1."""
+
+    @abstractmethod
+    def label_memberships(self, y: np.ndarray) -> np.ndarray:
+        """The same for labels that are `learnable`."""
+
+    @abstractmethod
+    def group_names(self) -> list[str]: ...
+
+    def agreement(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """For pairs of memberships, the chance that the two nodes are alike."""
+        return np.einsum("ij,ij->i", first, second)
+
+    def linear_predictions(self, x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray | None:
+        """A linear model's predictions for the rows `new`, if the label audit has use for one."""
+        return None
+
+    @abstractmethod
+    def label_suspicion(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """From 0 to 1: how much the predictions contradict each label."""

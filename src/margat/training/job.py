@@ -1,0 +1,128 @@
+"""From a graph and a request to all that a predictor is fitted on. No test label gets past this module."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from margat._arrays import Matrix, labelled, only_labels_of
+from margat.config import Profile, Request, Settings
+from margat.errors import MargatError, warn
+from margat.features.encoded import EncodedGraph, node_matrix
+from margat.features.label_inputs import LabelInputs
+from margat.features.scales import Scales
+from margat.features.scaling import is_bag_of_words, sample_step
+from margat.features.structure import STRUCTURE_NAMES
+from margat.graph import Graph
+from margat.graph.digests import data_digests
+from margat.graph.graph import changed
+from margat.graph.holdout import draw_split
+from margat.tasks import Task, task_for
+from margat.training.memory import capacity, full_batch_bytes
+from margat.training.ranks import Ranks
+
+_BATCH_SIZE = 1024
+_FULL_BATCH_SHARE = 1 / 3  # of the memory
+_MOST_VALIDATION = 50_000
+_TELLING = 0.2  # the share of the variance that the classes explain
+
+
+@dataclass(frozen=True)
+class Job:
+    encoded: EncodedGraph  # whose graph has the training labels alone
+    settings: Settings
+    task: Task
+    val: np.ndarray  # flags the nodes that validate
+    val_labels: np.ndarray  # of those nodes
+    seed: int
+    ranks: Ranks
+    digests: dict[str, str]  # of the data, to tell whether it is the same when training resumes
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.encoded.graph.y
+
+
+def has_bfloat16() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def _training_masks(graph: Graph, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The labelled nodes that train, and those that validate."""
+    train, val = graph.train_mask & labelled(graph.y), graph.val_mask & labelled(graph.y)
+    if not train.any():
+        raise MargatError("No training node has a label. Check the label and split columns, or y and train_mask.")
+    if not val.any():
+        train, val, _ = draw_split(graph.y, train, graph.graph_id, seed, test=False)
+        if val.any():
+            warn(f"No validation node has a label, so {val.sum():,} training nodes choose the epoch instead.")
+        else:
+            val = train
+            warn("There are too few labels to hold any out, so the training nodes choose the epoch.")
+    if val.sum() > _MOST_VALIDATION:  # more would slow each epoch and tell no more
+        val = val & (np.random.default_rng(seed).random(len(val)) < _MOST_VALIDATION / val.sum())
+    return train, val
+
+
+def _profile(graph: Graph, task: Task) -> Profile:
+    known, homophily = labelled(graph.y), task.homophily(graph.edge_index, graph.y)
+    return Profile(
+        train_nodes=int(known.sum()),
+        features=graph.x.shape[1] or len(STRUCTURE_NAMES),
+        outputs=task.outputs,
+        homophily=1.0 if homophily is None else homophily[1],
+        collection=graph.graph_id is not None,
+        graphs=1 if graph.graph_id is None else len(np.unique(graph.graph_id[known])),
+        **task.profile(graph.y[known]),
+    )
+
+
+def _length_tells_class(x: Matrix, classes: np.ndarray | None) -> bool:
+    """Whether the classes of a bag of words differ much in length, which scaling rows to length 1 would hide."""
+    if classes is None:
+        return False
+    known = np.flatnonzero(labelled(classes))[:: sample_step(x)]
+    if not is_bag_of_words(rows := x[known]):
+        return False
+    lengths = np.log1p(np.asarray((rows != 0).sum(1)).ravel())
+    _, groups, sizes = np.unique(classes[known], return_inverse=True, return_counts=True)
+    if len(lengths) <= len(sizes):
+        return False
+    group_means = np.bincount(groups, lengths) / sizes
+    within = np.square(lengths - group_means[groups]).sum() / (len(lengths) - len(sizes))
+    return bool(within < (1 - _TELLING) * lengths.var(ddof=1) - 1e-12)
+
+
+def _settings(graph: Graph, task: Task, request: Request, device: torch.device) -> Settings:
+    """Every setting, with nothing left to choose. `graph` has the training labels alone."""
+    profile = _profile(graph, task)
+    settings = request.resolve(profile)
+    if settings.metric not in task.metrics:
+        raise MargatError(f"The metric {settings.metric} doesn't suit these labels. Use {', '.join(task.metrics)}.")
+    size = settings.batch_size
+    if size is None:
+        too_large = full_batch_bytes(graph, settings, task.outputs) > _FULL_BATCH_SHARE * capacity(device)
+        size = _BATCH_SIZE if too_large or "fanout" in request.overrides else 0
+    settings = request.overridden({"batch_size": size}).resolve(replace(profile, batch_size=size))
+
+    changes = {}
+    if settings.scaling == "auto" and graph.encoder is not None and graph.encoder.scaled:
+        changes["scaling"] = "none"
+    elif settings.scaling == "auto" and _length_tells_class(graph.x, task.groups(graph.y)):
+        changes["scaling"] = "columns"
+    if settings.precision == "bfloat16" and device.type == "cpu" and not has_bfloat16():
+        warn("This CPU has no bfloat16 instructions, so training uses float32.")
+        changes["precision"] = "float32"
+    return settings.model_copy(update=changes)
+
+
+def prepare_job(graph: Graph, request: Request, ranks: Ranks | None = None) -> Job:
+    graph, ranks = graph.as_arrays(), ranks or Ranks()
+    train, val = _training_masks(graph, request.seed)
+    task = task_for(graph.y).fit(graph, graph.y[train])
+    blind = changed(graph, y=only_labels_of(graph.y, train))
+    settings = _settings(blind, task, request, ranks.device)
+    x = node_matrix(blind)
+    label_inputs = LabelInputs(blind.y, train, task.as_inputs) if settings.label_inputs else None
+    encoded = EncodedGraph.of(blind, x, Scales.fit(blind, x, settings), label_inputs)
+    return Job(encoded, settings, task, val, graph.y[val], request.seed, ranks, data_digests(graph))
