@@ -53,9 +53,13 @@ def assert_parity(adjacency, scorer, values, bias, top_k, dropout, tolerance=2e-
 @pytest.mark.parametrize(("heads", "channels", "edge_dim"), [(3, 7, 2), (2, 32, 0)])
 @settings(max_examples=3 if INTERPRETED else 25)
 @given(
-    sources=st.integers(1, 9), targets=st.integers(1, 9), edges=st.integers(0, 60), top_k=st.integers(0, 5),
-    rate=st.sampled_from([0.0, 0.4, 1.0]), seed=st.integers(0, 1000),
-)  # fmt: skip
+    sources=st.integers(1, 9),
+    targets=st.integers(1, 9),
+    edges=st.integers(0, 60),
+    top_k=st.integers(0, 5),
+    rate=st.sampled_from([0.0, 0.4, 1.0]),
+    seed=st.integers(0, 1000),
+)
 def test_outputs_and_gradients_match_the_reference(
     kind, heads, channels, edge_dim, sources, targets, edges, top_k, rate, seed
 ):

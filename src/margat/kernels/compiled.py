@@ -46,21 +46,31 @@ def adjacency(edges: Tensor, num_sources: int, num_targets: int, loops: bool) ->
 
 
 def _unpack(
-    graph: list[Tensor], given: list[Tensor], present: list[bool], seed: Tensor | None, slope: float, top_k: int,
+    graph: list[Tensor],
+    given: list[Tensor],
+    present: list[bool],
+    seed: Tensor | None,
+    slope: float,
+    top_k: int,
     rate: float,
-) -> tuple[fused.Plan, fused.Inputs]:  # fmt: skip
+) -> tuple[fused.AttentionCall, fused.Inputs]:
     backend = fused_backend(given[0])
     assert backend is not None
     tensors = iter(given)
     inputs: list[Any] = [next(tensors).contiguous() if there else None for there in present]
-    return fused.Plan(backend, _rebuild(graph), slope, top_k, Dropout(rate, seed)), fused.Inputs(*inputs)
+    return fused.AttentionCall(backend, _rebuild(graph), slope, top_k, Dropout(rate, seed)), fused.Inputs(*inputs)
 
 
 @torch.library.custom_op("margat::attention", mutates_args=())
 def _attention(
-    graph: list[Tensor], given: list[Tensor], present: list[bool], seed: Tensor | None, slope: float, top_k: int,
+    graph: list[Tensor],
+    given: list[Tensor],
+    present: list[bool],
+    seed: Tensor | None,
+    slope: float,
+    top_k: int,
     rate: float,
-) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
+) -> tuple[Tensor, Tensor, Tensor]:
     return fused.forward(*_unpack(graph, given, present, seed, slope, top_k, rate))  # type: ignore[return-value]
 
 
@@ -73,11 +83,20 @@ def _(graph: list[Tensor], given: list[Tensor], *options: Any) -> tuple[Tensor, 
 
 @torch.library.custom_op("margat::attention_backward", mutates_args=())
 def _attention_backward(
-    graph: list[Tensor], given: list[Tensor], present: list[bool], seed: Tensor | None, slope: float, top_k: int,
-    rate: float, scores: Tensor, weights: Tensor, grad_out: Tensor, outer: Tensor,
-) -> list[Tensor]:  # fmt: skip
-    plan, inputs = _unpack(graph, given, present, seed, slope, top_k, rate)
-    grads = fused.backward(plan, inputs, scores, weights, grad_out, outer, for_edge=True)
+    graph: list[Tensor],
+    given: list[Tensor],
+    present: list[bool],
+    seed: Tensor | None,
+    slope: float,
+    top_k: int,
+    rate: float,
+    scores: Tensor,
+    weights: Tensor,
+    grad_out: Tensor,
+    outer: Tensor,
+) -> list[Tensor]:
+    call, inputs = _unpack(graph, given, present, seed, slope, top_k, rate)
+    grads = fused.backward(call, inputs, scores, weights, grad_out, outer, for_edge=True)
     return [grad.to(x.dtype) for x, grad in zip(inputs, grads, strict=True) if x is not None and grad is not None]
 
 
@@ -102,9 +121,14 @@ def _backward(ctx: Any, grad_out: Tensor, outer: Tensor, _: Tensor) -> tuple[Any
 _attention.register_autograd(_backward, setup_context=_remember)
 
 
-def attention(plan: fused.Plan, tensors: tuple[Tensor | None, ...]) -> tuple[Tensor, Tensor, Tensor]:
+def attention(call: fused.AttentionCall, tensors: tuple[Tensor | None, ...]) -> tuple[Tensor, Tensor, Tensor]:
     out, scores, weights = _attention(
-        _tensors(plan.adjacency), [x for x in tensors if x is not None], [x is not None for x in tensors],
-        plan.dropout.seed, plan.slope, plan.top_k, plan.dropout.rate,
-    )  # fmt: skip
+        _tensors(call.adjacency),
+        [x for x in tensors if x is not None],
+        [x is not None for x in tensors],
+        call.dropout.seed,
+        call.slope,
+        call.top_k,
+        call.dropout.rate,
+    )
     return out, scores, weights.detach()

@@ -67,10 +67,10 @@ def _fused(
     first, source, target = (None if x is None else _rows(x, backend) for x in nodes)
     rest = [None if x is None else _dense(x, dtype) for x in (bias, *scorer[2:7])]
     tensors = (first, rest[0], source, target, *rest[1:])
-    plan = fused.Plan(backend, adjacency, float(scorer.slope), int(top_k), dropout)
+    call = fused.AttentionCall(backend, adjacency, float(scorer.slope), int(top_k), dropout)
     if torch.compiler.is_compiling():
-        return compiled.attention(plan, tensors)
-    return fused.Attention.apply(plan, *tensors)
+        return compiled.attention(call, tensors)
+    return fused.Attention.apply(call, *tensors)
 
 
 def _dense(x: Tensor, dtype: torch.dtype) -> Tensor:

@@ -37,7 +37,7 @@ class Inputs(NamedTuple):
         return Scorer(source, target, *self[4:], slope=slope)
 
 
-class Plan(NamedTuple):
+class AttentionCall(NamedTuple):
     backend: ModuleType
     adjacency: Adjacency
     slope: float
@@ -45,30 +45,30 @@ class Plan(NamedTuple):
     dropout: Dropout
 
 
-def forward(plan: Plan, inputs: Inputs) -> tuple[Maybe, Tensor, Maybe]:
-    backend, adjacency = plan.backend, plan.adjacency
+def forward(call: AttentionCall, inputs: Inputs) -> tuple[Maybe, Tensor, Maybe]:
+    backend, adjacency = call.backend, call.adjacency
     score = backend.pair_scores if inputs.att_target is None else backend.additive_scores
-    scores = score(adjacency, inputs.scorer(plan.slope))
+    scores = score(adjacency, inputs.scorer(call.slope))
     if inputs.values is None:
         return None, scores, None
-    out, weights = backend.attend(adjacency, scores, inputs.values, inputs.bias, plan.top_k, plan.dropout)
+    out, weights = backend.attend(adjacency, scores, inputs.values, inputs.bias, call.top_k, call.dropout)
     return out, scores, weights
 
 
 def backward(
-    plan: Plan, inputs: Inputs, scores: Tensor, weights: Maybe, grad_out: Maybe, outer: Maybe, for_edge: bool
+    call: AttentionCall, inputs: Inputs, scores: Tensor, weights: Maybe, grad_out: Maybe, outer: Maybe, for_edge: bool
 ) -> Inputs:
     """The inputs' gradients. `outer` is what reaches the scores from outside: the margin losses."""
-    backend, adjacency, transposed = plan.backend, plan.adjacency, plan.adjacency.transposed
-    scorer = inputs.scorer(plan.slope)
+    backend, adjacency, transposed = call.backend, call.adjacency, call.adjacency.transposed
+    scorer = inputs.scorer(call.slope)
     grad_values = grad_bias = None
     if grad_out is None:
         assert outer is not None
         grad_scores = outer.clone(memory_format=torch.contiguous_format)
     else:
         grad_out = grad_out.contiguous()
-        grad_scores, grad_bias = backend.attend_backward(adjacency, weights, inputs.values, grad_out, plan.dropout)
-        grad_values = backend.aggregate(transposed, transposed.order, weights, grad_out, plan.dropout)
+        grad_scores, grad_bias = backend.attend_backward(adjacency, weights, inputs.values, grad_out, call.dropout)
+        grad_values = backend.aggregate(transposed, transposed.order, weights, grad_out, call.dropout)
         if outer is not None:
             grad_scores += outer
     if grad_values is None and inputs.values is not None:
@@ -76,14 +76,23 @@ def backward(
 
     curved = scorer.att_target is not None or scorer.offset is not None
     targets = End(
-        adjacency, None, scorer.target, scorer.source,
+        adjacency,
+        None,
+        scorer.target,
+        scorer.source,
         scorer.att if scorer.att_target is None else scorer.att_target,
-        scores if curved else None, grad_values if inputs.target is None else None,
-    )  # fmt: skip
+        scores if curved else None,
+        grad_values if inputs.target is None else None,
+    )
     sources = End(
-        transposed, transposed.order, scorer.source, scorer.target, scorer.att, None,
+        transposed,
+        transposed.order,
+        scorer.source,
+        scorer.target,
+        scorer.att,
+        None,
         grad_values if inputs.source is None else None,
-    )  # fmt: skip
+    )
     grad_att_target = grad_edge = grad_edge_weight = grad_offset = None
     if scorer.att_target is not None:
         grad_target, grad_att_target = backend.additive_backward(targets, scorer, grad_scores)
@@ -99,20 +108,27 @@ def backward(
             grad_att += (sums * scorer.edge_weight).sum(0)
             grad_edge_weight = sums * scorer.att
     grads = (
-        grad_values, grad_bias, grad_source, grad_target, grad_att, grad_att_target, grad_edge,
-        grad_edge_weight, grad_offset,
-    )  # fmt: skip
+        grad_values,
+        grad_bias,
+        grad_source,
+        grad_target,
+        grad_att,
+        grad_att_target,
+        grad_edge,
+        grad_edge_weight,
+        grad_offset,
+    )
     return Inputs(*(None if given is None else grad for given, grad in zip(inputs, grads, strict=True)))  # type: ignore[arg-type]
 
 
-def _differentiable_backward(plan: Plan, inputs: Inputs, grad_out: Maybe, outer: Maybe) -> list[Maybe]:
+def _differentiable_backward(call: AttentionCall, inputs: Inputs, grad_out: Maybe, outer: Maybe) -> list[Maybe]:
     """Second derivatives are rare enough to take from the reference."""
     inputs = Inputs(*(x if x is None else x.view_as(x) for x in inputs))  # type: ignore[arg-type]
-    scores = reference.score(plan.adjacency, inputs.scorer(plan.slope))
+    scores = reference.score(call.adjacency, inputs.scorer(call.slope))
     outputs = [] if outer is None else [(scores, outer)]
     if grad_out is not None and inputs.values is not None:
-        weights = reference.normalise(plan.adjacency, scores, plan.top_k)
-        out = reference.aggregate(plan.adjacency, weights, inputs.values, plan.dropout)
+        weights = reference.normalise(call.adjacency, scores, call.top_k)
+        out = reference.aggregate(call.adjacency, weights, inputs.values, call.dropout)
         outputs.append((out if inputs.bias is None else out + inputs.bias, grad_out))
     results, upstream = zip(*outputs, strict=True)
     wanted = [x for x in inputs if x is not None and x.requires_grad]
@@ -122,9 +138,9 @@ def _differentiable_backward(plan: Plan, inputs: Inputs, grad_out: Maybe, outer:
 
 class Attention(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, plan: Plan, *tensors: Any) -> tuple[Maybe, Tensor, Maybe]:
-        out, scores, weights = forward(plan, Inputs(*tensors))
-        context.plan = plan
+    def forward(context: Any, call: AttentionCall, *tensors: Any) -> tuple[Maybe, Tensor, Maybe]:
+        out, scores, weights = forward(call, Inputs(*tensors))
+        context.call = call
         context.save_for_backward(scores, weights, *tensors)
         context.set_materialize_grads(False)
         if weights is not None:
@@ -138,9 +154,9 @@ class Attention(torch.autograd.Function):
         if grad_out is None and outer is None:
             return (None,) * (1 + len(inputs))
         if torch.is_grad_enabled():
-            return None, *_differentiable_backward(context.plan, inputs, grad_out, outer)
+            return None, *_differentiable_backward(context.call, inputs, grad_out, outer)
         for_edge = inputs.edge is not None and inputs.edge.requires_grad
-        return None, *backward(context.plan, inputs, scores, weights, grad_out, outer, for_edge)
+        return None, *backward(context.call, inputs, scores, weights, grad_out, outer, for_edge)
 
 
 class Aggregate(torch.autograd.Function):

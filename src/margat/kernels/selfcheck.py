@@ -24,7 +24,7 @@ def _compare(device: torch.device) -> None:
     edges[1, :300] = 0  # a hub
     adjacency = Adjacency.from_edges(edges.to(device), _NODES, _NODES, loops=False)
     nodes, row, count = (_NODES, _HEADS, _CHANNELS), (1, _HEADS, _CHANNELS), adjacency.num_edges
-    plan = fused.Plan(backend, adjacency, 0.2, 3, Dropout(0.25, torch.tensor(7, device="cpu")))
+    call = fused.AttentionCall(backend, adjacency, 0.2, 3, Dropout(0.25, torch.tensor(7, device="cpu")))
     for scorer in (
         (None, None, draw(*row), draw(*row), draw(count, _HEADS), None, None),
         (
@@ -39,11 +39,11 @@ def _compare(device: torch.device) -> None:
     ):
         values, bias = draw(*nodes), draw(*row)
         inputs, upstream = fused.Inputs(values, bias, *scorer), (draw(*nodes), draw(count, _HEADS) / 10)
-        expected = reference.attention(adjacency, inputs.scorer(plan.slope), values, bias, plan.top_k, plan.dropout)
+        expected = reference.attention(adjacency, inputs.scorer(call.slope), values, bias, call.top_k, call.dropout)
         wanted = [x for x in inputs if x is not None]
         ours, theirs = (
             (*out, *torch.autograd.grad(out[:2], wanted, upstream))
-            for out in (fused.Attention.apply(plan, *inputs), expected)
+            for out in (fused.Attention.apply(call, *inputs), expected)
         )
         # Loose enough for a reference whose products use TensorFloat-32.
         torch.testing.assert_close(ours, theirs, rtol=2e-2, atol=2e-2)

@@ -38,9 +38,19 @@ class CGATConv(AttentionConv):
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            in_channels, out_channels, heads, concat, negative_slope, dropout, add_self_loops, edge_dim,
-            fill_value, bias, residual, kwargs,
-        )  # fmt: skip
+            in_channels,
+            out_channels,
+            heads,
+            concat,
+            negative_slope,
+            dropout,
+            add_self_loops,
+            edge_dim,
+            fill_value,
+            bias,
+            residual,
+            kwargs,
+        )
         for name, value in (("top_k", top_k), ("scorer_channels", scorer_channels)):
             if value is not None and (value != int(value) or value < 1):
                 raise MargatError(f"{name} must be a whole number of at least 1, not {value}.")

@@ -30,9 +30,19 @@ class GATConv(AttentionConv):
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            in_channels, out_channels, heads, concat, negative_slope, dropout, add_self_loops, edge_dim,
-            fill_value, bias, residual, kwargs,
-        )  # fmt: skip
+            in_channels,
+            out_channels,
+            heads,
+            concat,
+            negative_slope,
+            dropout,
+            add_self_loops,
+            edge_dim,
+            fill_value,
+            bias,
+            residual,
+            kwargs,
+        )
         width, shared = heads * out_channels, isinstance(in_channels, int)
         source, target = sides(in_channels)
         self.lin = linear(source, width) if shared else None
@@ -78,9 +88,19 @@ class GATv2Conv(AttentionConv):
         **kwargs: Any,
     ) -> None:
         super().__init__(
-            in_channels, out_channels, heads, concat, negative_slope, dropout, add_self_loops, edge_dim,
-            fill_value, bias, residual, kwargs,
-        )  # fmt: skip
+            in_channels,
+            out_channels,
+            heads,
+            concat,
+            negative_slope,
+            dropout,
+            add_self_loops,
+            edge_dim,
+            fill_value,
+            bias,
+            residual,
+            kwargs,
+        )
         width, (source, target) = heads * out_channels, sides(in_channels)
         self.share_weights = share_weights
         self.lin_l = linear(source, width, bias=bias)

@@ -17,9 +17,18 @@ _ELU = 1
 
 @Kernel
 def _activate(
-    chunk: int, start: int, stop: int, x: Any, grad: Any, kind: int, first: int, seed: int, threshold: int,
-    scale: Any, out: Any,
-) -> None:  # fmt: skip
+    chunk: int,
+    start: int,
+    stop: int,
+    x: Any,
+    grad: Any,
+    kind: int,
+    first: int,
+    seed: int,
+    threshold: int,
+    scale: Any,
+    out: Any,
+) -> None:
     for i in range(start, stop):
         value = x[i]
         if kind:

@@ -20,9 +20,21 @@ def edge_work(adjacency: Adjacency, rows: Tensor) -> Work:
 
 @Kernel
 def _attend(
-    chunk: int, start: int, stop: int, pointer: Any, sources: Any, scores: Any, values: Any, bias: Any,
-    top_k: int, seed: int, threshold: int, scale: Any, weights: Any, out: Any,
-) -> None:  # fmt: skip
+    chunk: int,
+    start: int,
+    stop: int,
+    pointer: Any,
+    sources: Any,
+    scores: Any,
+    values: Any,
+    bias: Any,
+    top_k: int,
+    seed: int,
+    threshold: int,
+    scale: Any,
+    weights: Any,
+    out: Any,
+) -> None:
     final = pointer[stop] - 1
     for i in range(start, stop):
         first, last = pointer[i], pointer[i + 1]
@@ -78,17 +90,36 @@ def attend(
     """The output, and the weights before dropout."""
     weights, out = empty(scores, *scores.shape), empty(values, adjacency.num_targets, *values.shape[1:])
     _attend(
-        edge_work(adjacency, values), adjacency.pointer, adjacency.sources, scores, values, bias, top_k,
-        *dropout.words(), weights, out,
-    )  # fmt: skip
+        edge_work(adjacency, values),
+        adjacency.pointer,
+        adjacency.sources,
+        scores,
+        values,
+        bias,
+        top_k,
+        *dropout.words(),
+        weights,
+        out,
+    )
     return out, weights
 
 
 @Kernel
 def _attend_backward(
-    chunk: int, start: int, stop: int, pointer: Any, sources: Any, weights: Any, values: Any, grad_out: Any,
-    seed: int, threshold: int, scale: Any, grad_scores: Any, grad_bias: Any,
-) -> None:  # fmt: skip
+    chunk: int,
+    start: int,
+    stop: int,
+    pointer: Any,
+    sources: Any,
+    weights: Any,
+    values: Any,
+    grad_out: Any,
+    seed: int,
+    threshold: int,
+    scale: Any,
+    grad_scores: Any,
+    grad_bias: Any,
+) -> None:
     final = pointer[stop] - 1
     grad_bias[chunk] = 0.0
     for i in range(start, stop):
@@ -115,17 +146,26 @@ def attend_backward(
     work = edge_work(adjacency, values)
     grad_scores, grad_bias = empty(weights, *weights.shape), values.new_empty(work.chunks, *values.shape[1:])
     _attend_backward(
-        work, adjacency.pointer, adjacency.sources, weights, values, grad_out, *dropout.words(),
-        grad_scores, grad_bias,
-    )  # fmt: skip
+        work, adjacency.pointer, adjacency.sources, weights, values, grad_out, *dropout.words(), grad_scores, grad_bias
+    )
     return grad_scores, grad_bias.sum(0, keepdim=True)
 
 
 @Kernel
 def _aggregate(
-    chunk: int, start: int, stop: int, pointer: Any, sources: Any, order: Any, weights: Any, values: Any,
-    seed: int, threshold: int, scale: Any, out: Any,
-) -> None:  # fmt: skip
+    chunk: int,
+    start: int,
+    stop: int,
+    pointer: Any,
+    sources: Any,
+    order: Any,
+    weights: Any,
+    values: Any,
+    seed: int,
+    threshold: int,
+    scale: Any,
+    out: Any,
+) -> None:
     final = pointer[stop] - 1
     for i in range(start, stop):
         result = full(out, 0.0)
@@ -147,7 +187,13 @@ def aggregate(adjacency: Adjacency, order: Tensor | None, weights: Tensor, value
     """Weighted sums of the sources' values. With `order`, edge `e` weighs `weights[order[e]]`."""
     out = empty(values, adjacency.num_targets, *values.shape[1:])
     _aggregate(
-        edge_work(adjacency, values), adjacency.pointer, adjacency.sources, order, weights, values,
-        *dropout.words(), out,
-    )  # fmt: skip
+        edge_work(adjacency, values),
+        adjacency.pointer,
+        adjacency.sources,
+        order,
+        weights,
+        values,
+        *dropout.words(),
+        out,
+    )
     return out

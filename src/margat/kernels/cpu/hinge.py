@@ -17,10 +17,22 @@ _MOST_PAIRED = 256
 
 @Kernel
 def _hinge(
-    chunk: int, start: int, stop: int, high: Any, high_pointer: Any, high_edges: Any, low: Any,
-    low_pointer: Any, low_edges: Any, counted: Any, margin: Any, grad_high: Any, grad_low: Any, losses: Any,
+    chunk: int,
+    start: int,
+    stop: int,
+    high: Any,
+    high_pointer: Any,
+    high_edges: Any,
+    low: Any,
+    low_pointer: Any,
+    low_edges: Any,
+    counted: Any,
+    margin: Any,
+    grad_high: Any,
+    grad_low: Any,
+    losses: Any,
     skipped: Any,
-) -> None:  # fmt: skip
+) -> None:
     for i in range(start, stop):
         first, last = high_pointer[i], high_pointer[i + 1]
         if min(last - first, low_pointer[i + 1] - low_pointer[i]) > _MOST_PAIRED:

@@ -26,7 +26,7 @@ from torch import Tensor
 from margat._jit import jit
 from margat.kernels import dropout
 from margat.kernels.cpu import search, vector
-from margat.kernels.cpu.vector import ARITY, Real, Rows, call
+from margat.kernels.cpu.vector import ARITY, Real, VectorArray, call
 
 _MAX_CHUNKS = 192
 _CHUNK_COST = 1 << 16  # in floats touched
@@ -52,7 +52,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Work:
-    """Rows to process, in chunks of about equal numbers of edges."""
+    """VectorArray to process, in chunks of about equal numbers of edges."""
 
     def __init__(self, rows: int, width: int, pointer: Tensor | None = None, edges: int = 0) -> None:
         self.rows = rows
@@ -104,7 +104,7 @@ def _type(entry: Any) -> Any:
         return types.CPointer(_SCALARS[entry])
     if isinstance(entry, tuple):
         dtype, dimensions, heads, channels, stride = entry
-        return Rows(_SCALARS[dtype].bitwidth, heads, channels if dimensions == 3 else 1, stride)
+        return VectorArray(_SCALARS[dtype].bitwidth, heads, channels if dimensions == 3 else 1, stride)
     return types.none if entry is type(None) else Real() if entry is float else types.int64
 
 

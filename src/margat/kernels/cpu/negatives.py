@@ -70,9 +70,22 @@ def _mix(state: Any) -> Any:
 
 @Kernel
 def _draw(
-    chunk: int, start: int, stop: int, pointer: Any, neighbours: Any, ids: Any, groups: Any, starts: Any,
-    members: Any, keep: Any, alias: Any, count: int, seed: int, drawn: Any, found: Any,
-) -> None:  # fmt: skip
+    chunk: int,
+    start: int,
+    stop: int,
+    pointer: Any,
+    neighbours: Any,
+    ids: Any,
+    groups: Any,
+    starts: Any,
+    members: Any,
+    keep: Any,
+    alias: Any,
+    count: int,
+    seed: int,
+    drawn: Any,
+    found: Any,
+) -> None:
     for i in range(start, stop):
         node, group = i, 0
         if ids is not None:
@@ -109,7 +122,18 @@ def draw_negatives(
     keep, alias = map(torch.from_numpy, _alias_tables(importance.double().numpy(), starts.numpy()))
     drawn, found = (torch.empty(targets * count, dtype=torch.int32), torch.empty(targets * count, dtype=torch.uint8))
     _draw(
-        Work(targets, 16 * count), neighbours.pointer, neighbours.sources, ids, groups, starts, members, keep,
-        alias, int(count), int(torch.randint(2**62, ())), drawn, found,
-    )  # fmt: skip
+        Work(targets, 16 * count),
+        neighbours.pointer,
+        neighbours.sources,
+        ids,
+        groups,
+        starts,
+        members,
+        keep,
+        alias,
+        int(count),
+        int(torch.randint(2**62, ())),
+        drawn,
+        found,
+    )
     return drawn, found

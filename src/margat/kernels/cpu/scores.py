@@ -23,9 +23,18 @@ def _node_terms(chunk: int, start: int, stop: int, nodes: Any, att: Any, out: An
 
 @Kernel
 def _additive(
-    chunk: int, start: int, stop: int, pointer: Any, sources: Any, source_terms: Any, target: Any, att: Any,
-    edge: Any, slope: Any, scores: Any,
-) -> None:  # fmt: skip
+    chunk: int,
+    start: int,
+    stop: int,
+    pointer: Any,
+    sources: Any,
+    source_terms: Any,
+    target: Any,
+    att: Any,
+    edge: Any,
+    slope: Any,
+    scores: Any,
+) -> None:
     final = pointer[stop] - 1
     for i in range(start, stop):
         own = head_sum(target[i] * att[0])
@@ -42,17 +51,35 @@ def additive_scores(adjacency: Adjacency, scorer: Scorer) -> Tensor:
     terms, scores = empty(scorer.source, nodes, heads), empty(scorer.source, adjacency.num_edges, heads)
     _node_terms(Work(nodes, heads * channels // 2), scorer.source, scorer.att, terms)
     _additive(
-        edge_work(adjacency, scorer.target), adjacency.pointer, adjacency.sources, terms, scorer.target,
-        scorer.att_target, scorer.edge, scorer.slope, scores,
-    )  # fmt: skip
+        edge_work(adjacency, scorer.target),
+        adjacency.pointer,
+        adjacency.sources,
+        terms,
+        scorer.target,
+        scorer.att_target,
+        scorer.edge,
+        scorer.slope,
+        scores,
+    )
     return scores
 
 
 @Kernel
 def _additive_backward(
-    chunk: int, start: int, stop: int, pointer: Any, order: Any, grad_scores: Any, scores: Any, slope: Any,
-    nodes: Any, att: Any, previous: Any, grad: Any, grad_att: Any,
-) -> None:  # fmt: skip
+    chunk: int,
+    start: int,
+    stop: int,
+    pointer: Any,
+    order: Any,
+    grad_scores: Any,
+    scores: Any,
+    slope: Any,
+    nodes: Any,
+    att: Any,
+    previous: Any,
+    grad: Any,
+    grad_att: Any,
+) -> None:
     final = pointer[stop] - 1
     grad_att[chunk] = 0.0
     for i in range(start, stop):
@@ -77,17 +104,38 @@ def additive_backward(end: End, scorer: Scorer, grad_scores: Tensor) -> tuple[Te
     grad = empty(end.own, *end.own.shape) if end.into is None else end.into
     grad_att = grad.new_empty(work.chunks, *grad.shape[1:])
     _additive_backward(
-        work, end.adjacency.pointer, end.order, grad_scores, end.scores, scorer.slope, end.own, end.att,
-        end.into, grad, grad_att,
-    )  # fmt: skip
+        work,
+        end.adjacency.pointer,
+        end.order,
+        grad_scores,
+        end.scores,
+        scorer.slope,
+        end.own,
+        end.att,
+        end.into,
+        grad,
+        grad_att,
+    )
     return grad, grad_att.sum(0, keepdim=True)
 
 
 @Kernel
 def _pair(
-    chunk: int, start: int, stop: int, pointer: Any, sources: Any, source: Any, target: Any, att: Any,
-    edge: Any, edge_weight: Any, edge_dim: int, offset: Any, slope: Any, scores: Any,
-) -> None:  # fmt: skip
+    chunk: int,
+    start: int,
+    stop: int,
+    pointer: Any,
+    sources: Any,
+    source: Any,
+    target: Any,
+    att: Any,
+    edge: Any,
+    edge_weight: Any,
+    edge_dim: int,
+    offset: Any,
+    slope: Any,
+    scores: Any,
+) -> None:
     final = pointer[stop] - 1
     for i in range(start, stop):
         for e in range(pointer[i], pointer[i + 1]):
@@ -112,18 +160,44 @@ def _edge_arguments(scorer: Scorer) -> tuple[Tensor | None, Tensor | None, int]:
 def pair_scores(adjacency: Adjacency, scorer: Scorer) -> Tensor:
     scores = empty(scorer.source, adjacency.num_edges, scorer.source.shape[1])
     _pair(
-        edge_work(adjacency, scorer.source), adjacency.pointer, adjacency.sources, scorer.source,
-        scorer.target, scorer.att, *_edge_arguments(scorer), scorer.offset, scorer.slope, scores,
-    )  # fmt: skip
+        edge_work(adjacency, scorer.source),
+        adjacency.pointer,
+        adjacency.sources,
+        scorer.source,
+        scorer.target,
+        scorer.att,
+        *_edge_arguments(scorer),
+        scorer.offset,
+        scorer.slope,
+        scores,
+    )
     return scores
 
 
 @Kernel
 def _pair_backward(
-    chunk: int, start: int, stop: int, pointer: Any, others: Any, order: Any, grad_scores: Any, scores: Any,
-    slope: Any, own: Any, other: Any, att: Any, edge: Any, edge_weight: Any, edge_dim: int, previous: Any,
-    grad: Any, grad_att: Any, grad_offset: Any, edge_sums: Any, grad_edge: Any,
-) -> None:  # fmt: skip
+    chunk: int,
+    start: int,
+    stop: int,
+    pointer: Any,
+    others: Any,
+    order: Any,
+    grad_scores: Any,
+    scores: Any,
+    slope: Any,
+    own: Any,
+    other: Any,
+    att: Any,
+    edge: Any,
+    edge_weight: Any,
+    edge_dim: int,
+    previous: Any,
+    grad: Any,
+    grad_att: Any,
+    grad_offset: Any,
+    edge_sums: Any,
+    grad_edge: Any,
+) -> None:
     final = pointer[stop] - 1
     grad_att[chunk] = 0.0
     for i in range(start, stop):
@@ -175,10 +249,26 @@ def pair_backward(
     grad_offset = None if end.scores is None else grad.new_zeros(work.chunks, shape[0])
     edge_sums = grad.new_zeros(work.chunks * edge_dim, *shape) if edge_dim and end.order is None else None
     _pair_backward(
-        work, end.adjacency.pointer, end.adjacency.sources, end.order, grad_scores, end.scores, scorer.slope,
-        end.own, end.other, end.att, edge, edge_weight, edge_dim, end.into, grad, grad_att, grad_offset,
-        edge_sums, None if grad_edge is None else grad_edge.view(-1),
-    )  # fmt: skip
+        work,
+        end.adjacency.pointer,
+        end.adjacency.sources,
+        end.order,
+        grad_scores,
+        end.scores,
+        scorer.slope,
+        end.own,
+        end.other,
+        end.att,
+        edge,
+        edge_weight,
+        edge_dim,
+        end.into,
+        grad,
+        grad_att,
+        grad_offset,
+        edge_sums,
+        None if grad_edge is None else grad_edge.view(-1),
+    )
     return (
         grad,
         grad_att.sum(0, keepdim=True),

@@ -1,6 +1,6 @@
 """Portable LLVM vectors for Numba. All the low-level tricks of the CPU kernels live here.
 
-A kernel sees a `[rows, heads, channels]` tensor as `Rows`: indexing it loads or stores one whole
+A kernel sees a `[rows, heads, channels]` tensor as `VectorArray`: indexing it loads or stores one whole
 `Vector`. A `[rows, heads]` tensor has one channel, which broadcasts, as numbers do. Sizes are part
 of the types, so they are constants to LLVM, which splits each vector to fit the CPU's registers.
 """
@@ -31,10 +31,10 @@ class Vector(types.Type):
         super().__init__(f"Vector(f{bits}, {heads}, {channels})")
 
 
-class Rows(types.Type):
+class VectorArray(types.Type):
     def __init__(self, bits: int, heads: int, channels: int, stride: int) -> None:
         self.row, self.stride = Vector(bits, heads, channels), stride
-        super().__init__(f"Rows({self.row}, {stride})")
+        super().__init__(f"VectorArray({self.row}, {stride})")
 
 
 class Real(types.Type):
@@ -53,7 +53,7 @@ def _llvm(vector: Vector) -> Any:
 
 
 register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, _llvm(kind)))
-register_model(Rows)(lambda manager, kind: models.PrimitiveModel(manager, kind, BYTES))
+register_model(VectorArray)(lambda manager, kind: models.PrimitiveModel(manager, kind, BYTES))
 register_model(Real)(lambda manager, kind: models.PrimitiveModel(manager, kind, I64))
 
 
@@ -124,8 +124,8 @@ _arithmetic("fadd", operator.add, operator.iadd)
 _arithmetic("fsub", operator.sub, operator.isub)
 _arithmetic("fmul", operator.mul, operator.imul)
 _arithmetic("fdiv", operator.truediv)
-_type_rule(operator.getitem, lambda rows, index: rows.row if isinstance(rows, Rows) else None)
-_type_rule(operator.setitem, lambda rows, index, value: types.none if isinstance(rows, Rows) else None)
+_type_rule(operator.getitem, lambda rows, index: rows.row if isinstance(rows, VectorArray) else None)
+_type_rule(operator.setitem, lambda rows, index, value: types.none if isinstance(rows, VectorArray) else None)
 
 
 def _address(context: Any, builder: Any, sig: Any, args: Any) -> Any:
@@ -134,14 +134,14 @@ def _address(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     return builder.gep(args[0], [builder.mul(index, I64(rows.stride * rows.row.bits // 8))])
 
 
-@lower_builtin(operator.getitem, Rows, types.Integer)
+@lower_builtin(operator.getitem, VectorArray, types.Integer)
 def _load(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     row = sig.args[0].row
     place = builder.bitcast(_address(context, builder, sig, args), ir.VectorType(_element(row), row.size).as_pointer())
     return _resize(builder, builder.load(place, align=4), row.lanes)
 
 
-@lower_builtin(operator.setitem, Rows, types.Integer, types.Any)
+@lower_builtin(operator.setitem, VectorArray, types.Integer, types.Any)
 def _store(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     row = sig.args[0].row
     value = _resize(builder, _broadcast(context, builder, args[2], sig.args[2], row), row.size)

@@ -25,10 +25,23 @@ from margat.kernels.gpu.tiles import (
 
 @triton.jit(do_not_specialize=["seed"])
 def _aggregate(
-    weights: Pointer, starts: Pointer, stops: Pointer, sources: Pointer, order: Pointer, values: Pointer,
-    stride: tl.tensor, sums: Pointer, seed: tl.tensor, THRESHOLD: tl.constexpr, SCALE: tl.constexpr, H: tl.constexpr,
-    C: tl.constexpr, BR: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr,
-) -> None:  # fmt: skip
+    weights: Pointer,
+    starts: Pointer,
+    stops: Pointer,
+    sources: Pointer,
+    order: Pointer,
+    values: Pointer,
+    stride: tl.tensor,
+    sums: Pointer,
+    seed: tl.tensor,
+    THRESHOLD: tl.constexpr,
+    SCALE: tl.constexpr,
+    H: tl.constexpr,
+    C: tl.constexpr,
+    BR: tl.constexpr,
+    BH: tl.constexpr,
+    BC: tl.constexpr,
+) -> None:
     segment = tl.program_id(0).to(tl.int64)
     at, stop = tl.load(starts + segment), tl.load(stops + segment)
     lanes, live = per_lane(H, C, BH, BC)
@@ -57,9 +70,20 @@ def aggregate(
     parts, shape = segments_of(adjacency), (weights.shape[1], 1) if values is None else values.shape[1:]
     sums = weights.new_empty(len(parts.rows), *shape)
     launch(
-        _aggregate, len(sums), tile(*shape, most_rows=16), weights, parts.starts, parts.stops, adjacency.sources,
-        order, values, 0 if values is None else values.stride(0), sums, **dropout_options(dropout), num_warps=2,
-    )  # fmt: skip
+        _aggregate,
+        len(sums),
+        tile(*shape, most_rows=16),
+        weights,
+        parts.starts,
+        parts.stops,
+        adjacency.sources,
+        order,
+        values,
+        0 if values is None else values.stride(0),
+        sums,
+        **dropout_options(dropout),
+        num_warps=2,
+    )
     return merged(sums, parts)
 
 
@@ -79,10 +103,23 @@ def attend(
 
 @triton.jit(do_not_specialize=["seed"])
 def _weighted_dots(
-    weights: Pointer, sources: Pointer, targets: Pointer, values: Pointer, stride: tl.tensor, grad_out: Pointer,
-    out: Pointer, count: tl.tensor, seed: tl.tensor, THRESHOLD: tl.constexpr, SCALE: tl.constexpr, H: tl.constexpr,
-    C: tl.constexpr, BR: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr,
-) -> None:  # fmt: skip
+    weights: Pointer,
+    sources: Pointer,
+    targets: Pointer,
+    values: Pointer,
+    stride: tl.tensor,
+    grad_out: Pointer,
+    out: Pointer,
+    count: tl.tensor,
+    seed: tl.tensor,
+    THRESHOLD: tl.constexpr,
+    SCALE: tl.constexpr,
+    H: tl.constexpr,
+    C: tl.constexpr,
+    BR: tl.constexpr,
+    BH: tl.constexpr,
+    BC: tl.constexpr,
+) -> None:
     edges = own_rows(BR)
     there = edges < count
     lanes, live = per_lane(H, C, BH, BC)
@@ -98,8 +135,18 @@ def attend_backward(
 ) -> tuple[Tensor, Tensor]:
     grad_scores, sizes = torch.empty_like(weights), tile(*values.shape[1:])
     launch(
-        _weighted_dots, blocks(len(weights), sizes), sizes, weights, adjacency.sources, adjacency.targets, values,
-        values.stride(0), grad_out, grad_scores, len(weights), **dropout_options(dropout),
-    )  # fmt: skip
+        _weighted_dots,
+        blocks(len(weights), sizes),
+        sizes,
+        weights,
+        adjacency.sources,
+        adjacency.targets,
+        values,
+        values.stride(0),
+        grad_out,
+        grad_scores,
+        len(weights),
+        **dropout_options(dropout),
+    )
     mean = row_sums(adjacency, None, grad_scores).index_select(0, adjacency.targets)
     return grad_scores.addcmul_(weights, mean, value=-1), grad_out.sum(0, keepdim=True)

@@ -30,9 +30,17 @@ _MOST_PROGRAMS = 1024  # that sum the edge weight's gradient, each into a buffer
 
 @triton.jit
 def _node_terms(
-    nodes: Pointer, stride: tl.tensor, att: Pointer, out: Pointer, count: tl.tensor, H: tl.constexpr, C: tl.constexpr,
-    BR: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr,
-) -> None:  # fmt: skip
+    nodes: Pointer,
+    stride: tl.tensor,
+    att: Pointer,
+    out: Pointer,
+    count: tl.tensor,
+    H: tl.constexpr,
+    C: tl.constexpr,
+    BR: tl.constexpr,
+    BH: tl.constexpr,
+    BC: tl.constexpr,
+) -> None:
     rows = own_rows(BR)
     lanes, live = per_lane(H, C, BH, BC)
     products = (
@@ -44,10 +52,20 @@ def _node_terms(
 
 @triton.jit
 def _additive(
-    source_terms: Pointer, target_terms: Pointer, sources: Pointer, targets: Pointer, edge: Pointer, scores: Pointer,
-    count: tl.tensor, SLOPE: tl.constexpr, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr, BH: tl.constexpr,
+    source_terms: Pointer,
+    target_terms: Pointer,
+    sources: Pointer,
+    targets: Pointer,
+    edge: Pointer,
+    scores: Pointer,
+    count: tl.tensor,
+    SLOPE: tl.constexpr,
+    H: tl.constexpr,
+    C: tl.constexpr,
+    BR: tl.constexpr,
+    BH: tl.constexpr,
     BC: tl.constexpr,
-) -> None:  # fmt: skip
+) -> None:
     edges = own_rows(BR)
     there = edges < count
     offsets, used = per_head(edges, there, H, BH)
@@ -68,9 +86,17 @@ def additive_scores(adjacency: Adjacency, scorer: Scorer) -> Tensor:
         launch(_node_terms, blocks(len(nodes), sizes), sizes, nodes, nodes.stride(0), att, terms[-1], len(nodes))
     scores, sizes = scorer.att.new_empty(adjacency.num_edges, heads), tile(heads, 1)
     launch(
-        _additive, blocks(len(scores), sizes), sizes, *terms, adjacency.sources, adjacency.targets, scorer.edge, scores,
-        len(scores), SLOPE=scorer.slope,
-    )  # fmt: skip
+        _additive,
+        blocks(len(scores), sizes),
+        sizes,
+        *terms,
+        adjacency.sources,
+        adjacency.targets,
+        scorer.edge,
+        scores,
+        len(scores),
+        SLOPE=scorer.slope,
+    )
     return scores
 
 
@@ -91,10 +117,22 @@ def additive_backward(end: End, scorer: Scorer, grad_scores: Tensor) -> tuple[Te
 
 @triton.jit
 def _hidden(
-    own: Pointer, own_stride: tl.tensor, other: Pointer, other_stride: tl.tensor, edge: Pointer, edge_weight: Pointer,
-    own_nodes: tl.tensor, other_nodes: tl.tensor, edges: tl.tensor, there: tl.tensor, D: tl.constexpr, H: tl.constexpr,
-    C: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr,
-) -> tl.tensor:  # fmt: skip
+    own: Pointer,
+    own_stride: tl.tensor,
+    other: Pointer,
+    other_stride: tl.tensor,
+    edge: Pointer,
+    edge_weight: Pointer,
+    own_nodes: tl.tensor,
+    other_nodes: tl.tensor,
+    edges: tl.tensor,
+    there: tl.tensor,
+    D: tl.constexpr,
+    H: tl.constexpr,
+    C: tl.constexpr,
+    BH: tl.constexpr,
+    BC: tl.constexpr,
+) -> tl.tensor:
     lanes, live = per_lane(H, C, BH, BC)
     hidden = gather(other, other_stride, other_nodes, there, lanes, live) + gather(
         own, own_stride, own_nodes, there, lanes, live
@@ -132,11 +170,26 @@ def _operands(own: Tensor, other: Tensor, scorer: Scorer) -> tuple[tuple[Any, ..
 
 @triton.jit
 def _pair(
-    own: Pointer, own_stride: tl.tensor, other: Pointer, other_stride: tl.tensor, edge: Pointer, edge_weight: Pointer,
-    sources: Pointer, targets: Pointer, att: Pointer, offset: Pointer, scores: Pointer, count: tl.tensor,
-    D: tl.constexpr, SLOPE: tl.constexpr, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr, BH: tl.constexpr,
+    own: Pointer,
+    own_stride: tl.tensor,
+    other: Pointer,
+    other_stride: tl.tensor,
+    edge: Pointer,
+    edge_weight: Pointer,
+    sources: Pointer,
+    targets: Pointer,
+    att: Pointer,
+    offset: Pointer,
+    scores: Pointer,
+    count: tl.tensor,
+    D: tl.constexpr,
+    SLOPE: tl.constexpr,
+    H: tl.constexpr,
+    C: tl.constexpr,
+    BR: tl.constexpr,
+    BH: tl.constexpr,
     BC: tl.constexpr,
-) -> None:  # fmt: skip
+) -> None:
     edges = own_rows(BR)
     there = edges < count
     i, j = tl.load(targets + edges, mask=there, other=0), tl.load(sources + edges, mask=there, other=0)
@@ -153,19 +206,44 @@ def pair_scores(adjacency: Adjacency, scorer: Scorer) -> Tensor:
     scores, sizes = (scorer.att.new_empty(adjacency.num_edges, scorer.att.shape[1]), tile(*scorer.att.shape[1:]))
     operands, options = _operands(scorer.target, scorer.source, scorer)
     launch(
-        _pair, blocks(len(scores), sizes), sizes, *operands, adjacency.sources, adjacency.targets, scorer.att,
-        scorer.offset, scores, len(scores), **options,
-    )  # fmt: skip
+        _pair,
+        blocks(len(scores), sizes),
+        sizes,
+        *operands,
+        adjacency.sources,
+        adjacency.targets,
+        scorer.att,
+        scorer.offset,
+        scores,
+        len(scores),
+        **options,
+    )
     return scores
 
 
 @triton.jit
 def _pair_flow(
-    own: Pointer, own_stride: tl.tensor, other: Pointer, other_stride: tl.tensor, edge: Pointer, edge_weight: Pointer,
-    rows: Pointer, starts: Pointer, stops: Pointer, others: Pointer, order: Pointer, grad_scores: Pointer,
-    sums: Pointer, D: tl.constexpr, SLOPE: tl.constexpr, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr,
-    BH: tl.constexpr, BC: tl.constexpr,
-) -> None:  # fmt: skip
+    own: Pointer,
+    own_stride: tl.tensor,
+    other: Pointer,
+    other_stride: tl.tensor,
+    edge: Pointer,
+    edge_weight: Pointer,
+    rows: Pointer,
+    starts: Pointer,
+    stops: Pointer,
+    others: Pointer,
+    order: Pointer,
+    grad_scores: Pointer,
+    sums: Pointer,
+    D: tl.constexpr,
+    SLOPE: tl.constexpr,
+    H: tl.constexpr,
+    C: tl.constexpr,
+    BR: tl.constexpr,
+    BH: tl.constexpr,
+    BC: tl.constexpr,
+) -> None:
     segment = tl.program_id(0).to(tl.int64)
     i = tl.load(rows + segment) + tl.zeros((BR,), tl.int64)
     at, stop = tl.load(starts + segment), tl.load(stops + segment)
@@ -185,11 +263,27 @@ def _pair_flow(
 
 @triton.jit
 def _edge_backward(
-    own: Pointer, own_stride: tl.tensor, other: Pointer, other_stride: tl.tensor, edge: Pointer, edge_weight: Pointer,
-    sources: Pointer, targets: Pointer, att: Pointer, grad_scores: Pointer, sums: Pointer, grad_edge: Pointer,
-    count: tl.tensor, D: tl.constexpr, SLOPE: tl.constexpr, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr,
-    BH: tl.constexpr, BC: tl.constexpr,
-) -> None:  # fmt: skip
+    own: Pointer,
+    own_stride: tl.tensor,
+    other: Pointer,
+    other_stride: tl.tensor,
+    edge: Pointer,
+    edge_weight: Pointer,
+    sources: Pointer,
+    targets: Pointer,
+    att: Pointer,
+    grad_scores: Pointer,
+    sums: Pointer,
+    grad_edge: Pointer,
+    count: tl.tensor,
+    D: tl.constexpr,
+    SLOPE: tl.constexpr,
+    H: tl.constexpr,
+    C: tl.constexpr,
+    BR: tl.constexpr,
+    BH: tl.constexpr,
+    BC: tl.constexpr,
+) -> None:
     program = tl.program_id(0).to(tl.int64)
     lanes, live = per_lane(H, C, BH, BC)
     at = program * BR
@@ -222,9 +316,19 @@ def _edge_sums(adjacency: Adjacency, scorer: Scorer, grad_scores: Tensor, grad_e
     sums = grad_scores.new_zeros(min(_MOST_PROGRAMS, blocks(count, sizes)), options["D"], *shape)
     shares = None if grad_edge is None else grad_edge.new_empty(*grad_edge.shape, triton.cdiv(shape[0], sizes["BH"]))
     launch(
-        _edge_backward, len(sums), sizes, *operands, adjacency.sources, adjacency.targets, scorer.att, grad_scores,
-        sums, shares, count, **options,
-    )  # fmt: skip
+        _edge_backward,
+        len(sums),
+        sizes,
+        *operands,
+        adjacency.sources,
+        adjacency.targets,
+        scorer.att,
+        grad_scores,
+        sums,
+        shares,
+        count,
+        **options,
+    )
     if shares is not None:
         torch.sum(shares, 2, out=grad_edge)
     return sums.sum(0)
@@ -241,9 +345,18 @@ def pair_backward(
     )
     flow = end.own.new_empty(len(parts.rows), *shape, dtype=wide(end.own))
     launch(
-        _pair_flow, len(flow), tile(*shape, most_rows=16), *operands, *parts[:3], end.adjacency.sources, end.order,
-        grad_scores, flow, **options, num_warps=2,
-    )  # fmt: skip
+        _pair_flow,
+        len(flow),
+        tile(*shape, most_rows=16),
+        *operands,
+        *parts[:3],
+        end.adjacency.sources,
+        end.order,
+        grad_scores,
+        flow,
+        **options,
+        num_warps=2,
+    )
     return (
         *_node_gradients(end, merged(flow, parts)),
         None if end.scores is None else grad_scores.sum(0, keepdim=True),

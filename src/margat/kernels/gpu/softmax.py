@@ -18,9 +18,16 @@ _NOWHERE = tl.constexpr(2**31 - 1)
 
 @triton.jit
 def _better(
-    scores: Pointer, edges: tl.tensor, used: tl.tensor, cut: tl.tensor, cut_edge: tl.tensor, best: tl.tensor,
-    best_edge: tl.tensor, H: tl.constexpr, BH: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor]:  # fmt: skip
+    scores: Pointer,
+    edges: tl.tensor,
+    used: tl.tensor,
+    cut: tl.tensor,
+    cut_edge: tl.tensor,
+    best: tl.tensor,
+    best_edge: tl.tensor,
+    H: tl.constexpr,
+    BH: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
     """Per head, the better of `best` and the best of these `[rows, heads]` edges that rank after `cut`."""
     values = tl.load(scores + edges.to(tl.int64) * H + own_heads(BH)[None, :], mask=used, other=0.0)
     used = used & ((values < cut[None, :]) | ((values == cut[None, :]) & (edges > cut_edge[None, :])))
@@ -32,10 +39,22 @@ def _better(
 
 @triton.jit
 def _rank(
-    scores: Pointer, starts: Pointer, stops: Pointer, extras: Pointer, named: Pointer, bests: Pointer, cuts: Pointer,
-    first: tl.tensor, top_k: tl.tensor, each: tl.tensor, H: tl.constexpr, C: tl.constexpr, BR: tl.constexpr,
-    BH: tl.constexpr, BC: tl.constexpr,
-) -> None:  # fmt: skip
+    scores: Pointer,
+    starts: Pointer,
+    stops: Pointer,
+    extras: Pointer,
+    named: Pointer,
+    bests: Pointer,
+    cuts: Pointer,
+    first: tl.tensor,
+    top_k: tl.tensor,
+    each: tl.tensor,
+    H: tl.constexpr,
+    C: tl.constexpr,
+    BR: tl.constexpr,
+    BH: tl.constexpr,
+    BC: tl.constexpr,
+) -> None:
     """With `extras`, find each target's best score and cut. Without, fill `named` for the extras."""
     own, heads = tl.program_id(0).to(tl.int64), own_heads(BH)
     start, stop, live = tl.load(starts + first + own), tl.load(stops + first + own), heads < H
@@ -77,9 +96,18 @@ def _rank(
 
 @triton.jit
 def _numerators(
-    scores: Pointer, targets: Pointer, bests: Pointer, cuts: Pointer, out: Pointer, count: tl.tensor, H: tl.constexpr,
-    C: tl.constexpr, BR: tl.constexpr, BH: tl.constexpr, BC: tl.constexpr,
-) -> None:  # fmt: skip
+    scores: Pointer,
+    targets: Pointer,
+    bests: Pointer,
+    cuts: Pointer,
+    out: Pointer,
+    count: tl.tensor,
+    H: tl.constexpr,
+    C: tl.constexpr,
+    BR: tl.constexpr,
+    BH: tl.constexpr,
+    BC: tl.constexpr,
+) -> None:
     edges = own_rows(BR)
     offsets, used = per_head(edges, edges < count, H, BH)
     of_target, _ = per_head(tl.load(targets + edges, mask=edges < count, other=0), edges < count, H, BH)
