@@ -8,7 +8,7 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction
 
 from margat import kernels
-from margat.kernels import dispatch, gpu
+from margat.kernels import dispatch
 from margat.kernels.gpu import attention, scores, segments, softmax
 
 TYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16", torch.int32: "i32", torch.int64: "i64"}
@@ -31,7 +31,7 @@ def record(kernel, *arguments, grid, warmup, num_warps=4, **options):
 
 
 JITFunction.run = record
-dispatch.fused_backend = lambda x: gpu
+dispatch.backend_name = lambda x: "triton"
 adjacency = random_adjacency(5, 5, 600)
 for kind, dtype, edge_dim, top_k in zip(
     [*SCORERS, "gatv2"],

@@ -1,6 +1,7 @@
 """The kernels on other processors: a generic CPU, Triton's interpreter and compiler, and a real GPU."""
 
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,12 @@ import torch
 from helpers import ROOT, python, small_graph
 
 import margat
-from margat.kernels import selfcheck
+from margat.graph import Adjacency
+from margat.kernels import Members, backends, reference, selfcheck
 from margat.nn import CGATConv, GATConv, MarginLoss
+from margat.nn.margin import Constraints
+from margat.nn.negatives import Pool, Shortlist
+from margat.nn.relations import Relations, relate
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="Triton is for Linux")
 INTERPRET = {"TRITON_INTERPRET": "1", "MARGAT_BACKEND": "triton"}
@@ -33,20 +38,66 @@ def test_the_triton_kernels_hold_in_the_interpreter():
 def test_the_first_use_check_passes_on_sound_kernels_and_catches_wrong_ones():
     script = """
 import torch, pytest
-from margat.kernels import gpu, selfcheck
+from margat.kernels import selfcheck
+from margat.kernels.gpu import passes
 assert selfcheck.triton_works(torch.device("cpu"))
-right = gpu.additive_scores
-gpu.additive_scores = lambda *arguments: right(*arguments) * 1.2
+right = passes.additive_scores
+passes.additive_scores = lambda *arguments: right(*arguments) * 1.2
 selfcheck.triton_works.cache_clear()
-with pytest.warns(UserWarning, match="reference operations serve"):
+with pytest.warns(UserWarning, match="AssertionError: Tensor-likes are not close"):
     assert not selfcheck.triton_works(torch.device("cpu"))
 """
     python("-c", script, env=INTERPRET)
 
 
-def test_kernels_that_cannot_start_give_a_warning():
-    with pytest.warns(margat.MargatWarning, match="Triton kernels don't work"):
+@linux
+def test_a_layer_on_the_triton_kernels_compiles_as_one_graph():
+    script = """
+import os, torch
+from margat.nn import GATConv
+conv, inputs = GATConv(2, 3, 2), (torch.randn(4, 2), torch.tensor([[0, 1, 2], [1, 1, 3]]))
+def step(layer):
+    return torch.autograd.grad(layer(*inputs).sin().sum(), list(conv.parameters()))
+compiled = step(torch.compile(conv, fullgraph=True, backend="aot_eager"))
+os.environ["MARGAT_BACKEND"] = "reference"
+torch.testing.assert_close(compiled, step(conv))
+"""
+    python("-c", script, env=INTERPRET)
+
+
+@linux
+def test_kernels_that_cannot_start_give_a_warning_with_the_cause(monkeypatch):
+    def no_driver(*arguments):
+        raise RuntimeError("no driver\nand a long traceback")
+
+    monkeypatch.setattr("margat.kernels.gpu.forward", no_driver)
+    with pytest.warns(margat.MargatWarning, match=r"don't work on cpu \(RuntimeError: no driver\)"):
         assert not selfcheck.triton_works.__wrapped__(torch.device("cpu"))
+
+
+def test_dynamo_takes_the_choice_of_a_gpu_backend_as_a_constant(monkeypatch):
+    def untraceable_check(device):
+        return import_module("math").pi > 3
+
+    def scale(x):
+        return x * len(backends.gpu_backend_name(x.device))
+
+    monkeypatch.setattr(selfcheck, "triton_works", untraceable_check)
+    assert torch.compile(scale, fullgraph=True, backend="eager")(torch.ones(1)) == len("triton")
+
+
+def test_the_host_draws_negatives_when_triton_is_asked_for(monkeypatch):
+    monkeypatch.setenv("MARGAT_BACKEND", "triton")
+    adjacency = Adjacency.from_edges(torch.tensor([[0, 1], [1, 2]]), 3, 3, loops=True)
+    shortlist = Shortlist.of(Pool(adjacency), adjacency, 4, torch.device("cpu"))
+    assert shortlist.sources[1:].tolist() == [[2] * 4, [0] * 4]
+
+
+def test_the_reference_sums_columns_without_segment_reduce(monkeypatch):
+    monkeypatch.delattr(torch, "segment_reduce")  # Apple's GPUs have no kernel for it
+    adjacency, weights = Adjacency.from_edges(torch.randint(9, (2, 40)), 10, 9, loops=False), torch.rand(40, 3)
+    expected = torch.zeros(10).index_add(0, adjacency.sources, weights.sum(1))
+    torch.testing.assert_close(reference.column_sums(adjacency, weights), expected)
 
 
 @linux
@@ -59,13 +110,7 @@ def test_every_triton_kernel_compiles_for_sm80_and_sm90_without_atomics(tmp_path
 
 def test_the_margin_losses_read_nothing_back_from_the_device():
     # A meta tensor has no values, so any step that waited for one would raise.
-    from margat.graph import Adjacency
-    from margat.kernels import Members
-    from margat.nn.margin import Constraints
-    from margat.nn.negatives import Pool, Shortlist
-    from margat.nn.relations import Relations, relate
-
-    meta, adjacency = (torch.device("meta"), Adjacency.from_edges(torch.randint(20, (2, 60)), 20, 20, loops=True))
+    meta, adjacency = torch.device("meta"), Adjacency.from_edges(torch.randint(20, (2, 60)), 20, 20, loops=True)
     related = relate(adjacency, torch.randint(3, (20,)), 0.5)
     relations = Relations(
         *(Members(*(x.to(meta) for x in part)) for part in related[:3]), *(x.to(meta) for x in related[3:])
@@ -87,10 +132,10 @@ def test_the_reference_backend_trains_the_same_kind_of_model(monkeypatch):
     assert model.evaluate(graph)["test"]["accuracy"] > 0.85
 
 
-@pytest.mark.parametrize("name", ["fast", "triton"])
-def test_an_unusable_backend_is_refused(monkeypatch, name):
+@pytest.mark.parametrize(("name", "cause"), [("fast", "Choose from"), ("triton", "needs a CUDA device")])
+def test_an_unusable_backend_is_refused(monkeypatch, name, cause):
     monkeypatch.setenv("MARGAT_BACKEND", name)
-    with pytest.raises(margat.MargatError, match="MARGAT_BACKEND"):
+    with pytest.raises(margat.MargatError, match=cause):
         GATConv(2, 2)(torch.ones(2, 2), torch.tensor([[0], [1]]))
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from margat import kernels
 from margat.graph import Adjacency
-from margat.kernels import Dropout, Members, Scorer, reference
+from margat.kernels import Dropout, Scorer, reference
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = os.environ.get("TEST_DEVICE", "cpu")
@@ -39,10 +39,10 @@ def random_adjacency(sources, targets, edges):
     return Adjacency.from_edges(index.to(DEVICE), sources, targets, loops=False)
 
 
-def assert_parity(adjacency, scorer, values, bias, top_k, dropout, tolerance=2e-4):
-    inputs = [x for x in (values, bias, *scorer[:7]) if x is not None]
-    ours = kernels.attention(adjacency, scorer, values, bias, top_k=top_k, dropout=dropout)
-    theirs = reference.attention(adjacency, scorer, values, bias, top_k, dropout)
+def assert_parity(adjacency, scorer, values, bias, top_k, dropout, tolerance=2e-4, mask=None):
+    inputs = [x for x in (values, bias, mask, *scorer[:7]) if x is not None]
+    ours = kernels.attention(adjacency, scorer, values, bias, top_k=top_k, dropout=dropout, mask=mask)
+    theirs = reference.attention(adjacency, scorer, values, bias, top_k, dropout, mask)
     assert "Attention" in ours[0].grad_fn.name()  # or this would compare the reference with itself
     upstream = [torch.randn_like(x) for x in theirs[:2]]
     results = [(*out, *torch.autograd.grad(out[:2], inputs, upstream)) for out in (ours, theirs)]
@@ -74,6 +74,28 @@ def test_hubs_at_both_ends_match_the_reference(kind, top_k):
     index[0, :300], index[1, 100:] = 1, 3
     adjacency = Adjacency.from_edges(index.to(DEVICE), 5, 5, loops=True)
     assert_parity(adjacency, *problem(kind, adjacency, 3, 7, 2, shared=True), top_k, Dropout.draw(0.3), 1e-3)
+
+
+def test_an_edge_mask_and_its_gradient_match_the_reference():
+    adjacency = random_adjacency(6, 5, 30)
+    mask = (torch.randn(30, device=DEVICE) * (torch.arange(30, device=DEVICE) % 4 > 0)).requires_grad_()
+    assert_parity(adjacency, *problem("gat", adjacency, 3, 7, 0), 3, Dropout.draw(0.3), mask=mask)
+
+
+def test_given_scores_and_ignored_edges_match_the_reference():
+    adjacency = random_adjacency(6, 5, 30)
+    adjacency.ignored = (torch.arange(30, device=DEVICE) - adjacency.pointer[adjacency.targets]) % 3 == 1
+    given = torch.randn(30, 3, device=DEVICE, requires_grad=True)
+    built_in, values, _ = problem("gat", adjacency, 3, 7, 0)
+    for scorer, wanted in ((lambda _: given, given), (built_in, built_in.att)):
+        results = []
+        for out, _, weights in (
+            kernels.attention(adjacency, scorer, values, top_k=4),
+            reference.attention(adjacency, scorer, values, None, 4, Dropout()),
+        ):
+            assert weights[adjacency.ignored].eq(0).all()
+            results.append((out, weights, *torch.autograd.grad(out.sin().sum(), (wanted, values))))
+        torch.testing.assert_close(*results, rtol=2e-4, atol=2e-4)
 
 
 @pytest.mark.parametrize(("heads", "channels"), [(1, 1), (3, 130)])
@@ -163,18 +185,29 @@ def test_dropout_keeps_elements_independently_at_its_rate():
     assert (torch.corrcoef(torch.stack([first[1:], first[:-1], second[1:]])) - torch.eye(3)).abs().max() < 0.01
 
 
-@given(edges=st.sampled_from([0, 5, 40, 1800]), seed=st.integers(0, 1000))
-def test_the_hinge_matches_every_pair_compared(edges, seed):
+@given(edges=st.sampled_from([1, 5, 40, 1800]), mean=st.booleans(), seed=st.integers(0, 1000))
+def test_the_hinges_match_every_pair_compared(edges, mean, seed):
     torch.manual_seed(seed)
-    adjacency = random_adjacency(3, 2, edges)  # at the largest size, both sets are long enough to be sorted
-    scores = (torch.randint(-8, 8, (edges, 2), device=DEVICE) / 4).double().requires_grad_()  # with ties
-    high, counted = torch.rand(edges, device=DEVICE) < 0.5, torch.rand(edges, device=DEVICE) < 0.8
-    compared = high[:, None] & (~high & counted)[None] & (adjacency.targets[:, None] == adjacency.targets[None])
-    expected = ((scores[None] + 0.5 - scores[:, None]).relu() * compared[..., None]).sum()
-    highs, lows = Members.where(adjacency, high), Members.where(adjacency, ~high)
-    wanted = (expected, *torch.autograd.grad(expected, scores))
-    for loss in (
-        kernels.hinge(scores, highs, scores, lows, 0.5, counted.byte()),
-        reference.hinge(scores, highs, scores, lows, counted.byte(), 0.5),
-    ):
-        torch.testing.assert_close((loss, *torch.autograd.grad(loss, scores)), wanted)
+    adjacency = random_adjacency(9, 2, edges)  # at the largest size, both sets are long enough to be sorted
+    scores, negatives = (
+        (torch.randint(-8, 8, (rows, 2), device=DEVICE) / 4).double().requires_grad_() for rows in (edges, 6)
+    )
+    known = torch.arange(9, device=DEVICE) != 8
+    alike, false = (torch.rand(edges, device=DEVICE) < rate for rate in (0.5, 0.1))
+    found = torch.rand(6, device=DEVICE) < 0.8
+    sources, targets = adjacency.sources.long(), adjacency.targets
+    different = (known[sources] & ~alike) | false
+    same = ((known[sources] & alike) | (sources == targets)) & ~false
+
+    def hinge(high, low, low_targets, low_scores, margin):
+        compared = high[:, None] & low[None] & (targets[:, None] == low_targets[None])
+        terms = (low_scores[None] + margin - scores[:, None]).relu()[compared]
+        return terms.sum() / (max(1, terms.numel()) if mean else 1)
+
+    structure = hinge(~different, found, torch.arange(6, device=DEVICE) // 3, negatives, 0.25)
+    expected = 2 * structure + 3 * hinge(same, different, targets, scores, 0.5)
+    wanted = (expected, *torch.autograd.grad(expected, (scores, negatives)))
+    for module in (kernels, reference):
+        margins = kernels.Margins(module.sort_edges(adjacency, known, alike, false), 2, 3, 0.25, 0.5, mean)
+        loss = module.margin_loss(scores, negatives, found.byte(), margins)
+        torch.testing.assert_close((loss, *torch.autograd.grad(loss, (scores, negatives))), wanted)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from margat._jit import jit
 from margat.errors import MargatError
+from margat.graph.tracing import needs_plain_operations
 
 MAX_INDEX = 2**31 - 1
 
@@ -18,6 +19,9 @@ class Adjacency:
 
     Per-edge tensors follow this order. `order[e]` is where edge `e` stood in the list that this
     was built from; for a transpose, that list is the adjacency it transposes.
+
+    In a traced or compiled program, no size may depend on the edges' values. The list's own loops
+    then stay beside the added ones, flagged as `ignored`, and get no attention.
     """
 
     def __init__(
@@ -31,6 +35,7 @@ class Adjacency:
         self.pointer, self.sources, self.order = pointer, sources, order
         self.num_sources, self.num_targets = num_sources, pointer.shape[0] - 1
         self.num_edges = sources.shape[0]
+        self.ignored: Tensor | None = None  # [edges], bool
         self._transposed = transposed
         self._targets: Tensor | None = None
 
@@ -43,16 +48,42 @@ class Adjacency:
     def from_edges(cls, edges: Tensor, num_sources: int, num_targets: int, *, loops: bool) -> "Adjacency":
         """Sort a `[2, edges]` list by target, then source, so that its order changes no result.
 
-        With `loops`, `order` refers to the list with its loops removed and one per node appended.
+        With `loops`, the list's own loops are left out, and each node gets one. `order` then refers
+        to `append_loops` of the list.
         """
-        check_edges(edges, num_sources, num_targets)
+        _check_list(edges)
         if edges.shape[1] + num_targets > MAX_INDEX:
             raise MargatError(f"One adjacency holds at most {MAX_INDEX:,} edges. Train in sampled batches.")
-        source, target = (edges if edges.dtype == torch.int32 else edges.long()).cpu().contiguous().numpy()
-        looped = min(num_sources, num_targets) if loops else -1
-        arrays = _sort(source, target, num_sources, num_targets, looped)
-        pointer, sources, order = (torch.from_numpy(array).to(edges.device) for array in arrays)
+        indices = (edges if edges.dtype == torch.int32 else edges.long()).cpu().contiguous().numpy()
+        if not _within_bounds(indices, num_sources, num_targets):
+            check_edges(edges, num_sources, num_targets)
+        arrays = _sort(indices, num_sources, num_targets, min(num_sources, num_targets) if loops else -1)
+        pointer, sources, order = map(torch.from_numpy, arrays)
+        if not edges.is_cpu:
+            pointer, sources, order = (x.to(edges.device) for x in (pointer, sources, order))
         return cls(pointer, sources, num_sources, order)
+
+    @classmethod
+    def traced(cls, edges: Tensor, num_sources: int, num_targets: int, *, loops: bool) -> "Adjacency":
+        """As `from_edges`, in plain PyTorch operations."""
+        listed = append_loops(edges, num_sources, num_targets) if loops else edges.long()
+        order = (listed[1] * num_sources + listed[0]).argsort()
+        sources, targets = listed[0].index_select(0, order), listed[1].index_select(0, order)
+        counts = targets.new_zeros(num_targets + 1).scatter_add(0, targets + 1, torch.ones_like(targets))
+        adjacency = cls(counts.cumsum(0), sources, num_sources, order)
+        adjacency._targets = targets
+        if loops:
+            adjacency.ignore_given_loops(edges.shape[1])
+        return adjacency
+
+    def ignore_given_loops(self, given: int) -> None:
+        """Flag the loops among the first `given` edges of the list."""
+        assert self.order is not None
+        self.ignored = (self.sources == self.targets) & (self.order < given)
+
+    def select(self, edges: Tensor) -> "Adjacency":
+        """Only these edges, whose numbers must ascend."""
+        return Adjacency(torch.searchsorted(edges, self.pointer), self.sources[edges], self.num_sources)
 
     @property
     def targets(self) -> Tensor:
@@ -66,14 +97,14 @@ class Adjacency:
     def transposed(self) -> "Adjacency":
         """The same edges grouped by source."""
         if self._transposed is None:
-            if self.sources.is_cpu:
+            if self.sources.is_cpu and not needs_plain_operations():
                 arrays = _transpose(*self.arrays(), self.num_sources)
                 pointer, targets, order = map(torch.from_numpy, arrays)
             else:
                 keys, order = self.sources.sort(stable=True)
                 rows = torch.arange(self.num_sources + 1, device=keys.device, dtype=keys.dtype)
-                pointer, targets = torch.searchsorted(keys, rows), self.targets[order].int()
-            self._transposed = Adjacency(pointer, targets, self.num_targets, order.int())
+                pointer, targets, order = torch.searchsorted(keys, rows), self.targets[order].int(), order.int()
+            self._transposed = Adjacency(pointer, targets, self.num_targets, order)
         return self._transposed
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray]:
@@ -103,13 +134,25 @@ def view(array: np.ndarray, dtype: type) -> Tensor:
         return torch.from_numpy(array)
 
 
-def check_edges(edges: Tensor, num_sources: int, num_targets: int) -> None:
+def append_loops(edges: Tensor, num_sources: int, num_targets: int) -> Tensor:
+    """The list, followed by a loop for each node that is both a source and a target."""
+    # Under `torch.jit.trace` a size is a tensor, and `min` would freeze its choice.
+    nodes = num_sources.clamp(max=num_targets) if isinstance(num_sources, Tensor) else min(num_sources, num_targets)
+    loops = torch.arange(nodes, device=edges.device).unsqueeze(0)
+    return torch.cat([edges, torch.cat([loops, loops])], 1)
+
+
+def _check_list(edges: Tensor) -> None:
     if edges.dim() != 2 or edges.shape[0] != 2:
         raise MargatError(f"edge_index must have shape [2, edges], not {list(edges.shape)}.")
+    if (edges.is_floating_point() or edges.dtype == torch.bool) and edges.numel():
+        raise MargatError(f"edge_index must hold integers, not {edges.dtype}.")
+
+
+def check_edges(edges: Tensor, num_sources: int, num_targets: int) -> None:
+    _check_list(edges)
     if edges.numel() == 0:
         return
-    if edges.is_floating_point() or edges.dtype == torch.bool:
-        raise MargatError(f"edge_index must hold integers, not {edges.dtype}.")
     for role, row, count in (("source", edges[0], num_sources), ("target", edges[1], num_targets)):
         low, high = (int(bound) for bound in torch.aminmax(row))
         if low < 0 or high >= count:
@@ -120,8 +163,18 @@ def check_edges(edges: Tensor, num_sources: int, num_targets: int) -> None:
 
 
 @jit
-def _sort(source: Any, target: Any, num_sources: int, num_targets: int, loops: int) -> Any:
-    """Two stable counting sorts. `loops` is -1 to keep the list as it is."""
+def _within_bounds(indices: Any, num_sources: int, num_targets: int) -> bool:
+    fine = True
+    for e in range(indices.shape[1]):
+        source, target = indices[0, e], indices[1, e]
+        fine &= (source >= 0) & (source < num_sources) & (target >= 0) & (target < num_targets)
+    return fine
+
+
+@jit
+def _sort(indices: Any, num_sources: int, num_targets: int, loops: int) -> Any:
+    """Two stable counting sorts. `loops` is how many to add, or -1 to keep the list as it is."""
+    source, target = indices[0], indices[1]
     start = np.zeros(num_sources + 1, np.int64)
     for e in range(len(source)):
         if loops < 0 or source[e] != target[e]:
@@ -131,7 +184,6 @@ def _sort(source: Any, target: Any, num_sources: int, num_targets: int, loops: i
     targets = np.empty(start[-1], np.int32)
     places = np.empty(start[-1], np.int32)
     cursor = start.copy()
-    place = 0
     for e in range(len(source) + max(loops, 0)):
         if e < len(source):
             s, t = source[e], target[e]
@@ -140,9 +192,8 @@ def _sort(source: Any, target: Any, num_sources: int, num_targets: int, loops: i
         else:
             s = t = e - len(source)
         targets[cursor[s]] = t
-        places[cursor[s]] = place
+        places[cursor[s]] = e
         cursor[s] += 1
-        place += 1
     pointer, sources, order = _transpose(start, targets, num_targets)
     for e in range(len(order)):
         order[e] = places[order[e]]

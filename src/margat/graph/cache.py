@@ -8,19 +8,25 @@ import torch
 from torch import Tensor
 
 from margat._jit import jit
-from margat.graph.adjacency import Adjacency
+from margat.graph.adjacency import Adjacency, append_loops
 
-_entries: dict[tuple[int, int, int, bool], tuple[object, Adjacency, object]] = {}
+_entries: dict[tuple[int, int, int, bool, bool], tuple[object, Adjacency, object]] = {}
 
 
-def cached_adjacency(edges: Tensor, num_sources: int, num_targets: int, *, loops: bool) -> Adjacency:
-    key = (id(edges), num_sources, num_targets, loops)
+def cached_adjacency(
+    edges: Tensor, num_sources: int, num_targets: int, *, loops: bool, keep_given_loops: bool = False
+) -> Adjacency:
+    key = (id(edges), num_sources, num_targets, loops, keep_given_loops)
     stamp = (edges.shape, _contents(edges))
     entry = _entries.get(key)
     if entry is not None and entry[0] == stamp:
         return entry[1]
     with torch.inference_mode(False):  # a later call may need gradients
-        adjacency = Adjacency.from_edges(edges, num_sources, num_targets, loops=loops)
+        if loops and keep_given_loops:
+            listed = append_loops(edges, num_sources, num_targets)
+            adjacency = Adjacency.from_edges(listed, num_sources, num_targets, loops=False)
+        else:
+            adjacency = Adjacency.from_edges(edges, num_sources, num_targets, loops=loops)
     forget = _entries.pop
     _entries[key] = (stamp, adjacency, weakref.ref(edges, lambda _: forget(key, None)))
     return adjacency

@@ -1,20 +1,34 @@
 """Attention kernels: a reference in plain PyTorch, Numba for CPUs, Triton for GPUs, and one dispatch."""
 
-from margat.kernels.dispatch import activate, adjacency_of, aggregate, attention, hinge, linear, sampler, score
+from margat.kernels.dispatch import (
+    activate,
+    adjacency_of,
+    aggregate,
+    attention,
+    linear,
+    margin_loss,
+    sampler,
+    score,
+    sort_edges,
+)
 from margat.kernels.dropout import Dropout
-from margat.kernels.pairs import Members
-from margat.kernels.scorer import Scorer
+from margat.kernels.pairs import Margins, Members, Relations
+from margat.kernels.scorer import AnyScorer, Scorer
 
 __all__ = [
+    "AnyScorer",
     "Dropout",
+    "Margins",
     "Members",
+    "Relations",
     "Scorer",
     "activate",
     "adjacency_of",
     "aggregate",
     "attention",
-    "hinge",
     "linear",
+    "margin_loss",
     "sampler",
     "score",
+    "sort_edges",
 ]

@@ -10,68 +10,71 @@ from torch import Tensor
 
 from margat.graph import Adjacency
 from margat.graph.cache import cached_adjacency
-from margat.kernels import fused
-from margat.kernels.backends import fused_backend
+from margat.kernels.backends import backend_name, load_backend
+from margat.kernels.call import AttentionCall, Inputs, Upstream
 from margat.kernels.dropout import Dropout
+
+_GRAPH_TENSORS = 7
+
+
+def _flatten(adjacency: Adjacency) -> list[Any]:
+    transposed = adjacency.transposed
+    by_target = [adjacency.pointer, adjacency.sources, adjacency.order, adjacency.targets]
+    return [*by_target, transposed.pointer, transposed.sources, transposed.order]
+
+
+def _unflatten(graph: list[Tensor]) -> Adjacency:
+    pointer, sources, order, targets, source_pointer, source_targets, source_order = graph
+    transposed = Adjacency(source_pointer, source_targets, pointer.shape[0] - 1, source_order)
+    adjacency = Adjacency(pointer, sources, transposed.num_targets, order, transposed)
+    adjacency._targets = targets
+    return adjacency
 
 
 @torch.library.custom_op("margat::adjacency", mutates_args=())
 def _adjacency(edges: Tensor, num_sources: int, num_targets: int, loops: bool) -> list[Tensor]:
-    built = cached_adjacency(edges, num_sources, num_targets, loops=loops)
+    built = cached_adjacency(edges, num_sources, num_targets, loops=loops, keep_given_loops=True)
     # Copies, because the compiler may reuse an operator's results as scratch space.
-    return [x.clone() for x in _tensors(built)]
+    return [x.clone() for x in _flatten(built)]
 
 
 @_adjacency.register_fake
 def _(edges: Tensor, num_sources: int, num_targets: int, loops: bool) -> list[Tensor]:
-    count = torch.library.get_ctx().new_dynamic_size()
-    return [
-        edges.new_empty(size, dtype=dtype)
-        for rows in (num_targets, num_sources)
-        for size, dtype in ((rows + 1, torch.int64), (count, torch.int32), (count, torch.int32))
-    ]
+    count = edges.shape[1] + (torch.sym_min(num_sources, num_targets) if loops else 0)
 
+    def rows(nodes: int) -> list[Tensor]:
+        columns, order = (edges.new_empty(count, dtype=torch.int32) for _ in range(2))
+        return [edges.new_empty(nodes + 1, dtype=torch.int64), columns, order]
 
-def _tensors(adjacency: Adjacency) -> list[Any]:
-    return [x for part in (adjacency, adjacency.transposed) for x in (part.pointer, part.sources, part.order)]
-
-
-def _rebuild(tensors: list[Tensor]) -> Adjacency:
-    transposed = Adjacency(tensors[3], tensors[4], tensors[0].shape[0] - 1, tensors[5])
-    return Adjacency(tensors[0], tensors[1], transposed.num_targets, tensors[2], transposed)
+    return [*rows(num_targets), edges.new_empty(count, dtype=torch.int64), *rows(num_sources)]
 
 
 def adjacency(edges: Tensor, num_sources: int, num_targets: int, loops: bool) -> Adjacency:
-    return _rebuild(_adjacency(edges, num_sources, num_targets, loops))
+    built = _unflatten(_adjacency(edges, num_sources, num_targets, loops))
+    if loops:
+        built.ignore_given_loops(edges.shape[1])
+    return built
 
 
-def _unpack(
-    graph: list[Tensor],
-    given: list[Tensor],
-    present: list[bool],
-    seed: Tensor | None,
-    slope: float,
-    top_k: int,
-    rate: float,
-) -> tuple[fused.AttentionCall, fused.Inputs]:
-    backend = fused_backend(given[0])
-    assert backend is not None
+def _inputs(given: list[Tensor], present: list[bool]) -> Inputs:
     tensors = iter(given)
-    inputs: list[Any] = [next(tensors).contiguous() if there else None for there in present]
-    return fused.AttentionCall(backend, _rebuild(graph), slope, top_k, Dropout(rate, seed)), fused.Inputs(*inputs)
+    return Inputs(*(next(tensors).contiguous() if there else None for there in present))
 
 
 @torch.library.custom_op("margat::attention", mutates_args=())
 def _attention(
     graph: list[Tensor],
     given: list[Tensor],
-    present: list[bool],
+    ignored: Tensor | None,
     seed: Tensor | None,
+    present: list[bool],
     slope: float,
     top_k: int,
     rate: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    return fused.forward(*_unpack(graph, given, present, seed, slope, top_k, rate))  # type: ignore[return-value]
+    call = AttentionCall(_unflatten(graph), slope, top_k, Dropout(rate, seed))
+    call.adjacency.ignored = ignored
+    return tuple(load_backend(backend_name(given[0])).forward(call, _inputs(given, present)))
 
 
 @_attention.register_fake
@@ -85,19 +88,20 @@ def _(graph: list[Tensor], given: list[Tensor], *options: Any) -> tuple[Tensor, 
 def _attention_backward(
     graph: list[Tensor],
     given: list[Tensor],
-    present: list[bool],
     seed: Tensor | None,
+    present: list[bool],
     slope: float,
     top_k: int,
     rate: float,
     scores: Tensor,
     weights: Tensor,
     grad_out: Tensor,
-    outer: Tensor,
+    grad_scores: Tensor,
 ) -> list[Tensor]:
-    call, inputs = _unpack(graph, given, present, seed, slope, top_k, rate)
-    grads = fused.backward(call, inputs, scores, weights, grad_out, outer, for_edge=True)
-    return [grad.to(x.dtype) for x, grad in zip(inputs, grads, strict=True) if x is not None and grad is not None]
+    call, inputs = AttentionCall(_unflatten(graph), slope, top_k, Dropout(rate, seed)), _inputs(given, present)
+    backend, upstream = load_backend(backend_name(given[0])), Upstream(grad_out.contiguous(), grad_scores.contiguous())
+    grads = backend.backward(call, inputs, scores, weights, upstream, inputs.edge is not None)
+    return [grad.to(x.dtype).contiguous() for x, grad in zip(inputs, grads, strict=True) if x is not None]
 
 
 @_attention_backward.register_fake
@@ -106,29 +110,24 @@ def _(graph: list[Tensor], given: list[Tensor], *rest: Any) -> list[Tensor]:
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
-    graph, given, ctx.present, seed, *ctx.options = inputs
+    graph, given, _, seed, *ctx.options = inputs
     ctx.save_for_backward(seed, *output[1:], *graph, *given)
 
 
-def _backward(ctx: Any, grad_out: Tensor, outer: Tensor, _: Tensor) -> tuple[Any, ...]:
+def _backward(ctx: Any, grad_out: Tensor, grad_scores: Tensor, _: Tensor) -> tuple[Any, ...]:
     seed, scores, weights, *tensors = ctx.saved_tensors
-    grads = _attention_backward(
-        tensors[:6], tensors[6:], ctx.present, seed, *ctx.options, scores, weights, grad_out, outer
-    )
-    return [None] * 6, grads, None, None, None, None, None
+    graph, given = tensors[:_GRAPH_TENSORS], tensors[_GRAPH_TENSORS:]
+    grads = _attention_backward(graph, given, seed, *ctx.options, scores, weights, grad_out, grad_scores)
+    return [None] * _GRAPH_TENSORS, grads, None, None, None, None, None, None
 
 
 _attention.register_autograd(_backward, setup_context=_remember)
 
 
-def attention(call: fused.AttentionCall, tensors: tuple[Tensor | None, ...]) -> tuple[Tensor, Tensor, Tensor]:
+def attention(call: AttentionCall, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor]:
+    graph, dropout = _flatten(call.adjacency), call.dropout
+    given, present = [x for x in inputs if x is not None], [x is not None for x in inputs]
     out, scores, weights = _attention(
-        _tensors(call.adjacency),
-        [x for x in tensors if x is not None],
-        [x is not None for x in tensors],
-        call.dropout.seed,
-        call.slope,
-        call.top_k,
-        call.dropout.rate,
+        graph, given, call.adjacency.ignored, dropout.seed, present, call.slope, call.top_k, dropout.rate
     )
     return out, scores, weights.detach()

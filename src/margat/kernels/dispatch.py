@@ -8,16 +8,19 @@ from torch.nn import functional
 
 from margat.graph import Adjacency
 from margat.graph.cache import cached_adjacency
-from margat.kernels import compiled, cpu, fused, reference
-from margat.kernels.backends import MAX_WIDTH, backend_name, fused_backend
-from margat.kernels.cpu import activation, negatives, product
-from margat.kernels.cpu.hinge import hinge as cpu_hinge
+from margat.graph.tracing import needs_plain_operations
+from margat.kernels import compiled, fused, reference
+from margat.kernels.backends import MAX_WIDTH, backend_name, load_backend, numba_serves
+from margat.kernels.call import AttentionCall, Inputs
+from margat.kernels.cpu import activation, margins, negatives, product, relations
 from margat.kernels.dropout import NO_DROPOUT, Dropout
-from margat.kernels.pairs import Members
-from margat.kernels.scorer import Scorer
+from margat.kernels.pairs import Margins, Relations
+from margat.kernels.scorer import AnyScorer, Scorer
 
 
 def adjacency_of(edges: Tensor, num_sources: int, num_targets: int, *, loops: bool) -> Adjacency:
+    if needs_plain_operations() or edges.is_meta:
+        return Adjacency.traced(edges, num_sources, num_targets, loops=loops)
     if torch.compiler.is_compiling():
         return compiled.adjacency(edges, num_sources, num_targets, loops)
     return cached_adjacency(edges, num_sources, num_targets, loops=loops)
@@ -25,83 +28,102 @@ def adjacency_of(edges: Tensor, num_sources: int, num_targets: int, *, loops: bo
 
 def attention(
     adjacency: Adjacency,
-    scorer: Scorer,
+    scorer: AnyScorer,
     values: Tensor,  # [sources, heads, channels]
     bias: Tensor | None = None,  # [1, heads, channels]
     *,
     top_k: int = 0,
     dropout: Dropout = NO_DROPOUT,
+    mask: Tensor | None = None,  # [edges], which scales each message
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Score, select, normalise and aggregate.
 
-    Returns the output, the scores, and the weights before dropout, which carry no gradient. All are
-    float32, or float64 if the inputs are.
+    Returns the output, the scores, and the weights before dropout and the mask, which carry no
+    gradient. All are float32, or float64 if the inputs are.
     """
-    result = _fused(adjacency, scorer, values, bias, top_k, dropout)
-    return result or reference.attention(adjacency, scorer, values, bias, top_k, dropout)  # type: ignore[return-value]
-
-
-def score(adjacency: Adjacency, scorer: Scorer) -> Tensor:
-    """The `[edges, heads]` scores alone."""
-    result = _fused(adjacency, scorer, None, None, 0, NO_DROPOUT)
-    return reference.score(adjacency, scorer) if result is None else result[1]
-
-
-def _fused(
-    adjacency: Adjacency, scorer: Scorer, values: Tensor | None, bias: Tensor | None, top_k: int, dropout: Dropout
-) -> tuple[Tensor | None, Tensor, Tensor | None] | None:
-    """The fused kernels' result, or None where the reference must serve."""
-    width = max(x.shape[1] * x.shape[2] for x in (scorer.source, values) if x is not None)
-    # The backward passes read the sign of a score's input from the score, which a negative slope flips.
-    if scorer.slope < 0 or width > MAX_WIDTH:
-        return None
-    backend = fused_backend(scorer.source)
-    if backend is None:
-        return None
-    dtype = torch.float64 if scorer.source.dtype == torch.float64 else torch.float32
-    nodes = (
-        values,
-        None if scorer.source is values else scorer.source,
-        None if scorer.target is values else scorer.target,
-    )
-    first, source, target = (None if x is None else _rows(x, backend) for x in nodes)
-    rest = [None if x is None else _dense(x, dtype) for x in (bias, *scorer[2:7])]
-    tensors = (first, rest[0], source, target, *rest[1:])
-    call = fused.AttentionCall(backend, adjacency, float(scorer.slope), int(top_k), dropout)
+    name = backend_name(values)
+    if name == "reference" or _too_wide(values):
+        return reference.attention(adjacency, scorer, values, bias, top_k, dropout, mask)
+    dtype = torch.float64 if values.dtype == torch.float64 else torch.float32
+    shared = _rows(values, name), _dense(bias, dtype), _dense(mask, dtype)
+    if isinstance(scorer, Scorer) and _has_kernel(scorer):
+        source = None if scorer.source is values else _rows(scorer.source, name)
+        one_set_of_nodes = source is None and scorer.target is values and adjacency.num_targets == values.shape[0]
+        target = None if one_set_of_nodes else _rows(scorer.target, name)
+        inputs, slope = Inputs(*shared, None, source, target, *_parameters(scorer, dtype)), float(scorer.slope)
+    else:
+        inputs, slope = Inputs(*shared, _dense(reference.score(adjacency, scorer), dtype)), 0.0
+    call = AttentionCall(adjacency, slope, int(top_k), dropout)
     if torch.compiler.is_compiling():
-        return compiled.attention(call, tensors)
-    return fused.Attention.apply(call, *tensors)
+        return compiled.attention(call, inputs)
+    return fused.Attention.apply(load_backend(name), call, *inputs)
 
 
-def _dense(x: Tensor, dtype: torch.dtype) -> Tensor:
+def score(adjacency: Adjacency, scorer: AnyScorer) -> Tensor:
+    """The `[edges, heads]` scores alone."""
+    if not isinstance(scorer, Scorer) or torch.compiler.is_compiling():
+        return reference.score(adjacency, scorer)
+    name = backend_name(scorer.source)
+    if name == "reference" or not _has_kernel(scorer):
+        return reference.score(adjacency, scorer)
+    dtype = torch.float64 if scorer.source.dtype == torch.float64 else torch.float32
+    ends = _rows(scorer.source, name), _rows(scorer.target, name)
+    inputs = Inputs(None, None, None, None, *ends, *_parameters(scorer, dtype))
+    call = AttentionCall(adjacency, float(scorer.slope), 0, NO_DROPOUT)
+    return fused.Attention.apply(load_backend(name), call, *inputs)[1]
+
+
+def _too_wide(rows: Tensor) -> bool:
+    _, heads, channels = rows.shape
+    return heads * channels > MAX_WIDTH
+
+
+def _has_kernel(scorer: Scorer) -> bool:
+    if scorer.edge is not None and scorer.edge.dim() == 3:
+        return False
+    # The backward passes read the sign of a score's input from the score, which a negative slope flips.
+    return scorer.slope >= 0 and not _too_wide(scorer.source)
+
+
+def _parameters(scorer: Scorer, dtype: torch.dtype) -> list[Tensor | None]:
+    return [_dense(x, dtype) for x in (scorer.att, scorer.att_target, scorer.edge, scorer.edge_weight, scorer.offset)]
+
+
+def _dense(x: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    if x is None:
+        return None
     return (x if x.dtype == dtype else x.to(dtype)).contiguous()
 
 
-def _rows(x: Tensor, backend: ModuleType) -> Tensor:
+def _rows(x: Tensor, backend: str) -> Tensor:
     """`x` with contiguous rows, of a type that the backend reads. Rows may lie apart."""
-    if backend is cpu and x.dtype != torch.float64:
+    if backend == "numba" and x.dtype not in (torch.float32, torch.float64):
         x = x.float()
-    return x if x.stride()[1:] == (x.shape[2], 1) else x.contiguous()
+    return x if x.is_contiguous() or x.stride()[1:] == (x.shape[2], 1) else x.contiguous()
 
 
 def aggregate(adjacency: Adjacency, weights: Tensor, values: Tensor, dropout: Dropout = NO_DROPOUT) -> Tensor:
     """Sum `[sources, channels]` values with constant `[edges]` weights."""
     if values.shape[1] > MAX_WIDTH:
         return torch.cat([aggregate(adjacency, weights, part, dropout) for part in values.split(MAX_WIDTH, 1)], 1)
-    backend = fused_backend(values)
-    weights = _dense(weights, torch.promote_types(values.dtype, torch.float32)).view(-1, 1)
-    if backend is None:
+    name = backend_name(values)
+    weights = weights.to(torch.promote_types(values.dtype, torch.float32)).contiguous().view(-1, 1)
+    if name == "reference":
         return reference.aggregate(adjacency, weights, values.unsqueeze(1), dropout).squeeze(1)
-    rows = _rows(values.contiguous().unsqueeze(1), backend)
-    return fused.Aggregate.apply(backend, adjacency, weights, rows, dropout).squeeze(1)
+    rows = _rows(values.contiguous().unsqueeze(1), name)
+    return fused.Aggregate.apply(load_backend(name), adjacency, weights, rows, dropout).squeeze(1)
 
 
-def hinge(
-    high: Tensor, highs: Members, low: Tensor, lows: Members, margin: float, counted: Tensor | None = None
-) -> Tensor:
-    """See `reference.hinge`."""
-    run = cpu_hinge if backend_name(high) == "numba" else reference.hinge
-    return run(high, highs, low, lows, counted, margin)
+def margin_loss(scores: Tensor, negative_scores: Tensor | None, found: Tensor | None, settings: Margins) -> Tensor:
+    """See `reference.margin_loss`."""
+    module = margins if numba_serves(scores) else reference
+    return module.margin_loss(scores, negative_scores, found, settings)
+
+
+def sort_edges(adjacency: Adjacency, known: Tensor, alike: Tensor, false: Tensor | None = None) -> Relations:
+    """See `reference.sort_edges`."""
+    module = relations if numba_serves(alike) else reference
+    return module.sort_edges(adjacency, known, alike, false)
 
 
 def activate(x: Tensor, function: str | None, rate: float) -> Tensor:
@@ -117,7 +139,9 @@ def activate(x: Tensor, function: str | None, rate: float) -> Tensor:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if (
         not torch.compiler.is_compiling()
+        and not torch.jit.is_tracing()
         and x.is_cpu
+        and x.dim() == 2
         and x.shape[0] * max(weight.shape) >= (1 << 17 if product.prefers_onednn() else 1 << 20)
         and x.dtype == weight.dtype == torch.float32
         and backend_name(x) == "numba"
@@ -129,4 +153,4 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def sampler(x: Tensor) -> ModuleType:
     """The module whose `column_sums` and `draw_negatives` suit `x`'s device."""
-    return negatives if backend_name(x) == "numba" else reference
+    return negatives if numba_serves(x) else reference

@@ -26,3 +26,28 @@ class Members(NamedTuple):
         """The same, with no edges for the targets that are not `chosen`."""
         pointer = torch.cat([self.pointer[:1], (self.pointer.diff() * chosen).cumsum(0)])
         return Members(pointer, self.edges[chosen[self.targets()]])
+
+
+class Relations(NamedTuple):
+    """What the training labels say about each edge."""
+
+    same: Members  # N⁺: both ends known and alike, and the self-loop
+    different: Members  # N⁻: both ends known and unlike
+    trusted: Members  # N \ N⁻
+    trusted_counts: Tensor  # per target
+    boundary_pairs: Tensor  # the sum of |N⁺| |N⁻| over the targets
+
+
+class Margins(NamedTuple):
+    """What one layer's margin losses compare, and how they are weighed.
+
+    - L_g, structure: a target should score its trusted neighbours above nodes that are not its neighbours.
+    - L_b, boundary: a target should score neighbours of its own class above those of another.
+    """
+
+    relations: Relations
+    structure_weight: float
+    boundary_weight: float
+    structure_margin: float
+    boundary_margin: float
+    mean: bool  # over pairs and heads; or else the sum

@@ -1,5 +1,6 @@
 """What a backend needs to know in order to score edges."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
@@ -13,6 +14,8 @@ class Scorer(NamedTuple):
     - With `att_target` (GAT): `f(att · source[j] + att_target · target[i] + edge)`.
     - Without (GATv2): `att · f(source[j] + target[i] + edge @ edge_weight)`.
     - With `offset` (C-GAT): `f(that + offset)`.
+
+    Without `edge_weight`, `edge` may be that product already. Only the reference computes this form.
     """
 
     source: Tensor  # [sources, heads, channels]
@@ -25,13 +28,5 @@ class Scorer(NamedTuple):
     slope: float = 0.2
 
 
-class End(NamedTuple):
-    """One end of the edges, for a scorer's backward pass."""
-
-    adjacency: Adjacency  # grouped by this end
-    order: Tensor | None  # each edge's row in the per-edge tensors, where it is not its own
-    own: Tensor
-    other: Tensor
-    att: Tensor
-    scores: Tensor | None  # given once, to take the scores' gradient back through the outer `f` in place
-    into: Tensor | None  # a gradient to add to, in place
+# Any other scorer is a function that gives an adjacency's `[edges, heads]` scores, in plain PyTorch.
+AnyScorer = Scorer | Callable[[Adjacency], Tensor]

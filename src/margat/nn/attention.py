@@ -8,12 +8,10 @@ from torch import Tensor, nn
 from margat import kernels
 from margat.errors import MargatError
 from margat.graph import Adjacency
-from margat.kernels import Dropout, Scorer, reference
-from margat.nn.edge_list import FillValue, attr_with_loops, edges_of, with_loops
+from margat.kernels import AnyScorer, Dropout
 from margat.nn.linear import Features, Linear, glorot, linear
 
 Channels = int | tuple[int, int]
-Nodes = Tensor | tuple[Tensor, Tensor | None]
 
 
 class Projected(NamedTuple):
@@ -30,61 +28,80 @@ class Trace(NamedTuple):
     layer: "AttentionConv"
     projected: Projected
     adjacency: Adjacency
-    edge: Tensor | None  # [edges, features]
+    edge: Tensor | None  # as `AttentionConv._scorer` takes it
     scores: Tensor  # [edges, heads], before top-k and the softmax
     weights: Tensor  # [edges, heads], before dropout
     dropout: Dropout
+
+    def without_ignored_edges(self) -> "Trace":
+        if self.adjacency.ignored is None:
+            return self
+        kept = (~self.adjacency.ignored).nonzero().squeeze(1)
+        edge = None if self.edge is None else self.edge[kept]
+        adjacency = self.adjacency.select(kept)
+        return self._replace(adjacency=adjacency, edge=edge, scores=self.scores[kept], weights=self.weights[kept])
 
 
 def sides(channels: Channels) -> tuple[int, int]:
     return (channels, channels) if isinstance(channels, int) else (channels[0], channels[1])
 
 
+def whole_number(name: str, value: int | None) -> int | None:
+    if value is not None and (value != int(value) or value < 1):
+        raise MargatError(f"{name} must be a whole number of at least 1, not {value}.")
+    return None if value is None else int(value)
+
+
 class AttentionConv(nn.Module):
-    """Subclasses supply `_project` and `_scorer`."""
+    """Attention over an `Adjacency`. Subclasses supply `_project` and `_scorer`.
+
+    The network uses these as they are. `EdgeListConv` adds the `forward` that users call.
+    """
+
+    _checkpointed = False  # whether the latest pass ran inside a reentrant checkpoint
 
     def __init__(
         self,
         in_channels: Channels,
         out_channels: int,
-        heads: int,
-        concat: bool,
-        negative_slope: float,
-        dropout: float,
-        add_self_loops: bool,
-        edge_dim: int | None,
-        fill_value: FillValue,
-        bias: bool,
-        residual: bool,
-        options: dict[str, Any],
+        heads: int = 1,
+        concat: bool = True,
+        *,
+        negative_slope: float = 0.2,
+        dropout: float = 0.0,
+        edge_dim: int | None = None,
+        bias: bool = True,
+        residual: bool = False,
+        top_k: int | None = None,
+        **options: Any,
     ) -> None:
-        super().__init__()
+        super().__init__(**options)
         if heads < 1 or out_channels < 1:
             raise MargatError(f"heads and out_channels must be at least 1, not {heads} and {out_channels}.")
         if not 0 <= dropout <= 1:
             raise MargatError(f"dropout must lie between 0 and 1, not {dropout}.")
-        self.flow = options.pop("flow", "source_to_target")
-        if self.flow not in ("source_to_target", "target_to_source"):
-            raise MargatError(f"flow must be 'source_to_target' or 'target_to_source', not {self.flow!r}.")
-        if options.pop("aggr", "add") not in ("add", "sum"):
-            raise MargatError("Attention is a weighted sum, so aggr must be 'add' or 'sum'.")
-        if options:
-            raise TypeError(f"{type(self).__name__} got an unexpected argument {next(iter(options))!r}")
-        self.in_channels, self.out_channels, self.heads, self.concat = (in_channels, out_channels, heads, concat)
-        self.negative_slope, self.dropout, self.add_self_loops = negative_slope, dropout, add_self_loops
-        self.edge_dim, self.fill_value, self.residual = edge_dim, fill_value, residual
-        self.top_k: int | None = None
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.heads, self.concat = heads, concat
+        self.negative_slope, self.dropout = negative_slope, dropout
+        self.edge_dim, self.residual = edge_dim, residual
+        self.top_k = whole_number("top_k", top_k)
         width = heads * out_channels if concat else out_channels
         self.res = linear(sides(in_channels)[1], width) if residual else None
         self.bias = nn.Parameter(torch.zeros(width)) if bias else None
-        self._watched = False  # by a MarginLoss
+        self._watched = False  # by a MarginLoss, which then finds the latest pass in `_trace`
         self._trace: Trace | None = None
 
     def _project(self, source: Features, target: Features | None) -> Projected:
         raise NotImplementedError
 
-    def _scorer(self, projected: Projected, edge: Tensor | None) -> Scorer:
+    def _scorer(self, projected: Projected, edge: Tensor | None) -> AnyScorer:
+        """`edge` is `[edges, features]`; or `[edges, heads, channels]`, if `lin_edge` has been applied to it."""
         raise NotImplementedError
+
+    def _require(self, target: Features | None) -> Features:
+        if target is None:
+            raise MargatError(f"{type(self).__name__} scores edges from both ends. Pass the targets' features too.")
+        return target
 
     def _attention_vector(self, channels: int) -> nn.Parameter:
         vector = nn.Parameter(torch.empty(1, self.heads, channels))
@@ -92,102 +109,49 @@ class AttentionConv(nn.Module):
         return vector
 
     def _split_heads(self, x: Tensor) -> Tensor:
-        return x.view(x.shape[0], self.heads, x.shape[1] // self.heads)
+        rows, width = x.shape
+        return x.view(rows, self.heads, width // self.heads)
 
-    def _edge_weight(self, layer: Linear | None, edge: Tensor) -> Tensor:
+    def _join_heads(self, out: Tensor) -> Tensor:
+        return out.flatten(1) if self.concat or self.heads == 1 else out.mean(1)
+
+    def _edge_weight(self, layer: Linear | None) -> Tensor:
         """The edge features' matrix, as `[features, heads, channels]`."""
         assert layer is not None
-        if nn.parameter.is_lazy(layer.weight):
-            layer(edge[:0])
-        return layer.weight.T.reshape(edge.shape[1], self.heads, -1)
+        return layer.weight.T.reshape(layer.weight.shape[1], self.heads, -1)
 
     def reset_parameters(self) -> None:
         for child in self.children():
-            if isinstance(child, Linear):
-                child.reset_parameters()
+            if hasattr(child, "reset_parameters"):
+                child.reset_parameters()  # type: ignore[operator]
         for name, parameter in self.named_parameters(recurse=False):
-            (glorot if name.startswith("att") else nn.init.zeros_)(parameter)
+            if name.startswith("att"):
+                glorot(parameter)
+            elif name in ("bias", "offset"):
+                nn.init.zeros_(parameter)
 
-    def _propagate(self, projected: Projected, adjacency: Adjacency, edge: Tensor | None) -> tuple[Tensor, Trace]:
-        scorer, values = self._scorer(projected, edge), projected.values
+    def _propagate(
+        self, projected: Projected, adjacency: Adjacency, edge: Tensor | None, mask: Tensor | None = None
+    ) -> tuple[Tensor, Trace]:
+        """The targets' outputs. `mask` scales each edge's message."""
+        scorer, values, bias = self._scorer(projected, edge), projected.values, self.bias
         dropout = Dropout.draw(self.dropout if self.training else 0.0)
-        fused_bias = self.bias is not None and (self.concat or self.heads == 1)
-        bias = self.bias.view(1, self.heads, -1) if self.bias is not None and fused_bias else None
+        head_bias = None
+        if bias is not None and (self.concat or self.heads == 1):
+            head_bias, bias = bias.view(1, self.heads, -1), None
         out, scores, weights = kernels.attention(
-            adjacency, scorer, values, bias, top_k=self.top_k or 0, dropout=dropout
+            adjacency, scorer, values, head_bias, top_k=self.top_k or 0, dropout=dropout, mask=mask
         )
-        out = out.flatten(1) if self.concat or self.heads == 1 else out.mean(1)
-        if self.bias is not None and not fused_bias:
-            out = out + self.bias
-        out = out.to(torch.promote_types(values.dtype, scorer.att.dtype))
-        return out, Trace(self, projected, adjacency, edge, scores, weights, dropout)
+        out = self._join_heads(out)
+        if bias is not None:
+            out = out + bias
+        return self._narrowed(out, values), Trace(self, projected, adjacency, edge, scores, weights, dropout)
 
-    def forward(
-        self,
-        x: Nodes,
-        edge_index: Tensor,
-        edge_attr: Tensor | None = None,
-        size: tuple[int, int] | None = None,
-        return_attention_weights: bool | None = None,
-    ) -> Any:
-        """Map `[nodes, in_channels]`, or a pair for sources and targets, to the targets' outputs.
-
-        With `return_attention_weights`, the result is `out, (edge_index, weights)`.
-        """
-        if not isinstance(edge_index, Tensor):
-            raise MargatError(f"edge_index must be a [2, edges] tensor or a sparse tensor, not {type(edge_index)}.")
-        source, target = x if isinstance(x, tuple | list) else (x, x)
-        if edge_index.device != source.device:
-            raise MargatError(f"x is on {source.device} but edge_index is on {edge_index.device}. Move one of them.")
-        edges, matrix = edge_index, edge_index.layout != torch.strided
-        if matrix:
-            edges, size = edges_of(edge_index), (edge_index.shape[1], edge_index.shape[0])
-        elif self.flow == "target_to_source":
-            edges = edges.flip(0)
-        sources = source.shape[0]
-        targets = target.shape[0] if target is not None else sources if size is None else size[1]
-        if size is not None and (size[0] not in (None, sources) or size[1] not in (None, targets)):
-            raise MargatError(f"size is {tuple(size)}, but there are {sources} sources and {targets} targets.")
-        adjacency = kernels.adjacency_of(edges, sources, targets, loops=self.add_self_loops)
-
-        projected = self._project(source, target)
-        if target is None:
-            projected = projected._replace(target=projected.source.new_zeros(targets, *projected.source.shape[1:]))
-        out, trace = self._propagate(projected, adjacency, self._edge_features(edges, edge_attr, adjacency))
-        if self._watched:
-            self._trace = trace
-        if self.res is not None and target is not None:
-            out = out + self.res(target)
-        if not return_attention_weights:
+    def _narrowed(self, out: Tensor, values: Tensor) -> Tensor:
+        """Sums are kept in at least float32. Only a layer whose own weights are narrower hands back less."""
+        if out.dtype == values.dtype:
             return out
-        edges, alpha = self._listed_weights(edges, trace)
-        if matrix:
-            shape = (targets, sources, self.heads)
-            return out, (torch.sparse_coo_tensor(edges.flip(0), alpha, shape, check_invariants=False), alpha)
-        return out, (edges.flip(0) if self.flow == "target_to_source" else edges, alpha)
-
-    def _edge_features(self, edges: Tensor, attr: Tensor | None, adjacency: Adjacency) -> Tensor | None:
-        """`attr` in the adjacency's order."""
-        if attr is None or self.edge_dim is None:
-            return None
-        attr = attr[:, None] if attr.dim() == 1 else attr
-        if attr.dim() != 2 or attr.shape[0] != edges.shape[1] or self.edge_dim not in (-1, attr.shape[1]):
-            raise MargatError(f"edge_attr must have shape [{edges.shape[1]}, {self.edge_dim}], not {list(attr.shape)}.")
-        if self.add_self_loops:
-            loops = min(adjacency.num_sources, adjacency.num_targets)
-            attr = attr_with_loops(edges, attr, loops, adjacency.num_targets, self.fill_value)
-        assert adjacency.order is not None
-        return attr.index_select(0, adjacency.order)
-
-    def _listed_weights(self, edges: Tensor, trace: Trace) -> tuple[Tensor, Tensor]:
-        """The edges that were used, in the caller's order, and their weights, with gradients."""
-        adjacency, weights = trace.adjacency, trace.weights
-        if trace.scores.requires_grad:
-            weights = reference.normalise(adjacency, trace.scores, self.top_k or 0)
-        if self.add_self_loops:
-            edges = with_loops(edges, min(adjacency.num_sources, adjacency.num_targets))
-        assert adjacency.order is not None
-        return edges, torch.empty_like(weights).index_copy(0, adjacency.order.long(), trace.dropout.apply(weights))
+        return out.to(torch.promote_types(values.dtype, next(self.parameters()).dtype))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_trace": None}  # it holds an autograd graph, which can't be copied

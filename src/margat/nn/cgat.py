@@ -2,17 +2,13 @@
 
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-
-from margat.errors import MargatError
-from margat.kernels import Scorer
-from margat.nn.attention import AttentionConv, Channels, Projected, sides
+from margat.nn.attention import Channels
 from margat.nn.edge_list import FillValue
-from margat.nn.linear import Features, linear
+from margat.nn.edge_list_conv import EdgeListConv
+from margat.nn.variants import CGAT
 
 
-class CGATConv(AttentionConv):
+class CGATConv(EdgeListConv, CGAT):
     """φ(i, j) = LeakyReLU(MLP(W_r [h_i ‖ h_j])), with only each target's `top_k` edges aggregated.
 
     The arguments before `top_k` are those of `GATConv`. Top-k is per head and stays on in evaluation.
@@ -37,38 +33,8 @@ class CGATConv(AttentionConv):
         scorer_channels: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            in_channels,
-            out_channels,
-            heads,
-            concat,
-            negative_slope,
-            dropout,
-            add_self_loops,
-            edge_dim,
-            fill_value,
-            bias,
-            residual,
-            kwargs,
+        kwargs.update(negative_slope=negative_slope, dropout=dropout, edge_dim=edge_dim, bias=bias, residual=residual)
+        kwargs.update(
+            add_self_loops=add_self_loops, fill_value=fill_value, top_k=top_k, scorer_channels=scorer_channels
         )
-        for name, value in (("top_k", top_k), ("scorer_channels", scorer_channels)):
-            if value is not None and (value != int(value) or value < 1):
-                raise MargatError(f"{name} must be a whole number of at least 1, not {value}.")
-        scorer_channels = scorer_channels or max(4, 32 // heads)
-        self.top_k, self.scorer_channels = None if top_k is None else int(top_k), scorer_channels
-        (source, target), hidden = sides(in_channels), heads * scorer_channels
-        self.lin = linear(source, heads * out_channels)
-        # W_r in two halves, so that its products are per node and not per edge.
-        self.lin_source, self.lin_target = linear(source, hidden), linear(target, hidden, bias=True)
-        self.lin_edge = None if edge_dim is None else linear(edge_dim, hidden)
-        self.att = self._attention_vector(scorer_channels)
-        self.offset = nn.Parameter(torch.zeros(1, heads))
-
-    def _project(self, source: Features, target: Features | None) -> Projected:
-        if target is None:
-            raise MargatError("CGATConv scores edges from both ends. Pass the targets' features too.")
-        return Projected(*map(self._split_heads, (self.lin(source), self.lin_source(source), self.lin_target(target))))
-
-    def _scorer(self, projected: Projected, edge: Tensor | None) -> Scorer:
-        weight = None if edge is None else self._edge_weight(self.lin_edge, edge)
-        return Scorer(*projected[1:], self.att, None, edge, weight, self.offset, self.negative_slope)
+        super().__init__(in_channels, out_channels, heads, concat, **kwargs)

@@ -9,9 +9,8 @@ from margat import kernels
 from margat.config import Settings
 from margat.graph import Adjacency
 from margat.nn.attention import Projected
-from margat.nn.cgat import CGATConv
-from margat.nn.gat import GATConv, GATv2Conv
 from margat.nn.linear import Features, Linear
+from margat.nn.variants import CGAT, GAT, GATv2
 
 
 class FixedConv(nn.Module):
@@ -36,6 +35,5 @@ def build_conv(settings: Settings, inputs: int, outputs: int, edge_dim: int, *, 
     options: dict[str, Any] = {"dropout": settings.attention_dropout, "edge_dim": edge_dim or None}
     if settings.model == "cgat":
         options["scorer_channels"] = settings.scorer_hidden
-    conv = {"cgat": CGATConv, "gat": GATConv, "gatv2": GATv2Conv}[settings.model](*sizes, **options)
-    conv.top_k = settings.top_k or None
-    return conv
+    variant = {"cgat": CGAT, "gat": GAT, "gatv2": GATv2}[settings.model]
+    return variant(*sizes, top_k=settings.top_k or None, **options)

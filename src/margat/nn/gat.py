@@ -1,17 +1,40 @@
-"""GAT and GATv2, with the arguments, parameter names and results of PyTorch Geometric's layers."""
+"""GAT and GATv2, with the arguments, parameters and results of PyTorch Geometric's layers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from margat.errors import MargatError
-from margat.kernels import Scorer
-from margat.nn.attention import AttentionConv, Channels, Nodes, Projected, sides
+from margat.nn.attention import Channels
 from margat.nn.edge_list import FillValue
-from margat.nn.linear import Features, linear
+from margat.nn.edge_list_conv import EdgeListConv, Nodes
+from margat.nn.linear import Linear
+from margat.nn.variants import GAT, GATv2
 
 
-class GATConv(AttentionConv):
+@contextmanager
+def _starting_as_pytorch_geometric(conv: EdgeListConv) -> Iterator[None]:
+    """Around a layer's construction: end with that library's order of parameters, and its weights for this seed.
+
+    An optimiser's saved state goes by that order.
+    """
+    with torch.random.fork_rng(devices=[]):
+        yield
+    for name in ("bias", "res"):  # these come last
+        value = getattr(conv, name)
+        delattr(conv, name)
+        setattr(conv, name, value)
+    # It draws each linear map once when making it, and again with the rest.
+    for child in conv.children():
+        if isinstance(child, Linear):
+            child.random_bias = True
+            child.reset_parameters()
+    conv.reset_parameters()
+
+
+class GATConv(EdgeListConv, GAT):
     """Graph attention (Veličković et al. 2018): φ(i, j) = LeakyReLU(a · [W h_i ‖ W h_j])."""
 
     def __init__(
@@ -29,46 +52,13 @@ class GATConv(AttentionConv):
         residual: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            in_channels,
-            out_channels,
-            heads,
-            concat,
-            negative_slope,
-            dropout,
-            add_self_loops,
-            edge_dim,
-            fill_value,
-            bias,
-            residual,
-            kwargs,
-        )
-        width, shared = heads * out_channels, isinstance(in_channels, int)
-        source, target = sides(in_channels)
-        self.lin = linear(source, width) if shared else None
-        self.lin_src = None if shared else linear(source, width)
-        self.lin_dst = None if shared else linear(target, width)
-        self.att_src, self.att_dst = (self._attention_vector(out_channels), self._attention_vector(out_channels))
-        self.lin_edge = None if edge_dim is None else linear(edge_dim, width)
-        self.att_edge = None if edge_dim is None else self._attention_vector(out_channels)
-
-    def _project(self, source: Features, target: Features | None) -> Projected:
-        for_source, for_target = self.lin or self.lin_src, self.lin or self.lin_dst
-        assert for_source is not None and for_target is not None
-        values = self._split_heads(for_source(source))
-        if target is None or (target is source and self.lin is not None):
-            return Projected(values, values, values)
-        return Projected(values, values, self._split_heads(for_target(target)))
-
-    def _scorer(self, projected: Projected, edge: Tensor | None) -> Scorer:
-        if edge is not None:
-            assert self.att_edge is not None
-            # Both maps are linear, so they fold into one with a column per head.
-            edge = edge.to(self.att_edge.dtype) @ (self._edge_weight(self.lin_edge, edge) * self.att_edge).sum(-1)
-        return Scorer(*projected[1:], self.att_src, self.att_dst, edge, slope=self.negative_slope)
+        kwargs.update(negative_slope=negative_slope, dropout=dropout, edge_dim=edge_dim, bias=bias, residual=residual)
+        kwargs.update(add_self_loops=add_self_loops, fill_value=fill_value)
+        with _starting_as_pytorch_geometric(self):
+            super().__init__(in_channels, out_channels, heads, concat, **kwargs)
 
 
-class GATv2Conv(AttentionConv):
+class GATv2Conv(EdgeListConv, GATv2):
     """Dynamic graph attention (Brody et al. 2022): φ(i, j) = a · LeakyReLU(W [h_i ‖ h_j])."""
 
     def __init__(
@@ -87,37 +77,15 @@ class GATv2Conv(AttentionConv):
         residual: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            in_channels,
-            out_channels,
-            heads,
-            concat,
-            negative_slope,
-            dropout,
-            add_self_loops,
-            edge_dim,
-            fill_value,
-            bias,
-            residual,
-            kwargs,
-        )
-        width, (source, target) = heads * out_channels, sides(in_channels)
-        self.share_weights = share_weights
-        self.lin_l = linear(source, width, bias=bias)
-        self.lin_r = self.lin_l if share_weights else linear(target, width, bias=bias)
-        self.att = self._attention_vector(out_channels)
-        self.lin_edge = None if edge_dim is None else linear(edge_dim, width)
+        kwargs.update(negative_slope=negative_slope, dropout=dropout, edge_dim=edge_dim, bias=bias, residual=residual)
+        kwargs.update(add_self_loops=add_self_loops, fill_value=fill_value, share_weights=share_weights)
+        with _starting_as_pytorch_geometric(self):
+            super().__init__(in_channels, out_channels, heads, concat, **kwargs)
 
-    def _project(self, source: Features, target: Features | None) -> Projected:
-        if target is None:
-            raise MargatError("GATv2Conv scores edges from both ends. Pass the targets' features too.")
-        values = self._split_heads(self.lin_l(source))
-        same = target is source and self.share_weights
-        return Projected(values, values, values if same else self._split_heads(self.lin_r(target)))
-
-    def _scorer(self, projected: Projected, edge: Tensor | None) -> Scorer:
-        weight = None if edge is None else self._edge_weight(self.lin_edge, edge)
-        return Scorer(*projected[1:], self.att, edge=edge, edge_weight=weight, slope=self.negative_slope)
+    def reset_parameters(self) -> None:
+        if self.share_weights:  # PyTorch Geometric draws the shared map under each of its names
+            self.lin_l.reset_parameters()
+        super().reset_parameters()
 
     def forward(  # type: ignore[override]
         self,

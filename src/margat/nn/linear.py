@@ -1,7 +1,7 @@
 """A linear map that keeps sparse inputs sparse."""
 
 import math
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -66,7 +66,7 @@ def drop(x: FeatureMatrix, rate: float) -> FeatureMatrix:
 
 def product(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`."""
-    if len(x.shape) != 2 or x.shape[1] != weight.shape[1]:
+    if not torch.jit.is_tracing() and x.shape[-1] != weight.shape[1]:
         raise MargatError(f"Expected features of shape [rows, {weight.shape[1]}], but got {list(x.shape)}.")
     if isinstance(x, Products):
         out = x.results[weight]
@@ -85,17 +85,24 @@ def glorot(parameter: Tensor) -> None:
 
 
 class Linear(nn.Module):
+    random_bias = False  # uniform within 1 / sqrt(inputs), or else zero
+
     def __init__(self, inputs: int, outputs: int, *, bias: bool = False) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(outputs, inputs))
-        self.bias = nn.Parameter(torch.empty(outputs)) if bias else None
+        self.weight: Tensor = nn.Parameter(torch.empty(outputs, inputs)) if inputs >= 0 else nn.UninitializedParameter()
+        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
+        self.in_channels, self.out_channels = inputs, outputs
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        if not nn.parameter.is_lazy(self.weight):
-            glorot(self.weight)
-            if self.bias is not None:
-                nn.init.zeros_(self.bias)
+        if nn.parameter.is_lazy(self.weight):
+            return
+        glorot(self.weight)
+        if self.bias is not None and self.random_bias:
+            bound = 1 / math.sqrt(self.weight.shape[1])
+            nn.init.uniform_(self.bias, -bound, bound)
+        elif self.bias is not None:
+            nn.init.zeros_(self.bias)
 
     def forward(self, x: Features) -> Tensor:
         return product(x, self.weight, self.bias)
@@ -104,17 +111,19 @@ class Linear(nn.Module):
 class _LazyLinear(LazyModuleMixin, Linear):
     cls_to_become = Linear
 
-    def __init__(self, outputs: int, *, bias: bool) -> None:
-        super().__init__(1, outputs, bias=bias)
-        self.outputs = outputs
-        self.register_parameter("weight", cast(nn.Parameter, nn.UninitializedParameter()))
-
     def initialize_parameters(self, x: Features) -> None:
         if self.has_uninitialized_params():  # type: ignore[misc]
-            self.weight.materialize((self.outputs, x.shape[-1]))  # type: ignore[attr-defined]
+            self.weight.materialize((self.out_channels, x.shape[-1]))  # type: ignore[attr-defined]
             self.reset_parameters()
+        self.in_channels = self.weight.shape[1]
+
+
+def is_plain(module: nn.Module) -> bool:
+    """Whether calling `module` would only multiply by its weight: no hook, pruning or subclass has a say."""
+    hooks = module._forward_pre_hooks or module._forward_hooks or module._backward_pre_hooks or module._backward_hooks
+    return type(module) is Linear and not hooks
 
 
 def linear(inputs: int, outputs: int, *, bias: bool = False) -> Linear:
     """With `inputs` of -1, the size is taken from the first input, as in PyTorch Geometric."""
-    return Linear(inputs, outputs, bias=bias) if inputs > 0 else _LazyLinear(outputs, bias=bias)
+    return Linear(inputs, outputs, bias=bias) if inputs > 0 else _LazyLinear(-1, outputs, bias=bias)

@@ -10,32 +10,19 @@ from torch import Tensor, nn
 from margat import kernels
 from margat.errors import MargatError
 from margat.graph import Adjacency
-from margat.kernels import Members
+from margat.kernels import Margins
 from margat.nn.attention import AttentionConv, Trace
 from margat.nn.negatives import Negatives, Pool, Shortlist, importance
 from margat.nn.relations import Relations, relate
 
 
-def boundary_loss(scores: Tensor, relations: Relations, margin: float, *, mean: bool = True) -> Tensor:
-    """L_b: a target should score neighbours of its own class above those of another."""
-    total = kernels.hinge(scores, relations.same, scores, relations.different, margin)
-    return total / (relations.boundary_pairs * scores.shape[1]).clamp(min=1) if mean else total
-
-
-def structure_loss(
-    trace: Trace, relations: Relations, negatives: Negatives, margin: float, *, mean: bool = True
-) -> Tensor:
-    """L_g: a target should score its trusted neighbours above nodes that are not its neighbours."""
+def _negative_scores(trace: Trace, negatives: Negatives) -> Tensor:
     pairs, edge = negatives.pairs, negatives.evidence
     if trace.edge is not None and (given := trace.edge.shape[1] - (0 if edge is None else edge.shape[1])):
         # A non-edge has no features of its own. A constant would give it away, so it borrows some.
         borrowed = trace.edge[torch.randint(len(trace.edge), (pairs.num_edges,), device=trace.edge.device), :given]
         edge = borrowed if edge is None else torch.cat([borrowed, edge], 1)
-    scores = kernels.score(pairs, trace.layer._scorer(trace.projected, edge))
-    every = Members(pairs.pointer, torch.arange(pairs.num_edges, device=scores.device))
-    total = kernels.hinge(trace.scores, relations.trusted, scores, every, margin, negatives.found)
-    count = (relations.trusted_counts * negatives.found.view(pairs.num_targets, -1).T).sum()
-    return total / (count * scores.shape[1]).clamp(min=1) if mean else total
+    return kernels.score(pairs, trace.layer._scorer(trace.projected, edge))
 
 
 @dataclass(frozen=True)
@@ -50,17 +37,15 @@ class Constraints:
 
     def loss(self, trace: Trace, relations: Relations, pool: Pool | Shortlist) -> Tensor:
         """One layer's λ_g L_g + λ_b L_b."""
-        total = trace.scores.new_zeros(())
-        if trace.adjacency.num_edges == 0:
-            return total
+        if trace.adjacency.num_edges == 0 or not (self.structure_weight or self.boundary_weight):
+            return trace.scores.new_zeros(())
+        negative_scores = found = None
         if self.structure_weight:
             negatives = pool.draw(importance(trace, uniform=self.uniform), trace.adjacency.num_targets, self.negatives)
-            loss = structure_loss(trace, relations, negatives, self.structure_margin, mean=self.mean)
-            total = total.add(loss, alpha=self.structure_weight)
-        if self.boundary_weight:
-            loss = boundary_loss(trace.scores, relations, self.boundary_margin, mean=self.mean)
-            total = total.add(loss, alpha=self.boundary_weight)
-        return total
+            negative_scores, found = _negative_scores(trace, negatives), negatives.found
+        weights = self.structure_weight, self.boundary_weight
+        margins = Margins(relations, *weights, self.structure_margin, self.boundary_margin, self.mean)
+        return kernels.margin_loss(trace.scores, negative_scores, found, margins)
 
 
 class MarginLoss(nn.Module):
@@ -114,31 +99,55 @@ class MarginLoss(nn.Module):
         In a bipartite layer, the targets are taken to be the first sources. `batch` gives each node's
         graph, so that negatives come from the same one.
         """
-        traces = [layer._trace for layer in self._layers if layer._trace is not None]
-        if not traces:
-            raise MargatError("Run the model before each call of MarginLoss, and after creating it.")
+        traces = self._take_traces()
         labels = y.squeeze(1) if y.dim() == 2 else y
         labels = labels.long().clone() if train_mask is None else _only(labels.long(), train_mask)
         nodes = max(max(trace.adjacency.num_sources, trace.adjacency.num_targets) for trace in traces)
         if len(labels) < nodes or (batch is not None and (len(batch) < nodes or bool(batch.min() < 0))):
             raise MargatError(f"y and batch need a row for each of the {nodes} nodes, and batch can't be negative.")
         unchanged = labels.device == self._labels.device and torch.equal(labels, self._labels)
-        earlier, self._relations, self._labels = self._relations if unchanged else {}, {}, labels
+        earlier = self._relations if unchanged else {}
+        self._relations, self._labels = {}, labels
+        groups = None if batch is None else batch.long().contiguous()
         losses = []
         for trace in traces:
-            adjacency, trace.layer._trace = trace.adjacency, None
+            adjacency = trace.adjacency
             if adjacency.num_targets > adjacency.num_sources:
                 raise MargatError("MarginLoss needs a bipartite layer's targets to be the first of its sources.")
             if adjacency not in self._relations:
                 self._relations[adjacency] = earlier.get(adjacency) or relate(adjacency, labels, self._overlap)
-            pool = Pool(adjacency, groups=None if batch is None else batch.long().contiguous())
-            losses.append(self._constraints.loss(trace, self._relations[adjacency], pool))
+            losses.append(self._constraints.loss(trace, self._relations[adjacency], Pool(adjacency, groups=groups)))
         return sum(losses[1:], losses[0])
+
+    def _take_traces(self) -> list[Trace]:
+        traces = []
+        for layer in self._layers:
+            if layer._trace is None:
+                continue
+            if layer._checkpointed and torch.is_grad_enabled():
+                raise MargatError(
+                    "MarginLoss can't train a layer inside a reentrant checkpoint, which records no gradients. "
+                    "Pass use_reentrant=False to torch.utils.checkpoint."
+                )
+            traces.append(layer._trace.without_ignored_edges())
+            layer._trace = None
+        if not traces:
+            raise MargatError("Run the model before each call of MarginLoss, and after creating it.")
+        return traces
+
+
+def _holds_flags(mask: Tensor, nodes: int) -> bool:
+    """A list of node numbers would not name nodes 0 and 1 over and over, once per node."""
+    if mask.dtype in (torch.bool, torch.uint8):
+        return True
+    return mask.shape == (nodes,) and nodes > 2 and bool(((mask == 0) | (mask == 1)).all())
 
 
 def _only(labels: Tensor, mask: Tensor) -> Tensor:
-    if mask.dtype == torch.bool and mask.shape != labels.shape[:1]:
-        raise MargatError(f"train_mask has shape {list(mask.shape)}, but y has {len(labels)} rows.")
-    if mask.dtype != torch.bool:
-        mask = torch.zeros(len(labels), dtype=torch.bool, device=labels.device).index_fill(0, mask.long(), True)
-    return torch.where(mask if labels.dim() == 1 else mask[:, None], labels, -1)
+    """The labels where `mask` is set, or of the nodes that it lists, and -1 elsewhere."""
+    nodes = labels.shape[0]
+    if not _holds_flags(mask, nodes):
+        mask = torch.zeros(nodes, dtype=torch.bool, device=labels.device).index_fill(0, mask.long(), True)
+    elif mask.shape != (nodes,):
+        raise MargatError(f"train_mask has shape {list(mask.shape)}, but y has {nodes} rows.")
+    return torch.where(mask.bool() if labels.dim() == 1 else mask.bool()[:, None], labels, -1)

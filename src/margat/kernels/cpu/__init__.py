@@ -1,14 +1,11 @@
-"""The Numba backend."""
+"""The Numba backend.
 
-from margat.kernels.cpu.attention import aggregate, attend, attend_backward
-from margat.kernels.cpu.scores import additive_backward, additive_scores, pair_backward, pair_scores
+A kernel's optional arguments are None where they don't apply, and Numba then leaves out the code
+under `if argument is not None`. It prunes no other form of that test, so there is never an `else`.
+"""
 
-__all__ = [
-    "additive_backward",
-    "additive_scores",
-    "aggregate",
-    "attend",
-    "attend_backward",
-    "pair_backward",
-    "pair_scores",
-]
+from margat.kernels.cpu.aggregation import aggregate
+from margat.kernels.cpu.backward_pass import backward
+from margat.kernels.cpu.forward_pass import forward
+
+__all__ = ["aggregate", "backward", "forward"]

@@ -6,12 +6,14 @@ threads changes no bit of a result.
 """
 
 import hashlib
+import inspect
 import os
 import struct
 import sys
 import threading
 from collections.abc import Callable
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -21,12 +23,14 @@ import numpy as np
 import torch
 from numba import types
 from numba.core import event
+from numba.extending import register_jitable
 from torch import Tensor
 
 from margat._jit import jit
+from margat.graph import Adjacency
 from margat.kernels import dropout
 from margat.kernels.cpu import search, vector
-from margat.kernels.cpu.vector import ARITY, Real, VectorArray, call
+from margat.kernels.cpu.vector import ARITY, Real, VectorArray, call, word_at
 
 _MAX_CHUNKS = 192
 _CHUNK_COST = 1 << 16  # in floats touched
@@ -37,10 +41,14 @@ _SCALARS: dict[torch.dtype, Any] = {
     torch.int32: types.int32,
     torch.int64: types.int64,
     torch.uint8: types.uint8,
+    torch.bool: types.uint8,
 }
 _DOUBLE, _WORD = struct.Struct("d"), struct.Struct("q")
 _NO_WORDS = [0] * ARITY
-_NO_POINTER = np.empty(0, np.int64)
+_WORDS = struct.Struct(f"{ARITY}q")
+
+# For a kernel's helpers, which must be in the kernel's own file: Numba's cache watches only that.
+inlined = register_jitable(forceinline=True, error_model="numpy")
 
 # Numba's workqueue layer aborts when entered twice, so a second caller runs serially instead.
 _pool = threading.Lock()
@@ -56,14 +64,20 @@ class Work:
 
     def __init__(self, rows: int, width: int, pointer: Tensor | None = None, edges: int = 0) -> None:
         self.rows = rows
-        self.pointer = _NO_POINTER if pointer is None else pointer.numpy()
+        self.pointer = pointer
         chunks = (edges + _ROW_COST * rows) * (width + 8) // _CHUNK_COST
         self.chunks = 1 if chunks < 2 else min(_MAX_CHUNKS, chunks + chunks % 2)
+
+    @classmethod
+    def over(cls, adjacency: Adjacency, width: int) -> "Work":
+        return cls(adjacency.num_targets, width, adjacency.pointer, adjacency.num_edges)
 
 
 class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self._function = function
+        names = list(inspect.signature(function).parameters)[3:]
+        self._places = {name: place for place, name in enumerate(names)}
         self._addresses: dict[tuple[Any, ...], int] = {}
         self._compiled: list[Any] = []  # keeps the code behind the addresses alive
 
@@ -72,23 +86,32 @@ class Kernel:
         self._addresses[key] = compiled.address
         return compiled.address
 
-    def __call__(self, work: Work, *args: Any) -> None:
-        """Takes tensors, Python's ints and floats, and None. A tensor's rows must each be contiguous."""
+    def __call__(self, work: Work, *args: Any, **named: Any) -> None:
+        """Takes tensors, Python's ints and floats, and None, which is the default.
+
+        A tensor's rows must each be contiguous.
+        """
         # On a small graph this loop is a fair part of a layer's time, hence the bare type tests.
-        key: list[Any] = []
+        kinds: list[Any] = [None] * len(self._places)
         words = _NO_WORDS.copy()
-        for place, arg in enumerate(args):
+        for place, arg in chain(
+            enumerate(args), zip(map(self._places.__getitem__, named), named.values(), strict=True)
+        ):
+            if arg is None:
+                continue
             kind: Any = type(arg)
             if kind is int:
                 words[place] = arg
             elif kind is float:
                 words[place] = _WORD.unpack(_DOUBLE.pack(arg))[0]
-            elif arg is not None:
+            else:
                 words[place], shape = arg.data_ptr(), arg.shape
                 kind = arg.dtype if len(shape) == 1 else (arg.dtype, len(shape), shape[1], shape[-1], arg.stride()[0])
-            key.append(kind)
-        address = self._addresses.get(tuple(key)) or self._specialise(tuple(key))
-        job = (address, np.array(words, np.int64), work.pointer, work.rows, work.chunks)
+            kinds[place] = kind
+        key = tuple(kinds)
+        address = self._addresses.get(key) or self._specialise(key)
+        pointer = 0 if work.pointer is None else work.pointer.data_ptr()
+        job = (address, np.frombuffer(_WORDS.pack(*words), np.int64), pointer, work.rows, work.chunks)
         if work.chunks > 1 and torch.get_num_threads() > 1 and _pool.acquire(blocking=False):
             try:
                 _follow_torch()
@@ -105,7 +128,7 @@ def _type(entry: Any) -> Any:
     if isinstance(entry, tuple):
         dtype, dimensions, heads, channels, stride = entry
         return VectorArray(_SCALARS[dtype].bitwidth, heads, channels if dimensions == 3 else 1, stride)
-    return types.none if entry is type(None) else Real() if entry is float else types.int64
+    return types.none if entry is None else Real() if entry is float else types.int64
 
 
 class _Announcer(event.Listener):
@@ -154,14 +177,14 @@ def _follow_torch() -> None:
 
 
 @jit
-def _boundary(pointer: Any, rows: int, chunk: int, chunks: int) -> int:
-    if len(pointer) == 0:
+def _boundary(pointer: int, rows: int, chunk: int, chunks: int) -> int:
+    if pointer == 0:
         return rows * chunk // chunks
-    goal = (pointer[rows] + _ROW_COST * rows) * chunk // chunks
+    goal = (word_at(pointer, rows) + _ROW_COST * rows) * chunk // chunks
     low, high = 0, rows
     while low < high:
         middle = (low + high) // 2
-        if pointer[middle] + _ROW_COST * middle < goal:
+        if word_at(pointer, middle) + _ROW_COST * middle < goal:
             low = middle + 1
         else:
             high = middle
@@ -169,18 +192,18 @@ def _boundary(pointer: Any, rows: int, chunk: int, chunks: int) -> int:
 
 
 @jit
-def _run(address: int, words: Any, pointer: Any, rows: int, chunk: int, chunks: int) -> None:
+def _run(address: int, words: Any, pointer: int, rows: int, chunk: int, chunks: int) -> None:
     start, stop = _boundary(pointer, rows, chunk, chunks), _boundary(pointer, rows, chunk + 1, chunks)
     call(address, words, chunk, start, stop)
 
 
 @jit
-def _serial(address: int, words: Any, pointer: Any, rows: int, chunks: int) -> None:
+def _serial(address: int, words: Any, pointer: int, rows: int, chunks: int) -> None:
     for chunk in range(chunks):
         _run(address, words, pointer, rows, chunk, chunks)
 
 
-def _spread(address: int, words: Any, pointer: Any, rows: int, chunks: int) -> None:
+def _spread(address: int, words: Any, pointer: int, rows: int, chunks: int) -> None:
     for chunk in numba.prange(chunks):
         _run(address, words, pointer, rows, np.int64(chunk), chunks)
 

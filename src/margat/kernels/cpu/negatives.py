@@ -13,6 +13,7 @@ from margat.kernels.cpu.launch import Kernel, Work
 from margat.kernels.cpu.search import contains
 
 _TRIES = 32
+_NO_GROUPS = np.empty(0, np.int64)
 
 
 @jit
@@ -31,9 +32,30 @@ def column_sums(adjacency: Adjacency, weights: Tensor) -> Tensor:
 
 
 @jit
-def _alias_tables(weights: Any, starts: Any) -> Any:
-    """Slot `s` yields itself with probability `keep[s]`, and `alias[s]` otherwise."""
-    keep, alias = np.ones(len(weights), np.float32), np.arange(len(weights)).astype(np.int32)
+def _alias_tables(importance: Any, groups: Any) -> Any:
+    """Group `g` has the slots from `starts[g]` to `starts[g + 1]`, and `members` gives each slot's node.
+
+    Slot `s` yields itself with probability `keep[s]`, and `alias[s]` otherwise. With no `groups`, all
+    nodes are in one.
+    """
+    count, last_group = len(importance), 0
+    for group in groups:
+        last_group = max(last_group, group)
+    cursor = np.zeros(last_group + 3, np.int64)
+    for node in range(count):
+        cursor[(groups[node] if len(groups) else 0) + 2] += 1
+    for group in range(last_group + 1):
+        cursor[group + 2] += cursor[group + 1]
+    members, weights = np.empty(count, np.int32), np.empty(count, np.float64)
+    for node in range(count):
+        after = (groups[node] if len(groups) else 0) + 1
+        members[cursor[after]], weights[cursor[after]] = node, importance[node]
+        cursor[after] += 1
+    starts = cursor[:-1]
+
+    keep, alias = np.empty(count, np.float32), np.empty(count, np.int32)
+    for slot in range(count):
+        keep[slot], alias[slot] = 1, slot
     pending = np.empty(len(weights), np.int32)
     for group in range(len(starts) - 1):
         first, last = starts[group], starts[group + 1]
@@ -57,7 +79,7 @@ def _alias_tables(weights: Any, starts: Any) -> Any:
                 large += 1
             else:
                 small -= 1
-    return keep, alias
+    return starts, members, keep, alias
 
 
 @register_jitable
@@ -115,25 +137,13 @@ def _draw(
 def draw_negatives(
     importance: Tensor, targets: int, count: int, neighbours: Adjacency, ids: Tensor | None, groups: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    members, starts = None, torch.tensor([0, len(importance)])
-    if groups is not None:
-        members = groups.argsort(stable=True)
-        starts, importance = torch.cat([starts[:1], groups.bincount().cumsum(0)]), importance[members]
-    keep, alias = map(torch.from_numpy, _alias_tables(importance.double().numpy(), starts.numpy()))
-    drawn, found = (torch.empty(targets * count, dtype=torch.int32), torch.empty(targets * count, dtype=torch.uint8))
-    _draw(
-        Work(targets, 16 * count),
-        neighbours.pointer,
-        neighbours.sources,
-        ids,
-        groups,
-        starts,
-        members,
-        keep,
-        alias,
-        int(count),
-        int(torch.randint(2**62, ())),
-        drawn,
-        found,
+    tables = _alias_tables(
+        importance.double().numpy(), _NO_GROUPS if groups is None else groups.long().contiguous().numpy()
     )
+    starts, members, keep, alias = map(torch.from_numpy, tables)
+    drawn = torch.empty(targets * count, dtype=torch.int32)
+    found = torch.empty(targets * count, dtype=torch.uint8)
+    seed = int(torch.randint(2**62, ()))
+    sampling = ids, groups, starts, None if groups is None else members, keep, alias, int(count), seed
+    _draw(Work(targets, 16 * count), neighbours.pointer, neighbours.sources, *sampling, drawn, found)
     return drawn, found

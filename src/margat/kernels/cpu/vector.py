@@ -20,6 +20,7 @@ from margat.kernels.dropout import HASH_FINISH, HASH_ROUNDS, HASH_STEP
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 BYTES = ir.IntType(8).as_pointer()
+AHEAD = 8  # how many edges ahead a kernel prefetches
 _FUSE = ("contract",)
 
 
@@ -277,7 +278,17 @@ def prefetch(typing: Any, rows: Any, index: Any) -> Any:
     return types.none(rows, index), lower
 
 
-ARITY = 24
+@intrinsic
+def word_at(typing: Any, address: Any, index: Any) -> Any:
+    """An element of the int64 array at `address`."""
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return builder.load(builder.gep(builder.inttoptr(args[0], I64.as_pointer()), [args[1]]))
+
+    return types.int64(types.int64, types.int64), lower
+
+
+ARITY = 32
 
 
 @intrinsic

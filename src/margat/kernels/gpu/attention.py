@@ -92,13 +92,9 @@ def row_sums(adjacency: Adjacency, order: Tensor | None, x: Tensor) -> Tensor:
     return aggregate(adjacency, order, x, None).squeeze(2)
 
 
-def attend(
-    adjacency: Adjacency, scores: Tensor, values: Tensor, bias: Tensor | None, top_k: int, dropout: Dropout
-) -> tuple[Tensor, Tensor]:
+def normalise(adjacency: Adjacency, scores: Tensor, top_k: int) -> Tensor:
     weights = numerators(adjacency, scores, top_k)
-    weights /= row_sums(adjacency, None, weights).index_select(0, adjacency.targets)
-    out = aggregate(adjacency, None, weights, values, dropout)
-    return out if bias is None else out.add_(bias), weights
+    return weights.div_(row_sums(adjacency, None, weights).index_select(0, adjacency.targets))
 
 
 @triton.jit(do_not_specialize=["seed"])
@@ -130,10 +126,9 @@ def _weighted_dots(
     tl.store(out + offsets, kept * tl.sum(products, 2), mask=used)
 
 
-def attend_backward(
-    adjacency: Adjacency, weights: Tensor, values: Tensor, grad_out: Tensor, dropout: Dropout
-) -> tuple[Tensor, Tensor]:
-    grad_scores, sizes = torch.empty_like(weights), tile(*values.shape[1:])
+def weighted_dots(adjacency: Adjacency, weights: Tensor, values: Tensor, grad_out: Tensor, dropout: Dropout) -> Tensor:
+    """Per edge and head, the weight after dropout times `values[source] · grad_out[target]`."""
+    dots, sizes = torch.empty_like(weights), tile(*values.shape[1:])
     launch(
         _weighted_dots,
         blocks(len(weights), sizes),
@@ -144,9 +139,8 @@ def attend_backward(
         values,
         values.stride(0),
         grad_out,
-        grad_scores,
+        dots,
         len(weights),
         **dropout_options(dropout),
     )
-    mean = row_sums(adjacency, None, grad_scores).index_select(0, adjacency.targets)
-    return grad_scores.addcmul_(weights, mean, value=-1), grad_out.sum(0, keepdim=True)
+    return dots

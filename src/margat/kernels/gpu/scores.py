@@ -1,6 +1,6 @@
-"""The scorers on a GPU, forward and backward. See `margat.kernels.cpu.scores` for what each pass returns."""
+"""The scorers on a GPU, forward and backward."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -23,9 +23,21 @@ from margat.kernels.gpu.tiles import (
     tile,
     wide,
 )
-from margat.kernels.scorer import End, Scorer
+from margat.kernels.scorer import Scorer
 
 _MOST_PROGRAMS = 1024  # that sum the edge weight's gradient, each into a buffer of its own
+
+
+class End(NamedTuple):
+    """One end of the edges, for a scorer's backward pass."""
+
+    adjacency: Adjacency  # grouped by this end
+    order: Tensor | None  # each edge's row in the per-edge tensors, where it is not its own
+    own: Tensor
+    other: Tensor
+    att: Tensor
+    scores: Tensor | None  # given once, to take the scores' gradient back through the outer `f` in place
+    into: Tensor | None  # a gradient to add to, in place
 
 
 @triton.jit
@@ -111,6 +123,7 @@ def _node_gradients(end: End, flow: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def additive_backward(end: End, scorer: Scorer, grad_scores: Tensor) -> tuple[Tensor, Tensor]:
+    """The gradients of this end's nodes and of its attention vector."""
     _through_outer(end, scorer, grad_scores)
     return _node_gradients(end, row_sums(end.adjacency, end.order, grad_scores).unsqueeze(2))
 
@@ -337,12 +350,14 @@ def _edge_sums(adjacency: Adjacency, scorer: Scorer, grad_scores: Tensor, grad_e
 def pair_backward(
     end: End, scorer: Scorer, grad_scores: Tensor, grad_edge: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
+    """The gradient of this end's nodes, and its share of the attention vector's.
+
+    The targets' pass adds the offset's gradient and the sums that give the edge weight's, and fills
+    `grad_edge`.
+    """
     _through_outer(end, scorer, grad_scores)
-    parts, shape, (operands, options) = (
-        segments_of(end.adjacency),
-        end.own.shape[1:],
-        _operands(end.own, end.other, scorer),
-    )
+    parts, shape = segments_of(end.adjacency), end.own.shape[1:]
+    operands, options = _operands(end.own, end.other, scorer)
     flow = end.own.new_empty(len(parts.rows), *shape, dtype=wide(end.own))
     launch(
         _pair_flow,
