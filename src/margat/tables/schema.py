@@ -22,6 +22,7 @@ class TableSchema(_Frozen):
     id: str | None = None
     label: list[str] = []
     split: str | None = None
+    masks: list[str] = []  # columns such as `train_mask`
     graph_id: str | None = None
     links: dict[str, str] = {}  # each link column, and the table whose ids it holds; a source before its target
     columns: dict[str, ColumnFormat] = {}  # all the others
@@ -57,7 +58,7 @@ class Schema(_Frozen):
             if form.type == "ignore"
         }
         return {
-            "roles": roles | {"label": main.label, "split": main.split},
+            "roles": roles | {"label": main.label, "split": main.split or main.masks or None},
             "columns": {name: form.type for name, form in main.features.items()},
             "edge_columns": {name: form.type for table in others for name, form in table.features.items()},
             "ignored": ignored,
