@@ -15,6 +15,7 @@ from margat.tables.locations import graph_at
 from margat.tables.options import Options
 from margat.tables.pair import match_pair, read_pair
 from margat.tables.schema import Schema
+from margat.tables.table import STANDARD_INPUT
 
 FILE_ROLES = ("nodes", "edges", "features", "labels")
 
@@ -99,7 +100,7 @@ def load(
 def _remembered(sources: Mapping[str, Any], seed: int) -> dict[str, Any] | None:
     """How to read the graph again, if all of it came from files."""
     files = {role: sources[role] for role in FILE_ROLES if role in sources}
-    if not all(isinstance(each, str | os.PathLike) for each in files.values()):
+    if not all(isinstance(each, str | os.PathLike) and str(each) != STANDARD_INPUT for each in files.values()):
         return None
     return {role: str(Path(each).expanduser().resolve()) for role, each in files.items()} | {"seed": seed}
 
