@@ -13,12 +13,14 @@ from margat.features.columns import Column, encode_column, feature_names, fit_co
 from margat.features.scaling import Scaler, sample_rows
 from margat.tables import chunks
 from margat.tables.matched import MatchedTables
+from margat.tables.matrix import FeatureMap
 from margat.tables.names import find
 from margat.tables.parsing import Parser
 from margat.tables.schema import Schema
 from margat.tables.table import Table
 
 _NODE_CATEGORIES, _EDGE_CATEGORIES = 2000, 16  # the most frequent are kept
+_NARROW_MAP = 10_000  # a wider feature map that is mostly gaps keeps only the indices in use
 _MOST_NOTES = 20  # from a table that is encoded in chunks
 
 
@@ -42,7 +44,12 @@ class Encoder:
         if matched.matrix is None:
             return cls(columns, None)
         name, matrix = matched.matrix
-        state = {"width": matrix.shape[1]}
+        state: dict[str, Any] = {}
+        if isinstance(matrix, FeatureMap):
+            used = np.unique(matrix.indices)
+            if matrix.shape[1] > max(_NARROW_MAP, 2 * len(used)):
+                matrix, state["indices"] = matrix.with_columns(used), used.tolist()
+        state["width"] = matrix.shape[1]
         if columns["nodes"]:
             state |= _fit_matrix(name, matrix if visible.all() else matrix[np.flatnonzero(visible)])
         return cls(columns, state)
@@ -56,8 +63,8 @@ class Encoder:
 
     def feature_names(self) -> list[str]:
         names = [name for column in self.columns["nodes"] for name in feature_names(column)]
-        width = 0 if self.matrix is None else self.matrix["width"]
-        return names + [f"feature {number}" for number in range(width)]
+        numbers = [] if self.matrix is None else self.matrix.get("indices", range(self.matrix["width"]))
+        return names + [f"feature {number}" for number in numbers]
 
     def node_features(self, matched: MatchedTables, notes: list[str]) -> Matrix:
         return self._node_rows(matched.tables["nodes"], matched.schema, matched.matrix, notes)
@@ -126,11 +133,12 @@ def _fit_matrix(name: str, matrix: Matrix) -> dict[str, Any]:
 def _matrix_block(state: dict[str, Any], given: tuple[str, Matrix] | None, notes: list[str]) -> Matrix:
     if given is None:
         raise MargatError("The model was trained with a feature matrix. Pass the new graph's with --features.")
-    name, x = given[0], finite(as_matrix(given[1], given[0]), given[0], notes)
+    name, x = given
+    if isinstance(x, FeatureMap):
+        x = x.with_columns(np.array(state["indices"]) if "indices" in state else np.arange(state["width"]))
+    x = finite(as_matrix(x, name), name, notes)
     if x.shape[1] != state["width"]:
-        if not name.endswith((".json", ".json.gz")):
-            raise MargatError(f"{name}: has {x.shape[1]} columns, but the model was trained on {state['width']}.")
-        x.resize(x.shape[0], state["width"])  # a list of indices has no width of its own
+        raise MargatError(f"{name}: has {x.shape[1]} columns, but the model was trained on {state['width']}.")
     if "scale" not in state:
         return x
     scaler = Scaler(np.array(state["shift"], np.float32), np.array(state["scale"], np.float32), state["unit_rows"])

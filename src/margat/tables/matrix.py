@@ -17,6 +17,17 @@ from margat.tables import exports, limits, plaintext
 from margat.tables.ids import locate
 
 
+class FeatureMap(sparse.csr_array):
+    """Features that came as each node's indices. They have no width of their own."""
+
+    def with_columns(self, indices: np.ndarray) -> sparse.csr_array:
+        """A matrix with a column for each of these indices, which ascend."""
+        entries = self.tocoo()
+        kept = np.isin(entries.col, indices)
+        places = (entries.row[kept], np.searchsorted(indices, entries.col[kept]))
+        return sparse.csr_array((entries.data[kept], places), shape=(self.shape[0], len(indices)), dtype=np.float32)
+
+
 def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result = dict(pairs)
     if len(result) < len(pairs):
@@ -44,7 +55,7 @@ def _from_indices(lists: Any, name: str, ids: pl.Series, notes: list[str]) -> Ma
     rows = np.repeat(rows, [len(indices) for indices in lists.values()])
     columns = np.array([n for indices in lists.values() for n in indices], np.int64)
     places = (rows[rows >= 0], columns[rows >= 0])
-    return sparse.csr_array((np.ones(len(places[0]), bool), places), shape=(len(ids), columns.max(initial=0) + 1))
+    return FeatureMap((np.ones(len(places[0]), bool), places), shape=(len(ids), columns.max(initial=0) + 1))
 
 
 def _load(path: Path, name: str, ids: pl.Series, notes: list[str]) -> Matrix:
@@ -79,7 +90,8 @@ def read_matrix(source: Any, ids: pl.Series, notes: list[str]) -> tuple[str, Mat
                 f"{name}: can't be read ({getattr(error, 'strerror', None) or error}). Give a .npy matrix, a SciPy "
                 ".npz or Matrix Market matrix, or a JSON map from id to feature indices."
             ) from None
-    if not (isinstance(matrix, np.memmap) and matrix.ndim == 2 and matrix.dtype.kind in "biuf"):
+    on_disk = isinstance(matrix, np.memmap) and matrix.ndim == 2 and matrix.dtype.kind in "biuf"
+    if not on_disk and not isinstance(matrix, FeatureMap):
         matrix = as_matrix(matrix, name)
     if matrix.shape[0] != len(ids):
         raise MargatError(
