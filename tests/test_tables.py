@@ -88,6 +88,19 @@ def test_rows_may_all_end_in_a_separator(read):
     assert cells(read("id,label\na,x,\nb,y,\n")[0]) == [["id", "label"], ["a", "x"], ["b", "y"]]
 
 
+def test_an_edge_may_end_in_a_stray_tab(read):
+    assert cells(read("source\ttarget\na\tb\t\nb\tc\n")[0])[1:] == [["a", "b"], ["b", "c"]]
+
+
+def test_the_rule_below_a_pasted_header_is_no_row(read):
+    table, notes = read("id | label\n---|---\na | x\n")
+    assert cells(table) == [["id", "label"], ["a", "x"]] and "row 2" in notes
+
+
+def test_text_that_starts_as_zlib_data_does(read):
+    assert cells(read("x^2,id\n4,a\n")[0]) == [["x^2", "id"], ["4", "a"]]
+
+
 def test_a_short_row_is_named(read):
     table, notes = read("id,age,label\na,1,x\nb,2\n")
     assert cells(table)[2] == ["b", "2", None] and "row 3 has too few cells" in notes
@@ -101,6 +114,7 @@ def test_a_short_row_is_named(read):
         ("id,name,label\n1,Smith, Ann,x\n2,Jones, Bo,y\n", "row 2 has 4 cells"),
         ('id\tbio\tlabel\na\t"so it begins\tx\nb\tplain\ty\nc\tscreen 15"\tx\n', "row 2 has a quote"),
         ('id\tbio\tlabel\na\t"so it begins\tx\nb\tplain\t15"\n', "row 2 has a quote"),
+        ('id\tbio\tlabel\na\t"so it begins\tx\nb\tplain\nc\tscreen 15"\tx\n', "row 2 has a quote"),
         ("# nothing\n# here\n", "only comments"),
         ('<?xml version="1.0"?>\n<gexf version="1.2">', "GEXF.*GraphML"),
         ("\n".join(nx.generate_gml(nx.path_graph(2))), "GML.*GraphML"),
@@ -115,6 +129,7 @@ def test_a_short_row_is_named(read):
         ("%%MatrixMarket matrix coordinate\n2 2 1\n", "can't be read as Matrix Market"),
         ("id,label\na,x\0\n", "NUL bytes"),
         ('[{"id": 1},\n{"id": 2},]', "row 2 is not valid JSON"),
+        ('[{"id": "\\ud800"}]', "can't be read"),
         ('{"id": 1}\n[2]\n', "row 2 is not valid JSON"),
     ],
 )

@@ -32,6 +32,7 @@ def summarise(graph: Graph) -> dict[str, Any]:
     topology, task, known = graph.topology, task_for(graph.y), labelled(graph.y)
     homophily = task.homophily(graph.edge_index, only_labels_of(graph.y, graph.train_mask))
     columns: dict[str, Any] = {"roles": {}, "columns": {}, "edge_columns": {}, "ignored": {}}
+    tables = {} if graph.tables is None else graph.tables.given.tables
     summary = {
         "nodes": graph.num_nodes,
         "edges": graph.num_edges,
@@ -47,6 +48,7 @@ def summarise(graph: Graph) -> dict[str, Any]:
         "splits": {split: int((getattr(graph, name) & known).sum()) for split, name in zip(SPLITS, MASKS, strict=True)},
         "split_drawn": graph.split_drawn,
         "edges_within_class": None if homophily is None else homophily[0],
+        "lines": {name: {"file": table.name, **table.lines.summary()} for name, table in tables.items()},
         **(columns if graph.schema is None else graph.schema.describe()),
     }
     return summary | {"warnings": _warnings(graph, summary)}

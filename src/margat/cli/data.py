@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,18 @@ from margat.cli.options import GraphOptions, Json, Seed, open_run, with_graph_op
 from margat.cli.output import emit, headline, say, say_table, tell_notes
 
 _MOST_ROWS = 40
+
+
+def _account(lines: dict[str, Any]) -> str:
+    """What became of a table's lines."""
+    parts = [f"{lines['rows']:,} read as rows"]
+    if lines["header"]:
+        parts.append(f"{lines['header']} as the header")
+    if lines["continued"]:
+        parts.append(f"{lines['continued']:,} within values that hold line breaks")
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in lines["skipped"].items())
+    parts.append(f"{sum(lines['skipped'].values()):,} skipped ({reasons})" if reasons else "none skipped")
+    return f"{lines['file']}: {lines['lines']:,} lines: {', '.join(parts)}."
 
 
 @with_graph_options
@@ -22,6 +34,8 @@ def inspect(data: GraphOptions, seed: Seed = 0, json: Json = False) -> None:
         return emit(summary)
     say(headline(summary))
     say(f"{summary['isolated_nodes']:,} nodes have no edge; {summary['self_loops']:,} edges are self-loops.")
+    for lines in summary["lines"].values():
+        say(_account(lines))
     rows = [
         [", ".join(name) if isinstance(name, list) else name, role] for role, name in summary["roles"].items() if name
     ]

@@ -16,28 +16,31 @@ Column = dict[str, Any]
 
 _HEAVY_TAIL = 8  # interquartile ranges from the median
 _FARTHEST = 12.0  # standard deviations; a new graph's outliers stop here
+_NULL = "\\N"  # as databases export it; unlike "NA" or "none", it is never a category
+_QUARTILES = np.array([0.25, 0.5, 0.75])
 _CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 
 def _fit_number(values: np.ndarray) -> Column:
-    known = values[~np.isnan(values)]
-    state: Column = {
-        "missing": len(known) < len(values),
-        "sparse": bool(len(known)) and bool((known == 0).mean() > 0.85),
-    }
+    """NumPy's `percentile` and `std` are spelled out, since their overhead adds seconds to a very wide table."""
+    known = np.sort(values[~np.isnan(values)])
+    state: Column = {"missing": len(known) < len(values), "sparse": bool(np.count_nonzero(known) < 0.15 * len(known))}
     known = known if len(known) else np.zeros(1)
-    low, middle, high = np.percentile(known, (25, 50, 75))
-    away = np.abs(known - middle)
-    spread = high - low or (np.median(away[away > 0]) if away.any() else 1.0)
-    state |= {"median": float(middle), "spread": float(spread), "heavy": bool(away.max() > _HEAVY_TAIL * spread)}
-    squashed = _squash(known, state)
+    low, middle, high = np.interp(_QUARTILES * (len(known) - 1), np.arange(len(known)), known).tolist()
+    farthest = float(max(known[-1] - middle, middle - known[0]))
+    spread = high - low or (float(np.median(np.abs(known[known != middle] - middle))) if farthest else 1.0)
+    state |= {"median": middle, "spread": spread, "heavy": farthest > _HEAVY_TAIL * spread}
     if state["sparse"]:  # zeros stay zeros
         return state | {"mean": 0.0, "deviation": 1.0}
-    return state | {"mean": float(squashed.mean()), "deviation": float(squashed.std()) or 1.0}
+    squashed = _squash(known, state)
+    mean = float(squashed.sum()) / len(known)
+    variance = float(np.square(squashed - mean).sum()) / len(known)
+    return state | {"mean": mean, "deviation": variance**0.5 or 1.0}
 
 
 def _squash(values: np.ndarray, state: Column) -> np.ndarray:
-    centred = np.nan_to_num((values - state["median"]) / state["spread"])
+    centred = (values - state["median"]) / state["spread"]
+    centred[np.isnan(centred)] = 0
     return np.arcsinh(centred) if state["heavy"] else centred
 
 
@@ -47,7 +50,7 @@ def _number(values: np.ndarray, state: Column) -> list[np.ndarray]:
 
 
 def _folded(parser: Parser, name: str) -> pl.Series:
-    text = as_text(parser.table.frame[name])
+    text = as_text(parser.table.values(name))
     values = text.drop_nulls().unique()
     folded = pl.Series([fold(value) for value in values], dtype=pl.String).str.replace(r"^(-?\d+)\.0+$", "$1")
     return text.replace(values, folded)
@@ -57,7 +60,7 @@ def fit_column(parser: Parser, name: str, form: ColumnFormat, most_categories: i
     kind = form.type
     state: Column = {"name": name, "type": kind}
     if kind == "number":
-        return state | _fit_number(parser.numbers(name, form.decimal))
+        return state | _fit_number(parser.numbers(name, form.decimal)) | {"seconds": True}
     if kind == "boolean":
         return state | {"missing": bool(np.isnan(parser.booleans(name)).any())}
     if kind.startswith("date"):
@@ -67,6 +70,7 @@ def fit_column(parser: Parser, name: str, form: ColumnFormat, most_categories: i
     if kind == "category":
         counts = (
             _folded(parser, name)
+            .replace(fold(_NULL), None)
             .drop_nulls()
             .alias("value")
             .value_counts()
@@ -74,7 +78,7 @@ def fit_column(parser: Parser, name: str, form: ColumnFormat, most_categories: i
         )
         return state | {"values": sorted(counts["value"][:most_categories])}
     if kind == "text":
-        return state | fit_text(as_text(parser.table.frame[name]).fill_null("").to_list())
+        return state | fit_text(as_text(parser.table.values(name)).replace(_NULL, None).fill_null("").to_list())
     vectors = parser.vectors(name, None)
     mean = np.nansum(vectors, 0) / np.isfinite(vectors).sum(0).clip(1)
     # One scale for all dimensions keeps the angles. Its length lies between one column's and all theirs.
@@ -92,11 +96,18 @@ def feature_names(state: Column) -> list[str]:
     return names + [name] * (2 * len(state.get("cycles", ())))
 
 
+def _amounts(parser: Parser, name: str, form: ColumnFormat, state: Column) -> np.ndarray:
+    column = parser.table.values(name)
+    if "seconds" not in state and column.dtype in (pl.Time, pl.Duration):  # format 1 counted in the column's own unit
+        return column.to_physical().cast(pl.Float64).to_numpy()
+    return parser.numbers(name, form.decimal)
+
+
 def encode_column(parser: Parser, name: str, form: ColumnFormat, state: Column) -> tuple[Matrix, int]:
     """The features of the table's column `name`, and how many values were imputed."""
     kind = state["type"]
     if kind == "text":
-        return encode_text(as_text(parser.table.frame[name]).fill_null("").to_list(), state), 0
+        return encode_text(as_text(parser.table.values(name)).fill_null("").to_list(), state), 0
     if kind == "category":  # one that training never saw is all zeros
         codes = _folded(parser, name).cast(pl.Enum(state["values"]), strict=False).to_physical()
         known = codes.is_not_null().to_numpy()
@@ -112,11 +123,11 @@ def encode_column(parser: Parser, name: str, form: ColumnFormat, state: Column) 
         if state["missing"]:
             features.append(np.isnan(values))
     else:
-        values = parser.numbers(name, form.decimal) if kind == "number" else parser.days(name, form.date_order)
+        values = _amounts(parser, name, form, state) if kind == "number" else parser.days(name, form.date_order)
         features = _number(values, state)
         for cycle in state.get("cycles", ()):
             angle = 2 * np.pi * values / _CYCLES[cycle]
             features += [np.nan_to_num(np.sin(angle)) / 2, np.nan_to_num(np.cos(angle)) / 2]
-    block = np.stack(features, 1).astype(np.float32)
+    block = np.array(features, np.float32).T
     thin = kind == "boolean" or state["sparse"]
     return sparse.csr_array(block) if thin else block, int(np.isnan(values).sum())

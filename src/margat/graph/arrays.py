@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from margat._arrays import as_numpy
-from margat.errors import MargatError
+from margat.errors import MargatError, warn
 
 
 def as_labels(y: Any) -> tuple[np.ndarray, list[str] | None]:
@@ -29,6 +29,12 @@ def as_labels(y: Any) -> tuple[np.ndarray, list[str] | None]:
         return (y.astype(np.float64), None) if measured else (whole.astype(np.int64), names)
     if not np.isin(whole, (-1, 0, 1)).all():
         raise MargatError("A two-dimensional y must hold 0 or 1 for each label, and -1 in unlabelled rows.")
+    ones = (whole == 1).sum(1)
+    if ones.max(initial=0) == 1 and (empty := int((whole == 0).all(1).sum())):
+        warn(
+            f"y looks one-hot, but it is read as several labels per node, and its {empty:,} rows of zeros as nodes "
+            "that have none. If they are unlabelled, fill them with -1, or pass np.where(y.any(1), y.argmax(1), -1)."
+        )
     return np.where((whole < 0).any(1, keepdims=True), -1, whole.astype(np.int8)).astype(np.int8), None
 
 

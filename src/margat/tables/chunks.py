@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from margat.tables.masks import may_be_mask
 from margat.tables.names import USUAL_NAMES, key
 from margat.tables.options import Options
 from margat.tables.roles import expand
@@ -20,7 +21,7 @@ def _row_cells(table: Table) -> int:
 
 def some_rows(table: Table) -> Table:
     """Evenly spaced rows, enough to fit the encoder."""
-    cells = table.holding(table.lazy.select(pl.len())).frame.item() * _row_cells(table)
+    cells = table.lines.rows * _row_cells(table)
     return table.holding(
         table.lazy.with_row_index("\0place")
         .filter(pl.col("\0place") % (1 + cells // (4 * CHUNK_CELLS)) == 0)
@@ -33,7 +34,7 @@ def role_columns(sample: Table, options: Options) -> Table:
     names = [*expand(options.label, sample.columns), options.graph_id or "id"]
     keys = options.header_keys("nodes") | {key(name) for some in (names, *USUAL_NAMES.values()) for name in some}
     outer = sample.columns[:2] + sample.columns[-2:]
-    wanted = [name for name in sample.columns if name in outer or key(name) in keys]
+    wanted = [name for name in sample.columns if name in outer or key(name) in keys or may_be_mask(name)]
     return sample.holding(sample.lazy.select(ROW, pl.selectors.by_name(wanted)))
 
 

@@ -16,18 +16,23 @@ import polars as pl
 
 from margat.errors import MargatError
 from margat.tables import limits, plaintext
-from margat.tables.grid import data_rows, grid_schema
+from margat.tables.grid import data_rows, grid_schema, trimmed
 from margat.tables.header import SAMPLE_ROWS, Header, IsData, Row, find_header
 from margat.tables.lines import ROW, Lines
 
 SPACES = " "
 _SEPARATORS = ("\t", ";", "|", ",", SPACES)  # on a tie, those less likely inside a value win
 _SAMPLE_CHARACTERS = 1 << 18
+_WIDE = 1000  # columns
 _MARKS = ("#", "%", "```")  # the last is pasted from Markdown
 _REMARK = re.compile(r"[#%]+(\s|$)|```")
+_RULE = re.compile(r"[|+: ]*---[-|+: ]*\s*$")  # below the header, in Markdown and in databases' output
 _DECLARED = re.compile(r'"?sep=([\t -/:-@|])"?\s*$')  # Excel's first line
 _QUOTE_REMEDY = 'Put quotes round the whole value, and write a quote inside it as "".'
-_HIDDEN_ROWS = f"has a quote that runs over lines which look like rows. If they are rows: {_QUOTE_REMEDY}"
+_HIDDEN_ROWS = (
+    f"has a quote that runs over lines which look like rows. {_QUOTE_REMEDY} If they are one value, a Parquet or "
+    "xlsx file leaves no doubt."
+)
 
 
 class _Record(NamedTuple):
@@ -90,7 +95,7 @@ def _is_comment(record: _Record, separator: str, width: int) -> bool:
     """A value may start with #, so a line is a comment only if it doesn't fit the table."""
     text = record.text[0].lstrip(" ")
     if not text.startswith(_MARKS) or len(record.text) > 1:
-        return False
+        return "---" in text and _RULE.match(text) is not None
     if not _REMARK.match(text):
         return len(record.cells) == 1 < width or len(record.cells) > width
     alone = not any(map(str.strip, record.cells[1:]))
@@ -100,7 +105,7 @@ def _is_comment(record: _Record, separator: str, width: int) -> bool:
 def _sample_rows(file: TextIO, separator: str, width: int, name: str) -> list[Row]:
     records = (record for record in _records(file, separator, name, strict=False) if "".join(record.cells).strip())
     rows: list[Row] = []
-    for record in islice(records, SAMPLE_ROWS):
+    for record in islice(records, SAMPLE_ROWS if width < _WIDE else SAMPLE_ROWS // 5):
         text, cells = record.text[0].lstrip(" "), [cell.strip() for cell in record.cells]
         comment = bool(_REMARK.match(text) or _DECLARED.match(text)) or _is_comment(record, separator, width)
         if comment and cells[0] in _MARKS and len(cells) == width + 1:  # as in "# source target"
@@ -117,7 +122,7 @@ def _sample_rows(file: TextIO, separator: str, width: int, name: str) -> list[Ro
 def _is_regular(block: bytes, separator: bytes, width: int) -> bool:
     """Whether each line is empty or a row of `width` cells, with quotes only round cells that don't need them."""
     block = b"\n" + block.replace(b"\r\n", b"\n").strip(b"\n") + b"\n"
-    doubts = [b"\n" + mark.encode() for mark in _MARKS]
+    doubts = [b"---", *(b"\n" + mark.encode() for mark in _MARKS)]
     if separator == b" ":
         doubts += [b"\t", b"  ", b"\n ", b" #"]
     if any(doubt[-1:] in block and doubt in block for doubt in doubts):
@@ -136,23 +141,34 @@ def _is_regular(block: bytes, separator: bytes, width: int) -> bool:
 def _scan_directly(path: Path, separator: str, header: Header, start: int) -> pl.LazyFrame | None:
     """The cells from line `start` on, if they leave no room for doubt."""
     width = len(header.names)
+    if plaintext.head(path, 2) in (b"x^", b"x\x01", b"x\xda"):  # Polars would take it for zlib data
+        return None
     with path.open("rb") as file:
         above = b"".join(islice(file, start - 1))
         # Polars counts lines by their line feeds, and columns on the first line.
         if header.cells_per_row != width or above.count(b"\r") != above.count(b"\r\n") or not file.readline().strip():
             return None
-    if not all(_is_regular(block, separator.encode(), width) for block in plaintext.blocks(path, len(above))):
-        return None
+    padded, padding = False, {b" ", b"\t", b'"'} - {separator.encode()}
+    for block in plaintext.blocks(path, len(above)):
+        if not _is_regular(block, separator.encode(), width):
+            return None
+        padded = padded or not block.isascii() or any(mark in block for mark in padding)
     cells = pl.scan_csv(
         path, has_header=False, separator=separator, schema=grid_schema(width), skip_lines=start - 1, glob=False
     )
-    return cells.with_row_index(ROW, start)
+    return (trimmed(cells) if padded else cells).with_row_index(ROW, start)
 
 
 def _may_hide_rows(record: _Record, separator: str, width: int) -> bool:
     """Whether a value of several lines could as well be whole rows, between two stray quotes."""
-    lines = [line for line in record.text if line.strip()]
-    return all(len(line.split(None if separator == SPACES else separator)) == width for line in lines)
+    lengths = [len(line.split(None if separator == SPACES else separator)) for line in record.text if line.strip()]
+    return 2 * lengths.count(width) > len(lengths)
+
+
+def _needs_quotes(record: _Record, separator: str) -> bool:
+    """Whether a row shows that the file's writer knows how to quote."""
+    values = "".join(record.cells)
+    return len(record.text) > 1 or separator in values or ('"' in values and '""' in record.text[0])
 
 
 def _checked_rows(
@@ -169,7 +185,9 @@ def _checked_rows(
         if _is_comment(record, separator, width):
             lines.skip("comment", line)
             continue
-        if len(cells) > width and (len(cells) > header.cells_per_row or cells[width].strip()):
+        # An empty cell too many may be the last column's, pushed on by a separator in a value. No id holds a tab.
+        too_many = len(cells) > header.cells_per_row and (separator, width) != ("\t", 2)
+        if too_many or "".join(cells[width:]).strip():
             raise MargatError(
                 f"{name}: row {line} has {len(cells)} cells, but the table has {width} columns. Put quotes round any "
                 f"value that contains {separator!r}, and remove any stray {separator!r} at the row's end."
@@ -181,8 +199,7 @@ def _checked_rows(
         if len(text) > 1 and _may_hide_rows(record, separator, width):
             doubts.setdefault(_HIDDEN_ROWS, line)
         elif not quotes_are_meant:
-            quotes_are_meant = len(text) > 1 or any('"' in cell and '""' in text[0] for cell in cells)
-            quotes_are_meant |= separator in "".join(cells)
+            quotes_are_meant = _needs_quotes(record, separator)
         lines.continued += len(text) - 1
         yield [line, *cells[:width], *[""] * (width - len(cells))]
     if _HIDDEN_ROWS in doubts and not quotes_are_meant:
@@ -221,4 +238,5 @@ def read_delimited(
                 csv.writer(regular).writerows(_checked_rows(records, name, separator, header, lines, notes))
             schema = pl.Schema({ROW: pl.UInt32()} | grid_schema(len(header.names)))
             cells = pl.scan_csv(scratch / "regular", has_header=False, schema=schema, raise_if_empty=False, glob=False)
+            cells = trimmed(cells)
     return data_rows(cells, header, lines), header, lines, separator

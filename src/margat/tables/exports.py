@@ -9,12 +9,13 @@ import polars as pl
 from margat.errors import MargatError
 from margat.tables.frames import from_records
 
+START = 4096  # bytes, from which a file's format is told
 _TO_GRAPHML = "Export it as GraphML; in Python, networkx.write_graphml does that."
 _XML_START = rb"\s*(<[?!][^>]*>\s*)*"
 _UNREADABLE = (  # how a file starts, what it is, and the remedy
     (_XML_START + rb"<gexf\b", "GEXF", _TO_GRAPHML),
     (rb"\s*<(\?xml|!DOCTYPE|html)\b", "XML or HTML, but not GraphML", "Export the table as CSV or xlsx."),
-    (rb"\s*((Creator|Version) .*\n\s*)*graph\s*\[", "GML", _TO_GRAPHML),
+    (rb"\s*((Creator|Version) .*\n\s*)*graph\s*\[\s", "GML", _TO_GRAPHML),
     (rb"(?i)\s*(%.*\n)*\*(network|vertices)\s", "a Pajek network", _TO_GRAPHML),
     (rb'\s*(strict\s+)?(di)?graph(\s+\w+|\s+"[^"]*")?\s*\{', "Graphviz DOT", _TO_GRAPHML),
     (rb"nodedef>", "GDF", _TO_GRAPHML),

@@ -1,6 +1,7 @@
 """Reads tables whose columns have types of their own: data frames, Parquet, Arrow and JSON."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -55,12 +56,17 @@ def from_pandas(frame: Any, role: str) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
+def _natural_order(path: Path) -> str:
+    """Puts part.2 before part.10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), str(path))
+
+
 def scan_parts(folder: Path, name: str) -> pl.LazyFrame:
     """A folder of Parquet files, as Spark, Dask and PyArrow write one, with any partitions' columns."""
     if (folder / "_delta_log").exists():
         raise MargatError(f"{name}: is a Delta Lake table, whose files include deleted rows. Export it as Parquet.")
     parts = []
-    for path in sorted(folder.rglob("*")):
+    for path in sorted(folder.rglob("*"), key=_natural_order):
         bookkeeping = any(part.startswith(("_", ".")) for part in path.relative_to(folder).parts)
         if path.is_file() and not bookkeeping and path.stat().st_size:
             with path.open("rb") as file:

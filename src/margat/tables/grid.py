@@ -12,25 +12,33 @@ def grid_schema(width: int) -> dict[str, pl.DataType]:
     return {f"column_{number + 1}": pl.String() for number in range(width)}
 
 
-def data_rows(cells: pl.LazyFrame, header: Header, lines: Lines) -> pl.LazyFrame:
-    """The rows under their columns' names, with spaces stripped and empty cells null. `lines` counts them.
+def trimmed(cells: pl.LazyFrame) -> pl.LazyFrame:
+    """Without spaces at the ends of cells, and with empty ones null."""
+    cells = cells.with_columns(pl.col(pl.String).str.strip_chars())
+    return cells.with_columns(pl.when(pl.col(pl.String) != "").then(pl.col(pl.String)))
 
-    `cells` has `ROW` and the columns of `grid_schema`.
+
+def _without_skipped(cells: pl.LazyFrame, repeats_header: pl.Expr, lines: Lines) -> pl.LazyFrame:
+    is_blank = pl.all_horizontal(pl.col(pl.String).is_null())
+    reason = pl.when(is_blank).then(pl.lit("blank")).when(repeats_header).then(pl.lit("repeated header"))
+    skipped = cells.select(ROW, reason=reason).drop_nulls().collect(engine="streaming")
+    for why, count, first_line in skipped.group_by("reason").agg(pl.len(), pl.min(ROW)).sort(ROW).rows():
+        lines.skip(why, first_line, count)
+        lines.rows -= count
+    return cells.filter(~pl.col(ROW).is_in(skipped[ROW].implode()))
+
+
+def data_rows(cells: pl.LazyFrame, header: Header, lines: Lines) -> pl.LazyFrame:
+    """The rows under their columns' names. `lines` counts them, and those that are blank or repeat the header.
+
+    `cells` are `trimmed`, and have `ROW` and the columns of `grid_schema`.
     """
     columns = list(grid_schema(len(header.names)))
-    cells = cells.with_columns(pl.col(pl.String).str.strip_chars())
-    cells = cells.with_columns(pl.when(pl.col(pl.String) != "").then(pl.col(pl.String)))
-    reason = pl.when(pl.all_horizontal(pl.col(pl.String).is_null())).then(pl.lit("blank"))
-    if header.row is not None:  # files joined end to end repeat their header
-        headings = zip(columns[:_COMPARED], header.row.cells, strict=False)
-        same = [pl.col(column).eq_missing(heading) for column, heading in headings if heading]
-        reason = reason.when(pl.all_horizontal(same)).then(pl.lit("repeated header"))  # type: ignore[assignment]
-    counts = cells.group_by(reason.alias("reason")).agg(pl.len(), pl.col(ROW).min()).collect(engine="streaming")
-    for why, count, first_line in counts.sort(ROW).rows():
-        if why is None:
-            lines.rows = count
-        else:
-            lines.skip(why, first_line, count)
-    if counts["reason"].count():
-        cells = cells.filter(reason.is_null())
+    headings = zip(columns[:_COMPARED], header.row.cells if header.row else [], strict=False)
+    # Files joined end to end repeat their header.
+    same = [pl.col(column).eq_missing(heading) for column, heading in headings if heading] or [pl.lit(False)]
+    in_doubt = pl.col(columns[0]).is_null() | same[0]  # one or two columns clear most files
+    lines.rows, any_in_doubt = cells.select(pl.len(), in_doubt.any()).collect(engine="streaming").row(0)
+    if any_in_doubt:
+        cells = _without_skipped(cells, pl.all_horizontal(same), lines)
     return cells.rename(dict(zip(columns, header.names, strict=True)))

@@ -12,7 +12,9 @@ from margat.tables.table import Table
 
 
 def _lookup(ids: pl.Series, wanted: pl.Series) -> pl.Series:
-    known = pl.DataFrame({"id": ids}).with_row_index("node").unique("id", keep="none")
+    known = pl.DataFrame({"id": ids}).with_row_index("node")
+    if ids.n_unique() < len(ids):
+        known = known.unique("id", keep="none")
     return pl.DataFrame({"id": wanted}).join(known, on="id", how="left", maintain_order="left")["node"].cast(pl.Int32)
 
 
@@ -29,9 +31,35 @@ def locate(ids: pl.Series, wanted: pl.Series) -> pl.Series:
     return nodes
 
 
+def are_ids(ids: pl.Series, cells: list[str]) -> bool:
+    """Whether each cell names one of the ids. For a few cells this is much quicker than `locate`."""
+    for cell, whole in zip(cells, _whole(pl.Series(cells, dtype=pl.String)), strict=True):
+        if not ids.is_in([cell, whole, f"{whole}.0"]).any():
+            return False
+    return True
+
+
+def ids_of_matrix_rows(edges: Table, ids: pl.Series, notes: list[str]) -> pl.Series | None:
+    """The id that each row of an adjacency matrix stands for. None if its numbers, from 1, are the ids."""
+    numbers = ids.cast(pl.Int64, strict=False)
+    counted = numbers.null_count() == 0 and numbers.max() == len(ids) - 1 + numbers.min()  # type: ignore[operator]
+    if len(ids) != edges.matrix_rows or (counted and numbers.min() == 1):
+        if (numbers == 0).any():
+            raise MargatError(
+                f"{edges.name}: the matrix has {edges.matrix_rows:,} rows, but there are {len(ids):,} nodes. Give "
+                "one node for each row."
+            )
+        return None
+    if counted and numbers.min() == 0:
+        notes.append(f"{edges.name}: Matrix Market counts from 1 and the ids from 0, so its row 1 is node 0.")
+        return ids.gather(numbers.arg_sort())
+    notes.append(f"{edges.name}: the matrix's rows were taken for the nodes, in the node table's order.")
+    return ids
+
+
 def id_text(table: Table, column: str, within: str | None = None) -> pl.Series:
     """A column of ids; joined with the graph's id, if they are distinct only `within` each graph."""
-    values = table.frame[column]
+    values = table.values(column)
     if values.dtype.is_nested():
         raise MargatError(f"{table.name}: column {column!r} holds lists or records. Give one id per row.")
     if values.dtype.is_float() and (large := values.abs() > 2 ** (53 if values.dtype == pl.Float64 else 24)).any():
@@ -58,7 +86,7 @@ def check_distinct(table: Table, column: str, ids: pl.Series) -> None:
         + (
             "A spreadsheet may have rounded long ids; export them as text."
             if rounded
-            else "Merge the rows, or choose another column with --id."
+            else "Merge the rows, choose another column with --id, or name the column of their graphs with --graph-id."
         )
     )
 
@@ -78,8 +106,10 @@ def best_id_column(nodes: Table, ends: pl.Series) -> tuple[str | None, float]:
     """The node column that matches the most of these edge ends, and the share that it matches."""
     ends, best = ends.gather_every(max(1, len(ends) // 20_000)), (None, 0.0)
     for column in nodes.columns:
-        values = nodes.frame[column]
-        if not values.dtype.is_nested() and values.dtype != pl.Binary and values.n_unique() == len(values):
+        if best[1] == 1:
+            break
+        values = nodes.values(column)
+        if not values.dtype.is_nested() and values.n_unique() == len(values):
             share = locate(as_text(values), ends).count() / max(1, len(ends))
             best = (column, share) if share > best[1] else best  # type: ignore[assignment]
     return best

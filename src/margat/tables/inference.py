@@ -10,7 +10,7 @@ import polars as pl
 
 from margat.tables.dates import days, looks_like_dates
 from margat.tables.formats import ColumnFormat
-from margat.tables.numbers import any_match, numbers, plain_numbers, truth_values
+from margat.tables.numbers import any_match, numbers, truth_values
 from margat.tables.parsing import Parser
 
 _SAMPLE = 5000
@@ -60,7 +60,7 @@ def _infer_type(parser: Parser, name: str) -> _Verdict:
         return "date", ""
     if column.dtype in (pl.Duration, pl.Time):
         return "number", ""
-    if (values := plain_numbers(column)) is not None:
+    if (values := parser.table.plain_numbers(name)) is not None:
         return _from_numbers(parser, name, values)
     return _from_text(parser, name)
 
@@ -78,10 +78,11 @@ def _from_numbers(parser: Parser, name: str, values: np.ndarray) -> _Verdict:
     column, present = parser.table.values(name), values[~np.isnan(values)]
     if not len(present):
         return _EMPTY
-    if ((present == 0) | (present == 1)).all():
-        return "boolean", ""
     if (present != np.floor(present)).any():
         return "number", ""
+    least, most = present.min(), present.max()
+    if least >= 0 and most <= 1:
+        return "boolean", ""
 
     distinct = column.n_unique()
     unique = distinct == len(present) == len(column) > 2
@@ -91,10 +92,10 @@ def _from_numbers(parser: Parser, name: str, values: np.ndarray) -> _Verdict:
     if _ID_NAME.search(name):
         return _ids(parser, name, distinct / len(present))
     low, high = _STAMP_SECONDS
-    if any(low * ticks <= present.min() and present.max() <= high * ticks for ticks in (1e6, 1e9)):
+    if any(low * ticks <= least and most <= high * ticks for ticks in (1e6, 1e9)):
         parser.note(name, f"was read as Unix time stamps. If they are ids, pass --ignore '{name}'.")
         return "date", ""
-    if unique and present.max() >= 1e14 and _share(parser.text(name), r"^\d{15,}$") > 0.5:
+    if unique and most >= 1e14 and _share(parser.text(name), r"^\d{15,}$") > 0.5:
         return _SECOND_ID
     if column.dtype == pl.String and any_match(column, _PADDED):
         return _padded_codes(parser, name)
@@ -116,7 +117,7 @@ def _from_text(parser: Parser, name: str) -> _Verdict:
         return _ids(parser, name, distinct / len(present))
     if _mostly_numbers(sample):
         return _among_numbers(parser, name, sample)
-    if _share(sample, r"^[\[({][-+\d\s.,;eEnNaA]*[\])}]$|^(-?\d*\.\d+([eE][-+]?\d+)?[ ,;]*){4,}$") == 1:
+    if _holds_vectors(sample):
         return "embedding", ""
 
     with_digits = _share(sample, r"\d")
@@ -132,6 +133,13 @@ def _from_text(parser: Parser, name: str) -> _Verdict:
 
 def _share(text: pl.Series, pattern: str) -> float:
     return int(text.str.contains(pattern).sum()) / len(text)
+
+
+def _holds_vectors(sample: pl.Series) -> bool:
+    if _share(sample, r"^[\[({][-+\d\s.,;eEnNaA]*[\])}]$|^(-?\d*\.\d+([eE][-+]?\d+)?[ ,;]*){4,}$") == 1:
+        return True
+    bare = _share(sample, r"^-?\d+(\.\d*)?([eE][-+]?\d+)?(, ?-?\d+(\.\d*)?([eE][-+]?\d+)?)+$") == 1  # as DGL's
+    return bare and sample.str.count_matches(",").n_unique() == 1
 
 
 def _mostly_numbers(sample: pl.Series) -> bool:
@@ -158,7 +166,7 @@ def _among_numbers(parser: Parser, name: str, sample: pl.Series) -> _Verdict:
 def _ids(parser: Parser, name: str, share_distinct: float) -> _Verdict:
     if share_distinct > 0.9:
         return _SECOND_ID
-    if plain_numbers(parser.table.values(name)) is not None:
+    if parser.table.plain_numbers(name) is not None:
         parser.note(name, f"is named like ids, so it is a category. For amounts, pass --type '{name}=number'.")
     return "category", ""
 

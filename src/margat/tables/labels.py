@@ -6,24 +6,23 @@ Whatever shapes the model, such as the classes and their order, is decided from 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from margat._arrays import labelled, too_varied_for_classes
-from margat.errors import MargatError
+from margat.errors import MargatError, warn
 from margat.tables import limits
 from margat.tables.names import fold
-from margat.tables.numbers import numbers
+from margat.tables.numbers import numbers, truth_values
 from margat.tables.parsing import Parser, as_text
 from margat.tables.schema import LabelFormat
 from margat.tables.split_names import SPLIT_NAMES, SPLITS
 
 _NO_LABEL = frozenset(("na", "n/a", "nan", "null", "<na>", "#n/a", "\\n", "-", "?"))
 _NO_SPLIT = _NO_LABEL | {"none", "unlabelled", "unlabeled", "unknown", "predict"}
-
-
+_UNSURE = {"unknown", "unk", "unlabelled", "unlabeled", "not labelled", "not labeled", "missing", "undefined", "tbd"}
 _FEW_CLASSES = 20
 
 
@@ -51,7 +50,7 @@ def is_split(column: pl.Series) -> bool:
 
 
 def read_split(parser: Parser, name: str) -> dict[str, np.ndarray]:
-    text = as_text(parser.table.frame[name]).str.to_lowercase()
+    text = as_text(parser.table.values(name)).str.to_lowercase()
     parts = text.replace_strict({**SPLIT_NAMES, **dict.fromkeys(_NO_SPLIT, -1)}, default=None, return_dtype=pl.Int8)
     if parts.null_count() > text.null_count():
         remedy = f"Use train, val, test or nothing; or pass --ignore '{name}' to have a split drawn."
@@ -79,7 +78,8 @@ def _classes(trained: Counter[str], others: Iterable[str], notes: list[str]) -> 
 
 def _separator(counts: Counter[str]) -> str | None:
     """What joins several labels in a cell, if the same few recur in different combinations."""
-    if counts and all(re.fullmatch(r"\[.*\]", name) for name in counts) and any("," in name for name in counts):
+    all_lists = all(re.fullmatch(r"\[.*\]", name) for name in counts) and any("," in name for name in counts)
+    if all_lists or any(re.fullmatch(r"""\[(['"]).*\1\]""", name) for name in counts):
         return ","
     for separator in "|;,":
         pieces = Counter(piece.strip() for name in counts for piece in name.split(separator))
@@ -124,6 +124,10 @@ def _flag_columns(parser: Parser, columns: list[str]) -> Labels:
     for name, column in zip(columns, flags.T, strict=True):
         if (bad := ~np.isin(column, (0, 1)) & ~unlabelled).any():
             raise parser.refuse(name, bad, "is not 0 or 1", "Fill in all of a row's label columns, or none.")
+    if flags[~unlabelled].sum(1).max(initial=0) == 1 and (flags.sum(1) == 0).any():
+        parser.notes.append(
+            "No node has two labels, and a row of zeros means that it has none. If it means unlabelled, empty it."
+        )
     return Labels(np.where(unlabelled[:, None], -1, flags).astype(np.int8), columns, LabelFormat(type="labels"))
 
 
@@ -163,8 +167,37 @@ def _missing_words(counts: Counter[str], chosen: str | None, known: LabelFormat 
     if known is not None and known.missing is not None:
         return known.missing
     # Among codes such as EU and AS, NA is a class.
-    codes = all(re.fullmatch("[A-Z]{2,5}", label) for label in counts if fold(label) not in _NO_LABEL)
+    others = pl.Series([label for label in counts if fold(label) not in _NO_LABEL], dtype=pl.String)
+    codes = others.str.contains("^[A-Z]{2}$").all() and truth_values(others).has_nulls()
     return sorted(_NO_LABEL - {"na"} if codes else _NO_LABEL)
+
+
+def without_labels(parser: Parser, columns: list[str], unwanted: list[str]) -> Parser:
+    """The table with the values that `--missing-label` names emptied."""
+    keys, frame = set(map(class_key, unwanted)), parser.table.frame.clone()
+    for name in columns:
+        column = parser.table.values(name)
+        text = as_text(column)
+        absent = text.is_in([value for value in text.drop_nulls().unique() if class_key(value) in keys])
+        emptied = pl.select(pl.when(~absent).then(column)).to_series()
+        frame.replace_column(frame.get_column_index(name), emptied.alias(name))
+    return Parser(replace(parser.table, frame=frame), parser.decimal, parser.notes)
+
+
+def question_classes(parser: Parser, name: str, labels: Labels) -> None:
+    """Point out a class that seems to mean "unlabelled"."""
+    if labels.classes is None or labels.y.ndim == 2:
+        return
+    sizes = np.bincount(labels.y[labels.y >= 0], minlength=len(labels.classes))
+    for label, size in zip(labels.classes, sizes, strict=True):
+        if fold(label) in _UNSURE | _NO_LABEL or (class_key(label) == "-1" and len(sizes) > 2):
+            parser.note(
+                name,
+                f"has the class {label!r}, on {size / sizes.sum():.0%} of the labelled nodes. If it means "
+                f"unlabelled, pass --missing-label '{label}'.",
+            )
+            if size == sizes.max() and fold(label) in _UNSURE:
+                warn(parser.notes[-1])
 
 
 def _training_counts(text: pl.Series, train: np.ndarray) -> Counter[str]:
@@ -186,7 +219,7 @@ def read_labels(
     """`chosen` is the user's `--type` for the column, and `known` a trained run's format. Either rules out a guess."""
     if len(columns) > 1:
         return _flag_columns(parser, columns)
-    name, column, notes = columns[0], parser.table.frame[columns[0]], parser.notes
+    name, column, notes = columns[0], parser.table.values(columns[0]), parser.notes
     if column.dtype in (pl.List, pl.Array):
         return _many(parser, name, column.cast(pl.List(pl.String)), train, LabelFormat(type="labels"))
     if column.dtype.is_nested():
@@ -220,8 +253,6 @@ def read_labels(
 
     _check_count(parser, name, text.n_unique() - text.has_nulls())
     names, number = _classes(counts, text.drop_nulls().unique(), notes)
-    if "-1" in names and len(names) > 2:
-        notes.append(f"-1 in column {name!r} is a class. To leave a node unlabelled, leave its cell empty.")
     y = text.replace_strict(number, default=-1, return_dtype=pl.Int64).fill_null(-1).to_numpy().copy()
     form = LabelFormat(type="category", missing=missing)
     return Labels(y, names, form, _class_type(column, list(counts), parser))
@@ -233,8 +264,9 @@ def label_copies(frame: pl.DataFrame, columns: Iterable[str], y: np.ndarray, tra
     if y.ndim == 2 or len(rows) < 4:
         return []
     sizes, found = np.unique(y[rows], return_counts=True)[1], []
+    frame = frame[rows]
     for name in columns:
-        values = frame[name].gather(rows)
+        values = frame.get_column(name).alias("value")
         if y.dtype.kind == "f":
             cases = pl.DataFrame({"value": values.cast(pl.Float64, strict=False), "label": y[rows]}).drop_nulls()
             correlation = cases.select(pl.corr("value", "label", method="spearman")).item()

@@ -1,23 +1,50 @@
-"""What a path stands for when it names a whole graph: a folder of tables, or a store."""
+"""What a path stands for when it names a whole graph: a folder of tables, a GraphML file, or a store."""
 
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from margat.errors import MargatError
+from margat.tables import exports, plaintext
+
+_ROLES = ("nodes", "edges")
 
 
-def _only(folder: Path, stem: str) -> str | None:
-    found = sorted(path for path in folder.iterdir() if path.is_file() and path.name.lower().startswith(f"{stem}."))
+def _only(folder: Path, role: str) -> str | None:
+    """The one file, or folder of Parquet parts, that is named for the role."""
+    found = sorted(path for path in folder.iterdir() if path.name.lower().partition(".")[0] == role)
+    found = [path for path in found if path.is_file()] or found
     if len(found) > 1:
         raise MargatError(f"{folder}: holds both {found[0].name} and {found[1].name}. Choose with --nodes and --edges.")
     return str(found[0]) if found else None
 
 
+def _dgl_tables(description: Path) -> dict[str, Any] | None:
+    """The files that a DGL data set's meta.yaml names. None if it is some other meta.yaml."""
+    try:
+        meta = yaml.safe_load(description.read_bytes())
+        files = [[entry["file_name"] for entry in meta[part]] for part in ("node_data", "edge_data")]
+    except (OSError, yaml.YAMLError, LookupError, TypeError):
+        return None
+    if any(len(names) != 1 for names in files):
+        raise MargatError(
+            f"{description}: describes a DGL data set with several kinds of node or edge. Choose one of each with "
+            "--nodes and --edges."
+        )
+    return {role: str(description.parent / str(names[0])) for role, names in zip(_ROLES, files, strict=True)}
+
+
 def graph_at(path: Path) -> dict[str, Any] | None:
     """The "store", or the "nodes" and "edges", that `path` holds. None if it holds no whole graph."""
+    if path.is_file():
+        start = plaintext.head(path, exports.START)
+        if exports.is_graphml(start) or ".graphml" in path.name.lower():  # which may be packed
+            return dict.fromkeys(_ROLES, str(path))
+        exports.refuse_unreadable(start, str(path))
     if not path.is_dir():
         return None
     if (path / "store.json").exists():
         return {"store": str(path)}
-    tables = {role: _only(path, role) for role in ("nodes", "edges")}
+    tables = _dgl_tables(path / "meta.yaml") or {role: _only(path, role) for role in _ROLES}
     return tables if all(tables.values()) else None

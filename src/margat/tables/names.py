@@ -50,8 +50,7 @@ def find(columns: Sequence[str], *names: str) -> str | None:
     for name in names:
         if name in columns:
             return name
-        for same in (fold, key):
-            wanted = same(name)
-            if (found := next((column for column in columns if same(column) == wanted), None)) is not None:
-                return found
+        wanted = key(name)
+        if alike := [column for column in columns if key(column) == wanted]:
+            return min(alike, key=lambda column: fold(column) != fold(name))
     return None

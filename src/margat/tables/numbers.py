@@ -1,5 +1,6 @@
 """Numbers and truth values as people write them."""
 
+import itertools
 import re
 
 import numpy as np
@@ -40,16 +41,23 @@ def plain_numbers(column: pl.Series) -> np.ndarray | None:
 
     Most do, and this is many times quicker than `numbers`.
     """
-    if not (column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.String)):
+    dtype = column.dtype
+    if not (dtype.is_numeric() or isinstance(dtype, pl.Boolean | pl.String)):
         return None
     parsed = column.cast(pl.Float64, strict=False)
     values = parsed.to_numpy()
     if parsed.null_count() > column.null_count():
-        others = column.filter(np.isnan(values))
-        for some in (others[:20], others):
-            if any(text and text.lower() not in MISSING for text in set(some.to_list())):
-                return None
+        failed = np.isnan(values)
+        others = set(itertools.compress(column[:_SHORT].to_list(), failed))
+        if len(column) > _SHORT and _all_missing(others):
+            others = set(column.filter(failed).unique())
+        if not _all_missing(others):
+            return None
     return values
+
+
+def _all_missing(texts: set[str | None]) -> bool:
+    return all(text is None or text.lower() in MISSING for text in texts)
 
 
 def any_match(text: pl.Series, pattern: str) -> bool:

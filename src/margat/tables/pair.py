@@ -1,6 +1,6 @@
 """Reads a node table and an edge table, and finds the schema of the pair."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,9 +10,12 @@ import polars as pl
 from margat.errors import MargatError, choices
 from margat.tables import chunks, roles
 from margat.tables.formats import ColumnFormat
-from margat.tables.ids import check_distinct, check_no_total, id_text, locate, match_edges
+from margat.tables.header import IsData
+from margat.tables.ids import are_ids, check_distinct, check_no_total, id_text, ids_of_matrix_rows, match_edges
 from margat.tables.inference import infer_format
-from margat.tables.labels import Labels, read_labels, read_split
+from margat.tables.label_table import labels_by_node
+from margat.tables.labels import Labels, question_classes, read_labels, read_split, without_labels
+from margat.tables.masks import mask_columns, read_masks
 from margat.tables.matched import GivenTables, MatchedTables
 from margat.tables.matrix import read_matrix
 from margat.tables.names import END_NAMES, USUAL_NAMES, find, key
@@ -58,11 +61,10 @@ def _allowing_usual_names(options: Options, nodes: Table, edges: Table) -> Optio
     return options
 
 
-def _names_two_nodes(nodes: Table, options: Options) -> Callable[[list[str]], bool]:
-    """A row of the edge table that does so is no header."""
-    values = nodes.frame[find(nodes.columns, options.id or "id") or nodes.columns[0]]
-    ids = pl.Series([], dtype=pl.String) if values.dtype.is_nested() else as_text(values)
-    return lambda cells: locate(ids, pl.Series(cells[:2])).count() == 2
+def _starts_with_ids(nodes: Table, options: Options, count: int) -> IsData:
+    """A row whose first `count` cells name nodes is no header."""
+    ids = as_text(nodes.values(find(nodes.columns, options.id or "id", *USUAL_NAMES["id"]) or nodes.columns[0]))
+    return lambda cells: len(cells) >= count and are_ids(ids, cells[:count])
 
 
 def read_pair(
@@ -81,9 +83,12 @@ def read_pair(
     if sources.get("edges") is None:
         raise MargatError(f"{nodes.name}: is one table, and a graph needs links. Pass --edges FILE.")
     every_node = chunks.role_columns(nodes, merged) if chunked else nodes
-    is_data = _names_two_nodes(every_node, merged)
-    edges = read_table(sources["edges"], "edges", merged.header_keys("edges"), notes, is_data, encoding=merged.encoding)
-    tables = {"nodes": nodes, "edges": edges.holding(edges.lazy)}
+    tables = {"nodes": nodes}
+    for role, id_columns in (("edges", 2), ("labels", 1)):
+        if sources.get(role) is not None:
+            is_data = _starts_with_ids(every_node, merged, id_columns)
+            table = read_table(sources[role], role, merged.header_keys(role), notes, is_data, encoding=merged.encoding)
+            tables[role] = table.holding(table.lazy)
     return GivenTables(tables, options, sources.get("features"), chunked, notes)
 
 
@@ -91,6 +96,7 @@ class _Structure(NamedTuple):
     nodes: TableSchema  # with the columns of the ids and graphs
     edges: TableSchema
     ids: pl.Series
+    keys: pl.Series  # the ids, joined with their graphs' if each graph numbers its own nodes
     pairs: np.ndarray
     kept: np.ndarray  # a flag per row of the edge table
 
@@ -108,11 +114,16 @@ def _structure(nodes: Table, edges: Table, options: Options, notes: list[str], *
     keys = id_text(nodes, id_column, graph_column) if per_graph else ids
     check_distinct(nodes, id_column, keys)
     end_keys = [id_text(edges, end, edge_graph_column if per_graph else None) for end in ends]
+    if edges.matrix_rows and (row_ids := ids_of_matrix_rows(edges, keys, notes)) is not None:
+        end_keys = [row_ids.gather(edges.values(end) - 1) for end in ends]
+    if roles.says_directed(edges) and not options.directed:
+        notes.append(f"{edges.name} calls its edges directed, but they go both ways unless you pass --directed.")
     pairs, kept = match_edges(nodes, id_column, keys, edges, end_keys, options.drop_unknown_edges, notes)
     return _Structure(
         TableSchema(id=id_column, graph_id=graph_column),
         TableSchema(links=dict.fromkeys(ends, "nodes"), graph_id=edge_graph_column),
         ids,
+        keys,
         pairs,
         kept,
     )
@@ -132,34 +143,78 @@ def chosen_types(options: Options, tables: list[Table], *, required: bool) -> di
     return result
 
 
+def _split(
+    parser: Parser, free: list[str], options: Options, *, required: bool
+) -> tuple[str | None, list[str], dict[str, np.ndarray]]:
+    """The split column, the columns that are masks, and the split that either gives."""
+    flags = mask_columns(parser, free)
+    named_a_mask = options.split is not None and find(flags, options.split) is not None
+    split = None if named_a_mask else roles.split_column(parser.table, options, free, required=required)
+    if split and parser.table.values(split).count():
+        if flags:
+            parser.note(split, f"gives the split, so the masks such as {flags[0]!r} are not used.")
+        return split, flags, read_split(parser, split)
+    return split, flags, read_masks(parser, flags) if flags else {}
+
+
+def _columns_of_label_table(labels: Table, free: list[str], options: Options, notes: list[str]) -> list[str]:
+    """Its only column holds the labels, whatever its name."""
+    if len(free) == 1:
+        return free
+    found = roles.label_columns(labels, options, free, notes, required=True)
+    if not found:
+        raise MargatError(f"{labels.name}: can't tell which column holds the labels. Pass --label.")
+    if unused := [name for name in free if name not in found]:
+        notes.append(f"{labels.name}: gives only the labels and the split, so column {unused[0]!r} is not used.")
+    return found
+
+
 def supervision(
-    nodes: Table, table: TableSchema, options: Options, types: dict[str, str], known: Schema | None, notes: list[str]
+    nodes: Table,
+    table: TableSchema,
+    options: Options,
+    types: dict[str, str],
+    known: Schema | None,
+    notes: list[str],
+    label_table: Table | None = None,
 ) -> tuple[TableSchema, Labels | None, dict[str, np.ndarray]]:
-    """`table` with its label and split columns, the labels, and the masks."""
+    """`table` with its label and split columns, the labels, and the masks. `label_table` has a row for each node."""
+    required = known is None
     taken = {table.id, table.graph_id, *table.links, *(known.tables[known.main].columns if known else ())}
     free = [name for name in nodes.columns if name not in taken and types.get(name) != "ignore"]
-    required = known is None
-    split = roles.split_column(nodes, options, free, required=required)
-    label = roles.label_columns(nodes, options, [name for name in free if name != split], notes, required=required)
+    parser = Parser(nodes, options.decimal, notes)
+    split, flags, masks = _split(parser, free, options, required=required and label_table is None)
+    if label_table is None:
+        free = [name for name in free if name != split and name not in flags]
+        label = roles.label_columns(nodes, options, free, notes, required=required)
+    else:
+        parser = Parser(label_table, options.decimal, notes)
+        free = [name for name in label_table.columns if types.get(name) != "ignore"]
+        own_split, own_flags, own_masks = _split(parser, free, options, required=required and split is None)
+        split, flags, masks = split or own_split, flags or own_flags, own_masks or masks
+        free = [name for name in free if name != own_split and name not in own_flags]
+        label = _columns_of_label_table(label_table, free, options, notes)
     if required and (misplaced := [name for name, kind in types.items() if kind == "labels" and name not in label]):
         raise MargatError(
             f"Only the label column can have the type 'labels', and {misplaced[0]!r} is not it. Use 'text'."
         )
 
-    parser = Parser(nodes, options.decimal, notes)
-    masks = read_split(parser, split) if split and nodes.frame[split].count() else {}
     labels = None
     if label:
+        if options.missing_label:
+            parser = without_labels(parser, label, options.missing_label)
         train = masks.get("train_mask", np.ones(nodes.frame.height, bool))
         labels = read_labels(parser, label, types.get(label[0]), known.label_format if known else None, train)
-    return table.model_copy(update={"label": label, "split": split}), labels, masks
+        if required and label[0] not in types:
+            question_classes(parser, label[0], labels)
+    return table.model_copy(update={"label": label, "split": split, "masks": flags}), labels, masks
 
 
 def inferred_formats(
     parser: Parser, table: TableSchema, types: dict[str, str], *, on_edges: bool
 ) -> dict[str, ColumnFormat]:
     """The format of each column that has no role, in order of name, so that the columns' order changes nothing."""
-    taken = {table.id, table.split, table.graph_id, *table.label, *table.links}
+    taken = {table.id, table.split, table.graph_id, *table.label, *table.masks, *table.links}
     formats = {}
     for name in sorted(set(parser.table.columns) - taken, key=lambda name: (len(name), name.casefold(), name)):
         formats[name] = infer_format(parser, name, types.get(name))
@@ -191,8 +246,15 @@ def match_pair(given: GivenTables, known: Schema | None = None) -> MatchedTables
     structure = _structure(nodes, edges, options, notes, required=known is None)
     if not structure.kept.all():
         edges = edges.holding(edges.frame.filter(structure.kept))
-    types = chosen_types(options, [sample, edges], required=known is None)
-    node_schema, labels, masks = supervision(nodes, structure.nodes, options, types, known, notes)
+    label_table = given.tables.get("labels")
+    if label_table is not None:
+        per_graph = structure.keys is not structure.ids
+        label_table = labels_by_node(label_table, structure.nodes, structure.keys, per_graph, notes)
+    types = chosen_types(options, list(filter(None, (sample, edges, label_table))), required=known is None)
+    node_schema, labels, masks = supervision(nodes, structure.nodes, options, types, known, notes, label_table)
+    if label_table is not None and (own := find(sample.columns, *node_schema.label, "label")):
+        notes.append(f"The labels come from {label_table.name}, so column {own!r} of {nodes.name} is not used.")
+        types[own] = "ignore"
     check_no_total(nodes, structure.ids, structure.pairs, None if labels is None else labels.y)
 
     tables, schemas = {"nodes": sample, "edges": edges}, {"nodes": node_schema, "edges": structure.edges}

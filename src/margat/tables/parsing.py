@@ -10,7 +10,7 @@ import polars as pl
 from margat.errors import MargatError
 from margat.tables import dates
 from margat.tables.formats import DateOrder, DecimalMark
-from margat.tables.numbers import any_match, decimal_mark, numbers, plain_numbers, truth_values, without_missing
+from margat.tables.numbers import any_match, decimal_mark, numbers, truth_values, without_missing
 from margat.tables.table import Table
 
 _SURE_POINT = r"^[+-]?(0\d*|\d{4,})?\.|\.(\d{0,2}|\d{4,})$|\..*[eE]"  # any but the one in 1.234
@@ -101,20 +101,22 @@ class Parser:
     @cached_property
     def _table_mark(self) -> DecimalMark | None:
         """The decimal mark that the table's other numbers use."""
-        sample = self.table.frame.head(2000).select(pl.col(pl.String))
+        sample = self.table.frame[:2000, :500].select(pl.col(pl.String))
         shares = sample.select(pl.all().str.contains(r"^\W*\d+[.,]\d[\d.,]*\W*$").mean())
         marked = [share.name for share in shares if (share[0] or 0) > 0.1]
-        marks = {decimal_mark(as_text(sample[name])) for name in marked[:50]} - {None}
+        marks = {decimal_mark(as_text(sample[name])) for name in marked[:20]} - {None}
         return marks.pop() if len(marks) == 1 else None
 
     def _shown_mark(self, name: str) -> DecimalMark | None:
         """The only mark that fits the column's values."""
         if name not in self._shown_marks:
             column = self.table.values(name)
-            if plain_numbers(column) is None:
+            if self.table.plain_numbers(name) is None:
                 self._shown_marks[name] = decimal_mark(self.text(name))
             else:
-                self._shown_marks[name] = "." if any_match(column, r"\.") and any_match(column, _SURE_POINT) else None
+                sure = any_match(column[:5], _SURE_POINT)  # as a rule, the first few tell
+                sure = sure or (any_match(column, r"\.") and any_match(column, _SURE_POINT))
+                self._shown_marks[name] = "." if sure else None
         return self._shown_marks[name]
 
     def decimal_mark(self, name: str) -> DecimalMark | None:
@@ -140,6 +142,8 @@ class Parser:
         return mark
 
     def _mark(self, name: str, known: DecimalMark | None) -> DecimalMark:
+        if known == "." and not self.decimal and self.table.plain_numbers(name) is not None:
+            return known
         if known and not self.decimal:
             shown = self._shown_mark(name)
             if shown not in (None, known):
@@ -147,7 +151,7 @@ class Parser:
             return shown or known
         if mark := self.decimal_mark(name):
             return mark
-        if plain_numbers(self.table.values(name)) is None:
+        if self.table.plain_numbers(name) is None:
             text = self.text(name)
             if (differ := (numbers(text, ".") != numbers(text, ",")).fill_null(False)).any():
                 cause = "may have a decimal comma or a thousands separator"
@@ -164,7 +168,7 @@ class Parser:
             ticks = {"ms": 1e3, "us": 1e6, "ns": 1e9}[getattr(column.dtype, "time_unit", "ns")]
             return column.to_physical().cast(pl.Float64).to_numpy() / ticks
         mark = self._mark(name, known) if column.dtype == pl.String else "."
-        if mark == "." and (plain := plain_numbers(column)) is not None:
+        if mark == "." and (plain := self.table.plain_numbers(name)) is not None:
             return self._finite(name, plain)
         text = self.text(name)
         values = numbers(text, mark)
@@ -177,15 +181,14 @@ class Parser:
 
     def note_strays(self, name: str) -> None:
         """Note the words in a column of numbers, without yet deciding on its decimal mark."""
-        column = self.table.values(name)
-        if column.dtype == pl.String and plain_numbers(column) is None:
+        if self.table.plain_numbers(name) is None and self.table.values(name).dtype == pl.String:
             text = self.text(name)
             values = numbers(text, ".")
             if values.null_count() > text.null_count():
                 self._without_strays(name, text, values.fill_null(numbers(text, ",")), "a number")
 
     def booleans(self, name: str) -> np.ndarray:
-        if (plain := plain_numbers(self.table.values(name))) is not None:  # a number that training never saw is kept
+        if (plain := self.table.plain_numbers(name)) is not None:  # a number that training never saw is kept
             return self._finite(name, plain)
         text = self.text(name)
         values = truth_values(text)

@@ -3,9 +3,11 @@
 import polars as pl
 
 from margat.errors import MargatError
+from margat.tables import limits
 from margat.tables.ids import best_id_column, locate
 from margat.tables.labels import is_split
 from margat.tables.names import END_NAMES, USUAL_NAMES, find, key
+from margat.tables.numbers import numbers
 from margat.tables.options import Options
 from margat.tables.parsing import as_text
 from margat.tables.table import Table
@@ -56,6 +58,14 @@ def end_columns(edges: Table, options: Options, nodes: Table, notes: list[str]) 
     return ends
 
 
+def says_directed(edges: Table) -> bool:
+    """Whether GraphML declares it, or Gephi's column `Type` does."""
+    column = find(edges.columns, "type")
+    if column is None or edges.values(column).dtype != pl.String:
+        return edges.directed
+    return bool(edges.values(column).is_in(["Directed", "directed", "DIRECTED"]).any())
+
+
 def id_column(nodes: Table, options: Options, ends: pl.Series, notes: list[str]) -> str:
     if options.id:
         return nodes.column(options.id, "--id")
@@ -63,7 +73,7 @@ def id_column(nodes: Table, options: Options, ends: pl.Series, notes: list[str])
         return found
     first = nodes.columns[0]
     best, share = best_id_column(nodes, ends)
-    if not nodes.has_header and (share <= 0.5 or locate(as_text(nodes.frame[first]), ends[:1000]).null_count() == 0):
+    if not nodes.has_header and (share <= 0.5 or locate(as_text(nodes.values(first)), ends[:1000]).null_count() == 0):
         best, share = first, 1.0
     if best is None or share <= 0.5:
         raise MargatError(f"{nodes.name}: no column is named 'id' or matches the edges ({_listed(nodes)}). Pass --id.")
@@ -76,10 +86,31 @@ def split_column(nodes: Table, options: Options, free: list[str], *, required: b
         return named_column(nodes, options.split, "--split", required=required)
     # Words like "set" name other things too, so the values must agree.
     usual = (find(free, name) for name in USUAL_NAMES["split"]) if nodes.has_header else free[-3:] + free[:3]
-    return find(free, "split") or next((name for name in usual if name and is_split(nodes.frame[name])), None)
+    return find(free, "split") or next((name for name in usual if name and is_split(nodes.values(name))), None)
+
+
+def _refuse_names(nodes: Table, column: str) -> None:
+    """Gephi and other tools call a node's name its label."""
+    values = nodes.values(column)
+    if values.dtype.is_nested():
+        return
+    names = as_text(values).drop_nulls()
+    from_gephi = column == "Label" and "Id" in nodes.columns
+    if len(names) < (4 if from_gephi else 20) or names.n_unique() <= 0.9 * len(names):
+        return
+    amounts = 2 * max(numbers(names, mark).count() for mark in ".,") > len(names)
+    joined = 2 * names.str.contains(r"[|;\[]").sum() > len(names)
+    if (amounts or joined) and not (from_gephi and names.equals(as_text(nodes.values("Id")))):
+        return
+    if names.n_unique() <= limits.CLASSES:  # more than that are refused as such
+        raise MargatError(
+            f"{nodes.name}: column {column!r} has {names.n_unique():,} different values in {len(names):,} rows, so it "
+            f"holds names and no classes. Name the classes' column with --label ({_listed(nodes)})."
+        )
 
 
 def label_columns(nodes: Table, options: Options, free: list[str], notes: list[str], *, required: bool) -> list[str]:
+    """`required` is false beside a trained run, whose new tables may have no labels."""
     if names := expand(options.label, nodes.columns):
         if not required and not all(find(nodes.columns, name) or name.isdecimal() for name in names):
             return []
@@ -89,6 +120,8 @@ def label_columns(nodes: Table, options: Options, free: list[str], notes: list[s
         found = find(free, *(name for name in USUAL_NAMES["label"] if name != "y" or not find(free, "x")))
     else:
         found = free[-1] if free and required else None
+    if found and required:
+        _refuse_names(nodes, found)
     if found and key(found) != "label":
         notes.append(f"{nodes.name}: the labels are in column {found!r}. Pass --label to choose another.")
     return [found] if found else []

@@ -9,9 +9,11 @@ import zipfile
 from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from margat.errors import MargatError, choices
@@ -20,9 +22,9 @@ from margat.tables.delimited import read_delimited
 from margat.tables.header import IsData
 from margat.tables.lines import ROW, Lines
 from margat.tables.names import find
+from margat.tables.numbers import plain_numbers
 
 STANDARD_INPUT = "-"
-_START = 4096  # bytes, from which a file's format is told
 
 
 @dataclass
@@ -36,14 +38,25 @@ class Table:
     lines: Lines = field(default_factory=Lines)
     directed: bool = False  # whether the file says that its edges are
     matrix_rows: int | None = None  # if the edges' ends are a matrix's rows, numbered from 1: how many it has
+    _plain_numbers: dict[str, np.ndarray | None] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def columns(self) -> list[str]:
         return [column for column in self.frame.columns if column != ROW]
 
+    @cached_property
+    def _values(self) -> dict[str, pl.Series]:
+        return {column.name: column.alias("value") for column in self.frame.get_columns()}
+
     def values(self, name: str) -> pl.Series:
         """A loaded column. It has a neutral name, since Polars would take one like `^price$` for a pattern."""
-        return self.frame.get_column(name).alias("value")
+        return self._values[name]
+
+    def plain_numbers(self, name: str) -> np.ndarray | None:
+        """A loaded column as floats, if it holds nothing else. It is kept, since several steps ask for it."""
+        if name not in self._plain_numbers:
+            self._plain_numbers[name] = plain_numbers(self.values(name))
+        return self._plain_numbers[name]
 
     def row(self, index: int) -> int:
         """A loaded row's number, as an editor or spreadsheet shows it."""
@@ -65,12 +78,15 @@ class Table:
         except (pl.exceptions.PolarsError, OSError) as error:
             raise _unreadable(self.name, error) from None
         table = replace(self, frame=frame)
-        for longest in frame.select(pl.col(pl.String).str.len_bytes().max()):
-            if (longest[0] or 0) > limits.FIELD_LENGTH:
-                too_long = table.values(longest.name).str.len_chars() > limits.FIELD_LENGTH
+        for column in frame:
+            if column.estimated_size() > limits.FIELD_LENGTH and column.dtype == pl.String:
+                text = table.values(column.name)
+                too_long = text.str.len_bytes() > limits.FIELD_LENGTH
+                if too_long.any():  # counting characters is slower
+                    too_long = text.str.len_chars() > limits.FIELD_LENGTH
                 if too_long.any():
                     raise MargatError(
-                        f"{self.name}: row {frame[ROW].filter(too_long)[0]}, column {longest.name!r} is longer than "
+                        f"{self.name}: row {frame[ROW].filter(too_long)[0]}, column {column.name!r} is longer than "
                         f"the limit of {limits.FIELD_LENGTH:,} characters. Shorten it."
                     )
         return table
@@ -123,7 +139,7 @@ def _from_file(
     notes: list[str],
 ) -> Table:
     path = plaintext.unpacked(_regular_file(name, scratch), name, scratch)
-    start = plaintext.head(path, _START)
+    start = plaintext.head(path, exports.START)
     if start.startswith(b"PAR1"):
         return _typed(name, pl.scan_parquet(path, glob=False))
     if start.startswith(b"ARROW1"):
@@ -142,7 +158,7 @@ def _from_file(
     exports.refuse_unreadable(start, name)
 
     path = plaintext.as_utf8(path, name, scratch, encoding, notes)
-    start = plaintext.head(path, _START)
+    start = plaintext.head(path, exports.START)
     if re.match(rb'\s*\[\s*\{\s*"', start):
         return _typed(name, frames.read_json_list(path, name))
     if re.match(rb'\s*\{\s*"', start):
@@ -176,7 +192,13 @@ def read_table(
         if path.is_dir():
             return _typed(name, frames.scan_parts(path, name))
         table = _from_file(name, role, Path(scratch.name), known, is_data, encoding, notes)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, zipfile.BadZipFile) as error:
+    except (
+        pl.exceptions.PolarsError,
+        pl.exceptions.PanicException,
+        OSError,
+        UnicodeError,
+        zipfile.BadZipFile,
+    ) as error:
         raise _unreadable(name, error) from None
     notes += table.lines.notes(name)
     return replace(table, scratch=scratch)

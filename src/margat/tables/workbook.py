@@ -9,7 +9,7 @@ import polars as pl
 
 from margat.errors import MargatError
 from margat.tables import limits
-from margat.tables.grid import data_rows, grid_schema
+from margat.tables.grid import data_rows, grid_schema, trimmed
 from margat.tables.header import SAMPLE_ROWS, Header, IsData, Row, find_header
 from margat.tables.lines import ROW, Lines
 from margat.tables.names import find
@@ -61,4 +61,5 @@ def read_sheet(
     lines = Lines(header=int(header.row is not None))
     titles = sum(row.line < header.first_line for row in rows)
     lines.skipped += {"title": titles, "blank": header.first_line - 1 - titles}
-    return data_rows(cells.lazy().slice(header.first_line - 1 + lines.header), header, lines), header, lines
+    body = trimmed(cells.lazy().slice(header.first_line - 1 + lines.header))
+    return data_rows(body, header, lines), header, lines
