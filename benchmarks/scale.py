@@ -30,7 +30,7 @@ def store(folder: Path, times: int) -> Path:
 
 def loading(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
     script = "import sys, time; from margat import read_graph; t = time.perf_counter()\n"
-    script += "read_graph(*sys.argv[1:]); print(time.perf_counter() - t)"
+    script += "read_graph(*sys.argv[1:]).x; print(time.perf_counter() - t)"
     rows = []
     for nodes in (100_000, 1_000_000):
         graph = generate(folder / f"csv-{nodes}", nodes, 10 * nodes, nodes // 2, 0, "csv")

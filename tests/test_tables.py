@@ -233,6 +233,12 @@ def test_graphml_gives_either_table_with_its_defaults(read):
     assert cells(edges) == [["source", "target", "weight"], ["a", "b", 2], ["a", "b", 3]] and edges.directed
 
 
+@pytest.mark.parametrize("banner", ["%%MatrixMarket", "%MatrixMarket", "\ufeff%%MatrixMarket"])
+def test_a_matrix_market_files_size_line_is_no_edge(read, banner):
+    table, _ = read(f"{banner} matrix coordinate real general\n% ours\n3 3 1\n1 2 0.5\n", "edges")
+    assert cells(table) == [["source", "target", "weight"], [1, 2, 0.5]]
+
+
 AWKWARD = st.lists(
     st.sampled_from(["#", "# ", "%", '"', ",", ";", "\t", "|", " ", "\n", "\r\n", "'", "\\", "a", "é", "1", "2.5"]),
     max_size=4,

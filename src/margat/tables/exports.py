@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 
@@ -35,12 +35,6 @@ _UNREADABLE = (  # how a file starts, what it is, and the remedy
 )
 
 
-class Export(NamedTuple):
-    frame: pl.DataFrame
-    directed: bool = False  # whether the file says that its edges are
-    matrix_rows: int | None = None  # if the edges' ends are a matrix's rows, numbered from 1: how many it has
-
-
 def refuse_unreadable(start: bytes, name: str) -> None:
     for pattern, layout, remedy in _UNREADABLE:
         if re.match(pattern, start):
@@ -52,15 +46,15 @@ def is_graphml(start: bytes) -> bool:
 
 
 def is_matrix_market(start: bytes) -> bool:
-    return start.startswith(b"%%MatrixMarket")
+    return re.match(rb"(?i)\s*%+ ?MatrixMarket\s", start) is not None
 
 
 def _record(roles: dict[str, Any], attributes: dict[str, Any]) -> dict[str, Any]:
     return roles | {f"{name} (attribute)" if name in roles else name: value for name, value in attributes.items()}
 
 
-def read_graphml(path: Path, name: str, role: str) -> Export:
-    """The edges if `role` is "edges", and otherwise the nodes."""
+def read_graphml(path: Path, name: str, role: str) -> tuple[pl.DataFrame, bool]:
+    """The edges if `role` is "edges", and otherwise the nodes; and whether the graph is directed."""
     import networkx as nx
 
     try:
@@ -71,13 +65,13 @@ def read_graphml(path: Path, name: str, role: str) -> Export:
     if len(graphs) != 1:
         raise MargatError(f"{name}: holds {len(graphs)} GraphML graphs. Export one graph to each file.")
     graph = graphs[0]
-    if role != "edges":
-        default = graph.graph["node_default"]
+    if role == "edges":
+        columns, default = ["source", "target"], graph.graph["edge_default"]
+        records = [_record({"source": u, "target": v}, default | data) for u, v, data in graph.edges(data=True)]
+    else:
+        columns, default = ["id"], graph.graph["node_default"]
         records = [_record({"id": node}, default | data) for node, data in graph.nodes(data=True)]
-        return Export(from_records(records) if records else pl.DataFrame(schema=["id"]))
-    default = graph.graph["edge_default"]
-    records = [_record({"source": u, "target": v}, default | data) for u, v, data in graph.edges(data=True)]
-    return Export(from_records(records) if records else pl.DataFrame(schema=["source", "target"]), graph.is_directed())
+    return from_records(records) if records else pl.DataFrame(schema=columns), graph.is_directed()
 
 
 def load_matrix_market(path: Path, name: str) -> Any:
@@ -94,8 +88,8 @@ def load_matrix_market(path: Path, name: str) -> Any:
         raise MargatError(f"{name}: can't be read as Matrix Market ({error}). Export it again.") from None
 
 
-def read_matrix_market(path: Path, name: str, role: str) -> Export:
-    """An edge for each entry of an adjacency matrix."""
+def read_matrix_market(path: Path, name: str, role: str) -> tuple[pl.DataFrame, int]:
+    """An edge for each entry of an adjacency matrix, and its number of rows."""
     matrix = load_matrix_market(path, name)
     if role == "nodes" or matrix.shape[0] != matrix.shape[1]:
         raise MargatError(
@@ -105,4 +99,4 @@ def read_matrix_market(path: Path, name: str, role: str) -> Export:
     frame = pl.DataFrame({"source": matrix.row + 1, "target": matrix.col + 1})
     if (matrix.data != 1).any():
         frame = frame.with_columns(weight=matrix.data)
-    return Export(frame, matrix_rows=matrix.shape[0])
+    return frame, matrix.shape[0]

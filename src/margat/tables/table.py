@@ -151,14 +151,16 @@ def _from_file(
 
         rows, header, lines = read_sheet(path, name, role, known, is_data, notes)
         return Table(name, rows, header.row is not None, lines=lines)
-    if exports.is_graphml(start) or exports.is_matrix_market(start):
-        read = exports.read_graphml if exports.is_graphml(start) else exports.read_matrix_market
-        export = read(path, name, role)
-        return replace(_typed(name, export.frame), directed=export.directed, matrix_rows=export.matrix_rows)
+    if exports.is_graphml(start):
+        frame, directed = exports.read_graphml(path, name, role)
+        return replace(_typed(name, frame), directed=directed)
     exports.refuse_unreadable(start, name)
 
     path = plaintext.as_utf8(path, name, scratch, encoding, notes)
     start = plaintext.head(path, exports.START)
+    if exports.is_matrix_market(start):
+        frame, matrix_rows = exports.read_matrix_market(path, name, role)
+        return replace(_typed(name, frame), matrix_rows=matrix_rows)
     if re.match(rb'\s*\[\s*\{\s*"', start):
         return _typed(name, frames.read_json_list(path, name))
     if re.match(rb'\s*\{\s*"', start):
