@@ -175,6 +175,12 @@ def test_other_packings(read, pack):
     assert cells(read(pack(b"id,label\na,x\n"))[0]) == [["id", "label"], ["a", "x"]]
 
 
+@pytest.mark.parametrize("start", ["id", "id\né"])
+def test_an_endless_line_is_refused(read, start):
+    with pytest.raises(MargatError, match="a line is longer"):
+        read(start + "\n" + "x" * (70 << 20))
+
+
 def test_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"id,label\na,x\n")))
     assert cells(opened("-")[0]) == [["id", "label"], ["a", "x"]]

@@ -121,15 +121,19 @@ def _sample_rows(file: TextIO, separator: str, width: int, name: str) -> list[Ro
 
 def _is_regular(block: bytes, separator: bytes, width: int) -> bool:
     """Whether each line is empty or a row of `width` cells, with quotes only round cells that don't need them."""
-    block = b"\n" + block.replace(b"\r\n", b"\n").strip(b"\n") + b"\n"
+    if b"\r" in block:
+        block = block.replace(b"\r\n", b"\n")
+        if b"\r" in block:  # Polars ends no line there
+            return False
+    block = b"\n%b\n" % block.strip(b"\n")
     doubts = [b"---", *(b"\n" + mark.encode() for mark in _MARKS)]
     if separator == b" ":
         doubts += [b"\t", b"  ", b"\n ", b" #"]
-    if any(doubt[-1:] in block and doubt in block for doubt in doubts):
+    if any(doubt[-1:] in block and doubt in block for doubt in doubts):  # one byte is much quicker to look for
         return False
-    while b"\n\n" in block:
-        block = block.replace(b"\n\n", b"\n")
-    outline = block.translate(None, bytes(set(range(256)) - set(separator + b'"\r\n')))
+    outline = block.translate(None, bytes(set(range(256)) - set(separator + b'"\n')))
+    if b"\n\n" in outline and b"\n\n" in block:
+        return _is_regular(re.sub(rb"\n\n+", b"\n", block), separator, width)
     if quotes := outline.count(b'"'):
         outer = (separator + b'"', b'"' + separator, b'\n"', b'"\n')
         if quotes != sum(map(block.count, outer)):
@@ -138,7 +142,7 @@ def _is_regular(block: bytes, separator: bytes, width: int) -> bool:
     return outline[1:] == (separator * (width - 1) + b"\n") * (outline.count(b"\n") - 1)
 
 
-def _scan_directly(path: Path, separator: str, header: Header, start: int) -> pl.LazyFrame | None:
+def _scan_directly(path: Path, name: str, separator: str, header: Header, start: int) -> pl.LazyFrame | None:
     """The cells from line `start` on, if they leave no room for doubt."""
     width = len(header.names)
     if plaintext.head(path, 2) in (b"x^", b"x\x01", b"x\xda"):  # Polars would take it for zlib data
@@ -148,8 +152,8 @@ def _scan_directly(path: Path, separator: str, header: Header, start: int) -> pl
         # Polars counts lines by their line feeds, and columns on the first line.
         if header.cells_per_row != width or above.count(b"\r") != above.count(b"\r\n") or not file.readline().strip():
             return None
-    padded, padding = False, {b" ", b"\t", b'"'} - {separator.encode()}
-    for block in plaintext.blocks(path, len(above)):
+    padded, padding = False, {b" ", b"\t", b"\v", b"\f", b'"'} - {separator.encode()}
+    for block in plaintext.blocks(path, name, len(above)):
         if not _is_regular(block, separator.encode(), width):
             return None
         padded = padded or not block.isascii() or any(mark in block for mark in padding)
@@ -179,6 +183,10 @@ def _checked_rows(
     doubts: dict[str, int] = {}  # each with the first row that raised it
     for record in records:
         line, cells, text = record
+        if len(cells) == width and len(text) == 1 and cells[0][:1].isalnum():  # as nearly all rows are
+            quotes_are_meant = quotes_are_meant or ('"' in text[0] and _needs_quotes(record, separator))
+            yield [line, *cells]
+            continue
         if not "".join(cells).strip():
             lines.skip("blank", line, len(text))
             continue
@@ -232,7 +240,7 @@ def read_delimited(
         records = _records(file, separator, name, first_line=start, strict=True)
         if header.row is not None:
             lines.header = len(next(records).text)
-        cells = _scan_directly(path, separator, header, start + lines.header)
+        cells = _scan_directly(path, name, separator, header, start + lines.header)
         if cells is None:
             with (scratch / "regular").open("w", encoding="utf-8", newline="") as regular:
                 csv.writer(regular).writerows(_checked_rows(records, name, separator, header, lines, notes))

@@ -28,10 +28,9 @@ def check_archive(name: str, path: Path) -> None:
         check_unpacked(name, path.stat().st_size, sum(entry.file_size for entry in archive.infolist()))
 
 
-def checked_line(name: str, line: str) -> str:
-    if len(line) >= LINE_LENGTH:
+def check_line(name: str, line: bytes) -> None:
+    if len(line) >= LINE_LENGTH and b"\r" not in line:
         raise MargatError(f"{name}: a line is longer than the limit of {LINE_LENGTH >> 20} MiB. Is it a table?")
-    return line
 
 
 def check_columns(name: str, count: int) -> None:

@@ -31,12 +31,14 @@ def head(path: Path, size: int) -> bytes:
         return file.read(size)
 
 
-def blocks(path: Path, start: int = 0) -> Iterator[bytes]:
+def blocks(path: Path, name: str, start: int = 0) -> Iterator[bytes]:
     """The file from byte `start` on, in pieces that end where a line does."""
     with path.open("rb") as file:
         file.seek(start)
         while block := file.read(_BLOCK):
-            yield block + file.readline(limits.LINE_LENGTH)
+            rest = file.readline(limits.LINE_LENGTH)
+            limits.check_line(name, rest)
+            yield block + rest
 
 
 def unpacked(path: Path, name: str, scratch: Path) -> Path:
@@ -56,16 +58,16 @@ def unpacked(path: Path, name: str, scratch: Path) -> Path:
     return result
 
 
-def _telling_line(path: Path) -> bytes:
+def _telling_line(path: Path, name: str) -> bytes:
     """The first line that is not ASCII, however far down it lies."""
-    block = next((block for block in blocks(path) if not block.isascii()), b"")
+    block = next((block for block in blocks(path, name) if not block.isascii()), b"")
     return next((line for line in block.splitlines() if not line.isascii()), b"")
 
 
 def _encoding(path: Path, name: str) -> str:
     start = head(path, 4096)
     wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in start[:2]
-    sample = head(path, _BLOCK) if wide else _telling_line(path)
+    sample = head(path, _BLOCK) if wide else _telling_line(path, name)
     # Tables are not prose, so the library's bar for odd text is lifted, and valid UTF-8 always comes first.
     matches = charset_normalizer.from_bytes(
         sample, cp_isolation=_WIDE if wide else _NARROW, threshold=math.inf, preemptive_behaviour=False
@@ -75,6 +77,8 @@ def _encoding(path: Path, name: str) -> str:
         raise MargatError(f"{name}: this is not text in a usual encoding, nor Parquet, Arrow or xlsx. {_NAME_IT}")
     if "\0" in str(match) or (b"\0" in start and not wide):
         raise MargatError(f"{name}: holds NUL bytes, so it is not text. Remove them, or save the table as UTF-8 CSV.")
+    if not sample:
+        return "ascii"
     return "utf_8_sig" if match.encoding == "utf_8" and match.bom else match.encoding
 
 
@@ -83,6 +87,8 @@ def as_utf8(path: Path, name: str, scratch: Path, encoding: str | None, notes: l
     in_place = False
     if encoding is None:
         encoding = _encoding(path, name)
+        if encoding == "ascii":
+            return path
         in_place = encoding == "utf_8"  # it is only checked, since a copy may not fit the disk
         if encoding == "cp1252":
             notes.append(f"{name} is not UTF-8, so it was read as Windows-1252. If it is not, pass --encoding.")
@@ -90,9 +96,10 @@ def as_utf8(path: Path, name: str, scratch: Path, encoding: str | None, notes: l
     try:
         with path.open(encoding=encoding, errors="surrogateescape", newline="") as source, result.open("wb") as copy:
             while text := source.read(_BLOCK):
-                text += limits.checked_line(name, source.readline(limits.LINE_LENGTH))
+                rest = source.readline(limits.LINE_LENGTH)
                 # Files joined end to end repeat their byte-order mark.
-                block = text.replace("\ufeff", "").encode()
+                block = (text + rest).replace("\ufeff", "").encode()
+                limits.check_line(name, rest.encode())
                 row += block.count(b"\n")
                 if not in_place:
                     copy.write(block)
