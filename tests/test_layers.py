@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric import nn as pyg
 
 from margat import MargatError, nn
-from margat.kernels.cpu import product
+from margat.kernels.cpu import memory, product
 
 LAYERS = [nn.GATConv, nn.GATv2Conv, nn.CGATConv]
 every_layer = pytest.mark.parametrize("layer", LAYERS)
@@ -60,6 +60,17 @@ def test_results_and_gradients_match_pytorch_geometric(name, options):
         inputs = [*leaves, *[attr] * (attr is not None), *(weight for _, weight in sorted(conv.named_parameters()))]
         results.append((out, listed, weights, torch.autograd.grad(out.sin().sum() + weights.square().sum(), inputs)))
     torch.testing.assert_close(*results, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"concat": False, "edge_dim": 2, "add_self_loops": False}], ids=str)
+def test_narrow_inputs_are_aggregated_first_with_the_same_results(monkeypatch, options):
+    monkeypatch.setattr("margat.nn.gat._MANY_GATHERED", 0)
+    theirs, ours = pyg.GATConv(7, 28, 3, **options), nn.GATConv(7, 28, 3, **options)
+    torch.nn.init.normal_(theirs.bias)
+    ours.load_state_dict(theirs.state_dict())
+    ours._project = None  # the usual way
+    inputs = torch.randn(12, 7), torch.randint(12, (2, 50)), torch.randn(50, 2) if options else None
+    torch.testing.assert_close(step(ours, *inputs), step(theirs, *inputs), rtol=1e-4, atol=1e-4)
 
 
 def test_targets_without_features_and_sparse_adjacencies_match_pytorch_geometric():
@@ -301,3 +312,21 @@ def test_the_large_dense_product_matches_pytorch(monkeypatch, onednn):
         for out in (product.Linear.apply(*inputs), torch.nn.functional.linear(*inputs))
     ]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+def test_a_large_result_is_reused_only_once_its_last_view_is_gone(monkeypatch):
+    monkeypatch.setattr(memory, "_idle", {})
+    monkeypatch.setattr(memory, "_MOST_IDLE", 5 << 20)
+
+    def large():
+        return memory.empty(torch.ones(1), 512, 1024)
+
+    view = large()[:1]
+    address = view.data_ptr()
+    other = large()
+    assert other.data_ptr() != address
+    del view
+    assert large().data_ptr() == address
+    several = [large() for _ in range(4)]
+    del several
+    assert sum(block.size for block in memory._idle.values()) == 4 << 20

@@ -36,7 +36,7 @@ def _contents(edges: Tensor) -> object:
     """A value that changes when the list does."""
     if edges.is_cpu and edges.dtype in (torch.int64, torch.int32):
         # The version counter misses writes through NumPy or `.data`, so read the list itself.
-        return _fingerprint(edges.contiguous().numpy().reshape(-1))
+        return _fingerprint(edges.numpy().ravel())
     # Reading would stall an accelerator. Inference tensors have no counter, and are never reused.
     return object() if edges.is_inference() else (edges.data_ptr(), edges._version)
 

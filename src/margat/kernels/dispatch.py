@@ -35,14 +35,24 @@ def attention(
     top_k: int = 0,
     dropout: Dropout = NO_DROPOUT,
     mask: Tensor | None = None,  # [edges], which scales each message
+    flat: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Score, select, normalise and aggregate.
 
     Returns the output, the scores, and the weights before dropout and the mask, which carry no
-    gradient. All are float32, or float64 if the inputs are.
+    gradient. All are float32, or float64 if the inputs are. With `flat`, the bias is `[heads × channels]`
+    and the output `[targets, heads × channels]`.
     """
     name = backend_name(values)
-    if name == "reference" or _too_wide(values):
+    if name != "reference" and _too_wide(values):
+        name = "reference"
+    compiling = torch.compiler.is_compiling()
+    # Views and their gradients count on a small graph, so the CPU's kernels do without them.
+    if flat and (name != "numba" or compiling):
+        bias = None if bias is None else bias.view(1, values.shape[1], -1)
+        out, scores, weights = attention(adjacency, scorer, values, bias, top_k=top_k, dropout=dropout, mask=mask)
+        return out.flatten(1), scores, weights
+    if name == "reference":
         return reference.attention(adjacency, scorer, values, bias, top_k, dropout, mask)
     dtype = torch.float64 if values.dtype == torch.float64 else torch.float32
     shared = _rows(values, name), _dense(bias, dtype), _dense(mask, dtype)
@@ -53,10 +63,10 @@ def attention(
         inputs, slope = Inputs(*shared, None, source, target, *_parameters(scorer, dtype)), float(scorer.slope)
     else:
         inputs, slope = Inputs(*shared, _dense(reference.score(adjacency, scorer), dtype)), 0.0
-    call = AttentionCall(adjacency, slope, int(top_k), dropout)
-    if torch.compiler.is_compiling():
+    call = AttentionCall(adjacency, slope, int(top_k), dropout, flat)
+    if compiling:
         return compiled.attention(call, inputs)
-    return fused.Attention.apply(load_backend(name), call, *inputs)
+    return fused.apply_attention(load_backend(name), call, *inputs)
 
 
 def score(adjacency: Adjacency, scorer: AnyScorer) -> Tensor:
@@ -70,7 +80,7 @@ def score(adjacency: Adjacency, scorer: AnyScorer) -> Tensor:
     ends = _rows(scorer.source, name), _rows(scorer.target, name)
     inputs = Inputs(None, None, None, None, *ends, *_parameters(scorer, dtype))
     call = AttentionCall(adjacency, float(scorer.slope), 0, NO_DROPOUT)
-    return fused.Attention.apply(load_backend(name), call, *inputs)[1]
+    return fused.apply_attention(load_backend(name), call, *inputs)[1]
 
 
 def _too_wide(rows: Tensor) -> bool:

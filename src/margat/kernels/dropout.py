@@ -21,7 +21,7 @@ class Dropout(NamedTuple):
     @classmethod
     def draw(cls, rate: float) -> "Dropout":
         """Take a seed from PyTorch's generator."""
-        return cls(rate, torch.randint(2**31, (), device="cpu")) if rate > 0 else cls()
+        return cls(rate, torch.randint(2**31, (), device="cpu")) if rate > 0 else NO_DROPOUT
 
     @property
     def threshold(self) -> int:

@@ -29,9 +29,11 @@ def _reference_backward(call: AttentionCall, given: Inputs, upstream: Upstream) 
         if inputs.values is None:
             out, scores = None, reference.score(call.adjacency, scorer)
         else:
+            bias = None if inputs.bias is None else inputs.bias.view(1, *inputs.values.shape[1:])
             out, scores, _ = reference.attention(
-                call.adjacency, scorer, inputs.values, inputs.bias, call.top_k, call.dropout, inputs.mask
+                call.adjacency, scorer, inputs.values, bias, call.top_k, call.dropout, inputs.mask
             )
+            out = out.flatten(1) if call.flat else out
     results, seeds = [], []
     for result, seed in zip((out, scores), upstream, strict=True):
         if result is not None and seed is not None and result.requires_grad:
@@ -68,6 +70,10 @@ class Attention(torch.autograd.Function):
         )
         for_edge = inputs.edge is not None and inputs.edge.requires_grad
         return None, None, *context.backend.backward(context.call, inputs, scores, weights, upstream, for_edge)
+
+
+# `Attention.apply` without its Python wrapper, which serves only `torch.func` and counts on a small graph.
+apply_attention = super(torch.autograd.Function, Attention).apply  # type: ignore[attr-defined]
 
 
 class Aggregate(torch.autograd.Function):

@@ -112,8 +112,13 @@ class AttentionConv(nn.Module):
         rows, width = x.shape
         return x.view(rows, self.heads, width // self.heads)
 
+    def _draw_dropout(self) -> Dropout:
+        return Dropout.draw(self.dropout if self.training else 0.0)
+
     def _join_heads(self, out: Tensor) -> Tensor:
-        return out.flatten(1) if self.concat or self.heads == 1 else out.mean(1)
+        """From `[targets, heads, channels]` to the layer's output, with its bias."""
+        out = out.flatten(1) if self.concat else out.mean(1)
+        return out if self.bias is None else out + self.bias
 
     def _edge_weight(self, layer: Linear | None) -> Tensor:
         """The edge features' matrix, as `[features, heads, channels]`."""
@@ -135,16 +140,20 @@ class AttentionConv(nn.Module):
     ) -> tuple[Tensor, Trace]:
         """The targets' outputs. `mask` scales each edge's message."""
         scorer, values, bias = self._scorer(projected, edge), projected.values, self.bias
-        dropout = Dropout.draw(self.dropout if self.training else 0.0)
-        head_bias = None
-        if bias is not None and (self.concat or self.heads == 1):
-            head_bias, bias = bias.view(1, self.heads, -1), None
+        dropout = self._draw_dropout()
+        flat = self.concat or self.heads == 1
         out, scores, weights = kernels.attention(
-            adjacency, scorer, values, head_bias, top_k=self.top_k or 0, dropout=dropout, mask=mask
+            adjacency,
+            scorer,
+            values,
+            bias if flat else None,
+            top_k=self.top_k or 0,
+            dropout=dropout,
+            mask=mask,
+            flat=flat,
         )
-        out = self._join_heads(out)
-        if bias is not None:
-            out = out + bias
+        if not flat:
+            out = self._join_heads(out)
         return self._narrowed(out, values), Trace(self, projected, adjacency, edge, scores, weights, dropout)
 
     def _narrowed(self, out: Tensor, values: Tensor) -> Tensor:

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from margat import kernels
 from margat.errors import MargatError, warn
+from margat.graph import Adjacency
 from margat.graph.tracing import needs_plain_operations
-from margat.kernels import Dropout, reference
+from margat.kernels import reference
 from margat.nn.attention import AttentionConv, Projected, Trace
 from margat.nn.edge_list import EdgeList, FillValue, as_matrix, entries_of
 from margat.nn.linear import is_plain
@@ -64,15 +65,11 @@ class EdgeListConv(AttentionConv, LayerBase):
             if edge_attr is None and values.dim() > 1:
                 edge_attr = values
 
-        projected = self._project(source, target)
-        if target is None:
-            zeros = projected.source.new_zeros(edges.adjacency.num_targets, *projected.source.shape[1:])
-            projected = projected._replace(target=zeros)
         edge = None if edge_attr is None else self._edge_features(edges, edge_attr)
         if self._needs_messages():
-            out, trace = self._pass_messages(projected, edges, edge, from_matrix=layout != torch.strided)
+            out, trace = self._pass_messages(source, target, edges, edge, from_matrix=layout != torch.strided)
         else:
-            out, trace = self._propagate(projected, edges.adjacency, edge, self._sorted_mask(edges))
+            out, trace = self._attend(source, target, edges.adjacency, edge, self._sorted_mask(edges))
         if self._watched:
             # Past `Module.__setattr__`, which is slow enough to count on a small graph.
             self.__dict__["_trace"], self.__dict__["_checkpointed"] = trace, _in_reentrant_checkpoint()
@@ -84,6 +81,18 @@ class EdgeListConv(AttentionConv, LayerBase):
         if layout != torch.strided:
             return out, (as_matrix(edges.adjacency, weights, layout), weights)
         return out, (edges.listed(), edges.sorted_to_listed(weights))
+
+    def _attend(
+        self, source: Tensor, target: Tensor | None, adjacency: Adjacency, edge: Tensor | None, mask: Tensor | None
+    ) -> tuple[Tensor, Trace]:
+        return self._propagate(self._project_both(source, target, adjacency), adjacency, edge, mask)
+
+    def _project_both(self, source: Tensor, target: Tensor | None, adjacency: Adjacency) -> Projected:
+        """Targets without features get rows of zeros."""
+        projected = self._project(source, target)
+        if target is not None:
+            return projected
+        return projected._replace(target=projected.source.new_zeros(adjacency.num_targets, *projected.source.shape[1:]))
 
     def _edges(
         self, source: Tensor, target: Tensor | None, given: Tensor, size: tuple[int, int] | None, *, reverse: bool
@@ -142,20 +151,19 @@ class EdgeListConv(AttentionConv, LayerBase):
         return trace.dropout.apply(trace.weights)
 
     def _pass_messages(
-        self, projected: Projected, edges: EdgeList, edge: Tensor | None, *, from_matrix: bool
+        self, source: Tensor, target: Tensor | None, edges: EdgeList, edge: Tensor | None, *, from_matrix: bool
     ) -> tuple[Tensor, Trace]:
-        """As `_propagate`, through PyTorch Geometric's own `propagate`."""
+        """As `_attend`, through PyTorch Geometric's own `propagate`."""
         adjacency = edges.adjacency
+        projected = self._project_both(source, target, adjacency)
         scores = kernels.score(adjacency, self._scorer(projected, edge))
         weights = reference.normalise(adjacency, scores, self.top_k or 0)
-        dropout = Dropout.draw(self.dropout if self.training else 0.0)
+        dropout = self._draw_dropout()
         alpha = edges.sorted_to_listed(dropout.apply(weights))
         listed, nodes = edges.listed(), (projected.values, projected.target)
         if self.flow != FLOWS[0]:
             nodes = nodes[::-1]
             listed = listed.flip(0) if from_matrix else listed
         out = self._join_heads(self.propagate(listed, x=nodes, alpha=alpha))  # type: ignore[operator]
-        if self.bias is not None:
-            out = out + self.bias
         trace = Trace(self, projected, adjacency, edge, scores, weights.detach(), dropout)
         return self._narrowed(out, projected.values), trace

@@ -7,11 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from margat.nn.attention import Channels
+from margat import kernels
+from margat.graph import Adjacency
+from margat.graph.tracing import needs_plain_operations
+from margat.nn.attention import Channels, Projected, Trace
 from margat.nn.edge_list import FillValue
 from margat.nn.edge_list_conv import EdgeListConv, Nodes
-from margat.nn.linear import Linear
+from margat.nn.linear import Linear, is_plain
 from margat.nn.variants import GAT, GATv2
+
+# Aggregating before projecting pays where the inputs are this many times narrower than a head,
+# and the usual way would gather at least this many numbers.
+_NARROWER = 4
+_MANY_GATHERED = 1 << 24
 
 
 @contextmanager
@@ -56,6 +64,40 @@ class GATConv(EdgeListConv, GAT):
         kwargs.update(add_self_loops=add_self_loops, fill_value=fill_value)
         with _starting_as_pytorch_geometric(self):
             super().__init__(in_channels, out_channels, heads, concat, **kwargs)
+
+    def _attend(
+        self, source: Tensor, target: Tensor | None, adjacency: Adjacency, edge: Tensor | None, mask: Tensor | None
+    ) -> tuple[Tensor, Trace]:
+        if target is source and self._aggregates_first(source, adjacency):
+            return self._aggregate_then_project(source, adjacency, edge, mask)
+        return super()._attend(source, target, adjacency, edge, mask)
+
+    def _aggregates_first(self, x: Tensor, adjacency: Adjacency) -> bool:
+        if torch.compiler.is_compiling() or needs_plain_operations():
+            return False
+        if adjacency.num_edges * self.heads * self.out_channels < _MANY_GATHERED:
+            return False
+        narrow = x.shape[1] * _NARROWER <= self.out_channels and x.shape[1] == self.in_channels
+        ordinary = x.is_cpu and x.layout == torch.strided and x.dtype in (torch.float32, torch.float64)
+        # MarginLoss, and a hook on `lin`, need the projected rows.
+        return narrow and ordinary and not self._watched and self.lin is not None and is_plain(self.lin)
+
+    def _aggregate_then_project(
+        self, x: Tensor, adjacency: Adjacency, edge: Tensor | None, mask: Tensor | None
+    ) -> tuple[Tensor, Trace]:
+        """Σ α W h = W Σ α h, and a · W h = (Wᵀ a) · h, so the kernels can gather the narrow inputs."""
+        assert self.lin is not None
+        weight = self.lin.weight.view(self.heads, self.out_channels, -1)
+        rows = x.unsqueeze(1).repeat(1, self.heads, 1)
+        projected = Projected(rows, rows, rows)
+        att, att_target = ((vector.unsqueeze(-1) * weight).sum(2) for vector in (self.att_src, self.att_dst))
+        scorer = self._scorer(projected, edge)._replace(att=att, att_target=att_target)
+        dropout = self._draw_dropout()
+        sums, scores, weights = kernels.attention(
+            adjacency, scorer, rows, top_k=self.top_k or 0, dropout=dropout, mask=mask
+        )
+        out = self._join_heads(torch.einsum("nhi,hci->nhc", sums, weight).to(x.dtype))
+        return out, Trace(self, projected, adjacency, edge, scores, weights, dropout)
 
 
 class GATv2Conv(EdgeListConv, GATv2):

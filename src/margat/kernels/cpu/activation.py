@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from margat.kernels.cpu.launch import Kernel, Work, empty
+from margat.kernels.cpu.launch import Kernel, Work
+from margat.kernels.cpu.memory import empty
 from margat.kernels.cpu.vector import drop, exp, if_greater
 from margat.kernels.dropout import Dropout
 

@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from margat.graph import Adjacency
-from margat.kernels.cpu.launch import Kernel, Work, empty
+from margat.kernels.cpu.launch import Kernel, Work
+from margat.kernels.cpu.memory import empty
 from margat.kernels.cpu.vector import AHEAD, drop, full, prefetch
 from margat.kernels.dropout import Dropout
 

@@ -5,18 +5,9 @@ from typing import Any
 import numpy as np
 
 from margat.kernels.call import AttentionCall, Inputs, Results
-from margat.kernels.cpu.launch import Kernel, Work, empty, inlined
+from margat.kernels.cpu.launch import Kernel, Rows, Work, inlined
+from margat.kernels.cpu.memory import empty
 from margat.kernels.cpu.vector import AHEAD, any_greater, drop, exp, full, head_sum, if_greater, prefetch
-from margat.kernels.scorer import Scorer
-
-
-@Kernel
-def _node_terms(chunk: int, start: int, stop: int, nodes: Any, att: Any, terms: Any, att_2: Any, terms_2: Any) -> None:
-    for i in range(start, stop):
-        row = nodes[i]
-        terms[i] = head_sum(row * att[0])
-        if att_2 is not None:
-            terms_2[i] = head_sum(row * att_2[0])
 
 
 @inlined
@@ -55,12 +46,12 @@ def _forward(
     pointer: Any,
     sources: Any,
     ignored: Any,
-    source_terms: Any,
-    target_terms: Any,
-    edge_terms: Any,
     source: Any,
     target: Any,
     att: Any,
+    att_target: Any,
+    edge_terms: Any,
+    pair: Any,
     edge: Any,
     edge_weight: Any,
     edge_dim: int,
@@ -77,21 +68,23 @@ def _forward(
     weights: Any,
     out: Any,
 ) -> None:
-    """GAT's scores come from the `terms`, and a pair scorer's from `source`. With neither, they are given."""
+    """`att_target` selects GAT's scorer, and `pair` the others. With neither, the scores are given."""
     final = pointer[stop] - 1
     for i in range(start, stop):
         first, last = pointer[i], pointer[i + 1]
         best = full(scores, -np.inf)
+        if att_target is not None:
+            target_term = head_sum(target[i] * att_target[0])
         for e in range(first, last):
             score = scores[e]
-            if source_terms is not None:
-                prefetch(source_terms, sources[min(e + 2 * AHEAD, final)])
-                score = source_terms[sources[e]] + target_terms[i]
+            if source is not None:
+                prefetch(source, sources[min(e + AHEAD, final)])
+            if att_target is not None:
+                score = head_sum(source[sources[e]] * att[0]) + target_term
                 if edge_terms is not None:
                     score += edge_terms[e]
                 score = if_greater(score, 0.0, score, score * slope)
-            if source is not None:
-                prefetch(source, sources[min(e + AHEAD, final)])
+            if pair is not None:
                 hidden = source[sources[e]] + target[i]
                 if edge is not None:
                     for d in range(edge_dim):
@@ -131,25 +124,15 @@ def _forward(
             out[i] = result
 
 
-def _additive_arguments(scorer: Scorer) -> dict[str, Any]:
-    """GAT's score is a sum of one term per end, which is cheaper to gather than the end itself."""
-    source, target = scorer.source, scorer.target
-    sources, heads, channels = source.shape
-    source_terms, target_terms = empty(source, sources, heads), empty(source, target.shape[0], heads)
-    work = Work(sources, heads * channels // 2)
-    if target is source:
-        _node_terms(work, source, scorer.att, source_terms, scorer.att_target, target_terms)
-    else:
-        _node_terms(work, source, scorer.att, source_terms)
-        _node_terms(Work(target.shape[0], heads * channels // 2), target, scorer.att_target, target_terms)
-    return {"source_terms": source_terms, "target_terms": target_terms, "edge_terms": scorer.edge}
-
-
-def pair_arguments(scorer: Scorer) -> dict[str, Any]:
-    """What the kernels need to recompute a pair scorer's hidden row."""
-    arguments: dict[str, Any] = {"source": scorer.source, "target": scorer.target, "att": scorer.att}
-    if scorer.edge is not None:
-        arguments.update(edge=scorer.edge.view(-1), edge_weight=scorer.edge_weight, edge_dim=scorer.edge.shape[1])
+def scorer_arguments(inputs: Inputs) -> dict[str, Any]:
+    """What all three walks read of a built-in scorer."""
+    source = inputs.values if inputs.source is None else inputs.source
+    target = inputs.values if inputs.target is None else inputs.target
+    arguments: dict[str, Any] = {"source": source, "target": target, "att": inputs.att}
+    if inputs.att_target is None:
+        arguments["pair"] = 1
+        if inputs.edge is not None:
+            arguments.update(edge=inputs.edge.view(-1), edge_weight=inputs.edge_weight, edge_dim=inputs.edge.shape[1])
     return arguments
 
 
@@ -161,15 +144,20 @@ def forward(call: AttentionCall, inputs: Inputs) -> Results:
     if inputs.scores is not None:
         scores, arguments = inputs.scores.clone(), {}
     else:
-        scores, scorer = empty(rows, adjacency.num_edges, heads), inputs.scorer(call.slope)
-        arguments = pair_arguments(scorer) if scorer.att_target is None else _additive_arguments(scorer)
-        arguments.update(offset=scorer.offset, slope=call.slope)
+        scores, arguments = empty(rows, adjacency.num_edges, heads), scorer_arguments(inputs)
+        arguments.update(att_target=inputs.att_target, offset=inputs.offset, slope=call.slope)
+        if inputs.att_target is not None:
+            arguments["edge_terms"] = inputs.edge
     weights = out = None
     if values is not None:
-        weights, out = empty(rows, adjacency.num_edges, heads), empty(rows, adjacency.num_targets, heads, channels)
-        seed, threshold, scale = call.dropout.words()
-        arguments.update(values=values, bias=inputs.bias, mask=inputs.mask, weights=weights, out=out)
-        arguments.update(top_k=call.top_k, seed=seed, threshold=threshold, scale=scale)
+        weights = empty(rows, adjacency.num_edges, heads)
+        out = empty(rows, adjacency.num_targets, *((heads * channels,) if call.flat else (heads, channels)))
+        arguments.update(
+            values=values, mask=inputs.mask, top_k=call.top_k, weights=weights, out=Rows(out, heads, channels)
+        )
+        if inputs.bias is not None:
+            arguments["bias"] = Rows(inputs.bias, heads, channels)
+        arguments["seed"], arguments["threshold"], arguments["scale"] = call.dropout.words()
     work = Work.over(adjacency, heads * channels)
     _forward(work, adjacency.pointer, adjacency.sources, adjacency.ignored, scores=scores, **arguments)
     return Results(out, scores, weights)

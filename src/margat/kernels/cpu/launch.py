@@ -13,10 +13,9 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import cache
-from itertools import chain
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -30,7 +29,8 @@ from margat._jit import jit
 from margat.graph import Adjacency
 from margat.kernels import dropout
 from margat.kernels.cpu import search, vector
-from margat.kernels.cpu.vector import ARITY, Real, VectorArray, call, word_at
+from margat.kernels.cpu.memory import empty as empty
+from margat.kernels.cpu.vector import ARITY, Real, VectorArray, array_at, call
 
 _MAX_CHUNKS = 192
 _CHUNK_COST = 1 << 16  # in floats touched
@@ -45,7 +45,6 @@ _SCALARS: dict[torch.dtype, Any] = {
 }
 _DOUBLE, _WORD = struct.Struct("d"), struct.Struct("q")
 _NO_WORDS = [0] * ARITY
-_WORDS = struct.Struct(f"{ARITY}q")
 
 # For a kernel's helpers, which must be in the kernel's own file: Numba's cache watches only that.
 inlined = register_jitable(forceinline=True, error_model="numpy")
@@ -73,6 +72,27 @@ class Work:
         return cls(adjacency.num_targets, width, adjacency.pointer, adjacency.num_edges)
 
 
+class Rows(NamedTuple):
+    """A contiguous tensor of any shape, to be seen as `[rows, heads, channels]`. This costs less than a view."""
+
+    tensor: Tensor
+    heads: int
+    channels: int
+
+
+class Total(NamedTuple):
+    """A sum over all rows, such as a parameter's gradient.
+
+    Each chunk gets a zeroed copy of `tensor` to add to, as `[rows, heads, channels]`, with the chunks'
+    copies end to end. Their sum then replaces the tensor's contents, or with `keep` is added to them.
+    """
+
+    tensor: Tensor
+    heads: int
+    channels: int
+    keep: bool = False
+
+
 class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self._function = function
@@ -87,23 +107,29 @@ class Kernel:
         return compiled.address
 
     def __call__(self, work: Work, *args: Any, **named: Any) -> None:
-        """Takes tensors, Python's ints and floats, and None, which is the default.
+        """Takes tensors, `Rows`, `Total`, Python's ints and floats, and None, which is the default.
 
         A tensor's rows must each be contiguous.
         """
         # On a small graph this loop is a fair part of a layer's time, hence the bare type tests.
-        kinds: list[Any] = [None] * len(self._places)
+        places = self._places
+        kinds: list[Any] = [None] * len(places)
         words = _NO_WORDS.copy()
-        for place, arg in chain(
-            enumerate(args), zip(map(self._places.__getitem__, named), named.values(), strict=True)
-        ):
+        named.update(zip(places, args, strict=False))
+        for name, arg in named.items():
             if arg is None:
                 continue
+            place = places[name]
             kind: Any = type(arg)
             if kind is int:
                 words[place] = arg
             elif kind is float:
                 words[place] = _WORD.unpack(_DOUBLE.pack(arg))[0]
+            elif kind is Rows or kind is Total:
+                tensor, heads, channels = arg[:3]
+                if kind is Total:
+                    words += (place, tensor.numel(), tensor.itemsize, arg.keep)
+                words[place], kind = tensor.data_ptr(), (tensor.dtype, 3, heads, channels, heads * channels)
             else:
                 words[place], shape = arg.data_ptr(), arg.shape
                 kind = arg.dtype if len(shape) == 1 else (arg.dtype, len(shape), shape[1], shape[-1], arg.stride()[0])
@@ -111,7 +137,7 @@ class Kernel:
         key = tuple(kinds)
         address = self._addresses.get(key) or self._specialise(key)
         pointer = 0 if work.pointer is None else work.pointer.data_ptr()
-        job = (address, np.frombuffer(_WORDS.pack(*words), np.int64), pointer, work.rows, work.chunks)
+        job = (address, np.array(words, np.int64), pointer, work.rows, work.chunks)
         if work.chunks > 1 and torch.get_num_threads() > 1 and _pool.acquire(blocking=False):
             try:
                 _follow_torch()
@@ -180,11 +206,12 @@ def _follow_torch() -> None:
 def _boundary(pointer: int, rows: int, chunk: int, chunks: int) -> int:
     if pointer == 0:
         return rows * chunk // chunks
-    goal = (word_at(pointer, rows) + _ROW_COST * rows) * chunk // chunks
+    starts = array_at(pointer, rows + 1, np.int64)
+    goal = (starts[rows] + _ROW_COST * rows) * chunk // chunks
     low, high = 0, rows
     while low < high:
         middle = (low + high) // 2
-        if word_at(pointer, middle) + _ROW_COST * middle < goal:
+        if starts[middle] + _ROW_COST * middle < goal:
             low = middle + 1
         else:
             high = middle
@@ -198,30 +225,58 @@ def _run(address: int, words: Any, pointer: int, rows: int, chunk: int, chunks: 
 
 
 @jit
+def _copies_for_totals(words: Any, chunks: int) -> Any:
+    """`words`, with each `Total` pointing to its chunks' copies, and the memory that holds them.
+
+    After the kernel's own words come four per total: its place, its length, its item size and `keep`.
+    """
+    size = 0
+    for at in range(ARITY, len(words), 4):
+        size += chunks * words[at + 1] * words[at + 2]
+    memory, redirected = np.zeros(size, np.uint8), words.copy()
+    address = np.int64(memory.ctypes.data)
+    for at in range(ARITY, len(words), 4):
+        redirected[words[at]] = address
+        address += chunks * words[at + 1] * words[at + 2]
+    return redirected, memory
+
+
+@register_jitable
+def _add_up(total: Any, copies: Any, keep: int) -> None:
+    if not keep:
+        for n in range(len(total)):
+            total[n] = 0
+    for start in range(0, len(copies), len(total)):
+        copy = copies[start : start + len(total)]
+        for n in range(len(total)):
+            total[n] += copy[n]
+
+
+@jit
+def _add_up_totals(words: Any, memory: Any, chunks: int) -> None:
+    address = np.int64(memory.ctypes.data)
+    for at in range(ARITY, len(words), 4):
+        total, length, itemsize, keep = words[words[at]], words[at + 1], words[at + 2], words[at + 3]
+        if itemsize == 4:
+            _add_up(array_at(total, length, np.float32), array_at(address, chunks * length, np.float32), keep)
+        else:
+            _add_up(array_at(total, length, np.float64), array_at(address, chunks * length, np.float64), keep)
+        address += chunks * length * itemsize
+
+
+@jit
 def _serial(address: int, words: Any, pointer: int, rows: int, chunks: int) -> None:
+    redirected, memory = _copies_for_totals(words, chunks)
     for chunk in range(chunks):
-        _run(address, words, pointer, rows, chunk, chunks)
+        _run(address, redirected, pointer, rows, chunk, chunks)
+    _add_up_totals(words, memory, chunks)
 
 
 def _spread(address: int, words: Any, pointer: int, rows: int, chunks: int) -> None:
+    redirected, memory = _copies_for_totals(words, chunks)
     for chunk in numba.prange(chunks):
-        _run(address, words, pointer, rows, np.int64(chunk), chunks)
+        _run(address, redirected, pointer, rows, np.int64(chunk), chunks)
+    _add_up_totals(words, memory, chunks)
 
 
 _parallel = jit(_spread, parallel=True)
-
-
-def empty(like: Tensor, *shape: int) -> Tensor:
-    """An uninitialised tensor of `like`'s type.
-
-    Large ones come from NumPy, which asks Linux for huge pages: far fewer page faults and TLB misses.
-    """
-    size = like.element_size()
-    for length in shape:
-        size *= length
-    if size < 1 << 22:
-        return like.new_empty(shape)
-    raw = np.empty(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    kind = np.float32 if like.dtype == torch.float32 else np.float64
-    return torch.from_numpy(raw[start : start + size].view(kind).reshape(shape))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from margat.kernels.cpu.launch import empty
+from margat.kernels.cpu.memory import empty
 
 _PARTS = 16
 

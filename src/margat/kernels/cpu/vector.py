@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import carray, types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model
 
 from margat.kernels.dropout import HASH_FINISH, HASH_ROUNDS, HASH_STEP
 
@@ -279,13 +279,14 @@ def prefetch(typing: Any, rows: Any, index: Any) -> Any:
 
 
 @intrinsic
-def word_at(typing: Any, address: Any, index: Any) -> Any:
-    """An element of the int64 array at `address`."""
+def _as_pointer(typing: Any, address: Any) -> Any:
+    return types.voidptr(types.int64), lambda context, builder, sig, args: builder.inttoptr(args[0], BYTES)
 
-    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        return builder.load(builder.gep(builder.inttoptr(args[0], I64.as_pointer()), [args[1]]))
 
-    return types.int64(types.int64, types.int64), lower
+@register_jitable
+def array_at(address: int, length: int, dtype: Any) -> Any:
+    """The memory at `address`, as an array."""
+    return carray(_as_pointer(address), length, dtype)
 
 
 ARITY = 32
