@@ -31,8 +31,8 @@ def kernel_times(name: str) -> dict[str, float]:
     """The median seconds that one step spends in each kernel, and in all."""
     step, samples, launch = build("margat", "GATConv", name, "cpu", False), [], Kernel.__call__
 
-    def spy(kernel: Kernel, *arguments: object) -> None:
-        samples[-1][kernel._function.__name__.strip("_")] += best(lambda: launch(kernel, *arguments), 1)
+    def spy(kernel: Kernel, *arguments: object, **named: object) -> None:
+        samples[-1][kernel._function.__name__.strip("_")] += best(lambda: launch(kernel, *arguments, **named), 1)
 
     Kernel.__call__ = spy
     for _ in range(7 if name == "arxiv" else 25):
@@ -43,18 +43,15 @@ def kernel_times(name: str) -> dict[str, float]:
 
 
 def measure(name: str, flops: float) -> dict[str, object]:
-    nodes, edges, inputs, heads, channels, _ = SHAPES[name]
+    nodes, edges, inputs, heads, channels, *_ = SHAPES[name]
     rows = torch.ones(nodes, heads * channels)
     rate, times = rows.nbytes / best(rows.sum), kernel_times(name)
     node, per_edge, index = rows.nbytes, 4 * heads * (edges + nodes), 4 * (edges + nodes)
     gathered = per_edge * channels + index
     moved = {
-        "node_terms": node,
-        "additive": node + 2 * per_edge + index,
-        "attend": gathered + node + 2 * per_edge,
-        "attend_backward": gathered + node + 2 * per_edge,
-        "aggregate": gathered + node + per_edge + index,
-        "additive_backward": 6 * node + 4 * per_edge + index,
+        "forward": gathered + node + 2 * per_edge,
+        "backward_targets": gathered + 2 * node + 4 * per_edge,
+        "backward_sources": gathered + 3 * node + 2 * per_edge + index,
     }
     floors = {kernel: size / rate for kernel, size in moved.items()}
     times["dense and Python"] = times["whole layer"] - sum(times[kernel] for kernel in moved)

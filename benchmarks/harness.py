@@ -71,6 +71,13 @@ def hardware() -> dict[str, object]:
     }
 
 
+def stored(name: str) -> list[dict[str, Any]]:
+    """The rows of `results/NAME.json`, if they are from this hardware."""
+    path = HERE / "results" / f"{name}.json"
+    results = json.loads(path.read_text()) if path.exists() else {}
+    return results["rows"] if results.get("hardware") == hardware() else []
+
+
 def publish(name: str, rows: list[dict[str, Any]]) -> None:
     """Store the rows in `results/NAME.json`, and print them as a Markdown table."""
     rows = [{key: float(f"{v:.3g}") if isinstance(v, float) else v for key, v in row.items()} for row in rows]

@@ -5,9 +5,11 @@ import time
 from contextlib import ExitStack
 from statistics import geometric_mean, median
 
-from harness import Worker, publish
-from shapes import SHAPES
+from harness import Worker, publish, stored
+from shapes import MINIBATCHES, SHAPES
 
+LAYERS = ["GATConv", "GATv2Conv", "CGATConv"]
+ENOUGH = 4  # seconds on one shape, after which no further round starts
 SETTLE = 0.05  # seconds, for the previous worker's threads to stop spinning
 
 
@@ -20,10 +22,13 @@ def race(entrants: dict[str, tuple[Worker, str]], shape: str, rounds: int, **opt
             worker.ask(seconds=0)
             worker.ask(build=[layer, shape], **options)
         result[f"{name} first"] = 1000 * worker.ask(seconds=0)[0]
+    deadline = time.perf_counter() + ENOUGH
     for _ in range(rounds):
         for name, (worker, _) in entrants.items():
             time.sleep(SETTLE)
-            samples[name] += worker.ask(seconds=0.3)
+            samples[name] += worker.ask(seconds=0.2)
+        if time.perf_counter() > deadline:
+            break
     return {name: 1000 * median(times) for name, times in samples.items()} | result
 
 
@@ -45,8 +50,15 @@ def speed(args: argparse.Namespace) -> list[dict[str, object]]:
                 times = race(entrants, shape, args.rounds, bfloat16=args.bfloat16)
                 ratios.append(min(times[name] for name in entrants if name != "margat") / times["margat"])
                 rows.append({"layer": layer, "shape": shape, "speed-up": ratios[-1], **times})
-            rows.append({"layer": layer, "shape": "geometric mean", "speed-up": geometric_mean(ratios)})
+            if args.measure == "speed":
+                rows.append({"layer": layer, "shape": "geometric mean", "speed-up": geometric_mean(ratios)})
     return rows
+
+
+def minibatches(args: argparse.Namespace) -> list[dict[str, object]]:
+    """Every call has new edges, so the first is like any other."""
+    args.shapes = list(MINIBATCHES)
+    return [{key: value for key, value in row.items() if not key.endswith(" first")} for row in speed(args)]
 
 
 def peak(args: argparse.Namespace, library: str, layer: str, shape: str) -> float:
@@ -78,15 +90,18 @@ def scaling(args: argparse.Namespace) -> list[dict[str, object]]:
 
 
 if __name__ == "__main__":
+    measures = {measure.__name__: measure for measure in (speed, minibatches, memory, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=["speed", "memory", "scaling"])
+    parser.add_argument("measure", choices=list(measures))
     parser.add_argument("--dgl", metavar="PYTHON", help="the interpreter of an environment with DGL")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--bfloat16", action="store_true")
     parser.add_argument("--shapes", nargs="+", default=list(SHAPES), choices=list(SHAPES))
-    parser.add_argument("--layers", nargs="+", default=["GATConv", "GATv2Conv", "CGATConv"])
+    parser.add_argument("--layers", nargs="+", default=LAYERS, choices=LAYERS)
     args = parser.parse_args()
-    suffix = "-bfloat16" * args.bfloat16 + "-cuda" * (args.device == "cuda")
-    publish(args.measure + suffix, {"speed": speed, "memory": memory, "scaling": scaling}[args.measure](args))
+    name = args.measure + ("-bfloat16" if args.bfloat16 else "") + ("-cuda" if args.device == "cuda" else "")
+    # A run of some layers keeps the others' rows, so that a table can be measured in parts.
+    kept = [row for row in stored(name) if row["layer"] not in args.layers]
+    publish(name, sorted(kept + measures[args.measure](args), key=lambda row: LAYERS.index(row["layer"])))

@@ -12,6 +12,7 @@ class Shape(NamedTuple):
     heads: int
     channels: int
     power_law: bool = False
+    graphs: int = 0  # in a minibatch, which goes through three layers and has new edges at every step
 
 
 SHAPES = {
@@ -22,6 +23,9 @@ SHAPES = {
     "power-law": Shape(50_000, 1_000_000, 64, 4, 16, power_law=True),
     "odd-7": Shape(19_717, 88_648, 64, 8, 7),
     "odd-21": Shape(20_000, 400_000, 50, 3, 21),
+}
+MINIBATCHES = {
+    f"batch of {graphs}": Shape(30 * graphs, 90 * graphs, 64, 4, 16, graphs=graphs) for graphs in (1, 8, 32, 256)
 }
 # Beyond cache size, a factor of ten apart.
 SCALING = {"x1": Shape(200_000, 2_000_000, 64, 4, 16), "x10": Shape(2_000_000, 20_000_000, 64, 4, 16)}
@@ -34,7 +38,11 @@ def endpoints(nodes: int, count: int, random: np.random.Generator, *, power_law:
     return random.permutation(nodes)[(nodes * random.random(count) ** 3).astype(np.int64)]
 
 
-def edge_list(shape: Shape) -> np.ndarray:
+def edge_list(shape: Shape, seed: int = 0) -> np.ndarray:
     """An unsorted `[2, edges]` list."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
+    if shape.graphs:
+        nodes, edges = shape.nodes // shape.graphs, shape.edges // shape.graphs
+        first_nodes = np.repeat(np.arange(shape.graphs) * nodes, edges)
+        return first_nodes + random.integers(nodes, size=(2, shape.edges))
     return np.stack([endpoints(shape.nodes, shape.edges, random, power_law=shape.power_law) for _ in range(2)])

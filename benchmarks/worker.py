@@ -8,21 +8,21 @@ import json
 import sys
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
+from itertools import cycle
 from pathlib import Path
 
 import torch
-from shapes import SCALING, SHAPES, edge_list
+from shapes import MINIBATCHES, SCALING, SHAPES, edge_list
 
 
 def build(library: str, layer: str, name: str, device: str, bfloat16: bool) -> Callable[[], None]:
     """Forward and backward, to the input and the parameters, as a user would call it."""
-    shape = (SHAPES | SCALING)[name]
+    shape = (SHAPES | MINIBATCHES | SCALING)[name]
     torch.manual_seed(0)
-    edges = torch.from_numpy(edge_list(shape)).to(device)
+    lists = cycle([torch.from_numpy(edge_list(shape, seed)).to(device) for seed in range(64 if shape.graphs else 1)])
     x = torch.randn(shape.nodes, shape.inputs, device=device, requires_grad=True)
     grad = torch.randn(shape.nodes, shape.heads * shape.channels, device=device)
-    sizes = (shape.inputs, shape.channels, shape.heads)
-    margin, graphs = None, []
     if library == "dgl":
         import dgl
         from dgl import nn
@@ -30,22 +30,31 @@ def build(library: str, layer: str, name: str, device: str, bfloat16: bool) -> C
         from torch_geometric import nn
     else:
         from margat import nn
-    conv = (nn.CGATConv(*sizes, top_k=4) if layer == "CGATConv" else getattr(nn, layer)(*sizes)).to(device)
-    if layer == "CGATConv":
-        margin = nn.MarginLoss(conv)
-        labels, train = (torch.randint(7, (shape.nodes,), device=device), torch.rand(shape.nodes, device=device) < 0.5)
+    sizes, options = (shape.inputs, shape.channels, shape.heads), {"top_k": 4} if layer == "CGATConv" else {}
+    convs = [getattr(nn, layer)(*sizes, **options).to(device) for _ in range(3 if shape.graphs else 1)]
+    leaves = [x, *(parameter for conv in convs for parameter in conv.parameters())]
+    margin = nn.MarginLoss(convs) if layer == "CGATConv" else None
+    labels, train = torch.randint(7, (shape.nodes,), device=device), torch.rand(shape.nodes, device=device) < 0.5
+    batch = torch.arange(shape.nodes, device=device) // (shape.nodes // shape.graphs) if shape.graphs else None
+    graph = None
 
     def step() -> None:
-        x.grad = None
-        conv.zero_grad()
-        if library == "dgl" and not graphs:  # built once, and so part of the first call only
-            graphs.append(dgl.add_self_loop(dgl.graph(tuple(edges), num_nodes=shape.nodes)))
-        with torch.autocast(device, torch.bfloat16, enabled=bfloat16):
-            out = conv(graphs[0], x).flatten(1) if graphs else conv(x, edges)
+        nonlocal graph
+        for leaf in leaves:
+            leaf.grad = None
+        if shape.graphs or graph is None:  # a single graph is built once, as part of the first call
+            graph = next(lists).clone() if shape.graphs else next(lists)
+            if library == "dgl":
+                graph = dgl.add_self_loop(dgl.graph(tuple(graph), num_nodes=shape.nodes))
+        out = x
+        with torch.autocast(device, torch.bfloat16) if bfloat16 else nullcontext():
+            for conv in convs:
+                hidden = out if out is x else out.relu()
+                out = conv(graph, hidden).flatten(1) if library == "dgl" else conv(hidden, graph)
         if margin is None:
             out.backward(grad)
         else:
-            torch.autograd.backward([out, margin(labels, train)], [grad, None])
+            torch.autograd.backward([out, margin(labels, train, batch)], [grad, None])
         if device == "cuda":
             torch.cuda.synchronize()
 
