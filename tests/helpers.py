@@ -1,6 +1,7 @@
 """Small graphs with known answers, and ways to run the command."""
 
 import contextlib
+import datetime
 import io
 import json
 import os
@@ -12,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 import pytest
+import tomlkit
 
 import margat
 from margat import cli
@@ -71,7 +73,8 @@ def frames(nodes=240, seed=0):
         "label": TOPICS[y],
         "split": np.array(["train", "train", "train", "val", "test"])[np.arange(nodes) // 3 % 5],
     }
-    return pl.DataFrame(table), pl.DataFrame({"source": ids.gather(edges[0]), "target": ids.gather(edges[1])})
+    links = pl.DataFrame({"source": ids.gather(edges[0]), "target": ids.gather(edges[1])})
+    return pl.DataFrame(table), links.unique(maintain_order=True)
 
 
 def write_tables(folder, tables=None):
@@ -122,3 +125,60 @@ def python(*arguments, env=None, **options):
     )
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done
+
+
+def shop(accounts=300, seed=0):
+    """Linked tables. A fraud's own columns say nothing: it sends larger payments, and shares a device with its ring."""
+    random, start = np.random.default_rng(seed), datetime.datetime(2025, 1, 1)
+    ids, fraud = pl.Series([f"a{number}" for number in range(accounts)]), np.arange(accounts) % 5 == 0
+    sender, receiver = random.integers(accounts, size=(2, 5 * accounts))
+    owner = np.repeat(np.arange(accounts), 2)
+    device = np.where(
+        fraud[owner] & (np.arange(len(owner)) % 2 == 0),
+        -1 - owner // 25,
+        random.integers(3 * accounts, size=len(owner)),
+    )
+
+    def dates(count):
+        return [start + datetime.timedelta(hours=int(hours)) for hours in random.integers(9000, size=count)]
+
+    return {
+        "accounts": pl.DataFrame(
+            {
+                "account_id": ids,
+                "age": random.integers(18, 80, accounts),
+                "opened": dates(accounts),
+                "is_fraud": fraud.astype(int),
+                "split": np.array(["train", "train", "val", "test"])[np.arange(accounts) // 5 % 4],
+            }
+        ),
+        "payments": pl.DataFrame(
+            {
+                "sender_id": ids.gather(sender),
+                "receiver_id": ids.gather(receiver),
+                "amount": (random.lognormal(3, 0.4, len(sender)) * (1 + fraud[sender])).round(2),
+                "ts": dates(len(sender)),
+            }
+        ),
+        "logins": pl.DataFrame({"account_id": ids.gather(owner), "device_id": [f"d{number}" for number in device]}),
+    }
+
+
+SHOP = {
+    "accounts": {"id": "account_id", "label": "is_fraud"},
+    "payments": {"time": "ts", "links": {"sender_id": "accounts", "receiver_id": "accounts"}},
+    "logins": {"links": {"account_id": "accounts", "device_id": "device"}},
+}
+
+
+def schema_of(tables, roles=SHOP, **changes):
+    """A schema as a dictionary. `changes` are added to the entries of the tables that they name."""
+    return {"tables": {name: {"file": tables[name], **roles[name], **changes.get(name, {})} for name in roles}}
+
+
+def write_schema(folder, tables, roles=SHOP):
+    folder.mkdir(exist_ok=True)
+    for name, frame in tables.items():
+        frame.write_csv(folder / f"{name}.csv")
+    (folder / "schema.toml").write_text(tomlkit.dumps(schema_of({name: f"{name}.csv" for name in tables}, roles)))
+    return folder / "schema.toml"

@@ -114,7 +114,7 @@ def test_inspect_counts_what_it_read(tmp_path):
     [
         ("train nowhere --out out", "neither a folder nor a data set"),
         ("train --out out", "No graph was named"),
-        ("train --nodes GRAPH --out out", "go together"),
+        ("train --edges GRAPH --out out", "--edges needs --nodes"),
         ("train GRAPH --out out --set epoch=3", "Did you mean 'epochs'"),
         ("train GRAPH --out out --set epochs", "KEY=VALUE"),
         ("train GRAPH --out out --config absent.toml", "absent.toml"),

@@ -1,6 +1,6 @@
-"""What release 1 saved still opens, predicts the same and resumes, and its paper presets train as they did.
+"""What a release saved still opens, predicts the same and resumes, and the paper presets train as they did.
 
-Release 1 itself wrote every fixture here, from `nodes.csv` and `edges.csv`.
+Release 1 itself wrote the fixtures of format 1, from `nodes.csv` and `edges.csv`. Those of format 2 are from `shop/`.
 """
 
 import json
@@ -74,3 +74,18 @@ def test_the_paper_presets_train_as_they_did(tmp_path, case):
     NodeClassifier(model, preset, epochs=4).fit(small_graph(90)).save(tmp_path)
     history = json.loads((tmp_path / "run.json").read_text())["history"]
     assert [row["loss"] for row in history] == pytest.approx(LOSSES[case], rel=2e-3)
+
+
+@pytest.mark.parametrize("source", ["shop/schema.toml", "store-2"])
+def test_a_run_and_a_store_of_format_2_give_the_predictions_they_gave(source):
+    actual = NodeClassifier.load(FIXTURES / "run-2").predict_proba(read_graph(FIXTURES / source))
+    expected = pl.read_csv(FIXTURES / "run-2-predictions.csv").select("^p_.*$").to_numpy()
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+def test_a_checkpoint_of_format_2_resumes_to_the_network_that_it_reached(tmp_path):
+    run = shutil.copytree(FIXTURES / "checkpoint-2", tmp_path / "run")
+    result = command("train", FIXTURES / "shop" / "schema.toml", "--set", "epochs=8", *SMALL, "--out", run, "--resume")
+    assert result.status == 0 and "Resuming after epoch 4" in result.err, result.err
+    resumed, whole = (json.loads((each / "run.json").read_text())["history"] for each in (run, FIXTURES / "run-2"))
+    assert [row["loss"] for row in resumed] == pytest.approx([row["loss"] for row in whole], rel=2e-3)

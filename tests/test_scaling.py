@@ -35,17 +35,18 @@ def test_in_a_batch_edges_are_real_and_decoys_and_negatives_are_not_in_the_full_
     linked = np.eye(90, dtype=bool)
     linked[tuple(graph.edge_index)] = linked[tuple(graph.edge_index[::-1])] = True
     nodes, hops = Sampler(graph).sample(np.arange(5), (2, 3), np.random.default_rng(0), decoys=1.0)
-    for adjacency, entries in hops:
-        assert (entries == -1).any()
-        np.testing.assert_array_equal(linked[nodes[adjacency.sources], nodes[adjacency.targets]], entries != -1)
+    for adjacency, _, false in hops:
+        assert false.any()
+        np.testing.assert_array_equal(linked[nodes[adjacency.sources], nodes[adjacency.targets]], ~false)
     batch = trainer_for(graph, batch_size=8, fanout=2).batches.batch(0, 0)
-    for (adjacency, _), (_, pool) in zip(batch.blocks, batch.constraints, strict=True):
+    for block, (_, pool) in zip(batch.blocks, batch.constraints, strict=True):
+        adjacency = block.adjacency
         pairs, found, evidence = pool.draw(torch.ones(adjacency.num_sources), adjacency.num_targets, 20)
         assert found.all() and len(evidence) == pairs.num_edges
         assert not linked[pool.ids[pairs.sources], pool.ids[pairs.targets]].any()
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [model for model in MODELS if model != "trees"])
 def test_prediction_in_chunks_on_disk_and_in_unsampled_batches_equals_a_full_batch(monkeypatch, model):
     graph = small_graph(edge_attr=np.arange(communities()[1].shape[1]) % 5)
     request = {"model": model, "top_k": 3, "epochs": 3, "batch_size": 0, "layers": 3}

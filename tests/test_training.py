@@ -165,7 +165,8 @@ def test_random_edges_do_not_drag_the_default_below_its_features():
 def test_calibration_finds_the_weights_behind_the_labels():
     graph, own = torch.randn(2, 20_000, 3)
     labels = torch.multinomial((0.5 * graph + 2 * own).softmax(1), 1).squeeze(1).numpy()
-    assert best_weights([graph, own], labels, Classes(classes=list("abc"))) == pytest.approx((0.5, 2), abs=0.06)
+    weights = best_weights([graph, own], labels, Classes(classes=list("abc")), np.array([1.0, 0.0]))
+    assert weights == pytest.approx((0.5, 2), abs=0.06)
 
 
 def test_metrics_match_scikit_learn():

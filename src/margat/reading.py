@@ -2,22 +2,24 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from margat._arrays import row_chunks
 from margat.errors import MargatError, warn
 from margat.features.encoder import Encoder
-from margat.features.table_graph import TableGraph, visible_nodes
+from margat.features.table_graph import TableGraph
 from margat.graph import Graph, store
 from margat.tables.labels import label_copies
 from margat.tables.locations import graph_at
 from margat.tables.options import Options
-from margat.tables.pair import match_pair, read_pair
 from margat.tables.schema import Schema
+from margat.tables.sources import match, read_tables
 from margat.tables.table import STANDARD_INPUT
+from margat.tables.urls import is_database_url
 
-FILE_ROLES = ("nodes", "edges", "features", "labels")
+FILE_ROLES = ("nodes", "edges", "features", "labels", "schema")
 
 
 def read_graph(
@@ -39,9 +41,18 @@ def read_graph(
     decimal: str | None = None,
     directed: bool = False,
     drop_unknown_edges: bool = False,
+    link: str | Sequence[str | Sequence[str]] = (),
+    edge_type: str | None = None,
+    split_by: str | None = None,
+    time: str | None = None,
+    label_delay: str | float | timedelta | None = None,
+    table: str | None = None,
     seed: int = 0,
 ) -> Graph:
-    """Read two tables, each a path or a pandas or Polars frame; or a folder that holds them, or a store.
+    """Read a node table and any edge tables, each a path or a pandas or Polars frame.
+
+    `nodes` may instead be a folder that holds them, a store, a database's URL, or a schema as the path
+    of a TOML file or as a dictionary. docs/linked-tables.md has those, and the keywords from `link` on.
 
     `id`, `label`, `split`, `source` and `target` name columns, and default to those of the same or a
     usual name. Several `label` columns of 0 and 1 make a multi-label task. All other columns become
@@ -63,13 +74,31 @@ def read_graph(
         drop_unknown_edges=drop_unknown_edges,
         encoding=encoding,
         missing_label=missing_label,
+        link=link,
+        edge_type=edge_type,
+        split_by=split_by,
+        time=time,
+        label_delay=label_delay,
+        table=table,
     )
     return load(sources_of(nodes, edges, features, labels), options, seed)
 
 
+def whole_graph(name: str | os.PathLike[str]) -> dict[str, Any] | None:
+    """The sources that one URL or path stands for, if it stands for more than a table."""
+    if is_database_url(name):
+        return {"database": name}
+    path = Path(name).expanduser()
+    return {"schema": str(path)} if path.suffix.lower() == ".toml" else graph_at(path)
+
+
 def sources_of(nodes: Any, edges: Any, features: Any = None, labels: Any = None) -> dict[str, Any]:
     """The arguments of `read_graph` by role. A path without `edges` may stand for a whole graph."""
-    whole = graph_at(Path(nodes).expanduser()) if edges is None and isinstance(nodes, str | os.PathLike) else None
+    whole = None
+    if edges is None and isinstance(nodes, Mapping) and "tables" in nodes:
+        whole = {"schema": nodes}
+    elif edges is None and isinstance(nodes, str | os.PathLike):
+        whole = whole_graph(nodes)
     sources = {**(whole or {"nodes": nodes, "edges": edges}), "features": features, "labels": labels}
     return {role: each for role, each in sources.items() if each is not None}
 
@@ -90,19 +119,23 @@ def load(
         graph, encoder = store.open_store(Path(sources["store"]))
         graph.encoder = None if encoder is None else Encoder(**encoder)
         return graph
-    tables = match_pair(read_pair(sources, options, known, chunked=chunked), known)
-    graph = TableGraph(tables, seed, _remembered(sources, seed))
+    tables = match(read_tables(sources, options, known, chunked=chunked), known)
+    graph = TableGraph(tables, seed, _remembered(sources, tables.given.database, seed))
     if known is None:
         _warn_of_label_copies(graph)
     return graph
 
 
-def _remembered(sources: Mapping[str, Any], seed: int) -> dict[str, Any] | None:
-    """How to read the graph again, if all of it came from files."""
-    files = {role: sources[role] for role in FILE_ROLES if role in sources}
-    if not all(isinstance(each, str | os.PathLike) and str(each) != STANDARD_INPUT for each in files.values()):
-        return None
-    return {role: str(Path(each).expanduser().resolve()) for role, each in files.items()} | {"seed": seed}
+def _remembered(sources: Mapping[str, Any], database: str | None, seed: int) -> dict[str, Any] | None:
+    """How to read the graph again, unless some of it was in memory. `database` is a URL without its password."""
+    source: dict[str, Any] = {"database": database} if "database" in sources else {}
+    for role in (role for role in FILE_ROLES if role in sources):
+        files = sources[role] if isinstance(sources[role], list) else [sources[role]]
+        if not all(isinstance(each, str | os.PathLike) and str(each) != STANDARD_INPUT for each in files):
+            return None
+        paths = [str(Path(each).expanduser().resolve()) for each in files]
+        source[role] = paths[0] if len(paths) == 1 else paths
+    return source | {"seed": seed} if source else None
 
 
 def _warn_of_label_copies(graph: TableGraph) -> None:
@@ -118,7 +151,7 @@ def _warn_of_label_copies(graph: TableGraph) -> None:
 def write_store(graph: Graph, path: Path, encoder: Encoder | None = None) -> None:
     """`encoder` is a trained run's, whose schema read the graph."""
     if isinstance(graph, TableGraph) and graph.tables.given.chunked:
-        encoder = encoder or Encoder.fit(graph.tables, visible_nodes(graph))
+        encoder = encoder or graph.fit_encoder()
         rest = graph.without_node_features(encoder)
         store.write_store(path, rest, encoder.node_feature_chunks(graph.tables, rest.notes), vars(encoder))
     else:

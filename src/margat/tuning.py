@@ -17,6 +17,7 @@ from optuna.trial import TrialState
 from margat.config import Request, Settings
 from margat.errors import MargatError
 from margat.graph import Graph
+from margat.run import format1
 from margat.run.folder import MANIFEST, check_free, locked
 from margat.run.run import Run
 from margat.run.saving import load_run, save_run
@@ -81,7 +82,7 @@ class Search:
         fixed = set(self.request.overrides)
         if len(start.fanout) > 1:
             fixed.add("layers")
-        if self.graph.graph_id is not None:  # a held-out graph has no labels to show
+        if self.graph.graph_id is not None or self.graph.topology.timed:  # which can't have label inputs
             fixed.add("label_inputs")
         return {
             name: list(dict.fromkeys([*values, getattr(start, name)]))
@@ -89,7 +90,7 @@ class Search:
             if name not in fixed
         }
 
-    def _study(self, identity: dict[str, Any], *, overwrite: bool) -> optuna.Study:
+    def _study(self, *, overwrite: bool) -> optuna.Study:
         journal = self.path / STORAGE
         if overwrite:
             journal.unlink(missing_ok=True)
@@ -105,8 +106,6 @@ class Search:
             pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=2 * _REPORT_EVERY),
             load_if_exists=True,
         )
-        checkpoint.check_same(study.user_attrs.get("identity", identity), identity, str(self.path))
-        study.set_user_attr("identity", identity)
         for trial in study.get_trials(states=[TrialState.RUNNING]):  # it was interrupted
             study.tell(trial.number, state=TrialState.FAIL)
         return study
@@ -154,13 +153,23 @@ class Search:
 
     def run(self, trials: int | None, minutes: float | None, *, overwrite: bool) -> tuple[Run, int]:
         """The best run, and the number of trials so far. The first trial is the preset itself."""
+        if self.request.overrides["model"] == "trees":
+            raise MargatError(
+                "The search is over the network's settings, and the model trees has no network. Use train."
+            )
         deadline = math.inf if minutes is None else time.monotonic() + 60 * minutes
-        job = prepare_job(self.graph, self.request, Ranks(device=self.device))
-        space, identity = self._space(job.settings), checkpoint.identity(job.digests, job.settings, job.seed)
-        identity["settings"]["fixed"] = sorted(self.request.overrides)
-        start = {name: getattr(job.settings, name) for name in space}
         with locked(self.path):
-            study = self._study(identity, overwrite=overwrite)
+            study, fixed = self._study(overwrite=overwrite), sorted(self.request.overrides)
+            before = study.user_attrs.get("identity")
+            if before is not None and "trees" not in before["settings"]:
+                self.graph, self.request = format1.as_it_trained(self.graph, self.request)
+            self.graph = self.graph.as_arrays()
+            job = prepare_job(self.graph, self.request, Ranks(device=self.device))
+            space, identity = self._space(job.settings), checkpoint.identity(job.digests, job.settings, job.seed)
+            identity["settings"]["fixed"] = fixed
+            checkpoint.check_same(before or identity, identity, str(self.path))
+            study.set_user_attr("identity", before or identity)
+            start = {name: getattr(job.settings, name) for name in space}
             while True:
                 done = study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])
                 best = max((trial.value or 0 for trial in done if trial.state == TrialState.COMPLETE), default=None)

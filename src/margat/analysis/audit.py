@@ -12,10 +12,10 @@ import polars as pl
 
 from margat.analysis.edge_features import SHOWN, EdgeFeatures
 from margat.analysis.graph_analysis import GraphAnalysis
+from margat.analysis.links import given_edges, link_columns
 from margat.errors import warn
-from margat.graph import Graph
-from margat.graph.ids import graph_column, id_series
-from margat.graph.noise import add_edges, random_pairs
+from margat.graph.ids import graph_column, node_names
+from margat.graph.noise import add_decoys
 
 _DECOY_SHARE = 0.15  # few, so that they change the graph little
 _EXAMPLES = 30_000  # of each kind
@@ -30,7 +30,7 @@ def _examples(analysis: GraphAnalysis, random: np.random.Generator) -> tuple[np.
     count = int(np.clip(_DECOY_SHARE * graph.num_edges, 5, _EXAMPLES))
     proper = np.flatnonzero(graph.edge_index[0] != graph.edge_index[1])
     for _ in range(min(_MOST_ROUNDS, -(-_EXAMPLES // count))):
-        noisy = add_edges(graph, random_pairs(graph, count, random), random)
+        noisy = add_decoys(graph, count, random)
         edges = EdgeFeatures(GraphAnalysis(analysis.run, analysis.encoded.with_graph(noisy)), analysis.topics)
         decoys.append(edges.of(slice(graph.num_edges, None))[1])
         given.append(edges.of(random.choice(proper, min(len(proper), 2 * count), replace=False))[1])
@@ -98,31 +98,21 @@ def edge_scores(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> tu
 
 def audit_edges(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> pl.DataFrame:
     """The most suspicious first. The last column, `edge`, is each one's place in `graph.edge_index`."""
+    graph, given = analysis.graph, given_edges(analysis.graph)
+    if given is not None:
+        chosen = given if chosen is None else np.intersect1d(chosen, given)
     suspicion, shown = edge_scores(analysis, chosen)
-    graph, order = analysis.graph, np.argsort(-suspicion, kind="stable")
+    order = np.argsort(-suspicion, kind="stable")
     edges = order if chosen is None else chosen[order]
-    ids, ends = id_series(graph), dict(zip(("source", "target"), graph.edge_index[:, edges], strict=True))
-    texts = {"label": analysis.text(graph.y), "prediction": analysis.text(analysis.decided)}
+    ends = dict(zip(("source", "target"), graph.edge_index[:, edges], strict=True))
+    labels = {"label": graph.y, "prediction": analysis.decided}
     columns = {
-        **{end: ids.gather(nodes) for end, nodes in ends.items()},
+        **{end: node_names(graph, nodes) for end, nodes in ends.items()},
         "suspicion": suspicion[order],
         **{name: pl.Series(shown[order, column], nan_to_null=True) for column, name in enumerate(SHOWN)},
-        **{f"{end}_{kind}": values.gather(nodes) for kind, values in texts.items() for end, nodes in ends.items()},
+        **{f"{end}_{kind}": analysis.text(y, nodes) for kind, y in labels.items() for end, nodes in ends.items()},
         **graph_column(graph, ends["source"]),
+        **link_columns(graph, edges),
         "edge": edges,
     }
     return pl.DataFrame(columns).with_columns(pl.col("shared_neighbours").cast(pl.Int32))
-
-
-def edges_without(graph: Graph, removed: np.ndarray) -> pl.DataFrame:
-    """The rows and columns that the edges were read from, less all rows of the `removed` edges."""
-    kept = np.ones(graph.num_edges, bool)
-    kept[removed] = False
-    if graph.tables is None:
-        ids, (sources, targets) = id_series(graph), graph.edge_index
-        columns = {"source": ids.gather(sources), "target": ids.gather(targets), **graph_column(graph, sources)}
-        return pl.DataFrame(columns).filter(kept)
-    table, edge_of_row = graph.tables.tables["edges"], graph.topology.edge_of_row
-    return table.frame.select(pl.selectors.by_name(table.columns)).filter(
-        kept if edge_of_row is None else kept[edge_of_row]
-    )

@@ -72,6 +72,8 @@ class EdgeFeatures:
         features = [cosine, np.log1p(shared), shared > 0, np.log(paths + 0.01), paths > 0]
         features += [*_sorted(*np.log1p(degrees)), np.minimum(*degrees) == 0]
         features += [agreement, np.log(agreement + 0.001), predicted, *self._topic_features(first, second, weights)]
+        if topology.edge_type is not None:
+            features += [topology.edge_type[chosen] == kind for kind in range(len(topology.kinds))]
         attention = np.full_like(cosine, np.nan)
         if analysis.attention is not None:
             forward = weights[0] * self.sizes[second]  # beside the uniform weight, which is 1

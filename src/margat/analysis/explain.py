@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 import torch
-from scipy import sparse
 from torch import Tensor
 
+from margat.analysis.links import link_columns
 from margat.features.encoded import EncodedGraph
-from margat.graph.ids import find_node, graph_column, id_series
+from margat.graph.ids import find_node, graph_column, id_series, node_names
+from margat.graph.topology import Topology
 from margat.models.predictor import EdgeWeights, LocalView
 from margat.run.run import Run
 
@@ -34,13 +35,12 @@ def _credited_to_words(totals: dict[str, float]) -> dict[str, float]:
     return totals
 
 
-def _own_features(view: LocalView, encoded: EncodedGraph, node: int, margin: Margin) -> list[dict[str, Any]]:
+def _own_features(view: LocalView, encoded: EncodedGraph, margin: Margin) -> list[dict[str, Any]]:
     """Gradient times value for the node's own features, summed by column or word."""
     outputs = view.outputs().requires_grad_()
     with torch.enable_grad():
         (direction,) = torch.autograd.grad(margin(outputs), outputs)
-    values = encoded.scales.nodes.apply(encoded.x[[node]])
-    effects = view.feature_gradient(direction) * (values.toarray() if sparse.issparse(values) else values)[0]
+    effects = view.feature_effects(direction)
     names, totals = encoded.feature_names(), defaultdict[str, float](float)
     for place in np.flatnonzero(effects):
         totals[names[place]] += float(effects[place])
@@ -50,7 +50,8 @@ def _own_features(view: LocalView, encoded: EncodedGraph, node: int, margin: Mar
 
 def _shares(view: LocalView, margin: Margin) -> tuple[float, float]:
     """The Shapley values of two players: the node's features, and everyone else's."""
-    both, alone, absent, neither = (float(margin(view.outputs(*scales))) for scales in ((1, 1), (1, 0), (0, 1), (0, 0)))
+    players = ((True, True), (True, False), (False, True), (False, False))
+    both, alone, absent, neither = (float(margin(view.outputs(*present))) for present in players)
     return (both - absent + alone - neither) / 2, (both - alone + absent - neither) / 2
 
 
@@ -61,6 +62,15 @@ def _edge_effects(view: LocalView, edges: EdgeWeights, node: int, margin: Margin
     for place in heaviest[edges.sources[heaviest] != node][:_MOST_REMOVED]:
         effects[place] = whole - float(margin(view.outputs(without=int(edges.sources[place]))))
     return effects
+
+
+def _even_weights(topology: Topology, node: int) -> EdgeWeights:
+    """For a blend in which no member weighs edges."""
+    pointer, sources = topology.adjacency.arrays()
+    row = slice(pointer[node], pointer[node + 1])
+    weights = np.full((1, row.stop - row.start, 1), 1 / (row.stop - row.start), np.float32)
+    note = "Trees have no attention: they read summaries, in which all neighbours weigh the same."
+    return EdgeWeights(sources[row], weights, np.ones(weights.shape, bool), topology.edge_ids[row], [note])
 
 
 def _weight_columns(edges: EdgeWeights, *, heads: bool) -> dict[str, np.ndarray]:
@@ -82,26 +92,28 @@ def explain(run: Run, encoded: EncodedGraph, node: Any, *, heads: bool = False) 
     """The neighbours that most support the prediction come first, and the node's own row last."""
     graph, task, index = encoded.graph, run.task, find_node(encoded.graph, node)
     view = run.blend.local_view(encoded, index)
-    edges = view.edge_weights()
-    assert edges is not None
-    is_self, predictions = edges.sources == index, run.predict(encoded, edges.sources)
+    edges = view.edge_weights() or _even_weights(graph.topology, index)
+    is_self, of_other_table = edges.sources == index, edges.sources >= graph.num_nodes
+    rows = np.where(of_other_table, index, edges.sources)  # whose labels and predictions are then blanked
+    predictions, blank = run.predict(encoded, rows), pl.Series(of_other_table)
 
     def margin(outputs: Tensor) -> Tensor:
         return task.margin(outputs, predictions[is_self][0])
 
     effects, (own, others) = _edge_effects(view, edges, index, margin), _shares(view, margin)
     effects[is_self] = own
-    features, itself = _own_features(view, encoded, index, margin), np.full(len(is_self), index)
+    features, itself = _own_features(view, encoded, margin), np.full(len(is_self), index)
     feature_list = pl.List(pl.Struct({"feature": pl.String, "effect": pl.Float64}))
     ids, predicted = id_series(graph), task.text(task.decide(predictions), graph)
     frame = pl.DataFrame(
         {
-            "neighbour": ids.gather(edges.sources),
+            "neighbour": node_names(graph, edges.sources),
             "is_self": is_self,
-            "label": task.text(graph.y[edges.sources], graph),
-            "prediction": predicted,
+            "label": task.text(graph.y[rows], graph).set(blank, None),
+            "prediction": predicted.set(blank, None),
             "effect": pl.Series(effects, nan_to_null=True),
             **_weight_columns(edges, heads=heads),
+            **link_columns(graph, edges.edge_ids),
         }
     ).with_columns(
         node=ids.gather(itself),

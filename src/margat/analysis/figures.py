@@ -107,6 +107,8 @@ def attention(axes: Any, analysis: GraphAnalysis) -> bool:
     y, task, (pointer, sources) = analysis.graph.y, analysis.task, analysis.graph.topology.adjacency.arrays()
     entries = np.arange(0, len(sources), 1 + len(sources) // _MOST_ENTRIES)
     sources, targets = sources[entries], np.searchsorted(pointer, entries, "right") - 1
+    predicted = np.maximum(sources, targets) < len(y)
+    entries, sources, targets = entries[predicted], sources[predicted], targets[predicted]
     judged = labelled(y)[sources] & labelled(y)[targets] & (sources != targets)
     relative = analysis.attention[entries] * np.diff(pointer)[targets]
     first, second = (torch.tensor(nodes, dtype=torch.int64) for nodes in (sources, targets))

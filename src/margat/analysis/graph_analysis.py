@@ -39,8 +39,10 @@ class GraphAnalysis:
         self.spreads.append(spread(hidden))
         self.hidden.append(hidden[self.plotted].numpy())
 
-    def text(self, labels: np.ndarray) -> pl.Series:
-        return self.task.text(labels, self.graph)
+    def text(self, labels: np.ndarray, nodes: np.ndarray | None = None) -> pl.Series:
+        """These labels as the user reads them; or those of some `nodes`, with null for a node of another table."""
+        text = self.task.text(labels, self.graph)
+        return text if nodes is None else text.extend_constant(None, 1).gather(np.minimum(nodes, len(text)))
 
     @cached_property
     def topics(self) -> np.ndarray:
@@ -58,16 +60,24 @@ class GraphAnalysis:
         topics -= topics.mean(0)
         return unit_rows(topics)
 
+    def _for_all_tables(self, memberships: np.ndarray) -> np.ndarray:
+        """A node of another table gets the mean of its neighbours that are predicted."""
+        if len(memberships) == self.graph.topology.num_nodes:
+            return memberships
+        weights = self.neighbours[len(memberships) :, : len(memberships)]
+        return np.concatenate([memberships, weights @ memberships / weights.sum(1).clip(1e-9)[:, None]])
+
     @cached_property
     def memberships(self) -> np.ndarray:
-        return self.task.memberships(self.predictions)
+        return self._for_all_tables(self.task.memberships(self.predictions))
 
     @cached_property
     def beliefs(self) -> np.ndarray:
         """The memberships, with the training labels put in."""
-        beliefs, rows = self.memberships.copy(), self.graph.train_mask & self.task.learnable(self.graph.y)
+        beliefs = self.task.memberships(self.predictions).copy()
+        rows = self.graph.train_mask & self.task.learnable(self.graph.y)
         beliefs[rows] = self.task.label_memberships(self.graph.y[rows])
-        return beliefs
+        return self._for_all_tables(beliefs)
 
     @cached_property
     def neighbours(self) -> sparse.csr_array:

@@ -15,7 +15,7 @@ from margat.analysis.graph_analysis import MOST_PLOTTED, GraphAnalysis
 from margat.config import Request
 from margat.errors import MargatError, MargatWarning
 from margat.graph.graph import changed, subgraph, with_edges
-from margat.graph.ids import id_series
+from margat.graph.ids import node_names
 from margat.run.training import train
 from margat.tasks import METRIC_NAMES
 
@@ -40,7 +40,8 @@ def _features_only(analysis: GraphAnalysis, rows: np.ndarray) -> float | None:
         return None
     groups = [np.flatnonzero(mask & labelled(graph.y)) for mask in (graph.train_mask, graph.val_mask)]
     nodes = np.unique(np.concatenate([rows, *(random.permutation(group)[:_MOST_BASELINE_NODES] for group in groups)]))
-    bare = changed(subgraph(with_edges(graph, np.empty((2, 0), np.int32)), nodes), graph_id=None)
+    alone = with_edges(changed(graph, x=graph.x[: graph.num_nodes]), np.empty((2, 0), np.int32))
+    bare = changed(subgraph(alone, nodes), graph_id=None)
     try:
         with warnings.catch_warnings(action="ignore", category=MargatWarning):
             run = train(bare, Request.of("default", analysis.seed, model="mlp", layers=2, metric=metric))
@@ -109,10 +110,10 @@ def _browser(analysis: GraphAnalysis, first: np.ndarray, most_links: int) -> dic
         )
     nodes = np.array(list(place))
     return {
-        "ids": _clip(id_series(graph).gather(nodes)),
-        "labels": _clip(analysis.text(graph.y[nodes])),
-        "predictions": _clip(analysis.text(analysis.decided[nodes])),
-        "certainty": analysis.task.certainty_text(analysis.predictions[nodes]),
+        "ids": _clip(node_names(graph, nodes)),
+        "labels": _clip(analysis.text(graph.y, nodes)),
+        "predictions": _clip(analysis.text(analysis.decided, nodes)),
+        "certainty": analysis.task.certainty_text(analysis.predictions[np.minimum(nodes, graph.num_nodes - 1)]),
         "colour": analysis.memberships[nodes].argmax(1).clip(max=len(figures.COLOURS) - 1).tolist(),
         "degrees": (sizes[: len(chosen)] - 1).tolist(),
         "links": links,
@@ -135,7 +136,7 @@ def _plots(analysis: GraphAnalysis, rows: np.ndarray) -> dict[str, str | None]:
         suits = len(rows) and isinstance(analysis.task, kind)
         plots[plot.__name__] = figures.image(plot, analysis, rows) if suits else None
     for draw in (figures.attention, figures.smoothing, figures.embedding):
-        plots[draw.__name__] = figures.image(draw, analysis)
+        plots[draw.__name__] = figures.image(draw, analysis) if analysis.hidden else None
     return plots
 
 
@@ -163,6 +164,7 @@ def render(analysis: GraphAnalysis, audit: pl.DataFrame | None = None) -> str:
         graph=graph,
         settings=analysis.run.settings,
         answer=_answer(analysis, split, rows) if split else None,
+        members=analysis.run.members(),
         plots=_plots(analysis, rows),
         suspects=suspects.to_dicts(),
         audited=audited,

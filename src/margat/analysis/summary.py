@@ -3,6 +3,7 @@
 from typing import Any
 
 from margat._arrays import labelled, only_labels_of
+from margat.analysis.links import describe_tables
 from margat.graph import Graph
 from margat.graph.graph import MASKS
 from margat.tables.split_names import SPLITS
@@ -30,7 +31,10 @@ def _warnings(graph: Graph, summary: dict[str, Any]) -> list[str]:
 def summarise(graph: Graph) -> dict[str, Any]:
     graph = graph.as_arrays()
     topology, task, known = graph.topology, task_for(graph.y), labelled(graph.y)
-    homophily = task.homophily(graph.edge_index, only_labels_of(graph.y, graph.train_mask))
+    homophily = task.homophily(
+        graph.edge_index[:, graph.edge_index.max(0, initial=0) < graph.num_nodes],
+        only_labels_of(graph.y, graph.train_mask),
+    )
     columns: dict[str, Any] = {"roles": {}, "columns": {}, "edge_columns": {}, "ignored": {}}
     tables = {} if graph.tables is None else graph.tables.given.tables
     summary = {
@@ -42,7 +46,7 @@ def summarise(graph: Graph) -> dict[str, Any]:
         "edge_features": 0 if graph.edge_attr is None else graph.edge_attr.shape[1],
         "merged_edges": graph.merged_edges,
         "self_loops": int((graph.edge_index[0] == graph.edge_index[1]).sum()),
-        "isolated_nodes": int((topology.in_degree + topology.out_degree == 0).sum()),
+        "isolated_nodes": int((topology.in_degree + topology.out_degree == 0)[: graph.num_nodes].sum()),
         "labelled": int(known.sum()),
         **task.summary(graph),
         "splits": {split: int((getattr(graph, name) & known).sum()) for split, name in zip(SPLITS, MASKS, strict=True)},
@@ -50,5 +54,6 @@ def summarise(graph: Graph) -> dict[str, Any]:
         "edges_within_class": None if homophily is None else homophily[0],
         "lines": {name: {"file": table.name, **table.lines.summary()} for name, table in tables.items()},
         **(columns if graph.schema is None else graph.schema.describe()),
+        "tables": describe_tables(graph),
     }
     return summary | {"warnings": _warnings(graph, summary)}

@@ -1,13 +1,18 @@
 """`inspect` and `convert`."""
 
+import os
 from collections import defaultdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from margat.cli.options import GraphOptions, Json, Seed, open_run, with_graph_options
-from margat.cli.output import emit, headline, say, say_table, tell_notes
+from margat.cli.options import GraphOptions, Json, Seed, check_output, open_run, with_graph_options
+from margat.cli.output import emit, headline, say, say_table, tell, tell_notes
+from margat.errors import MargatError
+
+if TYPE_CHECKING:
+    from margat.graph import Graph
 
 _MOST_ROWS = 40
 
@@ -24,18 +29,57 @@ def _account(lines: dict[str, Any]) -> str:
     return f"{lines['file']}: {lines['lines']:,} lines: {', '.join(parts)}."
 
 
+def _write_schema(graph: "Graph", path: Path) -> None:
+    from margat import _files
+    from margat.tables.schema_file import schema_text
+
+    if graph.tables is None or graph.tables.graphs is not None or graph.tables.matrix is not None:
+        raise MargatError("--schema-out describes tables alone: no store, data set, --graph-id or --features.")
+    if path.suffix.lower() != ".toml":
+        raise MargatError(f"{path}: name a file that ends in .toml.")
+    check_output(path, graph)
+    given = graph.tables.given
+    files = given.files or {role: file for role, file in (graph.source or {}).items() if role in ("nodes", "edges")}
+    files = {name: os.path.relpath(Path(file).expanduser(), path.parent) for name, file in files.items()}
+    _files.write(path, schema_text(graph.tables.schema, files, given.database))
+    tell(f"Wrote {path}.")
+
+
+def _say_tables(tables: list[dict[str, Any]]) -> None:
+    rows = []
+    for table in tables:
+        links = [f"{link['column']} → {link['to']}: {link['matched']:,} matched" for link in table["links"]] or [""]
+        rows.append([table["table"], table["rows"], table["as"], table["time"], links[0]])
+        rows += [["", "", "", "", link] for link in links[1:]]
+    say()
+    say_table(["table", "rows", "as", "time", "links"], rows)
+
+
 @with_graph_options
-def inspect(data: GraphOptions, seed: Seed = 0, json: Json = False) -> None:
+def inspect(
+    data: GraphOptions,
+    schema_out: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="Write the schema, to edit and to train from.")
+    ] = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
     """Show what margat understands of a graph."""
     from margat.analysis.summary import summarise
 
-    summary = summarise(data.load(seed))
+    graph = data.load(seed)
+    if schema_out is not None:
+        _write_schema(graph, schema_out)
+    summary = summarise(graph)
     if json:
         return emit(summary)
     say(headline(summary))
     say(f"{summary['isolated_nodes']:,} nodes have no edge; {summary['self_loops']:,} edges are self-loops.")
     for lines in summary["lines"].values():
         say(_account(lines))
+
+    if graph.schema is not None and not graph.schema.is_pair:
+        _say_tables(summary["tables"])
     rows = [
         [", ".join(name) if isinstance(name, list) else name, role] for role, name in summary["roles"].items() if name
     ]
@@ -48,7 +92,9 @@ def inspect(data: GraphOptions, seed: Seed = 0, json: Json = False) -> None:
             if len(names) <= _MOST_ROWS
             else [[f"{names[0]} and {len(names) - 1:,} more", kind]]
         )
-    rows += [[f"{name} (edges)", kind] for name, kind in summary["edge_columns"].items()]
+    rows += [
+        [name if name.endswith(")") else f"{name} (edges)", kind] for name, kind in summary["edge_columns"].items()
+    ]
     rows += [[name, f"ignored: {reason}"] for name, reason in list(summary["ignored"].items())[:_MOST_ROWS]]
     if rows:
         say()

@@ -28,7 +28,7 @@ RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Device = Annotated[str, typer.Option(help="cpu, cuda, or another PyTorch device.")]
 Seed = Annotated[int, typer.Option(min=0, help="Fixes every random choice, and the split if none is given.")]
-Model = Annotated[str | None, typer.Option(help="cgat (the default), gat, gatv2, gcn, sage or mlp.")]
+Model = Annotated[str | None, typer.Option(help="cgat (the default), gat, gatv2, gcn, sage, mlp or trees.")]
 Preset = Annotated[str, typer.Option(help="default, paper-cora, paper-citeseer, paper-pubmed or paper-ppi.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings that override the preset's.")]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting. Repeatable.")]
@@ -39,10 +39,15 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a run that
 class GraphOptions:
     graph: Annotated[
         str | None,
-        typer.Argument(help="A data set's name, a folder with nodes.* and edges.*, or a store.", show_default=False),
+        typer.Argument(
+            help="A schema.toml, a database's URL, a folder with nodes.* and edges.*, a store, or a data set.",
+            show_default=False,
+        ),
     ] = None
     nodes: Annotated[str | None, _option("--nodes", "FILE", "The node table.")] = None
-    edges: Annotated[str | None, _option("--edges", "FILE", "The edge table.")] = None
+    edges: Annotated[
+        list[str] | None, _option("--edges", "FILE", "The edge table. Repeat it for several kinds of edge.")
+    ] = None
     features: Annotated[
         str | None, _option("--features", "FILE", "A .npy or .npz matrix, or a JSON map from id to indices.")
     ] = None
@@ -73,6 +78,18 @@ class GraphOptions:
     drop_unknown_edges: Annotated[
         bool, _option("--drop-unknown-edges", None, "Skip edges to ids that are no node.")
     ] = False
+    link: Annotated[
+        list[str] | None, _option("--link", "COLUMN[,COLUMN...]", "Link the rows that share a value. Repeatable.")
+    ] = None
+    edge_type: Annotated[str | None, _option("--edge-type", "COLUMN", "One kind of edge per value.")] = None
+    split_by: Annotated[
+        str | None, _option("--split-by", "COLUMN", "The earliest rows train, and the latest test.")
+    ] = None
+    time: Annotated[str | None, _option("--time", "COLUMN", "Each row sees only what is earlier than this.")] = None
+    label_delay: Annotated[
+        str | None, _option("--label-delay", "DURATION", "With --time: how long until a label is known, such as 30d.")
+    ] = None
+    table: Annotated[str | None, _option("--table", "NAME", "In a database, the table to predict.")] = None
 
     def _options(self) -> "Options":
         from margat.tables.options import Options
@@ -82,12 +99,12 @@ class GraphOptions:
 
     def _sources(self, run: "Run | None") -> dict[str, Any]:
         if self.graph and (self.nodes or self.edges):
-            raise MargatError(f"Both {self.graph!r} and --nodes or --edges name a graph. Give one or the other.")
-        if bool(self.nodes) != bool(self.edges):
-            raise MargatError("--nodes and --edges go together. Give both.")
+            raise MargatError("Both GRAPH and --nodes or --edges name a graph. Give one or the other.")
+        if self.edges and not self.nodes:
+            raise MargatError("--edges needs --nodes. Give both.")
         files = {role: getattr(self, role) for role in _FILES if getattr(self, role)}
         if self.graph or self.nodes:
-            return (_graph_named(self.graph) if self.graph else {}) | files
+            return (_graph_named(self.graph, self.link is not None, run) if self.graph else {}) | files
         if run is None or not run.source:
             cause = "No graph was named" if run is None else "This run was trained on a graph in memory"
             raise MargatError(f"{cause}. Give a data set, a folder or a store, or --nodes FILE --edges FILE.")
@@ -114,14 +131,19 @@ class GraphOptions:
         return reading.load(sources, options, run.source.get("seed", run.request.seed), run.schema, chunked=chunked)
 
 
-def _graph_named(name: str) -> dict[str, Any]:
+def _graph_named(name: str, has_links: bool, run: "Run | None") -> dict[str, Any]:
     """A folder that holds a graph wins over a data set of its name."""
     from margat.datasets.public import DATASETS
-    from margat.tables.locations import graph_at
+    from margat.reading import whole_graph
+    from margat.tables.locations import tables_in
 
-    path = Path(name).expanduser()
-    if sources := graph_at(path):
+    path, schema = Path(name).expanduser(), None if run is None else run.schema
+    if schema is not None and not schema.is_pair and (files := tables_in(path, schema.given_tables)):
+        return {"folder": files}
+    if sources := whole_graph(name):
         return sources
+    if path.is_file() and (has_links or (schema is not None and len(schema.given_tables) == 1)):
+        return {"nodes": name}
     if name.lower() in DATASETS:
         return {"dataset": name.lower(), "split": 0}
     if path.is_dir():
@@ -129,12 +151,15 @@ def _graph_named(name: str) -> dict[str, Any]:
             f"{name}: the folder needs a nodes.* and an edges.* file. Or name them with --nodes and --edges."
         )
     if path.exists():
-        raise MargatError(f"{name}: is one file, and a graph needs two. Pass --nodes FILE --edges FILE.")
+        raise MargatError(
+            f"{name}: is one file, and a graph needs two. Pass --nodes FILE --edges FILE, or --link COLUMN."
+        )
     raise MargatError(f"{name}: is neither a folder nor a data set ({', '.join(DATASETS)}). Check the path.")
 
 
 def _paths(sources: dict[str, Any]) -> list[Path]:
-    return [Path(sources[role]) for role in (*_FILES, "store") if role in sources]
+    given = [sources[role] for role in (*_FILES, "schema", "store") if role in sources]
+    return [Path(path) for each in given for path in (each if isinstance(each, list) else [each])]
 
 
 def with_graph_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -202,5 +227,8 @@ def open_run(path: Path, device: str) -> "Run":
 
 def check_output(path: Path, graph: "Graph") -> None:
     """Refuse to write over one of the graph's own files."""
-    if path.exists() and any(each.exists() and path.samefile(each) for each in _paths(graph.source or {})):
+    files = _paths(graph.source or {}) + (
+        [] if graph.tables is None else list(map(Path, graph.tables.given.files.values()))
+    )
+    if path.exists() and any(each.exists() and path.samefile(each) for each in files):
         raise MargatError(f"{path}: is one of the graph's own files. Choose another name for the output.")

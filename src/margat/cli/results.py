@@ -1,5 +1,6 @@
 """The commands that use a trained run."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,12 +8,13 @@ import typer
 
 from margat.cli.options import Device, GraphOptions, Json, RunFolder, check_output, open_run, with_graph_options
 from margat.cli.output import emit, say, say_metrics, say_table, tell_notes
-from margat.errors import MargatError
+from margat.errors import MargatError, warn
 
 if TYPE_CHECKING:
     import polars as pl
 
     from margat.features.encoded import EncodedGraph
+    from margat.graph import Graph
     from margat.run.run import Run
 
 TableFile = Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .xlsx file.")]
@@ -61,7 +63,9 @@ def _say_neighbours(frame: "pl.DataFrame") -> None:
     weights = [name for name in frame.columns if name.startswith("weight_")]
     layers = [name.removeprefix("dropped_") for name in frame.columns if name.startswith("dropped_")]
     *neighbours, itself = frame.to_dicts()
-    plain = ["label", "prediction", "effect", "uniform"]
+    plain = [
+        name for name in ("link", "row", "rows", "label", "prediction", "effect", "uniform") if name in frame.columns
+    ]
     rows = [
         [
             "(itself)" if row["is_self"] else str(row["neighbour"]),
@@ -116,6 +120,20 @@ def _say_top(frame: "pl.DataFrame", columns: int) -> None:
         say_table(frame.columns[:columns], ([str(row[0]), *row[1:columns]] for row in frame.head(_SHOWN).rows()))
 
 
+def _write_cleaned(tables: dict[str, "pl.DataFrame"], path: Path, graph: "Graph") -> None:
+    """Of several tables, each has its name after the file's."""
+    from margat.tables.writing import check_destination, write_table
+
+    if not tables:
+        warn("--cleaned writes tables of edges, with two links each, and this graph has none.")
+    suffix = check_destination(path)
+    for name, table in tables.items():
+        safe_name = re.sub(r"[^\w-]", "_", name)
+        file = path if len(tables) == 1 else path.with_name(f"{path.name[: -len(suffix)]}-{safe_name}{suffix}")
+        check_output(file, graph)
+        write_table(table, file)
+
+
 @with_graph_options
 def audit(
     folder: RunFolder,
@@ -130,9 +148,10 @@ def audit(
     json: Json = False,
 ) -> None:
     """Rank the edges by how likely they are to be false, and list the labels that look wrong."""
-    from margat.analysis.audit import audit_edges, edges_without
+    from margat.analysis.audit import audit_edges
     from margat.analysis.graph_analysis import GraphAnalysis
     from margat.analysis.labels import audit_labels
+    from margat.analysis.links import tables_without
     from margat.tables.writing import check_destination, write_table
 
     paths = [path for path in (out, cleaned, labels_out) if path]
@@ -146,7 +165,7 @@ def audit(
     doubtful = labels.filter(labels["suspicion"] > _DOUBTFUL)
     write_table(edges.drop("edge"), out)
     if cleaned:
-        write_table(edges_without(analysis.graph, suspects.to_numpy()), cleaned)
+        _write_cleaned(tables_without(analysis.graph, suspects.to_numpy()), cleaned, analysis.graph)
     if labels_out:
         write_table(labels, labels_out)
     if json:

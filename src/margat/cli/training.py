@@ -8,7 +8,7 @@ import typer
 
 from margat.cli import options
 from margat.cli.options import GraphOptions, settings_of, with_graph_options
-from margat.cli.output import emit, headline, say, say_metrics, tell, tell_notes
+from margat.cli.output import emit, headline, say, say_metrics, say_table, tell, tell_notes
 from margat.errors import MargatError
 
 if TYPE_CHECKING:
@@ -42,11 +42,15 @@ def _conclude(run: "Run | None", out: Path, json: bool, **more: Any) -> None:
         return
     if json:
         facts = {"run": str(out), "finished": run.finished, "epochs": len(run.history), "best_epoch": run.best_epoch}
-        return emit({"metrics": run.metrics, **facts, "settings": run.settings.model_dump(), **more})
+        return emit(
+            {"metrics": run.metrics, **facts, "members": run.members(), "settings": run.settings.model_dump(), **more}
+        )
     say_metrics(run.metrics)
-    say(
-        f"Saved epoch {run.best_epoch} of {len(run.history)} in {out}. Next: margat predict {out} --out predictions.csv"
-    )
+    if len(members := run.members()) > 1:
+        say()
+        say_table(["member", "weight", f"validation {run.settings.metric}"], (list(each.values()) for each in members))
+    saved = f"epoch {run.best_epoch} of {len(run.history)}" if run.history else "the model"
+    say(f"Saved {saved} in {out}. Next: margat predict {out} --out predictions.csv")
 
 
 @with_graph_options

@@ -23,6 +23,10 @@ class Profile:
     batch_size: int = 0  # 0 for whole graphs
     collection: bool = False  # of several graphs
     graphs: int = 1  # that have training nodes
+    linked: bool = False  # whether edges have kinds, repeats or times
+    typed: bool = False  # whether they have kinds
+    dated: bool = False  # whether the rows to be scored are later than the training labels
+    reach: int = 1  # the edges from the table to predict to the farthest other one
 
     @property
     def scarce(self) -> bool:
@@ -47,7 +51,7 @@ class Profile:
     @property
     def smooth(self) -> bool:
         """With few labels for many features, a node's own weights get learned by heart. Smoothing alone is better."""
-        return self.scarce and not (self.narrow or self.crossing)
+        return self.scarce and not (self.narrow or self.crossing or self.typed)
 
     @property
     def self_taught(self) -> bool:
@@ -56,6 +60,8 @@ class Profile:
 
 
 def _layers(profile: Profile) -> int:
+    if profile.typed:
+        return min(max(2, profile.reach), 4)
     if profile.batch_size:  # each sampled layer costs ten times more
         return 2
     if profile.many_answers:
@@ -84,7 +90,10 @@ def _network(profile: Profile) -> dict[str, Any]:
         "own_path": True,
         "evidence": True,
         # Held-out graphs have no labels to show, and on a sampled graph two more passes cost too much.
-        "label_inputs": profile.narrow and not (profile.scarce or profile.collection or profile.batch_size),
+        "label_inputs": profile.narrow
+        and not (profile.scarce or profile.collection or profile.batch_size or profile.dated),
+        "relations": profile.linked,
+        "trees": profile.linked and profile.outputs <= 32,  # each output needs trees of its own
     }
 
 
@@ -96,7 +105,7 @@ def _constraints(profile: Profile) -> dict[str, Any]:
         "structure_weight": weight,
         "boundary_weight": weight,
         "structure_margin": 0.5,
-        "decoys": 1.0 if trust > 0.5 else 0.0,
+        "decoys": 1.0 if trust > 0.5 and not profile.typed else 0.0,
     }
 
 

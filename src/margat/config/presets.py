@@ -24,6 +24,8 @@ _BASELINE = {
     "self_training": 0.0,
     "label_inputs": False,
     "min_epochs": 1,
+    "relations": False,
+    "trees": False,
 }
 
 

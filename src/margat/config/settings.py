@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from margat.errors import MargatError, choices
 
-Model = Literal["cgat", "gat", "gatv2", "gcn", "sage", "mlp"]
+Model = Literal["cgat", "gat", "gatv2", "gcn", "sage", "mlp", "trees"]
 Metric = Literal["accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc", "rmse", "mae", "r2"]
 MODELS: tuple[str, ...] = get_args(Model)
 
@@ -54,6 +54,8 @@ class Settings(BaseModel):
     own_path: Flag = False
     evidence: Flag = False
     label_inputs: Flag = False
+    relations: Flag = False
+    trees: Flag = False
     scaling: Literal["auto", "words", "rows", "columns", "none"] = "auto"
 
     structure_weight: Number = _number(1.0)
@@ -102,6 +104,10 @@ class Settings(BaseModel):
     @property
     def attends(self) -> bool:
         return self.model in ("cgat", "gat", "gatv2")
+
+    @property
+    def has_trees(self) -> bool:
+        return self.trees or self.model == "trees"
 
     @property
     def constrained(self) -> bool:

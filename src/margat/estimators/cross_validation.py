@@ -1,7 +1,9 @@
 """`cross_validate`."""
 
-import time
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+from time import perf_counter
 
 import numpy as np
 
@@ -14,11 +16,26 @@ from margat.graph.holdout import draw_folds, draw_split
 from margat.run.run import check_graph
 
 
+def _splits(graph: Graph, among: np.ndarray, folds: int, seed: int) -> Iterator[tuple[np.ndarray, ...]]:
+    if graph.links is None or graph.links.time is None or not graph.links.timed:
+        for test in draw_folds(graph.y, among, graph.graph_id, folds, seed):
+            yield *draw_split(graph.y, among & ~test, graph.graph_id, seed, test=False)[:2], test
+        return
+    time = graph.links.time[: graph.num_nodes]
+    bounds = np.quantile(time[among], np.arange(1, folds + 2) / (folds + 1), method="inverted_cdf")
+    for start, stop in pairwise(bounds):
+        earlier = among & (time <= start)
+        train = earlier & (time <= np.quantile(time[earlier], 0.9, method="lower"))
+        if start == stop:
+            raise MargatError(f"The labelled rows have too few different times for {folds} folds. Ask for fewer.")
+        yield train, earlier & ~train, among & (start < time) & (time <= stop)
+
+
 def cross_validate(estimator: NodeEstimator, graph: Graph, folds: int = 5) -> dict[str, np.ndarray]:
     """Train a copy of `estimator` for each fold of the labelled nodes, and score it on that fold.
 
     The result has an entry per fold in `fit_time`, `test_score` and `test_<metric>`. Test nodes that
-    you chose yourself take no part.
+    you chose yourself take no part. Where rows are predicted as of a time, each fold learns from earlier rows only.
     """
     check_graph(graph)
     graph, seed = estimator._for_training(graph), estimator._request.seed
@@ -26,11 +43,10 @@ def cross_validate(estimator: NodeEstimator, graph: Graph, folds: int = 5) -> di
     if not isinstance(folds, int | np.integer) or not 2 <= folds <= among.sum():
         raise MargatError(f"folds is {folds!r}. Make it a whole number from 2 to the {among.sum():,} labelled nodes.")
     results = defaultdict(list)
-    for test in draw_folds(graph.y, among, graph.graph_id, folds, seed):
-        train, val, _ = draw_split(graph.y, among & ~test, graph.graph_id, seed, test=False)
-        fold, start = changed(graph, train_mask=train, val_mask=val, test_mask=test), time.perf_counter()
+    for train, val, test in _splits(graph, among, folds, seed):
+        fold, start = changed(graph, train_mask=train, val_mask=val, test_mask=test), perf_counter()
         run = type(estimator)(**estimator.get_params()).fit(fold)._run
-        results["fit_time"].append(time.perf_counter() - start)
+        results["fit_time"].append(perf_counter() - start)
         results["test_score"].append(run.metrics["test"][estimator._score_metric])
         for metric in run.task.metrics:
             results[f"test_{metric}"].append(run.metrics["test"][metric])

@@ -129,7 +129,7 @@ class NodeEstimator(ABC):
         check_graph(graph)
         if trials is None and minutes is None:
             trials = _DEFAULT_TRIALS
-        search = Search(self._for_training(graph).as_arrays(), Path(out), self._request, self._device, progress)
+        search = Search(self._for_training(graph), Path(out), self._request, self._device, progress)
         self._fitted, self.trials_ = search.run(trials, minutes, overwrite=overwrite)
         return self
 

@@ -18,10 +18,9 @@ _HEAVY_TAIL = 8  # interquartile ranges from the median
 _FARTHEST = 12.0  # standard deviations; a new graph's outliers stop here
 _NULL = "\\N"  # as databases export it; unlike "NA" or "none", it is never a category
 _QUARTILES = np.array([0.25, 0.5, 0.75])
-_CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 
-def _fit_number(values: np.ndarray) -> Column:
+def fit_number(values: np.ndarray) -> Column:
     """NumPy's `percentile` and `std` are spelled out, since their overhead adds seconds to a very wide table."""
     known = np.sort(values[~np.isnan(values)])
     state: Column = {"missing": len(known) < len(values), "sparse": bool(np.count_nonzero(known) < 0.15 * len(known))}
@@ -44,9 +43,15 @@ def _squash(values: np.ndarray, state: Column) -> np.ndarray:
     return np.arcsinh(centred) if state["heavy"] else centred
 
 
-def _number(values: np.ndarray, state: Column) -> list[np.ndarray]:
+def number_features(values: np.ndarray, state: Column) -> list[np.ndarray]:
     scaled = ((_squash(values, state) - state["mean"]) / state["deviation"]).clip(-_FARTHEST, _FARTHEST)
     return [scaled, np.isnan(values)] if state["missing"] else [scaled]
+
+
+def original_numbers(features: np.ndarray, state: Column) -> np.ndarray:
+    """Undoes `number_features`. A missing value comes back as the median."""
+    squashed = features.astype(np.float64) * state["deviation"] + state["mean"]
+    return (np.sinh(squashed) if state["heavy"] else squashed) * state["spread"] + state["median"]
 
 
 def _folded(parser: Parser, name: str) -> pl.Series:
@@ -60,13 +65,9 @@ def fit_column(parser: Parser, name: str, form: ColumnFormat, most_categories: i
     kind = form.type
     state: Column = {"name": name, "type": kind}
     if kind == "number":
-        return state | _fit_number(parser.numbers(name, form.decimal)) | {"seconds": True}
+        return state | fit_number(parser.numbers(name, form.decimal)) | {"seconds": True}
     if kind == "boolean":
         return state | {"missing": bool(np.isnan(parser.booleans(name)).any())}
-    if kind.startswith("date"):
-        days = parser.days(name, form.date_order)
-        cycles = ["year", "week", "day"] if np.nansum(days % 1) else ["year", "week"]
-        return state | _fit_number(days) | {"cycles": cycles}
     if kind == "category":
         counts = (
             _folded(parser, name)
@@ -86,14 +87,16 @@ def fit_column(parser: Parser, name: str, form: ColumnFormat, most_categories: i
     return state | {"mean": mean.tolist(), "deviation": deviation or 1.0}
 
 
-def feature_names(state: Column) -> list[str]:
+def feature_names(state: Column, *, distinct: bool = False) -> list[str]:
+    """The parts of an embedding, or of a date, share its name unless they are to be `distinct`."""
     name, kind = state["name"], state["type"]
     if kind in ("category", "text"):
         return [f"{name}: {value}" for value in state["values" if kind == "category" else "terms"]]
     if kind == "embedding":
-        return [name] * len(state["mean"])
+        return [f"{name}[{place}]" if distinct else name for place in range(len(state["mean"]))]
     names = [name, f"{name} is missing"] if state["missing"] else [name]
-    return names + [name] * (2 * len(state.get("cycles", ())))
+    waves = [f"{name} within the {cycle} ({wave})" for cycle in state.get("cycles", ()) for wave in ("sine", "cosine")]
+    return names + (waves if distinct else [name] * len(waves))
 
 
 def _amounts(parser: Parser, name: str, form: ColumnFormat, state: Column) -> np.ndarray:
@@ -123,11 +126,8 @@ def encode_column(parser: Parser, name: str, form: ColumnFormat, state: Column) 
         if state["missing"]:
             features.append(np.isnan(values))
     else:
-        values = _amounts(parser, name, form, state) if kind == "number" else parser.days(name, form.date_order)
-        features = _number(values, state)
-        for cycle in state.get("cycles", ()):
-            angle = 2 * np.pi * values / _CYCLES[cycle]
-            features += [np.nan_to_num(np.sin(angle)) / 2, np.nan_to_num(np.cos(angle)) / 2]
+        values = _amounts(parser, name, form, state)
+        features = number_features(values, state)
     block = np.array(features, np.float32).T
     thin = kind == "boolean" or state["sparse"]
     return sparse.csr_array(block) if thin else block, int(np.isnan(values).sum())

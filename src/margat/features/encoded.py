@@ -17,7 +17,7 @@ from margat.graph import Adjacency, Graph
 from margat.graph.adjacency import view
 from margat.graph.graph import subgraph
 from margat.kernels.cpu.evidence import Cosine
-from margat.kernels.cpu.launch import empty
+from margat.kernels.cpu.memory import empty
 from margat.nn.linear import FeatureMatrix, SparseRows
 
 
@@ -37,11 +37,14 @@ class EncodedGraph:
     graph: Graph  # of arrays, with the task's own numbering of classes
     x: Matrix  # not yet scaled, since a large one stays on disk
     scales: Scales
-    label_inputs: LabelInputs | None
+    known_labels: LabelInputs
+    label_inputs: bool  # whether the network has them among its features
     _cosine: Callable[[], Cosine]  # made at first use, and shared by all copies with the same nodes
 
     @classmethod
-    def of(cls, graph: Graph, x: Matrix, scales: Scales, label_inputs: LabelInputs | None) -> "EncodedGraph":
+    def of(
+        cls, graph: Graph, x: Matrix, scales: Scales, known_labels: LabelInputs, *, label_inputs: bool
+    ) -> "EncodedGraph":
         """`x` is the graph's `node_matrix`."""
         if x.shape[1] != len(scales.nodes.scale):
             raise MargatError(
@@ -54,8 +57,19 @@ class EncodedGraph:
                 f"The graph has {edge_width} features per edge, but the model was trained on "
                 f"{scales.edge_width}. Give it the same features."
             )
+        if scales.kinds not in (0, 1 + 2 * len(graph.topology.kinds)):
+            raise MargatError(
+                "The graph's kinds of edge are not those that the model was trained on. Give it the same tables."
+            )
         x = scales.nodes.storage(x)
-        return cls(graph, x, scales, label_inputs, cache(lambda: Cosine(x, scales.nodes.shift, scales.nodes.scale)))
+        return cls(
+            graph,
+            x,
+            scales,
+            known_labels,
+            label_inputs,
+            cache(lambda: Cosine(x, scales.nodes.shift, scales.nodes.scale)),
+        )
 
     @property
     def cosine(self) -> Cosine:
@@ -75,19 +89,23 @@ class EncodedGraph:
     def subgraph(self, nodes: np.ndarray) -> "EncodedGraph":
         if len(nodes) == self.graph.num_nodes:
             return self
-        label_inputs = self.label_inputs and self.label_inputs.subset(nodes)
-        return EncodedGraph.of(subgraph(self.graph, nodes), self.x[nodes], self.scales, label_inputs)
+        graph, labels = subgraph(self.graph, nodes), self.known_labels.subset(nodes)
+        return EncodedGraph.of(graph, self.x[nodes], self.scales, labels, label_inputs=self.label_inputs)
 
     def hiding(self, nodes: np.ndarray) -> "EncodedGraph":
         """With these nodes' labels not shown."""
-        return replace(self, label_inputs=self.label_inputs and self.label_inputs.hiding(nodes))
+        return replace(self, known_labels=self.known_labels.hiding(nodes))
 
     def label_halves(self) -> list[np.ndarray]:
-        return self.label_inputs.halves(self.graph) if self.label_inputs else []
+        return self.known_labels.halves(self.graph) if self.label_inputs else []
 
     def seen_from(self, node: int) -> "EncodedGraph":
         """With the labels that are shown while this node is predicted."""
         return next((self.hiding(half) for half in self.label_halves() if node in half), self)
+
+    def scaled_row(self, node: int) -> np.ndarray:
+        row = self.scales.nodes.apply(self.x[[node]])
+        return (row.toarray() if sparse.issparse(row) else row)[0]
 
     def own_features(self, nodes: np.ndarray | slice) -> FeatureMatrix:
         """The scaled features of these nodes."""
@@ -101,6 +119,7 @@ class EncodedGraph:
 
     def features(self, nodes: np.ndarray | slice) -> FeatureMatrix:
         """The same, followed by the labels that are shown."""
-        if self.label_inputs is None:
+        if not self.label_inputs:
             return self.own_features(nodes)
-        return _as_tensor(self.label_inputs.beside(self.scales.nodes.apply(self.x[nodes]), nodes))
+        numbers = np.arange(*nodes.indices(self.x.shape[0])) if isinstance(nodes, slice) else nodes
+        return _as_tensor(self.known_labels.beside(self.scales.nodes.apply(self.x[nodes]), numbers))

@@ -1,7 +1,7 @@
 """Turns tables into features. It is fitted without labels, and applied unchanged to new graphs."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,67 +10,155 @@ from scipy import sparse
 from margat._arrays import Matrix, as_matrix, finite
 from margat.errors import MargatError
 from margat.features.columns import Column, encode_column, feature_names, fit_column
+from margat.features.dates import Trend, encode_date, fit_date, runs_ahead
 from margat.features.scaling import Scaler, sample_rows
 from margat.tables import chunks
+from margat.tables.formats import ColumnFormat
 from margat.tables.matched import MatchedTables
 from margat.tables.matrix import FeatureMap
 from margat.tables.names import find
 from margat.tables.parsing import Parser
-from margat.tables.schema import Schema
 from margat.tables.table import Table
 
 _NODE_CATEGORIES, _EDGE_CATEGORIES = 2000, 16  # the most frequent are kept
 _NARROW_MAP = 10_000  # a wider feature map that is mostly gaps keeps only the indices in use
+
+_FEWEST_LINKS = 5  # that a node with no columns needs, to be known by its id
 _MOST_NOTES = 20  # from a table that is encoded in chunks
+_CATEGORY = ColumnFormat(type="category")
+
+
+def _trend(matched: MatchedTables, table: str, column: str, days: np.ndarray, split: list[np.ndarray] | None) -> Trend:
+    schema = matched.schema
+    if column == schema.tables[table].time:
+        return "none"
+    if schema.timed and table in matched.times and schema.tables[table].time_format.type == "date":  # type: ignore[union-attr]
+        return "age"
+    return "none" if split is not None and runs_ahead(days, *split) else "date"
+
+
+def _fit_table(matched: MatchedTables, name: str, rows: np.ndarray, split: list[np.ndarray] | None) -> list[Column]:
+    schema, table = matched.schema, matched.tables[name]
+    parser = Parser(table if rows.all() else table.holding(table.frame.filter(rows)), schema.decimal)
+    most, columns = _EDGE_CATEGORIES if name in schema.edge_tables else _NODE_CATEGORIES, []
+    for column, form in schema.tables[name].features.items():
+        if form.type == "date":
+            days, now = parser.days(column, form.date_order), matched.times.get(name)
+            trend = _trend(matched, name, column, days, None if split is None else [mask[rows] for mask in split])
+            columns.append({"name": column, "type": "date"} | fit_date(days, None if now is None else now[rows], trend))
+        else:
+            columns.append(fit_column(parser, column, form, most))
+    return columns
+
+
+def _fit_identity(matched: MatchedTables, name: str, rows: Mapping[str, np.ndarray]) -> list[Column]:
+    """A node with no columns, such as a venue, is known by its id, if enough rows link to it."""
+    table, column = matched.tables[name], matched.schema.tables[name].id
+    named = [
+        matched.links[other][link][rows[other]]
+        for other, roles in matched.schema.tables.items()
+        for link, target in roles.links.items()
+        if target == name
+    ]
+    if column is None or not named:
+        return []
+    linked = np.concatenate(named)
+    counts = np.bincount(linked[linked >= 0], minlength=table.frame.height)
+    commonest = np.argsort(-counts, kind="stable")[:_NODE_CATEGORIES]
+    common = table.holding(table.frame[commonest[counts[commonest] >= _FEWEST_LINKS]])
+    return [fit_column(Parser(common), column, _CATEGORY, _NODE_CATEGORIES)]
 
 
 @dataclass(frozen=True)
 class Encoder:
-    columns: dict[str, list[Column]]  # by table
+    """With several tables of nodes, each has features of its own, and one that says that a node is of it."""
+
+    columns: dict[str, list[Column]]  # by table, from the one to predict
     matrix: dict[str, Any] | None  # its width, and its scaling if it stands beside columns
+    edge_tables: list[str] = field(default_factory=lambda: ["edges"])
+    linked: bool = False  # whether each table of nodes has that one feature
 
     @classmethod
-    def fit(cls, matched: MatchedTables, visible: np.ndarray) -> "Encoder":
-        """On the `visible` nodes and the edges among them."""
+    def fit(cls, matched: MatchedTables, rows: Mapping[str, np.ndarray], split: list[np.ndarray] | None) -> "Encoder":
+        """On the `rows` that are flagged in each table. `split` holds the training and validation masks."""
         schema, columns = matched.schema, {}
-        rows = {"nodes": visible[matched.loaded], "edges": visible[matched.pairs].all(0)}
-        for name, table in matched.tables.items():
-            if not rows[name].all():
-                table = table.holding(table.frame.filter(rows[name]))
-            parser = Parser(table, schema.decimal)
-            most = _EDGE_CATEGORIES if name == "edges" else _NODE_CATEGORIES
-            features = schema.tables[name].features
-            columns[name] = [fit_column(parser, column, form, most) for column, form in features.items()]
-        if matched.matrix is None:
-            return cls(columns, None)
-        name, matrix = matched.matrix
-        state: dict[str, Any] = {}
-        if isinstance(matrix, FeatureMap):
-            used = np.unique(matrix.indices)
-            if matrix.shape[1] > max(_NARROW_MAP, 2 * len(used)):
-                matrix, state["indices"] = matrix.with_columns(used), used.tolist()
-        state["width"] = matrix.shape[1]
-        if columns["nodes"]:
-            state |= _fit_matrix(name, matrix if visible.all() else matrix[np.flatnonzero(visible)])
-        return cls(columns, state)
+        main, node_tables = schema.main, schema.node_tables
+        for name in [*node_tables, *schema.edge_tables]:
+            if name == main:
+                loaded = None if split is None else [mask[matched.loaded] for mask in split]
+                columns[name] = _fit_table(matched, name, rows[name][matched.loaded], loaded)
+            else:
+                columns[name] = _fit_table(matched, name, rows[name], None)
+                if not columns[name] and name in node_tables:
+                    columns[name] = _fit_identity(matched, name, rows)
+        linked = len(node_tables) > 1 or schema.timed
+        state: dict[str, Any] | None = None
+        if matched.matrix is not None:
+            (name, matrix), state = matched.matrix, {}
+            if isinstance(matrix, FeatureMap):
+                used = np.unique(matrix.indices)
+                if matrix.shape[1] > max(_NARROW_MAP, 2 * len(used)):
+                    matrix, state["indices"] = matrix.with_columns(used), used.tolist()
+            state["width"] = matrix.shape[1]
+            if columns[main] or linked:
+                state |= _fit_matrix(name, matrix if rows[main].all() else matrix[np.flatnonzero(rows[main])])
+        return cls(columns, state, schema.edge_tables, linked)
+
+    @property
+    def _node_tables(self) -> list[str]:
+        return [name for name in self.columns if name not in self.edge_tables]
 
     @property
     def scaled(self) -> bool:
         """False for a bare matrix, or for a bag of words spread over columns: the model scales those."""
-        columns = self.columns["nodes"]
+        columns = self.columns[self._node_tables[0]]
         thin = sum(column["type"] == "boolean" or column.get("sparse", False) for column in columns)
-        return bool(columns) and (self.matrix is not None or thin < max(100, len(columns)))
+        return self.linked or (bool(columns) and (self.matrix is not None or thin < max(100, len(columns))))
+
+    def _features(self, table: str, *, distinct: bool = False) -> Iterator[tuple[str, bool, Column | None]]:
+        """Each feature's name, whether it is a number, and its column if that is one to undo."""
+        for column in self.columns[table]:
+            kind = column["type"]
+            for place, name in enumerate(feature_names(column, distinct=distinct)):
+                is_amount = place == 0 and (kind == "number" or (kind == "date" and column.get("trend") != "none"))
+                yield name, is_amount or kind == "embedding", column if is_amount and kind == "number" else None
+        if table == self._node_tables[0] and self.matrix is not None:
+            width = self.matrix["width"]
+            yield from ((f"feature {number}", width < 100, None) for number in self.matrix.get("indices", range(width)))
+
+    def readable(self) -> dict[str, list[tuple[str, int, bool, Column | None]]]:
+        """By table, the same with each feature's place: in `x`, or among the features of its own table of edges."""
+        result, start = {}, 0
+        for table in self.columns:
+            features = list(self._features(table, distinct=True))
+            first = 0 if table in self.edge_tables else start
+            result[table] = [
+                (name, place, is_number, column) for place, (name, is_number, column) in enumerate(features, first)
+            ]
+            start += len(features) + 1
+        return result
 
     def feature_names(self) -> list[str]:
-        names = [name for column in self.columns["nodes"] for name in feature_names(column)]
-        numbers = [] if self.matrix is None else self.matrix.get("indices", range(self.matrix["width"]))
-        return names + [f"feature {number}" for number in numbers]
+        names = []
+        for table in self._node_tables:
+            names += [name for name, _, _ in self._features(table)]
+            if self.linked:
+                names.append(f"is in {table}")
+        return names
 
     def node_features(self, matched: MatchedTables, notes: list[str]) -> Matrix:
-        return self._node_rows(matched.tables["nodes"], matched.schema, matched.matrix, notes)
+        main, *others = self._node_tables
+        x = self._node_rows(matched, main, matched.tables[main], matched.matrix, notes)
+        if not self.linked:
+            return x
+        blocks = [x, *(self._node_rows(matched, name, matched.tables[name], None, notes) for name in others)]
+        marked = [
+            sparse.hstack([sparse.csr_array(each), np.ones((each.shape[0], 1), np.float32)], "csr") for each in blocks
+        ]
+        return sparse.csr_array(sparse.block_diag(marked, "csr", np.float32))
 
     def node_feature_chunks(self, matched: MatchedTables, notes: list[str]) -> Iterator[Matrix]:
-        """The same, a few rows at a time."""
+        """The same for a plain pair of tables, a few rows at a time."""
         name, matrix = matched.matrix or ("", None)
         dense_width = matrix.shape[1] if isinstance(matrix, np.ndarray) else 0
         start, chunk_notes = 0, list[str]()
@@ -78,18 +166,20 @@ class Encoder:
             stop = start + table.frame.height
             place = f"{name} (counting from row {start})" if start and dense_width else name
             rows = None if matrix is None else (place, matrix[start:stop])
-            yield self._node_rows(table, matched.schema, rows, chunk_notes)
+            yield self._node_rows(matched, "nodes", table, rows, chunk_notes)
             start = stop
         notes += chunk_notes[:_MOST_NOTES]
 
-    def edge_features(self, matched: MatchedTables, notes: list[str]) -> np.ndarray | None:
-        """A row for each row of the edge table."""
-        blocks = self._blocks("edges", matched.tables["edges"], matched.schema, notes)
-        return _dense(blocks) if blocks else None
+    def edge_features(self, matched: MatchedTables, notes: list[str]) -> dict[str, np.ndarray]:
+        """For each table of edges that has columns, a row for each of its rows."""
+        blocks = {name: self._blocks(matched, name, matched.tables[name], notes) for name in self.edge_tables}
+        return {name: _dense(each) for name, each in blocks.items() if each}
 
-    def _node_rows(self, table: Table, schema: Schema, matrix: tuple[str, Matrix] | None, notes: list[str]) -> Matrix:
-        blocks = self._blocks("nodes", table, schema, notes)
-        if self.matrix is not None:
+    def _node_rows(
+        self, matched: MatchedTables, name: str, table: Table, matrix: tuple[str, Matrix] | None, notes: list[str]
+    ) -> Matrix:
+        blocks = self._blocks(matched, name, table, notes)
+        if self.matrix is not None and name == matched.schema.main:
             blocks.append(_matrix_block(self.matrix, matrix, notes))
         if not blocks:
             return np.empty((table.frame.height, 0), np.float32)
@@ -101,9 +191,9 @@ class Encoder:
             return _dense(blocks)
         return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
 
-    def _blocks(self, table_name: str, table: Table, schema: Schema, notes: list[str]) -> list[Matrix]:
-        parser, names, blocks = Parser(table, schema.decimal, notes), table.columns, []
-        exact = set(names)
+    def _blocks(self, matched: MatchedTables, table_name: str, table: Table, notes: list[str]) -> list[Matrix]:
+        parser, names, blocks = Parser(table, matched.schema.decimal, notes), table.columns, []
+        exact, formats = set(names), matched.schema.tables[table_name].columns
         for column in self.columns[table_name]:
             name = column["name"] if column["name"] in exact else find(names, column["name"])
             if name is None:
@@ -111,7 +201,12 @@ class Encoder:
                     f"{table.name}: lacks the column {column['name']!r}, which the model was trained on. Add it, "
                     "even if empty."
                 )
-            block, imputed = encode_column(parser, name, schema.tables[table_name].columns[column["name"]], column)
+            form = formats.get(column["name"], _CATEGORY)  # an id has none
+            if column["type"] == "date":
+                days = parser.days(name, form.date_order)
+                block, imputed = encode_date(days, matched.times.get(table_name), column), int(np.isnan(days).sum())
+            else:
+                block, imputed = encode_column(parser, name, form, column)
             blocks.append(block)
             if imputed:
                 notes.append(f"{table.name}: imputed {imputed:,} missing values in column {name!r}.")

@@ -35,9 +35,15 @@ class LabelInputs:
         nodes = np.random.default_rng(0).permutation(nodes[np.lexsort(keys)])
         return [half for half in np.array_split(nodes, 2) if len(half)]
 
-    def beside(self, x: Matrix, nodes: np.ndarray | slice) -> Matrix:
-        """`x`, the rows of these nodes, with their labels' columns. A hidden label is all zeros."""
-        columns = np.where(self.shown[nodes, None], self.encode(self.labels[nodes]), 0).astype(np.float32)
+    def columns(self, nodes: np.ndarray) -> np.ndarray:
+        """The labels of these nodes as features. All are zeros for a hidden one, and for a node of another table."""
+        predicted = nodes < len(self.labels)
+        rows = np.where(predicted, nodes, 0)
+        return np.where((predicted & self.shown[rows])[:, None], self.encode(self.labels[rows]), 0).astype(np.float32)
+
+    def beside(self, x: Matrix, nodes: np.ndarray) -> Matrix:
+        """`x`, the rows of these nodes, followed by their `columns`."""
+        columns = self.columns(nodes)
         if sparse.issparse(x):
             return sparse.hstack([x, sparse.csr_array(columns)], "csr")
         return np.hstack([x, columns])

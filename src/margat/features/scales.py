@@ -8,8 +8,8 @@ import torch
 from margat._arrays import Matrix
 from margat.config import Settings
 from margat.features.scaling import Scaler, sample_step
-from margat.features.table_graph import visible_nodes
 from margat.graph import Adjacency, Graph
+from margat.graph.past import visible_nodes
 from margat.kernels.cpu.evidence import Cosine
 
 _COSINE_NODES, _COSINE_PARTNERS = 2000, 4
@@ -20,6 +20,7 @@ class Scales:
     nodes: Scaler
     edges: Scaler | None  # None if the model reads no edge features
     cosine: tuple[float, float]  # its mean and spread between random nodes
+    kinds: int = 0  # of message, if the network tells them apart
 
     @classmethod
     def fit(cls, graph: Graph, x: Matrix, settings: Settings) -> "Scales":
@@ -30,7 +31,8 @@ class Scales:
             attr = None if attr is None else attr[visible[graph.edge_index].all(0)]
         nodes = Scaler.fit(x, settings.scaling)
         edges = Scaler.fit(attr, "columns") if attr is not None and attr.size and settings.attends else None
-        return cls(nodes, edges, _random_cosines(x, nodes))
+        told_apart = graph.topology.typed and settings.relations and settings.attends
+        return cls(nodes, edges, _random_cosines(x, nodes), 1 + 2 * len(graph.topology.kinds) if told_apart else 0)
 
     @property
     def edge_width(self) -> int:

@@ -10,21 +10,16 @@ from margat.errors import MargatError
 from margat.features.encoder import Encoder
 from margat.graph import Graph
 from margat.graph.digests import digest
+from margat.graph.from_tables import links_of
 from margat.graph.graph import MASKS, changed
-from margat.graph.topology import Topology
+from margat.graph.merging import edge_attr_of, topology_of
+from margat.graph.past import horizon, visible_nodes
 from margat.tables.matched import MatchedTables
-from margat.tables.pair import match_pair
 from margat.tables.schema import Schema
+from margat.tables.sources import match
 
 _FEATURES = ("x", "edge_attr")
 _PREVIEW = (*_FEATURES, "_preview", "_previewed", "_handed_out")
-
-
-def visible_nodes(graph: Graph) -> np.ndarray:
-    """The nodes whose features training may see: all but those of a collection's held-out graphs."""
-    if graph.graph_id is None or not graph.train_mask.any():
-        return np.ones(graph.num_nodes, bool)
-    return np.isin(graph.graph_id, graph.graph_id[graph.train_mask])
 
 
 class TableGraph(Graph):
@@ -40,19 +35,42 @@ class TableGraph(Graph):
         self._set_graphs(None if tables.graphs is None else tables.graphs.rank("dense").to_numpy())
         if tables.graphs is not None:
             self.graph_names = tables.graphs.unique().sort().to_numpy()
-        self._set_topology(Topology.of(tables.pairs, len(self.ids), directed=tables.schema.directed))
+        links = links_of(tables)
+        self._set_topology(topology_of(links))
+        self.links = links if self.topology.typed or self.topology.history is not None else None
         self._set_split(**tables.masks, seed=seed)
+        if tables.masks_drawn:
+            self.drawn_masks = [tables.masks[name] for name in MASKS]
         self._handed_out: dict[str, str] = {}  # the checksums of `x` and `edge_attr`, to notice edits by
 
     def __repr__(self) -> str:
         columns = len(self.schema.tables[self.schema.main].features)
         return f"Graph(nodes={self.num_nodes}, edges={self.num_edges}, columns={columns})"
 
+    def _visible_rows(self) -> dict[str, np.ndarray]:
+        """A flag for each row of each table: whether training may see it."""
+        visible, tables, schema = visible_nodes(self), self.tables, self.schema
+        sizes = [len(self.ids), *(len(tables.other_ids[name]) for name in schema.node_tables[1:])]
+        rows = dict(zip(schema.node_tables, np.split(visible, np.cumsum(sizes)[:-1]), strict=True))
+        for name in schema.edge_tables:
+            ends = [np.r_[rows[to], True][tables.links[name][link]] for link, to in schema.tables[name].links.items()]
+            rows[name] = ends[0] & ends[1] & (tables.times.get(name, -np.inf) <= horizon(self))
+        return rows
+
+    def fit_encoder(self) -> Encoder:
+        """On what this graph's split lets training see."""
+        return Encoder.fit(self.tables, self._visible_rows(), [self.train_mask, self.val_mask])
+
+    def encoded_as_in_format_1(self) -> Graph:
+        """Whose encoder saw every row, and kept every date as it was."""
+        rows = {name: np.ones_like(flags) for name, flags in self._visible_rows().items()}
+        return self._encoded_by(Encoder.fit(self.tables, rows, None))
+
     @cached_property
     def _preview(self) -> Graph:
         """The graph as training would encode it."""
-        self._previewed = visible_nodes(self)
-        graph = self.encoded_on(self._previewed)
+        self._previewed = digest(self.train_mask, self.val_mask)
+        graph = self._encoded_by(self.fit_encoder())
         self.notes += [note for note in graph.notes if note not in self.notes]
         return graph
 
@@ -89,9 +107,14 @@ class TableGraph(Graph):
     def without_node_features(self, encoder: Encoder) -> Graph:
         """A graph of arrays with the edges' features, for a caller that takes the nodes' in chunks."""
         notes = list(self.notes)
-        attr = encoder.edge_features(self.tables, notes)
-        attr = None if attr is None else self.topology.mean_per_edge(attr)
-        return self._plain(x=None, edge_attr=attr, encoder=encoder, notes=notes)
+        values = encoder.edge_features(self.tables, notes)
+        if self.links is None:
+            attr = self.topology.mean_per_edge(next(iter(values.values()))) if values else None
+            return self._plain(x=None, edge_attr=attr, encoder=encoder, notes=notes)
+        links = self.links.with_values(values)
+        return self._plain(
+            x=None, edge_attr=edge_attr_of(links, self.topology), links=links, encoder=encoder, notes=notes
+        )
 
     def _encoded_by(self, encoder: Encoder) -> Graph:
         graph = self.without_node_features(encoder)
@@ -102,20 +125,16 @@ class TableGraph(Graph):
     def as_arrays(self) -> Graph:
         """Encoded for training: by an encoder that is fitted on what this graph's split lets training see."""
         edited, preview = self._edited_features(), self._preview
-        if not edited and not np.array_equal(visible_nodes(self), self._previewed):
-            return self.encoded_on(visible_nodes(self))
-        features = {name: getattr(preview, name) for name in _FEATURES} | edited
+        if not edited and digest(self.train_mask, self.val_mask) != self._previewed:
+            return self._encoded_by(self.fit_encoder())
+        features = {name: getattr(preview, name) for name in (*_FEATURES, "links")} | edited
         if features["x"] is None:
-            features["x"] = np.empty((self.num_nodes, 0), np.float32)
-        for name, rows in (("x", self.num_nodes), ("edge_attr", self.num_edges)):
+            features["x"] = np.empty((self.topology.num_nodes, 0), np.float32)
+        for name, rows in (("x", self.topology.num_nodes), ("edge_attr", self.num_edges)):
             if features[name] is not None and features[name].shape[0] != rows:
                 raise MargatError(f"{name} has {features[name].shape[0]} rows, but the graph needs {rows}.")
         reshaped = any(np.shape(features[name]) != np.shape(getattr(preview, name)) for name in edited)
         return self._plain(**features, encoder=None if reshaped else preview.encoder)
-
-    def encoded_on(self, visible: np.ndarray) -> Graph:
-        """Encoded by an encoder that is fitted on the `visible` nodes."""
-        return self._encoded_by(Encoder.fit(self.tables, visible))
 
     def encoded_for(self, schema: Schema, encoder: Encoder) -> Graph:
         """Read by a trained run's schema, and encoded by its encoder."""
@@ -128,15 +147,17 @@ class TableGraph(Graph):
             return changed(self.as_arrays(), encoder=encoder)
         graph = self.read_by(schema)
         if "_preview" in vars(graph) and graph._preview.encoder is encoder:  # the training graph itself
-            return graph._plain(encoder=encoder, **{name: getattr(graph._preview, name) for name in _FEATURES})
+            return graph._plain(
+                encoder=encoder, **{name: getattr(graph._preview, name) for name in (*_FEATURES, "links")}
+            )
         return graph._encoded_by(encoder)
 
     def read_by(self, schema: Schema) -> "TableGraph":
         """The same tables under another schema. Labels and masks that the user has edited stay so."""
         if schema is self.tables.known or schema is self.schema:
             return self
-        other = TableGraph(match_pair(self.tables.given, schema), self.seed, self.source)
-        if other.schema.tables == self.schema.tables and other.directed == self.directed:
+        other = TableGraph(match(self.tables.given, schema), self.seed, self.source)
+        if other.schema == self.schema.model_copy(update={"label_format": other.schema.label_format}):
             vars(other).update({name: value for name, value in vars(self).items() if name in _PREVIEW})
         labels, masks = self.tables.labels, {name: getattr(self, name) for name in MASKS}
         as_read = np.full(len(self.ids), -1) if labels is None else labels.y

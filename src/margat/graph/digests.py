@@ -28,6 +28,8 @@ def data_digests(graph: Graph) -> dict[str, str]:
     return {
         "node features": digest(graph.x),
         "edges": digest(graph.edge_index, np.array(graph.directed), graph.graph_id),
-        "edge features": digest(graph.edge_attr),
+        "edge features": digest(
+            graph.edge_attr, *([graph.topology.history, graph.topology.edge_type] if graph.topology.typed else [])
+        ),
         "labels or split": label_digest(graph),
     }

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from margat.graph.topology import Topology
 from margat.tables.split_names import SPLITS
 
 if TYPE_CHECKING:
+    from margat.graph.links import Links
     from margat.tables.matched import MatchedTables
     from margat.tables.schema import Schema
 
@@ -43,6 +45,7 @@ class Graph:
     source: dict[str, Any] | None = None  # how to load it again: a "dataset", a "store", or its files
     schema: "Schema | None" = None
     tables: "MatchedTables | None" = None
+    links: "Links | None" = None  # if they hold more than the topology does
     encoder: Any = None  # the `Encoder` that made `x` and `edge_attr`
 
     def __init__(
@@ -146,7 +149,8 @@ class Graph:
 
     @property
     def num_nodes(self) -> int:
-        return self.topology.num_nodes
+        """Those to predict. With several tables, `x` and `edge_index` go on to the other tables' rows."""
+        return len(self.y)
 
     @property
     def num_edges(self) -> int:
@@ -226,11 +230,11 @@ def with_edges(graph: Graph, pairs: np.ndarray, attr: np.ndarray | None = None) 
     """The same nodes, with other edges. `attr` has a row for each of `pairs`."""
     topology = Topology.of(pairs, len(graph.y), directed=graph.directed)
     attr = None if attr is None else topology.mean_per_edge(attr)
-    return changed(graph.as_arrays(), topology=topology, edge_attr=attr, tables=None, source=None)
+    return changed(graph.as_arrays(), topology=topology, edge_attr=attr, tables=None, links=None, source=None)
 
 
 def subgraph(graph: Graph, nodes: np.ndarray) -> Graph:
-    """The given nodes, in ascending order, with the edges among them."""
+    """The given nodes, in ascending order, with the edges among them. The graph has one kind of each."""
     if len(nodes) == graph.num_nodes:
         return graph
     graph, number = graph.as_arrays(), np.full(graph.num_nodes, -1, np.int32)
@@ -240,4 +244,7 @@ def subgraph(graph: Graph, nodes: np.ndarray) -> Graph:
     arrays = {name: getattr(graph, name) for name in ("x", "y", "ids", "graph_id", *MASKS)}
     rows = {name: array[nodes] for name, array in arrays.items() if array is not None}
     attr = None if graph.edge_attr is None else graph.edge_attr[inside]
-    return with_edges(changed(graph, **rows), index[:, inside], attr)
+    result = with_edges(changed(graph, **rows), index[:, inside], attr)
+    if graph.topology.history is not None:
+        result.topology = replace(result.topology, history=graph.topology.history[inside])
+    return result

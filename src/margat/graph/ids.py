@@ -17,6 +17,18 @@ def id_series(graph: Graph) -> pl.Series:
     return pl.Series("id", ids)
 
 
+def node_names(graph: Graph, nodes: np.ndarray) -> pl.Series:
+    """The ids of any of the topology's nodes. A row of another table that has no ids goes by its number."""
+    if graph.links is None or len(graph.links.tables) == 1:
+        return id_series(graph).gather(nodes)
+    links, names = graph.links, pl.repeat(None, len(nodes), dtype=pl.String, eager=True)
+    for number, table in enumerate(links.tables):
+        places = np.flatnonzero(links.node_type[nodes] == number)
+        ids = table.ids.gather(nodes[places] - links.starts[number])
+        names = names.scatter(places, ids if ids.dtype == pl.String else "row " + ids.cast(pl.String))
+    return names
+
+
 def graph_series(graph: Graph) -> pl.Series | None:
     """The name of each node's graph, in a collection."""
     if graph.graph_names is None or graph.graph_id is None:

@@ -91,9 +91,17 @@ def _dense_features(graph: "Graph") -> np.ndarray | None:
     return graph.x.toarray() if sparse.issparse(graph.x) else graph.x
 
 
+def _check_one_table(graph: "Graph") -> None:
+    if graph.topology.num_nodes > graph.num_nodes:
+        raise MargatError(
+            "This graph has several tables of nodes, or shared values. Only one with a single table converts."
+        )
+
+
 def to_pyg(graph: "Graph") -> Any:
     from torch_geometric.data import Data
 
+    _check_one_table(graph)
     index, attr = graph.edge_index, graph.edge_attr
     mirrored = np.flatnonzero((index[0] != index[1]) & (not graph.directed))
     classes = graph.y.ndim == 1 and graph.y.dtype.kind == "i"
@@ -112,6 +120,7 @@ def to_pyg(graph: "Graph") -> Any:
 def to_networkx(graph: "Graph") -> Any:
     import networkx as nx
 
+    _check_one_table(graph)
     keys: list[Any] = graph.ids.tolist()
     if graph.graph_names is not None and graph.ids_repeat:
         keys = list(zip(graph.graph_names[graph.graph_id].tolist(), keys, strict=True))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,12 @@ from scipy import sparse
 from margat import _files
 from margat._arrays import Matrix
 from margat.errors import MargatError
+from margat.graph import stored_links
 from margat.graph.adjacency import Adjacency
 from margat.graph.graph import MASKS, Graph
 from margat.graph.ids import id_series
-from margat.graph.topology import Topology
+from margat.graph.links import Links
+from margat.graph.topology import EdgeKind, Topology
 from margat.tables import format1
 from margat.tables.schema import Schema
 
@@ -27,7 +30,12 @@ _TYPES = {
     **dict.fromkeys(("x_indptr", "y", "graph_id", "pointer"), "<i8"),
     **dict.fromkeys(MASKS, "?"),
     "y_numbers": "<f8",
+    "edge_type": "<i2",
+    "history": "<f4",
+    "first_line": "<u4",
+    **stored_links.TYPES,
 }
+_LINKED_ARRAYS = ("edge_type", "history", "first_line")
 
 
 class _Folder:
@@ -35,7 +43,7 @@ class _Folder:
         self.path, self.shapes = path, shapes
 
     def _type(self, name: str, dimensions: int) -> np.dtype:
-        return np.dtype("i1" if name == "y" and dimensions == 2 else _TYPES[name])
+        return np.dtype("i1" if name == "y" and dimensions == 2 else _TYPES[name.rpartition("-")[2]])
 
     def append(self, name: str, rows: np.ndarray | None) -> None:
         if rows is not None:
@@ -105,6 +113,8 @@ def write_store(path: Path, graph: Graph, features: Iterable[Matrix], encoder: d
         "pointer": pointer,
         "sources": sources,
     }
+    if graph.links is not None:
+        arrays |= {name: getattr(topology, name) for name in _LINKED_ARRAYS}
     with _files.atomic(path) as draft:
         draft.mkdir()
         folder = _Folder(draft, {})
@@ -112,6 +122,7 @@ def write_store(path: Path, graph: Graph, features: Iterable[Matrix], encoder: d
         for name, array in arrays.items():
             folder.append(name, array)
         id_series(graph).to_frame().write_parquet(draft / "ids.parquet")
+        links = None if graph.links is None else stored_links.write_links(graph.links, draft, folder.append)
         manifest = {
             "format_version": FORMAT_VERSION,
             "shapes": folder.shapes,
@@ -124,6 +135,8 @@ def write_store(path: Path, graph: Graph, features: Iterable[Matrix], encoder: d
             "notes": graph.notes,
             "schema": None if graph.schema is None else graph.schema.model_dump(exclude_defaults=True),
             "encoder": encoder,
+            "links": links,
+            "kinds": topology.kinds,
         }
         (draft / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
 
@@ -154,10 +167,16 @@ def _upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
         schema = format1.schema_of(options, encoder, label_type, manifest["ignored"]).model_dump()
         encoder = format1.encoder_of(encoder)
     class_type = "text" if manifest["classes"] else "integer"
-    return manifest | {"schema": schema, "encoder": encoder, "graph_names": None, "class_type": class_type}
+    return manifest | {
+        "schema": schema,
+        "encoder": encoder,
+        "graph_names": None,
+        "class_type": class_type,
+        "links": None,
+    }
 
 
-def _topology(folder: _Folder, manifest: dict[str, Any], nodes: int) -> Topology:
+def _topology(folder: _Folder, manifest: dict[str, Any], nodes: int, links: Links | None) -> Topology:
     pointer, sources, index, edge_ids = map(folder.read, ("pointer", "sources", "index", "edge_of"))
     if len(edge_ids) != len(sources):
         raise ValueError("its arrays differ in length")
@@ -166,24 +185,33 @@ def _topology(folder: _Folder, manifest: dict[str, Any], nodes: int) -> Topology
     _check_range(index, 0, nodes)
     _check_range(edge_ids, -1, index.shape[1])
     adjacency = Adjacency.from_arrays(pointer, sources, nodes)
-    return Topology(index, manifest["directed"], adjacency, edge_ids, manifest["merged_edges"])
+    topology = Topology(index, manifest["directed"], adjacency, edge_ids, manifest["merged_edges"])
+    if links is None:
+        return topology
+    return replace(
+        topology,
+        kinds=tuple(EdgeKind(*kind) for kind in manifest["kinds"]),
+        node_type=links.node_type if links.typed else None,
+        timed=links.timed,
+        **{name: folder.read(name) for name in _LINKED_ARRAYS},
+    )
 
 
 def _open(path: Path, manifest: dict[str, Any]) -> Graph:
     folder = _Folder(path, manifest["shapes"])
     rows = {
-        "x": folder.features(),
         "y": folder.read("y_numbers" if "y_numbers" in folder.shapes else "y"),
         "ids": pl.read_parquet(path / "ids.parquet", glob=False)["id"].to_numpy(),
         **{name: folder.read(name) for name in (*MASKS, "graph_id")},
     }
-    nodes = len(rows["y"])
-    if any(array is not None and array.shape[0] != nodes for array in rows.values()):
+    links = None if manifest["links"] is None else stored_links.read_links(manifest["links"], path, folder.read)
+    x, nodes = folder.features(), len(rows["y"]) if links is None else int(links.starts[-1])
+    if x.shape[0] != nodes or any(array is not None and len(array) != len(rows["y"]) for array in rows.values()):
         raise ValueError("its arrays differ in length")
 
     graph = Graph.__new__(Graph)  # its arrays were checked when they were written, and must stay on disk
-    vars(graph).update(rows)
-    graph.topology, graph.edge_attr = _topology(folder, manifest, nodes), folder.read("attr")
+    vars(graph).update(rows, x=x, links=links)
+    graph.topology, graph.edge_attr = _topology(folder, manifest, nodes, links), folder.read("attr")
     graph.classes, graph.class_type, graph.notes = manifest["classes"], manifest["class_type"], manifest["notes"]
     graph.drawn_masks = [rows[name] for name in MASKS] if manifest["split_drawn"] else None
     graph.graph_names = None

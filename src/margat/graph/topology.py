@@ -1,8 +1,8 @@
 """A graph's nodes and distinct edges, and the adjacency that a network reads them through."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,6 +10,15 @@ import torch
 from margat._jit import jit
 from margat.errors import MargatError
 from margat.graph.adjacency import Adjacency, check_edges
+
+
+class EdgeKind(NamedTuple):
+    name: str
+    table: str  # whose rows these edges are made of
+    source_type: int
+    target_type: int
+    oriented: bool  # whether it matters which end is which
+    shortcut: bool = False  # whether it leads from an earlier row past a shared node, and is no link of the user's
 
 
 @dataclass(frozen=True)
@@ -22,8 +31,14 @@ class Topology:
     edge_ids: np.ndarray  # the edge of each entry of the adjacency; -1 for the loops
     merged: int = 0  # how many of the given edges repeated an earlier one
     edge_of_row: np.ndarray | None = None  # the edge that each given one became; None if none was merged
-    node_type: np.ndarray | None = None  # [nodes] int16; None if there is one type
-    edge_type: np.ndarray | None = None  # [edges] int16; likewise
+    # These three are set together, for a graph with several kinds of node or edge.
+    kinds: tuple[EdgeKind, ...] = ()
+    node_type: np.ndarray | None = None  # [nodes] int16
+    edge_type: np.ndarray | None = None  # [edges] int16: its place among `kinds`
+    timed: bool = False  # whether all edges lead from the past
+    # [edges, 3]: its rows' count, the time from the first to the last, and from the last to its target's time.
+    history: np.ndarray | None = None
+    first_line: np.ndarray | None = None  # [edges]: the number of its first row in the user's file
 
     @classmethod
     def of(
@@ -32,14 +47,18 @@ class Topology:
         nodes: int,
         *,
         directed: bool,
-        node_type: np.ndarray | None = None,
+        kinds: tuple[EdgeKind, ...] = (),
         edge_type: np.ndarray | None = None,
     ) -> "Topology":
         """From a `[2, rows]` list that may repeat edges. `edge_type` has an entry per row."""
         pairs = _checked(pairs, nodes)
-        keys = pairs if directed else np.stack([pairs.min(0), pairs.max(0)])
-        first = _first_equal(keys, nodes) if edge_type is None else _first_equal_by_type(keys, edge_type, nodes)
-        del keys
+        if edge_type is None:
+            first = _first_equal(pairs, nodes, oriented=directed)
+        else:
+            first = np.empty(pairs.shape[1], np.int32)
+            for number, kind in enumerate(kinds):
+                rows = np.flatnonzero(edge_type == number)
+                first[rows] = rows[_first_equal(pairs[:, rows], nodes, oriented=kind.oriented)]
         is_first = first == np.arange(len(first), dtype=np.int32)
         merged = len(first) - int(np.count_nonzero(is_first))
         edge_of_row = (np.cumsum(is_first, dtype=np.int32) - 1)[first] if merged else None
@@ -47,7 +66,23 @@ class Topology:
         index = np.ascontiguousarray(pairs[:, is_first]) if merged else pairs
         adjacency, edge_ids = _with_loops(index, nodes, directed=directed)
         types = None if edge_type is None else edge_type[is_first]
-        return cls(index, directed, adjacency, edge_ids, merged, edge_of_row, node_type, types)
+        return cls(index, directed, adjacency, edge_ids, merged, edge_of_row, kinds, edge_type=types)
+
+    def with_copies(self, pairs: np.ndarray, originals: np.ndarray) -> "Topology":
+        """With these new edges after its own, each like one of the `originals` in all but its ends."""
+        index = np.concatenate([self.index, pairs.astype(np.int32)], 1)
+        adjacency, edge_ids = _with_loops(index, self.num_nodes, directed=self.directed)
+        extended: dict[str, Any] = {}
+        for name in ("edge_type", "history", "first_line"):
+            values = getattr(self, name)
+            extended[name] = None if values is None else np.concatenate([values, values[originals]])
+        return replace(
+            self, index=index, adjacency=adjacency, edge_ids=edge_ids, merged=0, edge_of_row=None, **extended
+        )
+
+    @property
+    def typed(self) -> bool:
+        return self.node_type is not None
 
     @property
     def num_nodes(self) -> int:
@@ -64,9 +99,26 @@ class Topology:
 
     @cached_property
     def out_degree(self) -> np.ndarray:
-        if not self.directed:
+        """Under `timed` a node sends only to its future, which no input may count. So there it is the in-degree."""
+        if not self.directed or self.timed:
             return self.in_degree
         return (torch.bincount(self.adjacency.sources, minlength=self.adjacency.num_sources) - 1).int().numpy()
+
+    def linked(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Whether each target receives from its source, as it does from itself."""
+        return _linked(*self.adjacency.arrays(), sources, targets)
+
+    def message_kinds(self, sources: np.ndarray, edge_ids: np.ndarray) -> np.ndarray:
+        """For messages from `sources` along these edges: 0 on a loop, and else two numbers per kind, one each way."""
+        assert self.edge_type is not None and self.node_type is not None
+        real = np.flatnonzero(edge_ids >= 0)
+        sources, types, first = sources[real], self.edge_type[edge_ids[real]], self.index[0, edge_ids[real]]
+        has_way_back = np.array([kind.oriented and not self.directed for kind in self.kinds], bool)
+        one_table = np.array([kind.source_type == kind.target_type for kind in self.kinds], bool)
+        backward = np.where(one_table[types], sources != first, self.node_type[sources] != self.node_type[first])
+        result = np.zeros(len(edge_ids), np.int64)
+        result[real] = 1 + 2 * types + (backward & has_way_back[types])
+        return result
 
     def mean_per_edge(self, values: np.ndarray) -> np.ndarray:
         """`[rows, features]` of the given list, as `[edges, features]`."""
@@ -74,9 +126,10 @@ class Topology:
             raise MargatError(f"edge_attr has {len(values)} rows, but there are {self.num_edges + self.merged} edges.")
         if self.edge_of_row is None:
             return values
-        sums = np.zeros((self.num_edges, values.shape[1]))
-        np.add.at(sums, self.edge_of_row, values)
-        return (sums / np.bincount(self.edge_of_row)[:, None]).astype(np.float32)
+        counts, means = np.bincount(self.edge_of_row), np.empty((self.num_edges, values.shape[1]), np.float32)
+        for column in range(values.shape[1]):
+            means[:, column] = np.bincount(self.edge_of_row, values[:, column]) / counts
+        return means
 
 
 def _checked(pairs: np.ndarray, nodes: int) -> np.ndarray:
@@ -103,19 +156,22 @@ def _with_loops(index: np.ndarray, nodes: int, *, directed: bool) -> tuple[Adjac
     return Adjacency(built.pointer, built.sources, nodes), edge_ids[built.order.numpy()]
 
 
-def _first_equal(pairs: np.ndarray, nodes: int) -> np.ndarray:
+def _first_equal(pairs: np.ndarray, nodes: int, *, oriented: bool) -> np.ndarray:
     """For each edge of the list, the place of the first one equal to it."""
-    built = Adjacency.from_edges(torch.from_numpy(pairs), nodes, nodes, loops=False)
+    keys = pairs if oriented else np.stack([pairs.min(0), pairs.max(0)])
+    built = Adjacency.from_edges(torch.from_numpy(keys), nodes, nodes, loops=False)
     assert built.order is not None
     return _run_starts(*built.arrays(), built.order.numpy())
 
 
-def _first_equal_by_type(pairs: np.ndarray, edge_type: np.ndarray, nodes: int) -> np.ndarray:
-    first = np.empty(pairs.shape[1], np.int32)
-    for kind in np.flatnonzero(np.bincount(edge_type)):
-        rows = np.flatnonzero(edge_type == kind)
-        first[rows] = rows[_first_equal(pairs[:, rows], nodes)]
-    return first
+@jit
+def _linked(pointer: Any, neighbours: Any, sources: Any, targets: Any) -> Any:
+    found = np.empty(len(sources), np.bool_)
+    for pair in range(len(sources)):
+        row = neighbours[pointer[targets[pair]] : pointer[targets[pair] + 1]]
+        place = np.searchsorted(row, sources[pair])
+        found[pair] = place < len(row) and row[place] == sources[pair]
+    return found
 
 
 @jit

@@ -19,7 +19,7 @@ from margat.models.predictor import Internals
 from margat.nn.attention import Projected
 from margat.nn.linear import FeatureMatrix
 from margat.nn.network import Block, Network
-from margat.training.blocks import edge_inputs
+from margat.training.blocks import block_of
 from margat.training.memory import capacity
 
 CHUNK_EDGES = 1 << 21  # a node counts as `_NODE_COST` of them
@@ -60,7 +60,7 @@ class _Sweep:
         dense_width = encoded.x.shape[1] if isinstance(encoded.x, np.ndarray) else 0
         self.parts = node_chunks(self.topology.adjacency, _NODE_COST + dense_width // 8)
         self.hidden: Tensor | None = None
-        self._kept: dict[int, Tensor | int | None] = {}
+        self._kept: dict[int, Block | int] = {}
         self._spill = spill
 
     def rows(self, part: slice) -> FeatureMatrix:
@@ -72,16 +72,20 @@ class _Sweep:
     def block(self, part: slice) -> Block:
         """Edge inputs are computed once for all layers. Those of a large graph wait in a file."""
         pairs = self.topology.adjacency.rows(part.start, part.stop)
-        if isinstance(kept := self._kept.get(part.start), int):
+        edge_ids, kept = self.topology.edge_ids[self.entries(part)], self._kept.get(part.start)
+        if isinstance(kept, int):
             self._spill.seek(kept)
-            return Block(pairs, torch.from_numpy(np.load(self._spill)))
+            edge = torch.from_numpy(np.load(self._spill))
+            return Block(pairs, edge, torch.from_numpy(np.load(self._spill)) if self.encoded.scales.kinds else None)
         if kept is None:
-            targets, edge_ids = torch.arange(part.start, part.stop), self.topology.edge_ids[self.entries(part)]
-            kept = self._kept[part.start] = edge_inputs(self.encoded, self.settings, pairs, targets, edge_ids)
-            if kept is not None and len(self.parts) > _KEPT_CHUNKS:
+            targets = torch.arange(part.start, part.stop)
+            kept = self._kept[part.start] = block_of(self.encoded, self.settings, pairs, targets, edge_ids)
+            if kept.edge is not None and len(self.parts) > _KEPT_CHUNKS:
                 self._kept[part.start] = self._spill.seek(0, io.SEEK_END)
-                np.save(self._spill, kept.numpy())
-        return Block(pairs, kept)
+                for each in (kept.edge, kept.kinds):
+                    if each is not None:
+                        np.save(self._spill, each.numpy())
+        return kept
 
     def through(self, layer: Any, attention: np.ndarray | None) -> Tensor:
         """Project every node once, then gather each chunk's neighbours from those tables."""
@@ -97,7 +101,7 @@ class _Sweep:
                 sources = tables
                 if self.device.type != "cpu":  # send only the rows that this chunk reads
                     needed, local = block.adjacency.sources.unique(return_inverse=True)
-                    block = Block(Adjacency(block.adjacency.pointer, local.int(), len(needed)), block.edge)
+                    block = block.only(Adjacency(block.adjacency.pointer, local.int(), len(needed)), slice(None))
                     sources = [table[needed].to(self.device) for table in tables]
                 projected = Projected(sources[0], sources[-1], layer.conv._project(x, x).target)
             out, trace = layer(x, block.to(self.device), projected)
@@ -122,4 +126,4 @@ def predict(network: Network, settings: Settings, encoded: EncodedGraph, interna
                 internals.watch(hidden)
     if attention is not None:
         attention /= len(network.layers)
-    return _collect(sweep.parts, lambda part: [network.head(sweep.rows(part))])[0]
+    return _collect(sweep.parts, lambda part: [network.head(sweep.rows(part))])[0][: encoded.graph.num_nodes]

@@ -38,6 +38,7 @@ class Neighbourhood:
         self.network, random, device = network, np.random.default_rng(0), next(network.parameters()).device
         self.nodes, hops = Sampler(encoded.graph).sample(seeds, fanouts, random)
         self.blocks = [hop_block(encoded, settings, self.nodes, hop, random).to(device) for hop in hops]
+        self.edge_ids = encoded.graph.topology.edge_ids[hops[-1].entries]  # of the seeds, which are never sampled
         x = encoded.features(self.nodes).to(device)
         self.shape = (len(self.nodes), x.shape[1])
         self.products = {weight: product(x, weight).detach() for weight in network.input_weights()}
@@ -47,20 +48,19 @@ class Neighbourhood:
 
 
 def _without_edge(block: Block, first: int, second: int) -> Block:
-    adjacency, edge = block
-    sources, targets = adjacency.sources, adjacency.targets
+    sources, targets = block.adjacency.sources, block.adjacency.targets
     kept = ~(((sources == first) & (targets == second)) | ((sources == second) & (targets == first)))
-    pointer = torch.searchsorted(kept.nonzero().squeeze(1), adjacency.pointer)
-    return Block(Adjacency(pointer, sources[kept], adjacency.num_sources), None if edge is None else edge[kept])
+    edges = kept.nonzero().squeeze(1)
+    return block.only(block.adjacency.select(edges), edges)
 
 
 class NetworkView(LocalView):
     def __init__(self, network: Network, settings: Settings, encoded: EncodedGraph, node: int) -> None:
-        seeds, self.settings, self.features = np.array([node]), settings, encoded.x.shape[1]
+        seeds, self.settings, self.values = np.array([node]), settings, encoded.scaled_row(node)
         self.fanouts = affordable_fanouts(encoded.graph, seeds, settings.layers)
         self.around = Neighbourhood(network, settings, encoded, seeds, self.fanouts)
 
-    def outputs(self, own: float = 1.0, others: float = 1.0, without: int | None = None) -> Tensor:
+    def outputs(self, own: bool = True, others: bool = True, without: int | None = None) -> Tensor:
         around, blocks = self.around, None
         if without is not None:
             neighbour = int(np.argmax(around.nodes == without))
@@ -69,12 +69,12 @@ class NetworkView(LocalView):
         return around.outputs(products, blocks)[0]
 
     @torch.enable_grad()
-    def feature_gradient(self, direction: Tensor) -> np.ndarray:
+    def feature_effects(self, direction: Tensor) -> np.ndarray:
         products = {weight: rows.clone().requires_grad_() for weight, rows in self.around.products.items()}
         value = direction @ self.around.outputs(products)[0]
         gradients = torch.autograd.grad(value, list(products.values()), allow_unused=True, materialize_grads=True)
         parts = [gradient[0] @ weight.detach() for weight, gradient in zip(products, gradients, strict=True)]
-        return torch.stack(parts).sum(0)[: self.features].cpu().numpy()
+        return torch.stack(parts).sum(0)[: len(self.values)].cpu().numpy() * self.values
 
     def edge_weights(self) -> EdgeWeights:
         row = self.around.blocks[-1].adjacency
@@ -91,7 +91,9 @@ class NetworkView(LocalView):
         shares = sources == 0 if fixed is None or not fixed.any() else (fixed / fixed.sum()).cpu().numpy()
         weights = np.tile(shares.astype(np.float32)[:, None], (self.settings.layers, 1, 1))
         note = f"A {self.settings.model} model has no attention: its weights are fixed by the graph."
-        return EdgeWeights(self.around.nodes[sources], weights, np.ones(weights.shape, bool), [note])
+        return EdgeWeights(
+            self.around.nodes[sources], weights, np.ones(weights.shape, bool), self.around.edge_ids, [note]
+        )
 
     def _attention(self, row: Adjacency, sources: np.ndarray) -> EdgeWeights:
         around, count = self.around, len(sources)
@@ -103,4 +105,4 @@ class NetworkView(LocalView):
             notes.append("This node has no neighbours.")
         elif np.abs(weights.mean(2) * count - 1).max() < _UNIFORM_WITHIN:
             notes.append("The attention is no different from uniform, so the weights single out no neighbour.")
-        return EdgeWeights(around.nodes[sources], weights, torch.stack(kept).cpu().numpy(), notes)
+        return EdgeWeights(around.nodes[sources], weights, torch.stack(kept).cpu().numpy(), around.edge_ids, notes)

@@ -25,7 +25,7 @@ def _input_width(blueprint: Blueprint) -> int:
 
 def _new_network(blueprint: Blueprint) -> Network:
     settings, task, scales = blueprint
-    return Network(settings, _input_width(blueprint), task.outputs, edge_width(scales, settings))
+    return Network(settings, _input_width(blueprint), task.outputs, edge_width(scales, settings), scales.kinds)
 
 
 def new_trainer(job: Job) -> Trainer:
@@ -42,9 +42,12 @@ class GraphNetwork(Predictor):
 
     def __init__(self, network: Network, settings: Settings) -> None:
         self.network, self.settings = network, settings
+        self.reads_labels = settings.label_inputs
 
     @classmethod
     def fit(cls, job: Job, drive: Driver) -> list[Predictor]:
+        if job.settings.model == "trees":
+            return []
         trainer, device = new_trainer(job), job.ranks.device
         # The caller's random state is left alone.
         with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():

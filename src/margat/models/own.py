@@ -25,7 +25,9 @@ class OwnFeatures(Predictor):
     def predict(
         self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
     ) -> Tensor:
-        parts = row_chunks(encoded.x) if nodes is None else [nodes]
+        count = encoded.graph.num_nodes
+        chunks = [slice(rows.start, min(rows.stop, count)) for rows in row_chunks(encoded.x) if rows.start < count]
+        parts = chunks if nodes is None else [nodes]
         return torch.cat([self.path(encoded.own_features(part).to(self.device)).cpu() for part in parts])
 
     def local_view(self, encoded: EncodedGraph, node: int) -> LocalView:
@@ -47,16 +49,17 @@ class OwnFeatures(Predictor):
 class _OwnView(LocalView):
     def __init__(self, member: OwnFeatures, encoded: EncodedGraph, node: int) -> None:
         self.path, self.weight = member.path, member.path.first.weight
+        self.values = encoded.scaled_row(node)
         self.product = product(encoded.own_features(np.array([node])).to(member.device), self.weight).detach()
 
     def _outputs(self, first_product: Tensor) -> Tensor:
         return self.path(Products((1, self.weight.shape[1]), {self.weight: first_product}))[0].cpu()
 
-    def outputs(self, own: float = 1.0, others: float = 1.0, without: int | None = None) -> Tensor:
-        return self._outputs(own * self.product)
+    def outputs(self, own: bool = True, others: bool = True, without: int | None = None) -> Tensor:
+        return self._outputs(self.product * own)
 
     @torch.enable_grad()
-    def feature_gradient(self, direction: Tensor) -> np.ndarray:
+    def feature_effects(self, direction: Tensor) -> np.ndarray:
         first_product = self.product.clone().requires_grad_()
         (gradient,) = torch.autograd.grad(direction @ self._outputs(first_product), first_product)
-        return (gradient[0] @ self.weight.detach()).cpu().numpy()
+        return (gradient[0] @ self.weight.detach()).cpu().numpy() * self.values

@@ -43,6 +43,7 @@ class EdgeWeights:
     sources: np.ndarray  # the node at each edge's other end
     weights: np.ndarray  # [layers, edges, heads]
     kept: np.ndarray  # likewise: whether top-k kept each
+    edge_ids: np.ndarray  # -1 for the loop
     notes: list[str] = field(default_factory=list)
 
 
@@ -50,12 +51,12 @@ class LocalView(ABC):
     """One node's outputs, as a function of what an explanation varies."""
 
     @abstractmethod
-    def outputs(self, own: float = 1.0, others: float = 1.0, without: int | None = None) -> Tensor:
-        """With the node's features and all other nodes' multiplied by these, and no edge to the node `without`."""
+    def outputs(self, own: bool = True, others: bool = True, without: int | None = None) -> Tensor:
+        """With or without the node's features and all other nodes', and with no edge to the node `without`."""
 
     @abstractmethod
-    def feature_gradient(self, direction: Tensor) -> np.ndarray:
-        """The gradient of `direction @ outputs()` by the node's own scaled features."""
+    def feature_effects(self, direction: Tensor) -> np.ndarray:
+        """What each of the node's own features adds to `direction @ outputs()`."""
 
     def edge_weights(self) -> EdgeWeights | None:
         return None
@@ -63,6 +64,7 @@ class LocalView(ABC):
 
 class Predictor(ABC):
     kind: ClassVar[str]  # its name in a saved run
+    reads_labels: bool = False  # of other nodes
 
     @classmethod
     def fit(cls, job: Job, drive: Driver) -> list["Predictor"]:

@@ -12,7 +12,7 @@ from margat.errors import MargatError
 from margat.graph import Adjacency
 from margat.kernels import Margins
 from margat.nn.attention import AttentionConv, Trace
-from margat.nn.negatives import Negatives, Pool, Shortlist, importance
+from margat.nn.negatives import Negatives, NegativeSource, Pool, importance
 from margat.nn.relations import Relations, relate
 
 
@@ -35,7 +35,7 @@ class Constraints:
     uniform: bool
     mean: bool = True
 
-    def loss(self, trace: Trace, relations: Relations, pool: Pool | Shortlist) -> Tensor:
+    def loss(self, trace: Trace, relations: Relations, pool: NegativeSource) -> Tensor:
         """One layer's λ_g L_g + λ_b L_b."""
         if trace.adjacency.num_edges == 0 or not (self.structure_weight or self.boundary_weight):
             return trace.scores.new_zeros(())

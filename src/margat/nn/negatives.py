@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -16,6 +16,10 @@ class Negatives(NamedTuple):
     pairs: Adjacency  # the same number of sources for each target
     found: Tensor  # uint8 per pair; 0 where the target has no negative to give
     evidence: Tensor | None  # the last of each pair's edge features
+
+
+class NegativeSource(Protocol):
+    def draw(self, weights: Tensor, targets: int, count: int) -> Negatives: ...
 
 
 def importance(trace: Trace, *, uniform: bool) -> Tensor:

@@ -4,7 +4,16 @@ from typing import Any
 
 from torch import Tensor
 
+from margat.config import Request
+from margat.features.table_graph import TableGraph
+from margat.graph import Graph
 from margat.tables import format1
+
+
+def as_it_trained(graph: Graph, request: Request) -> tuple[Graph, Request]:
+    """What lets a checkpoint or a search of format 1 go on: its encoding, and none of the later settings."""
+    later = {name: False for name in ("relations", "trees") if name not in request.overrides}
+    return graph.encoded_as_in_format_1() if isinstance(graph, TableGraph) else graph, request.overridden(later)
 
 
 def _task(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A trained model together with all that ties it to the user's tables."""
 
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,16 @@ def check_graph(graph: Any) -> None:
         raise MargatError(f"Expected a margat.Graph, not {type(graph).__name__}. See Graph.from_pyg and read_graph.")
 
 
+def _keys_without_id(graph: Graph) -> dict[str, pl.Series]:
+    """The link and time columns of a table that has no ids."""
+    if graph.tables is None or (roles := graph.tables.schema.tables[graph.tables.schema.main]).id is not None:
+        return {}
+    table = graph.tables.tables[graph.tables.schema.main]
+    return {
+        name: table.values(name) for name in (*roles.links, roles.time) if name is not None and name in table.columns
+    }
+
+
 @dataclass
 class Run:
     request: Request
@@ -47,6 +58,12 @@ class Run:
     best_epoch: int = 0
     finished: bool = True
     metrics: dict[str, Any] = field(default_factory=dict)
+    member_scores: list[float | None] = field(default_factory=list)  # each member's alone, on the validation nodes
+
+    def members(self) -> list[dict[str, Any]]:
+        """Each member's kind, its weight in the blend, and its own validation score."""
+        rows = zip_longest(self.blend.members, self.blend.weights, self.member_scores)
+        return [{"kind": member.kind, "weight": weight, "score": score} for member, weight, score in rows]
 
     def encode(self, graph: Graph, *, scoring: bool = False) -> EncodedGraph:
         """The graph as this run reads it. For `scoring`, only training labels are among the inputs."""
@@ -59,16 +76,14 @@ class Run:
             )
         every_label = graph.split_drawn and not scoring and self.split is not None
         graph = self._with_split(graph, scoring=scoring)
-        label_inputs = None
-        if self.settings.label_inputs:
-            shown = self.task.learnable(graph.y) & (True if every_label else graph.train_mask)
-            if not shown.any():
-                warn(
-                    "This model reads the training labels of a node's neighbours, and the graph has none, so it "
-                    "predicts less well. Give the labels and the split too, or train with label_inputs=false."
-                )
-            label_inputs = LabelInputs(graph.y, shown, self.task.as_inputs)
-        return EncodedGraph.of(graph, node_matrix(graph), self.scales, label_inputs)
+        shown = self.task.learnable(graph.y) & (True if every_label else graph.train_mask)
+        if self.blend.reads_labels and not shown.any():
+            warn(
+                "This model reads the training labels of a node's neighbours, and the graph has none, so it "
+                "predicts less well. Give the labels and the split too, if you have them."
+            )
+        known = LabelInputs(graph.y, shown, self.task.as_inputs)
+        return EncodedGraph.of(graph, node_matrix(graph), self.scales, known, label_inputs=self.settings.label_inputs)
 
     def with_features(self, graph: Graph) -> Graph:
         if self.schema is None or self.encoder is None:
@@ -105,6 +120,7 @@ class Run:
             {
                 "id": id_series(graph),
                 **graph_column(graph),
+                **_keys_without_id(graph),
                 "prediction": self.task.text(self.task.decide(predictions), graph),
                 **self.task.certainty(predictions),
                 **self.task.details(predictions),

@@ -47,6 +47,7 @@ class _Strict(BaseModel):
 class _Member(_Strict):
     kind: str
     weight: float
+    score: float | None = None
 
 
 class _Numbering(_Strict):
@@ -70,6 +71,7 @@ class _Manifest(_Strict):
     directed: bool | None
     task: dict[str, Any]
     cosine: tuple[float, float]
+    kinds: int = 0
     members: list[_Member]
     numbering: _Numbering = _Numbering()
     source: dict[str, str | int | list[str]]
@@ -102,7 +104,7 @@ def _parts(run: Run) -> dict[str, bytes]:
 
 def save_run(run: Run, path: Path) -> None:
     """The caller has `locked` the folder."""
-    parts, blend = _parts(run), run.blend
+    parts = _parts(run)
     manifest = _Manifest(
         format_version=FORMAT_VERSION,
         margat_version=margat.__version__,
@@ -115,9 +117,8 @@ def save_run(run: Run, path: Path) -> None:
         directed=run.directed,
         task={"kind": run.task.kind, **run.task.model_dump()},
         cosine=run.scales.cosine,
-        members=[
-            _Member(kind=each.kind, weight=weight) for each, weight in zip(blend.members, blend.weights, strict=True)
-        ],
+        kinds=run.scales.kinds,
+        members=[_Member(**member) for member in run.members()],
         numbering=_Numbering() if run.split is None else _Numbering(rows=run.split.rows, marks=run.split.marks),
         source=run.source,
         digests=run.digests,
@@ -207,7 +208,9 @@ def _assembled(
     device: torch.device,
 ) -> Run:
     edges = _under("edges.", tensors)
-    scales = Scales(_scaler(_under("nodes.", tensors)), _scaler(edges) if edges else None, manifest.cosine)
+    scales = Scales(
+        _scaler(_under("nodes.", tensors)), _scaler(edges) if edges else None, manifest.cosine, manifest.kinds
+    )
     task = TASKS[manifest.task.pop("kind")].model_validate(manifest.task)
     blueprint = Blueprint(Settings.model_validate(manifest.settings), task, scales)
     if not manifest.members or "labels or split" not in manifest.digests:
@@ -232,4 +235,5 @@ def _assembled(
         best_epoch=manifest.best_epoch,
         finished=manifest.finished,
         metrics=manifest.metrics,
+        member_scores=[member.score for member in manifest.members],
     )

@@ -11,11 +11,11 @@ import numpy as np
 from margat import _files
 from margat.config import Request
 from margat.errors import MargatError, warn
-from margat.features.table_graph import TableGraph
 from margat.graph import Graph
 from margat.graph.split import Split
 from margat.models.blend import Blend, fit_members
 from margat.models.predictor import Predictor
+from margat.run import format1
 from margat.run.folder import CHECKPOINT, MANIFEST, check_free, locked
 from margat.run.interrupt import deferred_interrupt
 from margat.run.run import Run, check_graph
@@ -117,9 +117,8 @@ def _earlier_result(destination: Destination, job: Job) -> bytes:
 
 def _concluded(graph: Graph, request: Request, job: Job, members: list[Predictor], driver: _Driver) -> Run:
     """Weigh the members and calibrate on the validation nodes, and then score every split."""
-    outputs = [member.predict(job.encoded) for member in members]
-    held_out = [each[job.val] for each in outputs]
-    blend = Blend.weighed(members, held_out, job)
+    held_out = [member.predict(job.encoded, np.flatnonzero(job.val)) for member in members]
+    blend, metric = Blend.weighed(members, held_out, job), job.settings.metric
     run = Run(
         request=request,
         settings=job.settings,
@@ -135,12 +134,9 @@ def _concluded(graph: Graph, request: Request, job: Job, members: list[Predictor
         history=driver.progress.history,
         best_epoch=driver.progress.best_epoch,
         finished=driver.finished,
+        member_scores=[job.task.score(metric, job.val_labels, job.task.predictions(each)) for each in held_out],
     )
-    if job.settings.label_inputs and graph.train_mask[job.val].any():
-        # Some training nodes validated. From now on, their labels are shown too.
-        predictions = run.predict(run.encode(graph, scoring=True))
-    else:
-        predictions = run.task.predictions(blend.combine(outputs))
+    predictions = run.predict(run.encode(graph, scoring=True))
     run.metrics = run.scores(graph, predictions)
     decided = run.task.decide(predictions)
     if (decided == decided[0]).all():
@@ -164,8 +160,8 @@ def train(
     with ExitStack() as stack:
         if destination is not None and (content := _from_first(ranks, lambda: _open(destination, stack))):
             start = Checkpoint(content, str(folder))
-        if start is not None and start.version == 1 and isinstance(graph, TableGraph) and graph.graph_id is not None:
-            graph = graph.encoded_on(np.ones(graph.num_nodes, bool))  # its encoder saw the held-out graphs too
+        if start is not None and start.version == 1:
+            graph, request = format1.as_it_trained(graph, request)
         graph = graph.as_arrays()
         job = prepare_job(graph, request, ranks)
         if destination is not None and start is None and _from_first(ranks, lambda: _earlier_result(destination, job)):

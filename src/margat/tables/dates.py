@@ -7,6 +7,8 @@ import polars as pl
 _TIMES = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", " %H:%M%#z")
 _NAMED = ("%Y-%m-%d", "%d-%B-%y", "%d-%B-%Y", "%B-%d-%Y")
 _ORDERS = {"dmy": ("%d-%m-%y", "%d-%m-%Y"), "mdy": ("%m-%d-%y", "%m-%d-%Y")}
+_ISO = ("%Y-%m-%d", *(f"%Y-%m-%d{gap}%H:%M:%S{end}" for end in ("", "Z", "%.f", "%.fZ") for gap in " T"))
+_YEAR_1000 = -350_000  # in days, roughly
 _NAME, _GAP = "[A-Za-z]{3,9}", "(?:st|nd|rd|th)?[-/., ]+"
 _DAY = rf"^(?:{_NAME},? )??(\d{{1,4}}|{_NAME}){_GAP}(\d{{1,2}}|{_NAME}){_GAP}(\d{{1,4}})"
 
@@ -26,10 +28,20 @@ def _epoch_days(times: pl.Series) -> pl.Series:
     return times.cast(pl.Datetime("us")).dt.epoch("us") / 86_400_000_000
 
 
-def days(column: pl.Series, order: str) -> pl.Series:
-    """Days since 1970, or null for what is no date. `order` says how to read 01/02/2024."""
+def iso_days(column: pl.Series) -> pl.Series | None:
+    """Days since 1970, if the column is typed or all in one ISO form. It is far quicker than `days`."""
     if column.dtype in (pl.Date, pl.Datetime):
         return _epoch_days(column)
+    for form in _ISO:
+        if column.drop_nulls().head(1).str.to_datetime(form, strict=False).count():
+            parsed = _epoch_days(column.str.to_datetime(form, strict=False, time_unit="us", cache=False))
+            if parsed.count() == column.count() and (parsed >= _YEAR_1000).all():
+                return parsed
+    return None
+
+
+def days(column: pl.Series, order: str) -> pl.Series:
+    """Days since 1970, or null for a text that is no date. `order` says how to read 01/02/2024."""
     text = column.str.replace(_DAY, "$1-$2-$3").str.replace(r"^([12]\d{3})(\d\d)(\d\d)$", "$1-$2-$3")
     text = text.str.replace(r"(\d)(T|, )(\d)", "$1 $3").str.replace(r"\s?(Z|UTC)$", "+00:00")
     result = _from_stamps(text)
@@ -37,5 +49,5 @@ def days(column: pl.Series, order: str) -> pl.Series:
         if result.null_count() == text.null_count():
             break
         parsed = _epoch_days(text.str.to_datetime(day + time, strict=False, time_unit="us"))
-        result = result.fill_null(parsed.set((parsed < -350_000).fill_null(False), None))  # a two-digit year as %Y
+        result = result.fill_null(parsed.set((parsed < _YEAR_1000).fill_null(False), None))  # a two-digit year as %Y
     return result

@@ -13,7 +13,7 @@ _ROLES = ("nodes", "edges")
 
 def _only(folder: Path, role: str) -> str | None:
     """The one file, or folder of Parquet parts, that is named for the role."""
-    found = sorted(path for path in folder.iterdir() if path.name.lower().partition(".")[0] == role)
+    found = sorted(path for path in folder.iterdir() if path.name.lower().partition(".")[0] == role.lower())
     found = [path for path in found if path.is_file()] or found
     if len(found) > 1:
         raise MargatError(f"{folder}: holds both {found[0].name} and {found[1].name}. Choose with --nodes and --edges.")
@@ -35,6 +35,12 @@ def _dgl_tables(description: Path) -> dict[str, Any] | None:
     return {role: str(description.parent / str(names[0])) for role, names in zip(_ROLES, files, strict=True)}
 
 
+def tables_in(folder: Path, names: list[str]) -> dict[str, str] | None:
+    """The file of each of these tables, if `folder` holds one named for each."""
+    files = {name: file for name in names if folder.is_dir() and (file := _only(folder, name))}
+    return files if len(files) == len(names) else None
+
+
 def graph_at(path: Path) -> dict[str, Any] | None:
     """The "store", or the "nodes" and "edges", that `path` holds. None if it holds no whole graph."""
     if path.is_file():
@@ -46,5 +52,4 @@ def graph_at(path: Path) -> dict[str, Any] | None:
         return None
     if (path / "store.json").exists():
         return {"store": str(path)}
-    tables = _dgl_tables(path / "meta.yaml") or {role: _only(path, role) for role in _ROLES}
-    return tables if all(tables.values()) else None
+    return _dgl_tables(path / "meta.yaml") or tables_in(path, list(_ROLES))

@@ -9,6 +9,7 @@ import polars as pl
 from margat.tables.labels import Labels
 from margat.tables.options import Options
 from margat.tables.schema import Schema
+from margat.tables.schema_file import SchemaFile
 from margat.tables.table import Table
 
 
@@ -21,6 +22,10 @@ class GivenTables:
     features: Any = None  # a matrix, a map from id to indices, or the path of either
     chunked: bool = False  # whether only a sample of the nodes' rows is loaded
     notes: list[str] = field(default_factory=list)
+    draft: SchemaFile | None = None  # the tables' roles, unless they are a plain node table and edge table
+    files: dict[str, str] = field(default_factory=dict)  # by table, of those that came from one
+    database: str | None = None  # its URL, without the password
+    labels: Table | None = None  # from `--labels`, beside a draft
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class MatchedTables:
     known: Schema | None  # the trained run's schema that they were matched by
     schema: Schema
     tables: dict[str, Table]  # without the rows that were dropped
-    links: dict[str, dict[str, np.ndarray]]  # by table and column: the row that each cell names
+    links: dict[str, dict[str, np.ndarray]]  # by table and column: the row that each cell names, or -1
     ids: pl.Series  # of the table to predict, as are all the fields below
     graphs: pl.Series | None  # each row's graph, in a collection
     labels: Labels | None
@@ -37,8 +42,8 @@ class MatchedTables:
     matrix: tuple[str, Any] | None  # the name and the rows of `given.features`
     loaded: np.ndarray  # the rows that its `Table` holds: all, unless `given.chunked`
     notes: list[str]
-
-    @property
-    def pairs(self) -> np.ndarray:
-        """The `[2, rows]` node numbers of the edge table."""
-        return np.stack(list(self.links["edges"].values()))
+    masks_drawn: bool = False  # by time, and not from a column
+    # By table again.
+    other_ids: dict[str, pl.Series] = field(default_factory=dict)  # or else the rows' numbers
+    times: dict[str, np.ndarray] = field(default_factory=dict)
+    edge_types: dict[str, np.ndarray] = field(default_factory=dict)  # each row's place among its schema's

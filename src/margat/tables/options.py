@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
+from datetime import timedelta
 from typing import Any
 
 from margat.errors import MargatError, choices
@@ -26,6 +27,12 @@ class Options:
     drop_unknown_edges: bool = False
     encoding: str | None = None
     missing_label: list[str] = field(default_factory=list)
+    link: list[str] = field(default_factory=list)  # each is a column, or several joined by commas
+    edge_type: str | None = None
+    split_by: str | None = None
+    time: str | None = None
+    label_delay: str | None = None
+    table: str | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -41,7 +48,19 @@ class Options:
         for name in {"label", "ignore", "missing_label"} & set(given):
             several = isinstance(given[name], Iterable) and not isinstance(given[name], str)
             given[name] = list(map(str, given[name])) if several else [str(given[name])]
+        if "link" in given:
+            groups = [given["link"]] if isinstance(given["link"], str) else given["link"]
+            given["link"] = [group if isinstance(group, str) else ",".join(group) for group in groups]
+        if isinstance(delay := given.get("label_delay"), timedelta):
+            given["label_delay"] = f"{delay.total_seconds():f}s"
+        elif delay is not None:
+            given["label_delay"] = str(delay)
         return cls(**given)
+
+    @property
+    def asks_for_links(self) -> bool:
+        """Whether these options say more than a node table and one edge table can."""
+        return bool(self.link or self.edge_type or self.split_by or self.time or self.label_delay)
 
     def given(self) -> dict[str, Any]:
         """The options that are not empty."""

@@ -61,7 +61,7 @@ def _allowing_usual_names(options: Options, nodes: Table, edges: Table) -> Optio
     return options
 
 
-def _starts_with_ids(nodes: Table, options: Options, count: int) -> IsData:
+def starts_with_ids(nodes: Table, options: Options, count: int) -> IsData:
     """A row whose first `count` cells name nodes is no header."""
     ids = as_text(nodes.values(find(nodes.columns, options.id or "id", *USUAL_NAMES["id"]) or nodes.columns[0]))
     return lambda cells: len(cells) >= count and are_ids(ids, cells[:count])
@@ -86,7 +86,7 @@ def read_pair(
     tables = {"nodes": nodes}
     for role, id_columns in (("edges", 2), ("labels", 1)):
         if sources.get(role) is not None:
-            is_data = _starts_with_ids(every_node, merged, id_columns)
+            is_data = starts_with_ids(every_node, merged, id_columns)
             table = read_table(sources[role], role, merged.header_keys(role), notes, is_data, encoding=merged.encoding)
             tables[role] = table.holding(table.lazy)
     return GivenTables(tables, options, sources.get("features"), chunked, notes)

@@ -199,7 +199,8 @@ class Parser:
     def _date_readings(self, name: str) -> tuple[pl.Series, dict[str, pl.Series]]:
         column = self.table.values(name)
         column = column if column.dtype in (pl.Date, pl.Datetime) else self.text(name)
-        return column, {order: dates.days(column, order) for order in ("dmy", "mdy")}
+        iso = dates.iso_days(column)
+        return column, {order: dates.days(column, order) if iso is None else iso for order in ("dmy", "mdy")}
 
     def date_order(self, name: str) -> DateOrder | None:
         """The order of day and month, if the column shows it."""

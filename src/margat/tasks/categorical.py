@@ -45,6 +45,9 @@ class Categorical(Task):
     def group_names(self) -> list[str]:
         return self.classes
 
+    def input_names(self) -> list[str]:
+        return [f"label {name}" for name in self.classes]
+
     def aligned(self, graph: Graph) -> Graph:
         """Classes are matched by name. Those that the task lacks follow its own in `graph.classes`."""
         if not labelled(graph.y).any():

@@ -16,6 +16,7 @@ from margat.graph import Graph
 from margat.graph.graph import changed
 from margat.tables.limits import CLASSES
 from margat.tasks.categorical import Categorical, class_names
+from margat.tasks.task import TreeProblem
 
 
 class Classes(Categorical):
@@ -94,6 +95,9 @@ class Classes(Categorical):
 
     def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
         return targets[first] == targets[second]
+
+    def tree_problems(self, y: np.ndarray) -> list[TreeProblem]:
+        return [TreeProblem(y, list(range(self.outputs)))]
 
     def probabilities(self, outputs: Tensor) -> Tensor:
         # Classes first: PyTorch's softmax over a short last dimension is not vectorised.

@@ -15,6 +15,7 @@ from margat.graph import Graph
 from margat.graph.graph import changed
 from margat.nn.relations import labels_alike
 from margat.tasks.categorical import Categorical, class_names
+from margat.tasks.task import TreeProblem
 
 _MOST_FLAGS = 1 << 24  # that `homophily` compares
 
@@ -80,6 +81,9 @@ class MultiLabel(Categorical):
 
     def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
         return labels_alike(targets, first, second, settings.label_overlap)
+
+    def tree_problems(self, y: np.ndarray) -> list[TreeProblem]:
+        return [TreeProblem(column, [number, number]) for number, column in enumerate(y.T)]
 
     def probabilities(self, outputs: Tensor) -> Tensor:
         return outputs.sigmoid()

@@ -18,7 +18,7 @@ from margat.config import Settings
 from margat.errors import MargatError
 from margat.graph import Graph
 from margat.graph.graph import changed
-from margat.tasks.task import Task
+from margat.tasks.task import Task, TreeProblem
 from margat.tasks.transform import Transform
 
 COVERAGE = 0.9  # of the interval
@@ -99,6 +99,9 @@ class Numbers(Task):
     def as_inputs(self, y: np.ndarray) -> np.ndarray:
         return np.stack([self.targets(y), np.ones(len(y), np.float32)], 1)
 
+    def input_names(self) -> list[str]:
+        return ["label", "label is known"]
+
     def targets(self, y: np.ndarray) -> np.ndarray:
         return self.transform.forward(y).astype(np.float32)
 
@@ -116,6 +119,13 @@ class Numbers(Task):
 
     def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
         return (targets[first] - targets[second]).abs() <= settings.label_tolerance
+
+    def tree_problems(self, y: np.ndarray) -> list[TreeProblem]:
+        return [TreeProblem(self.targets(y), [0], classifies=False)]
+
+    def constant_outputs(self, outputs: Tensor, y: np.ndarray) -> np.ndarray:
+        """One spread for all nodes."""
+        return np.array([0, np.log(np.abs(outputs[:, 0].numpy() - self.targets(y)).mean() + 1e-3)])
 
     @staticmethod
     def _spread(outputs: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ Three kinds of array pass through a task, each with a row per node:
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -32,6 +32,14 @@ METRIC_NAMES = {
     "coverage": "within interval",
 }
 _MOST_EDGES = 1 << 20
+
+
+class TreeProblem(NamedTuple):
+    """One model's worth of a task, for boosted trees."""
+
+    targets: np.ndarray
+    outputs: list[int]  # the output of each class, or of the number; of two classes, only the second's is used
+    classifies: bool = True
 
 
 class Task(BaseModel, ABC):
@@ -102,6 +110,9 @@ class Task(BaseModel, ABC):
     def as_inputs(self, y: np.ndarray) -> np.ndarray:
         """Labels as features. A row of zeros must mean "not shown"."""
 
+    @abstractmethod
+    def input_names(self) -> list[str]: ...
+
     def targets(self, y: np.ndarray) -> np.ndarray:
         """Labels as `loss` and `alike` take them."""
         return y
@@ -125,6 +136,13 @@ class Task(BaseModel, ABC):
     @abstractmethod
     def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
         """For L_b: whether the labels of nodes `first[i]` and `second[i]` count as the same."""
+
+    @abstractmethod
+    def tree_problems(self, y: np.ndarray) -> list[TreeProblem]: ...
+
+    def constant_outputs(self, outputs: Tensor, y: np.ndarray) -> np.ndarray:
+        """The outputs that no `tree_problems` give, judged by the others on held-out labels."""
+        return np.zeros(self.outputs)
 
     def calibrated(self, outputs: Tensor, y: np.ndarray) -> Self:
         """With whatever `predictions` learns from held-out labels."""

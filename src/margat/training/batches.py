@@ -5,7 +5,6 @@ A batch depends only on the seed, the epoch and the step, so a resumed run meets
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -13,20 +12,15 @@ from torch import Tensor
 
 from margat._arrays import labelled
 from margat.features.encoded import EncodedGraph
-from margat.features.evidence import edge_evidence
 from margat.features.label_inputs import draw_hidden
-from margat.graph import Adjacency
 from margat.graph.noise import add_random_edges
 from margat.nn.linear import FeatureMatrix
-from margat.nn.negatives import Pool, Shortlist
 from margat.nn.network import Block
-from margat.nn.relations import Relations, sort_edges
-from margat.training.blocks import hop_block, in_graph, whole_block
+from margat.training.blocks import hop_block, whole_block
+from margat.training.constraints import Constraint, ConstraintMaker
 from margat.training.job import Job
 from margat.training.memory import DECOY_LEVELS, PART_NODES
 from margat.training.sampler import Hop, Sampler
-
-_SHORTLIST = 8  # candidates per negative
 
 
 @dataclass(frozen=True)
@@ -35,7 +29,7 @@ class Batch:
     blocks: list[Block]
     nodes: np.ndarray  # of the output's rows
     # The rest is for training only.
-    constraints: list[tuple[Relations, Pool | Shortlist]] = field(default_factory=list)  # per layer
+    constraints: list[Constraint] = field(default_factory=list)  # per layer
     rows: Tensor | None = None  # the output's rows whose labels this rank learns from
     targets: Tensor | None = None  # of those rows
     unknown: Tensor | None = None  # the rows without a training label
@@ -50,6 +44,7 @@ class Batches:
         self.encoded, self.settings, self.task, self.val = job.encoded, job.settings, job.task, job.val
         self.seed, self.ranks = job.seed, job.ranks
         self.known, self.targets = labelled(job.labels), job.task.targets(job.labels)
+        self.constraints = ConstraintMaker(job) if job.settings.constrained else None
 
     def batch(self, epoch: int, step: int) -> Batch:
         raise NotImplementedError
@@ -69,34 +64,13 @@ class Batches:
         indices, targets, unknown = map(self._tensor, arrays)
         return replace(batch, rows=indices, targets=targets, unknown=unknown)
 
+    def _on_device(self, batch: Batch) -> Batch:
+        if self.constraints is None:
+            return batch
+        return replace(batch, constraints=list(map(self.constraints.on_device, batch.constraints, batch.blocks)))
+
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array.copy()).to(self.ranks.device)
-
-    def _pool(self, encoded: EncodedGraph, ids: Tensor | None) -> Pool:
-        """`ids` gives a sampled batch's nodes."""
-        graph, groups = encoded.graph, None
-        if graph.graph_id is not None:
-            groups = torch.tensor(graph.graph_id if ids is None else graph.graph_id[ids.numpy()])
-        evidence = partial(_pair_evidence, encoded, ids) if self.settings.evidence else None
-        return Pool(graph.topology.adjacency, ids, groups, evidence)
-
-    def _relations(self, block: Block, nodes: np.ndarray, false: np.ndarray) -> Relations:
-        adjacency, targets = block.adjacency, self._tensor(self.targets[nodes])
-        alike = self.task.alike(targets, adjacency.sources.long(), adjacency.targets, self.settings)
-        return sort_edges(adjacency, self._tensor(self.known[nodes]), alike, self._tensor(false))
-
-    def _on_device(self, pool: Pool, adjacency: Adjacency) -> Pool | Shortlist:
-        """`adjacency` is the layer's, on the device."""
-        device = self.ranks.device
-        if device.type == "cpu":
-            return pool
-        if pool.ids is None and pool.evidence is None:
-            return Pool(adjacency, groups=None if pool.groups is None else pool.groups.to(device))
-        return Shortlist.of(pool, adjacency, _SHORTLIST * self.settings.negatives, device)
-
-
-def _pair_evidence(encoded: EncodedGraph, ids: Tensor | None, pairs: Adjacency) -> Tensor:
-    return edge_evidence(encoded, *in_graph(pairs, ids))
 
 
 class WholeGraphs(Batches):
@@ -111,7 +85,7 @@ class WholeGraphs(Batches):
         ranks = self.ranks
         self._mine = slice(ranks.rank, None, ranks.size) if self._count == 1 else slice(None)
         self._clean: dict[int, tuple[EncodedGraph, Batch]] = {}
-        self._noisy: dict[tuple[int, int], tuple[Batch, Relations | None, Pool]] = {}
+        self._noisy: dict[tuple[int, int], Batch] = {}
         self.steps = -(-self._count // ranks.size)
 
     def _pack(self, wanted: np.ndarray, per_part: int | None) -> list[np.ndarray]:
@@ -131,32 +105,44 @@ class WholeGraphs(Batches):
         if part not in self._clean:
             nodes, device = self._parts[part], self.ranks.device
             encoded = self.encoded.subgraph(nodes)
-            blocks = [whole_block(encoded, self.settings).to(device)] * self.settings.layers
-            self._clean[part] = encoded, Batch(encoded.features(slice(None)).to(device), blocks, nodes)
+            self._clean[part] = encoded, Batch(encoded.features(slice(None)).to(device), self._blocks(encoded), nodes)
         return self._clean[part]
 
-    def _variant(self, part: int, level: int) -> tuple[Batch, Relations | None, Pool]:
+    def _blocks(self, encoded: EncodedGraph) -> list[Block]:
+        whole = last = whole_block(encoded, self.settings).to(self.ranks.device)
+        if encoded.graph.num_nodes < whole.adjacency.num_targets:  # the other tables' rows need no output
+            predicted = whole.adjacency.rows(0, encoded.graph.num_nodes)
+            last = whole.only(predicted, slice(predicted.num_edges))
+        return [whole] * (self.settings.layers - 1) + [last]
+
+    def _variant(self, part: int, level: int) -> Batch:
+        """Levels differ in their share of decoys, and in the kinds of edge that are constrained."""
         if (part, level) not in self._noisy:
             encoded, clean = self._part(part)
-            real, block = encoded.graph.num_edges, clean.blocks[0]
-            if level:
+            real, blocks, random = encoded.graph.num_edges, clean.blocks, self._random(1, part, level)
+            if level and self.settings.decoys:
                 ratio = self.settings.decoys * level / (DECOY_LEVELS - 1)
-                encoded = encoded.with_graph(add_random_edges(encoded.graph, ratio, self._random(1, part, level)))
-                block = whole_block(encoded, self.settings).to(self.ranks.device)
-            batch = replace(clean, blocks=[block] * self.settings.layers, clean=clean)
-            batch = self._supervised(batch, self.known, self._mine)
-            false = encoded.graph.topology.edge_ids >= real
-            relations = self._relations(block, clean.nodes, false) if self.settings.constrained else None
-            self._noisy[part, level] = batch, relations, self._pool(encoded, None)
+                encoded = encoded.with_graph(add_random_edges(encoded.graph, ratio, random))
+                blocks = self._blocks(encoded)
+            topology, constraints = encoded.graph.topology, dict[int, Constraint]()
+            nodes = np.arange(topology.num_nodes) if topology.typed else clean.nodes
+            for block in blocks:
+                if self.constraints is not None and id(block) not in constraints:
+                    false = topology.edge_ids[: block.adjacency.num_edges] >= real
+                    constraints[id(block)] = self.constraints.of(encoded, block, nodes, false, random, sampled=False)
+            per_layer = [constraints[id(block)] for block in blocks] if constraints else []
+            batch = replace(clean, blocks=blocks, constraints=per_layer, clean=clean)
+            self._noisy[part, level] = self._supervised(batch, self.known, self._mine)
         return self._noisy[part, level]
 
     def batch(self, epoch: int, step: int) -> Batch:
         rank, size, _ = self.ranks
         random = self._random(2, epoch)
         parts = random.permutation(self._count)[step * size : (step + 1) * size]
-        level = random.integers(DECOY_LEVELS, size=self.steps)[step] if self.settings.decoys else 0
+        varied = self.settings.decoys or (self.encoded.scales.kinds and self.constraints is not None)
+        level = random.integers(DECOY_LEVELS, size=self.steps)[step] if varied else 0
         part, learned = int(parts[rank % len(parts)]), self.known
-        batch, relations, pool = self._variant(part, int(level))
+        batch = self._variant(part, int(level))
         if self.settings.label_inputs:
             learned = learned & draw_hidden(len(learned), self._random(6, epoch, step))
             x = self._part(part)[0].hiding(learned[batch.nodes]).features(slice(None))
@@ -165,8 +151,7 @@ class WholeGraphs(Batches):
         total = max(1, sum(np.count_nonzero(learned[self._parts[each]]) for each in parts))
         # A rank with no graph left repeats one at no weight, so that none waits for its gradients.
         share = len(batch.rows) / total if rank < len(parts) or self._count == 1 else 0.0
-        constraints = [] if relations is None else [(relations, self._on_device(pool, batch.blocks[0].adjacency))]
-        return replace(batch, share=float(share), constraints=constraints * self.settings.layers)
+        return self._on_device(replace(batch, share=float(share)))
 
     def validation(self) -> Iterator[Batch]:
         parts = range(self._count, len(self._parts)) or range(1)
@@ -211,13 +196,12 @@ class SampledNeighbours(Batches):
             encoded = encoded.hiding(seeds).hiding(draw_hidden(len(self.known), self._random(6, epoch, step)))
         batch, nodes, hops = self._sample(encoded, seeds, random, self.settings.decoys * level / (DECOY_LEVELS - 1))
         constraints = []
-        if self.settings.constrained:
-            pool = self._pool(self.encoded, torch.from_numpy(nodes))
+        if self.constraints is not None:
             constraints = [
-                (self._relations(block, nodes, hop.entries == -1), self._on_device(pool, block.adjacency))
+                self.constraints.of(self.encoded, block, nodes, hop.false, random, sampled=True)
                 for block, hop in zip(batch.blocks, hops, strict=True)
             ]
-        return replace(self._supervised(batch, self.known), constraints=constraints, share=share)
+        return self._on_device(replace(self._supervised(batch, self.known), constraints=constraints, share=share))
 
     def validation(self) -> Iterator[Batch]:
         # The same sample in every epoch, so that epochs differ only in their weights.

@@ -1,5 +1,7 @@
 """The edges that a layer reads, with the numbers that go with each."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,10 +16,13 @@ from margat.graph.topology import Topology
 from margat.nn.network import Block
 from margat.training.sampler import Hop
 
+_HISTORY_WIDTH = 3
+
 
 def edge_width(scales: Scales, settings: Settings) -> int:
     """How many numbers the scorer gets with each edge."""
-    return scales.edge_width + (EVIDENCE_WIDTH if settings.evidence else 0)
+    relations = scales.kinds + _HISTORY_WIDTH if settings.relations else 0
+    return scales.edge_width + relations + (EVIDENCE_WIDTH if settings.evidence else 0)
 
 
 def _fixed_weights(topology: Topology, model: str, pairs: Adjacency, targets: Tensor) -> Tensor:
@@ -31,23 +36,36 @@ def _fixed_weights(topology: Topology, model: str, pairs: Adjacency, targets: Te
     return torch.where(loop, weights, weights * degree[own] / taken)
 
 
-def edge_inputs(
+def _history(topology: Topology, edge_ids: np.ndarray) -> Tensor:
+    """The logarithms of each edge's count of rows, of their span in time, and of its age. All 0 for one undated row."""
+    history, real = np.zeros((len(edge_ids), _HISTORY_WIDTH), np.float32), edge_ids >= 0
+    if topology.history is not None:
+        history[real] = np.log1p(topology.history[edge_ids[real]] - np.array([1, 0, 0])) * np.array([1, 0.3, 0.3])
+    return torch.from_numpy(history)
+
+
+def block_of(
     encoded: EncodedGraph, settings: Settings, pairs: Adjacency, targets: Tensor, edge_ids: np.ndarray
-) -> Tensor | None:
-    """A `Block`'s `edge`. `edge_ids` names the edge whose features each pair has, or is negative."""
-    graph, scaler = encoded.graph, encoded.scales.edges
+) -> Block:
+    """`pairs` and `targets` are in the graph's numbering. `edge_ids` names each pair's edge, or is negative."""
+    graph, scales = encoded.graph, encoded.scales
     if settings.model in ("gcn", "sage"):
-        return _fixed_weights(graph.topology, settings.model, pairs, targets)
-    parts = []
-    if scaler is not None and graph.edge_attr is not None:
+        return Block(pairs, _fixed_weights(graph.topology, settings.model, pairs, targets))
+    parts, kinds = [], None
+    if scales.edges is not None and graph.edge_attr is not None:
         attr, real = np.zeros((len(edge_ids), graph.edge_attr.shape[1]), np.float32), edge_ids >= 0
-        attr[real] = scaler.apply(graph.edge_attr[edge_ids[real]])
+        attr[real] = scales.edges.apply(graph.edge_attr[edge_ids[real]])
         parts.append(torch.from_numpy(attr))
+    if scales.kinds:
+        kinds = torch.from_numpy(graph.topology.message_kinds(pairs.sources.numpy(), edge_ids))
+        parts.append(torch.eye(scales.kinds)[kinds])
+    if settings.relations and settings.attends:
+        parts.append(_history(graph.topology, edge_ids))
     if settings.evidence and settings.attends:
         parts.append(edge_evidence(encoded, pairs, targets))
     if len(parts) > 1:
-        return torch.cat(parts, 1)
-    return parts[0] if parts else None
+        return Block(pairs, torch.cat(parts, 1), kinds)
+    return Block(pairs, parts[0] if parts else None, kinds)
 
 
 def in_graph(pairs: Adjacency, ids: Tensor | None) -> tuple[Adjacency, Tensor]:
@@ -60,16 +78,16 @@ def in_graph(pairs: Adjacency, ids: Tensor | None) -> tuple[Adjacency, Tensor]:
 def whole_block(encoded: EncodedGraph, settings: Settings) -> Block:
     topology = encoded.graph.topology
     pairs, targets = in_graph(topology.adjacency, None)
-    return Block(pairs, edge_inputs(encoded, settings, pairs, targets, topology.edge_ids))
+    return block_of(encoded, settings, pairs, targets, topology.edge_ids)
 
 
 def hop_block(
     encoded: EncodedGraph, settings: Settings, nodes: np.ndarray, hop: Hop, random: np.random.Generator
 ) -> Block:
-    graph, edge_ids = encoded.graph, hop.entries
-    if graph.edge_attr is not None:  # a decoy borrows the features of a real edge
-        borrowed = random.integers(graph.num_edges, size=len(edge_ids)) if graph.num_edges else -1
-        real = graph.topology.edge_ids[hop.entries.clip(0)]
-        edge_ids = np.select([hop.entries >= 0, hop.entries == -1], [real, borrowed], -1)
-    pairs, targets = in_graph(hop.adjacency, torch.from_numpy(nodes))
-    return Block(hop.adjacency, edge_inputs(encoded, settings, pairs, targets, edge_ids))
+    graph = encoded.graph
+    edge_ids = np.where(hop.entries >= 0, graph.topology.edge_ids[hop.entries.clip(0)], -1)
+    if graph.edge_attr is not None and graph.num_edges and not graph.topology.typed:
+        # A decoy borrows the features of a real edge. Where edges have kinds, the sampler has named one.
+        edge_ids = np.where(hop.false, random.integers(graph.num_edges, size=len(edge_ids)), edge_ids)
+    block = block_of(encoded, settings, *in_graph(hop.adjacency, torch.from_numpy(nodes)), edge_ids)
+    return replace(block, adjacency=hop.adjacency)

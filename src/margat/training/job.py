@@ -8,6 +8,7 @@ import torch
 from margat._arrays import Matrix, labelled, only_labels_of
 from margat.config import Profile, Request, Settings
 from margat.errors import MargatError, warn
+from margat.features.dates import validates_later
 from margat.features.encoded import EncodedGraph, node_matrix
 from margat.features.label_inputs import LabelInputs
 from margat.features.scales import Scales
@@ -17,7 +18,10 @@ from margat.graph import Graph
 from margat.graph.digests import data_digests
 from margat.graph.graph import changed
 from margat.graph.holdout import draw_split
+from margat.graph.past import upto_horizon
+from margat.graph.topology import Topology
 from margat.tasks import Task, task_for
+from margat.training.kinds import StandIns
 from margat.training.memory import capacity, full_batch_bytes
 from margat.training.ranks import Ranks
 
@@ -64,8 +68,31 @@ def _training_masks(graph: Graph, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return train, val
 
 
+def _reach(topology: Topology) -> int:
+    """The edges from the table to predict to the farthest table that it can hear from."""
+    reached, hops = {0}, 0
+    while True:
+        heard = {kind.source_type for kind in topology.kinds if kind.target_type in reached}
+        if not topology.directed:
+            heard |= {kind.target_type for kind in topology.kinds if kind.source_type in reached}
+        if heard <= reached:
+            return hops
+        reached, hops = reached | heard, hops + 1
+
+
+def _labelled_pairs(graph: Graph) -> np.ndarray:
+    """Pairs of nodes to predict that are linked, directly or through a node of another table."""
+    topology = graph.topology
+    if not topology.typed:
+        return graph.edge_index
+    rows = topology.adjacency.rows(0, graph.num_nodes)
+    known, targets = np.pad(labelled(graph.y), (0, topology.num_nodes - graph.num_nodes)), rows.targets.numpy()
+    sources = StandIns(topology, known, graph.num_nodes).of(rows.sources.numpy(), targets, np.random.default_rng(0))
+    return np.stack([sources, targets])[:, sources < graph.num_nodes]
+
+
 def _profile(graph: Graph, task: Task) -> Profile:
-    known, homophily = labelled(graph.y), task.homophily(graph.edge_index, graph.y)
+    known, homophily = labelled(graph.y), task.homophily(_labelled_pairs(graph), graph.y)
     return Profile(
         train_nodes=int(known.sum()),
         features=graph.x.shape[1] or len(STRUCTURE_NAMES),
@@ -73,6 +100,10 @@ def _profile(graph: Graph, task: Task) -> Profile:
         homophily=1.0 if homophily is None else homophily[1],
         collection=graph.graph_id is not None,
         graphs=1 if graph.graph_id is None else len(np.unique(graph.graph_id[known])),
+        linked=graph.links is not None,
+        typed=graph.topology.typed,
+        dated=graph.topology.timed or validates_later(graph),
+        reach=_reach(graph.topology),
         **task.profile(graph.y[known]),
     )
 
@@ -99,6 +130,8 @@ def _settings(graph: Graph, task: Task, request: Request, device: torch.device) 
     settings = request.resolve(profile)
     if settings.metric not in task.metrics:
         raise MargatError(f"The metric {settings.metric} doesn't suit these labels. Use {', '.join(task.metrics)}.")
+    if settings.label_inputs and graph.topology.timed:
+        raise MargatError("With --time, labels reach the model through --label-delay. Leave label_inputs off.")
     size = settings.batch_size
     if size is None:
         too_large = full_batch_bytes(graph, settings, task.outputs) > _FULL_BATCH_SHARE * capacity(device)
@@ -117,12 +150,12 @@ def _settings(graph: Graph, task: Task, request: Request, device: torch.device) 
 
 
 def prepare_job(graph: Graph, request: Request, ranks: Ranks | None = None) -> Job:
-    graph, ranks = graph.as_arrays(), ranks or Ranks()
+    graph, ranks = upto_horizon(graph.as_arrays()), ranks or Ranks()
     train, val = _training_masks(graph, request.seed)
     task = task_for(graph.y).fit(graph, graph.y[train])
     blind = changed(graph, y=only_labels_of(graph.y, train))
     settings = _settings(blind, task, request, ranks.device)
     x = node_matrix(blind)
-    label_inputs = LabelInputs(blind.y, train, task.as_inputs) if settings.label_inputs else None
-    encoded = EncodedGraph.of(blind, x, Scales.fit(blind, x, settings), label_inputs)
+    known = LabelInputs(blind.y, train, task.as_inputs)
+    encoded = EncodedGraph.of(blind, x, Scales.fit(blind, x, settings), known, label_inputs=settings.label_inputs)
     return Job(encoded, settings, task, val, graph.y[val], request.seed, ranks, data_digests(graph))

@@ -29,13 +29,16 @@ def capacity(device: torch.device) -> int:
 
 def full_batch_bytes(graph: Graph, settings: Settings, outputs: int) -> int:
     """A rough upper estimate, from the tensors that a step keeps for its backward pass."""
-    nodes, entries = graph.num_nodes, graph.topology.adjacency.num_edges
+    nodes, entries = graph.topology.num_nodes, graph.topology.adjacency.num_edges
     features = 24 * graph.x.nnz if sparse.issparse(graph.x) else 12 * nodes * (graph.x.shape[1] or 200)
     attr = 0 if graph.edge_attr is None else graph.edge_attr.shape[1]
+    kinds = len(graph.topology.kinds) if settings.relations else 0
+    attr += 2 * kinds + (4 if settings.relations else 0)
     variants = DECOY_LEVELS * (1 + settings.decoys / 2) if settings.decoys else 1
     kept = variants * entries * (24 + 24 * settings.constrained + 20 * settings.evidence + 8 * attr)
     per_layer: float = nodes * 4 * (9 * settings.hidden * settings.heads + 128)
     per_layer += (entries * (1 + settings.decoys) + nodes * settings.negatives) * 20 * settings.heads
+    per_layer += min(entries, nodes * 2 * kinds) * 4 * 6 * settings.hidden * settings.heads  # a message per kind
     step = settings.layers * per_layer + 32 * nodes * outputs
     if graph.graph_id is not None:  # only a few graphs at a time
         largest = max(int(np.bincount(graph.graph_id).max()) * (settings.graphs_per_step or 1), PART_NODES)

@@ -10,16 +10,29 @@ from margat.graph import Adjacency, Graph
 from margat.graph.noise import random_partners
 from margat.kernels.cpu.search import contains
 
+_FIRST_DECOY = -3  # `_choose` numbers the decoys down from here; -2 is a sampled row's loop
+
 
 class Hop(NamedTuple):
     adjacency: Adjacency  # in the batch's numbering
-    entries: np.ndarray  # each edge's place in the graph's adjacency; -1 for a decoy, -2 for a sampled row's loop
+    # Each edge's place in the graph's adjacency, or that of the edge that a decoy imitates; negative for none.
+    entries: np.ndarray
+    false: np.ndarray  # flags the decoys
 
 
 class Sampler:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._local = np.full(graph.num_nodes, -1, np.int32)
+        self._local = np.full(graph.topology.num_nodes, -1, np.int32)
+
+    def _decoys(self, targets: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """A random source for each target and, where edges have kinds, the entry of its row that the decoy imitates."""
+        if not self.graph.topology.typed:
+            return random_partners(self.graph, targets, random), np.full(len(targets), -1)
+        pointer, sources = self.graph.topology.adjacency.arrays()
+        entries = random.integers(pointer[targets], pointer[targets + 1] - 1)
+        entries = np.where(sources[entries] == targets, pointer[targets + 1] - 1, entries)  # any but the loop
+        return random_partners(self.graph, sources[entries], random), entries
 
     def sample(
         self, seeds: np.ndarray, fanouts: tuple[int, ...], random: np.random.Generator, decoys: float = 0.0
@@ -34,11 +47,13 @@ class Sampler:
             taken = pointer[nodes + 1] - pointer[nodes] - 1
             taken = taken if fanout < 0 else np.minimum(taken, fanout)
             extra = (decoys * taken + random.random(len(nodes))).astype(np.int64)
-            strangers = random_partners(self.graph, np.repeat(nodes, extra), random)
+            strangers, imitated = self._decoys(np.repeat(nodes, extra), random)
             state = np.uint64(random.integers(2**63))
             starts, entries, chosen = _choose(pointer, sources, nodes, taken, extra, strangers, state)
+            false = entries <= _FIRST_DECOY
+            entries[false] = imitated[_FIRST_DECOY - entries[false]]
             nodes = _renumber(chosen, nodes, self._local)
-            hops.append(Hop(Adjacency(torch.from_numpy(starts), torch.from_numpy(chosen), len(nodes)), entries))
+            hops.append(Hop(Adjacency(torch.from_numpy(starts), torch.from_numpy(chosen), len(nodes)), entries, false))
         return nodes, hops[::-1]
 
 
@@ -67,9 +82,9 @@ def _choose(pointer: Any, sources: Any, nodes: Any, taken: Any, extra: Any, stra
                 count += 1
             entries[count] = -2  # the loop, whose place is not needed
             count += 1
-        for stranger in strangers[used : used + extra[row]]:
-            if not contains(sources, first, last, stranger):
-                entries[count], chosen[count] = -1, stranger
+        for decoy in range(used, used + extra[row]):
+            if not contains(sources, first, last, strangers[decoy]):
+                entries[count], chosen[count] = _FIRST_DECOY - decoy, strangers[decoy]
                 count += 1
         used += extra[row]
         starts[row + 1] = count

@@ -14,7 +14,7 @@ function add(parent, tag, attributes, text) {
 
 function dot(node, x, y, radius) {
   const circle = add(star, "circle", { cx: x, cy: y, r: radius, fill: data.palette[data.colour[node]] });
-  add(circle, "title", {}, data.ids[node] + ": " + data.predictions[node]);
+  add(circle, "title", {}, [data.ids[node], data.predictions[node]].filter((text) => text !== null).join(": "));
   circle.addEventListener("click", () => look(data.ids[node]));
 }
 
@@ -36,13 +36,15 @@ function show(node) {
   dot(node, 0, 0, 16);
   for (const [other, weight] of links) {
     const row = add(table, "tr", {});
-    for (const text of [other === node ? "(itself)" : data.ids[other], data.labels[other] ?? "", data.predictions[other]]) {
+    for (const text of [other === node ? "(itself)" : data.ids[other], data.labels[other] ?? "", data.predictions[other] ?? ""]) {
       add(row, "td", {}, text);
     }
     add(row, "td", { class: "n" }, weight.toFixed(3));
   }
+  const predicted = data.predictions[node];
+  const verdict = predicted === null ? "is of a table that is not predicted" : `is predicted to be ${predicted} (${data.certainty[node]})`;
   found.textContent =
-    `${data.ids[node]} is predicted to be ${data.predictions[node]} (${data.certainty[node]}). ` +
+    `${data.ids[node]} ${verdict}. ` +
     `It has ${data.degrees[node]} neighbours; a uniform weight would be ${(1 / (data.degrees[node] + 1)).toFixed(3)}.`;
 }
 

@@ -41,7 +41,7 @@ def _structure(
             j = np.int64(sources[e])
             linked = i != j and contains(neighbours, pointer[i], pointer[i + 1], j)
             target_degree[e] = pointer[i + 1] - pointer[i] - 1 - linked
-            source_degree[e] = out_degree[j] - linked
+            source_degree[e] = max(0, out_degree[j] - linked)  # under time, a source's degree is of its own past
             short, long = min(i, j), max(i, j)
             if pointer[short + 1] - pointer[short] > pointer[long + 1] - pointer[long]:
                 short, long = long, short

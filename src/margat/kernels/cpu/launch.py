@@ -29,7 +29,6 @@ from margat._jit import jit
 from margat.graph import Adjacency
 from margat.kernels import dropout
 from margat.kernels.cpu import search, vector
-from margat.kernels.cpu.memory import empty as empty
 from margat.kernels.cpu.vector import ARITY, Real, VectorArray, array_at, call
 
 _MAX_CHUNKS = 192

@@ -1,0 +1,73 @@
+"""How each of the linked data sets in `MARGAT_DATA/tables` is read: by its keys and times, with no hand-made column."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import margat
+
+TABLES = Path(os.environ.get("MARGAT_DATA", ".")) / "tables"
+
+
+def _schema(folder: str, **tables: dict[str, Any]) -> dict[str, Any]:
+    files = {name: next((TABLES / folder).glob(f"{name}.*")) for name in tables}
+    return {"tables": {name: {"file": files[name], **entry} for name, entry in tables.items()}}
+
+
+def dblp() -> margat.Graph:
+    schema = _schema(
+        "dblp",
+        authors={"id": "id", "label": "field"},
+        papers={"id": "id", "links": {"venue": "venue"}},
+        writes={"links": {"author": "authors", "paper": "papers"}},
+        terms={"links": {"paper": "papers", "term": "word"}},
+    )
+    return margat.read_graph(schema)
+
+
+def imdb() -> margat.Graph:
+    links = ["director_name", "actor_1_name,actor_2_name,actor_3_name"]
+    return margat.read_graph(TABLES / "imdb" / "movies.csv.gz", label="genre", link=links)
+
+
+def ffsd() -> margat.Graph:
+    links = ["Sender", "Receiver", "Location", "Type"]
+    return margat.read_graph(TABLES / "ffsd" / "transactions.csv.gz", label="fraud", link=links, time="Time")
+
+
+def f1() -> margat.Graph:
+    entry = {"raceId": "races", "driverId": "drivers"}
+    schema = _schema(
+        "f1",
+        did_not_finish={"label": "label", "time": "date", "links": {"driverId": "drivers"}},
+        drivers={"id": "driverId"},
+        constructors={"id": "constructorId"},
+        circuits={"id": "circuitId"},
+        status={"id": "statusId"},
+        races={"id": "raceId", "time": "date", "links": {"circuitId": "circuits"}},
+        results={"time": "raceId.date", "links": entry | {"constructorId": "constructors", "statusId": "status"}},
+        qualifying={"time": "raceId.date", "links": entry | {"constructorId": "constructors"}},
+        driver_standings={"time": "raceId.date", "links": entry},
+    )
+    return margat.read_graph(schema)
+
+
+def bank() -> margat.Graph:
+    schema = _schema(
+        "bank",
+        accounts={"id": "account_id", "label": "is_fraud"},
+        payments={"time": "ts", "links": {"sender_id": "accounts", "receiver_id": "accounts"}},
+        devices={"links": {"account_id": "accounts", "device_id": "device"}},
+        addresses={"links": {"account_id": "accounts", "ip": "ip"}},
+    )
+    return margat.read_graph(schema)
+
+
+# Each with the metric that it is judged by.
+LINKED = {
+    "dblp": (dblp, "accuracy"),
+    "imdb": (imdb, "accuracy"),
+    "ffsd": (ffsd, "roc_auc"),
+    "f1": (f1, "roc_auc"),
+    "bank": (bank, "pr_auc"),
+}

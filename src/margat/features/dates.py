@@ -1,0 +1,54 @@
+"""Dates as features. A row that is scored later lies beyond the training range, so no date is extrapolated."""
+
+from typing import Literal
+
+import numpy as np
+
+from margat.features.columns import Column, fit_number, number_features
+from margat.graph import Graph
+
+# What a date gives besides its place in the year, week and day: itself, its age at the row's own time, or nothing.
+Trend = Literal["date", "age", "none"]
+
+_CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
+
+
+def runs_ahead(days: np.ndarray, train: np.ndarray, val: np.ndarray) -> bool:
+    """Whether the validation rows lie after the training rows, where the date itself can't have been learned."""
+    earlier, later = days[train & ~np.isnan(days)], days[val & ~np.isnan(days)]
+    return bool(len(earlier) and len(later) and np.quantile(later, 0.25) > np.quantile(earlier, 0.9))
+
+
+def validates_later(graph: Graph) -> bool:
+    """Whether dated rows are split by time, though not predicted as of it.
+
+    The rows to be scored then lie far from every training label, and training must not lean on near ones.
+    """
+    links = graph.links
+    if links is None or links.time is None or links.timed or links.tables[0].dating != "own":
+        return False
+    times = links.time[: graph.num_nodes]
+    return runs_ahead(np.where(np.isfinite(times), times, np.nan), graph.train_mask, graph.val_mask)
+
+
+def fit_date(days: np.ndarray, now: np.ndarray | None, trend: Trend) -> Column:
+    known = days[~np.isnan(days)]
+    cycles = ["year", "week", "day"] if (known % 1).any() else ["year", "week"]
+    if trend == "none" and (not len(known) or np.ptp(known) < 2 * _CYCLES["year"]):
+        cycles.remove("year")  # it would be the date in disguise
+    state = fit_number(days if now is None or trend != "age" else now - days) | {"cycles": cycles}
+    if trend != "date":
+        return state | {"trend": trend}
+    return state | ({"latest": float(known.max())} if len(known) else {})
+
+
+def encode_date(days: np.ndarray, now: np.ndarray | None, state: Column) -> np.ndarray:
+    trend = state.get("trend", "date")
+    values = now - days if now is not None and trend == "age" else np.minimum(days, state.get("latest", np.inf))
+    features = number_features(values, state)
+    if trend == "none":
+        features[0] = np.zeros(len(days))
+    for cycle in state["cycles"]:
+        angle = 2 * np.pi * days / _CYCLES[cycle]
+        features += [np.nan_to_num(np.sin(angle)) / 2, np.nan_to_num(np.cos(angle)) / 2]
+    return np.stack(features, 1).astype(np.float32)

@@ -1,0 +1,112 @@
+"""Statistics over groups of rows, each in one pass. A NaN is a missing value, and is left out."""
+
+from typing import Any
+
+import numpy as np
+
+from margat._jit import jit
+
+# What `running_statistics` gives of each column, and whether it means anything for a flag.
+RUNNING = {
+    "mean of": True,
+    "last": False,
+    "recent mean of": True,
+    "long mean of": True,
+    "sum of": False,
+    "least": False,
+    "greatest": False,
+}
+TIMING = ("count", "time since the last", "time since the 5th last", "time since the 20th last", "time since the first")
+_RECENT, _LONG = 0.7, 0.95  # what is left of a row's weight after each later row
+
+
+@jit
+def segment_statistics(pointer: Any, rows: Any, values: Any) -> Any:
+    """`[4, groups, columns]`: the sum, mean, least and greatest of `values[rows[pointer[g]:pointer[g + 1]]]`."""
+    width = values.shape[1]
+    result = np.empty((4, len(pointer) - 1, width), values.dtype)
+    total, count, least, most = np.empty(width), np.empty(width), np.empty(width), np.empty(width)
+    for group in range(len(pointer) - 1):
+        total[:], count[:], least[:], most[:] = 0, 0, np.inf, -np.inf
+        for place in range(pointer[group], pointer[group + 1]):
+            row = values[rows[place]]
+            for column in range(width):
+                value = row[column]
+                if not np.isnan(value):
+                    total[column] += value
+                    count[column] += 1
+                    least[column] = min(least[column], value)
+                    most[column] = max(most[column], value)
+        for column in range(width):
+            result[0, group, column] = total[column]
+            result[1, group, column] = total[column] / count[column]  # NaN for no rows
+            result[2, group, column] = least[column] if count[column] else np.nan
+            result[3, group, column] = most[column] if count[column] else np.nan
+    return result
+
+
+def running_statistics(
+    pointer: np.ndarray, times: np.ndarray, values: np.ndarray, groups: np.ndarray, moments: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each query of a group and a moment: `TIMING` and `RUNNING` of that group's strictly earlier rows.
+
+    Each group's rows are in order of time. The results are `[TIMING, queries]` and `[RUNNING, queries, columns]`.
+    """
+    timing = np.empty((len(TIMING), len(groups)), np.float32)
+    running = np.empty((len(RUNNING), len(groups), values.shape[1]), np.float32)
+    _run(pointer, times, values, groups, moments, np.lexsort((moments, groups)), timing, running)
+    timing[np.isinf(timing)] = np.nan  # since a row with no time
+    return timing, running
+
+
+@jit
+def _add_simultaneous(values: Any, state: Any) -> None:
+    """Rows of one moment count as one batch, so that their order changes nothing."""
+    for column in range(values.shape[1]):
+        total, count = 0.0, 0
+        for value in values[:, column]:
+            if not np.isnan(value):
+                total, count = total + value, count + 1
+                state[column, 3], state[column, 4] = min(state[column, 3], value), max(state[column, 4], value)
+        if count:
+            state[column, 0] += total
+            state[column, 1] += count
+            state[column, 2] = total / count
+            for place, decay in ((5, _RECENT), (7, _LONG)):
+                left = decay**count
+                state[column, place] = left * state[column, place] + (1 - left) * total / count
+                state[column, place + 1] = left * state[column, place + 1] + (1 - left)
+
+
+@jit
+def _run(
+    pointer: Any, times: Any, values: Any, groups: Any, moments: Any, order: Any, timing: Any, running: Any
+) -> None:
+    # Per column: sum, count, last, least, greatest, and two decayed sums, each followed by its weight.
+    state = np.empty((values.shape[1], 9))
+    group, row = -1, 0
+    for query in order:
+        if groups[query] != group:
+            group = groups[query]
+            row = pointer[group]
+            state[:] = 0
+            state[:, 2], state[:, 3], state[:, 4] = np.nan, np.inf, -np.inf
+        while row < pointer[group + 1] and times[row] < moments[query]:
+            stop = row + 1
+            while stop < pointer[group + 1] and times[stop] == times[row]:
+                stop += 1
+            _add_simultaneous(values[row:stop], state)
+            row = stop
+        count = row - pointer[group]
+        timing[0, query] = count
+        for place, back in ((1, 1), (2, 5), (3, 20), (4, max(1, count))):
+            timing[place, query] = moments[query] - times[row - back] if count >= back else np.nan
+        for column in range(values.shape[1]):
+            total, seen, last, least, most, recent, recent_weight, long, long_weight = state[column]
+            running[0, query, column] = total / seen
+            running[1, query, column] = last
+            running[2, query, column] = recent / recent_weight
+            running[3, query, column] = long / long_weight
+            running[4, query, column] = total
+            running[5, query, column] = least if seen else np.nan
+            running[6, query, column] = most if seen else np.nan

@@ -1,0 +1,148 @@
+"""From the rows that link a graph's nodes to its distinct edges, and to what is known of each.
+
+Under `Links.timed`, a message flows only from an earlier node to a later one. An undated node, such as
+a driver or a device, could then pass on nothing of its history. So each row to predict also gets an edge
+from each of the last few earlier rows that share such a node with it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from margat.graph.links import ALWAYS, Links, Relation
+from margat.graph.topology import EdgeKind, Topology
+
+RECENT_ROWS = 4  # of each kind of history
+
+
+class _Rows(NamedTuple):
+    """The rows of one kind of edge."""
+
+    kind: EdgeKind
+    relation: Relation
+    places: np.ndarray | slice  # in the relation
+    pairs: np.ndarray
+    times: np.ndarray | None
+
+
+def _untimed_rows(links: Links) -> Iterator[_Rows]:
+    for relation in links.relations:
+        kind = EdgeKind(relation.name, relation.table, *relation.types, relation.oriented)
+        yield _Rows(kind, relation, slice(None), relation.ends, relation.time)
+
+
+def _direct_rows(links: Links) -> Iterator[_Rows]:
+    for step in links.steps:
+        if links.one_way and step.sides == (0,) and step.relation.table != links.tables[step.owner_type].name:
+            continue
+        owners = np.arange(*links.starts[step.owner_type : step.owner_type + 2])
+        found = step.visible_to(owners)
+        kind = EdgeKind(step.name, step.relation.table, step.other_type, step.owner_type, True)
+        pairs = np.stack([found.others, owners[found.owners]])
+        yield _Rows(kind, step.relation, found.rows, pairs, step.event_times(found.rows, found.others))
+
+
+def _history_rows(links: Links) -> Iterator[_Rows]:
+    assert links.time is not None
+    predicted = np.arange(links.starts[1])
+    for first in links.steps_from(0):
+        if first.other_type == 0:
+            continue
+        shared = first.visible_to(predicted)
+        targets = predicted[shared.owners]
+        for second in links.steps_from(first.other_type):
+            if links.tables[second.other_type].dating == "first use":
+                continue
+            found = second.latest_before(shared.others, links.time[targets], RECENT_ROWS)
+            name = (
+                f"earlier {second.name}"
+                if second.relation is first.relation
+                else f"earlier {second.name} of {first.name}"
+            )
+            kind = EdgeKind(name, second.relation.table, second.other_type, 0, True, shortcut=True)
+            pairs = np.stack([found.others, targets[found.owners]])
+            yield _Rows(kind, second.relation, found.rows, pairs, second.event_times(found.rows, found.others))
+
+
+def _all_rows(links: Links) -> list[_Rows]:
+    return [*_direct_rows(links), *_history_rows(links)] if links.timed else list(_untimed_rows(links))
+
+
+def _edge_of_row(topology: Topology) -> np.ndarray:
+    return np.arange(topology.num_edges) if topology.edge_of_row is None else topology.edge_of_row
+
+
+def _counts(topology: Topology, pairs: np.ndarray) -> np.ndarray:
+    """A list that has each edge in both directions repeats nothing, so the two directions are counted apart."""
+    edges = _edge_of_row(topology)
+    mirrored = pairs[0] != topology.index[0, edges]
+    return np.maximum(*(np.bincount(edges[way], minlength=topology.num_edges) for way in (mirrored, ~mirrored)))
+
+
+def _history(links: Links, topology: Topology, pairs: np.ndarray, lists: list[_Rows]) -> np.ndarray | None:
+    history = np.zeros((topology.num_edges, 3), np.float32)
+    history[:, 0] = _counts(topology, pairs)
+    if all(rows.times is None for rows in lists):
+        return history if (history[:, 0] > 1).any() else None
+    times = np.concatenate(
+        [np.full(rows.pairs.shape[1], ALWAYS) if rows.times is None else rows.times for rows in lists]
+    )
+    dated = np.isfinite(times)
+    edges, first, last = _edge_of_row(topology)[dated], np.full(len(history), np.inf), np.full(len(history), ALWAYS)
+    np.minimum.at(first, edges, times[dated])
+    np.maximum.at(last, edges, times[dated])
+    dated = np.isfinite(last)
+    history[dated, 1] = last[dated] - first[dated]
+    if links.timed and links.time is not None:
+        history[dated, 2] = links.time[topology.index[1, dated]] - last[dated]
+    return history
+
+
+def topology_of(links: Links) -> Topology:
+    lists, nodes = _all_rows(links), int(links.starts[-1])
+    pairs = np.concatenate([np.empty((2, 0), np.int32), *(rows.pairs for rows in lists)], 1, dtype=np.int32)
+    directed = links.timed or links.one_way
+    if links.typed:
+        edge_type = np.repeat(np.arange(len(lists), dtype=np.int16), [rows.pairs.shape[1] for rows in lists])
+        kinds = tuple(rows.kind for rows in lists)
+        topology = Topology.of(pairs, nodes, directed=directed, kinds=kinds, edge_type=edge_type)
+        topology = replace(topology, node_type=links.node_type, timed=links.timed)
+    else:
+        topology = Topology.of(pairs, nodes, directed=directed)
+    lines = np.concatenate([np.empty(0, np.uint32), *(rows.relation.lines[rows.places] for rows in lists)])
+    if topology.edge_of_row is not None:
+        first_lines = np.empty(topology.num_edges, lines.dtype)
+        first_lines[topology.edge_of_row[::-1]] = lines[::-1]  # of several writes to one place, the last stays
+        lines = first_lines
+    return replace(topology, history=_history(links, topology, pairs, lists), first_line=lines)
+
+
+def edge_attr_of(links: Links, topology: Topology) -> np.ndarray | None:
+    """The mean of each edge's encoded rows. Each table has columns of its own, which are 0 for the others."""
+    if not links.values:
+        return None
+    starts = dict(zip(links.values, np.cumsum([0, *(each.shape[1] for each in links.values.values())]), strict=False))
+    values = np.zeros(
+        (topology.num_edges + topology.merged, sum(each.shape[1] for each in links.values.values())), np.float32
+    )
+    first = 0
+    for rows in _all_rows(links):
+        count, table = rows.pairs.shape[1], rows.relation.table
+        if table in links.values:
+            block = links.values[table][rows.relation.rows[rows.places]]
+            values[first : first + count, starts[table] : starts[table] + block.shape[1]] = block
+        first += count
+    return topology.mean_per_edge(values)
+
+
+def rows_of_edges(links: Links, topology: Topology, chosen: np.ndarray) -> dict[str, np.ndarray]:
+    """By table, the places of the rows that the edges flagged `chosen` were made of."""
+    flags, first, places = chosen[_edge_of_row(topology)], 0, dict[str, np.ndarray]()
+    for rows in _all_rows(links):
+        table, count = rows.relation.table, rows.pairs.shape[1]
+        found = rows.relation.rows[rows.places][flags[first : first + count]]
+        places[table] = np.union1d(places.get(table, found), found)
+        first += count
+    return places

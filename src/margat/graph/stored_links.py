@@ -1,0 +1,51 @@
+"""A graph's `Links` as a store holds them: flat arrays, tables of ids, and a description in its manifest."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from margat.graph.links import Links, NodeTable, Relation
+
+# The arrays' types, by the last word of their names.
+TYPES = {"ends": "<i4", "rows": "<i4", "lines": "<u4", "time": "<f8", "values": "<f4"}
+_RELATION_ARRAYS = ("ends", "rows", "lines", "time")
+_RELATION_FIELDS = ("name", "table", "roles", "types", "oriented")
+_FIELDS = ("timed", "label_delay", "one_way")
+
+
+def write_links(links: Links, folder: Path, append: Callable[[str, np.ndarray | None], None]) -> dict[str, Any]:
+    for number, table in enumerate(links.tables):
+        table.ids.alias("id").to_frame().write_parquet(folder / f"ids-{number}.parquet")
+    for number, relation in enumerate(links.relations):
+        for name in _RELATION_ARRAYS:
+            append(f"relation-{number}-{name}", getattr(relation, name))
+    for number, values in enumerate(links.values.values()):
+        append(f"table-{number}-values", values)
+    append("node-time", links.time)
+    return {
+        "tables": [{"name": table.name, "dating": table.dating} for table in links.tables],
+        "relations": [{name: getattr(relation, name) for name in _RELATION_FIELDS} for relation in links.relations],
+        "values": list(links.values),
+        **{name: getattr(links, name) for name in _FIELDS},
+    }
+
+
+def read_links(description: dict[str, Any], folder: Path, read: Callable[[str], Any]) -> Links:
+    tables = [
+        NodeTable(ids=pl.read_parquet(folder / f"ids-{number}.parquet", glob=False)["id"], **table)
+        for number, table in enumerate(description["tables"])
+    ]
+    relations = [
+        Relation(**fields, **{name: read(f"relation-{number}-{name}") for name in _RELATION_ARRAYS})
+        for number, fields in enumerate(description["relations"])
+    ]
+    values = {table: read(f"table-{number}-values") for number, table in enumerate(description["values"])}
+    links = Links(tables, relations, read("node-time"), values=values, **{name: description[name] for name in _FIELDS})
+    for relation in relations:  # the kernels trust their indices
+        for ends, node_type in zip(relation.ends, relation.types, strict=True):
+            if len(ends) and not links.starts[node_type] <= ends.min() <= ends.max() < links.starts[node_type + 1]:
+                raise ValueError("a link is out of range")
+    return links

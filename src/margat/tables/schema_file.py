@@ -1,0 +1,135 @@
+"""The schema as a user writes it, in TOML or as a dictionary: where each table is, and its columns' roles."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from margat.errors import MargatError, choices
+from margat.tables.formats import DecimalMark
+from margat.tables.options import Options
+from margat.tables.schema import Schema, TableSchema
+
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class TableEntry(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    file: Any = None  # a path or a data frame
+    query: str | None = None
+    id: str | None = None
+    label: Names = []
+    split: str | None = None
+    split_by: str | None = None
+    time: str | None = None
+    links: dict[str, str] = {}
+    edge_type: str | None = None
+    directed: bool = True
+    ignore: Names = []
+    types: dict[str, str] = {}
+
+    def roles(self) -> TableSchema:
+        return TableSchema(**self.model_dump(exclude={"file", "ignore", "types"}))
+
+
+class SchemaFile(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    tables: dict[str, TableEntry]  # the one to predict comes first, once the file is checked
+    database: str | None = None
+    label_delay: str | float | None = None
+    missing_label: Names = []
+    decimal: DecimalMark | None = None
+    encoding: str | None = None
+    directed: bool = False
+    drop_unknown_edges: bool = False
+
+    @property
+    def main(self) -> TableEntry:
+        return next(iter(self.tables.values()))
+
+    def options(self) -> Options:
+        """Those that apply to every table."""
+        return Options.of(**self.model_dump(exclude={"tables", "database"}))
+
+
+def _check_links(name: str, schema: SchemaFile) -> None:
+    """A link to no table makes a node of each value. That must not happen to a misspelled table."""
+    for table, entry in schema.tables.items():
+        for column, target in entry.links.items():
+            close = difflib.get_close_matches(target.lower(), [each.lower() for each in schema.tables], 1, 0.85)
+            meant = next((each for each in schema.tables if [each.lower()] == close), None)
+            if target not in schema.tables and meant is not None and schema.tables[meant].id:
+                raise MargatError(
+                    f"{name}: {table}.{column} links to {target!r}, and there is no such table. Did you mean "
+                    f"{meant!r}? To make a node of each value instead, choose a name unlike any table's."
+                )
+
+
+def checked(content: Mapping[str, Any], name: str, main: str | None = None) -> SchemaFile:
+    """`main` names the table to predict, if no label does."""
+    try:
+        schema = SchemaFile.model_validate(dict(content))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place, cause = ".".join(map(str, first["loc"])), f"{first['msg']}."
+        if first["type"] == "extra_forbidden":
+            keys = TableEntry.model_fields if len(first["loc"]) > 1 else SchemaFile.model_fields
+            cause = f"There is no such key. {choices(str(first['loc'][-1]), keys)}"
+        raise MargatError(f"{name}: {place}: {cause}") from None
+    labelled = [table for table, entry in schema.tables.items() if entry.label]
+    if len(labelled) > 1 or not schema.tables:
+        found = " and ".join(labelled) + " each have one" if labelled else "there is no table"
+        raise MargatError(f"{name}: exactly one table must have a label, and {found}.")
+    main = main or (labelled or list(schema.tables))[0]
+    if main not in schema.tables:
+        raise MargatError(f"{name}: has no table {main!r}. {choices(main, schema.tables)}")
+    for table, entry in schema.tables.items():
+        if entry.file is None and schema.database is None:
+            raise MargatError(f"{name}: table {table!r} has no `file`, and the schema names no `database`. Give one.")
+        Options(types=entry.types)
+    _check_links(name, schema)
+    return schema.model_copy(update={"tables": {main: schema.tables[main], **schema.tables}})
+
+
+def read_schema_file(path: Path, main: str | None = None) -> SchemaFile:
+    """Its files lie beside it."""
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise MargatError(f"{path}: can't be read as TOML ({getattr(error, 'strerror', None) or error}).") from None
+    schema = checked(content, str(path), main)
+    for entry in schema.tables.values():
+        if entry.file is not None:
+            entry.file = str(path.parent / Path(str(entry.file)).expanduser())
+    return schema
+
+
+def schema_text(schema: Schema, files: Mapping[str, str], database: str | None) -> str:
+    """A schema file that reads the same graph, with every guess written out."""
+    import tomlkit
+
+    tables = {}
+    for name, table in schema.tables.items():
+        if table.values:
+            continue
+        entry: dict[str, Any] = {"file": files[name]} if name in files else {}
+        entry |= table.model_dump(include=set(TableEntry.model_fields) - {"directed"}, exclude_defaults=True)
+        if name == schema.main and not schema.timed:
+            entry.pop("time", None)
+        if name in schema.edge_tables and len(set(table.links.values())) == 1 and not table.directed:
+            entry["directed"] = False
+        if ignored := [column for column in table.columns if column not in table.features]:
+            entry["ignore"] = ignored
+        types = {
+            column: "-".join(filter(None, (form.type, form.date_order))) for column, form in table.features.items()
+        }
+        if schema.label_format is not None and len(table.label) == 1 and schema.label_format.type == "number":
+            types[table.label[0]] = "number"
+        tables[name] = entry | ({"types": types} if types else {})
+    shared = schema.model_dump(include=set(SchemaFile.model_fields) - {"tables"}, exclude_defaults=True)
+    return tomlkit.dumps({**({"database": database} if database else {}), **shared, "tables": tables})

@@ -1,0 +1,200 @@
+"""Reads the tables that files, frames, a schema or a database stand for, and sends them to be matched."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from margat.errors import MargatError
+from margat.tables import roles
+from margat.tables.ids import id_text
+from margat.tables.linked import match_linked
+from margat.tables.matched import GivenTables, MatchedTables
+from margat.tables.names import USUAL_NAMES, find, key
+from margat.tables.options import Options
+from margat.tables.pair import match_pair, read_pair, starts_with_ids
+from margat.tables.schema import Schema
+from margat.tables.schema_file import SchemaFile, TableEntry, checked, read_schema_file
+from margat.tables.table import Table, read_table
+
+
+def match(given: GivenTables, known: Schema | None = None) -> MatchedTables:
+    if given.draft is None if known is None else known.is_pair:
+        if "edges" not in given.tables or "nodes" not in given.tables:
+            raise MargatError("The model was trained on a node table and an edge table. Give both.")
+        return match_pair(given, known)
+    return match_linked(given, known)
+
+
+def read_tables(sources: Mapping[str, Any], options: Options, known: Schema | None, *, chunked: bool) -> GivenTables:
+    """`sources` holds a "schema", a "database", a "folder" with a run's tables, or "nodes" and any "edges"."""
+    if "nodes" in sources:
+        edges = sources.get("edges")
+        several = isinstance(edges, list) and len(edges) > 1 and all(map(_is_table, edges))
+        if edges is not None and not several and not options.asks_for_links and (known is None or known.is_pair):
+            only = edges[0] if isinstance(edges, list) and len(edges) == 1 and _is_table(edges[0]) else edges
+            return read_pair({**sources, "edges": only}, options, known, chunked=chunked)
+        return _read_with_options(sources, options, known)
+    notes: list[str] = []
+    draft, database = _draft(sources, options, known, notes)
+    if list(draft.tables) == ["nodes", "edges"] and (pair := _as_pair(draft, options)) is not None:
+        files = {name: entry.file for name, entry in draft.tables.items()}
+        return read_pair({**sources, **files}, pair, known, chunked=chunked)
+    encoding = options.encoding or draft.encoding or (known.encoding if known else None)
+    tables = {name: _read(name, entry, database, encoding, notes) for name, entry in draft.tables.items()}
+    _apply_options(draft, tables, options)
+    files = {name: str(entry.file) for name, entry in draft.tables.items() if isinstance(entry.file, str | os.PathLike)}
+    name = None if database is None else database.name
+    return GivenTables(
+        tables,
+        options,
+        sources.get("features"),
+        notes=notes,
+        draft=draft,
+        files=files,
+        database=name,
+        labels=_label_table(sources, options, notes),
+    )
+
+
+def _label_table(sources: Mapping[str, Any], options: Options, notes: list[str]) -> Table | None:
+    if "labels" not in sources:
+        return None
+    table = read_table(sources["labels"], "labels", options.header_keys("labels"), notes, encoding=options.encoding)
+    return table.holding(table.lazy)
+
+
+def _is_table(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike | pl.DataFrame | pl.LazyFrame) or hasattr(source, "iloc")
+
+
+def _draft(
+    sources: Mapping[str, Any], options: Options, known: Schema | None, notes: list[str]
+) -> tuple[SchemaFile, Any]:
+    """The schema as it was given or as a database's keys have it, and its `Database`, if any."""
+    folder, main = Path(), options.table
+    if "folder" in sources:
+        assert known is not None
+        draft = SchemaFile(tables={name: TableEntry(file=sources["folder"][name]) for name in known.given_tables})
+    elif isinstance(schema := sources.get("schema"), Mapping):
+        draft = checked(schema, "the schema", main)
+    elif schema is not None:
+        folder, draft = Path(schema).expanduser().parent, read_schema_file(Path(schema).expanduser(), main)
+    else:
+        draft = SchemaFile(tables={}, database=sources["database"])
+    if draft.database is None:
+        return draft, None
+
+    from margat.tables.database import Database
+
+    database = Database(draft.database, folder)
+    if not draft.tables and known is not None:
+        draft.tables = {name: TableEntry(query=known.tables[name].query) for name in known.given_tables}
+    elif not draft.tables:
+        keys = database.keys(main, next(iter(options.label), None), notes)
+        draft.tables = {name: TableEntry(**entry) for name, entry in keys.items()}
+    return draft.model_copy(update={"database": database.name}), database
+
+
+def _as_pair(draft: SchemaFile, options: Options) -> Options | None:
+    """The options that say all that a schema of a node table and an edge table does, if any do."""
+    nodes, edges = draft.tables.values()
+    oriented = edges.directed and "directed" in edges.model_fields_set
+    if (
+        nodes.links
+        or nodes.time
+        or nodes.split_by
+        or edges.time
+        or edges.edge_type
+        or oriented
+        or options.asks_for_links
+    ):
+        return None
+    if list(edges.links.values()) != ["nodes", "nodes"] or nodes.file is None or edges.file is None:
+        return None
+    source, target = edges.links
+    ignore, types = [*nodes.ignore, *edges.ignore, *([edges.id] if edges.id else [])], nodes.types | edges.types
+    own = Options(nodes.id, nodes.label, nodes.split, source, target, ignore=ignore, types=types)
+    return options.over(own).over(draft.options())
+
+
+def _read(name: str, entry: TableEntry, database: Any, encoding: str | None, notes: list[str]) -> Table:
+    if entry.file is None:
+        table = replace(read_table(database.read(name, entry.query), name, (), notes), name=name)
+    else:
+        named = (entry.id, entry.time, *entry.label, *entry.links, *USUAL_NAMES["id"], "split")
+        table = read_table(entry.file, name, {key(column) for column in named if column}, notes, encoding=encoding)
+    return table.holding(table.lazy)
+
+
+def _apply_options(draft: SchemaFile, tables: dict[str, Table], options: Options) -> None:
+    """The options that name a column of the table to predict overrule its entry."""
+    if options.graph_id:
+        raise MargatError("--graph-id applies to one node table and one edge table, with one kind of edge and no time.")
+    main, table = draft.main, next(iter(tables.values()))
+    for role in ("id", "label", "split", "split_by", "time"):
+        setattr(main, role, getattr(options, role) or getattr(main, role))
+    for group in options.link:
+        columns = [table.column(name, "--link") for name in roles.expand([group], table.columns)]
+        main.links = main.links | dict.fromkeys(columns, f"{', '.join(columns)} (values)")
+
+
+def _edge_tables(edges: Any) -> dict[str, Any]:
+    if not isinstance(edges, list) or not all(map(_is_table, edges)):
+        return {} if edges is None else {"edges": edges}
+    if len(edges) == 1:
+        return {"edges": edges[0]}
+    stems = [Path(each).name.partition(".")[0] if isinstance(each, str | os.PathLike) else "" for each in edges]
+    usable = len({*stems, "", "nodes"}) == len(edges) + 2
+    return {
+        stem if usable else f"edges {number}": each
+        for number, (stem, each) in enumerate(zip(stems, edges, strict=True), 1)
+    }
+
+
+def _read_with_options(sources: Mapping[str, Any], options: Options, known: Schema | None) -> GivenTables:
+    """A node table with any number of edge tables, whose links and times the options name."""
+    notes: list[str] = []
+    files, tables = {"nodes": sources["nodes"], **_edge_tables(sources.get("edges"))}, dict[str, Table]()
+    encoding = options.encoding or (known.encoding if known else None)
+    for name, file in files.items():
+        role = "nodes" if name == "nodes" else "edges"
+        header_keys = options.header_keys(role) | {key(each) for each in (options.time, *options.link) if each}
+        is_data = None if name == "nodes" else starts_with_ids(tables["nodes"], options, 2)
+        table = read_table(file, role, header_keys, notes, is_data, encoding=encoding)
+        tables[name] = table.holding(table.lazy)
+    paths = {name: str(file) for name, file in files.items() if isinstance(file, str | os.PathLike)}
+    given = GivenTables(
+        tables, options, sources.get("features"), notes=notes, files=paths, labels=_label_table(sources, options, notes)
+    )
+    return given if known is not None else replace(given, draft=_draft_of_options(tables, options, notes))
+
+
+def _draft_of_options(tables: dict[str, Table], options: Options, notes: list[str]) -> SchemaFile:
+    (_, nodes), *edge_tables = tables.items()
+    draft, some_ends = SchemaFile(tables={"nodes": TableEntry()}), []
+    for name, table in edge_tables:
+        ends = roles.end_columns(table, options, nodes, notes)
+        some_ends += [id_text(table, end).head(50_000) for end in ends]
+        found: dict[str, Any] = {
+            role: find(table.columns, column) for role in ("time", "edge_type") if (column := getattr(options, role))
+        }
+        draft.tables[name] = TableEntry(links=dict.fromkeys(ends, "nodes"), directed=False, **found)
+    if options.edge_type and not any(entry.edge_type for entry in draft.tables.values()):
+        raise MargatError(f"No edge table has a column {options.edge_type!r} (--edge-type).")
+    if edge_tables:
+        draft.main.id = roles.id_column(nodes, options, pl.concat(some_ends), notes)
+    elif not options.link:
+        notes.append(
+            f"{nodes.name}: nothing links its rows. Pass --edges FILE, or --link COLUMN for rows that share a value."
+        )
+    if options.time and not find(nodes.columns, options.time) and any(entry.time for entry in draft.tables.values()):
+        notes.append(
+            f"Only the edges have the column {options.time!r}, so every node sees all of them, whatever their time."
+        )
+        options = replace(options, time=None)
+    _apply_options(draft, tables, options)
+    return draft

@@ -1,0 +1,163 @@
+"""Summaries of the surroundings against Polars, and saved trees against scikit-learn."""
+
+import numpy as np
+import polars as pl
+import pytest
+from helpers import command, communities, masks, schema_of, shop, small_graph
+
+from margat import Graph, NodeClassifier, NodeRegressor, read_graph
+from margat.graph.graph import changed
+from margat.models import forest
+from margat.models.forest import Forest
+from margat.tasks.task import TreeProblem
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model predicts the same class")
+TABLES = shop()
+
+
+def summaries(graph, model=None):
+    run = (model or NodeClassifier("trees").fit(graph))._run
+    columns = run.blend.members[0].summaries(run.encode(graph)).of(np.arange(graph.num_nodes))
+    assert len(set(columns.names)) == len(columns.names)
+    return pl.DataFrame(columns.values, columns.names).with_columns(id=graph.ids).fill_nan(None)
+
+
+def assert_columns(actual, expected, key):
+    joined = actual.select("id").join(expected, left_on="id", right_on=key, how="left", maintain_order="left")
+    for name in joined.columns[1:]:
+        filled = joined[name].fill_null(0) if name.startswith(("count", "sum", "distinct")) else joined[name]
+        np.testing.assert_allclose(actual[name], filled.cast(pl.Float64), rtol=1e-4, atol=1e-3, err_msg=name)
+
+
+def test_summaries_are_what_their_names_say():
+    actual, (accounts, payments, logins) = summaries(read_graph(schema_of(TABLES))), TABLES.values()
+    days = pl.col("ts").dt.epoch("s") / 86_400
+    sent = (
+        payments.join(accounts, left_on="receiver_id", right_on="account_id")
+        .group_by("sender_id")
+        .agg(
+            **{
+                "count of payments as sender_id": pl.len(),
+                "distinct links in payments as sender_id": pl.col("receiver_id").n_unique(),
+                "sum of payments.amount as sender_id": pl.col("amount").sum(),
+                "greatest payments.amount as sender_id": pl.col("amount").max(),
+                "least accounts.age through payments as sender_id": pl.col("age").min(),
+                "time from first to last of payments as sender_id": days.max() - days.min(),
+            }
+        )
+    )
+    assert_columns(actual, sent, "sender_id")
+    received = payments.group_by("receiver_id").agg(
+        pl.col("amount").mean().alias("mean of payments.amount as receiver_id")
+    )
+    assert_columns(actual, received, "receiver_id")
+    devices = logins.join(accounts, on="account_id").with_columns(
+        users=pl.len().over("device_id"), ages=pl.col("age").mean().over("device_id")
+    )
+    shared = {
+        "greatest count of logins through logins": pl.col("users").max(),
+        "mean of accounts.age through logins, then logins": pl.col("ages").mean(),
+    }
+    assert_columns(actual, devices.group_by("account_id").agg(**shared), "account_id")
+
+
+def test_running_summaries_are_those_of_strictly_earlier_rows():
+    random = np.random.default_rng(0)
+    rows = pl.DataFrame(
+        {
+            "id": [f"r{n}" for n in range(300)],
+            "t": random.integers(80, size=300),
+            "card": random.integers(9, size=300),
+            "amount": random.random(300),
+            "label": random.integers(2, size=300),
+        }
+    )
+    actual = summaries(read_graph(rows, link="card", time="t"))
+    earlier = rows.join(rows, on="card").filter(pl.col("t_right") < pl.col("t"))
+    expected = earlier.group_by("id").agg(
+        **{
+            "count in earlier nodes.card": pl.len(),
+            "time since the last in earlier nodes.card": (pl.col("t") - pl.col("t_right")).min(),
+            "sum of nodes.amount in earlier nodes.card": pl.col("amount_right").sum(),
+            "greatest nodes.amount in earlier nodes.card": pl.col("amount_right").max(),
+            "nodes.amount less its mean in earlier nodes.card": (pl.col("amount") - pl.col("amount_right")).mean(),
+        }
+    )
+    assert_columns(actual, expected, "id")
+
+
+def test_label_shares_hold_training_labels_only_and_never_a_nodes_own():
+    graph = small_graph(90)
+    model = NodeClassifier("trees").fit(graph)
+    before = summaries(graph, model)
+    node = int(np.flatnonzero(graph.test_mask)[0])
+    neighbours = np.setdiff1d(graph.edge_index[:, (graph.edge_index == node).any(0)], [node])
+    known = neighbours[graph.train_mask[neighbours]]
+    assert before["count of labels through edges"][node] == len(known) > 0
+    assert before["mean of label 0 through edges"][node] == np.mean(graph.y[known] == 0)
+    assert summaries(changed(graph, y=np.where(graph.train_mask, graph.y, (graph.y + 1) % 3)), model).equals(before)
+    for node in np.flatnonzero(graph.train_mask)[:6].tolist():
+        after = summaries(changed(graph, y=np.where(np.arange(90) == node, (graph.y + 1) % 3, graph.y)), model)
+        assert after.row(node) == before.row(node) and not after.equals(before)
+
+
+@pytest.mark.parametrize("classes", [0, 2, 4])
+def test_saved_trees_give_scikit_learns_outputs(monkeypatch, classes):
+    random, boosters, make = np.random.default_rng(0), [], forest._booster
+    monkeypatch.setattr(forest, "_booster", lambda *arguments: boosters.append(make(*arguments)) or boosters[-1])
+    monkeypatch.setattr(forest, "_leaf_counts", lambda rows: [4, 12])
+    x = random.normal(size=(900, 5)).astype(np.float32)
+    y = x[:, 0] + x[:, 1] * x[:, 2] + random.normal(size=900)
+    x[y + random.normal(size=900) > 1, 3] = np.nan
+    y = np.searchsorted([-1, 0, 1][: classes - 1], y) if classes else y
+    problems = [[TreeProblem(part, list(range(classes or 1)), classes > 0)] for part in (y[:600], y[600:])]
+    trees = Forest.fit(x[:600], problems[0], x[600:], problems[1], classes or 1, 0)
+    stages = [list(each.staged_decision_function(x) if classes else each.staged_predict(x)) for each in boosters]
+    best = [outputs[np.argmax(each.validation_score_) - 1] for outputs, each in zip(stages, boosters, strict=True)]
+    expected = np.mean(best, 0).reshape(900, -1)
+    np.testing.assert_allclose(trees.predict(x)[:, -expected.shape[1] :], expected, atol=1e-5)
+
+
+def test_trees_learn_every_task():
+    x, edges, y = communities(600)
+    for estimator, labels in (
+        (NodeClassifier, y),
+        (NodeClassifier, np.c_[y == 0, y < 2, y > 5]),
+        (NodeRegressor, y + 0.1 * x[:, 7]),
+    ):
+        graph = Graph(x, edges, labels, **masks(600))
+        assert estimator("trees").fit(graph).score(graph) > 0.85
+
+
+def test_an_effect_is_what_removing_the_edge_does_to_the_trees():
+    x, edges, y = communities(300, degree=2, signal=0.3)
+    graph = Graph(x, edges, y, **masks(300))
+    model = NodeClassifier("trees").fit(graph)
+    for node in np.flatnonzero(graph.topology.in_degree > 1)[:3].tolist():
+        top = model.explain(graph, node).row(0, named=True)
+        cut = Graph(x, edges[:, ~np.isin(edges, [node, top["neighbour"]]).all(0)], y, **masks(300))
+        before, after = (model.predict_proba(each)[node].astype(float) for each in (graph, cut))
+        odds = [np.log(each[before.argmax()] / np.delete(each, before.argmax()).sum()) for each in (before, after)]
+        assert top["effect"] == pytest.approx(odds[0] - odds[1], abs=1e-3)
+
+
+def test_the_command_runs_trees_alone_and_leaves_them_out_of_the_baselines(tables, tmp_path):
+    def members(*options):
+        result = command("train", tables, *options, "--set", "epochs=1", "--overwrite", "--out", tmp_path, "--json")
+        return [member["kind"] for member in result.json["members"]]
+
+    assert members("--set", "trees=false") == ["network", "own"]
+    assert members("--model", "gat") == members("--preset", "paper-cora") == ["network"]
+    assert members("--model", "trees") == ["trees"]
+    assert "Trees have no attention" in command("explain", tmp_path, "--node", "n1").out
+    assert command("report", tmp_path, "--out", tmp_path / "report.html").status == 0
+
+
+def test_under_a_split_by_time_a_training_row_sees_no_later_label():
+    tables = TABLES | {"accounts": TABLES["accounts"].drop("split")}
+    graph = read_graph(schema_of(tables, accounts={"split_by": "opened"}))
+    model, order = NodeClassifier("trees").fit(graph), tables["accounts"]["opened"].arg_sort().to_numpy()
+    before = summaries(graph, model)
+    graph.y[order[100:]] = 1 - graph.y[order[100:]]
+    after = summaries(graph, model)
+    assert after[order[:100]].equals(before[order[:100]]) and not after.equals(before)
