@@ -1,4 +1,4 @@
-"""A search over settings with Optuna, on validation scores alone."""
+"""A search over settings with Optuna, on folds of the training and validation labels."""
 
 import math
 import sys
@@ -14,8 +14,10 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 from optuna.trial import TrialState
 
+from margat._arrays import labelled
 from margat.config import Request, Settings
 from margat.errors import MargatError
+from margat.features.dates import validates_later
 from margat.graph import Graph
 from margat.run import format1
 from margat.run.folder import MANIFEST, check_free, locked
@@ -23,13 +25,16 @@ from margat.run.run import Run
 from margat.run.saving import load_run, save_run
 from margat.run.training import train
 from margat.training import checkpoint
-from margat.training.job import prepare_job
+from margat.training.job import Job, prepare_job
 from margat.training.loop import Trainer
 from margat.training.ranks import Ranks
 
 STORAGE = "tuning.log"
 _REPORT_EVERY = 20  # epochs
 _RANDOM_TRIALS = 20  # before Optuna's model of the scores takes over
+_FOLDS = 3
+_ENOUGH_LABELS = 5000  # to validate on without folds
+_MOST_REPEATS = 200  # draws in a row that were all tried before
 _VARIED = 4  # settings per trial; the rest stay as the best trial has them
 _SPACE: dict[str, tuple[Any, ...]] = {
     "learning_rate": (0.003, 0.005, 0.01, 0.02),
@@ -90,6 +95,12 @@ class Search:
             if name not in fixed
         }
 
+    def _needs_folds(self, job: Job) -> bool:
+        """The best of many trials on a few hundred labels is mostly the luckiest."""
+        dated = self.graph.topology.timed or validates_later(job.encoded.graph, labelled(job.labels), job.val)
+        chosen = "folds" in self.request.overrides or self.request.base is not None or job.settings.folds > 1
+        return not (dated or chosen) and job.val.sum() < _ENOUGH_LABELS
+
     def _study(self, *, overwrite: bool) -> optuna.Study:
         journal = self.path / STORAGE
         if overwrite:
@@ -124,7 +135,8 @@ class Search:
     def _train(self, trial: optuna.Trial, chosen: dict[str, Any], deadline: float) -> Run | TrialState:
         def watch(trainer: Trainer) -> None:
             progress = trainer.progress
-            if progress.step == 0 and progress.epoch % _REPORT_EVERY == 0 and not trainer.done:
+            first_fold = trainer.job.seed == self.request.seed
+            if first_fold and progress.step == 0 and progress.epoch % _REPORT_EVERY == 0 and not trainer.done:
                 trial.report(progress.best[0], progress.epoch)
                 if trial.should_prune():
                     raise optuna.TrialPruned
@@ -162,21 +174,30 @@ class Search:
             study, fixed = self._study(overwrite=overwrite), sorted(self.request.overrides)
             before = study.user_attrs.get("identity")
             if before is not None and "trees" not in before["settings"]:
-                self.graph, self.request = format1.as_it_trained(self.graph, self.request)
+                self.graph, self.request = format1.as_it_trained(self.graph, self.request, before["settings"])
             self.graph = self.graph.as_arrays()
             job = prepare_job(self.graph, self.request, Ranks(device=self.device))
             space, identity = self._space(job.settings), checkpoint.identity(job.digests, job.settings, job.seed)
+            if self._needs_folds(job):
+                self.request = self.request.overridden({"folds": _FOLDS})
             identity["settings"]["fixed"] = fixed
             checkpoint.check_same(before or identity, identity, str(self.path))
             study.set_user_attr("identity", before or identity)
             start = {name: getattr(job.settings, name) for name in space}
+            repeats = 0
             while True:
                 done = study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])
                 best = max((trial.value or 0 for trial in done if trial.state == TrialState.COMPLETE), default=None)
-                if best is not None and (len(done) >= (trials or math.inf) or time.monotonic() > deadline):
+                spent = len(done) >= (trials or math.inf) or time.monotonic() > deadline or repeats > _MOST_REPEATS
+                if best is not None and spent:
                     return load_run(self.path, self.device), len(done)
-                trial = self._ask(study, start, len(done), first=best is None)
+                trial = self._ask(study, start, len(study.get_trials(deepcopy=False)), first=best is None)
                 chosen = {name: trial.suggest_categorical(name, values) for name, values in space.items()}
+                if best is not None and any(chosen == each.params for each in done):
+                    study.tell(trial, state=TrialState.FAIL)
+                    repeats += 1
+                    continue
+                repeats = 0
                 try:
                     result = self._train(trial, chosen, math.inf if best is None else deadline)
                 except MargatError:  # a trial may diverge, but the preset must not

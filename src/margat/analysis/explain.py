@@ -1,28 +1,56 @@
-"""Why a node got its prediction: which neighbours, and which of its own features."""
+"""Why a node got its prediction: which links, which of its own columns, and which summaries of its surroundings."""
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
 
+from margat.analysis.effects import Removal, outputs_without
 from margat.analysis.links import link_columns
+from margat.analysis.wording import Wording, reading_text
 from margat.features.encoded import EncodedGraph
 from margat.graph.ids import find_node, graph_column, id_series, node_names
 from margat.graph.topology import Topology
-from margat.models.predictor import EdgeWeights, LocalView
+from margat.models.predictor import EdgeWeights, LocalView, Reading
+from margat.run.local import LocalModel
 from margat.run.run import Run
 
 # The columns that are about the node, and so the same in every row. Some apply to some tasks only.
-NODE_COLUMNS = ("node", "node_prediction", "confidence", "low", "high", "own_share", "own_features", "note", "graph")
+NODE_COLUMNS = (
+    *("node", "node_prediction", "confidence", "low", "high", "own_share", "own_features", "reasons", "note", "graph"),
+)
 
-_MOST_REMOVED = 32  # neighbours, by weight, whose effect is measured
-_MOST_FEATURES = 10
+_WORK = 3_000_000  # nodes and rows, over all the copies of a node's surroundings that are predicted
+_FEWEST_REMOVED, _MOST_REMOVED = 4, 200
+_MOST_FEATURES, _MOST_REASONS = 10, 8
+_SLIGHT = 0.02  # of the largest effect
 
 Margin = Callable[[Tensor], Tensor]
+
+
+class Reason(NamedTuple):
+    text: str
+    effect: float
+    topic: str  # the column, summary or kind of link that it is about
+
+
+@dataclass
+class Explanation:
+    node: int
+    margin: Margin  # the number whose changes are the effects
+    whole: float  # its value
+    edges: EdgeWeights
+    read: np.ndarray  # flags the neighbours whose labels the model read
+    effects: np.ndarray  # of each edge; NaN for the loop, and where it was not measured
+    features: list[tuple[str, int, float]]  # each one's name, its place in `x`, and its effect
+    readings: list[Reading]
+    own: float  # the Shapley value of the node's features
+    others: float  # and that of all other nodes'
 
 
 def _credited_to_words(totals: dict[str, float]) -> dict[str, float]:
@@ -35,17 +63,15 @@ def _credited_to_words(totals: dict[str, float]) -> dict[str, float]:
     return totals
 
 
-def _own_features(view: LocalView, encoded: EncodedGraph, margin: Margin) -> list[dict[str, Any]]:
-    """Gradient times value for the node's own features, summed by column or word."""
-    outputs = view.outputs().requires_grad_()
-    with torch.enable_grad():
-        (direction,) = torch.autograd.grad(margin(outputs), outputs)
-    effects = view.feature_effects(direction)
-    names, totals = encoded.feature_names(), defaultdict[str, float](float)
+def _own_features(effects: np.ndarray, names: list[str]) -> list[tuple[str, int, float]]:
+    """Summed by column or word."""
+    totals, places = defaultdict[str, float](float), dict[str, int]()
     for place in np.flatnonzero(effects):
-        totals[names[place]] += float(effects[place])
+        if not names[place].startswith("is in "):  # which is the same for every node to predict
+            totals[names[place]] += float(effects[place])
+            places.setdefault(names[place], int(place))
     ranked = sorted(_credited_to_words(totals).items(), key=lambda item: -abs(item[1]))
-    return [{"feature": name, "effect": effect} for name, effect in ranked[:_MOST_FEATURES]]
+    return [(name, places[name], effect) for name, effect in ranked[:_MOST_FEATURES]]
 
 
 def _shares(view: LocalView, margin: Margin) -> tuple[float, float]:
@@ -55,15 +81,6 @@ def _shares(view: LocalView, margin: Margin) -> tuple[float, float]:
     return (both - absent + alone - neither) / 2, (both - alone + absent - neither) / 2
 
 
-def _edge_effects(view: LocalView, edges: EdgeWeights, node: int, margin: Margin) -> np.ndarray:
-    """NaN for the loop, and for the edges that weigh too little to be measured."""
-    whole, effects = float(margin(view.outputs())), np.full(len(edges.sources), np.nan)
-    heaviest = np.argsort(-edges.weights.mean((0, 2)), kind="stable")
-    for place in heaviest[edges.sources[heaviest] != node][:_MOST_REMOVED]:
-        effects[place] = whole - float(margin(view.outputs(without=int(edges.sources[place]))))
-    return effects
-
-
 def _even_weights(topology: Topology, node: int) -> EdgeWeights:
     """For a blend in which no member weighs edges."""
     pointer, sources = topology.adjacency.arrays()
@@ -71,6 +88,89 @@ def _even_weights(topology: Topology, node: int) -> EdgeWeights:
     weights = np.full((1, row.stop - row.start, 1), 1 / (row.stop - row.start), np.float32)
     note = "Trees have no attention: they read summaries, in which all neighbours weigh the same."
     return EdgeWeights(sources[row], weights, np.ones(weights.shape, bool), topology.edge_ids[row], [note])
+
+
+class Explainer:
+    def __init__(self, run: Run, encoded: EncodedGraph) -> None:
+        self.run, self.encoded, self.task, self.topology = run, encoded, run.task, encoded.graph.topology
+        self.model, self.wording = LocalModel(run, encoded), Wording(encoded, run.task)
+
+    def _without_effects(
+        self, node: int, outputs: Tensor, toward: int | None, work: int, *, shares: bool
+    ) -> Explanation:
+        prediction = self.task.predictions(outputs[None])[0]
+
+        def margin(outputs: Tensor) -> Tensor:
+            return self.task.margin(outputs, prediction, toward)
+
+        with torch.enable_grad():
+            (direction,) = torch.autograd.grad(margin(varied := outputs.clone().requires_grad_()), varied)
+        view = self.run.blend.local_view(self.encoded, node, work)
+        edges = view.edge_weights() or _even_weights(self.topology, node)
+        read = np.zeros(len(edges.sources), bool)
+        predicted = (edges.sources < self.encoded.graph.num_nodes) & (edges.sources != node)
+        read[predicted] = view.reads_labels_of(edges.sources[predicted])
+        features, (own, others) = [], (0.0, 1.0)
+        if self.wording.has_own_features:
+            features = _own_features(view.feature_effects(direction), self.wording.feature_names)
+            own, others = _shares(view, margin) if shares else (own, others)
+        else:
+            edges.notes.append("The nodes have no features of their own.")
+        effects = np.full(len(read), np.nan)
+        readings = view.readings(direction)
+        return Explanation(node, margin, float(margin(outputs)), edges, read, effects, features, readings, own, others)
+
+    def _removals(self, explanation: Explanation, work: int, fewest: int) -> list[Removal]:
+        """Of the neighbours that weigh most, as many as `work` allows."""
+        node, edges, topology = explanation.node, explanation.edges, self.topology
+        around = self.model.around(np.array([node]))
+        heaviest = np.argsort(-edges.weights.mean((0, 2)), kind="stable")
+        direct: dict[int, bool] = {}
+        for place in heaviest[edges.sources[heaviest] != node]:
+            kind = None if topology.edge_type is None else topology.kinds[topology.edge_type[edges.edge_ids[place]]]
+            neighbour = int(edges.sources[place])
+            direct[neighbour] = direct.get(neighbour, False) or kind is None or not kind.shortcut
+        count = int(np.clip(work // around.size, fewest, _MOST_REMOVED))
+        return [
+            Removal(node, around, neighbour, not is_direct) for neighbour, is_direct in list(direct.items())[:count]
+        ]
+
+    @torch.no_grad()
+    def explain(
+        self, nodes: np.ndarray, outputs: Tensor, *, toward: int | None = None, work: int | None = None
+    ) -> list[Explanation]:
+        """`outputs` are the nodes' own. Effects are `toward` a class, or else toward what each node is predicted to be.
+
+        `work` bounds what each node may cost, and then the Shapley values are left out.
+        """
+        in_full, explanations, removals = work is None, list[Explanation](), list[list[Removal]]()
+        for node, each in zip(nodes.tolist(), outputs, strict=True):
+            explanations.append(self._without_effects(node, each, toward, work or _WORK, shares=in_full))
+            removals.append(self._removals(explanations[-1], work or _WORK, _FEWEST_REMOVED if in_full else 0))
+        after = iter(outputs_without(self.model, [removal for each in removals for removal in each]))
+        for explanation, each in zip(explanations, removals, strict=True):
+            for removal in each:
+                effect = explanation.whole - float(explanation.margin(next(after)))
+                explanation.effects[explanation.edges.sources == removal.neighbour] = effect
+        return explanations
+
+    def reasons(self, explanation: Explanation) -> list[Reason]:
+        """The strongest first, whether for or against."""
+        node, edges, effects = explanation.node, explanation.edges, explanation.effects
+        measured = np.flatnonzero(~np.isnan(effects))
+        measured = measured[np.unique(edges.sources[measured], return_index=True)[1]]  # one for all its kinds
+        measured = measured[np.argsort(-np.abs(effects[measured]))[:_MOST_REASONS]]
+        texts = self.wording.links(edges.edge_ids[measured], edges.sources[measured], explanation.read[measured])
+        kinds = link_columns(self.encoded.graph, edges.edge_ids[measured]).get("link", ["edges"] * len(texts))
+        reasons = [
+            Reason(text, float(effects[place]), f"links: {kind}")
+            for text, place, kind in zip(texts, measured, kinds, strict=True)
+        ]
+        for name, place, effect in explanation.features:
+            reasons.append(Reason(self.wording.feature(node, name, place), effect, name.partition(": ")[0]))
+        reasons += [Reason(reading_text(each), each.effect, each.name) for each in explanation.readings]
+        reasons.sort(key=lambda reason: -abs(reason.effect))
+        return [each for each in reasons[:_MOST_REASONS] if abs(each.effect) > _SLIGHT * abs(reasons[0].effect)]
 
 
 def _weight_columns(edges: EdgeWeights, *, heads: bool) -> dict[str, np.ndarray]:
@@ -87,43 +187,50 @@ def _weight_columns(edges: EdgeWeights, *, heads: bool) -> dict[str, np.ndarray]
     return columns
 
 
-@torch.no_grad()
+def neighbour_order(run: Run, explanation: Explanation) -> np.ndarray:
+    """The edges that most support the prediction, then those that were not measured, by weight, and the loop last."""
+    edges, influence = explanation.edges, run.task.influence(explanation.effects)
+    keys = (-edges.weights.mean((0, 2)), -np.nan_to_num(influence, nan=-np.inf), edges.sources == explanation.node)
+    return np.lexsort(keys)
+
+
 def explain(run: Run, encoded: EncodedGraph, node: Any, *, heads: bool = False) -> pl.DataFrame:
-    """The neighbours that most support the prediction come first, and the node's own row last."""
+    """A row for each of the node's edges, and its own last."""
     graph, task, index = encoded.graph, run.task, find_node(encoded.graph, node)
-    view = run.blend.local_view(encoded, index)
-    edges = view.edge_weights() or _even_weights(graph.topology, index)
-    is_self, of_other_table = edges.sources == index, edges.sources >= graph.num_nodes
-    rows = np.where(of_other_table, index, edges.sources)  # whose labels and predictions are then blanked
-    predictions, blank = run.predict(encoded, rows), pl.Series(of_other_table)
+    explainer, seeds = Explainer(run, encoded), np.array([index])
+    (found,) = explainer.explain(seeds, run.blend.predict(encoded, seeds))
+    edges, is_self = found.edges, found.edges.sources == index
+    blank = pl.Series(edges.sources >= graph.num_nodes)  # a node of another table has no label and no prediction
+    rows, itself = np.where(blank, index, edges.sources), np.full(len(is_self), index)
+    predictions = run.predict(encoded, rows)
+    predicted = task.text(task.decide(predictions), graph)
+    if encoded.given is not None and (count := (encoded.given.graph.edge_index[:, encoded.given.aside] == index).sum()):
+        edges.notes.append(f"The model does without {count} more of its edges, which screening took for false.")
 
-    def margin(outputs: Tensor) -> Tensor:
-        return task.margin(outputs, predictions[is_self][0])
+    def on_own_row(key: str, pairs: list[tuple[str, float]]) -> pl.Series:
+        items = [{key: text, "effect": effect} for text, effect in pairs]
+        kind = pl.List(pl.Struct({key: pl.String, "effect": pl.Float64}))
+        return pl.Series([items if flag else None for flag in is_self], dtype=kind)
 
-    effects, (own, others) = _edge_effects(view, edges, index, margin), _shares(view, margin)
-    effects[is_self] = own
-    features, itself = _own_features(view, encoded, margin), np.full(len(is_self), index)
-    feature_list = pl.List(pl.Struct({"feature": pl.String, "effect": pl.Float64}))
-    ids, predicted = id_series(graph), task.text(task.decide(predictions), graph)
     frame = pl.DataFrame(
         {
             "neighbour": node_names(graph, edges.sources),
             "is_self": is_self,
             "label": task.text(graph.y[rows], graph).set(blank, None),
             "prediction": predicted.set(blank, None),
-            "effect": pl.Series(effects, nan_to_null=True),
+            "effect": pl.Series(np.where(is_self, found.own, found.effects), nan_to_null=True),
             **_weight_columns(edges, heads=heads),
             **link_columns(graph, edges.edge_ids),
+            "label_read": found.read,
         }
     ).with_columns(
-        node=ids.gather(itself),
+        node=id_series(graph).gather(itself),
         node_prediction=pl.lit(predicted[int(is_self.argmax())]),
         **{name: pl.lit(float(values[0])) for name, values in task.certainty(predictions[is_self]).items()},
-        own_share=pl.lit(abs(own) / (abs(own) + abs(others) or 1)),
-        own_features=pl.Series([features if flag else None for flag in is_self], dtype=feature_list),
+        own_share=pl.lit(abs(found.own) / (abs(found.own) + abs(found.others) or 1)),
+        own_features=on_own_row("feature", [(name, effect) for name, _, effect in found.features]),
+        reasons=on_own_row("reason", [each[:2] for each in explainer.reasons(found)]),
         note=pl.lit(" ".join(edges.notes) or None, pl.String),
         **graph_column(graph, itself),
     )
-    influence = pl.Series(task.influence(effects), nan_to_null=True)
-    order = [pl.col("is_self"), pl.lit(influence), pl.col("weight")]
-    return frame.sort(order, descending=[False, True, True], nulls_last=True, maintain_order=True)
+    return frame[neighbour_order(run, found)]

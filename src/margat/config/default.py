@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 SKEWED = 10  # the imbalance beyond which a class counts as rare
+FEW_LABELS = 100
+_MOST_TREE_OUTPUTS = 32  # the trees' time grows with their number
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,24 @@ class Profile:
     linked: bool = False  # whether edges have kinds, repeats or times
     typed: bool = False  # whether they have kinds
     dated: bool = False  # whether the rows to be scored are later than the training labels
+    featureless: bool = False
+    labels: int = 1_000  # that training and validation have between them
+    degree: float = 0.0  # the mean count of neighbours
     reach: int = 1  # the edges from the table to predict to the farthest other one
 
     @property
     def scarce(self) -> bool:
         return self.train_nodes < 3000
+
+    @property
+    def few(self) -> bool:
+        """Too few labels to hold any out. Folds need rows that could take each other's place."""
+        return self.labels < FEW_LABELS and not (self.dated or self.collection)
+
+    @property
+    def plain(self) -> bool:
+        """One graph, with one kind of edge, and one class per node."""
+        return self.exclusive and not (self.typed or self.collection or self.dated)
 
     @property
     def narrow(self) -> bool:
@@ -93,13 +108,15 @@ def _network(profile: Profile) -> dict[str, Any]:
         "label_inputs": profile.narrow
         and not (profile.scarce or profile.collection or profile.batch_size or profile.dated),
         "relations": profile.linked,
-        "trees": profile.linked and profile.outputs <= 32,  # each output needs trees of its own
+        "trees": profile.outputs <= _MOST_TREE_OUTPUTS and (profile.linked or not profile.smooth),
+        "propagation": profile.featureless and profile.plain,
+        "screening": profile.plain,
     }
 
 
 def _constraints(profile: Profile) -> dict[str, Any]:
     # Where edges cross classes as often as chance has it, "prefer your own class" is bad advice.
-    trust = round(min(1.0, max(0.02, (profile.homophily - 0.1) / 0.2)), 2)
+    trust = round(min(1.0, max(0.0, (profile.homophily - 0.1) / 0.2)), 2)
     weight = trust if profile.scarce else round(0.3 * trust, 3)
     return {
         "structure_weight": weight,
@@ -145,13 +162,31 @@ def _schedule(profile: Profile) -> dict[str, Any]:
     }
 
 
-def default_preset(profile: Profile) -> dict[str, Any]:
+def _economies(profile: Profile, patience: int) -> dict[str, Any]:
+    """Beside the trees, the network's last small gains add nothing to the blend."""
+    if profile.few:  # a dozen labels would choose the epoch by luck, and then flatter the score
+        return {"folds": 5, "epochs": 100, "min_epochs": 100}
+    settings: dict[str, Any] = {"max_neighbours": 16 if profile.degree > 40 else None}
+    if _network(profile)["trees"]:
+        settings |= {"patience": min(patience, 25), "min_gain": 0.01}
+    return settings
+
+
+def default_preset(profile: Profile, *, baseline: bool) -> dict[str, Any]:
+    """A `baseline` trains to its end, on every edge."""
+    schedule = _schedule(profile)
     return {
         **_network(profile),
         **_constraints(profile),
         **_regularisation(profile),
-        **_schedule(profile),
+        **schedule,
+        **({} if baseline else _economies(profile, schedule["patience"])),
         "metric": profile.metric,
         "class_weights": profile.skewed,
         "calibrate": True,
     }
+
+
+def best_preset(profile: Profile, *, baseline: bool) -> dict[str, Any]:
+    slower = {"trees": profile.outputs <= _MOST_TREE_OUTPUTS, "min_gain": 0.0, "minutes": 30.0}
+    return default_preset(profile, baseline=baseline) | slower | {"folds": 1 if profile.dated else 5}

@@ -2,16 +2,16 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from margat.config.default import Profile, default_preset
+from margat.config.default import Profile, best_preset, default_preset
 from margat.config.settings import MODELS, Settings, plain, validated
 from margat.errors import MargatError, choices
 
-PRESETS = ("default", "paper-cora", "paper-citeseer", "paper-pubmed", "paper-ppi")
+PRESETS = ("default", "best", "paper-cora", "paper-citeseer", "paper-pubmed", "paper-ppi")
 
 # What a baseline lacks, unless the user asks for it.
 _BASELINE = {
@@ -26,6 +26,8 @@ _BASELINE = {
     "min_epochs": 1,
     "relations": False,
     "trees": False,
+    "propagation": False,
+    "screening": False,
 }
 
 
@@ -41,6 +43,7 @@ class Request:
     preset: str
     seed: int
     overrides: dict[str, Any]  # the model, and the settings that the user chose
+    base: dict[str, Any] | None = None  # the settings of an earlier release's work that goes on, in the preset's place
 
     @classmethod
     def of(cls, preset: str = "default", seed: Any = 0, /, **overrides: Any) -> "Request":
@@ -51,12 +54,17 @@ class Request:
         return cls(preset, int(seed), validated({"model": "cgat", **overrides}).model_dump(exclude_unset=True))
 
     def overridden(self, settings: Mapping[str, Any]) -> "Request":
-        return Request.of(self.preset, self.seed, **{**self.overrides, **settings})
+        return replace(Request.of(self.preset, self.seed, **{**self.overrides, **settings}), base=self.base)
 
     def resolve(self, profile: Profile) -> Settings:
         model = self.overrides["model"]
-        if self.preset == "default":
-            values, tuned = default_preset(profile), {}
+        if self.base is not None:
+            return validated({**self.base, **self.overrides})
+        if self.preset in ("default", "best"):
+            values, tuned = (
+                (best_preset if self.preset == "best" else default_preset)(profile, baseline=model != "cgat"),
+                {},
+            )
             if len(self.overrides.get("fanout", ())) > 1:
                 values["layers"] = len(self.overrides["fanout"])
         else:

@@ -56,6 +56,8 @@ class Settings(BaseModel):
     label_inputs: Flag = False
     relations: Flag = False
     trees: Flag = False
+    propagation: Flag = False
+    screening: Flag = False
     scaling: Literal["auto", "words", "rows", "columns", "none"] = "auto"
 
     structure_weight: Number = _number(1.0)
@@ -70,6 +72,7 @@ class Settings(BaseModel):
     epochs: Whole = _whole(1000)
     min_epochs: Whole = _whole(1)
     patience: Whole = _whole(100)
+    min_gain: Number = _number(0.0, below=1)
     metric: Metric = "accuracy"
     learning_rate: Number = _number(0.005)
     weight_decay: Number = _number(0.0005)
@@ -81,12 +84,15 @@ class Settings(BaseModel):
     averaging: Number = _number(0.0, below=1)
     class_weights: Flag = False
     calibrate: Flag = False
+    folds: Whole = _whole(1, high=100)
+    minutes: Number = _number(0.0)
     precision: Literal["float32", "bfloat16"] = "float32"
 
     batch_size: OptionalWhole = _whole(None, low=0)
     fanout: tuple[Whole, ...] = Field(
         (10,), description="a number of neighbours, or -1 for all, or a list with one per layer"
     )
+    max_neighbours: OptionalWhole = _whole(None)
     graphs_per_step: OptionalWhole = _whole(None)
 
     @field_validator("fanout", mode="before")

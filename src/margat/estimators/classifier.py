@@ -1,5 +1,7 @@
 """`NodeClassifier`."""
 
+from typing import Any
+
 import numpy as np
 
 from margat.errors import MargatError
@@ -40,10 +42,10 @@ class NodeClassifier(NodeEstimator):
             raise AttributeError("This model is not trained yet, so it has no classes_. Call fit(graph) first.")
         return self._task.typed_classes()
 
-    def predict_proba(self, graph: Graph) -> np.ndarray:
-        """`[nodes, classes]`, in the order of the graph's nodes and of `classes`."""
-        return self._predictions(graph)
+    def predict_proba(self, graph: Graph, nodes: Any = None, *, all_labels: bool = False) -> np.ndarray:
+        """`[nodes, classes]`, in the order of the graph's nodes, or of the ids in `nodes`, and of `classes`."""
+        return self._predictions(graph, nodes, all_labels)
 
-    def predict(self, graph: Graph) -> np.ndarray:
+    def predict(self, graph: Graph, nodes: Any = None, *, all_labels: bool = False) -> np.ndarray:
         """Each node's class number; or, with many labels, a row of 0 and 1."""
-        return self._task.decide(self.predict_proba(graph))
+        return self._task.decide(self._predictions(graph, nodes, all_labels))

@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -12,7 +13,9 @@ import polars as pl
 from margat import _files
 from margat.config import Request
 from margat.errors import MargatError
+from margat.features.encoded import EncodedGraph
 from margat.graph import Graph
+from margat.graph.ids import find_nodes
 from margat.run.folder import locked
 from margat.run.run import Run, check_graph
 from margat.run.saving import load_run, save_run
@@ -133,12 +136,66 @@ class NodeEstimator(ABC):
         self._fitted, self.trials_ = search.run(trials, minutes, overwrite=overwrite)
         return self
 
-    def _predictions(self, graph: Graph) -> np.ndarray:
-        return self._run.predict(self._run.encode(graph))
+    def _read(self, graph: Graph, nodes: Any, all_labels: bool) -> tuple[EncodedGraph, np.ndarray | None]:
+        encoded = self._run.encode(graph, all_labels=all_labels)
+        return encoded, None if nodes is None else find_nodes(encoded.graph, nodes)
 
-    def evaluate(self, graph: Graph) -> dict[str, dict[str, Any]]:
-        """The metrics of each split that has labels, as in `result["test"]["accuracy"]`."""
-        return self._run.evaluate(self._run.encode(graph, scoring=True))
+    def _predictions(self, graph: Graph, nodes: Any, all_labels: bool) -> np.ndarray:
+        return self._run.predict(*self._read(graph, nodes, all_labels))
+
+    def predict_table(
+        self, graph: Graph, nodes: Any = None, *, all_labels: bool = False, coverage: float | None = None
+    ) -> pl.DataFrame:
+        """What `margat predict` writes.
+
+        Here and in the other ways to predict, `nodes` lists the ids to score, and only their surroundings are read.
+        With `all_labels`, validation and test labels are inputs too. A `coverage`, such as 0.9, gives sets of classes,
+        or intervals, that hold that share of the true labels.
+        """
+        return self._run.predicted_table(*self._read(graph, nodes, all_labels), coverage)
+
+    def review(
+        self, graph: Graph, *, top: int = 100, class_name: str | None = None, all_labels: bool = False
+    ) -> pl.DataFrame:
+        """The `top` unlabelled nodes with their reasons: by a class's probability, or else the least certain first."""
+        from margat.analysis.review import review
+
+        return review(self._run, self._run.encode(graph, all_labels=all_labels), top, class_name)[0]
+
+    def embed(self, graph: Graph) -> np.ndarray:
+        """`[nodes, width]`: the vector that the network has learned for each node."""
+        return self._run.embed(self._run.encode(graph))
+
+    def evaluate(
+        self,
+        graph: Graph,
+        *,
+        intervals: bool = False,
+        budgets: Sequence[int] | None = None,
+        precision: float | None = None,
+        recall: float | None = None,
+        coverage: float | None = None,
+        class_name: str | None = None,
+    ) -> dict[str, dict[str, Any]]:
+        """The metrics of each split that has labels, as in `result["test"]["accuracy"]`.
+
+        With any keyword, the validation and test splits also get `decisions`; see docs/decisions.md.
+        """
+        from margat.analysis.decisions import decision_scores
+
+        run = self._run
+        encoded = run.encode(graph, scoring=True)
+        outputs = run.blend.predict(encoded)
+        metrics, goals = (
+            run.evaluate(encoded, run.task.predictions(outputs)),
+            {"precision": precision, "recall": recall},
+        )
+        if not intervals and all(each is None for each in (budgets, precision, recall, coverage, class_name)):
+            return metrics
+        decisions = decision_scores(
+            run, encoded.graph, outputs, metrics, budgets=budgets, goals=goals, coverage=coverage, class_name=class_name
+        )
+        return metrics | {split: metrics[split] | {"decisions": each} for split, each in decisions.items()}
 
     def score(self, graph: Graph) -> float:
         """Accuracy, or R² for numbers, on the test nodes."""
@@ -147,11 +204,11 @@ class NodeEstimator(ABC):
             raise MargatError("The graph has too few labelled test nodes to score. evaluate() scores the other splits.")
         return score
 
-    def explain(self, graph: Graph, node: Any, *, heads: bool = False) -> pl.DataFrame:
+    def explain(self, graph: Graph, node: Any, *, heads: bool = False, all_labels: bool = False) -> pl.DataFrame:
         """A row for the node with this id and for each neighbour. `heads` adds the weights per head."""
         from margat.analysis.explain import explain
 
-        return explain(self._run, self._run.encode(graph), node, heads=heads)
+        return explain(self._run, self._run.encode(graph, all_labels=all_labels), node, heads=heads)
 
     def _analysis(self, graph: Graph, *, scoring: bool = False) -> "GraphAnalysis":
         from margat.analysis.graph_analysis import GraphAnalysis

@@ -1,5 +1,7 @@
 """`NodeRegressor`."""
 
+from typing import Any
+
 import numpy as np
 
 from margat.errors import warn
@@ -25,10 +27,10 @@ class NodeRegressor(NodeEstimator):
             warn(f"y holds whole numbers only, so the {missing:,} that are -1 or NaN count as unlabelled.")
         return changed(graph, y=Numbers.values_of(graph), classes=None)
 
-    def predict(self, graph: Graph) -> np.ndarray:
+    def predict(self, graph: Graph, nodes: Any = None, *, all_labels: bool = False) -> np.ndarray:
         """Each node's expected value."""
-        return self._run.task.decide(self._predictions(graph))
+        return self._run.task.decide(self._predictions(graph, nodes, all_labels))
 
-    def predict_interval(self, graph: Graph) -> np.ndarray:
+    def predict_interval(self, graph: Graph, nodes: Any = None, *, all_labels: bool = False) -> np.ndarray:
         """`[nodes, 2]`: the low and high end of an interval that holds nine values in ten."""
-        return self._predictions(graph)[:, 1:]
+        return self._predictions(graph, nodes, all_labels)[:, 1:]

@@ -19,7 +19,7 @@ def runs_ahead(days: np.ndarray, train: np.ndarray, val: np.ndarray) -> bool:
     return bool(len(earlier) and len(later) and np.quantile(later, 0.25) > np.quantile(earlier, 0.9))
 
 
-def validates_later(graph: Graph) -> bool:
+def validates_later(graph: Graph, train: np.ndarray, val: np.ndarray) -> bool:
     """Whether dated rows are split by time, though not predicted as of it.
 
     The rows to be scored then lie far from every training label, and training must not lean on near ones.
@@ -28,7 +28,8 @@ def validates_later(graph: Graph) -> bool:
     if links is None or links.time is None or links.timed or links.tables[0].dating != "own":
         return False
     times = links.time[: graph.num_nodes]
-    return runs_ahead(np.where(np.isfinite(times), times, np.nan), graph.train_mask, graph.val_mask)
+    days = np.where(np.isfinite(times), times, np.nan)
+    return runs_ahead(days, train, val) or runs_ahead(days, train, graph.test_mask)
 
 
 def fit_date(days: np.ndarray, now: np.ndarray | None, trend: Trend) -> Column:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -32,6 +33,11 @@ def _as_tensor(x: Matrix) -> FeatureMatrix:
     return view(x, np.float32)
 
 
+class GivenEdges(NamedTuple):
+    graph: Graph  # with all its edges
+    aside: np.ndarray  # flags those that the model does without
+
+
 @dataclass(frozen=True)
 class EncodedGraph:
     graph: Graph  # of arrays, with the task's own numbering of classes
@@ -40,6 +46,7 @@ class EncodedGraph:
     known_labels: LabelInputs
     label_inputs: bool  # whether the network has them among its features
     _cosine: Callable[[], Cosine]  # made at first use, and shared by all copies with the same nodes
+    given: GivenEdges | None = None  # if `graph` lacks some of the user's edges
 
     @classmethod
     def of(
@@ -84,7 +91,7 @@ class EncodedGraph:
 
     def with_graph(self, graph: Graph) -> "EncodedGraph":
         """For the same nodes with other edges."""
-        return replace(self, graph=graph)
+        return replace(self, graph=graph, given=None)
 
     def subgraph(self, nodes: np.ndarray) -> "EncodedGraph":
         if len(nodes) == self.graph.num_nodes:

@@ -4,28 +4,21 @@ They are computed for the nodes that are asked for, from those nodes' surroundin
 linear in the links. Where rows are predicted as of a time, each sees only what was earlier.
 """
 
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from margat.features.label_inputs import LabelInputs
+from margat.features.label_inputs import FOLDS, LabelInputs
 from margat.features.readable import Columns, ReadableColumns
 from margat.features.reductions import RUNNING, TIMING, running_statistics, segment_statistics
 from margat.graph import Graph
 from margat.graph.links import Found, Links, Step
-from margat.graph.plain import links_or_plain
+from margat.graph.plain import links_or_plain, plain_links
 
-_FOLDS = 5  # a labelled node sees the labels of the other folds only
 _CHUNK = 200_000  # nodes
 _MOST_COLUMNS = 600  # beyond these, second links are not followed
-
-
-def _fold_of(ids: np.ndarray) -> np.ndarray:
-    """By the id alone, so that no other row changes it."""
-    return np.array([zlib.crc32(str(name).encode(errors="replace")) % _FOLDS for name in ids], np.int8)
 
 
 def _reduced(columns: Columns, found: Found, rows: np.ndarray, suffix: str, *, sums: bool = False) -> Columns:
@@ -48,40 +41,31 @@ class Summaries:
     labels: LabelInputs | None  # None to leave them out
     label_names: list[str]
     in_order: bool = False  # whether the folds follow time, so that a labelled node sees only earlier ones
-    cut: tuple[int, int] | None = None  # two nodes that are to be taken as not linked
+    merged: bool = False  # whether repeated rows count as one, as they did if training had none
 
     @cached_property
     def links(self) -> Links:
-        return links_or_plain(self.graph)
+        return plain_links(self.graph) if self.merged else links_or_plain(self.graph)
 
-    def without(self, node: int, neighbour: int) -> "Summaries":
-        other = replace(self, cut=(node, neighbour))
-        vars(other).update({name: value for name, value in vars(self).items() if name in ("links", "_folds")})
-        return other
+    def in_chunks(self, nodes: np.ndarray) -> Iterator[Columns]:
+        """Each node's own columns, then its summaries. `nodes` are of the table to predict."""
+        return (self._of_chunk(nodes[start : start + _CHUNK]) for start in range(0, max(1, len(nodes)), _CHUNK))
 
     def of(self, nodes: np.ndarray) -> Columns:
-        """`nodes` are of the table to predict."""
-        chunks = [self._of_chunk(nodes[start : start + _CHUNK]) for start in range(0, max(1, len(nodes)), _CHUNK)]
+        chunks = list(self.in_chunks(nodes))
         return replace(chunks[0], values=np.concatenate([chunk.values for chunk in chunks]))
 
     def _of_chunk(self, nodes: np.ndarray) -> Columns:
-        near, far = [Columns.empty(len(nodes))], list[Columns]()
+        near, far = [self.readable.own(nodes)], list[Columns]()
         for step in self.links.steps_from(0):
-            found = self._uncut(step.visible_to(nodes), nodes)
+            found = step.visible_to(nodes)
             neighbours, places = np.unique(found.others, return_inverse=True)
             near += self._first_link(step, nodes, found, neighbours, places)
             for second in self.links.steps_from(step.other_type):
-                if sum(len(part.names) for part in near + far) < _MOST_COLUMNS:
+                if sum(len(part.names) for part in near[1:] + far) < _MOST_COLUMNS:
                     follow = self._history if self.links.timed else self._second_link
                     far += follow(step, second, nodes, found, neighbours, places)
         return Columns.joined(near + far)
-
-    def _uncut(self, found: Found, nodes: np.ndarray) -> Found:
-        if self.cut is None:
-            return found
-        owners, (node, neighbour) = nodes[found.owners], self.cut
-        cut = (found.others == neighbour) & ((owners == node) | self.links.timed)
-        return found.only(~(cut | ((owners == neighbour) & (found.others == node))))
 
     def _row_columns(self, step: Step, rows: np.ndarray) -> Columns:
         table = step.relation.table
@@ -127,7 +111,7 @@ class Summaries:
     def _second_link(
         self, first: Step, second: Step, nodes: np.ndarray, found: Found, neighbours: np.ndarray, places: np.ndarray
     ) -> Iterator[Columns]:
-        beyond, suffix = self._uncut(second.of(neighbours), neighbours), f" through {first.name}"
+        beyond, suffix = second.of(neighbours), f" through {first.name}"
         counts = Columns.of({f"count of {second.name}": np.diff(beyond.pointer)})
         yield _reduced(counts, found, places, suffix)
         every_row, path = np.arange(len(beyond.rows)), f"{suffix}, then {second.name}"
@@ -140,7 +124,7 @@ class Summaries:
         if self.labels is not None and second.other_type == 0:
             by_fold = segment_statistics(beyond.pointer, far_places, self._labels_by_fold(far_nodes))[1]
             width = len(self.label_names) + 1
-            own_fold = np.nan_to_num(by_fold).reshape(-1, _FOLDS + 1, width)[places, self._folds[nodes][found.owners]]
+            own_fold = np.nan_to_num(by_fold).reshape(-1, FOLDS + 1, width)[places, self._folds[nodes][found.owners]]
             yield self._label_shares(nodes, found, own_fold, np.arange(len(places)), path)
 
     def _history(
@@ -148,7 +132,7 @@ class Summaries:
     ) -> Iterator[Columns]:
         """What had happened at each neighbour, strictly before each node's time."""
         assert self.links.time is not None
-        events, now = self._uncut(second.of(neighbours), neighbours), self.links.time[nodes][found.owners]
+        events, now = second.of(neighbours), self.links.time[nodes][found.owners]
         times, every_link = second.event_times(events.rows, events.others), np.arange(len(places))
         of = (
             f" in earlier {second.name}"
@@ -181,15 +165,9 @@ class Summaries:
 
     @cached_property
     def _folds(self) -> np.ndarray:
-        """Each node's fold, or `_FOLDS` if its label is not shown, so that it may see all."""
+        """Each node's fold, or `FOLDS` if its label is not shown, so that it may see all."""
         assert self.labels is not None
-        folds, shown = np.full(self.graph.num_nodes, _FOLDS, np.int8), np.flatnonzero(self.labels.shown)
-        if self.in_order and self.links.time is not None:
-            times = self.links.time[shown]
-            folds[shown] = np.searchsorted(np.sort(times), times) * _FOLDS // max(1, len(shown))
-        else:
-            folds[shown] = _fold_of(self.graph.ids[shown])
-        return folds
+        return self.labels.folds(self.graph, in_order=self.in_order)
 
     def _sees(self, reader: np.ndarray, other: np.ndarray) -> np.ndarray:
         """Whether one fold sees the labels of another."""
@@ -199,21 +177,23 @@ class Summaries:
         assert self.labels is not None
         return np.c_[self.labels.columns(nodes), self.labels.shown[nodes]].astype(np.float32)
 
+    def knows(self, readers: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Whether each reader may know the label of its other node, if that is shown."""
+        links = self.links
+        if not links.timed or links.time is None:
+            return self._sees(self._folds[readers], self._folds[others])
+        delay = np.inf if links.label_delay is None else links.label_delay
+        return links.time[others] + delay < links.time[readers]
+
     def _known_labels(self, nodes: np.ndarray, found: Found) -> np.ndarray:
         """For each of the nodes' rows, the label at its other end, if the node may know it."""
-        links, owners = self.links, nodes[found.owners]
-        if not links.timed or links.time is None:
-            known = self._sees(self._folds[owners], self._folds[found.others])
-        else:
-            delay = np.inf if links.label_delay is None else links.label_delay
-            known = links.time[found.others] + delay < links.time[owners]
-        return self._label_columns(found.others) * known[:, None]
+        return self._label_columns(found.others) * self.knows(nodes[found.owners], found.others)[:, None]
 
     def _labels_by_fold(self, nodes: np.ndarray) -> np.ndarray:
         """The nodes' labels as each fold sees them, side by side."""
-        seen = self._sees(np.arange(_FOLDS + 1), self._folds[nodes, None])
+        seen = self._sees(np.arange(FOLDS + 1), self._folds[nodes, None])
         labels = self._label_columns(nodes)
-        return (seen[:, :, None] * labels[:, None, :]).reshape(len(nodes), (_FOLDS + 1) * labels.shape[1])
+        return (seen[:, :, None] * labels[:, None, :]).reshape(len(nodes), (FOLDS + 1) * labels.shape[1])
 
     def _as_label_columns(self, values: np.ndarray, template: str) -> Columns:
         return Columns.of(
@@ -231,5 +211,5 @@ class Summaries:
             return columns
         if not self.links.timed:
             # A labelled node sees fewer labels than the others. Unless that is made up for, the count tells them apart.
-            known = known * np.where(self._folds[nodes] < _FOLDS, _FOLDS / (_FOLDS - 1), 1)
+            known = known * np.where(self._folds[nodes] < FOLDS, FOLDS / (FOLDS - 1), 1)
         return Columns.joined([columns, Columns.of({f"count of labels{suffix}": known})])

@@ -22,6 +22,18 @@ _FEATURES = ("x", "edge_attr")
 _PREVIEW = (*_FEATURES, "_preview", "_previewed", "_handed_out")
 
 
+def visible_rows(graph: Graph) -> dict[str, np.ndarray]:
+    """A flag for each row of each table: whether training may see it."""
+    assert graph.tables is not None
+    visible, tables, schema = visible_nodes(graph), graph.tables, graph.tables.schema
+    sizes = [len(graph.ids), *(len(tables.other_ids[name]) for name in schema.node_tables[1:])]
+    rows = dict(zip(schema.node_tables, np.split(visible, np.cumsum(sizes)[:-1]), strict=True))
+    for name in schema.edge_tables:
+        ends = [np.r_[rows[to], True][tables.links[name][link]] for link, to in schema.tables[name].links.items()]
+        rows[name] = ends[0] & ends[1] & (tables.times.get(name, -np.inf) <= horizon(graph))
+    return rows
+
+
 class TableGraph(Graph):
     tables: MatchedTables
     schema: Schema
@@ -47,23 +59,13 @@ class TableGraph(Graph):
         columns = len(self.schema.tables[self.schema.main].features)
         return f"Graph(nodes={self.num_nodes}, edges={self.num_edges}, columns={columns})"
 
-    def _visible_rows(self) -> dict[str, np.ndarray]:
-        """A flag for each row of each table: whether training may see it."""
-        visible, tables, schema = visible_nodes(self), self.tables, self.schema
-        sizes = [len(self.ids), *(len(tables.other_ids[name]) for name in schema.node_tables[1:])]
-        rows = dict(zip(schema.node_tables, np.split(visible, np.cumsum(sizes)[:-1]), strict=True))
-        for name in schema.edge_tables:
-            ends = [np.r_[rows[to], True][tables.links[name][link]] for link, to in schema.tables[name].links.items()]
-            rows[name] = ends[0] & ends[1] & (tables.times.get(name, -np.inf) <= horizon(self))
-        return rows
-
     def fit_encoder(self) -> Encoder:
         """On what this graph's split lets training see."""
-        return Encoder.fit(self.tables, self._visible_rows(), [self.train_mask, self.val_mask])
+        return Encoder.fit(self.tables, visible_rows(self), [self.train_mask, self.val_mask])
 
     def encoded_as_in_format_1(self) -> Graph:
         """Whose encoder saw every row, and kept every date as it was."""
-        rows = {name: np.ones_like(flags) for name, flags in self._visible_rows().items()}
+        rows = {name: np.ones_like(flags) for name, flags in visible_rows(self).items()}
         return self._encoded_by(Encoder.fit(self.tables, rows, None))
 
     @cached_property

@@ -7,6 +7,7 @@ import polars as pl
 
 from margat.errors import MargatError
 from margat.graph.graph import Graph
+from margat.tables.ids import locate
 
 
 def id_series(graph: Graph) -> pl.Series:
@@ -58,3 +59,13 @@ def find_node(graph: Graph, node: Any) -> int:
         cause = "No node has" if matches.is_empty() else "Several nodes have"
         raise MargatError(f"{cause} the id {str(node)!r}. Give one id from the node table, such as {ids[0]!r}.")
     return matches[0]
+
+
+def find_nodes(graph: Graph, wanted: Any) -> np.ndarray:
+    """The same for several ids, in their order."""
+    names = [wanted] if isinstance(wanted, str | int) else list(wanted)
+    texts = pl.Series([str(name).strip() for name in names], dtype=pl.String)
+    nodes = locate(id_series(graph).cast(pl.String), texts).fill_null(-1).to_numpy().astype(np.int64)
+    for place in np.flatnonzero(nodes < 0):
+        nodes[place] = find_node(graph, names[place])
+    return nodes

@@ -7,6 +7,8 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
+from margat.graph.topology import Topology
+
 ALWAYS = -np.inf  # the time of what has none
 
 
@@ -52,6 +54,7 @@ class Links:
     label_delay: float | None = None
     one_way: bool = False  # whether messages flow from a link's first end to its second only
     values: dict[str, np.ndarray] = field(default_factory=dict)  # the encoded columns of the tables with two links
+    topology: Topology | None = None  # whose edges are the one relation's rows, and which then serves as their index
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -186,7 +189,16 @@ class Step:
         counts = np.bincount(owners, minlength=len(links.tables[self.owner_type].ids))
         return Found(np.r_[0, np.cumsum(counts)], rows[order], others[order])
 
+    def _of_edges(self, topology: Topology, nodes: np.ndarray) -> Found:
+        adjacency = topology.adjacency.transposed if self.sides == (0,) else topology.adjacency
+        starts, others = adjacency.arrays()
+        pointer, places = ranges(starts[nodes], starts[nodes + 1])
+        edges = topology.edge_ids[places if adjacency.order is None else adjacency.order.numpy()[places]]
+        return Found(pointer, edges, others[places]).only(edges >= 0)
+
     def of(self, nodes: np.ndarray) -> Found:
+        if self.links.topology is not None:
+            return self._of_edges(self.links.topology, nodes)
         index, local = self._index, nodes - self.links.starts[self.owner_type]
         pointer, places = ranges(index.pointer[local], index.pointer[local + 1])
         return Found(pointer, index.rows[places], index.others[places])

@@ -48,7 +48,7 @@ class Split:
             return cls(nodes)
         return cls(nodes, graph.num_nodes, tuple(_marks(graph, graph.num_nodes, np.flatnonzero(learned))))
 
-    def _is_about(self, graph: Graph) -> bool:
+    def is_about(self, graph: Graph) -> bool:
         if not self.marks or not _is_numbered(graph):
             return True
         learned = self.nodes["id"].cast(pl.Int64).to_numpy()
@@ -56,7 +56,7 @@ class Split:
 
     def _masks(self, graph: Graph) -> tuple[np.ndarray, np.ndarray]:
         """The nodes of `graph` that trained the run, and those that validated it."""
-        if not self._is_about(graph):
+        if not self.is_about(graph):
             return np.zeros(len(graph.y), bool), np.zeros(len(graph.y), bool)
         keys = _keys(graph)
         shared = [name for name in keys.columns if name in self.nodes.columns]

@@ -1,88 +1,154 @@
 """A weighted sum of the members' outputs. The weights are fitted on held-out labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from margat.config import Settings
 from margat.features.encoded import EncodedGraph
 from margat.models.network import GraphNetwork
 from margat.models.own import OwnFeatures
-from margat.models.predictor import Driver, EdgeWeights, Internals, LocalView, Predictor
+from margat.models.predictor import Driver, EdgeWeights, Internals, LocalView, Predictor, Reading
+from margat.models.propagation import LabelPropagation
 from margat.models.trees import BoostedTrees
 from margat.tasks import Task
 from margat.training.job import Job
 
-PREDICTORS: dict[str, type[Predictor]] = {each.kind: each for each in (GraphNetwork, OwnFeatures, BoostedTrees)}
+PREDICTORS: dict[str, type[Predictor]] = {
+    each.kind: each for each in (GraphNetwork, OwnFeatures, BoostedTrees, LabelPropagation)
+}
 
 _PULL = 1.0  # towards the first weights, in nodes' worth of loss: a few right answers must not mean certainty
-
-
-def fit_members(job: Job, drive: Driver) -> list[Predictor]:
-    return [member for predictor in PREDICTORS.values() for member in predictor.fit(job, drive)]
-
-
-def best_weights(outputs: list[Tensor], labels: np.ndarray, task: Task, start: np.ndarray) -> list[float]:
-    """The weights, none below 0, of least loss. For one member this is temperature scaling."""
-    from scipy.optimize import minimize
-
-    rows = task.learnable(labels)
-    stacked, targets = torch.stack(outputs, -1)[rows].double(), torch.from_numpy(task.targets(labels[rows]))
-
-    @torch.enable_grad()
-    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = torch.tensor(values, requires_grad=True)
-        pull = _PULL * (weights - torch.from_numpy(start)).square().sum() / max(1, len(targets))
-        total = task.blend_loss(stacked @ weights, targets) + pull
-        return total.item(), torch.autograd.grad(total, weights)[0].numpy()
-
-    return minimize(loss, start, jac=True, bounds=[(0.01, 20)] + [(0, 20)] * (len(outputs) - 1)).x.tolist()
+_OFFSET_PULL = 0.05
 
 
 @dataclass(frozen=True)
-class Blend:
-    members: list[Predictor]
-    weights: list[float]
+class Member:
+    """The mean of some predictors of one kind, each trained without another fold of the labels."""
 
-    @classmethod
-    def weighed(cls, members: list[Predictor], outputs: list[Tensor], job: Job) -> "Blend":
-        """`outputs` are the members' for the job's validation nodes."""
-        # The own path is a fallback, and has no say until the labels give it one.
-        start = np.array([not isinstance(member, OwnFeatures) for member in members], float)
-        start /= start.sum()
-        return cls(
-            members,
-            best_weights(outputs, job.val_labels, job.task, start) if job.settings.calibrate else start.tolist(),
-        )
+    copies: list[Predictor]
+    changes: dict[str, Any] = field(default_factory=dict)  # where its settings differ from the run's
 
     @property
-    def reads_labels(self) -> bool:
-        return any(member.reads_labels for member in self.members)
-
-    def combine(self, outputs: list[Tensor]) -> Tensor:
-        return torch.stack([weight * each for weight, each in zip(self.weights, outputs, strict=True)]).sum(0)
+    def kind(self) -> str:
+        return self.copies[0].kind
 
     def predict(
         self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
     ) -> Tensor:
-        return self.combine([member.predict(encoded, nodes, internals) for member in self.members])
+        first, *others = self.copies
+        total = sum((each.predict(encoded, nodes) for each in others), first.predict(encoded, nodes, internals))
+        return total / len(self.copies)
 
-    def local_view(self, encoded: EncodedGraph, node: int) -> LocalView:
-        return _BlendView(self, [member.local_view(encoded, node) for member in self.members])
+
+def fit_predictors(job: Job, drive: Driver) -> list[Predictor]:
+    return [each for predictor in PREDICTORS.values() for each in predictor.fit(job, drive)]
+
+
+def best_weights(
+    outputs: list[Tensor], labels: np.ndarray, task: Task, start: np.ndarray, *, offsets: bool = False
+) -> tuple[list[float], list[float]]:
+    """The weights, none below 0, of least loss; and, if wanted, a number to add to each output.
+
+    For one member this is temperature scaling. With offsets, each class's mean probability is its share of `labels`.
+    """
+    from scipy.optimize import minimize
+
+    rows, count, extra = task.learnable(labels), len(outputs), task.outputs if offsets else 0
+    stacked, targets = torch.stack(outputs, -1)[rows].double(), torch.from_numpy(task.targets(labels[rows]))
+    start, pulls = np.pad(start, (0, extra)), torch.tensor([_PULL] * count + [_OFFSET_PULL] * extra)
+
+    @torch.enable_grad()
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = torch.tensor(values, requires_grad=True)
+        pull = (pulls * (weights - torch.from_numpy(start)).square()).sum() / max(1, len(targets))
+        total = task.blend_loss(stacked @ weights[:count] + (weights[count:] if offsets else 0), targets) + pull
+        return total.item(), torch.autograd.grad(total, weights)[0].numpy()
+
+    bounds = [(0.01, 20)] + [(0, 20)] * (count - 1) + [(-20, 20)] * extra
+    best = minimize(loss, start, jac=True, bounds=bounds).x.tolist()
+    return best[:count], best[count:]
+
+
+@dataclass(frozen=True)
+class Blend:
+    members: list[Member]
+    weights: list[float]
+    offsets: list[float] = field(default_factory=list)  # added to the outputs, to undo class weights
+
+    @classmethod
+    def weighed(
+        cls, members: list[Member], outputs: list[Tensor], labels: np.ndarray, task: Task, settings: Settings
+    ) -> "Blend":
+        """`outputs` are the members' for nodes that they didn't learn from, and `labels` those nodes'."""
+        # The own path is a fallback, and has no say until the labels give it one.
+        start = np.array([member.kind != OwnFeatures.kind for member in members], float)
+        start /= start.sum()
+        if not settings.calibrate:
+            return cls(members, start.tolist())
+        offsets = settings.class_weights and task.loss_weights(labels[task.learnable(labels)]) is not None
+        return cls(members, *best_weights(outputs, labels, task, start, offsets=offsets))
+
+    @property
+    def predictors(self) -> list[tuple[float, Predictor]]:
+        """Each one that has any weight, with that weight."""
+        pairs = zip(self.weights, self.members, strict=True)
+        return [(weight / len(member.copies), each) for weight, member in pairs if weight for each in member.copies]
+
+    @property
+    def reads_labels(self) -> bool:
+        return any(each.reads_labels for _, each in self.predictors)
+
+    def _shifted(self, outputs: Tensor) -> Tensor:
+        return outputs + torch.tensor(self.offsets) if self.offsets else outputs
+
+    def combine(self, outputs: list[Tensor]) -> Tensor:
+        """From each member's."""
+        weighted = [weight * each for weight, each in zip(self.weights, outputs, strict=True)]
+        return self._shifted(torch.stack(weighted).sum(0))
+
+    def predict(
+        self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
+    ) -> Tensor:
+        """`internals` are those of the first member."""
+        weighted = [
+            weight * member.predict(encoded, nodes, None if place else internals)
+            for place, (weight, member) in enumerate(zip(self.weights, self.members, strict=True))
+            if weight
+        ]
+        return self._shifted(torch.stack(weighted).sum(0))
+
+    def local_view(self, encoded: EncodedGraph, node: int, most_edges: int) -> LocalView:
+        return _BlendView(
+            self, [(weight, each.local_view(encoded, node, most_edges)) for weight, each in self.predictors]
+        )
 
 
 @dataclass(frozen=True)
 class _BlendView(LocalView):
     blend: Blend
-    views: list[LocalView]
+    views: list[tuple[float, LocalView]]
 
-    def outputs(self, own: bool = True, others: bool = True, without: int | None = None) -> Tensor:
-        return self.blend.combine([view.outputs(own, others, without) for view in self.views])
+    def outputs(self, own: bool = True, others: bool = True) -> Tensor:
+        weighted = [weight * view.outputs(own, others) for weight, view in self.views]
+        return self.blend._shifted(torch.stack(weighted).sum(0))
 
     def feature_effects(self, direction: Tensor) -> np.ndarray:
-        pairs = zip(self.blend.weights, self.views, strict=True)
-        return np.sum([view.feature_effects(weight * direction) for weight, view in pairs], 0)
+        return np.sum([view.feature_effects(weight * direction) for weight, view in self.views], 0)
+
+    def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
+        return np.array([view.reads_labels_of(others) for _, view in self.views]).any(0)
+
+    def readings(self, direction: Tensor) -> list[Reading]:
+        totals: dict[str, Reading] = {}
+        for weight, view in self.views:
+            for each in view.readings(weight * direction):
+                earlier = totals[each.name].effect if each.name in totals else 0
+                totals[each.name] = each._replace(effect=each.effect + earlier)
+        return list(totals.values())
 
     def edge_weights(self) -> EdgeWeights | None:
-        return next(filter(None, (view.edge_weights() for view in self.views)), None)
+        return next(filter(None, (view.edge_weights() for _, view in self.views)), None)

@@ -1,116 +1,98 @@
-"""Boosted trees as plain arrays: fitted by scikit-learn, and saved and run without it."""
+"""Boosted trees as plain arrays: fitted by CatBoost, and saved and run without it.
 
+The trees are symmetric: all nodes of one level ask the same question. A leaf holds a value for every output.
+"""
+
+import json
+import tempfile
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from margat._jit import jit
 from margat.tasks.task import TreeProblem
 
-_PATIENCE, _MOST_ROUNDS = 25, 1000
-_FEW_LEAVES = 8
+_DEPTH, _PATIENCE, _MOST_ROUNDS = 6, 40, 1000
+_MANY_ROWS = 10_000  # from which steps grow, since the noise in each is small
+_FEWEST_HELD = 25  # fewer would choose the round by luck
 _UNSEEN = -20.0  # the logit of a class that no training node has
 
 
-def _leaf_counts(rows: int) -> list[int]:
-    """Small trees bear noise and large ones find interactions. Where the rows allow both, the two are averaged."""
-    largest = int(np.clip(rows // 250, 6, 31))
-    return [_FEW_LEAVES, largest] if largest >= 2 * _FEW_LEAVES else [largest]
+def _boosted(
+    x: np.ndarray, problem: TreeProblem, held_out: tuple[np.ndarray, np.ndarray] | None, seed: int
+) -> dict[str, Any]:
+    """CatBoost's own description of the trees, up to the round that suited the held-out rows best."""
+    from catboost import CatBoost
 
-
-def _booster(problem: TreeProblem, rows: int, width: int, leaves: int, seed: int) -> Any:
-    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-
-    booster = HistGradientBoostingClassifier if problem.classifies else HistGradientBoostingRegressor
-    return booster(
-        learning_rate=0.06,
-        max_iter=_MOST_ROUNDS,
-        max_leaf_nodes=leaves,
-        min_samples_leaf=int(np.clip(rows // 50, 2, 20)),
-        max_features=float(np.clip(3 / np.sqrt(width), 0.1, 0.5)),
-        max_bins=127,
-        l2_regularization=1.0,
-        early_stopping=True,
-        n_iter_no_change=_PATIENCE,
-        random_state=seed % 2**32,
+    model = CatBoost(
+        {
+            "loss_function": problem.loss,
+            "iterations": _MOST_ROUNDS if held_out else _MOST_ROUNDS // 5,
+            "learning_rate": 0.08 * np.clip(len(x) / _MANY_ROWS, 1, 4) ** 0.5,
+            "depth": _DEPTH,
+            "rsm": np.clip(2 / np.sqrt(x.shape[1]), 0.05, 0.4).item(),
+            "border_count": 63,
+            "leaf_estimation_iterations": 1,
+            "boosting_type": "Plain",
+            "bootstrap_type": "Bernoulli" if len(x) >= 100 else "No",
+            **({"subsample": 0.7} if len(x) >= 100 else {}),
+            "random_seed": seed % 2**31,
+            "thread_count": torch.get_num_threads(),
+            "allow_writing_files": False,
+            "logging_level": "Silent",
+        }
     )
+    model.fit(x, problem.targets, eval_set=held_out, early_stopping_rounds=_PATIENCE)
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_model(path := str(Path(folder, "trees.json")), format="json")
+        return json.loads(Path(path).read_bytes())
 
 
 @dataclass(frozen=True)
 class Forest:
     base: np.ndarray  # [outputs]
-    roots: np.ndarray  # [trees]
-    outputs: np.ndarray  # [trees]: the output that each adds to
-    # The rest has an entry per node of all the trees.
-    feature: np.ndarray  # -1 at a leaf
-    value: np.ndarray  # a leaf's, or the threshold up to which a row goes left
-    children: np.ndarray  # [nodes, 3]: left, right, and the one for a missing value
+    features: np.ndarray  # [trees, depth]: the column that each level asks about
+    thresholds: np.ndarray  # likewise. A value above it sets that level's bit of the leaf's number; a NaN doesn't.
+    leaves: np.ndarray  # [trees, 2 ** depth, outputs]
 
     @classmethod
-    def fit(
-        cls,
-        x: np.ndarray,
-        problems: list[TreeProblem],
-        held_x: np.ndarray,
-        held: list[TreeProblem],
-        outputs: int,
-        seed: int,
-    ) -> "Forest":
-        """Each problem is boosted for as long as its `held` twin gains."""
-        base, trees, sizes = np.zeros(outputs), [], _leaf_counts(len(x))
-        for problem, check in zip(problems, held, strict=True):
-            columns = np.array(problem.outputs)
-            known = np.ones(len(check.targets), bool)
-            if problem.classifies:
-                present = np.unique(problem.targets)
-                if len(columns) > 2:
-                    base[np.delete(columns, present)] = _UNSEEN
-                known, columns = np.isin(check.targets, present), columns[present]
-                if len(present) == 1:
-                    base[problem.outputs[-1]] = -_UNSEEN if present[0] else _UNSEEN
-                    continue
-                columns = columns[-1:] if len(present) == 2 else columns  # one logit serves two classes
-            held_out = (held_x[known], check.targets[known]) if known.any() else (x, problem.targets)
-            for leaves in sizes:
-                booster = _booster(problem, len(x), x.shape[1], leaves, seed + leaves)
-                booster.fit(x, problem.targets, X_val=held_out[0], y_val=held_out[1])
-                base[columns] += booster._baseline_prediction.ravel() / len(sizes)
-                for predictors in booster._predictors[: int(np.argmax(booster.validation_score_))]:
-                    trees += [(column, predictor.nodes) for column, predictor in zip(columns, predictors, strict=True)]
-        return cls._of(base, trees, 1 / len(sizes))
+    def _blank(cls, trees: int, base: np.ndarray) -> "Forest":
+        levels = np.zeros((trees, _DEPTH), np.int32), np.full((trees, _DEPTH), np.inf, np.float32)
+        return cls(base, *levels, np.zeros((trees, 2**_DEPTH, len(base)), np.float32))
 
     @classmethod
-    def _of(cls, base: np.ndarray, trees: list[tuple[int, np.ndarray]], weight: float) -> "Forest":
-        roots = np.cumsum([0, *(len(nodes) for _, nodes in trees)])
-        feature, value, children = (
-            np.empty(roots[-1], np.int32),
-            np.empty(roots[-1]),
-            np.empty((roots[-1], 3), np.int32),
+    def fit(cls, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, seed: int) -> "Forest":
+        base = np.array(problem.constant, np.float64).clip(_UNSEEN, -_UNSEEN)
+        varies = (np.nan_to_num(x, nan=-np.inf) != np.nan_to_num(x[:1], nan=-np.inf)).any()
+        if not varies or not problem.outputs:
+            return cls._blank(0, base)
+        held_out = (
+            (held_x[problem.held_rows], problem.held_targets) if problem.held_rows.sum() >= _FEWEST_HELD else None
         )
-        for root, (_, nodes) in zip(roots, trees, strict=False):
-            places, is_leaf = slice(root, root + len(nodes)), nodes["is_leaf"].astype(bool)
-            feature[places] = np.where(is_leaf, -1, nodes["feature_idx"])
-            value[places] = np.where(is_leaf, weight * nodes["value"], nodes["num_threshold"])
-            missing = np.where(nodes["missing_go_to_left"], nodes["left"], nodes["right"])
-            children[places] = root + np.stack([nodes["left"], nodes["right"], missing], 1)
-        return cls(base, roots[:-1], np.array([column for column, _ in trees], np.int64), feature, value, children)
+        model = _boosted(x, problem, held_out, seed)
+        base[problem.outputs] = model["scale_and_bias"][1]
+        forest = cls._blank(len(model["oblivious_trees"]), base)
+        for number, tree in enumerate(model["oblivious_trees"]):
+            for level, split in enumerate(tree["splits"] or []):
+                forest.features[number, level] = split["float_feature_index"]
+                forest.thresholds[number, level] = split["border"]
+            values = np.reshape(tree["leaf_values"], (-1, len(problem.outputs)))
+            forest.leaves[number][: len(values), problem.outputs] = values
+        return forest
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def check(self, width: int) -> None:
         """The walk trusts its indices, so a saved forest must be sound."""
-        inner, nodes = np.flatnonzero(self.feature >= 0), len(self.feature)
-        children = self.children[inner]
+        trees, depth = self.features.shape
         sound = (
-            self.children.shape == (nodes, 3)
-            and self.value.shape == (nodes,)
-            and self.roots.shape == self.outputs.shape
-            and (self.feature < width).all()
-            and ((inner[:, None] < children) & (children < nodes)).all()
-            and ((self.roots >= 0) & (self.roots < nodes)).all()
-            and ((self.outputs >= 0) & (self.outputs < len(self.base))).all()
+            self.thresholds.shape == (trees, depth)
+            and self.leaves.shape == (trees, 2**depth, len(self.base))
+            and ((self.features >= 0) & (self.features < width)).all()
         )
         if not sound:
             raise ValueError("its trees are malformed")
@@ -120,14 +102,14 @@ class Forest:
 
 
 @jit
-def _walk(x: Any, base: Any, roots: Any, outputs: Any, feature: Any, value: Any, children: Any) -> Any:
+def _walk(x: Any, base: Any, features: Any, thresholds: Any, leaves: Any) -> Any:
     result = np.empty((len(x), len(base)))
     for row in range(len(x)):
         result[row] = base
-        for tree in range(len(roots)):
-            node = roots[tree]
-            while feature[node] >= 0:
-                cell = x[row, feature[node]]
-                node = children[node, 2 if np.isnan(cell) else int(cell > value[node])]
-            result[row, outputs[tree]] += value[node]
+        for tree in range(len(features)):
+            leaf = 0
+            for level in range(features.shape[1]):
+                leaf |= int(x[row, features[tree, level]] > thresholds[tree, level]) << level
+            for output in range(len(base)):
+                result[row, output] += leaves[tree, leaf, output]
     return result

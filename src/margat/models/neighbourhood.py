@@ -10,7 +10,7 @@ from margat.graph import Adjacency, Graph
 from margat.kernels import reference
 from margat.models.predictor import EdgeWeights, LocalView
 from margat.nn.linear import Products, product
-from margat.nn.network import Block, Network
+from margat.nn.network import Network
 from margat.training.blocks import hop_block
 from margat.training.sampler import Sampler
 
@@ -18,12 +18,12 @@ _MOST_EDGES = 1 << 23  # in one hop; beyond this the outer hops are sampled
 _UNIFORM_WITHIN = 0.05
 
 
-def affordable_fanouts(graph: Graph, nodes: np.ndarray, layers: int) -> tuple[int, ...]:
+def affordable_fanouts(graph: Graph, nodes: np.ndarray, layers: int, most: int = _MOST_EDGES) -> tuple[int, ...]:
     """Every neighbour, written -1, for as many hops as that stays affordable."""
     pointer, sampler, random = graph.topology.adjacency.arrays()[0], Sampler(graph), np.random.default_rng(0)
     for hop in range(layers):
-        if (pointer[nodes + 1] - pointer[nodes]).sum() > _MOST_EDGES and len(nodes) > 1:
-            return (max(2, _MOST_EDGES // len(nodes) // 4),) * (layers - hop) + (-1,) * hop
+        if (pointer[nodes + 1] - pointer[nodes]).sum() > most and len(nodes) > 1:
+            return (max(2, most // len(nodes) // 4),) * (layers - hop) + (-1,) * hop
         if hop < layers - 1:
             nodes = sampler.sample(nodes, (-1,), random)[0]
     return (-1,) * layers
@@ -43,30 +43,24 @@ class Neighbourhood:
         self.shape = (len(self.nodes), x.shape[1])
         self.products = {weight: product(x, weight).detach() for weight in network.input_weights()}
 
-    def outputs(self, products: dict[Tensor, Tensor] | None = None, blocks: list[Block] | None = None) -> Tensor:
-        return self.network(Products(self.shape, products or self.products), blocks or self.blocks)[0].cpu()
-
-
-def _without_edge(block: Block, first: int, second: int) -> Block:
-    sources, targets = block.adjacency.sources, block.adjacency.targets
-    kept = ~(((sources == first) & (targets == second)) | ((sources == second) & (targets == first)))
-    edges = kept.nonzero().squeeze(1)
-    return block.only(block.adjacency.select(edges), edges)
+    def outputs(self, products: dict[Tensor, Tensor] | None = None) -> Tensor:
+        return self.network(Products(self.shape, products or self.products), self.blocks)[0].cpu()
 
 
 class NetworkView(LocalView):
-    def __init__(self, network: Network, settings: Settings, encoded: EncodedGraph, node: int) -> None:
+    def __init__(self, network: Network, settings: Settings, encoded: EncodedGraph, node: int, most_edges: int) -> None:
         seeds, self.settings, self.values = np.array([node]), settings, encoded.scaled_row(node)
-        self.fanouts = affordable_fanouts(encoded.graph, seeds, settings.layers)
+        self.fanouts = affordable_fanouts(encoded.graph, seeds, settings.layers, most_edges)
+        self.shown = encoded.known_labels.shown
         self.around = Neighbourhood(network, settings, encoded, seeds, self.fanouts)
 
-    def outputs(self, own: bool = True, others: bool = True, without: int | None = None) -> Tensor:
-        around, blocks = self.around, None
-        if without is not None:
-            neighbour = int(np.argmax(around.nodes == without))
-            blocks = [_without_edge(block, 0, neighbour) for block in around.blocks]
+    def outputs(self, own: bool = True, others: bool = True) -> Tensor:
+        around = self.around
         products = {weight: torch.cat([rows[:1] * own, rows[1:] * others]) for weight, rows in around.products.items()}
-        return around.outputs(products, blocks)[0]
+        return around.outputs(products)[0]
+
+    def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
+        return self.shown[others] & self.settings.label_inputs
 
     @torch.enable_grad()
     def feature_effects(self, direction: Tensor) -> np.ndarray:
@@ -82,7 +76,7 @@ class NetworkView(LocalView):
         result = self._attention(row, sources) if self.settings.attends else self._fixed_weights(sources)
         if max(self.fanouts) > 0:
             result.notes.append(
-                "The neighbourhood is so large that weights and effects come from a sample of its outer hops."
+                "The neighbourhood is so large that the weights and the columns' effects come from a sample of its outer hops."
             )
         return result
 

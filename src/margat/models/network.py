@@ -79,8 +79,23 @@ class GraphNetwork(Predictor):
                 outputs[shown] = self._outputs(encoded.hiding(half), wanted[shown])
         return outputs[rows]
 
-    def local_view(self, encoded: EncodedGraph, node: int) -> LocalView:
-        return NetworkView(self.network, self.settings, encoded.seen_from(node), node)
+    @torch.no_grad()
+    def embed(self, encoded: EncodedGraph) -> np.ndarray:
+        """Each node's last hidden layer. As in `predict`, no node's own label is among its inputs."""
+
+        def hidden(encoded: EncodedGraph) -> np.ndarray:
+            layers: list[Tensor] = []
+            self._outputs(encoded, None, Internals(layers.append))
+            gives_outputs = self.settings.readout == "attention" and len(layers) > 1
+            return layers[-2 if gives_outputs else -1][: encoded.graph.num_nodes].numpy()
+
+        vectors = hidden(encoded)
+        for half in encoded.label_halves():
+            vectors[half] = hidden(encoded.hiding(half))[half]
+        return vectors
+
+    def local_view(self, encoded: EncodedGraph, node: int, most_edges: int) -> LocalView:
+        return NetworkView(self.network, self.settings, encoded.seen_from(node), node, most_edges)
 
     def state(self) -> dict[str, Tensor]:
         return self.network.state_dict()

@@ -30,7 +30,7 @@ class OwnFeatures(Predictor):
         parts = chunks if nodes is None else [nodes]
         return torch.cat([self.path(encoded.own_features(part).to(self.device)).cpu() for part in parts])
 
-    def local_view(self, encoded: EncodedGraph, node: int) -> LocalView:
+    def local_view(self, encoded: EncodedGraph, node: int, most_edges: int) -> LocalView:
         return _OwnView(self, encoded, node)
 
     def state(self) -> dict[str, Tensor]:
@@ -55,7 +55,7 @@ class _OwnView(LocalView):
     def _outputs(self, first_product: Tensor) -> Tensor:
         return self.path(Products((1, self.weight.shape[1]), {self.weight: first_product}))[0].cpu()
 
-    def outputs(self, own: bool = True, others: bool = True, without: int | None = None) -> Tensor:
+    def outputs(self, own: bool = True, others: bool = True) -> Tensor:
         return self._outputs(self.product * own)
 
     @torch.enable_grad()

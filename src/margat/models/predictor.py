@@ -47,16 +47,32 @@ class EdgeWeights:
     notes: list[str] = field(default_factory=list)
 
 
+class Reading(NamedTuple):
+    """One summary of a node's surroundings, and what it adds by not being the usual."""
+
+    name: str
+    value: float
+    usual: float
+    effect: float
+
+
 class LocalView(ABC):
     """One node's outputs, as a function of what an explanation varies."""
 
     @abstractmethod
-    def outputs(self, own: bool = True, others: bool = True, without: int | None = None) -> Tensor:
-        """With or without the node's features and all other nodes', and with no edge to the node `without`."""
+    def outputs(self, own: bool = True, others: bool = True) -> Tensor:
+        """With or without the node's features, and all other nodes'."""
 
     @abstractmethod
     def feature_effects(self, direction: Tensor) -> np.ndarray:
         """What each of the node's own features adds to `direction @ outputs()`."""
+
+    def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
+        return np.zeros(len(others), bool)
+
+    def readings(self, direction: Tensor) -> list[Reading]:
+        """The same for the summaries that the predictor reads."""
+        return []
 
     def edge_weights(self) -> EdgeWeights | None:
         return None
@@ -78,7 +94,8 @@ class Predictor(ABC):
         """The task's outputs for these nodes, or for all. No node's own label is among its inputs."""
 
     @abstractmethod
-    def local_view(self, encoded: EncodedGraph, node: int) -> LocalView: ...
+    def local_view(self, encoded: EncodedGraph, node: int, most_edges: int) -> LocalView:
+        """Beyond `most_edges` in one hop, it may read a sample."""
 
     @abstractmethod
     def state(self) -> dict[str, Tensor]:

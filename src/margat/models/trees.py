@@ -11,27 +11,22 @@ from margat._arrays import labelled
 from margat.errors import MargatError
 from margat.features.dates import validates_later
 from margat.features.encoded import EncodedGraph
-from margat.features.readable import Columns, ReadableColumns, choose_features
+from margat.features.readable import ReadableColumns, choose_features
 from margat.features.summaries import Summaries
 from margat.models.forest import Forest
-from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor
+from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor, Reading
 from margat.tasks import Task
 from margat.training.job import Job
 
 _MOST_TRAINING_ROWS = 200_000
-_CHUNK = 200_000  # nodes
 _MOST_LABEL_COLUMNS = 32  # with more, the neighbours' labels are not summarised
 
 
 def _summaries(
-    encoded: EncodedGraph, task: Task, chosen: list[np.ndarray], *, labels: bool, in_order: bool
+    encoded: EncodedGraph, task: Task, chosen: list[np.ndarray], labels: bool, in_order: bool, merged: bool
 ) -> Summaries:
-    readable = ReadableColumns(encoded.graph, chosen)
-    return Summaries(encoded.graph, readable, encoded.known_labels if labels else None, task.input_names(), in_order)
-
-
-def _columns(summaries: Summaries, nodes: np.ndarray) -> Columns:
-    return Columns.joined([summaries.readable.own(nodes), summaries.of(nodes)])
+    readable, known = ReadableColumns(encoded.graph, chosen), encoded.known_labels if labels else None
+    return Summaries(encoded.graph, readable, known, task.input_names(), in_order, merged)
 
 
 @dataclass(frozen=True)
@@ -44,6 +39,7 @@ class BoostedTrees(Predictor):
     forest: Forest
     reads_labels: bool = False
     in_order: bool = False  # whether a labelled row sees only the labels of earlier rows
+    merged: bool = False  # whether repeated rows count as one
 
     @classmethod
     def fit(cls, job: Job, drive: Driver) -> list[Predictor]:
@@ -56,20 +52,18 @@ class BoostedTrees(Predictor):
         labels = graph.graph_id is None and task.input_width <= _MOST_LABEL_COLUMNS
         if graph.links is not None and graph.links.timed and graph.links.label_delay is None:
             labels = False
-        in_order = validates_later(graph)
-        summaries = _summaries(job.encoded, task, chosen, labels=labels, in_order=in_order)
-        columns = _columns(summaries, np.r_[train, np.flatnonzero(job.val)])
+        manner = labels, validates_later(graph, labelled(job.labels), job.val), graph.links is None
+        summaries = _summaries(job.encoded, task, chosen, *manner)
+        columns = summaries.of(np.r_[train, np.flatnonzero(job.val)])
         x, held_x = np.split(columns.values, [len(train)])
         typical = np.nan_to_num(np.ma.median(np.ma.masked_invalid(x[:: 1 + len(x) // 2000]), 0).filled(0))
-        x[:, np.isnan(x).all(0)] = 0  # scikit-learn can't bin a column with no value
-        problems, held = task.tree_problems(job.labels[train]), task.tree_problems(job.val_labels)
-        forest = Forest.fit(x, problems, held_x, held, task.outputs, job.seed)
+        forest = Forest.fit(x, held_x, task.tree_problem(job.labels[train], job.val_labels), job.seed)
         offsets = task.constant_outputs(torch.from_numpy(forest.predict(held_x)), job.val_labels)
         forest = replace(forest, base=forest.base + offsets)
-        return [cls(task, chosen, typical.astype(np.float32), forest, labels, in_order)]
+        return [cls(task, chosen, typical.astype(np.float32), forest, *manner)]
 
     def summaries(self, encoded: EncodedGraph) -> Summaries:
-        return _summaries(encoded, self.task, self.chosen, labels=self.reads_labels, in_order=self.in_order)
+        return _summaries(encoded, self.task, self.chosen, self.reads_labels, self.in_order, self.merged)
 
     def outputs(self, values: np.ndarray) -> Tensor:
         if values.shape[1] != len(self.typical):
@@ -82,21 +76,16 @@ class BoostedTrees(Predictor):
     def predict(
         self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
     ) -> Tensor:
-        nodes, summaries = np.arange(encoded.graph.num_nodes) if nodes is None else nodes, self.summaries(encoded)
-        chunks = (nodes[start : start + _CHUNK] for start in range(0, max(1, len(nodes)), _CHUNK))
-        return torch.cat([self.outputs(_columns(summaries, chunk).values) for chunk in chunks])
+        nodes = np.arange(encoded.graph.num_nodes) if nodes is None else nodes
+        return torch.cat([self.outputs(chunk.values) for chunk in self.summaries(encoded).in_chunks(nodes)])
 
-    def local_view(self, encoded: EncodedGraph, node: int) -> LocalView:
+    def local_view(self, encoded: EncodedGraph, node: int, most_edges: int) -> LocalView:
         return _TreesView(self, encoded, node)
 
     def state(self) -> dict[str, Tensor]:
         arrays = {f"forest.{name}": array for name, array in self.forest.arrays().items()}
         arrays |= {f"chosen.{number}": places for number, places in enumerate(self.chosen)}
-        arrays |= {
-            "typical": self.typical,
-            "reads_labels": np.array(self.reads_labels),
-            "in_order": np.array(self.in_order),
-        }
+        arrays |= {"typical": self.typical, "manner": np.array([self.reads_labels, self.in_order, self.merged])}
         return {name: torch.tensor(array) for name, array in arrays.items()}
 
     @classmethod
@@ -107,29 +96,42 @@ class BoostedTrees(Predictor):
         )
         forest.check(len(arrays["typical"]))
         chosen = [arrays[f"chosen.{number}"] for number in range(sum(name.startswith("chosen.") for name in arrays))]
-        return cls(
-            blueprint.task, chosen, arrays["typical"], forest, bool(arrays["reads_labels"]), bool(arrays["in_order"])
-        )
+        return cls(blueprint.task, chosen, arrays["typical"], forest, *map(bool, arrays["manner"]))
 
 
 class _TreesView(LocalView):
     """Trees can't scale a feature away, so what is left out takes its typical value."""
 
     def __init__(self, trees: BoostedTrees, encoded: EncodedGraph, node: int) -> None:
-        self.trees, self.node, self.summaries = trees, node, trees.summaries(encoded)
-        self.row = _columns(self.summaries, np.array([node])).values
-        self.places, self.width = self.summaries.readable.own_places, encoded.x.shape[1]
+        summaries = trees.summaries(encoded)
+        self.trees, self.columns = trees, summaries.of(np.array([node]))
+        self.places, self.width = summaries.readable.own_places, encoded.x.shape[1]
+        self.summaries, self.node = summaries, node
 
-    def outputs(self, own: bool = True, others: bool = True, without: int | None = None) -> Tensor:
-        row = self.row
-        if without is not None:
-            row = _columns(self.summaries.without(self.node, without), np.array([self.node])).values
-        kept = np.where(np.arange(row.shape[1]) < len(self.places), own, others)
-        return self.trees.outputs(np.where(kept, row, self.trees.typical))[0]
+    def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
+        if self.summaries.labels is None:
+            return super().reads_labels_of(others)
+        return self.summaries.labels.shown[others] & self.summaries.knows(np.full(len(others), self.node), others)
+
+    def outputs(self, own: bool = True, others: bool = True) -> Tensor:
+        kept = np.where(np.arange(len(self.columns.names)) < len(self.places), own, others)
+        return self.trees.outputs(np.where(kept, self.columns.values, self.trees.typical))[0]
+
+    def _effects(self, columns: np.ndarray, direction: Tensor) -> np.ndarray:
+        rows = np.repeat(self.columns.values, len(columns), 0)
+        rows[np.arange(len(columns)), columns] = self.trees.typical[columns]
+        return ((self.outputs() - self.trees.outputs(rows)) @ direction).numpy()
 
     def feature_effects(self, direction: Tensor) -> np.ndarray:
-        rows, own = np.repeat(self.row, len(self.places), 0), np.arange(len(self.places))
-        rows[own, own] = self.trees.typical[own]
         effects = np.zeros(self.width, np.float32)
-        effects[self.places] = (self.outputs() - self.trees.outputs(rows)) @ direction
+        effects[self.places] = self._effects(np.arange(len(self.places)), direction)
         return effects
+
+    def readings(self, direction: Tensor) -> list[Reading]:
+        used = np.unique(self.trees.forest.features)
+        used = used[used >= len(self.places)]
+        names, values = self.columns.names, self.columns.values[0]
+        return [
+            Reading(names[column], float(values[column]), float(self.trees.typical[column]), float(effect))
+            for column, effect in zip(used, self._effects(used, direction), strict=True)
+        ]

@@ -98,6 +98,7 @@ _CHANGES: dict[str, Callable[[Graph, float, Random], Graph]] = {
     "pruned": _pruned,
     "labels": _few_labels,
     "flipped": _flipped,
+    "featureless": lambda graph, *_: changed(graph, x=np.empty((graph.num_nodes, 0), np.float32)),
     "fold": lambda graph, fold, _: _fold(graph, int(fold)),
 }
 

@@ -10,6 +10,8 @@ from margat.reproduce.trials import Trial, test_score
 _SMALL = ("cora", "citeseer")
 _CITATIONS = (*_SMALL, "pubmed")
 _TUNED = (*_CITATIONS, "ppi", "amazon-photo", "minesweeper", "chameleon-filtered")
+_SEEDS = {"ppi": 1, "minesweeper": 3, "chameleon-filtered": 10}  # where not 5
+_BASELINE_SEEDS = 3
 _TEST_NOISE = ("", "random:0.5", "random:1", "random:2", "lookalikes:1", "hubs:1")
 _MLPS: dict[str, dict[str, Any]] = {
     "one hidden layer": {"model": "mlp", "layers": 2, "readout": "attention", "activation": "relu"},
@@ -41,21 +43,19 @@ def _features_only(panel: str, dataset: str, seed: int, x: float | None = None) 
 
 
 def _accuracy(dataset: str, seed: int) -> Iterator[Point]:
-    if seed >= (1 if dataset == "ppi" else max(5, DATASETS[dataset][1])):
+    if seed >= _SEEDS.get(dataset, 5):
         return
     yield Point("Test score", "Default", None, _trial(dataset, seed))
     yield Point("Calibration error", "Default", None, _trial(dataset, seed), "calibration_error")
     if dataset in (*_CITATIONS, "actor"):
         yield from _features_only("Test score", dataset, seed)
-    if dataset == "minesweeper" and seed < 3:  # as published figures have it
-        yield Point("Test score", "Without label inputs", None, _trial(dataset, seed, {"label_inputs": False}))
-    conditions = {"Every edge random": "rewired:1"} if dataset in _CITATIONS else {}
-    if dataset in _SMALL:
-        yield Point("Test score", "Edges doubled at test time", None, _trial(dataset, seed), test_score("random:1"))
-        conditions["Edges doubled in training too"] = "random:1"
+    if dataset == "minesweeper" and seed == 0:  # as published figures have it
+        request = {"label_inputs": False, "trees": False}
+        yield Point("Test score", "Without labels as inputs", None, _trial(dataset, seed, request))
+    conditions = {"Every edge random": "rewired:1"} if dataset in _SMALL else {}
     if dataset == "cora":
         conditions["20 labels per class"] = "labels:20"
-        yield Point("Test score", "16 layers, not 2", None, _trial(dataset, seed, {"layers": 16}))
+        conditions["The same, and no features"] = "labels:20 featureless:1"
     for name, changes in conditions.items():
         yield Point("Test score", name, None, _trial(dataset, seed, on=changes), test_score(changes))
 
@@ -71,6 +71,8 @@ def _noise(dataset: str, seed: int) -> Iterator[Point]:
             noise = f"{kind}:{ratio}" if ratio else ""
             yield Point(panel, "Default", ratio, _trial(dataset, seed, on=noise), test_score(noise))
             yield Point(panel, "Default, trained clean", ratio, _trial(dataset, seed), test_score(noise))
+            if seed >= _BASELINE_SEEDS:
+                continue
             for name, model in (("GAT", "gat"), ("GATv2", "gatv2")):
                 for residual in (False, True):
                     request = {"model": model, "layers": 2, "residual": residual}
@@ -160,7 +162,7 @@ def _tuning(dataset: str, seed: int) -> Iterator[Point]:
 
 ROBUST = {
     "accuracy": Experiment("The default preset on every data set", tuple(DATASETS), 10, _accuracy, y_name="%"),
-    "noise": Experiment("Accuracy against false edges", _SMALL, 3, _noise, "False edges per real one"),
+    "noise": Experiment("Accuracy against false edges", _SMALL, 5, _noise, "False edges per real one"),
     "ingredients": Experiment("The default preset without each part", _SMALL, 5, _ingredients),
     "tuning": Experiment("The default preset after ten minutes of search", _TUNED, 1, _tuning, y_name=""),
     "audit": Experiment("Finding false edges and wrong labels", _CITATIONS, 1, _audit, y_name="%"),

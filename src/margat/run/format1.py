@@ -1,19 +1,20 @@
 """Reads a run of format 1, whose one network held the own path too, and which kept no split."""
 
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
-from margat.config import Request
+from margat.config import Request, Settings
 from margat.features.table_graph import TableGraph
 from margat.graph import Graph
 from margat.tables import format1
 
 
-def as_it_trained(graph: Graph, request: Request) -> tuple[Graph, Request]:
-    """What lets a checkpoint or a search of format 1 go on: its encoding, and none of the later settings."""
-    later = {name: False for name in ("relations", "trees") if name not in request.overrides}
-    return graph.encoded_as_in_format_1() if isinstance(graph, TableGraph) else graph, request.overridden(later)
+def as_it_trained(graph: Graph, request: Request, settings: dict[str, Any]) -> tuple[Graph, Request]:
+    """What lets work of format 1 go on: its encoding, and its `settings` in place of today's preset."""
+    base = {name: value for name, value in settings.items() if name in Settings.model_fields}
+    return graph.encoded_as_in_format_1() if isinstance(graph, TableGraph) else graph, replace(request, base=base)
 
 
 def _task(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -29,8 +30,8 @@ def _task(manifest: dict[str, Any]) -> dict[str, Any]:
 
 def _tensor_name(name: str) -> str:
     if name.startswith("network.own."):
-        return name.replace("network.own.", "members.1.", 1)
-    return name.replace("network.", "members.0.", 1)
+        return name.replace("network.own.", "members.1.0.", 1)
+    return name.replace("network.", "members.0.0.", 1)
 
 
 def upgraded(

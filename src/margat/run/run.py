@@ -1,6 +1,7 @@
 """A trained model together with all that ties it to the user's tables."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -10,20 +11,25 @@ import polars as pl
 from margat._arrays import labelled
 from margat.config import Request, Settings
 from margat.errors import MargatError, warn
-from margat.features.encoded import EncodedGraph, node_matrix
+from margat.features.drift import DataSummary, column_changes, degree_changes
+from margat.features.encoded import EncodedGraph, GivenEdges, node_matrix
 from margat.features.encoder import Encoder
 from margat.features.label_inputs import LabelInputs
 from margat.features.scales import Scales
 from margat.features.table_graph import TableGraph
 from margat.graph import Graph
+from margat.graph.aside import SetAside, without_edges
 from margat.graph.digests import label_digest
 from margat.graph.graph import MASKS, changed
 from margat.graph.ids import graph_column, id_series
 from margat.graph.split import Split
 from margat.models.blend import Blend
+from margat.models.network import GraphNetwork
 from margat.tables.schema import Schema
 from margat.tables.split_names import SPLITS
 from margat.tasks import Task
+
+_MOST_WARNINGS = 10
 
 
 def check_graph(graph: Any) -> None:
@@ -59,13 +65,17 @@ class Run:
     finished: bool = True
     metrics: dict[str, Any] = field(default_factory=dict)
     member_scores: list[float | None] = field(default_factory=list)  # each member's alone, on the validation nodes
+    aside: SetAside | None = None  # the edges that screening took for false
+    # Format 1 has neither of these.
+    data: DataSummary | None = None
+    nonconformity: np.ndarray | None = None  # of the held-out labels, in ascending order
 
     def members(self) -> list[dict[str, Any]]:
         """Each member's kind, its weight in the blend, and its own validation score."""
         rows = zip_longest(self.blend.members, self.blend.weights, self.member_scores)
         return [{"kind": member.kind, "weight": weight, "score": score} for member, weight, score in rows]
 
-    def encode(self, graph: Graph, *, scoring: bool = False) -> EncodedGraph:
+    def encode(self, graph: Graph, *, scoring: bool = False, all_labels: bool = False) -> EncodedGraph:
         """The graph as this run reads it. For `scoring`, only training labels are among the inputs."""
         check_graph(graph)
         graph = self.task.aligned(self.with_features(graph))
@@ -74,8 +84,12 @@ class Run:
                 f"The model was trained on {'directed' if self.directed else 'undirected'} edges, and this graph's "
                 f"are not, so it predicts less well. Make the graph with directed={self.directed}."
             )
-        every_label = graph.split_drawn and not scoring and self.split is not None
+        for change in self.changes(graph)[:_MOST_WARNINGS]:
+            warn(change)
+        every_label = not scoring and (all_labels or (graph.split_drawn and self.split is not None))
         graph = self._with_split(graph, scoring=scoring)
+        if self.settings.folds > 1:  # the validation nodes have trained too
+            graph = changed(graph, train_mask=graph.train_mask | graph.val_mask, val_mask=np.zeros(len(graph.y), bool))
         shown = self.task.learnable(graph.y) & (True if every_label else graph.train_mask)
         if self.blend.reads_labels and not shown.any():
             warn(
@@ -83,7 +97,24 @@ class Run:
                 "predicts less well. Give the labels and the split too, if you have them."
             )
         known = LabelInputs(graph.y, shown, self.task.as_inputs)
-        return EncodedGraph.of(graph, node_matrix(graph), self.scales, known, label_inputs=self.settings.label_inputs)
+        return self.encoded(graph, known, screens=self.screens(graph))
+
+    def changes(self, graph: Graph) -> list[str]:
+        """How this graph, which has the run's features, has visibly left the training data."""
+        return [] if self.data is None else degree_changes(graph, self.data) + column_changes(graph, self.data)
+
+    def screens(self, graph: Graph) -> bool:
+        return self.aside is not None and self.split is not None and self.split.is_about(graph)
+
+    def encoded(self, graph: Graph, known: LabelInputs, *, screens: bool) -> EncodedGraph:
+        """From a graph with this run's features. If it `screens`, the edges that were set aside are left out."""
+        given = None
+        if screens and self.aside is not None and (flags := self.aside.flags(graph)).any():
+            graph, given = without_edges(graph, flags), GivenEdges(graph, flags)
+        encoded = EncodedGraph.of(
+            graph, node_matrix(graph), self.scales, known, label_inputs=self.settings.label_inputs
+        )
+        return replace(encoded, given=given)
 
     def with_features(self, graph: Graph) -> Graph:
         if self.schema is None or self.encoder is None:
@@ -114,18 +145,46 @@ class Run:
         """The task's predictions for these nodes, or for all."""
         return self.task.predictions(self.blend.predict(encoded, nodes))
 
-    def table(self, graph: Graph, predictions: np.ndarray) -> pl.DataFrame:
-        """What `margat predict` writes. `graph` is that of an `EncodedGraph`."""
-        return pl.DataFrame(
-            {
-                "id": id_series(graph),
-                **graph_column(graph),
-                **_keys_without_id(graph),
-                "prediction": self.task.text(self.task.decide(predictions), graph),
-                **self.task.certainty(predictions),
-                **self.task.details(predictions),
-            }
-        )
+    def embed(self, encoded: EncodedGraph) -> np.ndarray:
+        network = self.blend.members[0].copies[0]
+        if not isinstance(network, GraphNetwork):
+            raise MargatError("The model trees has no network, and so no vectors. Train another model.")
+        return network.embed(encoded)
+
+    def conformal_bound(self, coverage: float) -> float:
+        """The nonconformity that this share of new labels stays within, if they are like the held-out ones."""
+        if not 0 < coverage < 1:
+            raise MargatError(f"The coverage is {coverage!r}. Make it a share between 0 and 1, such as 0.9.")
+        if self.nonconformity is None:
+            raise MargatError("This run is of format 1, which kept no errors to set a coverage by. Train it again.")
+        count = len(self.nonconformity)
+        if (rank := math.ceil(round(coverage * (count + 1), 9))) > count:
+            raise MargatError(
+                f"{count} validation labels can vouch for a coverage of {count / (count + 1):.3f} at most. Ask for less."
+            )
+        return float(self.nonconformity[rank - 1])
+
+    def table(self, graph: Graph, predictions: np.ndarray, nodes: np.ndarray | None = None) -> pl.DataFrame:
+        """What `margat predict` writes, for these nodes or for all. `graph` is that of an `EncodedGraph`."""
+        keys = pl.DataFrame({"id": id_series(graph), **graph_column(graph), **_keys_without_id(graph)})
+        return self.beside(keys if nodes is None else keys[nodes], graph, predictions)
+
+    def beside(self, keys: pl.DataFrame, graph: Graph, predictions: np.ndarray) -> pl.DataFrame:
+        task = self.task
+        columns = {"prediction": task.text(task.decide(predictions), graph), **task.certainty(predictions)}
+        return pl.DataFrame({**keys.to_dict(), **columns, **task.details(predictions)})
+
+    def predicted_table(self, encoded: EncodedGraph, nodes: np.ndarray | None, coverage: float | None) -> pl.DataFrame:
+        bound = None if coverage is None else self.conformal_bound(coverage)
+        if (
+            bound is not None
+            and self.schema is not None
+            and (self.schema.timed or self.schema.tables[self.schema.main].split_by)
+        ):
+            warn("The coverage holds only as far as later rows are like those that validated. `evaluate` measures it.")
+        outputs = self.blend.predict(encoded, nodes)
+        table = self.table(encoded.graph, self.task.predictions(outputs), nodes)
+        return table if bound is None else table.with_columns(**self.task.covering(outputs, bound))
 
     def scores(self, graph: Graph, predictions: np.ndarray) -> dict[str, Any]:
         """The metrics of each split that has labels."""
@@ -134,10 +193,12 @@ class Run:
             split: self.task.scores(graph.y[mask], predictions[mask]) for split, mask in masks.items() if mask.any()
         }
 
-    def evaluate(self, encoded: EncodedGraph) -> dict[str, Any]:
+    def evaluate(self, encoded: EncodedGraph, predictions: np.ndarray) -> dict[str, Any]:
         """`encoded` must be for scoring."""
-        if not (metrics := self.scores(encoded.graph, self.predict(encoded))):
+        if not (metrics := self.scores(encoded.graph, predictions)):
             raise MargatError(
                 "No node in any split of this graph has a label, so there is nothing to score. Use predict."
             )
-        return metrics
+        if self.digests.get("learned") == label_digest(encoded.graph):
+            metrics |= {split: scores for split, scores in self.metrics.items() if "folds" in scores}
+        return {split: metrics[split] for split in SPLITS if split in metrics}

@@ -17,17 +17,19 @@ import polars as pl
 import safetensors
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 import margat
 from margat import _files
 from margat.config import Request, Settings
 from margat.errors import MargatError
+from margat.features.drift import DataSummary
 from margat.features.encoder import Encoder
 from margat.features.scales import Scales
 from margat.features.scaling import Scaler
+from margat.graph.aside import SetAside
 from margat.graph.split import Split
-from margat.models.blend import PREDICTORS, Blend
+from margat.models.blend import PREDICTORS, Blend, Member
 from margat.models.predictor import Blueprint
 from margat.run import format1
 from margat.run.folder import CHECKPOINT, MANIFEST
@@ -36,8 +38,8 @@ from margat.tables.schema import Schema
 from margat.tasks import TASKS
 
 FORMAT_VERSION = 2
-_SUFFIXES = {"weights": ".safetensors", "encoder": ".json", "split": ".parquet"}
-_PART = re.compile(r"(weights|encoder|split)-[0-9a-f]{16}\.\w+")
+_SUFFIXES = {"weights": ".safetensors", "encoder": ".json", "split": ".parquet", "aside": ".parquet"}
+_PART = re.compile(r"(weights|encoder|split|aside)-[0-9a-f]{16}\.\w+")
 
 
 class _Strict(BaseModel):
@@ -48,6 +50,8 @@ class _Member(_Strict):
     kind: str
     weight: float
     score: float | None = None
+    copies: int = Field(1, ge=1, le=100)
+    changes: dict[str, Any] = {}
 
 
 class _Numbering(_Strict):
@@ -73,6 +77,9 @@ class _Manifest(_Strict):
     cosine: tuple[float, float]
     kinds: int = 0
     members: list[_Member]
+    data: DataSummary | None = None
+    offsets: list[float] = []
+    screening: str = ""  # the evidence on which edges were set aside
     numbering: _Numbering = _Numbering()
     source: dict[str, str | int | list[str]]
     digests: dict[str, str]
@@ -89,16 +96,21 @@ def _file_name(part: str, content: bytes) -> str:
 def _parts(run: Run) -> dict[str, bytes]:
     tensors: dict[str, torch.Tensor] = {}
     for place, member in enumerate(run.blend.members):
-        tensors |= {f"members.{place}.{name}": value.cpu().contiguous() for name, value in member.state().items()}
+        for number, each in enumerate(member.copies):
+            state = each.state()
+            tensors |= {f"members.{place}.{number}.{name}": state[name].cpu().contiguous() for name in state}
     for role, scaler in (("nodes", run.scales.nodes), ("edges", run.scales.edges)):
         if scaler is not None:
             tensors |= {f"{role}.{name}": torch.tensor(value) for name, value in vars(scaler).items()}
+    if run.nonconformity is not None:
+        tensors["nonconformity"] = torch.tensor(run.nonconformity)
     parts = {"weights": safetensors.torch.save(tensors)}
     if run.encoder is not None:
         parts["encoder"] = json.dumps(vars(run.encoder)).encode()
-    if run.split is not None:
-        run.split.nodes.write_parquet(content := io.BytesIO())
-        parts["split"] = content.getvalue()
+    for part, frame in (("split", run.split and run.split.nodes), ("aside", run.aside and run.aside.ends)):
+        if frame is not None:
+            frame.write_parquet(content := io.BytesIO())
+            parts[part] = content.getvalue()
     return parts
 
 
@@ -118,7 +130,13 @@ def save_run(run: Run, path: Path) -> None:
         task={"kind": run.task.kind, **run.task.model_dump()},
         cosine=run.scales.cosine,
         kinds=run.scales.kinds,
-        members=[_Member(**member) for member in run.members()],
+        members=[
+            _Member(**row, copies=len(member.copies), changes=member.changes)
+            for row, member in zip(run.members(), run.blend.members, strict=True)
+        ],
+        data=run.data,
+        offsets=run.blend.offsets,
+        screening="" if run.aside is None else run.aside.evidence,
         numbering=_Numbering() if run.split is None else _Numbering(rows=run.split.rows, marks=run.split.marks),
         source=run.source,
         digests=run.digests,
@@ -197,7 +215,16 @@ def load_run(path: Path, device: torch.device) -> Run:
         manifest, split = _Manifest.model_validate(fields), None
         if "split" in parts:
             split = Split(pl.read_parquet(parts["split"]), **dict(manifest.numbering))
-        return _assembled(manifest, tensors, None if encoder is None else Encoder(**encoder), split, device)
+        run = _assembled(manifest, tensors, None if encoder is None else Encoder(**encoder), split, device)
+        if "aside" in parts:
+            run.aside = SetAside(pl.read_parquet(parts["aside"]), manifest.screening)
+        return run
+
+
+def _member(saved: _Member, blueprint: Blueprint, tensors: dict[str, torch.Tensor], device: torch.device) -> Member:
+    own = blueprint._replace(settings=Settings.model_validate(blueprint.settings.model_dump() | saved.changes))
+    copies = [PREDICTORS[saved.kind].restored(own, _under(f"{copy}.", tensors), device) for copy in range(saved.copies)]
+    return Member(copies, saved.changes)
 
 
 def _assembled(
@@ -215,8 +242,10 @@ def _assembled(
     blueprint = Blueprint(Settings.model_validate(manifest.settings), task, scales)
     if not manifest.members or "labels or split" not in manifest.digests:
         raise ValueError("it lacks its members or its checksums")
+    if len(manifest.offsets) not in (0, task.outputs) or not any(member.weight for member in manifest.members):
+        raise ValueError("its blend doesn't suit its members")
     members = [
-        PREDICTORS[member.kind].restored(blueprint, _under(f"members.{place}.", tensors), device)
+        _member(member, blueprint, _under(f"members.{place}.", tensors), device)
         for place, member in enumerate(manifest.members)
     ]
     return Run(
@@ -227,7 +256,7 @@ def _assembled(
         scales=scales,
         split=split,
         task=task,
-        blend=Blend(members, [member.weight for member in manifest.members]),
+        blend=Blend(members, [member.weight for member in manifest.members], manifest.offsets),
         directed=manifest.directed,
         source=manifest.source,
         digests=manifest.digests,
@@ -236,4 +265,6 @@ def _assembled(
         finished=manifest.finished,
         metrics=manifest.metrics,
         member_scores=[member.score for member in manifest.members],
+        data=manifest.data,
+        nonconformity=tensors["nonconformity"].numpy() if "nonconformity" in tensors else None,
     )

@@ -1,25 +1,33 @@
 """The one way from a graph to a `Run`: in memory, or in a folder with checkpoints, alone or as one of several ranks."""
 
+import json
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 
 from margat import _files
+from margat._arrays import labelled
 from margat.config import Request
 from margat.errors import MargatError, warn
+from margat.features.drift import summarise_data
 from margat.graph import Graph
+from margat.graph.digests import label_digest
+from margat.graph.graph import changed
 from margat.graph.split import Split
-from margat.models.blend import Blend, fit_members
-from margat.models.predictor import Predictor
+from margat.models.stacking import Stack, fit_stack
 from margat.run import format1
 from margat.run.folder import CHECKPOINT, MANIFEST, check_free, locked
 from margat.run.interrupt import deferred_interrupt
 from margat.run.run import Run, check_graph
 from margat.run.saving import load_run, save_run
+from margat.tables.split_names import SPLITS
+from margat.tasks.uncertainty import confidence_intervals
 from margat.training import checkpoint
 from margat.training.checkpoint import Checkpoint
 from margat.training.display import announce, progress_bar
@@ -82,7 +90,8 @@ class _Driver:
                 if self.interrupted:
                     break
             self._save(trainer)
-        self.progress, self.finished = trainer.progress, trainer.done
+        self.progress = self.progress if self.progress.history else trainer.progress  # the first trainer's
+        self.finished = trainer.done
 
 
 def _from_first(ranks: Ranks, act: Callable[[], bytes]) -> bytes:
@@ -105,6 +114,16 @@ def _open(destination: Destination, stack: ExitStack) -> bytes:
     return (path / CHECKPOINT).read_bytes() if destination.resume and (path / CHECKPOINT).exists() else b""
 
 
+def _format_1_settings(destination: Destination, start: Checkpoint | None) -> bytes:
+    """Those of the work to resume, if it is of format 1."""
+    if start is not None:
+        return json.dumps(start.settings).encode() if start.version == 1 else b""
+    if not destination.resume or destination.overwrite or not (destination.path / MANIFEST).exists():
+        return b""
+    run = load_run(destination.path, torch.device("cpu"))
+    return run.settings.model_dump_json().encode() if run.split is None else b""
+
+
 def _earlier_result(destination: Destination, job: Job) -> bytes:
     """`_FINISHED` if the folder holds the finished run of this very job."""
     if not destination.resume or destination.overwrite or not (destination.path / MANIFEST).exists():
@@ -115,29 +134,55 @@ def _earlier_result(destination: Destination, job: Job) -> bytes:
     return _FINISHED if run.finished else b""
 
 
-def _concluded(graph: Graph, request: Request, job: Job, members: list[Predictor], driver: _Driver) -> Run:
-    """Weigh the members and calibrate on the validation nodes, and then score every split."""
-    held_out = [member.predict(job.encoded, np.flatnonzero(job.val)) for member in members]
-    blend, metric = Blend.weighed(members, held_out, job), job.settings.metric
+def _fold_metrics(run: Run, stack: Stack, *, tested: bool) -> dict[str, Any]:
+    """Scores from the copies that didn't learn each label. Where no label was kept for a test, they are that too."""
+    predictions = run.task.predictions(run.blend.combine(stack.held_out))
+    scores = run.task.scores(stack.labels, predictions) | {"folds": len(run.blend.members[0].copies)}
+    main = {metric: scores[metric] for metric in (run.task.metrics[0], run.settings.metric)}
+    scores["intervals"] = confidence_intervals(run.task, stack.labels, predictions, main)
+    return {"val": scores} if tested else {"val": scores, "test": scores}
+
+
+def _concluded(graph: Graph, request: Request, job: Job, stack: Stack, driver: _Driver) -> Run:
+    """Calibrate on the held-out labels, and then score every split."""
+    task, metric, learned = job.task, job.settings.metric, graph
+    if folded := job.settings.folds > 1:
+        none, trained = np.zeros(len(graph.y), bool), labelled(job.all_labels())
+        learned = changed(graph, train_mask=trained, val_mask=none, test_mask=graph.test_mask & ~trained)
     run = Run(
         request=request,
         settings=job.settings,
         schema=None if graph.encoder is None else graph.schema,
         encoder=graph.encoder,
         scales=job.encoded.scales,
-        split=Split.of(graph),
-        task=job.task.calibrated(blend.combine(held_out), job.val_labels),
-        blend=blend,
+        split=Split.of(learned),
+        task=task.calibrated(stack.blend.combine(stack.held_out), stack.labels),
+        blend=stack.blend,
         directed=graph.directed,
         source=graph.source or {},
         digests=job.digests,
         history=driver.progress.history,
         best_epoch=driver.progress.best_epoch,
         finished=driver.finished,
-        member_scores=[job.task.score(metric, job.val_labels, job.task.predictions(each)) for each in held_out],
+        member_scores=[task.score(metric, stack.labels, task.predictions(each)) for each in stack.held_out],
+        aside=job.aside,
     )
-    predictions = run.predict(run.encode(graph, scoring=True))
-    run.metrics = run.scores(graph, predictions)
+    encoded = run.encode(graph, scoring=True)
+    run.data = summarise_data(graph)
+    distances = np.sort(run.task.nonconformity(stack.blend.combine(stack.held_out), stack.labels))
+    run.nonconformity = distances.astype(np.float64)
+    predictions = run.predict(encoded)
+    run.metrics = run.scores(learned, predictions)
+    if folded:
+        used_up = bool((graph.test_mask & learned.train_mask).any())
+        run.digests = job.digests | {"learned": label_digest(encoded.graph)}
+        metrics = run.metrics | _fold_metrics(run, stack, tested=not used_up)
+        run.metrics = {split: metrics[split] for split in SPLITS if split in metrics}
+        if used_up:
+            warn(
+                f"With only {len(stack.nodes)} labels, none is kept aside, and the graph's drawn masks are not used. "
+                "The validation and test scores come from folds; folds=1 turns that off."
+            )
     decided = run.task.decide(predictions)
     if (decided == decided[0]).all():
         warn("The model predicts the same class for every node. Rank by its probabilities, or add labels or features.")
@@ -160,16 +205,23 @@ def train(
     with ExitStack() as stack:
         if destination is not None and (content := _from_first(ranks, lambda: _open(destination, stack))):
             start = Checkpoint(content, str(folder))
-        if start is not None and start.version == 1:
-            graph, request = format1.as_it_trained(graph, request)
+        if destination is not None and (before := _from_first(ranks, lambda: _format_1_settings(destination, start))):
+            graph, request = format1.as_it_trained(graph, request, json.loads(before))
         graph = graph.as_arrays()
         job = prepare_job(graph, request, ranks)
         if destination is not None and start is None and _from_first(ranks, lambda: _earlier_result(destination, job)):
             return load_run(destination.path, ranks.device) if first else None
+        if job.aside is not None and first:
+            warn(str(job.aside))
 
-        driver = _Driver(folder, start, watch, shown=progress and first)
-        members = fit_members(job, driver)
-        run = _concluded(graph, request, job, members, driver) if first else None
+        # A checkpoint holds one trainer, so work that has several starts anew.
+        alone = job.settings.folds == 1 and not job.settings.minutes
+        if start is not None and not alone:
+            start.check(job)
+        driver = _Driver(folder if alone else None, start if alone else None, watch, shown=progress and first)
+        trained = fit_stack(job, driver, lambda: driver.interrupted)
+        driver.finished &= alone or not driver.interrupted
+        run = None if trained is None else _concluded(graph, request, job, trained, driver)
         if run is not None and folder is not None:
             save_run(run, folder)
             if run.finished:

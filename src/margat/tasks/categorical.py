@@ -5,9 +5,11 @@ from abc import abstractmethod
 from typing import Any, Literal
 
 import numpy as np
+import polars as pl
 from torch import Tensor
 
 from margat._arrays import labelled
+from margat.errors import MargatError, choices
 from margat.graph import Graph
 from margat.graph.graph import changed
 from margat.tables.labels import class_key
@@ -86,6 +88,26 @@ class Categorical(Task):
 
     def details(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
         return {f"p_{name}": column for name, column in zip(self.classes, predictions.T, strict=True)}
+
+    def class_of_interest(self, name: str | None) -> int | None:
+        if name is None:
+            return self._ranked_classes()[0] if len(self._ranked_classes()) == 1 else None
+        keys = list(map(class_key, self.classes))
+        if class_key(str(name)) not in keys:
+            raise MargatError(f"There is no class {name!r}. {choices(str(name), self.classes)}")
+        return keys.index(class_key(str(name)))
+
+    def nonconformity(self, outputs: Tensor, y: np.ndarray) -> np.ndarray:
+        """Of the least likely of a node's labels. A class that the model lacks is never covered."""
+        distances = np.where(self.label_memberships(y), self._distances(outputs), 0).max(1)
+        return np.where(self.learnable(y), distances, 2.0)
+
+    def _distances(self, outputs: Tensor) -> np.ndarray:
+        return 1 - self.probabilities(outputs.double()).numpy()
+
+    def covering(self, outputs: Tensor, bound: float) -> dict[str, pl.Series | np.ndarray]:
+        inside, names = self._distances(outputs) <= bound, np.array(self.classes, object)
+        return {"set": pl.Series(["|".join(names[row]) for row in inside], dtype=pl.String), "set_size": inside.sum(1)}
 
     def memberships(self, predictions: np.ndarray) -> np.ndarray:
         return predictions

@@ -96,8 +96,16 @@ class Classes(Categorical):
     def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
         return targets[first] == targets[second]
 
-    def tree_problems(self, y: np.ndarray) -> list[TreeProblem]:
-        return [TreeProblem(y, list(range(self.outputs)))]
+    def tree_problem(self, y: np.ndarray, held: np.ndarray) -> TreeProblem:
+        present, targets = np.unique(y, return_inverse=True)
+        with np.errstate(divide="ignore"):
+            constant = np.log(self.baseline(y))
+        # One logit serves two classes.
+        loss, outputs = ("MultiClass", present) if len(present) > 2 else ("Logloss", present[1:])
+        if len(present) == 2:
+            constant -= constant[present[0]]
+        rows = np.isin(held, present)
+        return TreeProblem(loss, targets, outputs.tolist(), constant, rows, np.searchsorted(present, held[rows]))
 
     def probabilities(self, outputs: Tensor) -> Tensor:
         # Classes first: PyTorch's softmax over a short last dimension is not vectorised.
@@ -118,8 +126,10 @@ class Classes(Categorical):
     def _hit_rate(self, metric: str, y: np.ndarray, decided: np.ndarray) -> float:
         return float((decided == y).mean())
 
-    def margin(self, outputs: Tensor, prediction: np.ndarray) -> Tensor:
-        chosen = torch.arange(self.outputs, device=outputs.device) == int(prediction.argmax())
+    def margin(self, outputs: Tensor, prediction: np.ndarray, toward: int | None = None) -> Tensor:
+        chosen = torch.arange(self.outputs, device=outputs.device) == (
+            prediction.argmax() if toward is None else toward
+        )
         return outputs[chosen].sum() - outputs[~chosen].logsumexp(0)
 
     def label_memberships(self, y: np.ndarray) -> np.ndarray:

@@ -82,8 +82,13 @@ class MultiLabel(Categorical):
     def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
         return labels_alike(targets, first, second, settings.label_overlap)
 
-    def tree_problems(self, y: np.ndarray) -> list[TreeProblem]:
-        return [TreeProblem(column, [number, number]) for number, column in enumerate(y.T)]
+    def tree_problem(self, y: np.ndarray, held: np.ndarray) -> TreeProblem:
+        shares = self.baseline(y)
+        varied = np.flatnonzero((shares > 0) & (shares < 1))
+        with np.errstate(divide="ignore"):
+            constant = np.log(shares) - np.log1p(-shares)
+        loss = "MultiLogloss" if len(varied) > 1 else "Logloss"
+        return TreeProblem(loss, y[:, varied], varied.tolist(), constant, labelled(held), held[:, varied])
 
     def probabilities(self, outputs: Tensor) -> Tensor:
         return outputs.sigmoid()
@@ -106,8 +111,10 @@ class MultiLabel(Categorical):
             return float((decided == y).all(1).mean())
         return 2 * int(np.count_nonzero(decided & y)) / max(1, int(np.count_nonzero(decided) + np.count_nonzero(y)))
 
-    def margin(self, outputs: Tensor, prediction: np.ndarray) -> Tensor:
+    def margin(self, outputs: Tensor, prediction: np.ndarray, toward: int | None = None) -> Tensor:
         """The mean log-odds of the decisions made."""
+        if toward is not None:
+            return outputs[toward]
         return torch.where(torch.as_tensor(prediction > 0.5, device=outputs.device), outputs, -outputs).mean()
 
     def label_memberships(self, y: np.ndarray) -> np.ndarray:

@@ -120,8 +120,10 @@ class Numbers(Task):
     def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
         return (targets[first] - targets[second]).abs() <= settings.label_tolerance
 
-    def tree_problems(self, y: np.ndarray) -> list[TreeProblem]:
-        return [TreeProblem(self.targets(y), [0], classifies=False)]
+    def tree_problem(self, y: np.ndarray, held: np.ndarray) -> TreeProblem:
+        targets = self.targets(y)
+        outputs = [0] if np.ptp(targets) else []
+        return TreeProblem("RMSE", targets, outputs, np.array([targets.mean(), 0]), labelled(held), self.targets(held))
 
     def constant_outputs(self, outputs: Tensor, y: np.ndarray) -> np.ndarray:
         """One spread for all nodes."""
@@ -190,8 +192,17 @@ class Numbers(Task):
         # The relative standard error of a mean of `rows` normal errors' sizes.
         return -change * math.sqrt(2 * rows), f"{abs(change):.1%} {'more' if change > 0 else 'less'} error"
 
-    def margin(self, outputs: Tensor, prediction: np.ndarray) -> Tensor:
+    def margin(self, outputs: Tensor, prediction: np.ndarray, toward: int | None = None) -> Tensor:
         return self._expected(outputs[None])[0]
+
+    def uncertainty(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions[:, 2] - predictions[:, 1]
+
+    def nonconformity(self, outputs: Tensor, y: np.ndarray) -> np.ndarray:
+        return np.abs(self.transform.forward(y) - outputs[:, 0].numpy()) / self._spread(outputs).numpy()
+
+    def covering(self, outputs: Tensor, bound: float) -> dict[str, pl.Series | np.ndarray]:
+        return dict(self.certainty(self.model_copy(update={"reach": bound}).predictions(outputs)))
 
     def influence(self, effects: np.ndarray) -> np.ndarray:
         """A pull down matters as much as a pull up."""

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from margat._arrays import labelled
 from margat.config import Settings
+from margat.errors import MargatError
 from margat.graph import Graph
 
 METRIC_NAMES = {
@@ -35,11 +36,14 @@ _MOST_EDGES = 1 << 20
 
 
 class TreeProblem(NamedTuple):
-    """One model's worth of a task, for boosted trees."""
+    """A task as boosted trees learn it."""
 
+    loss: str  # by CatBoost's name
     targets: np.ndarray
-    outputs: list[int]  # the output of each class, or of the number; of two classes, only the second's is used
-    classifies: bool = True
+    outputs: list[int]  # the task's output for each of the trees' own
+    constant: np.ndarray  # all the task's outputs, for where there is nothing to learn from
+    held_rows: np.ndarray  # flags the held-out labels that can check the trees
+    held_targets: np.ndarray  # of those
 
 
 class Task(BaseModel, ABC):
@@ -138,10 +142,10 @@ class Task(BaseModel, ABC):
         """For L_b: whether the labels of nodes `first[i]` and `second[i]` count as the same."""
 
     @abstractmethod
-    def tree_problems(self, y: np.ndarray) -> list[TreeProblem]: ...
+    def tree_problem(self, y: np.ndarray, held: np.ndarray) -> TreeProblem: ...
 
     def constant_outputs(self, outputs: Tensor, y: np.ndarray) -> np.ndarray:
-        """The outputs that no `tree_problems` give, judged by the others on held-out labels."""
+        """The outputs that `tree_problem` leaves out, judged by the others on held-out labels."""
         return np.zeros(self.outputs)
 
     def calibrated(self, outputs: Tensor, y: np.ndarray) -> Self:
@@ -177,6 +181,11 @@ class Task(BaseModel, ABC):
         """A score, turned so that higher is better."""
         return score or 0.0
 
+    def shortfall(self, metric: str, score: float | None) -> float:
+        """How far a score is from a perfect one."""
+        is_error = self.merit(metric, 1.0) < 0
+        return (score or 0.0) if is_error else 1 - (score or 0.0)
+
     @abstractmethod
     def scores(self, y: np.ndarray, predictions: np.ndarray) -> dict[str, Any]:
         """All that `evaluate` reports of one split."""
@@ -192,8 +201,25 @@ class Task(BaseModel, ABC):
     # Analysis
 
     @abstractmethod
-    def margin(self, outputs: Tensor, prediction: np.ndarray) -> Tensor:
-        """The number whose changes an explanation reports, for one node's outputs and its actual prediction."""
+    def margin(self, outputs: Tensor, prediction: np.ndarray, toward: int | None = None) -> Tensor:
+        """The number whose changes an explanation reports, for one node: of its actual prediction, or of a class."""
+
+    def class_of_interest(self, name: str | None) -> int | None:
+        """The class of this name, or else the one that people look for, if any stands out."""
+        if name is not None:
+            raise MargatError("This model predicts a number, so it has no classes. Leave --class out.")
+        return None
+
+    def uncertainty(self, predictions: np.ndarray) -> np.ndarray:
+        return 1 - self.certainty(predictions)["confidence"]
+
+    @abstractmethod
+    def nonconformity(self, outputs: Tensor, y: np.ndarray) -> np.ndarray:
+        """How far each label lies from its prediction."""
+
+    @abstractmethod
+    def covering(self, outputs: Tensor, bound: float) -> dict[str, pl.Series | np.ndarray]:
+        """The output columns that hold every label whose `nonconformity` is within the bound."""
 
     def influence(self, effects: np.ndarray) -> np.ndarray:
         """What an explanation's rows are ranked by."""

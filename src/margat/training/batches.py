@@ -105,30 +105,38 @@ class WholeGraphs(Batches):
         if part not in self._clean:
             nodes, device = self._parts[part], self.ranks.device
             encoded = self.encoded.subgraph(nodes)
-            self._clean[part] = encoded, Batch(encoded.features(slice(None)).to(device), self._blocks(encoded), nodes)
+            most = self.settings.max_neighbours
+            blocks = self._blocks(encoded, None if most is None else 2 * most, self._random(7, part))[0]
+            self._clean[part] = encoded, Batch(encoded.features(slice(None)).to(device), blocks, nodes)
         return self._clean[part]
 
-    def _blocks(self, encoded: EncodedGraph) -> list[Block]:
-        whole = last = whole_block(encoded, self.settings).to(self.ranks.device)
+    def _blocks(
+        self, encoded: EncodedGraph, most: int | None, random: np.random.Generator
+    ) -> tuple[list[Block], np.ndarray]:
+        """Each layer's block, with about `most` neighbours per node at most; and the edge of each entry."""
+        whole, edge_ids = whole_block(encoded, self.settings, most, random)
+        whole = last = whole.to(self.ranks.device)
         if encoded.graph.num_nodes < whole.adjacency.num_targets:  # the other tables' rows need no output
             predicted = whole.adjacency.rows(0, encoded.graph.num_nodes)
             last = whole.only(predicted, slice(predicted.num_edges))
-        return [whole] * (self.settings.layers - 1) + [last]
+        return [whole] * (self.settings.layers - 1) + [last], edge_ids
 
     def _variant(self, part: int, level: int) -> Batch:
-        """Levels differ in their share of decoys, and in the kinds of edge that are constrained."""
+        """Levels differ in their share of decoys, their sample of edges, and the kinds that are constrained."""
         if (part, level) not in self._noisy:
             encoded, clean = self._part(part)
             real, blocks, random = encoded.graph.num_edges, clean.blocks, self._random(1, part, level)
             if level and self.settings.decoys:
                 ratio = self.settings.decoys * level / (DECOY_LEVELS - 1)
                 encoded = encoded.with_graph(add_random_edges(encoded.graph, ratio, random))
-                blocks = self._blocks(encoded)
             topology, constraints = encoded.graph.topology, dict[int, Constraint]()
+            edge_ids = topology.edge_ids
+            if (level and self.settings.decoys) or self.settings.max_neighbours:
+                blocks, edge_ids = self._blocks(encoded, self.settings.max_neighbours, random)
             nodes = np.arange(topology.num_nodes) if topology.typed else clean.nodes
             for block in blocks:
                 if self.constraints is not None and id(block) not in constraints:
-                    false = topology.edge_ids[: block.adjacency.num_edges] >= real
+                    false = edge_ids[: block.adjacency.num_edges] >= real
                     constraints[id(block)] = self.constraints.of(encoded, block, nodes, false, random, sampled=False)
             per_layer = [constraints[id(block)] for block in blocks] if constraints else []
             batch = replace(clean, blocks=blocks, constraints=per_layer, clean=clean)
@@ -139,7 +147,8 @@ class WholeGraphs(Batches):
         rank, size, _ = self.ranks
         random = self._random(2, epoch)
         parts = random.permutation(self._count)[step * size : (step + 1) * size]
-        varied = self.settings.decoys or (self.encoded.scales.kinds and self.constraints is not None)
+        by_kind = self.encoded.scales.kinds and self.constraints is not None
+        varied = self.settings.decoys or self.settings.max_neighbours or by_kind
         level = random.integers(DECOY_LEVELS, size=self.steps)[step] if varied else 0
         part, learned = int(parts[rank % len(parts)]), self.known
         batch = self._variant(part, int(level))

@@ -75,10 +75,17 @@ def in_graph(pairs: Adjacency, ids: Tensor | None) -> tuple[Adjacency, Tensor]:
     return Adjacency(pairs.pointer, ids[pairs.sources].int(), pairs.num_sources), ids[: pairs.num_targets]
 
 
-def whole_block(encoded: EncodedGraph, settings: Settings) -> Block:
+def whole_block(
+    encoded: EncodedGraph, settings: Settings, most: int | None, random: np.random.Generator
+) -> tuple[Block, np.ndarray]:
+    """All nodes, each with its loop and a sample of about `most` neighbours; and the edge of each entry."""
     topology = encoded.graph.topology
-    pairs, targets = in_graph(topology.adjacency, None)
-    return block_of(encoded, settings, pairs, targets, topology.edge_ids)
+    (pairs, targets), edge_ids = in_graph(topology.adjacency, None), topology.edge_ids
+    if most is not None:
+        degrees = np.repeat(topology.in_degree, topology.in_degree + 1)
+        kept = np.flatnonzero((random.random(len(degrees)) * degrees < most) | (edge_ids < 0))
+        pairs, edge_ids = pairs.select(torch.from_numpy(kept)), edge_ids[kept]
+    return block_of(encoded, settings, pairs, targets, edge_ids), edge_ids
 
 
 def hop_block(

@@ -10,6 +10,7 @@ import torch
 from margat.config import Settings
 from margat.errors import MargatError
 from margat.graph.digests import digest
+from margat.training.job import Job
 from margat.training.loop import Progress, Trainer
 
 FORMAT_VERSION = 2
@@ -27,13 +28,13 @@ def identity(digests: dict[str, str], settings: Settings, seed: int) -> dict[str
     return {"data": digests, "settings": {**settings.model_dump(mode="json"), "seed": seed}}
 
 
-def _identity_of(trainer: Trainer) -> dict[str, Any]:
-    return identity(trainer.job.digests, trainer.settings, trainer.job.seed)
+def _identity_of(job: Job) -> dict[str, Any]:
+    return identity(job.digests, job.settings, job.seed)
 
 
 def check_same(before: dict[str, Any], now: dict[str, Any], place: str) -> None:
     # Settings adapt to the data, so other data is the difference to name first.
-    differences = [f"the {part} changed" for part, value in before["data"].items() if now["data"][part] != value]
+    differences = [f"the {part} changed" for part, value in now["data"].items() if before["data"][part] != value]
     if not differences:
         differences = [
             f"{name} was {value} and is now {now['settings'].get(name)}"
@@ -57,7 +58,11 @@ def _checksum(tensors: dict[str, torch.Tensor]) -> torch.Tensor:
 def dump(trainer: Trainer) -> bytes:
     """The random state is in here too: every draw derives from the seed, the epoch and the step."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in trainer.tensors().items()}
-    state = {"format_version": FORMAT_VERSION, "identity": _identity_of(trainer), "progress": vars(trainer.progress)}
+    state = {
+        "format_version": FORMAT_VERSION,
+        "identity": _identity_of(trainer.job),
+        "progress": vars(trainer.progress),
+    }
     tensors["state"] = _text(state)
     return safetensors.torch.save({**tensors, "checksum": _checksum(tensors)})
 
@@ -95,6 +100,13 @@ class Checkpoint:
             raise MargatError(f"{place}: a newer margat wrote this checkpoint. Upgrade margat.")
         self._tensors = _upgraded(tensors) if self.version == 1 else tensors
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self._state["identity"]["settings"]
+
+    def check(self, job: Job) -> None:
+        check_same(self._state["identity"], _identity_of(job), self.place)
+
     def restore(self, trainer: Trainer) -> None:
-        check_same(self._state["identity"], _identity_of(trainer), self.place)
+        self.check(trainer.job)
         trainer.restore(self._tensors, Progress(**self._state["progress"]))

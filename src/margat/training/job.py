@@ -7,6 +7,7 @@ import torch
 
 from margat._arrays import Matrix, labelled, only_labels_of
 from margat.config import Profile, Request, Settings
+from margat.config.default import FEW_LABELS
 from margat.errors import MargatError, warn
 from margat.features.dates import validates_later
 from margat.features.encoded import EncodedGraph, node_matrix
@@ -15,15 +16,17 @@ from margat.features.scales import Scales
 from margat.features.scaling import is_bag_of_words, sample_step
 from margat.features.structure import STRUCTURE_NAMES
 from margat.graph import Graph
+from margat.graph.aside import SetAside, without_edges
 from margat.graph.digests import data_digests
 from margat.graph.graph import changed
-from margat.graph.holdout import draw_split
+from margat.graph.holdout import draw_folds, draw_split
 from margat.graph.past import upto_horizon
 from margat.graph.topology import Topology
 from margat.tasks import Task, task_for
 from margat.training.kinds import StandIns
 from margat.training.memory import capacity, full_batch_bytes
 from margat.training.ranks import Ranks
+from margat.training.screening import screen
 
 _BATCH_SIZE = 1024
 _FULL_BATCH_SHARE = 1 / 3  # of the memory
@@ -41,10 +44,29 @@ class Job:
     seed: int
     ranks: Ranks
     digests: dict[str, str]  # of the data, to tell whether it is the same when training resumes
+    aside: SetAside | None = None  # the edges that `encoded` lacks
 
     @property
     def labels(self) -> np.ndarray:
         return self.encoded.graph.y
+
+    def all_labels(self) -> np.ndarray:
+        """Those that train, and those that validate."""
+        y = self.labels.copy()
+        y[self.val] = self.val_labels
+        return y
+
+    def folds(self) -> list["Job"]:
+        """The job itself, or one that validates on each fold of all its labels."""
+        if self.settings.folds == 1:
+            return [self]
+        y, graph, jobs = self.all_labels(), self.encoded.graph, list[Job]()
+        for val in filter(np.any, draw_folds(y, labelled(y), graph.graph_id, self.settings.folds, self.seed)):
+            train = self.task.learnable(y) & ~val
+            blind = changed(graph, y=only_labels_of(y, train), train_mask=train, val_mask=val)
+            encoded = replace(self.encoded, graph=blind, known_labels=LabelInputs(blind.y, train, self.task.as_inputs))
+            jobs.append(replace(self, encoded=encoded, val=val, val_labels=y[val], seed=self.seed + len(jobs)))
+        return jobs
 
 
 def has_bfloat16() -> bool:
@@ -58,11 +80,7 @@ def _training_masks(graph: Graph, seed: int) -> tuple[np.ndarray, np.ndarray]:
         raise MargatError("No training node has a label. Check the label and split columns, or y and train_mask.")
     if not val.any():
         train, val, _ = draw_split(graph.y, train, graph.graph_id, seed, test=False)
-        if val.any():
-            warn(f"No validation node has a label, so {val.sum():,} training nodes choose the epoch instead.")
-        else:
-            val = train
-            warn("There are too few labels to hold any out, so the training nodes choose the epoch.")
+        val = val if val.any() else train
     if val.sum() > _MOST_VALIDATION:  # more would slow each epoch and tell no more
         val = val & (np.random.default_rng(seed).random(len(val)) < _MOST_VALIDATION / val.sum())
     return train, val
@@ -91,7 +109,7 @@ def _labelled_pairs(graph: Graph) -> np.ndarray:
     return np.stack([sources, targets])[:, sources < graph.num_nodes]
 
 
-def _profile(graph: Graph, task: Task) -> Profile:
+def _profile(graph: Graph, task: Task, val: np.ndarray) -> Profile:
     known, homophily = labelled(graph.y), task.homophily(_labelled_pairs(graph), graph.y)
     return Profile(
         train_nodes=int(known.sum()),
@@ -102,7 +120,10 @@ def _profile(graph: Graph, task: Task) -> Profile:
         graphs=1 if graph.graph_id is None else len(np.unique(graph.graph_id[known])),
         linked=graph.links is not None,
         typed=graph.topology.typed,
-        dated=graph.topology.timed or validates_later(graph),
+        dated=graph.topology.timed or validates_later(graph, known, val),
+        featureless=not graph.x.shape[1],
+        labels=int((known | val).sum()),
+        degree=float(graph.topology.in_degree.mean()),
         reach=_reach(graph.topology),
         **task.profile(graph.y[known]),
     )
@@ -124,17 +145,22 @@ def _length_tells_class(x: Matrix, classes: np.ndarray | None) -> bool:
     return bool(within < (1 - _TELLING) * lengths.var(ddof=1) - 1e-12)
 
 
-def _settings(graph: Graph, task: Task, request: Request, device: torch.device) -> Settings:
+def _settings(graph: Graph, task: Task, val: np.ndarray, request: Request, ranks: Ranks) -> Settings:
     """Every setting, with nothing left to choose. `graph` has the training labels alone."""
-    profile = _profile(graph, task)
+    profile = _profile(graph, task, val)
     settings = request.resolve(profile)
     if settings.metric not in task.metrics:
         raise MargatError(f"The metric {settings.metric} doesn't suit these labels. Use {', '.join(task.metrics)}.")
     if settings.label_inputs and graph.topology.timed:
         raise MargatError("With --time, labels reach the model through --label-delay. Leave label_inputs off.")
+    if (settings.screening or settings.propagation) and not profile.plain:
+        raise MargatError("screening and propagation need one undated graph, one kind of edge and one class per node.")
+    if settings.folds > 1 and profile.dated:
+        raise MargatError("Folds would learn from later rows and score earlier ones. Leave folds at 1.")
     size = settings.batch_size
     if size is None:
-        too_large = full_batch_bytes(graph, settings, task.outputs) > _FULL_BATCH_SHARE * capacity(device)
+        needed = full_batch_bytes(graph, settings, task.outputs, ranks.device)
+        too_large = ranks.any(needed > _FULL_BATCH_SHARE * capacity(ranks.device))
         size = _BATCH_SIZE if too_large or "fanout" in request.overrides else 0
     settings = request.overridden({"batch_size": size}).resolve(replace(profile, batch_size=size))
 
@@ -143,19 +169,35 @@ def _settings(graph: Graph, task: Task, request: Request, device: torch.device) 
         changes["scaling"] = "none"
     elif settings.scaling == "auto" and _length_tells_class(graph.x, task.groups(graph.y)):
         changes["scaling"] = "columns"
-    if settings.precision == "bfloat16" and device.type == "cpu" and not has_bfloat16():
+    if settings.precision == "bfloat16" and ranks.device.type == "cpu" and not has_bfloat16():
         warn("This CPU has no bfloat16 instructions, so training uses float32.")
         changes["precision"] = "float32"
     return settings.model_copy(update=changes)
 
 
-def prepare_job(graph: Graph, request: Request, ranks: Ranks | None = None) -> Job:
-    graph, ranks = upto_horizon(graph.as_arrays()), ranks or Ranks()
+def _job(graph: Graph, request: Request, ranks: Ranks, digests: dict[str, str]) -> Job:
     train, val = _training_masks(graph, request.seed)
     task = task_for(graph.y).fit(graph, graph.y[train])
     blind = changed(graph, y=only_labels_of(graph.y, train))
-    settings = _settings(blind, task, request, ranks.device)
+    settings = _settings(blind, task, val, request, ranks)
+    if settings.folds > 1 and graph.split_drawn and (train | val).sum() < FEW_LABELS:
+        val = val | graph.test_mask  # each label then tests the model that didn't learn from it
     x = node_matrix(blind)
     known = LabelInputs(blind.y, train, task.as_inputs)
     encoded = EncodedGraph.of(blind, x, Scales.fit(blind, x, settings), known, label_inputs=settings.label_inputs)
-    return Job(encoded, settings, task, val, graph.y[val], request.seed, ranks, data_digests(graph))
+    return Job(encoded, settings, task, val, graph.y[val], request.seed, ranks, digests)
+
+
+def prepare_job(graph: Graph, request: Request, ranks: Ranks | None = None) -> Job:
+    graph, ranks = upto_horizon(graph.as_arrays()), ranks or Ranks()
+    job = _job(graph, request, ranks, data_digests(graph))
+    if job.settings.folds == 1 and not (graph.val_mask & labelled(graph.y)).any():
+        if (job.val & labelled(job.labels)).any():
+            warn("There are too few labels to hold any out, so the training nodes choose the epoch.")
+        else:
+            warn(f"No validation node has a label, so {job.val.sum():,} training nodes choose the epoch instead.")
+    if not job.settings.screening or (finding := screen(job.encoded, job.all_labels(), job.val)) is None:
+        return job
+    # The preset adapts again, since the false edges may have misled it.
+    screened = _job(without_edges(graph, finding.edges), request, ranks, job.digests)
+    return replace(screened, aside=SetAside.of(graph, finding.edges, finding.evidence))

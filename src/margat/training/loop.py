@@ -30,6 +30,7 @@ class Progress:
     best: list[float] = field(default_factory=lambda: [-1.0, 0.0])  # the score's merit, then minus the loss
     best_own: float = 1e30  # the own path's loss
     best_epoch: int = 0
+    last_gain: list[float] | None = None  # the epoch and shortfall of the last rise by `min_gain`
     history: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -61,8 +62,9 @@ class Trainer:
 
     @property
     def done(self) -> bool:
-        epoch = self.progress.epoch
-        return epoch >= self.settings.epochs or epoch - self.progress.best_epoch >= self.settings.patience
+        progress, settings = self.progress, self.settings
+        since = progress.last_gain[0] if progress.last_gain and settings.min_gain else progress.best_epoch
+        return progress.epoch >= settings.epochs or progress.epoch - since >= settings.patience
 
     def run(self) -> Iterator[None]:
         """Train, pausing after each step."""
@@ -133,9 +135,18 @@ class Trainer:
         if standing > progress.best or progress.epoch <= self.settings.min_epochs:
             progress.best, progress.best_epoch = standing, progress.epoch
             self._keep("network")
+            self._note_gain(row["val_score"])
         if own_loss < progress.best_own:  # the own path peaks at an epoch of its own
             progress.best_own = own_loss
             self._keep("own")
+
+    def _note_gain(self, score: float | None) -> None:
+        """A gain counts if it closes `min_gain` of what was left to a perfect score."""
+        progress, settings = self.progress, self.settings
+        left = self.task.shortfall(settings.metric, score)
+        early = progress.epoch <= settings.min_epochs
+        if progress.last_gain is None or early or left < (1 - settings.min_gain) * progress.last_gain[1]:
+            progress.last_gain = [progress.epoch, left]
 
     def _keep(self, member: str) -> None:
         for (name, kept), weight in zip(self.best.items(), self._averaged, strict=True):

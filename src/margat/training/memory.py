@@ -27,7 +27,7 @@ def capacity(device: torch.device) -> int:
     return total
 
 
-def full_batch_bytes(graph: Graph, settings: Settings, outputs: int) -> int:
+def full_batch_bytes(graph: Graph, settings: Settings, outputs: int, device: torch.device) -> int:
     """A rough upper estimate, from the tensors that a step keeps for its backward pass."""
     nodes, entries = graph.topology.num_nodes, graph.topology.adjacency.num_edges
     features = 24 * graph.x.nnz if sparse.issparse(graph.x) else 12 * nodes * (graph.x.shape[1] or 200)

@@ -1,0 +1,99 @@
+"""What a score means for someone who acts on it: its uncertainty, what a review would catch, and where to cut."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from margat._arrays import labelled
+from margat.errors import MargatError, warn
+from margat.graph import Graph
+from margat.run.run import Run
+from margat.tasks.uncertainty import confidence_intervals, share_interval
+
+BUDGET_SHARES = (0.01, 0.05, 0.1)  # of the nodes
+
+
+def _caught(truth: np.ndarray, flagged: np.ndarray) -> dict[str, Any]:
+    hits, count = int((truth & flagged).sum()), int(flagged.sum())
+    return {
+        "flagged": count,
+        "precision": hits / count if count else None,
+        "recall": hits / int(truth.sum()) if truth.any() else None,
+    }
+
+
+def at_budgets(truth: np.ndarray, scores: np.ndarray, budgets: Sequence[int] | None) -> list[dict[str, Any]]:
+    """Precision and recall if only so many nodes are reviewed, from the highest score down."""
+    ranks = np.argsort(np.argsort(-scores, kind="stable"))
+    counts = budgets or [max(1, round(share * len(truth))) for share in BUDGET_SHARES]
+    return [_caught(truth, ranks < count) for count in sorted({min(count, len(truth)) for count in counts})]
+
+
+def threshold_for(truth: np.ndarray, scores: np.ndarray, goal: str, wanted: float) -> float | None:
+    """The lowest score that gives the wanted precision, or the highest that gives the wanted recall."""
+    from sklearn.metrics import precision_recall_curve
+
+    if not truth.any():
+        return None
+    precision, recall, thresholds = precision_recall_curve(truth, scores)
+    reached = thresholds[{"precision": precision, "recall": recall}[goal][:-1] >= wanted]
+    return float(reached[0 if goal == "precision" else -1]) if len(reached) else None
+
+
+def _coverage(run: Run, outputs: Tensor, y: np.ndarray, wanted: float, split: str) -> dict[str, Any]:
+    covered = run.task.nonconformity(outputs, y) <= run.conformal_bound(wanted)
+    if share_interval(float(covered.mean()), len(y), 0.99)[1] < wanted and split == "test":
+        warn(
+            f"Only {covered.mean():.1%} of the test labels are covered, not {wanted:.0%}. These nodes differ from "
+            "those that validated the model, as later ones may."
+        )
+    return {"wanted": wanted, "measured": float(covered.mean())}
+
+
+def decision_scores(
+    run: Run,
+    graph: Graph,
+    outputs: Tensor,
+    metrics: dict[str, Any],
+    *,
+    budgets: Sequence[int] | None = None,
+    goals: dict[str, float | None],
+    coverage: float | None = None,
+    class_name: str | None = None,
+) -> dict[str, dict[str, Any]]:
+    """For the validation and the test nodes. A threshold is chosen on the first, and measured on both."""
+    task, predictions = run.task, run.task.predictions(outputs)
+    toward, wanted = (
+        task.class_of_interest(class_name),
+        {goal: value for goal, value in goals.items() if value is not None},
+    )
+    if toward is None and (budgets or wanted):
+        raise MargatError("Budgets and thresholds are for one class. Name it with --class.")
+    if not all(0 < value <= 1 for value in wanted.values()) or min(budgets or [1]) < 1:
+        raise MargatError("A wanted precision or recall lies above 0 and up to 1, and a budget is at least 1.")
+    masks = {"val": graph.val_mask & labelled(graph.y), "test": graph.test_mask & labelled(graph.y)}
+    masks, thresholds = {split: mask for split, mask in masks.items() if mask.any()}, dict[str, float | None]()
+    if wanted and "val" not in masks:
+        raise MargatError(
+            "A threshold is chosen on validation nodes that the model didn't train on, and there are none."
+        )
+    results: dict[str, dict[str, Any]] = {}
+    for split, mask in masks.items():
+        y, rows = graph.y[mask], predictions[mask]
+        scores = {metric: metrics[split][metric] for metric in task.metrics}
+        result = results[split] = {"intervals": confidence_intervals(task, y, rows, scores)}
+        if coverage is not None:
+            result["coverage"] = _coverage(run, outputs[mask], y, coverage, split)
+        if toward is None:
+            continue
+        truth, chances = task.label_memberships(y)[:, toward], rows[:, toward]
+        thresholds = thresholds or {goal: threshold_for(truth, chances, goal, value) for goal, value in wanted.items()}
+        result |= {"class": task.group_names()[toward], "budgets": at_budgets(truth, chances, budgets)}
+        result["thresholds"] = [
+            {"goal": goal, "wanted": wanted[goal], "threshold": threshold}
+            | _caught(truth, chances >= (np.inf if threshold is None else threshold))
+            for goal, threshold in thresholds.items()
+        ]
+    return results

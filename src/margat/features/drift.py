@@ -1,0 +1,172 @@
+"""A summary of the data that a run was trained on, and the ways in which other data has visibly left it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+from scipy import sparse
+from scipy.special import bdtrc
+
+from margat.features.columns import Column, encode_column, original_numbers
+from margat.features.table_graph import visible_rows
+from margat.graph import Graph
+from margat.graph.past import upto_horizon
+from margat.tables.names import find
+from margat.tables.parsing import Parser
+
+_MOST_ROWS = 5000
+_MOST_FEATURES = 300  # of a bare matrix
+_CHANCE = 1e-4  # that fresh data of the same kind gives one warning of one column
+_SCALE = 3.0  # the factor by which a column's usual size must change
+_SHARE = 0.3  # and the rise in a share of empty or unseen values
+_DEGREES = 1.75
+_FEWEST_NODES = 30
+
+
+class ColumnSummary(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    empty: float | None = None  # a share of the rows
+    unseen: float | None = None  # of the values, as fresh data would have it
+    sizes: tuple[float, float, float] | None = None  # the quartiles of the numbers' sizes, zeros aside
+
+
+class DataSummary(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    columns: dict[str, ColumnSummary]
+    degrees: dict[str, float]  # the mean of a node to predict, by kind of edge
+
+
+class _Cells:
+    """What is known of a sample of one column."""
+
+    def __init__(self, numbers: np.ndarray | None = None, empty: np.ndarray | None = None) -> None:
+        self.empty, self.unseen, self.seen_once = empty, None, 0
+        self.sizes = np.empty(0) if numbers is None else np.abs(numbers[np.isfinite(numbers) & (numbers != 0)])
+
+    def summary(self) -> ColumnSummary:
+        unseen = None
+        if self.unseen is not None and len(self.unseen):
+            # Good and Turing: new values come as often as those that were seen once.
+            unseen = float(self.unseen.sum() + self.seen_once) / len(self.unseen)
+        return ColumnSummary(
+            empty=None if self.empty is None or not len(self.empty) else float(self.empty.mean()),
+            unseen=unseen,
+            sizes=np.quantile(self.sizes, (0.25, 0.5, 0.75)).tolist() if len(self.sizes) >= _FEWEST_NODES else None,
+        )
+
+
+def _table_cells(parser: Parser, name: str, column: Column, graph: Graph, table: str) -> _Cells:
+    assert graph.tables is not None
+    form = graph.tables.schema.tables[table].columns[column["name"]]
+    if column["type"] == "number":
+        numbers = parser.numbers(name, form.decimal)
+        return _Cells(numbers, np.isnan(numbers))
+    cells = _Cells(empty=parser.table.values(name).is_null().to_numpy())
+    if column["type"] in ("category", "text"):
+        block = encode_column(parser, name, form, column)[0]
+        cells.unseen = (np.diff(block.indptr) == 0)[~cells.empty]  # type: ignore[assignment, operator]
+        cells.seen_once = int((np.bincount(block.indices) == 1).sum()) if column["type"] == "category" else 0
+    return cells
+
+
+def _sample(count: int) -> slice:
+    return slice(None, None, 1 + count // _MOST_ROWS)
+
+
+def _columns(graph: Graph, visible: dict[str, np.ndarray] | None) -> Iterator[tuple[str, _Cells]]:
+    """From the tables where they are at hand, and else from the features."""
+    tables, encoder = graph.tables, graph.encoder
+    from_tables = tables is not None and encoder is not None and not tables.given.chunked
+    if tables is not None and from_tables:
+        for table_name, columns in encoder.columns.items():
+            table, roles = tables.tables[table_name], tables.schema.tables[table_name]
+            frame = table.frame if visible is None else table.frame.filter(visible[table_name])
+            parser, names = Parser(table.holding(frame[_sample(len(frame))]), tables.schema.decimal), set(table.columns)
+            for column in columns:
+                name = column["name"] if column["name"] in names else find(table.columns, column["name"])
+                if name is not None and column["name"] in roles.columns:
+                    label = column["name"] if table_name == tables.schema.main else f"{table_name}.{column['name']}"
+                    yield label, _table_cells(parser, name, column, graph, table_name)
+    if from_tables and encoder.matrix is None:
+        return
+    if encoder is None:
+        features = [(f"feature {place}", place, True, None) for place in range(min(graph.x.shape[1], _MOST_FEATURES))]
+    else:
+        features = [
+            each for each in next(iter(encoder.readable().values())) if each[2] and not (from_tables and each[3])
+        ]
+    x = (upto_horizon(graph) if visible is not None else graph).x
+    rows = x[: graph.num_nodes][_sample(graph.num_nodes)][:, [place for _, place, _, _ in features[:_MOST_FEATURES]]]
+    for (name, _, _, column), values in zip(
+        features, (rows.toarray() if sparse.issparse(rows) else rows).T, strict=False
+    ):
+        if column is not None or name.startswith("feature "):
+            yield name, _Cells(values if column is None else original_numbers(values, column))
+
+
+def _degrees(graph: Graph) -> dict[str, float]:
+    topology, nodes = graph.topology, graph.num_nodes
+    if topology.edge_type is None:
+        return {"edges": float(topology.in_degree.mean())}
+    edges = topology.edge_ids[: int(topology.adjacency.pointer[nodes])]
+    counts = np.bincount(topology.edge_type[edges[edges >= 0]], minlength=len(topology.kinds))
+    return {kind.name: count / nodes for kind, count in zip(topology.kinds, counts.tolist(), strict=True)}
+
+
+def summarise_data(graph: Graph) -> DataSummary:
+    """Of what training may see."""
+    visible = None if graph.tables is None else visible_rows(graph)
+    columns = {name: cells.summary() for name, cells in _columns(graph, visible)}
+    return DataSummary(columns=columns, degrees=_degrees(upto_horizon(graph)))
+
+
+def _is_commoner(flags: np.ndarray, before: float) -> bool:
+    """Whether more are set than chance could make of a share a little above the old one."""
+    return bool(len(flags) and bdtrc(int(flags.sum()) - 1, len(flags), min(1.0, before + 0.05)) < _CHANCE)
+
+
+def _column_change(cells: _Cells, before: ColumnSummary) -> str | None:
+    for flags, share, words in (
+        (cells.empty, before.empty, "empty"),
+        (cells.unseen, before.unseen, "unseen in training"),
+    ):
+        if flags is None or share is None or not _is_commoner(flags, share):
+            continue
+        if flags.mean() > min(share + _SHARE, (1 + share) / 2):
+            return f"{flags.mean():.0%} of its values are {words}, where {share:.0%} were expected"
+    if before.sizes is None or not len(cells.sizes):
+        return None
+    (low, middle, high), now = before.sizes, float(np.median(cells.sizes))
+    shrank = now < middle / _SCALE and _is_commoner(cells.sizes < low, 0.25)
+    grew = now > middle * _SCALE and _is_commoner(cells.sizes > high, 0.25)
+    return (
+        f"its scale has changed: values are about {now:.3g} in size, and were {middle:.3g}" if shrank or grew else None
+    )
+
+
+def column_changes(graph: Graph, before: DataSummary) -> list[str]:
+    changes = (
+        (name, _column_change(cells, before.columns[name]))
+        for name, cells in _columns(graph, None)
+        if name in before.columns
+    )
+    return [
+        f"Column {name!r} is unlike the training data: {change}. Check how it was made."
+        for name, change in changes
+        if change
+    ]
+
+
+def degree_changes(graph: Graph, before: DataSummary) -> list[str]:
+    changes = []
+    for kind, now in _degrees(graph).items() if graph.num_nodes >= _FEWEST_NODES else ():
+        was = before.degrees.get(kind, now)
+        grew = now > was * _DEGREES and not graph.topology.timed  # in time, history piles up by nature
+        if (grew or now < was / _DEGREES) and abs(now - was) * graph.num_nodes > _FEWEST_NODES:
+            changes.append(
+                f"The degrees have shifted: a node has {now:.3g} links in {kind} on average, and had {was:.3g} in "
+                "training. Check that the links are whole."
+            )
+    return changes

@@ -1,0 +1,129 @@
+"""The part of a graph that lies near some nodes. It costs time for that part alone."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from margat.graph.graph import MASKS, Graph, changed
+from margat.graph.links import Links, Relation
+from margat.graph.merging import edge_attr_of, topology_of
+
+
+@dataclass(frozen=True)
+class Part:
+    """One or more copies of some nodes, with no link between copies. Nodes keep their order within a copy."""
+
+    links: Links
+    nodes: np.ndarray  # each one's number in the whole
+    copies: np.ndarray  # and the copy that it is in
+
+    def places(self, nodes: np.ndarray, copies: np.ndarray | int = 0) -> np.ndarray:
+        """The part's numbers for these nodes of the whole."""
+        keys = _keys(self.nodes, self.copies)
+        order = np.argsort(keys)
+        return order[np.searchsorted(keys, _keys(nodes, copies), sorter=order)]
+
+    @property
+    def size(self) -> int:
+        return len(self.nodes) + sum(len(relation.rows) for relation in self.links.relations)
+
+    def without(self, pairs: np.ndarray) -> "Part":
+        """With no row that links these `[2, pairs]` of its nodes, either way round. A first node of -1 means any."""
+        cut, alone = _keys(*np.sort(pairs, 0)), pairs[1, pairs[0] < 0]
+
+        def kept(relation: Relation) -> np.ndarray:
+            return ~np.isin(_keys(*np.sort(relation.ends, 0)), cut) & ~np.isin(relation.ends, alone).any(0)
+
+        return replace(
+            self, links=replace(self.links, relations=[each.only(kept(each)) for each in self.links.relations])
+        )
+
+    def graph(self, whole: Graph) -> Graph:
+        """With the features and labels of `whole`."""
+        predicted = self.nodes[: self.links.starts[1]]
+        arrays = {name: getattr(whole, name) for name in ("y", "ids", "graph_id", *MASKS)}
+        rows = {name: array[predicted] for name, array in arrays.items() if array is not None}
+        return with_links(changed(whole, x=whole.x[self.nodes], **rows), self.links)
+
+
+def with_links(graph: Graph, links: Links) -> Graph:
+    topology = topology_of(links)
+    is_plain = graph.links is None and topology.history is None
+    attr = edge_attr_of(links, topology)
+    return changed(graph, links=None if is_plain else links, topology=topology, edge_attr=attr, tables=None)
+
+
+def _keys(nodes: np.ndarray, copies: np.ndarray | int) -> np.ndarray:
+    return (np.asarray(copies, np.int64) << 32) + nodes
+
+
+def _rows_within(links: Links, seeds: np.ndarray, hops: int) -> list[np.ndarray]:
+    """For each relation, the rows that touch a node within `hops` links of the seeds."""
+    found: dict[int, list[np.ndarray]] = {id(relation): [np.empty(0, np.int64)] for relation in links.relations}
+    seen = frontier = np.unique(seeds)
+    for hop in range(hops + 1):
+        reached, types = [seen], links.node_type[frontier]
+        for step in links.steps:
+            rows = step.of(frontier[types == step.owner_type])
+            found[id(step.relation)].append(rows.rows)
+            reached.append(rows.others)
+        if hop < hops:
+            frontier = np.setdiff1d(np.concatenate(reached), seen)
+            seen = np.concatenate([seen, frontier])
+    return [np.unique(np.concatenate(each)) for each in found.values()]
+
+
+def surroundings(links: Links, seeds: np.ndarray, hops: int | None) -> Part:
+    """The nodes within `hops` links of the seeds, with all their links and the nodes that those lead to.
+
+    With `hops` of None it is the whole graph.
+    """
+    if hops is None:
+        nodes = np.arange(links.starts[-1])
+        return Part(replace(links, topology=None), nodes, np.zeros(len(nodes), np.int64))
+    relations = [each.only(rows) for each, rows in zip(links.relations, _rows_within(links, seeds, hops), strict=True)]
+    nodes = np.unique(np.concatenate([seeds, *(each.ends.ravel() for each in relations)]))
+    bounds = np.searchsorted(nodes, links.starts)
+    tables = [
+        replace(table, ids=table.ids.gather(nodes[first:last] - start))
+        for table, start, first, last in zip(links.tables, links.starts, bounds, bounds[1:], strict=False)
+    ]
+    relations = [replace(each, ends=np.searchsorted(nodes, each.ends).astype(np.int32)) for each in relations]
+    time = None if links.time is None else links.time[nodes]
+    near = replace(links, tables=tables, relations=relations, time=time, topology=None)
+    return Part(near, nodes, np.zeros(len(nodes), np.int64))
+
+
+def renumbering(parts: list[Links]) -> list[np.ndarray]:
+    """Each one's nodes, numbered table by table, and within a table in the order of the `parts`."""
+    order = np.argsort(np.concatenate([each.node_type for each in parts]), kind="stable")
+    return np.split(np.argsort(order).astype(np.int32), np.cumsum([each.starts[-1] for each in parts])[:-1])
+
+
+def stacked_relation(relations: list[Relation], numbers: list[np.ndarray]) -> Relation:
+    """The rows of all, with each one's nodes under its own new `numbers`."""
+    fields = {
+        name: np.concatenate([getattr(each, name) for each in relations])
+        for name in ("rows", "lines", "time")
+        if getattr(relations[0], name) is not None
+    }
+    ends = np.concatenate([number[each.ends] for each, number in zip(relations, numbers, strict=True)], 1)
+    return replace(relations[0], ends=ends, **fields)  # type: ignore[arg-type]
+
+
+def joined(parts: list[Part]) -> Part:
+    """Parts of one graph side by side, each as a copy of its own."""
+    all_links = [part.links for part in parts]
+    numbers, first = renumbering(all_links), all_links[0]
+    order = np.argsort(np.concatenate(numbers))
+    tables = [
+        replace(versions[0], ids=pl.concat([table.ids for table in versions]))
+        for versions in zip(*(each.tables for each in all_links), strict=True)
+    ]
+    versions = zip(*(each.relations for each in all_links), strict=True)
+    relations = [stacked_relation(list(each), numbers) for each in versions]
+    time = None if first.time is None else np.concatenate([each.time for each in all_links])[order]  # type: ignore[misc]
+    copies = np.repeat(np.arange(len(parts)), [len(part.nodes) for part in parts])
+    nodes = np.concatenate([part.nodes for part in parts])
+    return Part(replace(first, tables=tables, relations=relations, time=time), nodes[order], copies[order])

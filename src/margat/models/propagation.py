@@ -1,0 +1,78 @@
+"""The member that spreads the known labels along the edges. It has no weights to learn, so few labels suffice."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from margat.features.encoded import EncodedGraph
+from margat.features.label_inputs import FOLDS
+from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor
+from margat.training.job import Job
+
+_STEPS, _ONWARD = 30, 0.9  # the share of a label that each step passes on
+
+
+def _spread(walk: sparse.csr_array, labels: np.ndarray) -> np.ndarray:
+    mass = labels
+    for _ in range(_STEPS):
+        mass = _ONWARD * (walk @ mass) + labels
+    # Each class gets its share of the labels, however well its labelled nodes happen to be linked.
+    reached = mass[~labels.any(1)].sum(0)
+    return mass * labels.sum(0) / np.where(reached > 0, reached, 1)
+
+
+@dataclass(frozen=True)
+class LabelPropagation(Predictor):
+    kind = "propagation"
+    reads_labels = True
+
+    @classmethod
+    def fit(cls, job: Job, drive: Driver) -> list[Predictor]:
+        return [cls()] if job.settings.propagation else []
+
+    def predict(
+        self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
+    ) -> Tensor:
+        topology, known = encoded.graph.topology, encoded.known_labels
+        nodes = np.arange(topology.num_nodes) if nodes is None else nodes
+        (pointer, sources), scale = topology.adjacency.arrays(), np.float32(topology.in_degree + 1) ** -0.5
+        weights = (topology.edge_ids >= 0) * scale[sources] * np.repeat(scale, np.diff(pointer))
+        walk, labels = sparse.csr_array((weights, sources, pointer)), known.columns(np.arange(topology.num_nodes))
+        folds, mass = known.folds(encoded.graph), np.zeros((len(nodes), labels.shape[1]), np.float32)
+        for fold in np.unique(folds[nodes]):  # a labelled node hears the other folds only
+            heard, rows = (folds != fold) | (fold == FOLDS), folds[nodes] == fold
+            mass[rows] = _spread(walk, labels * heard[:, None])[nodes[rows]]
+        shares = mass / mass.sum(1, keepdims=True).clip(1e-20)
+        return torch.from_numpy(np.log(shares + 0.02))
+
+    def local_view(self, encoded: EncodedGraph, node: int, most_edges: int) -> LocalView:
+        folds = encoded.known_labels.folds(encoded.graph)
+        read = (folds != folds[node]) & (folds != FOLDS)
+        return _PropagationView(self.predict(encoded, np.array([node]))[0], read, encoded.x.shape[1])
+
+    def state(self) -> dict[str, Tensor]:
+        return {}
+
+    @classmethod
+    def restored(cls, blueprint: Blueprint, state: dict[str, Tensor], device: torch.device) -> Self:
+        return cls()
+
+
+@dataclass(frozen=True)
+class _PropagationView(LocalView):
+    heard: Tensor
+    read: np.ndarray  # flags the nodes whose labels reach this one
+    width: int
+
+    def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
+        return self.read[others]
+
+    def outputs(self, own: bool = True, others: bool = True) -> Tensor:
+        return self.heard * others
+
+    def feature_effects(self, direction: Tensor) -> np.ndarray:
+        return np.zeros(self.width, np.float32)

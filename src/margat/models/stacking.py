@@ -1,0 +1,62 @@
+"""Trains a job's members, on its one split or on folds, and blends them on labels that they didn't learn from."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from margat.config import Settings
+from margat.models.blend import Blend, Member, fit_predictors
+from margat.models.predictor import Driver, Predictor
+from margat.training.job import Job
+
+
+@dataclass(frozen=True)
+class Stack:
+    blend: Blend
+    held_out: list[Tensor]  # each member's outputs for the `nodes`, from the copy that didn't learn from them
+    nodes: np.ndarray
+    labels: np.ndarray
+
+
+def _variants(settings: Settings) -> Iterator[dict[str, Any]]:
+    """The changes that make each round's network differ from the others. Only the first round has other members."""
+    yield {}
+    if settings.minutes and settings.model != "trees":
+        alone = {"trees": False, "propagation": False, "own_path": False}
+        depth = {"layers": settings.layers + 2, "shortcuts": True} if not settings.batch_size else {"heads": 1}
+        yield alone | depth
+        yield alone | {"residual": not settings.residual, "hidden": min(2 * settings.hidden, 4096)}
+
+
+def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack | None:
+    """None on every rank but the first. Time is checked between folds, and an unfinished later round is dropped."""
+    deadline = time.monotonic() + 60 * (job.settings.minutes or math.inf)
+    folds, members, held_out = job.folds(), list[Member](), list[Tensor]()
+    for changes in _variants(job.settings):
+        trained: list[list[Predictor]] = []
+        for fold in folds:
+            if (members or trained) and (interrupted() or job.ranks.any(time.monotonic() > deadline)):
+                break
+            trained.append(fit_predictors(replace(fold, settings=job.settings.model_copy(update=changes)), drive))
+        if not changes:
+            folds = folds[: len(trained)]
+        if len(trained) < len(folds) or (changes and interrupted()):
+            break
+        for copies in zip(*trained, strict=True):
+            members.append(Member(list(copies), changes))
+            if job.ranks.rank == 0:
+                pairs = zip(copies, folds, strict=True)
+                held_out.append(
+                    torch.cat([each.predict(fold.encoded, np.flatnonzero(fold.val)) for each, fold in pairs])
+                )
+    if job.ranks.rank:
+        return None
+    labels = np.concatenate([fold.val_labels for fold in folds])
+    nodes = np.concatenate([np.flatnonzero(fold.val) for fold in folds])
+    return Stack(Blend.weighed(members, held_out, labels, job.task, job.settings), held_out, nodes, labels)

@@ -1,0 +1,103 @@
+"""Looks for false edges before training. It acts only on evidence that edges which cross classes by nature can't give."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from margat.features.encoded import EncodedGraph
+from margat.features.evidence import PairClues
+from margat.features.topics import topics
+from margat.training.witness import Witness, own_opinions
+
+_MOST_MESSAGES = 30_000_000  # edges times classes; a larger graph is not screened
+_SAMPLE = 100_000  # likewise, for the first look
+_TOPICS = 128
+_FEWEST = 20  # nodes or edges on each side of a comparison
+_SIGNIFICANT = 2.8  # standard errors
+_CLEAR = 0.25  # a difference in the share of edges that stay within a class
+_DOUBTFUL = 0.4  # an edge's chance of staying within a class
+_TRUSTED = 0.9  # the same, for one at a training node once those are in doubt
+
+
+@dataclass(frozen=True)
+class Finding:
+    edges: np.ndarray  # flags those to set aside
+    evidence: str
+
+
+def _is_clearly_less(first: np.ndarray, second: np.ndarray) -> bool:
+    if min(len(first), len(second)) < _FEWEST:
+        return False
+    error = np.sqrt(first.var() / len(first) + second.var() / len(second))
+    return bool(second.mean() - first.mean() > _SIGNIFICANT * error)
+
+
+def _aimed_at_training(witness: Witness) -> str | None:
+    """Training and validation nodes are alike but for the split, so their edges should suit their labels alike."""
+    receivers, heard = witness.receivers, ~witness.train[witness.senders]
+    labels = witness.y[receivers]
+    support = witness.beliefs(witness.train)[np.arange(len(labels)), labels]
+    counts = np.bincount(receivers, heard, len(witness.y))
+    means = np.bincount(receivers, support * heard, len(counts)) / counts.clip(1)
+    train, val = (means[mask & (counts > 0)] for mask in (witness.train, witness.val))
+    if not _is_clearly_less(train, val) or val.mean() < witness.shares @ witness.shares + _CLEAR:
+        return None
+    return (
+        f"Neighbours support a training node's label by {train.mean():.0%}, and a validation node's by "
+        f"{val.mean():.0%}, so edges at training nodes look tampered with."
+    )
+
+
+def _spread_everywhere(encoded: EncodedGraph, ends: np.ndarray, y: np.ndarray) -> str | None:
+    """A forged edge seldom closes a triangle. Where classes mix by nature, they do so in triangles too."""
+    ends = ends[:, (y[ends] >= 0).all(0)]
+    within, closes = y[ends[0]] == y[ends[1]], PairClues.of(encoded, ends).shared > 0
+    if not _is_clearly_less(within[~closes], within[closes]) or within[closes].mean() < within.mean() + _CLEAR:
+        return None
+    return (
+        f"{within[closes].mean():.0%} of the edges in triangles stay within a class, and only "
+        f"{within[~closes].mean():.0%} of the others, so many of those look false."
+    )
+
+
+def _clues(encoded: EncodedGraph, ends: np.ndarray) -> np.ndarray:
+    clues = PairClues.of(encoded, ends)
+    columns = [np.ones(ends.shape[1]), *clues.of_structure()]
+    if encoded.graph.x.shape[1]:  # features made from the structure would vouch for any edge
+        standard = (clues.cosine - clues.cosine.mean()) / (clues.cosine.std() + 1e-9)
+        columns += [standard.clip(-3, 3), clues.cosine <= 0]
+    return np.stack(columns, 1, dtype=np.float64)
+
+
+def _at_training_nodes(witness: Witness, ends: np.ndarray, clues: np.ndarray) -> np.ndarray:
+    """Flags those that lack support, and all of a training node that the rest of the graph mostly contradicts."""
+    chances = witness.verdicts(np.c_[clues, clues * witness.at_training[:, None]], aimed=True)
+    heard = ~witness.train[witness.senders]
+    against, judged = (
+        np.bincount(witness.receivers, heard * each, len(witness.y)) for each in (1 - np.tile(chances, 2), 1)
+    )
+    taken_over = witness.train & (against > 1 + judged / 2)
+    return (witness.at_training & (chances < _TRUSTED)) | taken_over[ends].any(0)
+
+
+def screen(encoded: EncodedGraph, y: np.ndarray, val: np.ndarray) -> Finding | None:
+    """`y` has the classes of the training nodes, and of those that `val` flags."""
+    graph, train = encoded.graph, encoded.known_labels.shown
+    classes = y[train].max() + 1
+    y = np.where(y < classes, y, -1)
+    proper = np.flatnonzero(graph.edge_index[0] != graph.edge_index[1])
+    if not _FEWEST <= len(proper) <= _MOST_MESSAGES / classes:
+        return None
+    ends, val = graph.edge_index[:, proper], val & ~train & (y >= 0)
+    sample = ends[:, np.random.default_rng(0).permutation(len(proper))[: _SAMPLE // classes]]
+    x = topics(encoded, _TOPICS) if graph.x.shape[1] else np.zeros((len(y), 1))
+    opinions = own_opinions(x, y, train)
+    aimed = _aimed_at_training(Witness(sample, opinions, y, train, val))
+    evidence = aimed or _spread_everywhere(encoded, sample, y)
+    if evidence is None:
+        return None
+    witness, clues = Witness(ends, opinions, y, train, val), _clues(encoded, ends)
+    doubtful = _at_training_nodes(witness, ends, clues) if aimed else witness.verdicts(clues, aimed=False) < _DOUBTFUL
+    edges = np.zeros(graph.num_edges, bool)
+    edges[proper[doubtful]] = True
+    return Finding(edges, evidence) if doubtful.any() else None
