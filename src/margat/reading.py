@@ -120,7 +120,10 @@ def load(
         graph.encoder = None if encoder is None else Encoder(**encoder)
         return graph
     tables = match(read_tables(sources, options, known, chunked=chunked), known)
-    graph = TableGraph(tables, seed, _remembered(sources, tables.given.database, seed))
+    source = _remembered(sources, tables.given.database, seed)
+    if source is not None and "schema" in source:  # so that no output replaces one
+        source["tables"] = [str(Path(file).expanduser().resolve()) for file in tables.given.files.values()]
+    graph = TableGraph(tables, seed, source)
     if known is None:
         _warn_of_label_copies(graph)
     return graph

@@ -1,118 +1,168 @@
-"""Ranks edges by how likely they are to be false, with no list of false ones to learn from.
+"""Ranks edges by how likely they are to be false, with no list of false ones to learn from."""
 
-Random decoys are mixed into the graph, and a small model learns to tell them from the given edges.
-The given edges that it still takes for decoys are the suspects.
-"""
-
-import warnings
-from collections.abc import Callable
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from margat.analysis.edge_features import SHOWN, EdgeFeatures
+from margat._arrays import labelled
+from margat.analysis.decoys import KINDS, draw_decoys
+from margat.analysis.edge_features import EVIDENCE, SHOWN, EdgeFeatures
 from margat.analysis.graph_analysis import GraphAnalysis
+from margat.analysis.judge import Judge, best_judge
 from margat.analysis.links import given_edges, link_columns
 from margat.errors import warn
+from margat.features.encoded import EncodedGraph
+from margat.graph.aside import without_edges
 from margat.graph.ids import graph_column, node_names
-from margat.graph.noise import add_decoys
+from margat.graph.noise import add_copies
+from margat.run.run import Run
+
+MEANING = "An edge counts as false if it looks like a link between unrelated nodes, or one made to cross classes."
 
 _DECOY_SHARE = 0.15  # few, so that they change the graph little
-_EXAMPLES = 30_000  # of each kind
-_MOST_ROUNDS = 8
+_EXAMPLES = 30_000  # decoys in all
+_MOST_ROUNDS = 10
 _CHUNK = 1 << 17
 _FEWEST_DECOYS = 10
+_SIGNS = (
+    "the two seem to be of different classes",
+    "no neighbour is shared",
+    "the features are less alike than along most edges",
+    "screening set it aside",
+)
 
 
-def _examples(analysis: GraphAnalysis, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The features of some given edges and of as many decoys, measured in the same graphs."""
-    graph, given, decoys = analysis.graph, [], []
-    count = int(np.clip(_DECOY_SHARE * graph.num_edges, 5, _EXAMPLES))
-    proper = np.flatnonzero(graph.edge_index[0] != graph.edge_index[1])
-    for _ in range(min(_MOST_ROUNDS, -(-_EXAMPLES // count))):
-        noisy = add_decoys(graph, count, random)
-        edges = EdgeFeatures(GraphAnalysis(analysis.run, analysis.encoded.with_graph(noisy)), analysis.topics)
-        decoys.append(edges.of(slice(graph.num_edges, None))[1])
-        given.append(edges.of(random.choice(proper, min(len(proper), 2 * count), replace=False))[1])
-    return np.concatenate(given), np.concatenate(decoys)
+def _by_kind(analysis: GraphAnalysis, edges: np.ndarray) -> dict[int, np.ndarray]:
+    """The places among these given edges of each kind's."""
+    types = analysis.given.topology.edge_type
+    if types is None:
+        return {0: np.arange(len(edges))}
+    return {int(kind): np.flatnonzero(types[edges] == kind) for kind in np.unique(types[edges])}
 
 
-def _judge(analysis: GraphAnalysis) -> Callable[[np.ndarray], np.ndarray]:
-    """A function from features to suspicion."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.neural_network import MLPClassifier
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
+def _judges(analysis: GraphAnalysis, edges: np.ndarray) -> dict[int, Judge]:
+    """For each kind of edge that has enough. Given edges and decoys are measured in the same graphs."""
+    graph, random = analysis.given, np.random.default_rng([analysis.seed, 2_000_003])
+    pools = {kind: edges[places] for kind, places in _by_kind(analysis, edges).items()}
+    counts = {kind: int(np.clip(_DECOY_SHARE * len(pool), 6, _EXAMPLES / len(pools))) for kind, pool in pools.items()}
+    given, trusted, decoys, screened = defaultdict(list), defaultdict(list), defaultdict(list), analysis.encoded.given
+    for _ in range(min(_MOST_ROUNDS, -(-_EXAMPLES // sum(counts.values())))):
+        originals = np.concatenate([random.choice(pool, counts[kind]) for kind, pool in pools.items()])
+        kinds, ways = np.repeat(list(pools), list(counts.values())), np.arange(len(originals)) % len(KINDS)
+        noisy, added = add_copies(graph, draw_decoys(analysis, originals, ways, random), originals)
+        features = EdgeFeatures(GraphAnalysis(analysis.run, analysis.encoded.with_graph(noisy)), analysis)
+        of_decoys = features.of(slice(graph.num_edges, None))[1]
+        for kind, pool in pools.items():
+            sample = random.choice(pool, min(len(pool), 2 * counts[kind]), replace=False)
+            given[kind].append(features.of(sample)[1])
+            trusted[kind].append(np.ones(len(sample), bool) if screened is None else ~screened.aside[sample])
+            for way in range(len(KINDS)):
+                decoys[kind, way].append(of_decoys[(kinds[added] == kind) & (ways[added] == way)])
+    judges = {}
+    for kind, examples in given.items():
+        groups = [np.concatenate(examples), *(np.concatenate(decoys[kind, way]) for way in range(len(KINDS)))]
+        if min(map(len, groups)) >= _FEWEST_DECOYS:
+            judges[kind] = best_judge(groups[0], groups[1:], analysis.seed, np.concatenate(trusted[kind]), EVIDENCE)
+    return judges
 
-    seed = analysis.seed
-    given, decoys = _examples(analysis, np.random.default_rng([seed, 2_000_003]))
-    if min(len(given), len(decoys)) < _FEWEST_DECOYS:
-        warn(
-            "The graph is too small or too dense to compare its edges with random ones, so each gets a suspicion "
-            "of 0.5."
-        )
-        return lambda features: np.full(len(features), 0.5)
-    x, y = (np.concatenate([given, decoys]).astype(np.float64), np.arange(len(given) + len(decoys)) >= len(given))
-    judges = [LogisticRegression(max_iter=300)]
-    if len(decoys) > 1000:  # enough to learn how the features interact
-        judges.append(
-            MLPClassifier(
-                (32,), alpha=0.03, batch_size=512, learning_rate_init=0.005, max_iter=30, random_state=seed % 2**32
+
+@dataclass(frozen=True)
+class EdgeScores:
+    edges: np.ndarray  # places in the given graph's `edge_index`
+    suspicion: np.ndarray
+    shown: np.ndarray  # `[edges, SHOWN]`
+    false_share: float | None  # an estimate, of the edges that could be judged
+
+
+def edge_scores(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> EdgeScores:
+    """Of each of the user's edges, or of the `chosen` ones."""
+    graph, own = analysis.given, given_edges(analysis.given)
+    edges = np.arange(graph.num_edges, dtype=np.int32) if chosen is None else chosen
+    edges = edges if own is None else np.intersect1d(edges, own)
+    proper = graph.edge_index[0, edges] != graph.edge_index[1, edges]  # a loop links nothing
+    suspicion, shown = np.full(len(edges), 0.5), np.zeros((len(edges), len(SHOWN)), np.float32)
+    whole = analysis
+    if analysis.encoded.given is not None:
+        whole = GraphAnalysis(analysis.run, analysis.encoded.with_graph(graph))
+    judges, features = _judges(analysis, edges[proper]) if proper.any() else {}, EdgeFeatures(whole, analysis)
+    false = judged = 0.0
+    for kind, places in _by_kind(analysis, edges).items():
+        judge = judges.get(kind)
+        for start in range(0, len(places), _CHUNK):
+            part = places[start : start + _CHUNK]
+            shown[part], rows = features.of(edges[part])
+            if judge is not None:
+                suspicion[part] = judge.suspicion(rows)
+        of_kind = f" in {graph.topology.kinds[kind].name}" if graph.topology.typed else ""
+        if judge is not None:
+            false, judged = false + judge.shares.sum() * len(places), judged + len(places)
+            if judge.shares.sum() > 0.7:
+                warn(f"Most edges{of_kind} look no different from random ones, so their suspicion says little.")
+        elif len(places):
+            warn(
+                f"The graph is too small or too dense to compare its edges{of_kind} with random ones, so each "
+                "gets a suspicion of 0.5."
             )
-        )
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fitted = [make_pipeline(StandardScaler(), judge).fit(x, y) for judge in judges]
-
-    def log_ratio(features: np.ndarray) -> np.ndarray:
-        """How much more typical of a decoy than of a given edge."""
-        chances = np.array([judge.predict_proba(features.astype(np.float64))[:, 1] for judge in fitted])
-        chances = chances.clip(1e-12, 1 - 1e-12)
-        return np.log(chances / (1 - chances)).mean(0) + np.log(len(given) / len(decoys))
-
-    # Hardly any true edge looks more random than the median decoy, while half of the false ones do.
-    false_share = float(np.clip(2 * (log_ratio(given) > np.median(log_ratio(decoys))).mean(), 1 / len(given), 1))
-    if false_share > 0.7:
-        warn("Most edges look no different from random ones, so their suspicion says little about any one of them.")
-
-    def suspicion(features: np.ndarray) -> np.ndarray:
-        chance = false_share * np.exp(log_ratio(features))  # Bayes' rule
-        return chance / (1 + chance**4) ** 0.25  # kept below 1, without ties
-
-    return suspicion
+    return EdgeScores(edges, suspicion * proper, shown, float(false / judged) if judged else None)
 
 
-def edge_scores(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The suspicion and the `SHOWN` evidence of each edge, or of the `chosen` ones."""
-    index = analysis.graph.edge_index if chosen is None else analysis.graph.edge_index[:, chosen]
-    suspicion, shown = np.zeros(index.shape[1]), np.zeros((index.shape[1], len(SHOWN)), np.float32)
-    if len(suspicion):
-        judge, edges = _judge(analysis), EdgeFeatures(analysis, analysis.topics)
-        for start in range(0, len(suspicion), _CHUNK):
-            part = slice(start, start + _CHUNK)
-            shown[part], features = edges.of(part if chosen is None else chosen[part])
-            suspicion[part] = judge(features)
-    suspicion[index[0] == index[1]] = 0  # a loop links nothing
-    return suspicion, shown
+def _reasons(analysis: GraphAnalysis, scores: EdgeScores) -> pl.Series:
+    _, similarity, shared, agreement = scores.shown.T
+    aside = analysis.encoded.given
+    unalike = similarity < (np.quantile(similarity, 0.25) if len(similarity) else 0) + 1e-9
+    signs = [
+        agreement < np.median(agreement) / 2 if len(agreement) else agreement > 0,
+        (shared == 0) & (shared > 0).any(),
+        unalike & bool(analysis.graph.x.shape[1]) & ~unalike.all(),
+        np.zeros(len(shared), bool) if aside is None else aside.aside[scores.edges],
+    ]
+    codes = sum(sign.astype(np.uint8) << bit for bit, sign in enumerate(signs))
+    texts = ["; ".join(text for bit, text in enumerate(_SIGNS) if code >> bit & 1) for code in range(1 << len(_SIGNS))]
+    texts[0] = "no single sign stands out"
+    return pl.Series(texts).gather(codes)
 
 
-def audit_edges(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> pl.DataFrame:
-    """The most suspicious first. The last column, `edge`, is each one's place in `graph.edge_index`."""
-    graph, given = analysis.graph, given_edges(analysis.graph)
-    if given is not None:
-        chosen = given if chosen is None else np.intersect1d(chosen, given)
-    suspicion, shown = edge_scores(analysis, chosen)
-    order = np.argsort(-suspicion, kind="stable")
-    edges = order if chosen is None else chosen[order]
+def audit_table(analysis: GraphAnalysis, scores: EdgeScores) -> pl.DataFrame:
+    """The most suspicious first. The last column, `edge`, is each one's place in the given graph's `edge_index`."""
+    graph, order = analysis.given, np.argsort(-scores.suspicion, kind="stable")
+    edges = scores.edges[order]
     ends = dict(zip(("source", "target"), graph.edge_index[:, edges], strict=True))
     labels = {"label": graph.y, "prediction": analysis.decided}
     columns = {
         **{end: node_names(graph, nodes) for end, nodes in ends.items()},
-        "suspicion": suspicion[order],
-        **{name: pl.Series(shown[order, column], nan_to_null=True) for column, name in enumerate(SHOWN)},
+        "suspicion": scores.suspicion[order],
+        **{name: pl.Series(scores.shown[order, column], nan_to_null=True) for column, name in enumerate(SHOWN)},
         **{f"{end}_{kind}": analysis.text(y, nodes) for kind, y in labels.items() for end, nodes in ends.items()},
         **graph_column(graph, ends["source"]),
         **link_columns(graph, edges),
+        "reason": _reasons(analysis, scores).gather(order),
         "edge": edges,
     }
     return pl.DataFrame(columns).with_columns(pl.col("shared_neighbours").cast(pl.Int32))
+
+
+def audit_edges(analysis: GraphAnalysis) -> pl.DataFrame:
+    return audit_table(analysis, edge_scores(analysis))
+
+
+def cleaning_effects(run: Run, scoring: EncodedGraph, removed: np.ndarray) -> dict[str, Any]:
+    """What removing these given edges does: to the nodes, and to this same model's validation score."""
+    graph = scoring.graph if scoring.given is None else scoring.given.graph
+    flags = np.zeros(graph.num_edges, bool)
+    flags[removed] = True
+    cleaned = without_edges(graph, flags)
+    linked = [(each.topology.in_degree + each.topology.out_degree > 0)[: graph.num_nodes] for each in (graph, cleaned)]
+    scores: list[float | None] = [None, None]
+    if len(rows := np.flatnonzero(graph.val_mask & labelled(graph.y))):
+        versions = (run.encoded(each, scoring.known_labels, screens=False) for each in (graph, cleaned))
+        scores = [run.task.score(run.settings.metric, graph.y[rows], run.predict(each, rows)) for each in versions]
+    return {
+        "removed_edges": len(removed),
+        "nodes_left_without_edges": int((linked[0] & ~linked[1]).sum()),
+        "metric": run.settings.metric,
+        "validation_before": scores[0],
+        "validation_after": scores[1],
+    }

@@ -1,16 +1,13 @@
 """The numbers from which the audit judges an edge. None depends on which end was written first."""
 
 import numpy as np
-import torch
 
 from margat.analysis.graph_analysis import GraphAnalysis, unit_rows
-from margat.graph import Adjacency
-from margat.graph.adjacency import view
-from margat.kernels.cpu.evidence import structure
-from margat.kernels.cpu.paths import three_step_paths
+from margat.features.evidence import PairClues
 
 SHOWN = ("attention", "similarity", "shared_neighbours", "agreement")
-_LARGE = 2_000_000  # edges, beyond which paths are sampled more thinly
+# Where screening has found false edges, the last features are its evidence: so many with the cosine, and without.
+EVIDENCE = (5, 4)
 _CHUNK = 1 << 22
 
 
@@ -28,9 +25,11 @@ def _without_rounding(rows: np.ndarray) -> np.ndarray:
 
 
 class EdgeFeatures:
-    def __init__(self, analysis: GraphAnalysis, topics: np.ndarray) -> None:
-        self.analysis, self.topics, self.topology = analysis, topics, analysis.graph.topology
-        self.around = analysis.neighbours @ topics
+    def __init__(self, analysis: GraphAnalysis, original: GraphAnalysis) -> None:
+        """`analysis` is of all the given edges, and perhaps of decoys too. The `original` lacks any set aside."""
+        self.analysis, self.original, self.topology = analysis, original, analysis.graph.topology
+        self.topics = original.topics
+        self.around = analysis.neighbours @ self.topics
         pointer, sources = self.topology.adjacency.arrays()
         self.sizes = np.diff(pointer).astype(np.float32)
         # Each edge's weight at its second end and at its first; 0 where no message flows.
@@ -55,29 +54,23 @@ class EdgeFeatures:
             *_sorted(_dot(near, own), _dot(far, other)),
         ]
 
-    def of(self, chosen: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+    def of(self, edges: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         """`[edges, len(SHOWN)]` for the reader, and `[edges, features]` for the judge."""
-        analysis, topology = self.analysis, self.topology
-        first, second = np.ascontiguousarray(topology.index[:, chosen])
-        pairs = Adjacency.from_arrays(np.arange(len(first) + 1), first, topology.num_nodes)
-        targets = view(second, np.int64)
-        shared, *degrees = structure(topology, pairs, targets).numpy()
-        cosine = analysis.encoded.cosine(pairs, targets).numpy()
-        most = 8 if topology.num_edges > _LARGE else 32
-        paths = three_step_paths(topology.adjacency, pairs.sources, torch.tensor(second), most).numpy()
+        ends, weights = self.topology.index[:, edges], self.weights[:, edges]
+        analysis, (first, second), clues = self.analysis, ends, PairClues.of(self.analysis.encoded, ends)
         agreement = analysis.task.agreement(analysis.beliefs[first], analysis.beliefs[second])
         predicted = analysis.task.agreement(analysis.memberships[first], analysis.memberships[second])
-
-        weights = self.weights[:, chosen]
-        features = [cosine, np.log1p(shared), shared > 0, np.log(paths + 0.01), paths > 0]
-        features += [*_sorted(*np.log1p(degrees)), np.minimum(*degrees) == 0]
-        features += [agreement, np.log(agreement + 0.001), predicted, *self._topic_features(first, second, weights)]
-        if topology.edge_type is not None:
-            features += [topology.edge_type[chosen] == kind for kind in range(len(topology.kinds))]
-        attention = np.full_like(cosine, np.nan)
+        features = [clues.cosine, *clues.of_structure(), agreement, np.log(agreement + 0.001), predicted]
+        features += self._topic_features(first, second, weights)
+        attention = np.full_like(clues.cosine, np.nan)
         if analysis.attention is not None:
             forward = weights[0] * self.sizes[second]  # beside the uniform weight, which is 1
-            backward = forward if topology.directed else weights[1] * self.sizes[first]
+            backward = forward if self.topology.directed else weights[1] * self.sizes[first]
             attention = (forward + backward) / 2
             features += _sorted(np.log(forward + 0.01), np.log(backward + 0.01))
-        return np.stack([attention, cosine, shared, agreement], 1), np.stack(features, 1, dtype=np.float32)
+        if self.original.encoded.given is not None:  # the edges that were set aside have no say in these
+            beliefs, screened = self.original.beliefs, PairClues.of(self.original.encoded, ends)
+            agreement = analysis.task.agreement(beliefs[first], beliefs[second])
+            features += [clues.cosine, agreement, np.log(agreement + 0.001), screened.shared > 0, screened.paths > 0]
+        shown = np.stack([attention, clues.cosine, clues.shared, agreement], 1)
+        return shown, np.stack(features, 1, dtype=np.float32)

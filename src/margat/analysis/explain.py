@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +22,10 @@ from margat.run.local import LocalModel
 from margat.run.run import Run
 
 # The columns that are about the node, and so the same in every row. Some apply to some tasks only.
-NODE_COLUMNS = (
-    *("node", "node_prediction", "confidence", "low", "high", "own_share", "own_features", "reasons", "note", "graph"),
-)
+_NODE_COLUMNS = "node node_prediction confidence low high own_share own_features reasons note graph"
 
-_WORK = 3_000_000  # nodes and rows, over all the copies of a node's surroundings that are predicted
+_WORK = 3_000_000  # for one node's explanation
+_NODE_COST = 2000  # the work of finding a node's surroundings, however small
 _FEWEST_REMOVED, _MOST_REMOVED = 4, 200
 _MOST_FEATURES, _MOST_REASONS = 10, 8
 _SLIGHT = 0.02  # of the largest effect
@@ -42,15 +42,15 @@ class Reason(NamedTuple):
 @dataclass
 class Explanation:
     node: int
+    outputs: Tensor
     margin: Margin  # the number whose changes are the effects
-    whole: float  # its value
     edges: EdgeWeights
     read: np.ndarray  # flags the neighbours whose labels the model read
     effects: np.ndarray  # of each edge; NaN for the loop, and where it was not measured
-    features: list[tuple[str, int, float]]  # each one's name, its place in `x`, and its effect
-    readings: list[Reading]
-    own: float  # the Shapley value of the node's features
-    others: float  # and that of all other nodes'
+    features: list[tuple[str, int, float]] = field(default_factory=list)  # each one's name, place in `x`, and effect
+    readings: list[Reading] = field(default_factory=list)
+    own: float = 0.0  # the Shapley value of the node's features
+    others: float = 1.0  # and that of all other nodes'
 
 
 def _credited_to_words(totals: dict[str, float]) -> dict[str, float]:
@@ -81,48 +81,60 @@ def _shares(view: LocalView, margin: Margin) -> tuple[float, float]:
     return (both - absent + alone - neither) / 2, (both - alone + absent - neither) / 2
 
 
-def _even_weights(topology: Topology, node: int) -> EdgeWeights:
-    """For a blend in which no member weighs edges."""
+def _mean_weights(topology: Topology, node: int, attention: np.ndarray | None = None) -> EdgeWeights:
+    """From the `attention` of a whole prediction. Without any, all edges weigh the same."""
     pointer, sources = topology.adjacency.arrays()
     row = slice(pointer[node], pointer[node + 1])
-    weights = np.full((1, row.stop - row.start, 1), 1 / (row.stop - row.start), np.float32)
-    note = "Trees have no attention: they read summaries, in which all neighbours weigh the same."
-    return EdgeWeights(sources[row], weights, np.ones(weights.shape, bool), topology.edge_ids[row], [note])
+    count = row.stop - row.start
+    weights = (np.full(count, 1 / count, np.float32) if attention is None else attention[row])[None, :, None]
+    notes = ["Trees have no attention: they read summaries, in which all neighbours weigh the same."]
+    kept = np.ones(weights.shape, bool)
+    return EdgeWeights(sources[row], weights, kept, topology.edge_ids[row], notes if attention is None else [])
 
 
 class Explainer:
+    """Work is counted in nodes and rows, over all the copies of a node's surroundings that are predicted."""
+
     def __init__(self, run: Run, encoded: EncodedGraph) -> None:
         self.run, self.encoded, self.task, self.topology = run, encoded, run.task, encoded.graph.topology
         self.model, self.wording = LocalModel(run, encoded), Wording(encoded, run.task)
 
-    def _without_effects(
-        self, node: int, outputs: Tensor, toward: int | None, work: int, *, shares: bool
-    ) -> Explanation:
-        prediction = self.task.predictions(outputs[None])[0]
+    def _begun(self, node: int, outputs: Tensor, toward: int | None, edges: EdgeWeights) -> Explanation:
+        @cache
+        def prediction() -> np.ndarray:
+            return self.task.predictions(outputs[None])[0]
 
-        def margin(outputs: Tensor) -> Tensor:
-            return self.task.margin(outputs, prediction, toward)
+        def margin(varied: Tensor) -> Tensor:
+            return self.task.margin(varied, prediction(), toward)
 
-        with torch.enable_grad():
-            (direction,) = torch.autograd.grad(margin(varied := outputs.clone().requires_grad_()), varied)
+        count = len(edges.sources)
+        return Explanation(node, outputs, margin, edges, np.zeros(count, bool), np.full(count, np.nan))
+
+    def outline(self, node: int, outputs: Tensor, attention: np.ndarray | None) -> Explanation:
+        """With only the edges' weights, from a prediction of the whole graph. The node may be of any table."""
+        edges = _mean_weights(self.topology, node, attention)
+        return self._begun(node, outputs[min(node, len(outputs) - 1)], None, edges)
+
+    def _viewed(self, node: int, outputs: Tensor, toward: int | None, work: int, *, shares: bool) -> Explanation:
+        """With all but the edges' effects."""
         view = self.run.blend.local_view(self.encoded, node, work)
-        edges = view.edge_weights() or _even_weights(self.topology, node)
-        read = np.zeros(len(edges.sources), bool)
-        predicted = (edges.sources < self.encoded.graph.num_nodes) & (edges.sources != node)
-        read[predicted] = view.reads_labels_of(edges.sources[predicted])
-        features, (own, others) = [], (0.0, 1.0)
-        if self.wording.has_own_features:
-            features = _own_features(view.feature_effects(direction), self.wording.feature_names)
-            own, others = _shares(view, margin) if shares else (own, others)
-        else:
-            edges.notes.append("The nodes have no features of their own.")
-        effects = np.full(len(read), np.nan)
-        readings = view.readings(direction)
-        return Explanation(node, margin, float(margin(outputs)), edges, read, effects, features, readings, own, others)
+        found = self._begun(node, outputs, toward, view.edge_weights() or _mean_weights(self.topology, node))
+        with torch.enable_grad():
+            (direction,) = torch.autograd.grad(found.margin(varied := outputs.clone().requires_grad_()), varied)
+        predicted = (found.edges.sources < self.encoded.graph.num_nodes) & (found.edges.sources != node)
+        found.read[predicted] = view.reads_labels_of(found.edges.sources[predicted])
+        found.readings = view.readings(direction)
+        if not self.wording.has_own_features:
+            found.edges.notes.append("The nodes have no features of their own.")
+            return found
+        found.features = _own_features(view.feature_effects(direction), self.wording.feature_names)
+        if shares:
+            found.own, found.others = _shares(view, found.margin)
+        return found
 
-    def _removals(self, explanation: Explanation, work: int, fewest: int) -> list[Removal]:
+    def _removals(self, found: Explanation, work: int, fewest: int) -> list[Removal]:
         """Of the neighbours that weigh most, as many as `work` allows."""
-        node, edges, topology = explanation.node, explanation.edges, self.topology
+        node, edges, topology = found.node, found.edges, self.topology
         around = self.model.around(np.array([node]))
         heaviest = np.argsort(-edges.weights.mean((0, 2)), kind="stable")
         direct: dict[int, bool] = {}
@@ -131,9 +143,26 @@ class Explainer:
             neighbour = int(edges.sources[place])
             direct[neighbour] = direct.get(neighbour, False) or kind is None or not kind.shortcut
         count = int(np.clip(work // around.size, fewest, _MOST_REMOVED))
-        return [
-            Removal(node, around, neighbour, not is_direct) for neighbour, is_direct in list(direct.items())[:count]
-        ]
+        return [Removal(node, around, other, not is_direct) for other, is_direct in list(direct.items())[:count]]
+
+    @torch.no_grad()
+    def _measure(self, planned: list[tuple[Explanation, list[Removal]]]) -> None:
+        after = iter(outputs_without(self.model, [removal for _, removals in planned for removal in removals]))
+        for found, removals in planned:
+            for removal in removals:
+                effect = found.margin(found.outputs) - found.margin(next(after))
+                found.effects[found.edges.sources == removal.neighbour] = float(effect)
+
+    def measure_in_full(self, explanations: list[Explanation], work: int) -> None:
+        """The edges' effects as one node's explanation has them, from the first node on, until `work` is spent."""
+        planned = []
+        for found in explanations:
+            if work <= 0:
+                break
+            if found.node < self.encoded.graph.num_nodes:
+                planned.append((found, self._removals(found, _WORK, _FEWEST_REMOVED)))
+                work -= _NODE_COST + sum(removal.around.size for removal in planned[-1][1])
+        self._measure(planned)
 
     @torch.no_grad()
     def explain(
@@ -143,15 +172,11 @@ class Explainer:
 
         `work` bounds what each node may cost, and then the Shapley values are left out.
         """
-        in_full, explanations, removals = work is None, list[Explanation](), list[list[Removal]]()
-        for node, each in zip(nodes.tolist(), outputs, strict=True):
-            explanations.append(self._without_effects(node, each, toward, work or _WORK, shares=in_full))
-            removals.append(self._removals(explanations[-1], work or _WORK, _FEWEST_REMOVED if in_full else 0))
-        after = iter(outputs_without(self.model, [removal for each in removals for removal in each]))
-        for explanation, each in zip(explanations, removals, strict=True):
-            for removal in each:
-                effect = explanation.whole - float(explanation.margin(next(after)))
-                explanation.effects[explanation.edges.sources == removal.neighbour] = effect
+        pairs = zip(nodes.tolist(), outputs, strict=True)
+        explanations = [self._viewed(node, each, toward, work or _WORK, shares=work is None) for node, each in pairs]
+        for found in explanations if work is None else ():
+            self.measure_in_full([found], _WORK)
+        self._measure([(found, self._removals(found, work, 0)) for found in explanations] if work else [])
         return explanations
 
     def reasons(self, explanation: Explanation) -> list[Reason]:
@@ -163,7 +188,7 @@ class Explainer:
         texts = self.wording.links(edges.edge_ids[measured], edges.sources[measured], explanation.read[measured])
         kinds = link_columns(self.encoded.graph, edges.edge_ids[measured]).get("link", ["edges"] * len(texts))
         reasons = [
-            Reason(text, float(effects[place]), f"links: {kind}")
+            Reason(text, float(effects[place]), "links" if kind == "edges" else f"links in {kind}")
             for text, place, kind in zip(texts, measured, kinds, strict=True)
         ]
         for name, place, effect in explanation.features:
@@ -234,3 +259,11 @@ def explain(run: Run, encoded: EncodedGraph, node: Any, *, heads: bool = False) 
         **graph_column(graph, itself),
     )
     return frame[neighbour_order(run, found)]
+
+
+def as_record(frame: pl.DataFrame) -> dict[str, Any]:
+    """An explanation with what is about the node said once."""
+    about = {name: value for name, value in frame.row(-1, named=True).items() if name in _NODE_COLUMNS.split()}
+    neighbours = frame.drop(list(about)).to_dicts()
+    about["prediction"] = about.pop("node_prediction")
+    return {**about, "neighbours": neighbours}

@@ -7,16 +7,14 @@ import polars as pl
 from scipy import sparse
 from torch import Tensor
 
-from margat._arrays import row_chunks
 from margat.analysis.smoothing import spread
 from margat.features.encoded import EncodedGraph
-from margat.features.scaling import sample_rows
+from margat.features.topics import topics
 from margat.models.predictor import Internals
 from margat.run.run import Run
 
 MOST_PLOTTED = 3000
 _TOPICS = 64
-_MOST_TOPIC_ROWS = 50_000
 
 
 def unit_rows(x: np.ndarray) -> np.ndarray:
@@ -26,12 +24,14 @@ def unit_rows(x: np.ndarray) -> np.ndarray:
 class GraphAnalysis:
     def __init__(self, run: Run, encoded: EncodedGraph) -> None:
         self.run, self.encoded, self.graph = run, encoded, encoded.graph
+        self.given = encoded.graph if encoded.given is None else encoded.given.graph  # with the edges set aside too
         self.task, self.seed = run.task, run.request.seed
         self.spreads: list[float] = []  # of each layer's output
         self.plotted = np.sort(np.random.default_rng(0).permutation(self.graph.num_nodes)[:MOST_PLOTTED])
         self.hidden: list[np.ndarray] = []  # each layer's output for the plotted nodes
         internals = Internals(self._watch)
-        self.predictions = self.task.predictions(run.blend.predict(encoded, internals=internals))
+        self.outputs = run.blend.predict(encoded, internals=internals)
+        self.predictions = self.task.predictions(self.outputs)
         self.decided = self.task.decide(self.predictions)
         self.attention = internals.attention  # None if no member has any
 
@@ -47,18 +47,7 @@ class GraphAnalysis:
     @cached_property
     def topics(self) -> np.ndarray:
         """The scaled features in a few dimensions, as unit rows."""
-        from sklearn.utils.extmath import randomized_svd
-
-        x, scale = self.encoded.x, self.encoded.scales.nodes.apply
-        if x.shape[1] <= _TOPICS:
-            basis = np.eye(x.shape[1], dtype=np.float32)
-        else:
-            sample = sample_rows(x)
-            sample = scale(sample[:: 1 + sample.shape[0] // _MOST_TOPIC_ROWS])
-            basis = randomized_svd(sample, _TOPICS, n_iter=3, random_state=0)[2].T
-        topics = np.concatenate([scale(x[rows]) @ basis for rows in row_chunks(x)])
-        topics -= topics.mean(0)
-        return unit_rows(topics)
+        return unit_rows(topics(self.encoded, _TOPICS))
 
     def _for_all_tables(self, memberships: np.ndarray) -> np.ndarray:
         """A node of another table gets the mean of its neighbours that are predicted."""

@@ -87,7 +87,7 @@ class Wording:
             return ""
         roles, frame = tables.schema.tables[table], tables.tables[table].frame
         row = frame.row(min(int(np.searchsorted(frame[ROW].to_numpy(), line)), len(frame) - 1), named=True)
-        names = [name for name in roles.features if name != roles.time][:_MOST_CELLS] + [roles.time or ""]
+        names = [*[name for name in roles.features if name != roles.time][:_MOST_CELLS], roles.time or ""]
         return ", ".join(f"{name} {shown(row[name])}" for name in names if row.get(name) is not None)
 
     def links(self, edges: np.ndarray, others: np.ndarray, read: np.ndarray) -> list[str]:

@@ -10,7 +10,7 @@ import warnings
 import typer
 
 import margat
-from margat.cli import data, demo, reproduce, results, training
+from margat.cli import data, demo, reasons, reproduce, results, serve, training
 from margat.cli.output import show_warning, tell
 from margat.errors import MargatError
 
@@ -27,10 +27,13 @@ for command in (
     training.train,
     training.tune,
     results.predict,
+    results.review,
     results.evaluate,
-    results.explain,
-    results.audit,
-    results.report,
+    reasons.explain,
+    reasons.audit,
+    reasons.report,
+    results.embed,
+    serve.serve,
     data.convert,
     reproduce.reproduce,
 ):

@@ -32,6 +32,7 @@ Model = Annotated[str | None, typer.Option(help="cgat (the default), gat, gatv2,
 Preset = Annotated[str, typer.Option(help="default, best, paper-cora, paper-citeseer, paper-pubmed or paper-ppi.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings that override the preset's.")]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting. Repeatable.")]
+AllLabels = Annotated[bool, typer.Option("--all-labels", help="Read validation and test labels as inputs too.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a run that is already there.")]
 
 
@@ -108,7 +109,7 @@ class GraphOptions:
         if run is None or not run.source:
             cause = "No graph was named" if run is None else "This run was trained on a graph in memory"
             raise MargatError(f"{cause}. Give a data set, a folder or a store, or --nodes FILE --edges FILE.")
-        for path in _paths(run.source | files):
+        for path in _paths(run.source | files | {"tables": []}):  # a schema may name other tables by now
             if not path.exists():
                 raise MargatError(f"{path}: the run's training graph is no longer here. Name the graph after RUN.")
         return run.source | files
@@ -158,7 +159,7 @@ def _graph_named(name: str, has_links: bool, run: "Run | None") -> dict[str, Any
 
 
 def _paths(sources: dict[str, Any]) -> list[Path]:
-    given = [sources[role] for role in (*_FILES, "schema", "store") if role in sources]
+    given = [sources[role] for role in (*_FILES, "schema", "store", "tables") if role in sources]
     return [Path(path) for each in given for path in (each if isinstance(each, list) else [each])]
 
 
@@ -225,10 +226,16 @@ def open_run(path: Path, device: str) -> "Run":
     return run
 
 
-def check_output(path: Path, graph: "Graph") -> None:
-    """Refuse to write over one of the graph's own files."""
-    files = _paths(graph.source or {}) + (
-        [] if graph.tables is None else list(map(Path, graph.tables.given.files.values()))
-    )
-    if path.exists() and any(each.exists() and path.samefile(each) for each in files):
+def check_output(path: Path, graph: "Graph", run: "Run | None" = None, folder: Path | None = None) -> None:
+    """Refuse to write over a file of the graph, of the one that the run was trained on, or of the run's `folder`."""
+    from margat.run.folder import is_run_file
+
+    if not path.exists():
+        return
+    files = _paths(graph.source or {}) + ([] if run is None else _paths(run.source))
+    files += [] if graph.tables is None else map(Path, graph.tables.given.files.values())
+    place = path.resolve()
+    if any(each.exists() and (path.samefile(each) or each.resolve() in place.parents) for each in files):
         raise MargatError(f"{path}: is one of the graph's own files. Choose another name for the output.")
+    if folder is not None and place.parent == folder.resolve() and is_run_file(place.name):
+        raise MargatError(f"{path}: is one of the run's own files. Choose another name for the output.")

@@ -48,15 +48,15 @@ def tell_notes(notes: Sequence[str]) -> None:
         tell(f"Note: `margat inspect` lists {len(fresh) - _MOST_NOTES} more.")
 
 
-def _cell(value: Any) -> str:
+def _cell(value: Any, longest: int) -> str:
     if isinstance(value, bool) or value is None:
         return "yes" if value else ""
     if isinstance(value, float):
         return f"{value:.3g}" if 0 < abs(value) < 0.0005 else f"{value:,.3f}"
-    return f"{value:,}" if isinstance(value, int) else _printable(str(value))[:60]
+    return f"{value:,}" if isinstance(value, int) else _printable(str(value))[:longest]
 
 
-def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, longest: int = 60) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -65,7 +65,7 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for name in header:
         table.add_column(Text(name))
     for row in rows:
-        table.add_row(*(Text(_cell(value)) for value in row))
+        table.add_row(*(Text(_cell(value, longest)) for value in row))
     console = Console()
     (console if console.is_terminal else Console(width=400)).print(table)
 
@@ -77,6 +77,9 @@ def say_metrics(metrics: dict[str, Any], *, per_class: bool = False) -> None:
     names = [name for name in METRIC_NAMES if name in last]
     rows = ([each, scores["nodes"], *(scores[name] for name in names)] for each, scores in metrics.items())
     say_table(["split", "nodes", *(METRIC_NAMES[name] for name in names)], rows)
+    if "folds" in last:
+        ends = (f"{METRIC_NAMES[name]} {low:.3f} to {high:.3f}" for name, (low, high) in last["intervals"].items())
+        say(f"The {split} scores come from {last['folds']} folds. 95% intervals: {', '.join(ends)}.")
     if per_class and "per_class" in last:
         say()
         say_table(

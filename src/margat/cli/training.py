@@ -42,6 +42,8 @@ def _conclude(run: "Run | None", out: Path, json: bool, **more: Any) -> None:
         return
     if json:
         facts = {"run": str(out), "finished": run.finished, "epochs": len(run.history), "best_epoch": run.best_epoch}
+        if run.aside is not None:
+            facts["screening"] = {"edges": len(run.aside.ends), "evidence": run.aside.evidence}
         return emit(
             {"metrics": run.metrics, **facts, "members": run.members(), "settings": run.settings.model_dump(), **more}
         )

@@ -1,54 +1,78 @@
-"""The demo's synthetic tables: accounts with an interest, and links between them, some false."""
+"""The demo's synthetic tables: accounts, payments and logins, with rings of fraud and some false payments."""
 
 import datetime
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-_WORDS = {
-    "cooking": "recipe bread oven spice soup pasta knife bake sauce dinner herbs roast",
-    "cycling": "bike ride gears saddle climb wheel sprint gravel helmet tour pedal route",
-    "gardening": "seeds soil compost roses prune weeds bloom shed tulips harvest mulch lawn",
-    "music": "guitar chord piano album band tempo concert vinyl drums choir melody jazz",
-}
-_COMMON = "weekend love new daily friends photos life fan local club best tips learning home city team"
-_NODES, _LINKS, _FALSE_LINKS, _CIRCLE = 1600, 4800, 600, 20
+SCHEMA = """\
+[tables.nodes]
+file = "nodes.csv"
+id = "id"
+label = "label"
+
+[tables.edges]
+file = "edges.csv"
+time = "paid"
+links = { source = "nodes", target = "nodes" }
+
+[tables.logins]
+file = "logins.csv"
+links = { account = "nodes", device = "device" }
+"""
+_WORDS = "weekend love new daily friends photos life fan local club tips home city team deals cash prizes offers"
+_ACCOUNTS, _PAYMENTS, _FALSE_PAYMENTS, _CIRCLE = 720, 2200, 160, 12
+_START = datetime.date(2024, 1, 1)
 
 
-def example_tables(seed: int = 0) -> tuple[pl.DataFrame, pl.DataFrame, np.ndarray]:
-    """The nodes, the edges, and a flag for each edge that was planted at random."""
-    random, topics = np.random.default_rng(seed), list(_WORDS)
-    circle = random.permutation(_NODES) // _CIRCLE  # friends, who mostly share an interest
-    topic = np.where(random.random(_NODES) < 0.95, circle, random.integers(len(topics), size=_NODES)) % len(topics)
-    vocabulary = " ".join([*_WORDS.values(), _COMMON, _COMMON]).split()
+class Example(NamedTuple):
+    tables: dict[str, pl.DataFrame]
+    planted: np.ndarray  # flags the rows of "edges" that join random accounts
 
-    def bio(own: str) -> str:
-        return " ".join(random.choice(_WORDS[own].split() if random.random() < 0.22 else vocabulary) for _ in range(7))
 
-    ids = pl.Series([f"a{number:04}" for number in range(_NODES)])
-    nodes = pl.DataFrame(
-        {
-            "id": ids,
-            "bio": [bio(topics[number]) for number in topic],
-            "region": np.array(["north", "south", "east", "west", "centre"])[
-                (circle + (random.random(_NODES) < 0.2)) % 5
-            ],
-            "posts": random.lognormal(3 + 0.15 * topic, 1.2).astype(int),
-            "joined": [
-                datetime.date(2020, 1, 1) + datetime.timedelta(int(days)) for days in random.integers(1500, size=_NODES)
-            ],
-            "label": [topics[number] if random.random() < 0.9 else None for number in topic],
-        }
-    )
-    members, links = np.argsort(circle, kind="stable").reshape(-1, _CIRCLE), {}  # type: ignore[var-annotated]
-    while len(links) < _LINKS + _FALSE_LINKS:
-        false = len(links) >= _LINKS
-        pair = random.choice(_NODES if false else members[random.integers(len(members))], 2, replace=False)
-        links.setdefault((pair.min(), pair.max()), false)
-    order = random.permutation(len(links))
-    source, target = np.array(list(links))[order].T
-    return (
-        nodes,
-        pl.DataFrame({"source": ids.gather(source), "target": ids.gather(target)}),
-        np.array(list(links.values()))[order],
+def _dates(days: np.ndarray) -> list[datetime.date]:
+    return [_START + datetime.timedelta(int(day)) for day in days]
+
+
+def _payments(circle: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    members, pairs = np.argsort(circle, kind="stable").reshape(-1, _CIRCLE), dict[tuple[int, int], bool]()
+    while len(pairs) < _PAYMENTS + _FALSE_PAYMENTS:
+        false = len(pairs) >= _PAYMENTS
+        source, target = random.choice(_ACCOUNTS if false else members[random.integers(len(members))], 2, replace=False)
+        pairs.setdefault((source, target), false)
+    order = random.permutation(len(pairs))
+    return np.array(list(pairs))[order].T, np.array(list(pairs.values()))[order]
+
+
+def example(seed: int = 0) -> Example:
+    """People pay within their circle. In a ring, most are frauds, who pay a little more and often share a device."""
+    random, ids = np.random.default_rng(seed), pl.Series([f"a{number:04}" for number in range(_ACCOUNTS)])
+    circle = random.permutation(_ACCOUNTS) // _CIRCLE
+    fraud = random.random(_ACCOUNTS) < np.where(circle % 6 == 0, 0.75, 0.02)
+    words, joined = _WORDS.split(), random.integers(365, size=_ACCOUNTS)
+    nodes = {
+        "id": ids,
+        "bio": [" ".join(random.choice(words[4 * int(each and random.random() < 0.5) :], 6)) for each in fraud],
+        "region": np.array(["north", "south", "east", "west", "centre"])[
+            (circle + (random.random(_ACCOUNTS) < 0.2)) % 5
+        ],
+        "posts": random.lognormal(3 - 0.6 * fraud, 1.2).astype(int),
+        "joined": _dates(joined),
+        "label": [("fraud" if each else "honest") if random.random() < 0.85 else None for each in fraud],
+    }
+    (source, target), planted = _payments(circle, random)
+    edges = {
+        "source": ids.gather(source),
+        "target": ids.gather(target),
+        "amount": random.lognormal(3.5 + 0.5 * fraud[source], 0.8).round(2),
+        "paid": _dates(np.maximum(joined[source], joined[target]) + random.integers(200, size=len(source))),
+    }
+    account = np.repeat(np.arange(_ACCOUNTS), 2)
+    shares = random.random(len(account)) < np.where(fraud[account], 0.35, 0.05)
+    device = np.where(shares, _ACCOUNTS + circle[account], account)
+    logins = pl.DataFrame({"account": ids.gather(account), "device": [f"d{number:04}" for number in device]})
+    return Example(
+        {"nodes": pl.DataFrame(nodes), "edges": pl.DataFrame(edges), "logins": logins.unique(maintain_order=True)},
+        planted,
     )

@@ -210,10 +210,10 @@ class NodeEstimator(ABC):
 
         return explain(self._run, self._run.encode(graph, all_labels=all_labels), node, heads=heads)
 
-    def _analysis(self, graph: Graph, *, scoring: bool = False) -> "GraphAnalysis":
+    def _analysis(self, graph: Graph) -> "GraphAnalysis":
         from margat.analysis.graph_analysis import GraphAnalysis
 
-        return GraphAnalysis(self._run, self._run.encode(graph, scoring=scoring))
+        return GraphAnalysis(self._run, self._run.encode(graph, scoring=True))
 
     def audit(self, graph: Graph) -> pl.DataFrame:
         """A row for each distinct edge, the most suspicious first."""
@@ -225,13 +225,13 @@ class NodeEstimator(ABC):
         """A row for each labelled node, the most doubtful label first."""
         from margat.analysis.labels import audit_labels
 
-        return audit_labels(self._analysis(graph))
+        return audit_labels(self._analysis(graph)).drop("node")
 
     def report(self, graph: Graph, path: FilePath) -> None:
         """Write one HTML file that works offline."""
-        from margat.analysis.report import render
+        from margat.report.page import render
 
-        _files.write(Path(path), render(self._analysis(graph, scoring=True)))
+        _files.write(Path(path), render(self._run, graph))
 
     def save(self, path: FilePath) -> None:
         """Write the run's folder. A run that is already there is replaced, in one step."""

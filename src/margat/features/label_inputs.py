@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import sparse
 
-from margat._arrays import Matrix
+from margat._arrays import Matrix, only_labels_of
 from margat.graph import Graph
 
 FOLDS = 5  # where labels are summarised or spread, a labelled node sees those of the other folds only
@@ -31,10 +31,18 @@ class LabelInputs:
         groups = {name: numbers[nodes] for name, numbers in self.groups.items()}
         return replace(self, labels=self.labels[nodes], shown=self.shown[nodes], groups=groups)
 
+    def extended(self, count: int) -> "LabelInputs":
+        """With so many more nodes, which have no label."""
+        blank = only_labels_of(np.zeros((count, *self.labels.shape[1:]), self.labels.dtype), np.zeros(count, bool))
+        groups = {name: np.pad(numbers, (0, count), constant_values=FOLDS) for name, numbers in self.groups.items()}
+        return replace(
+            self, labels=np.concatenate([self.labels, blank]), shown=np.pad(self.shown, (0, count)), groups=groups
+        )
+
     def halves(self, graph: Graph) -> list[np.ndarray]:
         """The shown nodes in two sets, whatever the order of the rows. Each is predicted with its labels hidden."""
         if "halves" not in self.groups:
-            nodes, numbers = np.flatnonzero(self.shown), np.full(len(self.shown), -1, np.int8)
+            nodes, numbers = np.flatnonzero(self.shown), np.full(len(self.shown), FOLDS, np.int8)
             keys = [graph.ids[nodes].astype(str)]
             if graph.graph_id is not None:
                 keys.insert(0, graph.graph_id[nodes])

@@ -7,19 +7,17 @@ import polars as pl
 
 from margat.graph.graph import Graph, changed, with_edges
 from margat.graph.ids import id_series
-from margat.graph.merging import edge_attr_of, topology_of
+from margat.graph.merging import edge_attr_of, links_without, topology_of
 
 
 def without_edges(graph: Graph, flags: np.ndarray) -> Graph:
-    """The graph, which has one kind of edge, less those that are flagged. The others keep their order."""
+    """The graph less the edges that are flagged, and their rows. The others keep their order."""
     if graph.links is None:
         attr = None if graph.edge_attr is None else graph.edge_attr[~flags]
         topology, lines = with_edges(graph, graph.edge_index[:, ~flags]).topology, graph.topology.first_line
         topology = replace(topology, first_line=None if lines is None else lines[~flags])
         return changed(graph, topology=topology, edge_attr=attr)
-    edge_of_row = graph.topology.edge_of_row
-    (relation,) = graph.links.relations
-    links = replace(graph.links, relations=[relation.only(~(flags if edge_of_row is None else flags[edge_of_row]))])
+    links = links_without(graph.links, graph.topology, flags)
     topology = topology_of(links)
     return changed(graph, links=links, topology=topology, edge_attr=edge_attr_of(links, topology))
 

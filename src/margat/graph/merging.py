@@ -137,12 +137,25 @@ def edge_attr_of(links: Links, topology: Topology) -> np.ndarray | None:
     return topology.mean_per_edge(values)
 
 
-def rows_of_edges(links: Links, topology: Topology, chosen: np.ndarray) -> dict[str, np.ndarray]:
-    """By table, the places of the rows that the edges flagged `chosen` were made of."""
-    flags, first, places = chosen[_edge_of_row(topology)], 0, dict[str, np.ndarray]()
+def _chosen_places(links: Links, topology: Topology, chosen: np.ndarray) -> Iterator[tuple[Relation, np.ndarray]]:
+    """The places in each relation of the rows that the edges flagged `chosen` were made of."""
+    flags, first = chosen[_edge_of_row(topology)], 0
     for rows in _all_rows(links):
-        table, count = rows.relation.table, rows.pairs.shape[1]
-        found = rows.relation.rows[rows.places][flags[first : first + count]]
-        places[table] = np.union1d(places.get(table, found), found)
+        count = rows.pairs.shape[1]
+        yield rows.relation, np.arange(len(rows.relation.rows))[rows.places][flags[first : first + count]]
         first += count
-    return places
+
+
+def rows_of_edges(links: Links, topology: Topology, chosen: np.ndarray) -> dict[str, np.ndarray]:
+    """The same by table."""
+    rows: dict[str, np.ndarray] = {}
+    for relation, places in _chosen_places(links, topology, chosen):
+        rows[relation.table] = np.union1d(rows.get(relation.table, places[:0]), relation.rows[places])
+    return rows
+
+
+def links_without(links: Links, topology: Topology, chosen: np.ndarray) -> Links:
+    kept = {id(relation): np.ones(len(relation.rows), bool) for relation in links.relations}
+    for relation, places in _chosen_places(links, topology, chosen):
+        kept[id(relation)][places] = False
+    return replace(links, relations=[relation.only(kept[id(relation)]) for relation in links.relations])

@@ -51,9 +51,18 @@ def add_decoys(graph: Graph, count: int, random: np.random.Generator) -> Graph:
         return add_edges(graph, random_pairs(graph, count, random), random)
     originals = random.integers(graph.num_edges, size=count if graph.num_edges else 0)
     pairs = np.stack([random_partners(graph, ends, random) for ends in topology.index[:, originals]])
-    new = ~topology.linked(*pairs)
+    return add_copies(graph, pairs, originals)[0]
+
+
+def add_copies(graph: Graph, pairs: np.ndarray, originals: np.ndarray) -> tuple[Graph, np.ndarray]:
+    """With those `pairs` added that are new, each like one of the `originals` but for its ends; and their places."""
+    keys = pairs if graph.directed else np.sort(pairs, 0)
+    new = np.sort(np.unique((keys[0].astype(np.int64) << 32) + keys[1], return_index=True)[1])
+    new = new[~graph.topology.linked(*pairs[:, new])]
     attr = None if graph.edge_attr is None else np.concatenate([graph.edge_attr, graph.edge_attr[originals[new]]])
-    return changed(graph.as_arrays(), topology=topology.with_copies(pairs[:, new], originals[new]), edge_attr=attr)
+    return changed(
+        graph.as_arrays(), topology=graph.topology.with_copies(pairs[:, new], originals[new]), edge_attr=attr
+    ), new
 
 
 def add_random_edges(graph: Graph, ratio: float, random: np.random.Generator) -> Graph:

@@ -27,14 +27,16 @@ def _boosted(
     """CatBoost's own description of the trees, up to the round that suited the held-out rows best."""
     from catboost import CatBoost
 
+    # A split costs time for each leaf and output, however few the rows. Coarser trees then validate as well.
+    coarse = len(problem.outputs) > 3 and len(x) < _MANY_ROWS
     model = CatBoost(
         {
             "loss_function": problem.loss,
             "iterations": _MOST_ROUNDS if held_out else _MOST_ROUNDS // 5,
-            "learning_rate": 0.08 * np.clip(len(x) / _MANY_ROWS, 1, 4) ** 0.5,
-            "depth": _DEPTH,
+            "learning_rate": 0.16 if coarse else 0.08 * np.clip(len(x) / _MANY_ROWS, 1, 4) ** 0.5,
+            "depth": 4 if coarse else _DEPTH,
             "rsm": np.clip(2 / np.sqrt(x.shape[1]), 0.05, 0.4).item(),
-            "border_count": 63,
+            "border_count": 31 if coarse else 63,
             "leaf_estimation_iterations": 1,
             "boosting_type": "Plain",
             "bootstrap_type": "Bernoulli" if len(x) >= 100 else "No",
@@ -45,7 +47,7 @@ def _boosted(
             "logging_level": "Silent",
         }
     )
-    model.fit(x, problem.targets, eval_set=held_out, early_stopping_rounds=_PATIENCE)
+    model.fit(x, problem.targets, eval_set=held_out, early_stopping_rounds=_PATIENCE // 2 if coarse else _PATIENCE)
     with tempfile.TemporaryDirectory() as folder:
         model.save_model(path := str(Path(folder, "trees.json")), format="json")
         return json.loads(Path(path).read_bytes())

@@ -76,7 +76,7 @@ class NetworkView(LocalView):
         result = self._attention(row, sources) if self.settings.attends else self._fixed_weights(sources)
         if max(self.fanouts) > 0:
             result.notes.append(
-                "The neighbourhood is so large that the weights and the columns' effects come from a sample of its outer hops."
+                "The neighbourhood is so large that weights and columns' effects rest on a sample of its outer hops."
             )
         return result
 

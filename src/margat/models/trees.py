@@ -65,6 +65,15 @@ class BoostedTrees(Predictor):
     def summaries(self, encoded: EncodedGraph) -> Summaries:
         return _summaries(encoded, self.task, self.chosen, self.reads_labels, self.in_order, self.merged)
 
+    def importance(self) -> np.ndarray:
+        """For each column, how far the leaves that it tells apart differ, summed over the trees."""
+        forest, totals = self.forest, np.zeros(len(self.typical))
+        leaves = np.arange(forest.leaves.shape[1])
+        for level in range(forest.features.shape[1]):
+            gaps = np.abs(forest.leaves - forest.leaves[:, leaves ^ (1 << level)]).mean((1, 2))
+            np.add.at(totals, forest.features[:, level], gaps * np.isfinite(forest.thresholds[:, level]))
+        return totals
+
     def outputs(self, values: np.ndarray) -> Tensor:
         if values.shape[1] != len(self.typical):
             raise MargatError(

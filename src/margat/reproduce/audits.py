@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from margat.analysis.audit import edge_scores
 from margat.analysis.explain import explain
 from margat.analysis.graph_analysis import GraphAnalysis
-from margat.analysis.labels import label_scores
+from margat.analysis.labels import audit_labels
 from margat.config import Request
 from margat.graph import Graph
 from margat.graph.graph import with_edges
@@ -33,15 +33,16 @@ def _gcn_score(graph: Graph, seed: int) -> float | None:
 
 
 def _edges(analysis: GraphAnalysis, real: int, seed: int) -> dict[str, Any]:
-    graph, (suspicion, shown) = analysis.graph, edge_scores(analysis)
-    proper = graph.edge_index[0] != graph.edge_index[1]
-    false, (attention, cosine, shared, _) = (np.arange(graph.num_edges) >= real)[proper], shown[proper].T
+    graph, found = analysis.given, edge_scores(analysis)
+    proper, suspicion = graph.edge_index[0] != graph.edge_index[1], found.suspicion
+    false, (attention, cosine, shared, agreement) = (found.edges >= real)[proper], found.shown[proper].T
     # The better of two ways to add the signs that need no learning.
     heuristic = max(
         -(cosine + np.log1p(shared)), -(rankdata(cosine) + rankdata(shared)), key=lambda x: roc_auc_score(false, x)
     )
-    result: dict[str, Any] = {}
-    for name, scores in (("audit", suspicion[proper]), ("heuristic", heuristic), ("attention", -attention)):
+    clue = max(-attention, -cosine, -shared, -agreement, key=lambda x: roc_auc_score(false, x))
+    result: dict[str, Any] = {"estimated share": found.false_share, "true share": float(false.mean())}
+    for name, scores in (("audit", suspicion[proper]), ("heuristic", heuristic), ("clue", clue)):
         result |= {f"{name} auc": float(roc_auc_score(false, scores)), f"{name} top": _top_share(false, scores, _TOP)}
     if false.mean() > 0.25:
         result |= {
@@ -52,7 +53,7 @@ def _edges(analysis: GraphAnalysis, real: int, seed: int) -> dict[str, Any]:
 
 
 def _labels(analysis: GraphAnalysis, clean: Graph) -> dict[str, Any]:
-    nodes, suspicion, _ = label_scores(analysis)
+    nodes, suspicion = (column.to_numpy() for column in audit_labels(analysis).select("node", "suspicion"))
     trained = analysis.graph.train_mask[nodes]
     wrong = (analysis.graph.y != clean.y)[nodes][trained]
     return {

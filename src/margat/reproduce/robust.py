@@ -104,21 +104,25 @@ def _ingredients(dataset: str, seed: int) -> Iterator[Point]:
             yield Point(panel, name, None, _trial(dataset, seed, request), test_score(noise))
 
 
+_SHARES = "Estimated share of false edges"
 _AUDITS = {
     "random:1": {
         "Edges doubled: ROC AUC": {
             "Audit": "audit auc",
             "Cosine and shared neighbours": "heuristic auc",
-            "Attention alone": "attention auc",
+            "Best single clue": "clue auc",
         },
         "Edges doubled: a plain GCN's accuracy": {"Given edges": "gcn noisy", "Cleaned edges": "gcn cleaned"},
+        _SHARES: {"With 50%": "estimated share"},
     },
+    "random:0.25": {_SHARES: {"With 20%": "estimated share"}},
     "random:0.05": {
         "5% false edges: precision in the top 100": {
             "Audit": "audit top",
             "Cosine and shared neighbours": "heuristic top",
-            "Attention alone": "attention top",
-        }
+            "Best single clue": "clue top",
+        },
+        _SHARES: {"With 4.8%": "estimated share"},
     },
     "flipped:0.1": {
         "10% of training labels flipped": {

@@ -1,5 +1,6 @@
 """A run's folder: the files that mark its state, and the lock that keeps two writers apart."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,6 +9,11 @@ from margat import _files
 from margat.errors import MargatError
 
 MANIFEST, CHECKPOINT, _LOCK = "run.json", "checkpoint.safetensors", ".lock"
+PART = re.compile(r"(weights|encoder|split|aside)-[0-9a-f]{16}\.\w+")
+
+
+def is_run_file(name: str) -> bool:
+    return name in (MANIFEST, CHECKPOINT) or PART.fullmatch(name) is not None
 
 
 def check_free(path: Path, *, resume: bool, overwrite: bool) -> None:

@@ -25,6 +25,7 @@ from margat.graph.ids import graph_column, id_series
 from margat.graph.split import Split
 from margat.models.blend import Blend
 from margat.models.network import GraphNetwork
+from margat.tables.matched import MatchedTables
 from margat.tables.schema import Schema
 from margat.tables.split_names import SPLITS
 from margat.tasks import Task
@@ -37,11 +38,16 @@ def check_graph(graph: Any) -> None:
         raise MargatError(f"Expected a margat.Graph, not {type(graph).__name__}. See Graph.from_pyg and read_graph.")
 
 
-def _keys_without_id(graph: Graph) -> dict[str, pl.Series]:
+def key_columns(graph: Graph) -> pl.DataFrame:
+    """Those that tell each node in an output."""
+    return pl.DataFrame({"id": id_series(graph), **graph_column(graph), **keys_without_id(graph.tables)})
+
+
+def keys_without_id(tables: MatchedTables | None) -> dict[str, pl.Series]:
     """The link and time columns of a table that has no ids."""
-    if graph.tables is None or (roles := graph.tables.schema.tables[graph.tables.schema.main]).id is not None:
+    if tables is None or (roles := tables.schema.tables[tables.schema.main]).id is not None:
         return {}
-    table = graph.tables.tables[graph.tables.schema.main]
+    table = tables.tables[tables.schema.main]
     return {
         name: table.values(name) for name in (*roles.links, roles.time) if name is not None and name in table.columns
     }
@@ -160,13 +166,13 @@ class Run:
         count = len(self.nonconformity)
         if (rank := math.ceil(round(coverage * (count + 1), 9))) > count:
             raise MargatError(
-                f"{count} validation labels can vouch for a coverage of {count / (count + 1):.3f} at most. Ask for less."
+                f"{count} validation labels vouch for a coverage of {count / (count + 1):.3f} at most. Ask for less."
             )
         return float(self.nonconformity[rank - 1])
 
     def table(self, graph: Graph, predictions: np.ndarray, nodes: np.ndarray | None = None) -> pl.DataFrame:
         """What `margat predict` writes, for these nodes or for all. `graph` is that of an `EncodedGraph`."""
-        keys = pl.DataFrame({"id": id_series(graph), **graph_column(graph), **_keys_without_id(graph)})
+        keys = key_columns(graph)
         return self.beside(keys if nodes is None else keys[nodes], graph, predictions)
 
     def beside(self, keys: pl.DataFrame, graph: Graph, predictions: np.ndarray) -> pl.DataFrame:

@@ -7,7 +7,6 @@ step that switches a folder from an old run to a new one.
 import hashlib
 import io
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,14 +31,13 @@ from margat.graph.split import Split
 from margat.models.blend import PREDICTORS, Blend, Member
 from margat.models.predictor import Blueprint
 from margat.run import format1
-from margat.run.folder import CHECKPOINT, MANIFEST
+from margat.run.folder import CHECKPOINT, MANIFEST, PART
 from margat.run.run import Run
 from margat.tables.schema import Schema
 from margat.tasks import TASKS
 
 FORMAT_VERSION = 2
 _SUFFIXES = {"weights": ".safetensors", "encoder": ".json", "split": ".parquet", "aside": ".parquet"}
-_PART = re.compile(r"(weights|encoder|split|aside)-[0-9a-f]{16}\.\w+")
 
 
 class _Strict(BaseModel):
@@ -149,7 +147,7 @@ def save_run(run: Run, path: Path) -> None:
         _files.write(path / manifest.files[part], content)
     _files.write(path / MANIFEST, json.dumps(manifest.model_dump(exclude_defaults=True), indent=1))
     for file in path.iterdir():
-        if _PART.fullmatch(file.name) and file.name not in manifest.files.values():
+        if PART.fullmatch(file.name) and file.name not in manifest.files.values():
             file.unlink()
 
 
@@ -180,7 +178,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _read_part(path: Path, part: str, name: str) -> bytes:
-    if not _PART.fullmatch(name) or name != _file_name(part, content := (path / name).read_bytes()):
+    if not PART.fullmatch(name) or name != _file_name(part, content := (path / name).read_bytes()):
         raise ValueError(f"{name} fails its checksum")
     return content
 

@@ -16,6 +16,7 @@ from margat.graph import Graph
 from margat.graph.graph import changed
 from margat.tables.limits import CLASSES
 from margat.tasks.categorical import Categorical, class_names
+from margat.tasks.label_noise import Doubts, class_doubts
 from margat.tasks.task import TreeProblem
 
 
@@ -144,7 +145,5 @@ class Classes(Categorical):
         probabilities[:, model.classes_] = model.predict_proba(new)
         return probabilities
 
-    def label_suspicion(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        given = self.as_inputs(y)
-        own, rival = (predictions * given).sum(1), (predictions * ~given).max(1)
-        return rival / (own + rival)
+    def label_doubts(self, y: np.ndarray, predictions: np.ndarray) -> Doubts:
+        return class_doubts(self.as_inputs(y), predictions.astype(np.float64))

@@ -15,6 +15,7 @@ from margat.graph import Graph
 from margat.graph.graph import changed
 from margat.nn.relations import labels_alike
 from margat.tasks.categorical import Categorical, class_names
+from margat.tasks.label_noise import Doubts
 from margat.tasks.task import TreeProblem
 
 _MOST_FLAGS = 1 << 24  # that `homophily` compares
@@ -124,5 +125,5 @@ class MultiLabel(Categorical):
         """The share of all labels that the two are expected to share."""
         return super().agreement(first, second) / self.outputs
 
-    def label_suspicion(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        return np.abs(y - predictions).max(1)
+    def label_doubts(self, y: np.ndarray, predictions: np.ndarray) -> Doubts:
+        return Doubts(np.abs(y - predictions).max(1), [])

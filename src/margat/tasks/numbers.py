@@ -18,6 +18,7 @@ from margat.config import Settings
 from margat.errors import MargatError
 from margat.graph import Graph
 from margat.graph.graph import changed
+from margat.tasks.label_noise import Doubts
 from margat.tasks.task import Task, TreeProblem
 from margat.tasks.transform import Transform
 
@@ -220,8 +221,8 @@ class Numbers(Task):
         values = self.transform.inverse(torch.from_numpy(_ANCHORS)).clamp(self.lowest, self.highest)
         return [f"about {value:.3g}" for value in values.tolist()]
 
-    def label_suspicion(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    def label_doubts(self, y: np.ndarray, predictions: np.ndarray) -> Doubts:
         """0.8 for a label three times as far from the middle of its interval as the ends are."""
         low, high = self.transform.forward(predictions[:, 1:]).T
         distance = np.square((2 * self.transform.forward(y) - low - high) / np.maximum(high - low, 1e-6))
-        return distance / (distance + 9 / 4)
+        return Doubts(distance / (distance + 9 / 4), [])

@@ -19,6 +19,7 @@ from margat._arrays import labelled
 from margat.config import Settings
 from margat.errors import MargatError
 from margat.graph import Graph
+from margat.tasks.label_noise import Doubts
 
 METRIC_NAMES = {
     "accuracy": "accuracy",
@@ -245,5 +246,5 @@ class Task(BaseModel, ABC):
         return None
 
     @abstractmethod
-    def label_suspicion(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        """From 0 to 1: how much the predictions contradict each label."""
+    def label_doubts(self, y: np.ndarray, predictions: np.ndarray) -> Doubts:
+        """How much the predictions contradict each label."""

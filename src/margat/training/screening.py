@@ -1,4 +1,4 @@
-"""Looks for false edges before training. It acts only on evidence that edges which cross classes by nature can't give."""
+"""Looks for false edges before training, on evidence that edges which cross classes by nature can't give."""
 
 from dataclasses import dataclass
 

@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 
 from margat._arrays import labelled
 from margat.analysis.graph_analysis import MOST_PLOTTED, GraphAnalysis
-from margat.tasks import Classes, Numbers
+from margat.tasks import Numbers
 from margat.tasks.categorical import Categorical
 
 COLOURS = ["#2563a8", "#e07b20", "#2e9b62", "#c8404a", "#8460b8", "#8c6246", "#d670b0", "#17a2b0", "#a3a51f", "#6b7280"]
@@ -29,7 +29,6 @@ STYLE: Any = {
     "axes.prop_cycle": f"cycler(color={COLOURS})",
     "legend.frameon": False,
 }
-_MOST_CLASSES = 15
 _MOST_ENTRIES = 500_000
 
 
@@ -60,22 +59,6 @@ def curves(axes: Any, analysis: GraphAnalysis, series: dict[str, str]) -> bool:
     return bool(history)
 
 
-def confusion(axes: Any, analysis: GraphAnalysis, rows: np.ndarray) -> None:
-    y, predicted = analysis.graph.y[rows], analysis.decided[rows]
-    sizes = np.bincount(y, minlength=analysis.task.outputs)
-    shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CLASSES])
-    counts = np.array([[np.count_nonzero(predicted[y == true] == guess) for guess in shown] for true in shown])
-    shares = counts / counts.sum(1, keepdims=True).clip(1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    for (row, column), count in np.ndenumerate(counts):
-        if count:
-            colour = "white" if shares[row, column] > 0.5 else "black"
-            axes.text(column, row, count, ha="center", va="center", size=7, color=colour)
-    names = [_short(name) for name in analysis.text(shown)]
-    axes.set_xticks(range(len(shown)), names, rotation=35, ha="right")
-    axes.set(yticks=range(len(shown)), yticklabels=names, xlabel="Predicted", ylabel="True")
-
-
 def calibration(axes: Any, analysis: GraphAnalysis, rows: np.ndarray) -> None:
     assert isinstance(analysis.task, Categorical)
     confidence, accuracy, share = analysis.task.reliability(analysis.graph.y[rows], analysis.predictions[rows])
@@ -98,7 +81,7 @@ def errors(axes: Any, analysis: GraphAnalysis, rows: np.ndarray) -> None:
 
 
 # The plots of a model's mistakes, and the kinds of task that each suits.
-MISTAKE_PLOTS = {confusion: Classes, calibration: Categorical, errors: Numbers}
+MISTAKE_PLOTS = {calibration: Categorical, errors: Numbers}
 
 
 def attention(axes: Any, analysis: GraphAnalysis) -> bool:

@@ -1,0 +1,108 @@
+"""The default preset under false edges that were placed on purpose, beside the features-only model."""
+
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from attacked_data import RATES, attacked, is_false, nettack_targets
+from harness import publish
+from sklearn.metrics import roc_auc_score
+from trials import finished, mean_text, once
+
+import margat
+from margat.analysis.audit import edge_scores
+from margat.graph.graph import with_edges
+
+_VICTIMS, _CANDIDATES = 40, 12
+CASES = {
+    **{f"cora, {edges}": ("cora", edges) for edges in RATES},
+    "polblogs, clean": ("polblogs", "clean"),
+    "polblogs, meta25": ("polblogs", "meta25"),
+    "cora, Nettack's targets": ("cora", "nettack5"),
+    "cora, aimed at unlabelled nodes": ("cora", "clean"),
+    "cora, greedy search": ("cora", "clean"),
+}
+
+
+def _aimed_at_unlabelled(graph: margat.Graph, random: np.random.Generator) -> margat.Graph:
+    """A quarter more edges, each between two test nodes of different classes. The attacker knows the labels."""
+    pairs = random.choice(np.flatnonzero(graph.test_mask), (2, graph.num_edges))
+    pairs = pairs[:, graph.y[pairs[0]] != graph.y[pairs[1]]][:, : graph.num_edges // 4]
+    return with_edges(graph, np.c_[graph.edge_index, pairs])
+
+
+def _greedy(model: margat.NodeClassifier, graph: margat.Graph, victims: np.ndarray, seed: int) -> np.ndarray:
+    """Whether each victim is still right after as many new edges as it had, each the worst of some likely ones.
+
+    The attacker asks the trained model itself, and attacks each victim in a graph of its own.
+    """
+    random, probabilities, right = np.random.default_rng(seed), model.predict_proba(graph), []
+    for node in victims:
+        label, edges = graph.y[node], graph.edge_index
+        rival = next(each for each in np.argsort(-probabilities[node]) if each != label)
+        surest, now = np.argsort(-probabilities[:, rival])[:150], probabilities[node]
+        # The scorer trusts similar nodes, so half of the candidates are the most similar of that class.
+        similar = surest[np.argsort(-(graph.x[surest] @ graph.x[[node]].T).toarray().ravel())]
+        for _ in range(graph.topology.in_degree[node]):
+            if now.argmax() != label:
+                break
+            free = similar[~np.isin(similar, edges[:, (edges == node).any(0)])]
+            tried = [*free[: _CANDIDATES // 2], *random.choice(free, _CANDIDATES // 2)]
+            graphs = [with_edges(graph, np.c_[edges, [node, other]]) for other in tried]
+            results = [model.predict_proba(each, [graph.ids[node]])[0] for each in graphs]
+            worst = np.argmin([each[label] for each in results])
+            edges, now = graphs[worst].edge_index, results[worst]
+        right.append(now.argmax() == label)
+    return np.array(right)
+
+
+def measure(case: str, model: str, seed: int) -> dict[str, Any]:
+    name, edges = CASES[case]
+    graph, clean, random = attacked(name, edges).as_arrays(), attacked(name, "clean"), np.random.default_rng(seed)
+    if "unlabelled" in case:
+        graph = _aimed_at_unlabelled(graph, random)
+    fitted, scored = margat.NodeClassifier(model, seed=seed).fit(graph), np.flatnonzero(graph.test_mask)
+    if "Nettack" in case:
+        scored = nettack_targets(name, graph)
+    elif "greedy" in case:
+        scored = random.choice(scored, _VICTIMS, replace=False)
+    right, more = (fitted.predict(graph) == graph.y)[scored], {}
+    if model == "cgat" and "greedy" in case:
+        more, right = {"before": float(right.mean())}, _greedy(fitted, graph, scored, seed)
+    elif model == "cgat" and seed == 0 and (false := is_false(graph, clean)).any():
+        found = edge_scores(fitted._analysis(graph))
+        more = {"audit": roc_auc_score(false, found.suspicion), "estimated": found.false_share, "false": false.mean()}
+        more["clue"] = max(roc_auc_score(false, -clue) for clue in found.shown.T)
+    aside = fitted._run.aside
+    return {"accuracy": float(right.mean()), "set aside": 0 if aside is None else len(aside.ends), **more}
+
+
+def _publish(rows: pl.DataFrame) -> None:
+    table = []
+    for case in CASES:
+        ours, alone = (rows.filter(case=case, model=model) for model in ("cgat", "mlp"))
+        row = {"graph": case, "default": mean_text(ours["accuracy"]), "seeds": len(ours)}
+        row |= {"features only": mean_text(alone["accuracy"]), "edges set aside": int(ours["set aside"].mean() or 0)}
+        titles = {
+            "false": "false edges",
+            "estimated": "audit's estimate",
+            "audit": "audit's ROC AUC",
+            "clue": "best clue's",
+        }
+        table.append(row | {title: mean_text(ours[column]) for column, title in titles.items()})
+    publish("attacks", table)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    for case in CASES if sys.argv[1:] != ["publish"] else ():
+        for seed in range(1 if "greedy" in case else 5):
+            once("attacks", measure, case=case, model="cgat", seed=seed)
+            # The features-only model reads no edge, so its score differs only where other nodes are scored.
+            if case == "cora, clean" or "Nettack" in case or "greedy" in case or "unlabelled" in case:
+                once("attacks", measure, case=case, model="mlp", seed=seed)
+    _publish(finished("attacks"))

@@ -1,0 +1,38 @@
+"""What every command that uses a trained run starts with."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from margat.cli.options import GraphOptions, check_output, open_run
+from margat.cli.output import tell_notes
+
+if TYPE_CHECKING:
+    from margat.features.encoded import EncodedGraph
+    from margat.graph import Graph
+    from margat.run.run import Run
+
+TableFile = Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .xlsx file.")]
+
+
+def open_inputs(folder: Path, data: GraphOptions, device: str, *outputs: Path | None) -> tuple["Run", "Graph"]:
+    run = open_run(folder, device)
+    graph = data.load(run=run)
+    for path in filter(None, outputs):
+        check_output(path, graph, run, folder)
+    return run, graph
+
+
+def open_graph(
+    folder: Path,
+    data: GraphOptions,
+    device: str,
+    *outputs: Path | None,
+    scoring: bool = False,
+    all_labels: bool = False,
+) -> tuple["Run", "EncodedGraph"]:
+    run, graph = open_inputs(folder, data, device, *outputs)
+    encoded = run.encode(graph, scoring=scoring, all_labels=all_labels)
+    tell_notes(encoded.graph.notes)
+    return run, encoded

@@ -1,0 +1,177 @@
+"""The commands that look into a trained run: `explain`, `audit` and `report`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from margat.cli.opening import TableFile, open_graph, open_inputs
+from margat.cli.options import AllLabels, Device, GraphOptions, Json, RunFolder, check_output, with_graph_options
+from margat.cli.output import emit, say, say_table, tell_notes
+from margat.errors import MargatError, warn
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from margat.graph import Graph
+    from margat.run.run import Run
+
+_SHOWN = 5
+_MOST_NEIGHBOURS = 25
+
+
+def _say_neighbours(records: list[dict[str, Any]], *, attention: bool) -> None:
+    *neighbours, itself = records
+    names = [name for name in ("link", "row", "rows", "label", "label_read", "prediction", "effect") if name in itself]
+    layers = [name.removeprefix("dropped_") for name in itself if name.startswith("dropped_")]
+    if attention:
+        names += ["uniform", *(name for name in itself if name.startswith("weight_")), "dropped in"]
+    rows = []
+    for row in [*neighbours[:_MOST_NEIGHBOURS], itself]:
+        row = row | {"dropped in": ", ".join(layer for layer in layers if row[f"dropped_{layer}"])}
+        rows.append(["(itself)" if row["is_self"] else str(row["neighbour"]), *(row[name] for name in names)])
+    say_table(["neighbour", *(name.replace("weight_", "layer ").replace("_", " ") for name in names)], rows)
+    if len(neighbours) > _MOST_NEIGHBOURS:
+        say(f"... and {len(neighbours) - _MOST_NEIGHBOURS:,} more neighbours; --json lists all.")
+
+
+@with_graph_options
+def explain(
+    folder: RunFolder,
+    data: GraphOptions,
+    node: Annotated[str, typer.Option(metavar="ID", help="The node to explain; GRAPH/ID if graphs reuse ids.")],
+    attention: Annotated[bool, typer.Option("--attention", help="Show each layer's attention too.")] = False,
+    heads: Annotated[bool, typer.Option("--heads", help="Show the attention of each head too.")] = False,
+    all_labels: AllLabels = False,
+    device: Device = "cpu",
+    json: Json = False,
+) -> None:
+    """Show a node's prediction, and the links and columns behind it."""
+    from margat.analysis.explain import as_record
+    from margat.analysis.explain import explain as explanation
+
+    run, encoded = open_graph(folder, data, device, all_labels=all_labels)
+    about = as_record(explanation(run, encoded, node, heads=heads))
+    if json:
+        return emit(about)
+    name = f"{about['node']} of graph {about['graph']}" if "graph" in about else about["node"]
+    if "confidence" in about:
+        say(f"Node {name} is predicted to be {about['prediction']}, with confidence {about['confidence']:.1%}.")
+    else:
+        interval = f"{about['low']:.6g} to {about['high']:.6g}"
+        say(f"Node {name} is predicted to be {about['prediction']:.6g}, and likely lies from {interval}.")
+    for each in about["reasons"]:
+        say(f"  {each['effect']:+8.3g}  {each['reason']}")
+    say(f"An effect is how far {run.task.effect_unit} would fall without that link, or with a usual value.")
+    if about["own_features"]:
+        say(f"Its own features decided {about['own_share']:.0%} of the prediction, and other nodes' the rest.")
+    say()
+    _say_neighbours(about["neighbours"], attention=attention or heads)
+    if about["note"]:
+        say(about["note"])
+
+
+def _say_top(frame: "pl.DataFrame", columns: list[str]) -> None:
+    if len(frame):
+        say_table(columns, ([str(row[0]), *row[1:]] for row in frame.head(_SHOWN).select(columns).rows()), longest=150)
+
+
+def _cleaned_files(path: Path, graph: "Graph") -> dict[str, Path]:
+    """Of several tables, each has its name after the file's."""
+    from margat.tables.writing import check_destination
+
+    names, suffix = ["edges"] if graph.tables is None else graph.tables.schema.edge_tables, check_destination(path)
+    if not names:
+        warn("--cleaned writes tables of edges, with two links each, and this graph has none.")
+    stem, safe = path.name[: -len(suffix)], {name: re.sub(r"[^\w-]", "_", name) for name in names}
+    return {name: path if len(names) == 1 else path.with_name(f"{stem}-{safe[name]}{suffix}") for name in names}
+
+
+def _say_cleaning(run: "Run", effects: dict[str, Any]) -> None:
+    from margat.tasks import METRIC_NAMES
+
+    removed, lonely = effects["removed_edges"], effects["nodes_left_without_edges"]
+    text = f"Cleaning removes {removed:,} edges, and leaves {lonely:,} more nodes with none."
+    before, after, metric = effects["validation_before"], effects["validation_after"], effects["metric"]
+    if before is not None and after is not None:
+        gains = run.task.merit(metric, after) > run.task.merit(metric, before)
+        text += f" This model's validation {METRIC_NAMES[metric]} goes from {before:.3f} to {after:.3f}"
+        text += "." if gains else ", so validation gains nothing from it."
+    say(text)
+
+
+@with_graph_options
+def audit(
+    folder: RunFolder,
+    data: GraphOptions,
+    out: TableFile,
+    cleaned: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the edge table without the suspects.")
+    ] = None,
+    threshold: Annotated[float, typer.Option(min=0, max=1, help="Edges above this suspicion are suspects.")] = 0.5,
+    labels_out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write every label's suspicion.")] = None,
+    device: Device = "cpu",
+    json: Json = False,
+) -> None:
+    """Rank the edges by how likely they are to be false, and list the labels that look wrong."""
+    from margat.analysis.audit import MEANING, audit_table, cleaning_effects, edge_scores
+    from margat.analysis.graph_analysis import GraphAnalysis
+    from margat.analysis.labels import audit_labels
+    from margat.analysis.links import tables_without
+    from margat.tables.writing import check_destination, write_table
+    from margat.tasks.label_noise import DOUBTFUL
+
+    paths = [path for path in (out, cleaned, labels_out) if path]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise MargatError("--out, --cleaned and --labels-out must name different files.")
+    for path in paths:
+        check_destination(path)
+    run, graph = open_inputs(folder, data, device, *paths)
+    files = {} if cleaned is None else _cleaned_files(cleaned, graph)
+    for file in files.values():
+        check_output(file, graph, run, folder)
+    analysis = GraphAnalysis(run, run.encode(graph, scoring=True))
+    tell_notes(analysis.graph.notes)
+    scores, labels = edge_scores(analysis), audit_labels(analysis).drop("node")
+    edges, suspects = audit_table(analysis, scores), scores.edges[scores.suspicion > threshold]
+    doubtful, effects = labels.filter(labels["suspicion"] > DOUBTFUL), None
+    if files:
+        effects = cleaning_effects(run, analysis.encoded, suspects)
+        for name, table in tables_without(analysis.given, suspects).items():
+            write_table(table, files[name])
+    write_table(edges.drop("edge"), out)
+    if labels_out:
+        write_table(labels, labels_out)
+    if json:
+        counts = {"edges": len(edges), "suspect_edges": len(suspects), "false_share": scores.false_share}
+        return emit({"out": str(out), **counts, "cleaning": effects, "suspect_labels": doubtful.head(1000).to_dicts()})
+    if scores.false_share is not None:
+        say(f"About {scores.false_share:.1%} of the edges are estimated to be false. {MEANING}")
+    say(f"{len(suspects):,} of {len(edges):,} edges have a suspicion above {threshold:g}. All are ranked in {out}.")
+    _say_top(edges, ["source", "target", "suspicion", "reason"])
+    if effects is not None:
+        _say_cleaning(run, effects)
+    say(f"{len(doubtful):,} of {len(labels):,} labels look wrong. --labels-out FILE ranks all.")
+    _say_top(doubtful, doubtful.columns[:5])
+
+
+@with_graph_options
+def report(
+    folder: RunFolder,
+    data: GraphOptions,
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
+    device: Device = "cpu",
+    json: Json = False,
+) -> None:
+    """Write one HTML page on how good the model is, what to look at, and why. It works offline."""
+    from margat import _files
+    from margat.report.page import render
+    from margat.tables.writing import check_destination
+
+    check_destination(out, (".html", ".htm"))
+    run, graph = open_inputs(folder, data, device, out)
+    _files.write(out, render(run, graph))
+    if json:
+        return emit({"out": str(out)})
+    say(f"Wrote {out}. Open it in a browser.")

@@ -1,0 +1,118 @@
+"""How good the model is, and whether the links helped. Nothing here trains a model."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from margat._arrays import labelled
+from margat.analysis.graph_analysis import GraphAnalysis
+from margat.graph.aside import without_edges
+from margat.models.blend import best_weights
+from margat.models.own import OwnFeatures
+from margat.tasks import METRIC_NAMES, Classes, Numbers
+from margat.tasks.uncertainty import confidence_intervals
+
+MOST_CLASSES = 15  # in the confusion matrix
+THRESHOLDS = 1000  # steps from 0 to 1
+_MEMBERS = {
+    "network": "The network, which reads the links",
+    "own": "The node's own features alone",
+    "trees": "Boosted trees on summaries of the surroundings",
+    "propagation": "Labels spread along the links",
+}
+
+
+def scored_rows(analysis: GraphAnalysis) -> tuple[str, np.ndarray]:
+    graph = analysis.graph
+    for name, mask in (("test", graph.test_mask), ("validation", graph.val_mask), ("training", graph.train_mask)):
+        if len(rows := np.flatnonzero(mask & labelled(graph.y))):
+            return name, rows
+    return "", rows
+
+
+def _without_links(analysis: GraphAnalysis, rows: np.ndarray) -> tuple[str, np.ndarray]:
+    """The own path's predictions, if the run has one that reads no edge; or else the whole model's with no edges."""
+    run, encoded, graph = analysis.run, analysis.encoded, analysis.graph
+    own = next((member for member in run.blend.members if member.kind == OwnFeatures.kind), None)
+    if own is not None and graph.x.shape[1]:
+        val = np.flatnonzero(graph.val_mask & labelled(graph.y))
+        weight = best_weights([own.predict(encoded, val)], graph.y[val], run.task, np.ones(1))[0][0] if len(val) else 1
+        return "Features only, no links", run.task.predictions(weight * own.predict(encoded, rows))
+    bare = run.encoded(without_edges(graph, np.ones(graph.num_edges, bool)), encoded.known_labels, screens=False)
+    return "This model, with the links removed", run.predict(bare, rows)
+
+
+def _verdict(analysis: GraphAnalysis, ours: float | None, alone: float | None, rows: int) -> str | None:
+    if ours is None or alone is None:
+        return None
+    errors, words = analysis.task.gain(analysis.run.settings.metric, ours, alone, rows)
+    verdict = "made no clear difference"
+    if abs(errors) > 2:
+        verdict = "helped" if errors > 0 else "hurt"
+    return f"The links {verdict}: {words} against doing without them."
+
+
+def _score_text(analysis: GraphAnalysis, value: float | None) -> str:
+    is_error = analysis.task.merit(analysis.run.settings.metric, 1.0) < 0
+    return "not available" if value is None else format(value, ".4g" if is_error else ".1%")
+
+
+def members(analysis: GraphAnalysis) -> list[tuple[str, float, str]]:
+    """Each one's name, its share of the blend, and its own validation score."""
+    rows = analysis.run.members()
+    total = sum(row["weight"] for row in rows)
+    return [(_MEMBERS[row["kind"]], row["weight"] / total, _score_text(analysis, row["score"])) for row in rows]
+
+
+def _confusion(analysis: GraphAnalysis, rows: np.ndarray) -> dict[str, Any]:
+    y, decided = analysis.graph.y[rows], analysis.decided[rows]
+    sizes = np.bincount(y, minlength=analysis.task.outputs)
+    shown = np.sort(np.argsort(-sizes, kind="stable")[:MOST_CLASSES])
+    counts = [[int(np.count_nonzero(decided[y == true] == guess)) for guess in shown] for true in shown]
+    pairs, times = np.unique(np.stack([y, decided])[:, y != decided], axis=1, return_counts=True)
+    mistake = None
+    if len(times):
+        true, guess = analysis.text(pairs[:, times.argmax()])
+        mistake = {"true": true, "guess": guess, "count": int(times.max()), "of": int(sizes[pairs[0, times.argmax()]])}
+    return {"names": analysis.text(shown).to_list(), "counts": counts, "mistake": mistake, "classes": len(sizes)}
+
+
+def _thresholds(analysis: GraphAnalysis, rows: np.ndarray, toward: int) -> dict[str, Any]:
+    """At each threshold, how many nodes reach it, and how many of those are of the class."""
+    chances, truth = (
+        analysis.predictions[rows, toward],
+        analysis.task.label_memberships(analysis.graph.y[rows])[:, toward],
+    )
+    steps = np.arange(THRESHOLDS + 1) / THRESHOLDS
+    flagged, right = (len(each) - np.searchsorted(np.sort(each), steps) for each in (chances, chances[truth]))
+    return {"name": analysis.task.group_names()[toward], "flagged": flagged.tolist(), "right": right.tolist()}
+
+
+@torch.no_grad()
+def answer(analysis: GraphAnalysis, split: str, rows: np.ndarray) -> dict[str, Any]:
+    graph, task, metric = analysis.graph, analysis.task, analysis.run.settings.metric
+    y, known = graph.y[rows], graph.train_mask & labelled(graph.y)
+    scores, (rival, alone) = task.scores(y, analysis.predictions[rows]), _without_links(analysis, rows)
+    constant = np.tile(task.baseline(graph.y[known if known.any() else rows]), (len(rows), 1))
+    values = {
+        "This model": scores[metric],
+        rival: task.score(metric, y, alone),
+        task.baseline_name: task.score(metric, y, constant),
+    }
+    # An error has no upper end, so the largest fills the bar.
+    full = (max(value or 0 for value in values.values()) or 1) if task.merit(metric, 1.0) < 0 else 1
+    interval = confidence_intervals(task, y, analysis.predictions[rows], {metric: scores[metric]}).get(metric, ())
+    toward, folds = task.class_of_interest(None), analysis.run.metrics.get("val", {})
+    return {
+        "split": split,
+        "metric": METRIC_NAMES[metric],
+        "bars": {name: (max(0, value or 0) / full, _score_text(analysis, value)) for name, value in values.items()},
+        "interval": [_score_text(analysis, end) for end in interval],
+        "by_folds": _score_text(analysis, folds[metric]) if "folds" in folds else None,
+        "verdict": _verdict(analysis, scores[metric], values[rival], len(rows)),
+        "scores": scores,
+        "confusion": _confusion(analysis, rows) if isinstance(task, Classes) else None,
+        "thresholds": None if toward is None else _thresholds(analysis, rows, toward),
+        "width": float(np.median(task.uncertainty(analysis.predictions[rows]))) if isinstance(task, Numbers) else None,
+    }

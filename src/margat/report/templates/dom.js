@@ -1,0 +1,12 @@
+// Users' text reaches the page only through textContent, value and encoded addresses.
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+
+function add(parent, tag, attributes = {}, text = undefined) {
+  const element = parent.appendChild(document.createElementNS(parent.namespaceURI, tag));
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  if (text !== undefined) element.textContent = text;
+  return element;
+}
+
+const addressOf = (id) => `#node=${encodeURIComponent(id)}`;

@@ -1,0 +1,175 @@
+"""The routes, their limits and their guard."""
+
+import hmac
+import ipaddress
+import logging
+import os
+import signal
+import socket
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import uvicorn
+from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from starlette.exceptions import HTTPException as PlainHTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+import margat
+from margat.errors import MargatError
+from margat.server.new_rows import FieldError
+from margat.server.scorer import Scorer
+
+TOKEN = "MARGAT_TOKEN"
+MOST_BYTES, MOST_IDS, MOST_ROWS = 4_000_000, 1000, 10_000
+
+Whole = Annotated[int, Field(gt=-(2**63), lt=2**63)]
+Text = Annotated[str, Field(max_length=100_000)]
+Cell = bool | Whole | float | Text | list[float] | None
+
+
+class Question(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    ids: list[Text | Whole] = Field([], max_length=MOST_IDS, description="Nodes of the served graph.")
+    tables: dict[Text, list[dict[Text, Cell]]] = Field(
+        {}, description=f"New rows by table, at most {MOST_ROWS:,} in all. They are not kept."
+    )
+
+    @model_validator(mode="after")
+    def _asks_for_something(self) -> "Question":
+        if not self.model_fields_set:
+            raise ValueError("give `ids` or `tables`")
+        if sum(map(len, self.tables.values())) > MOST_ROWS:
+            raise ValueError(f"`tables` may hold {MOST_ROWS:,} rows at most")
+        return self
+
+
+class Answer(BaseModel):
+    predictions: list[dict[str, Any]] = Field(description="With the columns that `margat predict` writes.")
+    warnings: list[str] = Field([], description="Where the new rows are unlike the training data.")
+
+
+class Health(BaseModel):
+    status: str
+
+
+class Fault(BaseModel):
+    loc: list[str | int] = Field(description="The path to the field.")
+    msg: str
+
+
+class Refusal(BaseModel):
+    detail: list[Fault]
+
+
+def _refusal(status: int, message: str, *field: str | int, headers: Any = None) -> JSONResponse:
+    path = [part.encode(errors="replace").decode()[:200] if isinstance(part, str) else part for part in field]
+    return JSONResponse({"detail": [{"loc": path, "msg": message.encode(errors="replace").decode()}]}, status, headers)
+
+
+class _LimitedBodies:
+    """Counts the bytes as they come, since a length need not be declared."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        size = 0
+
+        async def counted() -> Message:
+            nonlocal size
+            message = await receive()
+            if (size := size + len(message.get("body", b""))) > MOST_BYTES:
+                raise HTTPException(413, f"The body may have {MOST_BYTES:,} bytes at most.")
+            return message
+
+        await self.app(scope, counted, send)
+
+
+def _guard(token: str | None) -> Callable[..., None]:
+    def by_token(given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]) -> None:
+        if given is None or not hmac.compare_digest(given.credentials.encode(), (token or "").encode()):
+            raise HTTPException(401, "Send the header `Authorization: Bearer TOKEN`.", {"WWW-Authenticate": "Bearer"})
+
+    def by_host(request: Request) -> None:
+        # A page in the user's browser can point its own name at this address.
+        if not is_loopback(request.url.hostname or ""):
+            raise HTTPException(400, f"The header `Host` must name loopback. To serve other names, set {TOKEN}.")
+
+    return by_token if token else by_host
+
+
+def new_app(scorer: Scorer, token: str | None) -> FastAPI:
+    app = FastAPI(title="margat", version=margat.__version__, redoc_url=None)
+    app.add_middleware(_LimitedBodies)
+
+    def guarded(*statuses: int) -> dict[str, Any]:
+        responses = {status: {"model": Refusal} for status in (400, 401, 422, *statuses)}
+        return {"dependencies": [Depends(_guard(token))], "responses": responses}
+
+    @app.exception_handler(RequestValidationError)
+    def malformed(request: Request, error: RequestValidationError) -> JSONResponse:
+        first = error.errors()[0]
+        return _refusal(422, first["msg"], *first["loc"])
+
+    @app.exception_handler(PlainHTTPException)
+    def refused(request: Request, error: PlainHTTPException) -> JSONResponse:
+        return _refusal(error.status_code, error.detail, headers=error.headers)
+
+    @app.post("/predict", response_model=Answer, response_model_exclude_defaults=True, **guarded(413))
+    def predict(question: Question) -> Any:
+        """Score known ids, and then the new rows of the table to predict, as if all new rows were in the graph."""
+        try:
+            rows, warnings = scorer.predict(question.ids, question.tables)
+        except MargatError as error:
+            return _refusal(422, str(error), "body", *(error.field if isinstance(error, FieldError) else ["tables"]))
+        for warning in warnings:
+            logging.getLogger("uvicorn.error").warning(warning)
+        return Answer(predictions=rows, warnings=warnings)
+
+    @app.get("/explain/{id:path}", response_model=dict[str, Any], **guarded(404))
+    def explain(id: str) -> Any:
+        """What `margat explain --json` prints."""
+        try:
+            return scorer.explain(id)
+        except FieldError as error:
+            return _refusal(404, str(error), "path", *error.field)
+
+    @app.get("/health")
+    async def health() -> Health:
+        """It needs no token."""
+        return Health(status="ok")
+
+    return app
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def token_for(host: str) -> str | None:
+    token = os.environ.get(TOKEN, "").strip()
+    if not token and not is_loopback(host):
+        raise MargatError(f"Other machines can reach {host!r}, so requests need a bearer token. Put one in {TOKEN}.")
+    return token or None
+
+
+def serve(app: FastAPI, host: str, port: int, announce: Callable[[str], None]) -> None:
+    """Until SIGTERM or Ctrl-C, after which the requests in hand are finished."""
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise MargatError(f"Can't listen on {host}, port {port} ({error.strerror}). Choose another --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a small answer waits for an acknowledgement
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
+    for number in (signal.SIGTERM, signal.SIGINT):  # Uvicorn raises it again when it is done
+        signal.signal(number, server.handle_exit)
+    announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
+    server.run([listener])

@@ -1,0 +1,149 @@
+"""Reads a request's rows as the run reads any table, and finds the served nodes that they link to."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from margat._arrays import Matrix
+from margat.errors import MargatError, choices
+from margat.features.encoder import Encoder
+from margat.graph.from_tables import links_of
+from margat.graph.links import Links
+from margat.tables.frames import column_of
+from margat.tables.matched import GivenTables, MatchedTables
+from margat.tables.options import Options
+from margat.tables.schema import Schema, TableSchema
+from margat.tables.sources import match
+from margat.tables.table import read_table
+
+Row = dict[str, Any]
+
+
+class FieldError(MargatError):
+    def __init__(self, message: str, *field: str | int) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+def id_text(cell: Any) -> str:
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """The request's rows, each table's followed by stand-ins for the served rows that they name."""
+
+    tables: MatchedTables
+    counts: dict[str, int]  # of each table's rows that are new
+    links: Links  # of the new rows alone
+    x: Matrix
+    served: np.ndarray  # each node's number in the served graph, or -1 if it is new
+
+    def without_stand_ins(self) -> MatchedTables:
+        tables = {
+            name: each.holding(each.frame.head(self.counts.get(name, 0))) for name, each in self.tables.tables.items()
+        }
+        return replace(self.tables, tables=tables)
+
+
+class RowReader:
+    def __init__(self, schema: Schema, encoder: Encoder, served: MatchedTables) -> None:
+        self.schema, self.encoder, self.served = schema, encoder, served
+        self.ids = {schema.main: served.ids, **served.other_ids}
+        named = [name for name in schema.node_tables if schema.tables[name].id is not None]
+        self.places = {name: {each: place for place, each in enumerate(self.ids[name].to_list())} for name in named}
+        sizes = [len(self.ids[name]) for name in schema.node_tables]
+        self.starts = dict(zip(schema.node_tables, np.cumsum([0, *sizes]).tolist(), strict=False))
+        self.times: dict[str, set[str]] = {name: set() for name in schema.tables}  # the columns that date any rows
+        for name, roles in schema.tables.items():
+            link, _, column = (roles.time or "").partition(".")
+            if link in roles.links and column:
+                self.times[roles.links[link]].add(column)
+            elif roles.time:
+                self.times[name].add(roles.time)
+
+    def _columns(self, name: str) -> list[str]:
+        roles = self.schema.tables[name]
+        needed = (roles.id, *roles.links, roles.edge_type, *self.times[name], *roles.features)
+        return list(dict.fromkeys(filter(None, needed)))
+
+    def _check(self, name: str, rows: list[Row]) -> None:
+        if name not in self.schema.given_tables:
+            raise FieldError(f"There is no such table. {choices(name, self.schema.given_tables)}", "tables", name)
+        roles, needed = self.schema.tables[name], self._columns(name)
+        allowed = {*needed, *roles.columns, *roles.label, *roles.masks, roles.split}
+        for number, row in enumerate(rows):
+            if unknown := [column for column in row if column not in allowed]:
+                raise FieldError(
+                    f"There is no such column. {choices(unknown[0], needed)}", "tables", name, number, unknown[0]
+                )
+            if missing := [column for column in needed if column not in row]:
+                raise FieldError(
+                    "The model reads this column. Give it, even if null.", "tables", name, number, missing[0]
+                )
+            if roles.id is not None and id_text(row[roles.id]) in self.places.get(name, ()):
+                raise FieldError("A served row has this id. Ask for it under `ids`.", "tables", name, number, roles.id)
+
+    def _named(self, tables: dict[str, list[Row]]) -> dict[str, set[int]]:
+        """The served rows that the new ones link to, and those that these link to in turn."""
+        given, named = self.schema.given_tables, {name: set[int]() for name in self.schema.given_tables}
+        new = {
+            name: {id_text(row[column]) for row in rows}
+            for name, rows in tables.items()
+            if (column := self.schema.tables[name].id)
+        }
+        waiting = []
+        for name, rows in tables.items():
+            for column, target in self.schema.tables[name].links.items():
+                for number, row in enumerate(rows if target in given else ()):
+                    if row[column] is None or (cell := id_text(row[column])) in new.get(target, ()):
+                        continue
+                    if cell in self.places[target]:
+                        waiting.append((target, self.places[target][cell]))
+                    elif not self.schema.drop_unknown_edges:
+                        raise FieldError(
+                            f"No row of {target} has the id {cell[:60]!r}.", "tables", name, number, column
+                        )
+        while waiting:
+            name, place = waiting.pop()
+            if place >= 0 and place not in named[name]:
+                named[name].add(place)
+                links = self.schema.tables[name].links.items()
+                waiting += [(to, int(self.served.links[name][column][place])) for column, to in links if to in given]
+        return named
+
+    def _frame(self, name: str, roles: TableSchema, rows: list[Row], named: set[int]) -> pl.DataFrame:
+        """A stand-in has only its id, its links and its time, since its features are encoded already."""
+        served, columns = self.served.tables[name], []
+        for column in self._columns(name):
+            cells = [row[column] for row in rows]
+            if column == roles.id or column in roles.links:
+                cells = [None if cell is None else id_text(cell) for cell in cells]
+            kept = column == roles.id or column in roles.links or column in self.times[name]
+            cells += served.values(column).gather(sorted(named)).to_list() if kept and named else [None] * len(named)
+            columns.append(column_of(column, cells))
+        return pl.DataFrame(columns)
+
+    def read(self, tables: dict[str, list[Row]]) -> NewRows:
+        for name, rows in tables.items():
+            self._check(name, rows)
+        named, given, notes = self._named(tables), {}, list[str]()
+        for name in self.schema.given_tables:
+            frame = self._frame(name, self.schema.tables[name], tables.get(name, []), named[name])
+            table = read_table(frame, name, (), notes)
+            given[name] = table.holding(table.lazy)
+        matched, counts = (
+            match(GivenTables(given, Options()), self.schema),
+            {name: len(rows) for name, rows in tables.items()},
+        )
+        links = links_of(matched)
+        relations = [each.only(each.lines <= counts.get(each.table, 0)) for each in links.relations]
+        served = [
+            self.starts[table.name] + place if (place := self.places.get(table.name, {}).get(each)) is not None else -1
+            for table in links.tables
+            for each in table.ids.to_list()
+        ]
+        links = replace(links, relations=relations, values=self.encoder.edge_features(matched, notes))
+        return NewRows(matched, counts, links, self.encoder.node_features(matched, notes), np.array(served, np.int64))

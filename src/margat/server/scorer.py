@@ -1,0 +1,148 @@
+"""Scores the nodes of a served graph, and new rows beside them. No request changes anything that another reads."""
+
+import threading
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from margat.analysis.explain import as_record, explain
+from margat.errors import MargatError
+from margat.features.drift import column_changes
+from margat.graph import Graph
+from margat.graph.graph import MASKS, changed
+from margat.graph.ids import find_node, id_series
+from margat.graph.links import Links
+from margat.graph.surroundings import Part, renumbering, stacked_relation, with_links
+from margat.run.local import LocalModel
+from margat.run.run import Run, key_columns, keys_without_id
+from margat.server.new_rows import FieldError, NewRows, Row, RowReader, id_text
+
+_SMALL = 2_000_000  # edges, up to which all known nodes are scored at the start
+_FEWEST_CHECKED = 5  # rows of one table; fewer can't show a change
+
+
+def _with_own_values(near: Links, new: Links) -> tuple[Links, Links]:
+    """Both, with their rows numbered by one small array of values per table."""
+    values, relations = dict[str, list[np.ndarray]](), list[list[Any]]()
+    for links in (near, new):
+        relations.append([])
+        for relation in links.relations:
+            if relation.table in links.values:
+                blocks = values.setdefault(relation.table, [])
+                start = sum(map(len, blocks))
+                blocks.append(links.values[relation.table][relation.rows])
+                relation = replace(relation, rows=np.arange(start, start + len(relation.rows), dtype=np.int32))
+            relations[-1].append(relation)
+    joined = {table: np.concatenate(values[table]) for table in near.values}
+    return replace(near, relations=relations[0], values=joined), replace(new, relations=relations[1])
+
+
+def _joined_links(part: Part, new: NewRows) -> tuple[Links, np.ndarray, np.ndarray]:
+    """The part with the new rows added; and the numbers there of the part's nodes, and of the new ones."""
+    is_new, (near, added) = new.served < 0, _with_own_values(part.links, new.links)
+    tables = [
+        replace(table, ids=table.ids.filter(is_new[start:stop]))
+        for table, start, stop in zip(added.tables, added.starts, added.starts[1:], strict=False)
+    ]
+    old_numbers, new_numbers = renumbering([near, Links(tables, [])])
+    # A stand-in that is not in the part has no new row, so its number is never read.
+    numbers, inside = np.zeros(len(is_new), np.int32), np.isin(new.served, part.nodes)
+    numbers[is_new], numbers[inside] = new_numbers, old_numbers[part.places(new.served[inside])]
+    pairs = zip(near.relations, added.relations, strict=True)
+    relations = [stacked_relation(list(pair), [old_numbers, numbers]) for pair in pairs]
+    time = None
+    if near.time is not None and added.time is not None:
+        time = np.full(len(old_numbers) + len(new_numbers), np.inf)
+        time[old_numbers] = near.time
+        is_value = np.array([table.dating == "first use" for table in tables])[added.node_type]
+        dated = is_new | (inside & is_value)
+        np.minimum.at(time, numbers[dated], added.time[dated])
+    tables = [
+        replace(table, ids=pl.concat([table.ids, more.ids.cast(table.ids.dtype, strict=False)]))
+        for table, more in zip(near.tables, tables, strict=True)
+    ]
+    return replace(near, tables=tables, relations=relations, time=time), old_numbers, new_numbers
+
+
+class Scorer:
+    def __init__(self, run: Run, graph: Graph, *, all_labels: bool = False) -> None:
+        self.run, self.encoded = run, run.encode(graph, all_labels=all_labels)
+        self.graph, self.model = self.encoded.graph, LocalModel(run, self.encoded)
+        self._keys, self._reader = key_columns(self.graph), None
+        self._lock = threading.Lock()  # the kernels use every core, and share their scratch memory
+        tables = self.graph.tables
+        if tables is not None and run.schema is not None and run.encoder is not None and self.graph.graph_id is None:
+            self._reader = RowReader(run.schema, run.encoder, tables)
+        self._places = None if self._reader is None else self._reader.places.get(self._reader.schema.main)
+        if self._places is None:
+            names = () if self.graph.ids_repeat else id_series(self.graph).cast(pl.String).to_list()
+            self._places = {name: place for place, name in enumerate(names)}
+        is_small = self.model.hops is None or self.graph.num_edges <= _SMALL
+        self._known = run.predict(self.encoded) if is_small else None
+        if self.model.hops is not None:  # so that the first request finds the indexes built and the kernels loaded
+            self._of_known(np.array([self.graph.topology.in_degree[: self.graph.num_nodes].argmin()]))
+
+    def _node(self, name: Any, *field: str | int) -> int:
+        try:
+            return self._places[text] if (text := id_text(name)) in self._places else find_node(self.graph, text)
+        except MargatError as error:
+            raise FieldError(str(error).partition(" Give one id")[0], *field) from None
+
+    def _of_known(self, nodes: np.ndarray) -> np.ndarray:
+        part = self.model.around(nodes)
+        return self.run.task.predictions(self.model.outputs(part, part.places(nodes)))
+
+    def _with_new_rows(self, known: np.ndarray, new: NewRows) -> np.ndarray:
+        """The predictions of the `known` nodes, and then those of the new rows of the table to predict."""
+        ends = new.served[np.concatenate([np.empty(0, np.int32), *(each.ends.ravel() for each in new.links.relations)])]
+        part = self.model.around(np.r_[known, ends[ends >= 0]], nearer=0 if len(known) else 1)
+        links, old_numbers, new_numbers = _joined_links(part, new)
+        order, rows = np.argsort(np.r_[old_numbers, new_numbers]), np.flatnonzero(new.served < 0)
+        blocks = [self.graph.x[part.nodes], new.x[rows]]
+        x = sparse.vstack(blocks, "csr") if any(map(sparse.issparse, blocks)) else np.concatenate(blocks)
+        count, predicted = int(links.starts[1] - part.links.starts[1]), part.nodes[: part.links.starts[1]]
+        labels = self.model.labels_of(part).extended(count)
+        graph = changed(
+            self.graph,
+            x=x[order],
+            y=labels.labels,
+            ids=np.concatenate([self.graph.ids[predicted], new.tables.ids.head(count).to_numpy()]),
+            **{name: np.pad(getattr(self.graph, name)[predicted], (0, count)) for name in MASKS},
+        )
+        encoded = self.run.encoded(with_links(graph, links), labels, screens=False)
+        return self.run.predict(encoded, np.r_[old_numbers[part.places(known)], new_numbers[:count]].astype(np.int64))
+
+    def _changes(self, new: NewRows) -> list[str]:
+        if self.run.data is None or max(new.counts.values()) < _FEWEST_CHECKED:
+            return []
+        return column_changes(changed(self.graph, tables=new.without_stand_ins()), self.run.data)
+
+    def predict(self, ids: list[Any], tables: dict[str, list[Row]]) -> tuple[list[Row], list[str]]:
+        """A row for each id and then for each new row of the table to predict; and any warnings."""
+        known = np.array([self._node(name, "ids", place) for place, name in enumerate(ids)], np.int64)
+        keys, changes = self._keys[known], []
+        with self._lock:
+            if not any(tables.values()):
+                if not ids:
+                    return [], []
+                predictions = self._of_known(known) if self._known is None else self._known[known]
+            elif self._reader is None:
+                raise FieldError(
+                    "New rows need a server of one graph's tables: no store, data set or collection.", "tables"
+                )
+            elif not tables.get(main := self._reader.schema.main):
+                raise FieldError("Give at least one new row of the table to predict.", "tables", main)
+            else:
+                new = self._reader.read(tables)
+                predictions, changes = self._with_new_rows(known, new), self._changes(new)
+                added = pl.DataFrame({"id": new.tables.ids, **keys_without_id(new.tables)}).head(new.counts[main])
+                keys = pl.concat([keys, added], how="vertical_relaxed")
+        return self.run.beside(keys, self.graph, predictions).to_dicts(), changes
+
+    def explain(self, name: str) -> dict[str, Any]:
+        self._node(name, "id")
+        with self._lock:
+            return as_record(explain(self.run, self.encoded, name))

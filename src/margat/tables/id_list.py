@@ -1,0 +1,29 @@
+"""Reads the ids that `--only` names: a bare list, or a table with an id column."""
+
+from pathlib import Path
+
+import polars as pl
+
+from margat.errors import MargatError, warn
+from margat.tables.ids import are_ids, id_text
+from margat.tables.names import USUAL_NAMES, find, key
+from margat.tables.table import read_table
+
+
+def read_ids(path: Path, column: str | None, ids: pl.Series, encoding: str | None) -> list[str]:
+    """`column` is what the training table called its ids, and `ids` are the graph's."""
+    names, notes, ids = [*filter(None, [column]), *USUAL_NAMES["id"]], list[str](), ids.cast(pl.String)
+    table = read_table(
+        path, "ids", set(map(key, names)), notes, lambda cells: are_ids(ids, cells[:1]), encoding=encoding
+    )
+    table = table.holding(table.lazy)
+    for note in notes:
+        if "header" not in note:
+            warn(note)
+    found = table.columns[0] if len(table.columns) == 1 else find(table.columns, *names)
+    if found is None:
+        raise MargatError(f"{path}: has several columns, and none is named {names[0]!r}. Give one id per line.")
+    if len(table.columns) == 1 and table.has_header and find([found], *names) is None:
+        warn(f"{path}: its first line, {found[:60]!r}, is no id, so it is taken for a header.")
+    wanted, graphs = id_text(table, found), find(table.columns, "graph")
+    return (wanted if graphs is None or ids.is_unique().all() else id_text(table, graphs) + "/" + wanted).to_list()
