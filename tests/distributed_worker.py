@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from pathlib import Path
 
 import torch
 from helpers import small_graph, trainer_for
@@ -11,7 +12,7 @@ from test_training import collection
 from margat import cli
 from margat.run import training
 from margat.training.loop import Trainer
-from margat.training.ranks import Ranks, joined, restarts
+from margat.training.ranks import Ranks, joined
 
 # No random draws, which differ between ranks. Fixed weights, so that every step can be compared.
 EXACT = {
@@ -56,10 +57,11 @@ def compare():
 
 
 def killed():
-    step = Trainer.step
+    step, mark = Trainer.step, Path(f"{sys.argv[-1]}.killed")
 
     def fatal(trainer):
-        if trainer.ranks.rank == 1 and trainer.progress.epoch == 4 and not restarts():
+        if trainer.ranks.rank == int(os.environ.get("VICTIM", 1)) and trainer.progress.epoch == 4 and not mark.exists():
+            mark.touch()
             os.kill(os.getpid(), signal.SIGKILL)
         step(trainer)
 

@@ -50,6 +50,19 @@ def small_graph(nodes=240, seed=0, **options):
     return margat.Graph(*communities(nodes, seed), **masks(nodes), **options)
 
 
+def circles(nodes=600, false=0.1, seed=0):
+    """A graph of small circles that mostly share a class, and a flag for each edge that was planted at random."""
+    random = np.random.default_rng(seed)
+    y = np.where(random.random(nodes) < 0.95, np.arange(nodes) // 12, random.integers(3, size=nodes)) % 3
+    x = random.normal(size=(nodes, 8)) + np.eye(8)[y]
+    source = random.integers(nodes, size=4 * nodes)
+    pairs = np.stack([source, source // 12 * 12 + random.integers(12, size=len(source))])
+    real = margat.Graph(x, pairs[:, pairs[0] != pairs[1]]).edge_index
+    planted = random.integers(nodes, size=(2, round(real.shape[1] * false / (1 - false))))
+    graph = margat.Graph(x, np.c_[real, planted[:, planted[0] != planted[1]]], y, **masks(nodes))
+    return graph, np.arange(graph.num_edges) >= real.shape[1]
+
+
 def trainer_for(graph, preset="default", ranks=None, **settings):
     return new_trainer(prepare_job(graph, Request.of(preset, 0, **settings), ranks))
 

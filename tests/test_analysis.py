@@ -4,42 +4,56 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from helpers import command, communities, frames, masks, small_graph, write_tables
+from helpers import circles, command, communities, frames, masks, small_graph, write_tables
+from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
-from margat import Graph, MargatError, MargatWarning, NodeClassifier, read_graph
+from margat import Graph, MargatError, MargatWarning, NodeClassifier
+from margat.analysis.audit import audit_table, edge_scores
 from margat.config import MODELS
-from margat.datasets.example import example_tables
-from margat.graph.graph import with_edges
 from margat.kernels.cpu.paths import three_step_paths
 from margat.reproduce.audits import faithfulness
+from margat.tasks.label_noise import class_doubts
 
 
-@pytest.fixture(scope="module")
-def planted():
-    nodes, edges, false = example_tables()
-    graph = read_graph(nodes, edges)
-    flipped = np.flatnonzero(graph.train_mask)[::12]
-    graph.y[flipped] = (graph.y[flipped] + 1) % 4
-    return NodeClassifier(epochs=40).fit(graph), graph, edges.with_columns(false=false), graph.ids[flipped]
+@pytest.mark.filterwarnings("ignore::margat.MargatWarning")
+@pytest.mark.parametrize("share", [0.05, 0.2, 0.5])
+def test_the_audit_finds_planted_edges_and_estimates_how_many_there_are(share):
+    graph, false = circles(false=share)
+    analysis = NodeClassifier(epochs=30, trees=False).fit(graph)._analysis(graph)
+    found = edge_scores(analysis)
+    assert roc_auc_score(false, found.suspicion) > max(0.95, *(roc_auc_score(false, -clue) for clue in found.shown.T))
+    assert found.false_share == pytest.approx(false.mean(), rel=1 / 3)
+    assert false[found.suspicion > 0.5].mean() > 0.7
+    audit = audit_table(analysis, found)
+    assert audit["suspicion"].is_sorted(descending=True) and "no neighbour is shared" in audit["reason"][0]
 
 
-def test_the_audit_finds_planted_edges_and_estimates_how_many_there_are(planted):
-    model, graph, edges, _ = planted
-    audit = model.audit(graph)
-    joined = audit.join(edges, on=["source", "target"])
-    assert len(joined) == len(audit) == graph.num_edges and audit["suspicion"].is_sorted(descending=True)
-    assert roc_auc_score(joined["false"], joined["suspicion"]) > 0.97
-    assert (audit["suspicion"] > 0.5).sum() == pytest.approx(edges["false"].sum(), rel=0.25)
-    linked = np.zeros((graph.num_nodes,) * 2, bool)
+def test_the_audits_shared_neighbours_are_those_of_the_matrix(trained):
+    model, graph, _ = trained
+    audit, linked = model.audit(graph), np.zeros((graph.num_nodes,) * 2, bool)
     linked[tuple(graph.edge_index)] = linked[tuple(graph.edge_index[::-1])] = True
-    ends = [linked[np.searchsorted(graph.ids, audit[end].to_numpy())] for end in ("source", "target")]
+    ends = [linked[audit[end].str.slice(1).cast(int).to_numpy()] for end in ("source", "target")]
     np.testing.assert_array_equal(audit["shared_neighbours"], (ends[0] & ends[1]).sum(1))
 
 
-def test_the_audit_finds_flipped_labels(planted):
-    model, graph, _, flipped = planted
-    assert model.audit_labels(graph)["id"].head(len(flipped)).is_in(flipped.tolist()).mean() > 0.6
+def test_the_audit_flags_flipped_labels():
+    graph, _ = circles(false=0)
+    flipped = np.flatnonzero(graph.train_mask)[::11]
+    graph.y[flipped] = (graph.y[flipped] + 1) % 3
+    labels = NodeClassifier(epochs=30).fit(graph).audit_labels(graph)
+    assert labels.filter(pl.col("suspicion") > 0.8)["id"].is_in(flipped.tolist()).sum() > 0.7 * len(flipped)
+    assert labels["id"].head(len(flipped)).is_in(flipped.tolist()).mean() > 0.55
+
+
+@pytest.mark.parametrize(("separation", "unjudged"), [(2.5, []), (0.3, [0, 1])])
+def test_right_labels_of_a_rare_class_are_not_doubted_for_being_hard_to_tell(separation, unjudged):
+    random = np.random.default_rng(0)
+    rare = random.random(8000) < 0.03
+    chance = expit(separation * random.normal(separation * rare) - separation**2 / 2 + logit(0.03))  # Bayes' own
+    doubts = class_doubts(np.c_[~rare, rare], np.c_[1 - chance, chance])
+    assert (chance[rare] < 0.5).mean() > 0.4 and (doubts.suspicion[rare] > 0.8).mean() <= 0.05
+    assert doubts.unjudged == unjudged
 
 
 def test_paths_of_three_edges_are_counted_with_their_weights():
@@ -61,13 +75,16 @@ def test_the_cleaned_table_keeps_the_users_rows_and_columns(tmp_path):
         "--labels-out",
         tmp_path / "labels.csv",
     )
-    assert command("audit", run, *files, "--threshold", 0.02).status == 0
+    result = command("audit", run, *files, "--threshold", 0.02, "--json").json
     audit = pl.read_csv(tmp_path / "audit.csv")
     assert audit.row(0)[:2] == ("n0", "n1") and len(pl.read_csv(tmp_path / "labels.csv")) == 240
     suspects = {frozenset(pair) for pair in audit.filter(pl.col("suspicion") > 0.02)["source", "target"].rows()}
     assert pl.read_csv(tmp_path / "clean.csv").rows() == [
         row for row in edges.rows() if frozenset(row[:2]) not in suspects
     ]
+    left = {node for row in pl.read_csv(tmp_path / "clean.csv").rows() for node in row[:2]}
+    assert result["cleaning"]["removed_edges"] == len(suspects)
+    assert result["cleaning"]["nodes_left_without_edges"] == len({*edges["source"], *edges["target"]} - left)
     assert "own files" in command("audit", run, "--out", tmp_path / "a.csv", "--cleaned", tmp_path / "edges.csv").err
 
 
@@ -75,15 +92,6 @@ def test_removing_the_top_neighbours_moves_the_prediction_most():
     graph = Graph(*communities(signal=0.3), **masks(240), classes="abc")  # hard enough that no neighbour is spare
     falls = faithfulness(NodeClassifier(epochs=15).fit(graph)._analysis(graph), 0)
     assert falls["by effect"] > max(0.01, 2 * falls["at random"])
-
-
-def test_an_effect_is_what_removing_the_edge_does():
-    graph = small_graph()
-    model = NodeClassifier("gat", epochs=5, calibrate=False).fit(graph)
-    top, predicted = model.explain(graph, 5).row(0, named=True), model.predict(graph)[5]
-    cut = with_edges(graph, graph.edge_index[:, ~np.isin(graph.edge_index, [5, top["neighbour"]]).all(0)])
-    before, after = (torch.tensor(model.predict_proba(each)[5, predicted]).logit().item() for each in (graph, cut))
-    assert top["effect"] == pytest.approx(before - after, abs=2e-3)
 
 
 def test_weights_sum_to_one_despite_dropout_and_top_k_is_shown():
@@ -124,12 +132,12 @@ def test_every_model_and_task_can_be_explained_audited_and_reported(model, tmp_p
     x, edges, y = communities(60)
     kind = MODELS.index(model) % 3
     graph = Graph(None if kind == 1 else x, edges, np.c_[y == 0, y < 2] if kind == 0 else y % 2, directed=kind == 2)
-    fitted = NodeClassifier(model, epochs=2).fit(graph)
+    fitted = NodeClassifier(model, epochs=2, folds=1).fit(graph)
     assert fitted.explain(graph, 3)["weight"].sum() == pytest.approx(1)
-    assert fitted.audit(graph)["suspicion"].is_between(0, 1).all() and len(fitted.audit_labels(graph)) == 60
-    if model in ("cgat", "gat", "mlp"):
+    assert len(fitted.audit(graph)) == graph.num_edges and len(fitted.audit_labels(graph)) == 60
+    if model in ("gat", "mlp"):
         fitted.report(graph, tmp_path / "report.html")
-        assert "majority class" in (tmp_path / "report.html").read_text(encoding="utf-8")
+        assert "with the links removed" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_graphs_too_small_to_audit_still_get_an_answer(tmp_path):

@@ -1,6 +1,8 @@
 """Two real processes on loopback."""
 
+import os
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -29,3 +31,24 @@ def test_a_killed_worker_is_restarted_and_finishes_from_the_checkpoint(tables, t
     assert torchrun("-m", "margat", *train, tmp_path / "whole").stdout.count('"metrics"') == 1
     assert "Resuming after epoch" in torchrun(WORKER, "killed", *train, tmp_path / "killed").stderr
     assert weights(tmp_path / "killed") == weights(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("victim", ["0", "1"])
+def test_two_agents_resume_whichever_rank_is_killed(tables, tmp_path, victim):
+    """As on two hosts. Only the agent whose worker failed first need count a restart."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = f"--nnodes 2 --max-restarts 3 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:{port} --local-addr 127.0.0.1"
+    train = ("train", tables, "--set", "epochs=8", "--set", "trees=false", "--json", "--out", tmp_path / "run")
+    launch = [sys.executable, "-m", "torch.distributed.run", *options.split(), WORKER, "killed", *map(str, train)]
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "VICTIM": victim}
+    agents = [
+        subprocess.Popen(launch, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) for _ in range(2)
+    ]
+    try:
+        output = "".join(agent.communicate(timeout=400)[0] for agent in agents)
+    finally:
+        for agent in agents:
+            agent.terminate()
+    assert [agent.returncode for agent in agents] == [0, 0], output[-4000:]
+    assert "Resuming after epoch" in output and output.count('"finished": true') == 1

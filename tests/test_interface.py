@@ -98,5 +98,5 @@ def test_the_public_surface_grows_only_on_purpose():
     assert set(margat.__all__) - set(RELEASED["margat"]) == {"NodeRegressor", "convert", "cross_validate"}
     classifier = public(margat.NodeClassifier)
     added = classifier - set(RELEASED["NodeClassifier attributes"])
-    assert added == {"classes_", "get_params", "score", "set_params", "tune"}
+    assert added == {"classes_", "embed", "get_params", "predict_table", "review", "score", "set_params", "tune"}
     assert public(margat.NodeRegressor) ^ classifier == {"classes", "classes_", "predict_proba", "predict_interval"}

@@ -1,28 +1,39 @@
 """The report, in a real browser."""
 
 import shutil
+from urllib.parse import quote
 
+import numpy as np
 import polars as pl
 import pytest
-from helpers import command, frames, require, write_tables
-from playwright.sync_api import sync_playwright
+from helpers import ROOT, communities, frames, masks, require, schema_of, shop
+from playwright.sync_api import expect, sync_playwright
 
-from margat.analysis import report
+from margat import Graph, NodeClassifier, NodeRegressor, read_graph
+from margat.report import neighbourhoods
+from margat.report import page as report
+from margat.training.loop import Trainer
 
-NASTY_ID, NASTY_CLASS = ("</script><script>window.hacked=1</script>", "<img src=x onerror=window.hacked=1> $^$ 中")
+pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
+NASTY_ID, NASTY_CLASS = ("</script><script>window.hacked=1</script> 5%", "<img src=x onerror=window.hacked=1> $^$ 中")
+AXE = ROOT / ".ci" / "axe" / "node_modules" / "axe-core" / "axe.min.js"
+LONG = "customer-of-the-northern-branch-{}-personal"
 
 
 @pytest.fixture(scope="module")
 def browser():
     require(shutil.which("chromium"), "chromium is not on the PATH")
-    with sync_playwright() as playwright:
+    with sync_playwright() as playwright, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(report, "_SAMPLE", 4)  # so that each page is quick
+        patch.setattr(report, "_MOST_LISTED", 4)
+        patch.setattr(neighbourhoods, "_WORK_FOR_OTHERS", 20_000)
         yield playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=["--disable-gpu", "--disable-quic"]
         )
 
 
-def opened(browser, path):
-    page, trouble = browser.new_page(offline=True), []
+def opened(browser, path, width=1100):
+    page, trouble = browser.new_page(offline=True, viewport={"width": width, "height": 800}), []
     page.on("pageerror", trouble.append)
     page.on("console", lambda message: trouble.append(message.text))
     page.on("request", lambda request: request.url.startswith(("data:", path.as_uri())) or trouble.append(request.url))
@@ -30,37 +41,140 @@ def opened(browser, path):
     return page, trouble
 
 
-def test_the_page_answers_first_works_offline_and_keeps_text_as_text(browser, tmp_path):
-    nodes, edges = (
-        frame.with_columns(pl.col(pl.String).replace({"n0": NASTY_ID, "art": NASTY_CLASS})) for frame in frames()
+def open_node(page, node):
+    page.fill("#search", node)
+    page.press("#search", "Enter")
+
+
+def neighbours(page):
+    return page.locator("#neighbours a").all_inner_texts()
+
+
+@pytest.fixture(scope="module")
+def classes(browser, tmp_path_factory):
+    """Three classes, long ids, a hub, one false edge and one wrong label."""
+    nodes, edges = frames(150)
+    more = pl.DataFrame({"source": ["n3"] * 41, "target": [*(f"n{3 * n}" for n in range(2, 42)), "n4"]})
+    nodes = nodes.with_columns(
+        label=pl.when(pl.col("id") == "n11").then(pl.lit("art")).when(pl.int_range(pl.len()) < 140).then("label")
     )
-    accuracy = command(
-        "train", write_tables(tmp_path, (nodes, edges)), "--out", tmp_path / "run", "--set", "epochs=40", "--json"
-    ).json["metrics"]["test"]["accuracy"]
-    assert command("report", tmp_path / "run", "--out", tmp_path / "report.html").status == 0
+    names = {f"n{n}": LONG.format(f"n{n}") for n in range(1, 150)} | {"n0": NASTY_ID, "art": NASTY_CLASS}
+    tables = (nodes, pl.concat([edges, more]).unique(maintain_order=True))
+    graph = read_graph(*(frame.with_columns(pl.col(pl.String).replace(names)) for frame in tables))
+    model, path = NodeClassifier(epochs=30, layers=2).fit(graph), tmp_path_factory.mktemp("report") / "report.html"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Trainer, "__init__", lambda *_: pytest.fail("the report trained a model"))
+        model.report(graph, path)
+    return model, graph, path
+
+
+def test_the_page_answers_in_order_works_offline_and_keeps_text_as_text(browser, classes):
+    model, graph, path = classes
+    page, trouble = opened(browser, path)
+    titles = [title[:12] for title in page.locator("h2").all_inner_texts()]
+    assert titles == [title[:12] for title in page.locator("nav a").all_inner_texts()] and titles[-1] == "For speciali"
+    assert page.locator("#headline .bar b").first.inner_text() == f"{model.score(graph):.1%}"
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
+    tested, decided = graph.test_mask & (graph.y >= 0), model.predict(graph)
+    counts = np.bincount(3 * graph.y[tested] + decided[tested], minlength=9)
+    assert page.locator("#confusion td").all_inner_texts() == list(map(str, counts))
+    assert page.locator("#queue a").all_inner_texts() == model.review(graph, top=4)["id"].to_list()
+    assert page.locator("#labels a").first.inner_text() == LONG.format("n11")
+    assert NASTY_CLASS in page.inner_text("#classes") and "of 10 unlabelled" in page.inner_text("#queue")
+    open_node(page, NASTY_ID)
+    assert page.inner_text("#found").startswith(NASTY_ID) and page.evaluate("window.hacked") is None and not trouble
+
+
+def test_both_ends_of_a_suspect_link_show_it_in_the_order_of_explain(browser, classes):
+    model, graph, path = classes
+    page, _ = opened(browser, path)
+    ends = page.locator("#suspects tbody tr").first.locator("a").all_inner_texts()
+    assert set(ends) == {LONG.format("n3"), LONG.format("n4")}
+    for place, end in enumerate(ends):
+        page.locator("#suspects a").nth(place).click()
+        expect(page.locator("#found")).to_contain_text(f"{end} is labelled")
+        assert ends[1 - place] in page.locator("#neighbours .suspect a").all_inner_texts()
+        assert page.locator("#neighbours td").first.inner_text() == "(itself)"
+        assert neighbours(page)[:4] == model.explain(graph, end)["neighbour"][:-1].to_list()[:4]
+        names = page.locator("#star text").all_text_contents()
+        assert len(set(names)) == len(neighbours(page)) and "law" in page.inner_text("#legend")
+
+
+def test_back_and_reload_keep_the_node_and_the_keyboard_reaches_all(browser, classes):
+    page, _ = opened(browser, classes[2])
+    page.keyboard.press("Tab")
+    page.keyboard.type(first := LONG.format("n7"))
+    page.keyboard.press("Enter")
+    second = neighbours(page)[0]
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator("#found")).to_contain_text(second)
+    assert page.url.endswith(f"#node={quote(second, safe='')}")
+    page.reload()
+    expect(page.locator("#found")).to_contain_text(second)
+    page.go_back()
+    expect(page.locator("#found")).to_contain_text(first)
+
+
+def assert_usable(browser, path):
+    """On a phone, in print, and by axe's rules."""
+    page, trouble = opened(browser, path, 390)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert all(bar.bounding_box()["width"] > 100 for bar in page.locator("#headline .track").all())
+    require(AXE.exists(), "axe-core is not installed; see .ci/run")
+    page.evaluate(AXE.read_text(encoding="utf-8"))
+    for width in (390, 1100):
+        page.set_viewport_size({"width": width, "height": 800})
+        violations = page.evaluate("axe.run({preload: false}).then(result => result.violations)")
+        assert not [(each["id"], each["nodes"][0]["html"]) for each in violations]
+    page.emulate_media(media="print")
+    hiding = "each => getComputedStyle(each).overflow != 'visible' && each.querySelector('table')"
+    assert not page.evaluate(f"[...document.querySelectorAll('main *')].filter({hiding}).length") and not trouble
+    page.emulate_media(media="screen")
+    return page
+
+
+def test_the_page_is_usable_for_everyone(browser, classes):
+    assert_usable(browser, classes[2])
+
+
+def test_two_classes_in_several_tables_get_a_threshold_to_move(browser, tmp_path):
+    graph = read_graph(schema_of(shop(200)))
+    (model := NodeClassifier(epochs=3).fit(graph)).report(graph, tmp_path / "report.html")
+    page = assert_usable(browser, tmp_path / "report.html")
+    page.fill("#cut", "0.03")
+    flagged, truth = model.predict_proba(graph)[graph.test_mask, 1] >= 0.03, graph.y[graph.test_mask] == 1
+    expected = f"Precision is {truth[flagged].mean():.1%}, and recall is {flagged[truth].mean():.1%}."
+    assert expected in page.inner_text("#cut-result") and "Boosted trees" in page.inner_text("#members")
+    open_node(page, "a5")
+    assert "device: d-1" in neighbours(page) and page.locator("#matters .bar").count() > 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("many classes", "15 largest of 30"),
+        ("labels", "Scores per class"),
+        ("number", "nine values in ten"),
+        ("none", "no labels"),
+    ],
+)
+def test_every_task_has_its_page(browser, tmp_path, kind, expected):
+    x, edges, y = communities(150, degree=2)
+    y = {"many classes": np.arange(150) // 5, "labels": np.c_[y == 0, y < 2], "number": y + x[:, 7] / 9}.get(kind, y)
+    graph = Graph(x, edges, y, **masks(150))
+    model = (NodeRegressor if kind == "number" else NodeClassifier)(epochs=3, layers=1, trees=False).fit(graph)
+    model.report(Graph(x, edges) if kind == "none" else graph, tmp_path / "report.html")
+    assert expected in assert_usable(browser, tmp_path / "report.html").inner_text("#answer")
+
+
+def test_a_large_graph_is_sampled_and_a_missing_node_is_called_so(browser, tmp_path):
+    graph = Graph(*communities(6000, degree=1), **masks(6000))
+    NodeClassifier("gcn", epochs=1, layers=1).fit(graph).report(graph, tmp_path / "report.html")
     page, trouble = opened(browser, tmp_path / "report.html")
-    scores = page.locator("section:first-of-type .bar b").all_inner_texts()
-    assert (scores[0], scores[2]) == (f"{accuracy:.1%}", "33.3%") and 50 < float(scores[1][:-1]) <= 100
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 7
-    assert NASTY_CLASS in page.inner_text("#classes")
-
-    page.fill("#search", NASTY_ID)
-    neighbours = {other for row in edges.rows() if NASTY_ID in row for other in row} - {NASTY_ID}
-    assert page.inner_text("#found").startswith(NASTY_ID)
-    assert set(page.locator("#neighbours td:first-child").all_inner_texts()) == neighbours | {"(itself)"}
-    widths = page.evaluate(
-        "[...document.querySelectorAll('#star line')].map(line => +line.getAttribute('stroke-width'))"
-    )
-    assert len(widths) == len(neighbours) and widths == sorted(widths, reverse=True) and widths[0] > widths[-1]
-    page.locator("#suspects button").first.click()
-    assert page.input_value("#search") == page.locator("#suspects button").first.inner_text()
-    assert page.evaluate("window.hacked") is None and not trouble
-
-
-def test_a_large_graph_is_sampled_and_the_page_says_so(browser, monkeypatch, trained, tmp_path):
-    monkeypatch.setattr(report, "_MOST_AUDITED", 100)
-    monkeypatch.setattr(report, "_MOST_BROWSER_BYTES", 12_000)
-    trained[0].report(trained[1], tmp_path / "report.html")
-    page, trouble = opened(browser, tmp_path / "report.html")
-    assert "sample of 100 edges" in page.inner_text("#suspects") and "A sample of" in page.inner_text("#browser")
-    assert len(page.text_content("#data")) <= 12_000 and not trouble
+    assert "of the 6,000 nodes can be opened" in page.inner_text("#browser")
+    present = set(page.evaluate("data.ids.slice(0, data.links.length)"))
+    missing = next(node for node in map(str, range(600)) if node not in present and f"{node}1" in present)
+    open_node(page, missing)
+    assert page.inner_text("#found") == f"{missing} is not on this page." and not neighbours(page) and not trouble
+    assert (tmp_path / "report.html").stat().st_size < 10e6

@@ -85,3 +85,13 @@ def test_each_paper_preset_is_the_stored_winner_on_validation(dataset):
         ranked = cells.filter(series=name).sort("panel", "val", "best_epoch", descending=[False, True, False])
         preset = Request.of(f"paper-{dataset}", model=model, batch_size=0).resolve(profile)
         assert validated(json.loads(ranked["settings"][0])) == preset
+
+
+@pytest.mark.data
+def test_other_code_trains_again(monkeypatch, tmp_path):
+    trial, ran = trials.Trial("cora", "default", 0), []
+    monkeypatch.setattr(trials, "_measure", lambda trial: ran.append(trial) or {})
+    for version in ("one", "one", "two"):
+        monkeypatch.setattr(trials, "_code_version", lambda version=version: version)
+        trials.Ledger(tmp_path).row(trial)
+    assert len(ran) == 2

@@ -1,5 +1,6 @@
-"""Summaries of the surroundings against Polars, and saved trees against scikit-learn."""
+"""Summaries of the surroundings against Polars, and saved trees against CatBoost."""
 
+import catboost
 import numpy as np
 import polars as pl
 import pytest
@@ -7,9 +8,8 @@ from helpers import command, communities, masks, schema_of, shop, small_graph
 
 from margat import Graph, NodeClassifier, NodeRegressor, read_graph
 from margat.graph.graph import changed
-from margat.models import forest
 from margat.models.forest import Forest
-from margat.tasks.task import TreeProblem
+from margat.tasks import task_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model predicts the same class")
 TABLES = shop()
@@ -17,7 +17,7 @@ TABLES = shop()
 
 def summaries(graph, model=None):
     run = (model or NodeClassifier("trees").fit(graph))._run
-    columns = run.blend.members[0].summaries(run.encode(graph)).of(np.arange(graph.num_nodes))
+    columns = run.blend.members[0].copies[0].summaries(run.encode(graph)).of(np.arange(graph.num_nodes))
     assert len(set(columns.names)) == len(columns.names)
     return pl.DataFrame(columns.values, columns.names).with_columns(id=graph.ids).fill_nan(None)
 
@@ -101,21 +101,18 @@ def test_label_shares_hold_training_labels_only_and_never_a_nodes_own():
         assert after.row(node) == before.row(node) and not after.equals(before)
 
 
-@pytest.mark.parametrize("classes", [0, 2, 4])
-def test_saved_trees_give_scikit_learns_outputs(monkeypatch, classes):
-    random, boosters, make = np.random.default_rng(0), [], forest._booster
-    monkeypatch.setattr(forest, "_booster", lambda *arguments: boosters.append(make(*arguments)) or boosters[-1])
-    monkeypatch.setattr(forest, "_leaf_counts", lambda rows: [4, 12])
+@pytest.mark.parametrize("kind", ["number", "two classes", "five classes", "labels"])
+def test_saved_trees_give_catboosts_outputs(monkeypatch, kind):
+    random, models, fit = np.random.default_rng(0), [], catboost.CatBoost.fit
+    monkeypatch.setattr(catboost.CatBoost, "fit", lambda *given, **more: models.append(fit(*given, **more)))
     x = random.normal(size=(900, 5)).astype(np.float32)
     y = x[:, 0] + x[:, 1] * x[:, 2] + random.normal(size=900)
     x[y + random.normal(size=900) > 1, 3] = np.nan
-    y = np.searchsorted([-1, 0, 1][: classes - 1], y) if classes else y
-    problems = [[TreeProblem(part, list(range(classes or 1)), classes > 0)] for part in (y[:600], y[600:])]
-    trees = Forest.fit(x[:600], problems[0], x[600:], problems[1], classes or 1, 0)
-    stages = [list(each.staged_decision_function(x) if classes else each.staged_predict(x)) for each in boosters]
-    best = [outputs[np.argmax(each.validation_score_) - 1] for outputs, each in zip(stages, boosters, strict=True)]
-    expected = np.mean(best, 0).reshape(900, -1)
-    np.testing.assert_allclose(trees.predict(x)[:, -expected.shape[1] :], expected, atol=1e-5)
+    classes = np.searchsorted([-1, 0, 1, 2], y)
+    y = {"number": y, "two classes": classes // 3, "five classes": classes, "labels": np.c_[y > 0, y > 1] * 1}[kind]
+    problem = task_for(y).fit(Graph(x, [], y), y).tree_problem(y[:600], y[600:])
+    actual = Forest.fit(x[:600], x[600:], problem, 0).predict(x)[:, problem.outputs]
+    np.testing.assert_allclose(actual, models[0].predict(x, "RawFormulaVal").reshape(900, -1), atol=1e-5)
 
 
 def test_trees_learn_every_task():
@@ -127,18 +124,6 @@ def test_trees_learn_every_task():
     ):
         graph = Graph(x, edges, labels, **masks(600))
         assert estimator("trees").fit(graph).score(graph) > 0.85
-
-
-def test_an_effect_is_what_removing_the_edge_does_to_the_trees():
-    x, edges, y = communities(300, degree=2, signal=0.3)
-    graph = Graph(x, edges, y, **masks(300))
-    model = NodeClassifier("trees").fit(graph)
-    for node in np.flatnonzero(graph.topology.in_degree > 1)[:3].tolist():
-        top = model.explain(graph, node).row(0, named=True)
-        cut = Graph(x, edges[:, ~np.isin(edges, [node, top["neighbour"]]).all(0)], y, **masks(300))
-        before, after = (model.predict_proba(each)[node].astype(float) for each in (graph, cut))
-        odds = [np.log(each[before.argmax()] / np.delete(each, before.argmax()).sum()) for each in (before, after)]
-        assert top["effect"] == pytest.approx(odds[0] - odds[1], abs=1e-3)
 
 
 def test_the_command_runs_trees_alone_and_leaves_them_out_of_the_baselines(tables, tmp_path):

@@ -1,8 +1,11 @@
 """Writes that leave either the old file or the whole new one."""
 
 import errno
+import glob
 import os
 import shutil
+import stat
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -32,25 +35,85 @@ def _sync(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def _sync_folder(path: Path) -> None:
+    """So that a rename outlasts a power cut. Windows, and some file systems, can't."""
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def check_writable(path: Path) -> None:
+    """Before any long work."""
+    if _is_stream(path):
+        return
+    with explained(path), tempfile.TemporaryFile(dir=next(each for each in path.resolve().parents if each.exists())):
+        pass
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device."""
+    return path.exists() and not path.is_file() and not path.is_dir()
+
+
+def _draft(folder: Path, name: str) -> Path:
+    return folder / f".{name}.{uuid.uuid4().hex[:8]}{PARTIAL}"
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yields a place for a file or folder, which takes the name `path` once the block ends well."""
-    if path.exists() and not path.is_file() and not path.is_dir():  # a pipe or a device
+    """Yields a place for a file, which takes the name `path` once the block ends well. A link is written through."""
+    if _is_stream(path):
         with explained(path):
             yield path
         return
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    target = path.resolve()
+    draft = _draft(target.parent, target.name)
     try:
         with explained(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if target.is_file():  # before any content, which may be private
+                draft.touch(stat.S_IRUSR | stat.S_IWUSR)
             yield draft
-            for file in draft.iterdir() if draft.is_dir() else [draft]:
-                _sync(file)
-            os.replace(draft, path)
+            _sync(draft)
+            if target.is_file():
+                shutil.copymode(target, draft)
+            os.replace(draft, target)
+            _sync_folder(target.parent)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
         with suppress(OSError):
             draft.unlink()
+
+
+def drafts_of_folder(path: Path) -> list[Path]:
+    """What a killed `atomic_folder` left behind."""
+    pattern = f".{glob.escape(path.resolve().name)}.????????{PARTIAL}"
+    return [*path.resolve().parent.glob(pattern), *path.glob(pattern)]
+
+
+@contextmanager
+def atomic_folder(path: Path, last: str) -> Iterator[Path]:
+    """The same for a folder of files. One that exists may be a mount point, so its files move in, `last` at the end."""
+    target, exists = path.resolve(), path.exists()
+    for stale in drafts_of_folder(path):
+        shutil.rmtree(stale, ignore_errors=True)
+    draft = _draft(target if exists else target.parent, target.name)
+    try:
+        with explained(path):
+            draft.mkdir(parents=True)
+            yield draft
+            for file in sorted(draft.iterdir(), key=lambda file: file.name == last):
+                _sync(file)
+                if exists:
+                    os.replace(file, target / file.name)
+            if not exists:
+                _sync_folder(draft)
+                os.replace(draft, target)
+            _sync_folder(draft.parent)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def write(path: Path, content: bytes | str) -> None:

@@ -32,7 +32,8 @@ class Judge:
             self._models = [make_pipeline(StandardScaler(), model).fit(x, y) for model in models]
 
         # Among the plainest decoys of each kind, the given edges are as frequent as their false part makes them.
-        ratios = [self._ratios(each) for each in (given, *decoys)]
+        # Only the linear model is asked, since the other has partly learned the given edges by heart.
+        ratios = [self._ratios(each, 1) for each in (given, *decoys)]
         bounds = [np.quantile(each[:, kind], 1 - _PLAINEST) for kind, each in enumerate(ratios[1:])]
         of_given, *of_decoys = ((each >= bounds).mean(0) for each in ratios)
         shares = nnls(np.stack(of_decoys, 1), of_given)[0].clip(1 / len(given))
@@ -45,11 +46,11 @@ class Judge:
         weighted = ratios * self.shares
         return weighted / (weighted.sum(1, keepdims=True) + 1.001 - self.shares.sum())
 
-    def _ratios(self, features: np.ndarray) -> np.ndarray:
+    def _ratios(self, features: np.ndarray, models: int | None = None) -> np.ndarray:
         """How much more typical of each kind of decoy than of a given edge."""
         logs = [
             np.log(model.predict_proba(features[:, -self._models[0].n_features_in_ :].astype(np.float64)).clip(1e-12))
-            for model in self._models
+            for model in self._models[:models]
         ]
         likelihoods = np.mean(logs, 0) - np.log(self._sizes)
         return np.exp(likelihoods[:, 1:] - likelihoods[:, :1])

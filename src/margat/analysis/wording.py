@@ -90,6 +90,18 @@ class Wording:
         names = [*[name for name in roles.features if name != roles.time][:_MOST_CELLS], roles.time or ""]
         return ", ".join(f"{name} {shown(row[name])}" for name in names if row.get(name) is not None)
 
+    def _way(self, edge: int, other: int) -> str:
+        """The words before the other end's id."""
+        topology, links = self.graph.topology, self.graph.links
+        if links is not None and other >= self.graph.num_nodes:
+            return f"with {links.tables[links.node_type[other]].name.removesuffix(' (values)')}"
+        oriented = (
+            topology.directed if topology.edge_type is None else topology.kinds[topology.edge_type[edge]].oriented
+        )
+        if not oriented or topology.timed:
+            return "with"
+        return "from" if topology.index[0, edge] == other else "to"
+
     def links(self, edges: np.ndarray, others: np.ndarray, read: np.ndarray) -> list[str]:
         """For each edge: its kind and row, the node at its other end, and that node's label, if the model `read` it."""
         graph, count = self.graph, len(edges)
@@ -104,6 +116,7 @@ class Wording:
             cells = "" if line is None else self._row(table, line)
             if rows and rows > 1:
                 cells = f"{rows:,} rows" + (f"; the first has {cells}" if cells else "")
-            text = f"{'link' if kind == 'edges' else kind} with {shown(str(name))}" + (f" ({cells})" if cells else "")
+            text = f"{'link' if kind == 'edges' else kind} {self._way(edges[place], others[place])} {shown(str(name))}"
+            text += f" ({cells})" if cells else ""
             texts.append(text + (f", which is labelled {shown(labels[place])}" if read[place] else ""))
         return texts

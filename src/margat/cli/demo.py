@@ -48,7 +48,7 @@ def demo(
     _files.write(out / "report.html", render(model._run, graph, scores))
 
     count = int(planted.sum())
-    found = int(planted[audit.filter(table="edges")["edge"].to_numpy()[:count]].sum())
+    found = int(planted[audit.filter(table="payments")["edge"].to_numpy()[:count]].sum())
     if json:
         return emit({"out": str(out), "metrics": metrics, "planted_edges": count, "found_edges": found})
     first, score, reasons = queue.row(0)[:3]

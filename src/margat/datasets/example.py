@@ -7,19 +7,19 @@ import numpy as np
 import polars as pl
 
 SCHEMA = """\
-[tables.nodes]
+[tables.accounts]
 file = "nodes.csv"
 id = "id"
 label = "label"
 
-[tables.edges]
+[tables.payments]
 file = "edges.csv"
 time = "paid"
-links = { source = "nodes", target = "nodes" }
+links = { source = "accounts", target = "accounts" }
 
 [tables.logins]
 file = "logins.csv"
-links = { account = "nodes", device = "device" }
+links = { account = "accounts", device = "device" }
 """
 _WORDS = "weekend love new daily friends photos life fan local club tips home city team deals cash prizes offers"
 _ACCOUNTS, _PAYMENTS, _FALSE_PAYMENTS, _CIRCLE = 720, 2200, 160, 12

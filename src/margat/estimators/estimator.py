@@ -102,10 +102,11 @@ class NodeEstimator(ABC):
         check_graph(graph)
         if out is None and resume:
             raise MargatError("resume=True needs the folder of the run to resume. Pass it as out=.")
-        graph, destination = self._for_training(graph), None
-        if out is not None:
-            destination = Destination(Path(out), resume or restarts() > 0, overwrite)
+        graph = self._for_training(graph)
         with nullcontext(Ranks(device=self._device)) if out is None else joined(self._device) as ranks:
+            destination = (
+                None if out is None else Destination(Path(out), ranks.any(resume or restarts() > 0), overwrite)
+            )
             try:
                 self._fitted = train(graph, self._request, ranks, destination=destination, progress=progress)
                 return self

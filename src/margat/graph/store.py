@@ -1,6 +1,7 @@
 """A graph on disk as flat arrays, which are mapped into memory and not read."""
 
 import json
+import zlib
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +22,7 @@ from margat.graph.links import Links
 from margat.graph.topology import EdgeKind, Topology
 from margat.tables import format1
 from margat.tables.schema import Schema
+from margat.tables.writing import write_parquet
 
 FORMAT_VERSION = 2
 MANIFEST = "store.json"
@@ -94,8 +96,30 @@ def _check_range(indices: np.ndarray, low: int, high: int) -> None:
         raise ValueError("an index is out of range")
 
 
+def _checksum(path: Path) -> int:
+    """CRC-32, which is several times as quick as SHA-256, and enough against accidents."""
+    value = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            value = zlib.crc32(block, value)
+    return value
+
+
+def _manifest_checksum(manifest: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps({name: value for name, value in manifest.items() if name != "checksum"}).encode())
+
+
+def _verify(path: Path, manifest: dict[str, Any]) -> None:
+    if manifest["checksum"] != _manifest_checksum(manifest):
+        raise ValueError(f"{MANIFEST} fails its checksum")
+    for name, value in manifest["checksums"].items():
+        if _checksum(path / Path(name).name) != value:
+            raise ValueError(f"{name} fails its checksum")
+
+
 def check_free(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    harmless = {"lost+found", *(draft.name for draft in _files.drafts_of_folder(path))}
+    if path.exists() and (not path.is_dir() or any(each.name not in harmless for each in path.iterdir())):
         raise MargatError(f"{path}: already exists. Delete it, or choose another --out.")
 
 
@@ -115,13 +139,12 @@ def write_store(path: Path, graph: Graph, features: Iterable[Matrix], encoder: d
     }
     if graph.links is not None:
         arrays |= {name: getattr(topology, name) for name in _LINKED_ARRAYS}
-    with _files.atomic(path) as draft:
-        draft.mkdir()
+    with _files.atomic_folder(path, MANIFEST) as draft:
         folder = _Folder(draft, {})
         folder.append_features(features)
         for name, array in arrays.items():
             folder.append(name, array)
-        id_series(graph).to_frame().write_parquet(draft / "ids.parquet")
+        write_parquet(id_series(graph).to_frame(), draft / "ids.parquet")
         links = None if graph.links is None else stored_links.write_links(graph.links, draft, folder.append)
         manifest = {
             "format_version": FORMAT_VERSION,
@@ -137,7 +160,9 @@ def write_store(path: Path, graph: Graph, features: Iterable[Matrix], encoder: d
             "encoder": encoder,
             "links": links,
             "kinds": topology.kinds,
+            "checksums": {file.name: _checksum(file) for file in sorted(draft.iterdir())},
         }
+        manifest["checksum"] = _manifest_checksum(manifest)
         (draft / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
 
 
@@ -151,6 +176,8 @@ def open_store(path: Path) -> tuple[Graph, dict[str, Any] | None]:
             )
         if manifest["format_version"] == 1:
             manifest = _upgraded(manifest)
+        else:
+            _verify(path, manifest)
         return _open(path, manifest), manifest["encoder"]
     except MargatError:
         raise

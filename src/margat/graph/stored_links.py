@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from margat.graph.links import Links, NodeTable, Relation
+from margat.tables.writing import write_parquet
 
 # The arrays' types, by the last word of their names.
 TYPES = {"ends": "<i4", "rows": "<i4", "lines": "<u4", "time": "<f8", "values": "<f4"}
@@ -18,7 +19,7 @@ _FIELDS = ("timed", "label_delay", "one_way")
 
 def write_links(links: Links, folder: Path, append: Callable[[str, np.ndarray | None], None]) -> dict[str, Any]:
     for number, table in enumerate(links.tables):
-        table.ids.alias("id").to_frame().write_parquet(folder / f"ids-{number}.parquet")
+        write_parquet(table.ids.alias("id").to_frame(), folder / f"ids-{number}.parquet")
     for number, relation in enumerate(links.relations):
         for name in _RELATION_ARRAYS:
             append(f"relation-{number}-{name}", getattr(relation, name))

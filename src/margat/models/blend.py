@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from margat.config import Settings
+from margat.errors import MargatError
 from margat.features.encoded import EncodedGraph
 from margat.models.network import GraphNetwork
 from margat.models.own import OwnFeatures
@@ -119,7 +120,12 @@ class Blend:
             for place, (weight, member) in enumerate(zip(self.weights, self.members, strict=True))
             if weight
         ]
-        return self._shifted(torch.stack(weighted).sum(0))
+        outputs = self._shifted(torch.stack(weighted).sum(0))
+        if outputs.isnan().any():  # a store of format 1 has no checksums
+            raise MargatError(
+                "Some predictions are not numbers. If the graph is a store, it is damaged: convert it again."
+            )
+        return outputs
 
     def local_view(self, encoded: EncodedGraph, node: int, most_edges: int) -> LocalView:
         return _BlendView(

@@ -16,6 +16,7 @@ from margat._jit import jit
 from margat.tasks.task import TreeProblem
 
 _DEPTH, _PATIENCE, _MOST_ROUNDS = 6, 40, 1000
+_ROWS_PER_LEAF = 16
 _MANY_ROWS = 10_000  # from which steps grow, since the noise in each is small
 _FEWEST_HELD = 25  # fewer would choose the round by luck
 _UNSEEN = -20.0  # the logit of a class that no training node has
@@ -34,7 +35,7 @@ def _boosted(
             "loss_function": problem.loss,
             "iterations": _MOST_ROUNDS if held_out else _MOST_ROUNDS // 5,
             "learning_rate": 0.16 if coarse else 0.08 * np.clip(len(x) / _MANY_ROWS, 1, 4) ** 0.5,
-            "depth": 4 if coarse else _DEPTH,
+            "depth": int(np.clip(np.log2(len(x) / _ROWS_PER_LEAF), 3, 4 if coarse else _DEPTH)),
             "rsm": np.clip(2 / np.sqrt(x.shape[1]), 0.05, 0.4).item(),
             "border_count": 31 if coarse else 63,
             "leaf_estimation_iterations": 1,

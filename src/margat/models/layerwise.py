@@ -1,6 +1,7 @@
 """A network's outputs for a whole graph, one layer and one chunk of nodes at a time."""
 
 import io
+import os
 import tempfile
 from collections.abc import Callable
 from itertools import pairwise
@@ -38,7 +39,10 @@ def _table(rows: int, like: Tensor) -> Tensor:
     shape = (rows, *like.shape[1:])
     if 4 * np.prod(shape) < capacity(torch.device("cpu")) // 16:
         return torch.from_numpy(np.empty(shape, np.float32))
-    with tempfile.TemporaryFile() as file:
+    with explained(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as file:
+        # Writing to a mapped file that the disk has no room for kills the process, so the room is taken now.
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, 4 * int(np.prod(shape)))
         return torch.from_numpy(np.memmap(file, np.float32, "w+", shape=shape))
 
 

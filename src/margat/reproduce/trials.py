@@ -12,9 +12,10 @@ from typing import Any
 import torch
 from filelock import FileLock
 
+import margat
 from margat import _files
 from margat.analysis.smoothing import spread
-from margat.config import Request, Settings
+from margat.config import Request
 from margat.datasets.public import DATASETS, load_dataset
 from margat.graph import Graph
 from margat.graph.digests import data_digests, digest
@@ -54,6 +55,13 @@ def dataset(name: str, split: int) -> Graph:
 def _checksum(name: str, split: int) -> str:
     graph = dataset(name, split)
     return hashlib.sha256(json.dumps([data_digests(graph), digest(graph.y, graph.test_mask)]).encode()).hexdigest()[:16]
+
+
+@cache
+def _code_version() -> str:
+    """A checksum of the package's source."""
+    files = sorted(path for path in Path(margat.__file__).parent.rglob("*") if path.suffix in (".py", ".toml"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
 def _request(trial: Trial) -> Request:
@@ -127,14 +135,12 @@ class Ledger:
                 self._rows[row["key"]] = row
 
     def row(self, trial: Trial) -> dict[str, Any]:
-        """The trial's results. It runs unless the same settings have run on the same data."""
+        """The trial's results. It runs unless the same settings have run on the same data, with the same code."""
         graph = corrupt(dataset(trial.dataset, trial.split), trial.train_on, trial.seed)
         settings = prepare_job(graph, _request(trial)).settings.model_dump()
         facts = {name: getattr(trial, name) for name in ("dataset", "seed", "train_on", "test_on", "extra")}
         facts |= {"data": _checksum(trial.dataset, trial.split), "settings": settings}
-        # Only what differs from the defaults, so that a new setting doesn't outdate every row.
-        differences = {name: value for name, value in settings.items() if value != Settings.model_fields[name].default}
-        key = hashlib.sha256(json.dumps(facts | {"settings": differences}, sort_keys=True).encode()).hexdigest()[:16]
+        key = hashlib.sha256(json.dumps([facts, _code_version()], sort_keys=True).encode()).hexdigest()[:16]
         with _files.explained(self._path), self._lock:
             self._catch_up()
         if key not in self._rows:

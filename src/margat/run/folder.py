@@ -39,7 +39,8 @@ def locked(path: Path) -> Iterator[None]:
                 lock.acquire()
             except Timeout:
                 raise MargatError(
-                    f"{path}: another run is writing to this folder. Wait for it, or choose another --out."
+                    f"{path}: another run is writing to this folder. Wait for it, or choose another --out. "
+                    f"If none is, remove {path / _LOCK}."
                 ) from None
         for draft in path.glob(f".*{_files.PARTIAL}"):  # left by a killed run
             with suppress(OSError):

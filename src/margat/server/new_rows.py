@@ -129,6 +129,8 @@ class RowReader:
     def read(self, tables: dict[str, list[Row]]) -> NewRows:
         for name, rows in tables.items():
             self._check(name, rows)
+        if not tables.get(self.schema.main):
+            raise FieldError("Give at least one new row of the table to predict.", "tables", self.schema.main)
         named, given, notes = self._named(tables), {}, list[str]()
         for name in self.schema.given_tables:
             frame = self._frame(name, self.schema.tables[name], tables.get(name, []), named[name])

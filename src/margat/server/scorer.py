@@ -133,12 +133,12 @@ class Scorer:
                 raise FieldError(
                     "New rows need a server of one graph's tables: no store, data set or collection.", "tables"
                 )
-            elif not tables.get(main := self._reader.schema.main):
-                raise FieldError("Give at least one new row of the table to predict.", "tables", main)
             else:
                 new = self._reader.read(tables)
                 predictions, changes = self._with_new_rows(known, new), self._changes(new)
-                added = pl.DataFrame({"id": new.tables.ids, **keys_without_id(new.tables)}).head(new.counts[main])
+                added = pl.DataFrame({"id": new.tables.ids, **keys_without_id(new.tables)}).head(
+                    len(tables[self._reader.schema.main])
+                )
                 keys = pl.concat([keys, added], how="vertical_relaxed")
         return self.run.beside(keys, self.graph, predictions).to_dicts(), changes
 

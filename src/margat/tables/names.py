@@ -41,8 +41,8 @@ def fold(text: str) -> str:
 
 @lru_cache(maxsize=1 << 16)  # wide tables are searched many times
 def key(name: str) -> str:
-    """A column's name, also without regard to spaces and separators."""
-    return re.sub(r"[\s_.:#\-\u200b\ufeff]+", "", fold(name))
+    """A column's name, also without regard to spaces, separators, or a quote that guards a formula."""
+    return re.sub(r"^'(?=[=+@-])|[\s_.:#\-\u200b\ufeff]+", "", fold(name))
 
 
 def find(columns: Sequence[str], *names: str) -> str | None:

@@ -3,6 +3,7 @@
 import gzip
 import io
 from pathlib import Path
+from typing import IO
 
 import polars as pl
 
@@ -20,6 +21,7 @@ def check_destination(path: Path, formats: tuple[str, ...] = FORMATS) -> str:
     suffix = next((suffix for suffix in formats if path.name.lower().endswith(suffix)), None)
     if suffix is None or path.is_dir():
         raise MargatError(f"{path}: name a file that ends in {', '.join(formats)}.")
+    _files.check_writable(path)
     return suffix
 
 
@@ -51,7 +53,9 @@ def _workbook(frame: pl.DataFrame, path: Path) -> bytes:
         sheet = book.add_worksheet()
         for number, column in enumerate(frame):
             sheet.write_string(0, number, column.name)
-            numeric = column.dtype.is_float() or (column.dtype.is_integer() and not (column.abs() >= 10**15).any())
+            numeric = column.dtype.is_float() or (
+                column.dtype.is_integer() and not (column.cast(pl.Float64).abs() >= 1e15).any()
+            )
             put = sheet.write_number if numeric else sheet.write_string
             for row, value in enumerate(column if numeric else column.cast(pl.String), 1):
                 if value is not None:
@@ -60,14 +64,18 @@ def _workbook(frame: pl.DataFrame, path: Path) -> bytes:
     return content.getvalue()
 
 
+def write_parquet(frame: pl.DataFrame, file: Path | IO[bytes]) -> None:
+    try:
+        frame.write_parquet(file)
+    except pl.exceptions.ComputeError as error:  # how Polars reports a failed write
+        raise OSError(str(error)) from error
+
+
 def write_table(frame: pl.DataFrame, path: Path) -> None:
     suffix = check_destination(path)
     with _files.atomic(path) as draft, draft.open("wb") as file:
         if suffix == ".parquet":
-            try:
-                frame.write_parquet(file)
-            except pl.exceptions.ComputeError as error:  # how Polars reports a failed write
-                raise OSError(str(error)) from error
+            write_parquet(frame, file)
         elif suffix == ".xlsx":
             file.write(_workbook(_flat(frame), path))
         else:

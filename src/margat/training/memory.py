@@ -1,7 +1,9 @@
 """Estimates of memory, to choose between full-batch and sampled training."""
 
+import os
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import torch
@@ -9,22 +11,30 @@ from scipy import sparse
 
 from margat.config import Settings
 from margat.graph import Graph
+from margat.kernels.backends import backend_name
 
 DECOY_LEVELS = 8  # from none up to the `decoys` setting; a full batch keeps a graph for each
 PART_NODES = 2000  # small graphs are packed into steps of about this size
 
 
+def _control_group_limits(root: Path = Path("/")) -> Iterator[int]:
+    """Those of this process's group, and of every group above it."""
+    groups = ["/"]
+    with suppress(OSError):
+        groups += [line.split(":", 2)[2] for line in (root / "proc/self/cgroup").read_text().splitlines()]
+    for group in {each for name in groups for each in (PurePosixPath(name), *PurePosixPath(name).parents)}:
+        for limit in (f"sys/fs/cgroup{group}/memory.max", f"sys/fs/cgroup/memory{group}/memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):
+                yield int((root / limit).read_text())
+
+
 def capacity(device: torch.device) -> int:
-    """Bytes in all. Not those free now, or the same command could train differently twice."""
+    """This rank's share of all the bytes. Not of those free now, or the same command could train differently twice."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     import psutil
 
-    total = psutil.virtual_memory().total
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            total = min(total, int(Path(limit).read_text()))
-    return total
+    return min([psutil.virtual_memory().total, *_control_group_limits()]) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def full_batch_bytes(graph: Graph, settings: Settings, outputs: int, device: torch.device) -> int:
@@ -39,6 +49,9 @@ def full_batch_bytes(graph: Graph, settings: Settings, outputs: int, device: tor
     per_layer: float = nodes * 4 * (9 * settings.hidden * settings.heads + 128)
     per_layer += (entries * (1 + settings.decoys) + nodes * settings.negatives) * 20 * settings.heads
     per_layer += min(entries, nodes * 2 * kinds) * 4 * 6 * settings.hidden * settings.heads  # a message per kind
+    if backend_name(torch.empty(0, device=device)) == "reference":  # which keeps every message
+        channels = settings.hidden + (settings.scorer_hidden or settings.hidden)
+        per_layer += entries * (1 + settings.decoys) * 4 * 3 * channels * settings.heads
     step = settings.layers * per_layer + 32 * nodes * outputs
     if graph.graph_id is not None:  # only a few graphs at a time
         largest = max(int(np.bincount(graph.graph_id).max()) * (settings.graphs_per_step or 1), PART_NODES)

@@ -2,6 +2,8 @@
 
 import gc
 import os
+import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -14,11 +16,14 @@ from margat.errors import MargatError
 
 
 def device_named(name: str | torch.device) -> torch.device:
+    """Under `torchrun`, "cuda" is this rank's own GPU."""
+    own = f"cuda:{os.environ['LOCAL_RANK']}" if str(name) == "cuda" and "LOCAL_RANK" in os.environ else name
     try:
-        probe = torch.ones(1, device=name)
+        probe = torch.ones(1, device=own)
         probe.add(1).cpu()  # some devices exist by name alone
-    except (RuntimeError, AssertionError, ImportError):
-        raise MargatError(f"The device {str(name)!r} is not available to PyTorch here. Use cpu.") from None
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise MargatError(f"The device {str(own)!r} is not available to PyTorch here ({cause}). Use cpu.") from None
     return probe.device
 
 
@@ -48,8 +53,30 @@ class Ranks(NamedTuple):
 
 
 def restarts() -> int:
-    """How often `torchrun` has restarted the workers."""
+    """How often `torchrun` has restarted this agent's workers after a failure of its own."""
     return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
+
+
+def _fresh_name(store: distributed.Store, rank: int, size: int) -> str:
+    """One that all ranks of this attempt agree on, and no earlier attempt used.
+
+    The store outlives a restart, and each agent counts restarts in its own way. So every other rank asks under a
+    random word, and the first rank answers each word that it sees until all have confirmed.
+    """
+    word = uuid.uuid4().hex
+    if rank:
+        store.set(f"asks/{rank}", word)
+        name = store.get(f"answer/{word}").decode()
+        store.set(f"confirmed/{name}/{rank}", "")
+        return name
+    deadline = time.monotonic() + store.timeout.total_seconds()
+    while not store.check([f"confirmed/{word}/{other}" for other in range(1, size)]):
+        if time.monotonic() > deadline:
+            raise MargatError("Some of the job's workers never joined it. See their own output for the cause.")
+        for other in range(1, size):
+            store.set(f"answer/{store.get(f'asks/{other}').decode()}", word)
+        time.sleep(0.02)
+    return word
 
 
 @contextmanager
@@ -62,10 +89,9 @@ def joined(device: torch.device) -> Iterator[Ranks]:
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
         torch.cuda.set_device(device)
     store, rank, size = next(distributed.rendezvous("env://"))
-    # The store outlives a restart, and would hand out the dead workers' addresses.
     distributed.init_process_group(
         "nccl" if device.type == "cuda" else "gloo",
-        store=distributed.PrefixStore(f"attempt-{restarts()}", store),
+        store=distributed.PrefixStore(_fresh_name(store, rank, size), store),
         rank=rank,
         world_size=size,
         timeout=timedelta(hours=6),  # the others wait while the first rank scores the whole graph

@@ -17,6 +17,7 @@ _SIGNIFICANT = 2.8  # standard errors
 _CLEAR = 0.25  # a difference in the share of edges that stay within a class
 _DOUBTFUL = 0.4  # an edge's chance of staying within a class
 _TRUSTED = 0.9  # the same, for one at a training node once those are in doubt
+_AFFORDABLE = 0.25  # of the supported edges at training nodes
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def _is_clearly_less(first: np.ndarray, second: np.ndarray) -> bool:
     return bool(second.mean() - first.mean() > _SIGNIFICANT * error)
 
 
-def _aimed_at_training(witness: Witness) -> str | None:
+def _aimed_at_training(encoded: EncodedGraph, witness: Witness) -> str | None:
     """Training and validation nodes are alike but for the split, so their edges should suit their labels alike."""
     receivers, heard = witness.receivers, ~witness.train[witness.senders]
     labels = witness.y[receivers]
@@ -41,6 +42,12 @@ def _aimed_at_training(witness: Witness) -> str | None:
     means = np.bincount(receivers, support * heard, len(counts)) / counts.clip(1)
     train, val = (means[mask & (counts > 0)] for mask in (witness.train, witness.val))
     if not _is_clearly_less(train, val) or val.mean() < witness.shares @ witness.shares + _CLEAR:
+        return None
+    # Wrong training labels would explain that too, but not edges that look false whatever the labels.
+    clues = PairClues.of(encoded, witness.senders.reshape(2, -1))
+    signs = [clues.shared > 0, clues.paths > 0, *([clues.cosine] if encoded.graph.x.shape[1] else [])]
+    looks = np.sum([each / (each.std() + 1e-9) for each in signs], 0)
+    if not _is_clearly_less(looks[witness.at_training], looks[~witness.at_training]):
         return None
     return (
         f"Neighbours support a training node's label by {train.mean():.0%}, and a validation node's by "
@@ -77,7 +84,11 @@ def _at_training_nodes(witness: Witness, ends: np.ndarray, clues: np.ndarray) ->
         np.bincount(witness.receivers, heard * each, len(witness.y)) for each in (1 - np.tile(chances, 2), 1)
     )
     taken_over = witness.train & (against > 1 + judged / 2)
-    return (witness.at_training & (chances < _TRUSTED)) | taken_over[ends].any(0)
+    supported, tainted = witness.at_training & (chances >= _TRUSTED), taken_over[ends].any(0)
+    between = witness.train[ends].all(0)
+    if (supported & tainted & ~between).sum() > _AFFORDABLE * (supported & ~between).sum():
+        tainted &= between  # or too few edges would be left to learn from
+    return (witness.at_training & ~supported) | tainted
 
 
 def screen(encoded: EncodedGraph, y: np.ndarray, val: np.ndarray) -> Finding | None:
@@ -92,7 +103,7 @@ def screen(encoded: EncodedGraph, y: np.ndarray, val: np.ndarray) -> Finding | N
     sample = ends[:, np.random.default_rng(0).permutation(len(proper))[: _SAMPLE // classes]]
     x = topics(encoded, _TOPICS) if graph.x.shape[1] else np.zeros((len(y), 1))
     opinions = own_opinions(x, y, train)
-    aimed = _aimed_at_training(Witness(sample, opinions, y, train, val))
+    aimed = _aimed_at_training(encoded, Witness(sample, opinions, y, train, val))
     evidence = aimed or _spread_everywhere(encoded, sample, y)
     if evidence is None:
         return None
