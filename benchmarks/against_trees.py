@@ -89,7 +89,7 @@ def _publish(rows: pl.DataFrame) -> None:
         form = (1, 3) if metric == "RMSE" else (100, 1)
         cells = {model: mean_text(each["score"], *form) for model, each in of.items()}
         if data in PUBLIC:
-            cells["default"] = "above"
+            cells["default"] = "see below"
         columns = {"LightGBM": "peer", "`--model trees`": "trees", "default": "default", "`--preset best`": "best"}
         scores.append({"data": data, "metric": metric} | {title: cells[model] for title, model in columns.items()})
         seconds = {model: each["seconds"].median() or "" for model, each in of.items()}
@@ -98,6 +98,8 @@ def _publish(rows: pl.DataFrame) -> None:
         )
     publish("against-trees", scores)
     publish("training-time", times)
+    covered = rows.filter(pl.col("data").is_in(list(TABLES)), model="default").group_by("data", maintain_order=True)
+    publish("coverage", [{"data": data, "covered, %": mean_text(each["covered"])} for (data,), each in covered])
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 from helpers import ROOT, command, python
+from test_server import serving
 
 from margat.config import Settings
 
@@ -17,23 +18,52 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-def test_the_pages_on_data_and_audits_run_as_written(monkeypatch, tmp_path):
+def run_as_written(*pages):
+    lines = [line for page in pages for block in blocks(f"docs/{page}.md", "sh") for line in block.splitlines()]
+    for line in lines:
+        if not line.startswith(("margat reproduce", "margat demo", "margat serve")):
+            assert (result := command(*shlex.split(line)[1:])).status == 0, (line, result.err)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    return folder, command("demo", "--out", folder, "--json").json
+
+
+def test_the_demo_finds_what_it_planted_and_replaces_nothing(demo, tables):
+    assert demo[1]["found_edges"] > 0.8 * demo[1]["planted_edges"] and demo[1]["metrics"]["test"]["roc_auc"] > 0.85
+    assert "would replace" in command("demo", "--out", tables).err
+
+
+def test_the_pages_on_data_audits_and_decisions_run_as_written(monkeypatch, demo, tmp_path):
     monkeypatch.chdir(tmp_path)
-    lines = [
-        line
-        for page in ("your-data", "audit")
-        for block in blocks(f"docs/{page}.md", "sh")
-        for line in block.splitlines()
-    ]
-    results = [command(*shlex.split(line)[1:]) for line in lines if not line.startswith("margat reproduce")]
-    assert [result.status for result in results] == [0] * len(results) and len(results) > 8
-    planted, found = map(
-        int, re.search(r"(\d+) false payments were planted. The audit found (\d+)", results[0].out).groups()
-    )
-    assert found > 0.8 * planted and "synthetic" in results[0].out
-    assert "would replace" in command("demo", "--out", ".").err
+    shutil.copytree(demo[0], "example")
+    run_as_written("your-data", "audit", "decisions")
     exec(blocks("docs/your-data.md", "python")[0], names := {})
-    assert set(names["names"]) == {"fraud", "honest"}
+    assert set(names["names"]) == {"fraud", "honest"} and (tmp_path / "chosen.csv").read_text().count("\n") == 11
+
+
+def test_the_tutorial_goes_from_tables_to_a_served_model(monkeypatch, demo, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    assert blocks("docs/tutorial.md", "toml") == [
+        (shutil.copytree(demo[0], tmp_path / "shop") / "schema.toml").read_text()
+    ]
+    run_as_written("tutorial")
+    with serving("model") as (_, client):
+        exec(blocks("docs/tutorial.md", "python")[0].replace(":8000", f":{client.base_url.port}"), names := {})
+    assert names["prediction"]["id"] == "new" and names["prediction"]["p_fraud"] + names["prediction"][
+        "p_honest"
+    ] == pytest.approx(1)
+
+
+def test_the_readmes_figures_stand_in_the_manuals_tables():
+    tables = "".join(
+        line for page in PAGES[1:] for line in page.read_text(encoding="utf-8").splitlines() if line[:1] == "|"
+    )
+    figures = re.findall(r"(\d+\.\d)%", PAGES[0].read_text(encoding="utf-8"))
+    assert len(figures) > 5 and not [each for each in figures if f"| {each} " not in tables]
 
 
 @pytest.mark.parametrize("name", ["pandas_workflow", "pyg_training_loop"])

@@ -22,7 +22,7 @@ def shown(value: Any) -> str:
     if isinstance(value, float | np.floating):
         if np.isnan(value):
             return "missing"
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+        return f"{value:,.0f}" if abs(float(value)) >= 1000 else f"{value:.3g}"
     text = str(value).removesuffix(" 00:00:00")
     return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
 

@@ -121,7 +121,7 @@ def convert(
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
-    """Write a graph as a memory-mapped store, which opens at once and may exceed the memory."""
+    """Write a graph as a memory-mapped store, which opens quickly and may exceed the memory."""
     from margat.estimators.conversion import write_store
     from margat.graph.store import check_free
 

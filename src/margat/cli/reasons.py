@@ -23,7 +23,9 @@ _MOST_NEIGHBOURS = 25
 
 def _say_neighbours(records: list[dict[str, Any]], *, attention: bool) -> None:
     *neighbours, itself = records
-    names = [name for name in ("link", "row", "rows", "label", "label_read", "prediction", "effect") if name in itself]
+    names: list[str] = [
+        name for name in ("link", "row", "rows", "label", "label_read", "prediction", "effect") if name in itself
+    ]
     layers = [name.removeprefix("dropped_") for name in itself if name.startswith("dropped_")]
     if attention:
         names += ["uniform", *(name for name in itself if name.startswith("weight_")), "dropped in"]

@@ -3,11 +3,13 @@
 docs/accuracy.md gives the reasons.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 SKEWED = 10  # the imbalance beyond which a class counts as rare
 FEW_LABELS = 100
+_MOST_TREE_EDGES = 5_000_000
 _MOST_TREE_OUTPUTS = 32  # the trees' time grows with their number
 
 
@@ -30,6 +32,7 @@ class Profile:
     dated: bool = False  # whether the rows to be scored are later than the training labels
     featureless: bool = False
     labels: int = 1_000  # that training and validation have between them
+    edges: int = 0
     degree: float = 0.0  # the mean count of neighbours
     reach: int = 1  # the edges from the table to predict to the farthest other one
 
@@ -67,6 +70,12 @@ class Profile:
     def smooth(self) -> bool:
         """With few labels for many features, a node's own weights get learned by heart. Smoothing alone is better."""
         return self.scarce and not (self.narrow or self.crossing or self.typed)
+
+    @property
+    def suits_trees(self) -> bool:
+        """On a plain graph they add nothing to smoothing, and on a large one their summaries outlast the network."""
+        plainly_useful = not self.smooth and self.edges <= _MOST_TREE_EDGES
+        return self.outputs <= _MOST_TREE_OUTPUTS and (self.linked or plainly_useful)
 
     @property
     def self_taught(self) -> bool:
@@ -108,7 +117,7 @@ def _network(profile: Profile) -> dict[str, Any]:
         "label_inputs": profile.narrow
         and not (profile.scarce or profile.collection or profile.batch_size or profile.dated),
         "relations": profile.linked,
-        "trees": profile.outputs <= _MOST_TREE_OUTPUTS and (profile.linked or not profile.smooth),
+        "trees": profile.suits_trees,
         "propagation": profile.featureless and profile.plain,
         "screening": profile.plain,
     }
@@ -162,31 +171,31 @@ def _schedule(profile: Profile) -> dict[str, Any]:
     }
 
 
-def _economies(profile: Profile, patience: int) -> dict[str, Any]:
+def _economies(profile: Profile, patience: int, *, trees: bool) -> dict[str, Any]:
     """Beside the trees, the network's last small gains add nothing to the blend."""
     if profile.few:  # a dozen labels would choose the epoch by luck, and then flatter the score
         return {"folds": 5, "epochs": 100, "min_epochs": 100}
     settings: dict[str, Any] = {"max_neighbours": 16 if profile.degree > 40 else None}
-    if _network(profile)["trees"]:
+    if trees:
         settings |= {"patience": min(patience, 25), "min_gain": 0.01}
     return settings
 
 
-def default_preset(profile: Profile, *, baseline: bool) -> dict[str, Any]:
-    """A `baseline` trains to its end, on every edge."""
-    schedule = _schedule(profile)
+def default_preset(profile: Profile, chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """`chosen` are the user's own settings. A baseline trains to its end, on every edge."""
+    schedule, trees = _schedule(profile), chosen.get("trees", profile.suits_trees)
     return {
         **_network(profile),
         **_constraints(profile),
         **_regularisation(profile),
         **schedule,
-        **({} if baseline else _economies(profile, schedule["patience"])),
+        **(_economies(profile, schedule["patience"], trees=trees) if chosen["model"] == "cgat" else {}),
         "metric": profile.metric,
         "class_weights": profile.skewed,
         "calibrate": True,
     }
 
 
-def best_preset(profile: Profile, *, baseline: bool) -> dict[str, Any]:
+def best_preset(profile: Profile, chosen: Mapping[str, Any]) -> dict[str, Any]:
     slower = {"trees": profile.outputs <= _MOST_TREE_OUTPUTS, "min_gain": 0.0, "minutes": 30.0}
-    return default_preset(profile, baseline=baseline) | slower | {"folds": 1 if profile.dated else 5}
+    return default_preset(profile, chosen) | slower | {"folds": 1 if profile.dated else 5}

@@ -61,10 +61,7 @@ class Request:
         if self.base is not None:
             return validated({**self.base, **self.overrides})
         if self.preset in ("default", "best"):
-            values, tuned = (
-                (best_preset if self.preset == "best" else default_preset)(profile, baseline=model != "cgat"),
-                {},
-            )
+            values, tuned = ((best_preset if self.preset == "best" else default_preset)(profile, self.overrides), {})
             if len(self.overrides.get("fanout", ())) > 1:
                 values["layers"] = len(self.overrides["fanout"])
         else:

@@ -146,7 +146,7 @@ class _BlendView(LocalView):
         return np.sum([view.feature_effects(weight * direction) for weight, view in self.views], 0)
 
     def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
-        return np.array([view.reads_labels_of(others) for _, view in self.views]).any(0)
+        return np.logical_or.reduce([view.reads_labels_of(others) for _, view in self.views])
 
     def readings(self, direction: Tensor) -> list[Reading]:
         totals: dict[str, Reading] = {}

@@ -39,7 +39,7 @@ class LabelPropagation(Predictor):
     ) -> Tensor:
         topology, known = encoded.graph.topology, encoded.known_labels
         nodes = np.arange(topology.num_nodes) if nodes is None else nodes
-        (pointer, sources), scale = topology.adjacency.arrays(), np.float32(topology.in_degree + 1) ** -0.5
+        (pointer, sources), scale = topology.adjacency.arrays(), (topology.in_degree + 1).astype(np.float32) ** -0.5
         weights = (topology.edge_ids >= 0) * scale[sources] * np.repeat(scale, np.diff(pointer))
         walk, labels = sparse.csr_array((weights, sources, pointer)), known.columns(np.arange(topology.num_nodes))
         folds, mass = known.folds(encoded.graph), np.zeros((len(nodes), labels.shape[1]), np.float32)

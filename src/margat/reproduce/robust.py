@@ -152,8 +152,8 @@ def _audit(dataset: str, seed: int) -> Iterator[Point]:
 
 
 def _sampling(dataset: str, seed: int) -> Iterator[Point]:
-    yield Point("", "Full batch", None, _trial(dataset, seed))
-    yield Point("", "Sampled", None, _trial(dataset, seed, {"batch_size": 1024}))
+    yield Point("", "Full batch", None, _trial(dataset, seed, {"trees": False}))
+    yield Point("", "Sampled", None, _trial(dataset, seed, {"trees": False, "batch_size": 1024}))
 
 
 def _tuning(dataset: str, seed: int) -> Iterator[Point]:

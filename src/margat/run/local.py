@@ -40,6 +40,8 @@ class LocalModel:
         """Grouped as on the whole graph."""
         known = self.encoded.known_labels
         self.encoded.label_halves()
+        if self.run.blend.reads_labels:
+            known.folds(self.encoded.graph)
         if self.links.time is not None:
             known.folds(self.encoded.graph, in_order=True)
         return known

@@ -105,7 +105,11 @@ def _parts(run: Run) -> dict[str, bytes]:
     parts = {"weights": safetensors.torch.save(tensors)}
     if run.encoder is not None:
         parts["encoder"] = json.dumps(vars(run.encoder)).encode()
-    for part, frame in (("split", run.split and run.split.nodes), ("aside", run.aside and run.aside.ends)):
+    frames = {
+        "split": None if run.split is None else run.split.nodes,
+        "aside": None if run.aside is None else run.aside.ends,
+    }
+    for part, frame in frames.items():
         if frame is not None:
             frame.write_parquet(content := io.BytesIO())
             parts[part] = content.getvalue()

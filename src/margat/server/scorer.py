@@ -76,10 +76,9 @@ class Scorer:
         tables = self.graph.tables
         if tables is not None and run.schema is not None and run.encoder is not None and self.graph.graph_id is None:
             self._reader = RowReader(run.schema, run.encoder, tables)
-        self._places = None if self._reader is None else self._reader.places.get(self._reader.schema.main)
-        if self._places is None:
-            names = () if self.graph.ids_repeat else id_series(self.graph).cast(pl.String).to_list()
-            self._places = {name: place for place, name in enumerate(names)}
+        places = None if self._reader is None else self._reader.places.get(self._reader.schema.main)
+        names = [] if places or self.graph.ids_repeat else id_series(self.graph).cast(pl.String).to_list()
+        self._places = places or {name: place for place, name in enumerate(names)}
         is_small = self.model.hops is None or self.graph.num_edges <= _SMALL
         self._known = run.predict(self.encoded) if is_small else None
         if self.model.hops is not None:  # so that the first request finds the indexes built and the kernels loaded
@@ -116,7 +115,8 @@ class Scorer:
         return self.run.predict(encoded, np.r_[old_numbers[part.places(known)], new_numbers[:count]].astype(np.int64))
 
     def _changes(self, new: NewRows) -> list[str]:
-        if self.run.data is None or max(new.counts.values()) < _FEWEST_CHECKED:
+        checked = (count for name, count in new.counts.items() if new.tables.schema.tables[name].features)
+        if self.run.data is None or max(checked, default=0) < _FEWEST_CHECKED:
             return []
         return column_changes(changed(self.graph, tables=new.without_stand_ins()), self.run.data)
 

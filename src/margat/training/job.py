@@ -123,6 +123,7 @@ def _profile(graph: Graph, task: Task, val: np.ndarray) -> Profile:
         dated=graph.topology.timed or validates_later(graph, known, val),
         featureless=not graph.x.shape[1],
         labels=int((known | val).sum()),
+        edges=graph.num_edges,
         degree=float(graph.topology.in_degree.mean()),
         reach=_reach(graph.topology),
         **task.profile(graph.y[known]),

@@ -14,6 +14,8 @@ from torch import Tensor, distributed
 
 from margat.errors import MargatError
 
+_JOINING = 1800  # seconds
+
 
 def device_named(name: str | torch.device) -> torch.device:
     """Under `torchrun`, "cuda" is this rank's own GPU."""
@@ -69,7 +71,7 @@ def _fresh_name(store: distributed.Store, rank: int, size: int) -> str:
         name = store.get(f"answer/{word}").decode()
         store.set(f"confirmed/{name}/{rank}", "")
         return name
-    deadline = time.monotonic() + store.timeout.total_seconds()
+    deadline = time.monotonic() + _JOINING
     while not store.check([f"confirmed/{word}/{other}" for other in range(1, size)]):
         if time.monotonic() > deadline:
             raise MargatError("Some of the job's workers never joined it. See their own output for the cause.")
