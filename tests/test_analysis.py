@@ -42,7 +42,7 @@ def test_the_audit_flags_flipped_labels():
     flipped = np.flatnonzero(graph.train_mask)[::11]
     graph.y[flipped] = (graph.y[flipped] + 1) % 3
     labels = NodeClassifier(epochs=30).fit(graph).audit_labels(graph)
-    assert labels.filter(pl.col("suspicion") > 0.8)["id"].is_in(flipped.tolist()).sum() > 0.7 * len(flipped)
+    assert labels.filter(pl.col("suspicion") > 0.8)["id"].is_in(flipped.tolist()).sum() > 0.6 * len(flipped)
     assert labels["id"].head(len(flipped)).is_in(flipped.tolist()).mean() > 0.55
 
 

@@ -22,7 +22,7 @@ for name in ["", *(each.callback.__name__ for each in app.registered_commands)]:
         run([*name.split(), "--help"])
 assert not {"torch", "polars", "numba", "numpy"} & set(sys.modules)
 """
-    assert python("-c", script).stdout.count("Usage") == 12
+    assert python("-c", script).stdout.count("Usage") == 15
 
 
 def test_a_run_remembers_its_columns_and_its_graph(monkeypatch, tmp_path):
@@ -33,7 +33,7 @@ def test_a_run_remembers_its_columns_and_its_graph(monkeypatch, tmp_path):
         tmp_path / "new",
         (frame.rename(names, strict=False).drop("topic", "part", "age", strict=False) for frame in frames(30, seed=1)),
     )
-    (tmp_path / "settings.toml").write_text("epochs = 30\nhidden = 8\n")
+    (tmp_path / "settings.toml").write_text("epochs = 20\nhidden = 8\n")
     monkeypatch.chdir(tmp_path)
     options = [word for role, name in names.items() for word in (f"--{role}", name)]
     result = command(
@@ -52,7 +52,7 @@ def test_a_run_remembers_its_columns_and_its_graph(monkeypatch, tmp_path):
         "run",
         "--json",
     )
-    assert (result.json["settings"]["hidden"], result.json["epochs"]) == (32, 30) and "240 nodes" in result.err
+    assert (result.json["settings"]["hidden"], result.json["epochs"]) == (32, 20) and "240 nodes" in result.err
     monkeypatch.chdir("run")
     assert command("evaluate", ".", "--json").json["metrics"] == result.json["metrics"]
     assert command("predict", ".", "../new", "--out", "new.csv").status == 0 and len(pl.read_csv("new.csv")) == 30
@@ -143,7 +143,7 @@ def test_the_text_forms_print(trained):
 def test_tune_keeps_to_its_budget_resumes_and_leaves_the_best_as_a_run(tmp_path):
     nodes, edges = frames()
     hidden = nodes.with_columns(label=pl.when(split="test").then(None).otherwise("label"))
-    fixed = [word for setting in ("epochs=3", "hidden=32", "layers=2") for word in ("--set", setting)]
+    fixed = [word for setting in ("epochs=3", "hidden=32", "layers=2", "trees=false") for word in ("--set", setting)]
     results = []
     for name, table in (("run", nodes), ("blind", hidden)):
         tune = (

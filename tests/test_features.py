@@ -140,9 +140,8 @@ def test_the_saved_encoder_is_applied_to_a_new_graph_unchanged(trained):
     )
     new = read_graph(
         pl.concat([extra, nodes])
-        .drop("label", "split")
         .select(pl.all().sort_by("id"))
-        .select("title", "colour", "age", "size", "id"),
+        .select("title", "split", "colour", "age", "label", "size", "id"),
         edges,
     )
     probabilities = NodeClassifier.load(folder).predict_proba(new)

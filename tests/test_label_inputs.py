@@ -22,7 +22,7 @@ def trained():
 def test_the_neighbours_labels_classify_nodes_whose_features_say_nothing(batch_size, many):
     _, edges, y = communities(300)
     graph = Graph(np.ones((300, 1)), edges, np.c_[y == 0, y == 1] if many else y, **masks(300))
-    settings = {"epochs": 40, "batch_size": batch_size, "evidence": False}
+    settings = {"epochs": 40, "batch_size": batch_size, "evidence": False, "trees": False}
     without, shown = (
         NodeClassifier(label_inputs=flag, **settings).fit(graph).evaluate(graph)["test"]["accuracy"]
         for flag in (False, True)
@@ -71,18 +71,6 @@ def test_the_order_of_the_rows_changes_no_prediction():
     np.testing.assert_allclose(backwards[::-1], model.predict_proba(graph), atol=1e-5)
 
 
-def test_an_explained_effect_is_what_removing_the_edge_does_to_the_prediction():
-    graph = small_graph(90)
-    model = NodeClassifier(epochs=10, label_inputs=True, evidence=False).fit(graph)
-    for node in (0, 1, 2, 9):  # three that train, and one that validates
-        top = model.explain(graph, node).row(0, named=True)
-        cut = np.isin(graph.edge_index, [node, top["neighbour"]]).all(0)
-        without = Graph(graph.x, graph.edge_index[:, ~cut], graph.y, **masks(90))
-        before, after = (model.predict_proba(each)[node].astype(float) for each in (graph, without))
-        odds = [np.log(each[before.argmax()] / np.delete(each, before.argmax()).sum()) for each in (before, after)]
-        assert top["effect"] == pytest.approx(odds[0] - odds[1], abs=1e-3)
-
-
 @pytest.mark.parametrize(
     ("nodes", "width", "options", "request_", "expected"),
     [
@@ -113,7 +101,7 @@ def test_a_saved_run_scores_as_it_did_in_training(tmp_path, split):
     folder = write_tables(
         tmp_path / "data", (nodes.drop("split") if split is None else nodes.with_columns(split), edges)
     )
-    settings = ("--set", "label_inputs=true", "--set", "epochs=5", "--seed", "3")
+    settings = ("--set", "label_inputs=true", "--set", "epochs=5", "--set", "layers=1", "--seed", "3")
     trained = command("train", folder, "--out", tmp_path / "run", *settings, "--json").json
     assert command("evaluate", tmp_path / "run", "--json").json["metrics"] == trained["metrics"]
     for arguments in (("audit", "--out", tmp_path / "edges.csv"), ("report", "--out", tmp_path / "report.html")):

@@ -58,7 +58,11 @@ def test_neighbours_with_near_values_are_alike_for_the_boundary_loss():
     y = np.array([0.0, 0.25, 4.0, 2.0, 3.5])  # the training labels' standard deviation is 1.6
     graph = Graph(np.eye(5), [[1, 2, 3, 4], [0, 0, 0, 0]], y, val_mask=[4], directed=True)
     for tolerance, same, different in ((0.5, [0, 1], [2, 3]), (1.5, [0, 1, 3], [2])):
-        relations = trainer_for(graph, label_tolerance=tolerance, decoys=0).batches.batch(0, 0).constraints[0][0]
+        relations = (
+            trainer_for(graph, label_tolerance=tolerance, decoys=0, boundary_weight=1.0)
+            .batches.batch(0, 0)
+            .constraints[0][0]
+        )
         assert relations.same.edges[: relations.same.pointer[1]].tolist() == same
         assert relations.different.edges.tolist() == different
 
@@ -82,10 +86,10 @@ def test_test_values_change_no_bit(settings):
 def test_an_effect_is_what_removing_the_edge_does_to_the_value():
     x, edges, y = ring(150)
     graph = Graph(x, edges, np.exp(2 * y), **masks(150))
-    model = NodeRegressor(epochs=10, evidence=False).fit(graph)
+    model = NodeRegressor(epochs=10).fit(graph)
     frame = model.explain(graph, 5)
     top = frame.row(0, named=True)
-    cut = Graph(x, edges[:, ~np.isin(edges, [5, top["neighbour"]]).all(0)])
+    cut = Graph(x, edges[:, ~np.isin(edges, [5, top["neighbour"]]).all(0)], graph.y, **masks(150))
     assert top["effect"] == pytest.approx(model.predict(graph)[5] - model.predict(cut)[5], abs=1e-3)
     assert frame["effect"][:-1].abs().is_sorted(descending=True)
     assert [top["low"], top["high"]] == pytest.approx(model.predict_interval(graph)[5], rel=1e-4)
@@ -153,7 +157,7 @@ def test_many_whole_numbers_are_refused_until_their_type_is_given(tmp_path):
 def test_the_regressor_reads_ratings_as_numbers_and_keeps_the_graphs_split():
     nodes, edges = priced([-1, 5, 10] * 80)
     graph = read_graph(nodes.drop("split"), edges)
-    model = NodeRegressor(epochs=40).fit(graph)
+    model = NodeRegressor(epochs=40, trees=False).fit(graph)
     errors = (model.predict(graph) - nodes["label"].to_numpy())[graph.test_mask]
     assert graph.classes == ["-1", "5", "10"] and np.abs(errors).mean() < 2
     assert model.evaluate(graph)["test"]["mae"] == pytest.approx(np.abs(errors).mean())

@@ -85,7 +85,26 @@ def test_a_run_and_a_store_of_format_2_give_the_predictions_they_gave(source):
 
 def test_a_checkpoint_of_format_2_resumes_to_the_network_that_it_reached(tmp_path):
     run = shutil.copytree(FIXTURES / "checkpoint-2", tmp_path / "run")
-    result = command("train", FIXTURES / "shop" / "schema.toml", "--set", "epochs=8", *SMALL, "--out", run, "--resume")
+    result = command(
+        "train",
+        FIXTURES / "shop" / "schema.toml",
+        "--set",
+        "epochs=8",
+        "--set",
+        "folds=1",
+        *SMALL,
+        "--out",
+        run,
+        "--resume",
+    )
     assert result.status == 0 and "Resuming after epoch 4" in result.err, result.err
     resumed, whole = (json.loads((each / "run.json").read_text())["history"] for each in (run, FIXTURES / "run-2"))
     assert [row["loss"] for row in resumed] == pytest.approx([row["loss"] for row in whole], rel=2e-3)
+
+
+def test_resuming_a_finished_run_of_format_1_leaves_it_as_it_is(tmp_path):
+    run = shutil.copytree(FIXTURES / "run-1", tmp_path / "run")
+    before = (run / "run.json").read_bytes()
+    options = [part for name, value in json.loads(before)["request"].items() for part in ("--set", f"{name}={value}")]
+    result = command("train", FIXTURES, *options, "--out", run, "--resume")
+    assert result.status == 0 and (run / "run.json").read_bytes() == before, result.err

@@ -3,11 +3,12 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from helpers import ROOT, command, small_graph
+from helpers import ROOT, command, communities, masks, small_graph
 
+from margat import Graph
 from margat.config import Profile, Request
 from margat.config.settings import validated
-from margat.reproduce import tables, trials
+from margat.reproduce import catalogue, tables, trials
 from margat.reproduce.catalogue import EXPERIMENTS
 from margat.reproduce.corruptions import corrupt
 from margat.reproduce.experiment import MODEL_NAMES, Point
@@ -20,9 +21,12 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("results")
 
 
-@pytest.mark.data
 @pytest.mark.parametrize("name", [name for name in EXPERIMENTS if name != "curves"])
-def test_each_experiment_writes_its_table_figure_and_rows(folder, name):
+def test_each_experiment_writes_its_table_figure_and_rows(monkeypatch, folder, name):
+    x, edges, y = communities(150, degree=3)
+    words = np.c_[x > 1, np.eye(150)]  # a small stand-in for a citation graph
+    for module in (trials, catalogue):
+        monkeypatch.setattr(module, "dataset", lambda name, split: Graph(words, edges, y, **masks(150)))
     for part, cells in command("reproduce", name, "--quick", "--out", folder, "--json").json["tables"].items():
         rows = pl.read_csv(folder / f"{part}-rows.csv", infer_schema=False)
         assert len(pl.read_csv(folder / f"{part}.csv")) == len(cells) > 1 and cells[0]["series"] in (

@@ -197,7 +197,7 @@ def test_an_edit_of_the_features_is_used_or_refused(in_place):
 
     graph = read_graph(NODES.select("id", "size", "age", "label", "split"), EDGES)
     model = NodeClassifier(epochs=3).fit(graph)
-    arrays = Graph(0 * dense(graph.x), graph.edge_index, graph.y, **masks(90))
+    arrays = Graph(0 * dense(graph.x), graph.edge_index, graph.y, ids=graph.ids, **masks(90))
     np.testing.assert_array_equal(model.predict_proba(blanked(NODES)), model.predict_proba(arrays))
     trained_blank = NodeClassifier(epochs=3).fit(blanked(NODES)).predict_proba(arrays)
     np.testing.assert_array_equal(

@@ -107,7 +107,7 @@ def model():
 def inputs(model, graph, order):
     """A row's prediction, and every number that the trees read for it."""
     node, trees = np.flatnonzero(graph.ids == order), model._run.blend.members[-1]
-    summaries = trees.summaries(model._run.encode(graph)).of(node)
+    summaries = trees.copies[0].summaries(model._run.encode(graph)).of(node)
     return model.predict_proba(graph)[node], summaries.values
 
 
@@ -146,7 +146,7 @@ def test_a_label_is_an_input_only_after_its_delay():
     def shares(**options):
         graph = read_graph(table, link="card", time="t", **options)
         run = NodeClassifier("trees").fit(graph)._run
-        columns = run.blend.members[0].summaries(run.encode(graph)).of(np.arange(400))
+        columns = run.blend.members[0].copies[0].summaries(run.encode(graph)).of(np.arange(400))
         return {name: values for name, values in zip(columns.names, columns.values.T, strict=True) if "label" in name}
 
     assert not shares()

@@ -34,6 +34,8 @@ def relabelled(graph, mask, labels):
 )
 def test_test_labels_change_no_bit_and_validation_labels_no_weight(preset, batch_size, label_inputs):
     graph, settings = small_graph(90), {"epochs": 4, "batch_size": batch_size, "label_inputs": label_inputs}
+    if preset == "best":
+        settings |= {"folds": 2, "minutes": 0}
     if preset == "default":  # as on a graph with many features
         settings["self_training"] = 1.0
     expected = NodeClassifier(preset=preset, **settings).fit(graph).predict_proba(graph)
@@ -165,7 +167,7 @@ def test_random_edges_do_not_drag_the_default_below_its_features():
 def test_calibration_finds_the_weights_behind_the_labels():
     graph, own = torch.randn(2, 20_000, 3)
     labels = torch.multinomial((0.5 * graph + 2 * own).softmax(1), 1).squeeze(1).numpy()
-    weights = best_weights([graph, own], labels, Classes(classes=list("abc")), np.array([1.0, 0.0]))
+    weights, _ = best_weights([graph, own], labels, Classes(classes=list("abc")), np.array([1.0, 0.0]))
     assert weights == pytest.approx((0.5, 2), abs=0.06)
 
 
@@ -259,7 +261,7 @@ def test_training_ends_on_a_complete_graph_and_without_validation_nodes():
     x, _, y = communities(30)
     graph = Graph(x, np.nonzero(np.ones((30, 30))), y, train_mask=np.ones(30, bool))
     with pytest.warns(MargatWarning, match="3 training nodes choose the epoch"):
-        assert np.isfinite(NodeClassifier(epochs=3, decoys=1).fit(graph).predict_proba(graph)).all()
+        assert np.isfinite(NodeClassifier(epochs=3, decoys=1, folds=1).fit(graph).predict_proba(graph)).all()
 
 
 def test_bfloat16_trains_where_the_cpu_has_it_and_is_declined_elsewhere(monkeypatch):
@@ -278,7 +280,7 @@ def test_bfloat16_trains_where_the_cpu_has_it_and_is_declined_elsewhere(monkeypa
         ({"dropout": 1}, "below 1"),
         ({"heads": 2.5}, "whole"),
         ({"model": "bert"}, "cgat"),
-        ({"preset": "best"}, "paper-cora"),
+        ({"preset": "finest"}, "paper-cora"),
         ({"seed": -1}, "seed"),
         ({"device": "abacus"}, "not available"),
         ({"fanout": 0}, "neighbours"),

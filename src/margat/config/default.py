@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 SKEWED = 10  # the imbalance beyond which a class counts as rare
-FEW_LABELS = 100
+FEW_LABELS = 64
 _MOST_TREE_EDGES = 5_000_000
 _MOST_TREE_OUTPUTS = 32  # the trees' time grows with their number
 

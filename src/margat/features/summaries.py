@@ -41,11 +41,16 @@ class Summaries:
     labels: LabelInputs | None  # None to leave them out
     label_names: list[str]
     in_order: bool = False  # whether the folds follow time, so that a labelled node sees only earlier ones
-    merged: bool = False  # whether repeated rows count as one, as they did if training had none
+    # If training had plain edges: whether they were directed. Any other graph is then read in the same way.
+    plain_directed: bool | None = None
 
     @cached_property
     def links(self) -> Links:
-        return plain_links(self.graph) if self.merged else links_or_plain(self.graph)
+        return (
+            links_or_plain(self.graph)
+            if self.plain_directed is None
+            else plain_links(self.graph, directed=self.plain_directed)
+        )
 
     def in_chunks(self, nodes: np.ndarray) -> Iterator[Columns]:
         """Each node's own columns, then its summaries. `nodes` are of the table to predict."""
@@ -61,8 +66,8 @@ class Summaries:
             found = step.visible_to(nodes)
             neighbours, places = np.unique(found.others, return_inverse=True)
             near += self._first_link(step, nodes, found, neighbours, places)
-            for second in self.links.steps_from(step.other_type):
-                if sum(len(part.names) for part in near[1:] + far) < _MOST_COLUMNS:
+            for second in () if step.against_the_flow else self.links.steps_from(step.other_type):
+                if not second.against_the_flow and sum(len(part.names) for part in near[1:] + far) < _MOST_COLUMNS:
                     follow = self._history if self.links.timed else self._second_link
                     far += follow(step, second, nodes, found, neighbours, places)
         return Columns.joined(near + far)
@@ -85,6 +90,8 @@ class Summaries:
             role = f" in {step.name}"
         yield _reduced(self._row_columns(step, found.rows), found, every_row, role, sums=True)
         yield self._timing(step, nodes, found)
+        if step.against_the_flow:  # a node knows the rows that it sent, and nothing of their other ends
+            return
         others = self.readable.of_nodes(step.other_type, neighbours)
         yield _reduced(others, found, places, f" through {step.name}", sums=step.other_type != 0)
         if self.labels is not None and step.other_type == 0:

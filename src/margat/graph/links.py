@@ -165,6 +165,13 @@ class Step:
             return f"{self.relation.name} as {self.relation.roles[self.sides[0]]}"
         return self.relation.name
 
+    @property
+    def against_the_flow(self) -> bool:
+        """Whether the nodes that it leads to may send nothing back. A link column always may."""
+        return (
+            self.links.one_way and self.sides == (0,) and self.relation.table != self.links.tables[self.owner_type].name
+        )
+
     def event_times(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
         """When these rows, and the nodes at their other ends, had come to be."""
         times = np.full(len(rows), ALWAYS) if self.relation.time is None else self.relation.time[rows]

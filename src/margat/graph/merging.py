@@ -35,7 +35,7 @@ def _untimed_rows(links: Links) -> Iterator[_Rows]:
 
 def _direct_rows(links: Links) -> Iterator[_Rows]:
     for step in links.steps:
-        if links.one_way and step.sides == (0,) and step.relation.table != links.tables[step.owner_type].name:
+        if step.against_the_flow:
             continue
         owners = np.arange(*links.starts[step.owner_type : step.owner_type + 2])
         found = step.visible_to(owners)

@@ -100,7 +100,7 @@ def _checksum(path: Path) -> int:
     """CRC-32, which is several times as quick as SHA-256, and enough against accidents."""
     value = 0
     with path.open("rb") as file:
-        while block := file.read(1 << 22):
+        while block := file.read(1 << 20):
             value = zlib.crc32(block, value)
     return value
 

@@ -33,7 +33,7 @@ def _boosted(
     model = CatBoost(
         {
             "loss_function": problem.loss,
-            "iterations": _MOST_ROUNDS if held_out else _MOST_ROUNDS // 5,
+            "iterations": int(np.clip(2 * len(x), 100, _MOST_ROUNDS if held_out else _MOST_ROUNDS // 5)),
             "learning_rate": 0.16 if coarse else 0.08 * np.clip(len(x) / _MANY_ROWS, 1, 4) ** 0.5,
             "depth": int(np.clip(np.log2(len(x) / _ROWS_PER_LEAF), 3, 4 if coarse else _DEPTH)),
             "rsm": np.clip(2 / np.sqrt(x.shape[1]), 0.05, 0.4).item(),

@@ -23,10 +23,16 @@ _MOST_LABEL_COLUMNS = 32  # with more, the neighbours' labels are not summarised
 
 
 def _summaries(
-    encoded: EncodedGraph, task: Task, chosen: list[np.ndarray], labels: bool, in_order: bool, merged: bool
+    encoded: EncodedGraph,
+    task: Task,
+    chosen: list[np.ndarray],
+    labels: bool,
+    in_order: bool,
+    plain: bool,
+    directed: bool,
 ) -> Summaries:
     readable, known = ReadableColumns(encoded.graph, chosen), encoded.known_labels if labels else None
-    return Summaries(encoded.graph, readable, known, task.input_names(), in_order, merged)
+    return Summaries(encoded.graph, readable, known, task.input_names(), in_order, directed if plain else None)
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,8 @@ class BoostedTrees(Predictor):
     forest: Forest
     reads_labels: bool = False
     in_order: bool = False  # whether a labelled row sees only the labels of earlier rows
-    merged: bool = False  # whether repeated rows count as one
+    plain: bool = False  # whether the edges had no kinds, repeats or times
+    directed: bool = False
 
     @classmethod
     def fit(cls, job: Job, drive: Driver) -> list[Predictor]:
@@ -52,7 +59,7 @@ class BoostedTrees(Predictor):
         labels = graph.graph_id is None and task.input_width <= _MOST_LABEL_COLUMNS
         if graph.links is not None and graph.links.timed and graph.links.label_delay is None:
             labels = False
-        manner = labels, validates_later(graph, labelled(job.labels), job.val), graph.links is None
+        manner = labels, validates_later(graph, labelled(job.labels), job.val), graph.links is None, graph.directed
         summaries = _summaries(job.encoded, task, chosen, *manner)
         columns = summaries.of(np.r_[train, np.flatnonzero(job.val)])
         x, held_x = np.split(columns.values, [len(train)])
@@ -63,7 +70,7 @@ class BoostedTrees(Predictor):
         return [cls(task, chosen, typical.astype(np.float32), forest, *manner)]
 
     def summaries(self, encoded: EncodedGraph) -> Summaries:
-        return _summaries(encoded, self.task, self.chosen, self.reads_labels, self.in_order, self.merged)
+        return _summaries(encoded, self.task, self.chosen, self.reads_labels, self.in_order, self.plain, self.directed)
 
     def importance(self) -> np.ndarray:
         """For each column, how far the leaves that it tells apart differ, summed over the trees."""
@@ -77,8 +84,7 @@ class BoostedTrees(Predictor):
     def outputs(self, values: np.ndarray) -> Tensor:
         if values.shape[1] != len(self.typical):
             raise MargatError(
-                "This graph's links are not of the kinds, or the direction, that the model was trained on. Give it "
-                "the same tables."
+                "This graph's links are not of the kinds that the model was trained on. Give it the same tables."
             )
         return torch.from_numpy(self.forest.predict(values))
 
@@ -94,7 +100,10 @@ class BoostedTrees(Predictor):
     def state(self) -> dict[str, Tensor]:
         arrays = {f"forest.{name}": array for name, array in self.forest.arrays().items()}
         arrays |= {f"chosen.{number}": places for number, places in enumerate(self.chosen)}
-        arrays |= {"typical": self.typical, "manner": np.array([self.reads_labels, self.in_order, self.merged])}
+        arrays |= {
+            "typical": self.typical,
+            "manner": np.array([self.reads_labels, self.in_order, self.plain, self.directed]),
+        }
         return {name: torch.tensor(array) for name, array in arrays.items()}
 
     @classmethod

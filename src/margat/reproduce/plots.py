@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
-from margat.analysis.figures import COLOURS, STYLE
+from margat.report.figures import COLOURS, STYLE
 from margat.reproduce.experiment import Experiment
 from margat.reproduce.tables import dataset_name
 

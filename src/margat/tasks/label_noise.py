@@ -35,7 +35,7 @@ def class_doubts(given: np.ndarray, predictions: np.ndarray) -> Doubts:
     errors, chances, sizes = (given[sure] & elsewhere).sum(0), elsewhere.sum(0), given.sum(0)
     shares, known = sizes / max(1, len(given)), own @ given / sizes.clip(1)
     by_errors = np.minimum(_MARGIN * _at_least(errors.sum()) / max(1, chances.sum()), shares)
-    thresholds = np.maximum(by_errors, 0.1 * known**8) + 1e-9
+    thresholds = np.maximum(by_errors, 0.2 * known**3 * np.minimum(1, 3 * shares)) + 1e-9
     weak = (_at_least(errors) > _TOO_WEAK * shares * chances) | (known < shares + 0.05 * (1 - shares))
     against = DOUBTFUL / (1 - DOUBTFUL) * np.where(given.any(1), given @ thresholds, 1)
     suspicion = against / (against + own)

@@ -46,8 +46,7 @@ def _aimed_at_training(encoded: EncodedGraph, witness: Witness) -> str | None:
     # Wrong training labels would explain that too, but not edges that look false whatever the labels.
     clues = PairClues.of(encoded, witness.senders.reshape(2, -1))
     signs = [clues.shared > 0, clues.paths > 0, *([clues.cosine] if encoded.graph.x.shape[1] else [])]
-    looks = np.sum([each / (each.std() + 1e-9) for each in signs], 0)
-    if not _is_clearly_less(looks[witness.at_training], looks[~witness.at_training]):
+    if not any(_is_clearly_less(each[witness.at_training], each[~witness.at_training]) for each in signs):
         return None
     return (
         f"Neighbours support a training node's label by {train.mean():.0%}, and a validation node's by "
