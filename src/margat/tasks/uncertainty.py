@@ -4,7 +4,7 @@ import numpy as np
 
 from margat.tasks.task import Task
 
-_DRAWS = 200
+_DRAWS = 120
 _MOST_VALUES = 20_000  # in one draw
 
 
