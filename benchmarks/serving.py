@@ -5,6 +5,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 import httpx
@@ -42,30 +45,42 @@ def milliseconds(client: httpx.Client, targets: np.ndarray) -> float:
     return 1000 * (time.perf_counter() - start)
 
 
-def measure(run: Path, graph: Path, nodes: int, requests: int) -> dict[str, object]:
-    random = np.random.default_rng(1)
+@contextmanager
+def served(run: Path, graph: Path) -> Iterator[tuple[httpx.Client, psutil.Process]]:
     with subprocess.Popen([*MARGAT, "serve", run, graph, "--port", "0", "--json"], stdout=subprocess.PIPE) as server:
         try:
-            client = httpx.Client(base_url=json.loads(server.stdout.readline())["url"], timeout=600, trust_env=False)
-            memory, times = [], []
-            for count in (100, requests):  # the first are not timed
-                times = [milliseconds(client, random.integers(1, nodes, size=LINKS)) for _ in range(count)]
-                memory.append(psutil.Process(server.pid).memory_info().rss / 1e6)
-            hub = np.median([milliseconds(client, np.arange(LINKS)) for _ in range(3)])
+            address = json.loads(server.stdout.readline())["url"]
+            yield httpx.Client(base_url=address, timeout=600, trust_env=False), psutil.Process(server.pid)
         finally:
             server.terminate()
-    row = {
-        "nodes": nodes,
-        "requests": requests,
-        "median, ms": np.median(times),
-        "99th percentile, ms": np.quantile(times, 0.99),
-    }
-    return row | {"linked to the hub, ms": hub, "MB before": round(memory[0]), "MB after": round(memory[1])}
+
+
+def requests(client: httpx.Client, nodes: int, count: int) -> list[float]:
+    return [
+        milliseconds(client, targets)
+        for targets in np.random.default_rng(count).integers(1, nodes, size=(count, LINKS))
+    ]
+
+
+def latency(run: Path, graph: Path, nodes: int) -> dict[str, object]:
+    with served(run, graph) as (client, _):
+        requests(client, nodes, 20)
+        times, hub = requests(client, nodes, 500), [milliseconds(client, np.arange(LINKS)) for _ in range(3)]
+    row = {"nodes": nodes, "median, ms": np.median(times), "99th percentile, ms": np.quantile(times, 0.99)}
+    return row | {"linked to the hub, ms": np.median(hub)}
+
+
+def memory(run: Path, graph: Path, nodes: int) -> Iterator[dict[str, object]]:
+    with served(run, graph) as (client, process):
+        for before, after in pairwise((0, 1000, 5000, 10_000)):
+            requests(client, nodes, after - before)
+            yield {"requests": after, "MB": round(process.memory_info().rss / 1e6)}
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         run, settings = Path(scratch, "run"), ("--set", "batch_size=1024", "--set", "epochs=2")
         timed([*MARGAT, "train", write_tables(Path(scratch, "train"), 10_000), *settings, "--out", run])
-        sizes = {100_000: 500, 1_000_000: int(sys.argv[1]) if len(sys.argv) > 1 else 10_000}
-        publish("serving", [measure(run, write_tables(Path(scratch, str(n)), n), n, sizes[n]) for n in sizes])
+        graphs = {nodes: write_tables(Path(scratch, str(nodes)), nodes) for nodes in (100_000, 1_000_000)}
+        publish("serving", [latency(run, graph, nodes) for nodes, graph in graphs.items()])
+        publish("serving-memory", list(memory(run, graphs[100_000], 100_000)))

@@ -173,9 +173,10 @@ def test_only_the_listed_nodes_are_written(trained, tmp_path, content):
     np.testing.assert_allclose(table.select("^p_.*$"), trained[0].predict_proba(trained[1])[[7, 3]], atol=1e-4)
 
 
-def test_an_unknown_id_in_the_list_is_named(trained, tmp_path):
-    (tmp_path / "ids.txt").write_text("n7\nnobody\n")
-    assert "'nobody'" in command("predict", trained[2], "--only", tmp_path / "ids.txt", "--out", tmp_path / "p.csv").err
+@pytest.mark.parametrize(("content", "message"), [("n7\nnobody\n", "'nobody'"), ("id\n", "is empty")])
+def test_a_list_with_an_unknown_id_or_with_none_is_refused(trained, tmp_path, content, message):
+    (tmp_path / "ids.txt").write_text(content)
+    assert message in command("predict", trained[2], "--only", tmp_path / "ids.txt", "--out", tmp_path / "p.csv").err
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,8 @@ def find_node(graph: Graph, node: Any) -> int:
 def find_nodes(graph: Graph, wanted: Any) -> np.ndarray:
     """The same for several ids, in their order."""
     names = [wanted] if isinstance(wanted, str | int) else list(wanted)
+    if not names:
+        raise MargatError("The list of ids is empty. Name at least one node.")
     texts = pl.Series([str(name).strip() for name in names], dtype=pl.String)
     nodes = locate(id_series(graph).cast(pl.String), texts).fill_null(-1).to_numpy().astype(np.int64)
     for place in np.flatnonzero(nodes < 0):
