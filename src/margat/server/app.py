@@ -1,5 +1,6 @@
 """The routes, their limits and their guard."""
 
+import gc
 import hmac
 import ipaddress
 import logging
@@ -171,5 +172,8 @@ def serve(app: FastAPI, host: str, port: int, announce: Callable[[str], None]) -
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
     for number in (signal.SIGTERM, signal.SIGINT):  # Uvicorn raises it again when it is done
         signal.signal(number, server.handle_exit)
+    # A request's arrays hang in reference cycles, so collect them often, and never search what was loaded before.
+    gc.freeze()
+    gc.set_threshold(700)
     announce(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
     server.run([listener])
