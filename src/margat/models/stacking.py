@@ -19,8 +19,7 @@ from margat.training.job import Job
 @dataclass(frozen=True)
 class Stack:
     blend: Blend
-    held_out: list[Tensor]  # each member's outputs for the `nodes`, from the copy that didn't learn from them
-    nodes: np.ndarray
+    held_out: list[Tensor]  # each member's outputs for the `labels`, from the copy that didn't learn from them
     labels: np.ndarray
 
 
@@ -58,5 +57,4 @@ def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack
     if job.ranks.rank:
         return None
     labels = np.concatenate([fold.val_labels for fold in folds])
-    nodes = np.concatenate([np.flatnonzero(fold.val) for fold in folds])
-    return Stack(Blend.weighed(members, held_out, labels, job.task, job.settings), held_out, nodes, labels)
+    return Stack(Blend.weighed(members, held_out, labels, job.task, job.settings), held_out, labels)

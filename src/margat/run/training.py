@@ -180,7 +180,7 @@ def _concluded(graph: Graph, request: Request, job: Job, stack: Stack, driver: _
         run.metrics = {split: metrics[split] for split in SPLITS if split in metrics}
         if used_up:
             warn(
-                f"With only {len(stack.nodes)} labels, none is kept aside, and the graph's drawn masks are not used. "
+                f"With only {len(stack.labels)} labels, none is kept aside, and the graph's drawn masks are not used. "
                 "The validation and test scores come from folds; folds=1 turns that off."
             )
     decided = run.task.decide(predictions)
