@@ -1,18 +1,24 @@
 """What each rank runs for `test_distributed.py`."""
 
+import json
 import os
 import signal
 import sys
+from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
-from helpers import small_graph, trainer_for
+from helpers import command, small_graph, trainer_for
 from test_training import collection
 
 from margat import cli
+from margat._ranks import Ranks, joined
+from margat.analysis import audit
+from margat.features import summaries
+from margat.models import layerwise
 from margat.run import training
 from margat.training.loop import Trainer
-from margat.training.ranks import Ranks, joined
 
 # No random draws, which differ between ranks. Fixed weights, so that every step can be compared.
 EXACT = {
@@ -69,4 +75,25 @@ def killed():
     cli.run(sys.argv[2:])
 
 
-{"gradients": compare, "killed": killed}[sys.argv[1]]()
+def in_small_chunks():
+    """Each command of a JSON list, on a graph cut as a large one would be. It says how much this rank computed."""
+    layerwise.CHUNK_EDGES, summaries._CHUNK, audit._CHUNK, audit._TABLE_ROWS, audit._MOST_ROUNDS = 3000, 70, 300, 500, 2
+    counted = {
+        "blocks": (layerwise, "block_of"),
+        "summaries": (summaries.Summaries, "_of_chunk"),
+        "judged": (audit, "_judged"),
+    }
+    with ExitStack() as stack:
+        spies = {
+            name: stack.enter_context(patch.object(*place, autospec=True, side_effect=getattr(*place)))
+            for name, place in counted.items()
+        }
+        for arguments in json.loads(sys.argv[2]):
+            result = command(*arguments)
+            assert result.status == 0, result.err
+    Path(sys.argv[3] + os.environ.get("RANK", "")).write_text(
+        json.dumps({k: spy.call_count for k, spy in spies.items()})
+    )
+
+
+{"gradients": compare, "killed": killed, "chunks": in_small_chunks}[sys.argv[1]]()

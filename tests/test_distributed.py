@@ -1,13 +1,16 @@
 """Two real processes on loopback."""
 
+import json
 import os
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
-from helpers import python
+from helpers import command, python, shop, write_schema
+from polars.testing import assert_frame_equal
 from test_crashes import weights
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs torchrun and SIGKILL")
@@ -23,6 +26,33 @@ def torchrun(*arguments):
 
 def test_two_ranks_have_the_gradient_of_one_even_with_uneven_shares():
     assert torchrun(WORKER, "gradients").stdout.count("agree") == 2
+
+
+def test_two_ranks_share_the_predictions_the_summaries_and_the_audit_and_write_what_one_would(tmp_path):
+    schema, run = write_schema(tmp_path / "shop", shop()), tmp_path / "run"
+
+    def commands(writer):
+        outputs = (("predict", "csv"), ("embed", "csv"), ("audit", "parquet"))
+        return [[name, str(run), "--out", str(tmp_path / f"{name}-{writer}.{suffix}")] for name, suffix in outputs]
+
+    train = ["train", str(schema), "--set", "epochs=3", "--out", str(run)]
+    torchrun(WORKER, "chunks", json.dumps([train, *commands("two")]), tmp_path / "calls")
+    python(WORKER, "chunks", json.dumps(commands("one")), tmp_path / "calls")
+    for name, read in (
+        ("predict-{}.csv", pl.read_csv),
+        ("embed-{}.csv", pl.read_csv),
+        ("audit-{}.parquet", pl.read_parquet),
+    ):
+        assert_frame_equal(*(read(tmp_path / name.format(writer)) for writer in ("one", "two")), check_exact=True)
+
+    first, second, alone = (json.loads((tmp_path / f"calls{rank}").read_text()) for rank in (0, 1, ""))
+    assert first["judged"] + second["judged"] == alone["judged"]
+    assert all(0.6 * first[work] < second[work] <= first[work] for work in alone)
+    # In one piece, the trees and the network give the same.
+    assert command("predict", run, "--out", tmp_path / "whole.csv").status == 0
+    assert_frame_equal(pl.read_csv(tmp_path / "whole.csv"), pl.read_csv(tmp_path / "predict-two.csv"), abs_tol=1e-5)
+    saved = json.loads((run / "run.json").read_text())["metrics"]
+    assert command("evaluate", run, "--json").json["metrics"]["test"]["accuracy"] == saved["test"]["accuracy"]
 
 
 def test_a_killed_worker_is_restarted_and_finishes_from_the_checkpoint(tables, tmp_path):

@@ -15,12 +15,12 @@ import torch
 from helpers import command, frames, small_graph, write_tables
 
 from margat import MargatError, NodeClassifier, _files, convert, read_graph
+from margat._ranks import device_named
 from margat.config import Settings
 from margat.models import layerwise
 from margat.tables.table import read_table
 from margat.tables.writing import FORMATS
 from margat.training import memory
-from margat.training.ranks import device_named
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
 posix = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's devices and modes")

@@ -29,6 +29,14 @@ def assert_columns(actual, expected, key):
         np.testing.assert_allclose(actual[name], filled.cast(pl.Float64), rtol=1e-4, atol=1e-3, err_msg=name)
 
 
+@pytest.mark.parametrize("graph", [read_graph(schema_of(TABLES)), small_graph(directed=True)], ids=["linked", "plain"])
+def test_summaries_in_chunks_are_those_of_one_pass(monkeypatch, graph):
+    model = NodeClassifier("trees").fit(graph)
+    whole = summaries(graph, model)
+    monkeypatch.setattr("margat.features.summaries._CHUNK", 70)
+    assert summaries(graph, model).equals(whole)
+
+
 def test_summaries_are_what_their_names_say():
     actual, (accounts, payments, logins) = summaries(read_graph(schema_of(TABLES))), TABLES.values()
     days = pl.col("ts").dt.epoch("s") / 86_400

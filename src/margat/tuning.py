@@ -15,6 +15,7 @@ from optuna.storages.journal import JournalFileBackend
 from optuna.trial import TrialState
 
 from margat._arrays import labelled
+from margat._ranks import Ranks
 from margat.config import Request, Settings
 from margat.errors import MargatError
 from margat.features.dates import validates_later
@@ -27,7 +28,6 @@ from margat.run.training import train
 from margat.training import checkpoint
 from margat.training.job import Job, prepare_job
 from margat.training.loop import Trainer
-from margat.training.ranks import Ranks
 
 STORAGE = "tuning.log"
 _REPORT_EVERY = 20  # epochs

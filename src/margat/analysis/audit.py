@@ -1,7 +1,9 @@
 """Ranks edges by how likely they are to be false, with no list of false ones to learn from."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +27,8 @@ MEANING = "An edge counts as false if it looks like a link between unrelated nod
 _DECOY_SHARE = 0.15  # few, so that they change the graph little
 _EXAMPLES = 30_000  # decoys in all
 _MOST_ROUNDS = 10
-_CHUNK = 1 << 17
+_CHUNK = 1 << 15  # edges that are scored at once
+_TABLE_ROWS = 1 << 21
 _FEWEST_DECOYS = 10
 _SIGNS = (
     "the two seem to be of different classes",
@@ -39,8 +42,12 @@ def _by_kind(analysis: GraphAnalysis, edges: np.ndarray) -> dict[int, np.ndarray
     """The places among these given edges of each kind's."""
     types = analysis.given.topology.edge_type
     if types is None:
-        return {0: np.arange(len(edges))}
+        return {0: np.arange(len(edges), dtype=np.int32)}
     return {int(kind): np.flatnonzero(types[edges] == kind) for kind in np.unique(types[edges])}
+
+
+def _as_on_first_rank(analysis: GraphAnalysis, array: np.ndarray) -> np.ndarray:
+    return analysis.encoded.ranks.by_first(lambda: [array])[0]
 
 
 def _judges(analysis: GraphAnalysis, edges: np.ndarray) -> dict[int, Judge]:
@@ -52,7 +59,8 @@ def _judges(analysis: GraphAnalysis, edges: np.ndarray) -> dict[int, Judge]:
     for _ in range(min(_MOST_ROUNDS, -(-_EXAMPLES // sum(counts.values())))):
         originals = np.concatenate([random.choice(pool, counts[kind]) for kind, pool in pools.items()])
         kinds, ways = np.repeat(list(pools), list(counts.values())), np.arange(len(originals)) % len(KINDS)
-        noisy, added = add_copies(graph, draw_decoys(analysis, originals, ways, random), originals)
+        pairs = draw_decoys(analysis, originals, ways, random)
+        noisy, added = add_copies(graph, _as_on_first_rank(analysis, pairs), originals)
         features = EdgeFeatures(GraphAnalysis(analysis.run, analysis.encoded.with_graph(noisy)), analysis)
         of_decoys = features.of(slice(graph.num_edges, None))[1]
         for kind, pool in pools.items():
@@ -77,25 +85,29 @@ class EdgeScores:
     false_share: float | None  # an estimate, of the edges that could be judged
 
 
+def _judged(features: EdgeFeatures, judge: Judge | None, edges: np.ndarray, part: np.ndarray) -> list[np.ndarray]:
+    shown, rows = features.of(edges[part])
+    return [shown, np.full(len(part), 0.5) if judge is None else judge.suspicion(rows)]
+
+
 def edge_scores(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> EdgeScores:
     """Of each of the user's edges, or of the `chosen` ones."""
     graph, own = analysis.given, given_edges(analysis.given)
     edges = np.arange(graph.num_edges, dtype=np.int32) if chosen is None else chosen
     edges = edges if own is None else np.intersect1d(edges, own)
     proper = graph.edge_index[0, edges] != graph.edge_index[1, edges]  # a loop links nothing
-    suspicion, shown = np.full(len(edges), 0.5), np.zeros((len(edges), len(SHOWN)), np.float32)
     whole = analysis
     if analysis.encoded.given is not None:
         whole = GraphAnalysis(analysis.run, analysis.encoded.with_graph(graph))
     judges, features = _judges(analysis, edges[proper]) if proper.any() else {}, EdgeFeatures(whole, analysis)
+    suspicion, shown = np.empty(len(edges)), np.empty((len(edges), len(SHOWN)), np.float32)
     false = judged = 0.0
     for kind, places in _by_kind(analysis, edges).items():
         judge = judges.get(kind)
-        for start in range(0, len(places), _CHUNK):
-            part = places[start : start + _CHUNK]
-            shown[part], rows = features.of(edges[part])
-            if judge is not None:
-                suspicion[part] = judge.suspicion(rows)
+        parts = np.split(places, range(_CHUNK, len(places), _CHUNK)) if len(places) else []
+        results = analysis.encoded.ranks.in_turns(parts, partial(_judged, features, judge, edges))
+        for part, result in zip(parts, results, strict=True):
+            shown[part], suspicion[part] = result
         of_kind = f" in {graph.topology.kinds[kind].name}" if graph.topology.typed else ""
         if judge is not None:
             false, judged = false + judge.shares.sum() * len(places), judged + len(places)
@@ -106,10 +118,12 @@ def edge_scores(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> Ed
                 f"The graph is too small or too dense to compare its edges{of_kind} with random ones, so each "
                 "gets a suspicion of 0.5."
             )
-    return EdgeScores(edges, suspicion * proper, shown, float(false / judged) if judged else None)
+    suspicion[~proper] = 0
+    return EdgeScores(edges, suspicion, shown, float(false / judged) if judged else None)
 
 
-def _reasons(analysis: GraphAnalysis, scores: EdgeScores) -> pl.Series:
+def _signs(analysis: GraphAnalysis, scores: EdgeScores) -> np.ndarray:
+    """For each edge, a bit for each of `_SIGNS` that it shows."""
     _, similarity, shared, agreement = scores.shown.T
     aside = analysis.encoded.given
     unalike = similarity < (np.quantile(similarity, 0.25) if len(similarity) else 0) + 1e-9
@@ -119,29 +133,37 @@ def _reasons(analysis: GraphAnalysis, scores: EdgeScores) -> pl.Series:
         unalike & bool(analysis.graph.x.shape[1]) & ~unalike.all(),
         np.zeros(len(shared), bool) if aside is None else aside.aside[scores.edges],
     ]
-    codes = sum(sign.astype(np.uint8) << bit for bit, sign in enumerate(signs))
+    return np.bitwise_or.reduce([sign.astype(np.uint8) << bit for bit, sign in enumerate(signs)])
+
+
+def _reasons(signs: np.ndarray) -> pl.Series:
     texts = ["; ".join(text for bit, text in enumerate(_SIGNS) if code >> bit & 1) for code in range(1 << len(_SIGNS))]
     texts[0] = "no single sign stands out"
-    return pl.Series(texts).gather(codes)
+    return pl.Series(texts).gather(signs)
+
+
+def audit_chunks(analysis: GraphAnalysis, scores: EdgeScores) -> Iterator[pl.DataFrame]:
+    """The most suspicious first. The last column, `edge`, is each one's place in the given graph's `edge_index`."""
+    graph, signs, ranking = analysis.given, _signs(analysis, scores), np.argsort(-scores.suspicion, kind="stable")
+    labels = {"label": graph.y, "prediction": analysis.decided}
+    for order in np.split(ranking, range(_TABLE_ROWS, len(ranking), _TABLE_ROWS)):
+        edges = scores.edges[order]
+        ends = dict(zip(("source", "target"), graph.edge_index[:, edges], strict=True))
+        columns = {
+            **{end: node_names(graph, nodes) for end, nodes in ends.items()},
+            "suspicion": scores.suspicion[order],
+            **{name: pl.Series(scores.shown[order, column], nan_to_null=True) for column, name in enumerate(SHOWN)},
+            **{f"{end}_{kind}": analysis.text(y, nodes) for kind, y in labels.items() for end, nodes in ends.items()},
+            **graph_column(graph, ends["source"]),
+            **link_columns(graph, edges),
+            "reason": _reasons(signs[order]),
+            "edge": edges,
+        }
+        yield pl.DataFrame(columns).with_columns(pl.col("shared_neighbours").cast(pl.Int32))
 
 
 def audit_table(analysis: GraphAnalysis, scores: EdgeScores) -> pl.DataFrame:
-    """The most suspicious first. The last column, `edge`, is each one's place in the given graph's `edge_index`."""
-    graph, order = analysis.given, np.argsort(-scores.suspicion, kind="stable")
-    edges = scores.edges[order]
-    ends = dict(zip(("source", "target"), graph.edge_index[:, edges], strict=True))
-    labels = {"label": graph.y, "prediction": analysis.decided}
-    columns = {
-        **{end: node_names(graph, nodes) for end, nodes in ends.items()},
-        "suspicion": scores.suspicion[order],
-        **{name: pl.Series(scores.shown[order, column], nan_to_null=True) for column, name in enumerate(SHOWN)},
-        **{f"{end}_{kind}": analysis.text(y, nodes) for kind, y in labels.items() for end, nodes in ends.items()},
-        **graph_column(graph, ends["source"]),
-        **link_columns(graph, edges),
-        "reason": _reasons(analysis, scores).gather(order),
-        "edge": edges,
-    }
-    return pl.DataFrame(columns).with_columns(pl.col("shared_neighbours").cast(pl.Int32))
+    return pl.concat(audit_chunks(analysis, scores))
 
 
 def audit_edges(analysis: GraphAnalysis) -> pl.DataFrame:

@@ -1,5 +1,7 @@
 """Finds the labels that are probably wrong."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 from scipy.stats import rankdata
@@ -25,9 +27,7 @@ def _inputs(analysis: GraphAnalysis, train: np.ndarray) -> np.ndarray:
     for member in analysis.run.blend.members:
         if isinstance(trees := member.copies[0], BoostedTrees):
             columns = np.argsort(-trees.importance())[:_MOST_SUMMARIES]
-            values = np.concatenate(
-                [chunk.values[:, columns] for chunk in trees.summaries(analysis.encoded).in_chunks(train)]
-            )
+            values = trees.summaries(analysis.encoded).mapped(train, partial(np.take, indices=columns, axis=1))
             values = np.where(np.isnan(values), trees.typical[columns], values)
             parts.append(3 * rankdata(values, axis=0).astype(np.float32) / len(train))
     return np.hstack(parts)

@@ -1,5 +1,7 @@
 """What every command that uses a trained run starts with."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +11,7 @@ from margat.cli.options import GraphOptions, check_output, open_run
 from margat.cli.output import tell_notes
 
 if TYPE_CHECKING:
+    from margat._ranks import Ranks
     from margat.features.encoded import EncodedGraph
     from margat.graph import Graph
     from margat.run.run import Run
@@ -36,3 +39,12 @@ def open_graph(
     encoded = run.encode(graph, scoring=scoring, all_labels=all_labels)
     tell_notes(encoded.graph.notes)
     return run, encoded
+
+
+@contextmanager
+def sharing(device: str) -> Iterator["Ranks"]:
+    """Under `torchrun`, the workers share what they do inside. Only the first should go on after it."""
+    from margat._ranks import device_named, joined, warnings_of_first
+
+    with joined(device_named(device)) as ranks, warnings_of_first(ranks):
+        yield ranks

@@ -217,8 +217,8 @@ def settings_of(model: str | None, config: Path | None, assignments: list[str] |
 
 
 def open_run(path: Path, device: str) -> "Run":
+    from margat._ranks import device_named
     from margat.run.saving import load_run
-    from margat.training.ranks import device_named
 
     run = load_run(path, device_named(device))
     if not run.finished:

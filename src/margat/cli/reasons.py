@@ -1,12 +1,13 @@
 """The commands that look into a trained run: `explain`, `audit` and `report`."""
 
 import re
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from margat.cli.opening import TableFile, open_graph, open_inputs
+from margat.cli.opening import TableFile, open_graph, open_inputs, sharing
 from margat.cli.options import AllLabels, Device, GraphOptions, Json, RunFolder, check_output, with_graph_options
 from margat.cli.output import emit, say, say_table, tell_notes
 from margat.errors import MargatError, warn
@@ -117,11 +118,11 @@ def audit(
     json: Json = False,
 ) -> None:
     """Rank the edges by how likely they are to be false, and list the labels that look wrong."""
-    from margat.analysis.audit import MEANING, audit_table, cleaning_effects, edge_scores
+    from margat.analysis.audit import MEANING, audit_chunks, cleaning_effects, edge_scores
     from margat.analysis.graph_analysis import GraphAnalysis
     from margat.analysis.labels import audit_labels
     from margat.analysis.links import tables_without
-    from margat.tables.writing import check_destination, write_table
+    from margat.tables.writing import check_destination, write_chunks, write_table
     from margat.tasks.label_noise import DOUBTFUL
 
     paths = [path for path in (out, cleaned, labels_out) if path]
@@ -133,25 +134,30 @@ def audit(
     files = {} if cleaned is None else _cleaned_files(cleaned, graph)
     for file in files.values():
         check_output(file, graph, run, folder)
-    analysis = GraphAnalysis(run, run.encode(graph, scoring=True))
+    with sharing(device) as ranks:
+        analysis = GraphAnalysis(run, run.encode(graph, scoring=True).shared_by(ranks))
+        labels, scores = audit_labels(analysis).drop("node"), edge_scores(analysis)
+    if ranks.rank:
+        return None
     tell_notes(analysis.graph.notes)
-    scores, labels = edge_scores(analysis), audit_labels(analysis).drop("node")
-    edges, suspects = audit_table(analysis, scores), scores.edges[scores.suspicion > threshold]
+    count, suspects = len(scores.edges), scores.edges[scores.suspicion > threshold]
     doubtful, effects = labels.filter(labels["suspicion"] > DOUBTFUL), None
     if files:
         effects = cleaning_effects(run, analysis.encoded, suspects)
         for name, table in tables_without(analysis.given, suspects).items():
             write_table(table, files[name])
-    write_table(edges.drop("edge"), out)
+    chunks = (chunk.drop("edge") for chunk in audit_chunks(analysis, scores))
+    top = next(chunks)
+    write_chunks(chain([top], chunks), out)
     if labels_out:
         write_table(labels, labels_out)
     if json:
-        counts = {"edges": len(edges), "suspect_edges": len(suspects), "false_share": scores.false_share}
+        counts = {"edges": count, "suspect_edges": len(suspects), "false_share": scores.false_share}
         return emit({"out": str(out), **counts, "cleaning": effects, "suspect_labels": doubtful.head(1000).to_dicts()})
     if scores.false_share is not None:
         say(f"About {scores.false_share:.1%} of the edges are estimated to be false. {MEANING}")
-    say(f"{len(suspects):,} of {len(edges):,} edges have a suspicion above {threshold:g}. All are ranked in {out}.")
-    _say_top(edges, ["source", "target", "suspicion", "reason"])
+    say(f"{len(suspects):,} of {count:,} edges have a suspicion above {threshold:g}. All are ranked in {out}.")
+    _say_top(top, ["source", "target", "suspicion", "reason"])
     if effects is not None:
         _say_cleaning(run, effects)
     say(f"{len(doubtful):,} of {len(labels):,} labels look wrong. --labels-out FILE ranks all.")

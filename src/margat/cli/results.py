@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from margat.cli.opening import TableFile, open_graph
+from margat.cli.opening import TableFile, open_graph, sharing
 from margat.cli.options import AllLabels, Device, GraphOptions, Json, RunFolder, with_graph_options
 from margat.cli.output import emit, say, say_metrics, say_table
 from margat.errors import MargatError, warn
@@ -41,7 +41,10 @@ def predict(
     if only is not None:
         column = None if run.schema is None else run.schema.tables[run.schema.main].id
         nodes = find_nodes(encoded.graph, read_ids(only, column, id_series(encoded.graph), data.encoding))
-    table = run.predicted_table(encoded, nodes, coverage)
+    with sharing(device) as ranks:
+        table = run.predicted_table(encoded.shared_by(ranks), nodes, coverage)
+    if ranks.rank:
+        return None
     write_table(table, out)
     if json:
         return emit({"out": str(out), "nodes": len(table)})
@@ -88,7 +91,10 @@ def embed(folder: RunFolder, data: GraphOptions, out: TableFile, device: Device 
 
     check_destination(out)
     run, encoded = open_graph(folder, data, device, out)
-    vectors = run.embed(encoded)
+    with sharing(device) as ranks:
+        vectors = run.embed(encoded.shared_by(ranks))
+    if ranks.rank:
+        return None
     columns = pl.from_numpy(vectors, [f"e{place}" for place in range(vectors.shape[1])], orient="row")
     write_table(key_columns(encoded.graph).hstack(columns), out)
     if json:
@@ -141,7 +147,11 @@ def evaluate(
     from margat.analysis.decisions import decision_scores
 
     run, encoded = open_graph(folder, data, device, scoring=True)
-    outputs, goals = run.blend.predict(encoded), {"precision": precision, "recall": recall}
+    with sharing(device) as ranks:
+        outputs = run.blend.predict(encoded.shared_by(ranks))
+    if ranks.rank:
+        return None
+    goals = {"precision": precision, "recall": recall}
     metrics = run.evaluate(encoded, run.task.predictions(outputs))
     decisions = decision_scores(
         run, encoded.graph, outputs, metrics, budgets=budgets, goals=goals, coverage=coverage, class_name=class_name

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from margat import _files
+from margat._ranks import Ranks, device_named, joined, restarts
 from margat.config import Request
 from margat.errors import MargatError
 from margat.features.encoded import EncodedGraph
@@ -21,7 +22,6 @@ from margat.run.run import Run, check_graph
 from margat.run.saving import load_run, save_run
 from margat.run.training import Destination, Interrupted, train
 from margat.tasks import Task
-from margat.training.ranks import Ranks, device_named, joined, restarts
 
 if TYPE_CHECKING:
     from margat.analysis.graph_analysis import GraphAnalysis

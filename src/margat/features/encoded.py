@@ -10,6 +10,7 @@ import torch
 from scipy import sparse
 
 from margat._arrays import Matrix
+from margat._ranks import ALONE, Ranks
 from margat.errors import MargatError
 from margat.features.label_inputs import LabelInputs
 from margat.features.scales import Scales
@@ -47,6 +48,7 @@ class EncodedGraph:
     label_inputs: bool  # whether the network has them among its features
     _cosine: Callable[[], Cosine]  # made at first use, and shared by all copies with the same nodes
     given: GivenEdges | None = None  # if `graph` lacks some of the user's edges
+    ranks: Ranks = ALONE  # that share each pass over the whole graph
 
     @classmethod
     def of(
@@ -88,6 +90,10 @@ class EncodedGraph:
         if self.graph.encoder is None:
             return [f"feature {number}" for number in range(self.x.shape[1])]
         return self.graph.encoder.feature_names()
+
+    def shared_by(self, ranks: Ranks) -> "EncodedGraph":
+        """All of `ranks` must then ask the same things of it, in the same order."""
+        return replace(self, ranks=ranks)
 
     def with_graph(self, graph: Graph) -> "EncodedGraph":
         """For the same nodes with other edges."""

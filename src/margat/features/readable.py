@@ -41,6 +41,11 @@ class Columns:
         """With other values, and each name put in the place of the template's first `{}`."""
         return replace(self, names=[template.replace("{}", name, 1) for name in self.names], values=values)
 
+    def between(self, start: int, stop: int) -> "Columns":
+        return Columns(
+            self.names[start:stop], np.ascontiguousarray(self.values[:, start:stop]), self.is_number[start:stop]
+        )
+
     def prefixed(self, prefix: str) -> "Columns":
         return self.renamed(prefix + "{}", self.values)
 

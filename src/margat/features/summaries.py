@@ -4,12 +4,13 @@ They are computed for the nodes that are asked for, from those nodes' surroundin
 linear in the links. Where rows are predicted as of a time, each sees only what was earlier.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
+from margat._ranks import ALONE, Ranks
 from margat.features.label_inputs import FOLDS, LabelInputs
 from margat.features.readable import Columns, ReadableColumns
 from margat.features.reductions import RUNNING, TIMING, running_statistics, segment_statistics
@@ -17,8 +18,11 @@ from margat.graph import Graph
 from margat.graph.links import Found, Links, Step
 from margat.graph.plain import links_or_plain, plain_links
 
-_CHUNK = 200_000  # nodes
+_CHUNK = 1 << 15  # nodes
+_TIMED_CHUNKS = 6  # times as many, where each chunk reads its neighbours' whole history
 _MOST_COLUMNS = 600  # beyond these, second links are not followed
+
+_ByRow = Callable[[np.ndarray], np.ndarray]
 
 
 def _reduced(columns: Columns, found: Found, rows: np.ndarray, suffix: str, *, sums: bool = False) -> Columns:
@@ -43,6 +47,7 @@ class Summaries:
     in_order: bool = False  # whether the folds follow time, so that a labelled node sees only earlier ones
     # If training had plain edges: whether they were directed. Any other graph is then read in the same way.
     plain_directed: bool | None = None
+    ranks: Ranks = ALONE
 
     @cached_property
     def links(self) -> Links:
@@ -52,24 +57,53 @@ class Summaries:
             else plain_links(self.graph, directed=self.plain_directed)
         )
 
-    def in_chunks(self, nodes: np.ndarray) -> Iterator[Columns]:
-        """Each node's own columns, then its summaries. `nodes` are of the table to predict."""
-        return (self._of_chunk(nodes[start : start + _CHUNK]) for start in range(0, max(1, len(nodes)), _CHUNK))
-
     def of(self, nodes: np.ndarray) -> Columns:
-        chunks = list(self.in_chunks(nodes))
-        return replace(chunks[0], values=np.concatenate([chunk.values for chunk in chunks]))
+        """Each node's own columns, then its summaries. `nodes` are of the table to predict."""
+        if len(nodes) <= _CHUNK:
+            return self._of_chunk(nodes, {})
+        return replace(self._of_chunk(nodes[:0], {}), values=self.mapped(nodes, np.asarray))
 
-    def _of_chunk(self, nodes: np.ndarray) -> Columns:
+    def mapped(self, nodes: np.ndarray, function: _ByRow) -> np.ndarray:
+        """`function` of the values of `of`, row by row, with only a chunk of them in memory at a time."""
+        onward = {}
+        if len(nodes) > _CHUNK and not self.links.timed:  # the chunks would else each redo their common neighbours
+            seconds = {id(each): each for first in self.links.steps_from(0) for each in self._second_steps(first)}
+            for key, step in seconds.items():
+                of_type = np.arange(*self.links.starts[step.owner_type : step.owner_type + 2])
+                onward[key] = self._in_chunks(of_type, partial(self._onward, step))
+        return self._in_chunks(nodes, partial(self._of_chunk, onward=onward), function)
+
+    def _in_chunks(
+        self, nodes: np.ndarray, columns: Callable[[np.ndarray], Columns], function: _ByRow = np.asarray
+    ) -> np.ndarray:
+        size = _CHUNK * (_TIMED_CHUNKS if self.links.timed else 1)
+        parts = np.array_split(nodes, max(1, -(-len(nodes) // size)))
+        chunks = self.ranks.in_turns(parts, lambda part: [function(columns(part).values)])
+        return np.concatenate([values for (values,) in chunks])
+
+    def _second_steps(self, first: Step) -> list[Step]:
+        steps = [] if first.against_the_flow else self.links.steps_from(first.other_type)
+        return [step for step in steps if not step.against_the_flow]
+
+    def _of_chunk(self, nodes: np.ndarray, onward: dict[int, np.ndarray]) -> Columns:
+        """`onward` may hold, by the `id` of a step, the values of `_onward` for all nodes that it starts from."""
         near, far = [self.readable.own(nodes)], list[Columns]()
         for step in self.links.steps_from(0):
             found = step.visible_to(nodes)
             neighbours, places = np.unique(found.others, return_inverse=True)
             near += self._first_link(step, nodes, found, neighbours, places)
-            for second in () if step.against_the_flow else self.links.steps_from(step.other_type):
-                if not second.against_the_flow and sum(len(part.names) for part in near[1:] + far) < _MOST_COLUMNS:
-                    follow = self._history if self.links.timed else self._second_link
-                    far += follow(step, second, nodes, found, neighbours, places)
+            for second in self._second_steps(step):
+                if sum(len(part.names) for part in near[1:] + far) >= _MOST_COLUMNS:
+                    break
+                if self.links.timed:
+                    far += self._history(step, second, nodes, found, neighbours, places)
+                    continue
+                if (table := onward.get(id(second))) is None:
+                    beyond = self._onward(second, neighbours)
+                else:
+                    rows = table[neighbours - self.links.starts[second.owner_type]]
+                    beyond = replace(self._onward(second, neighbours[:0]), values=rows)
+                far += self._second_link(step, second, nodes, found, beyond, places)
         return Columns.joined(near + far)
 
     def _row_columns(self, step: Step, rows: np.ndarray) -> Columns:
@@ -115,23 +149,31 @@ class Summaries:
                 gaps[f"time from {name} of {step.name} to its own"] = own - moment
         return Columns.of(gaps)
 
-    def _second_link(
-        self, first: Step, second: Step, nodes: np.ndarray, found: Found, neighbours: np.ndarray, places: np.ndarray
-    ) -> Iterator[Columns]:
-        beyond, suffix = second.of(neighbours), f" through {first.name}"
-        counts = Columns.of({f"count of {second.name}": np.diff(beyond.pointer)})
-        yield _reduced(counts, found, places, suffix)
-        every_row, path = np.arange(len(beyond.rows)), f"{suffix}, then {second.name}"
-        yield _means(
-            _means(self._row_columns(second, beyond.rows), beyond, every_row, ""), found, places, path
-        ).prefixed("mean of ")
+    def _onward(self, step: Step, nodes: np.ndarray) -> Columns:
+        """What a second link reads at these nodes: their count of rows, then means, and last any labels by fold."""
+        beyond = step.of(nodes)
         far_nodes, far_places = np.unique(beyond.others, return_inverse=True)
-        far = self.readable.of_nodes(second.other_type, far_nodes)
-        yield _means(_means(far, beyond, far_places, ""), found, places, path).prefixed("mean of ")
-        if self.labels is not None and second.other_type == 0:
-            by_fold = segment_statistics(beyond.pointer, far_places, self._labels_by_fold(far_nodes))[1]
-            width = len(self.label_names) + 1
-            own_fold = np.nan_to_num(by_fold).reshape(-1, FOLDS + 1, width)[places, self._folds[nodes][found.owners]]
+        parts = [
+            Columns.of({f"count of {step.name}": np.diff(beyond.pointer)}),
+            _means(self._row_columns(step, beyond.rows), beyond, np.arange(len(beyond.rows)), ""),
+            _means(self.readable.of_nodes(step.other_type, far_nodes), beyond, far_places, ""),
+        ]
+        if self.labels is not None and step.other_type == 0:
+            by_fold = np.nan_to_num(segment_statistics(beyond.pointer, far_places, self._labels_by_fold(far_nodes))[1])
+            parts.append(Columns([""] * by_fold.shape[1], by_fold, np.zeros(by_fold.shape[1], bool)))
+        return Columns.joined(parts)
+
+    def _second_link(
+        self, first: Step, second: Step, nodes: np.ndarray, found: Found, beyond: Columns, places: np.ndarray
+    ) -> Iterator[Columns]:
+        """`beyond` is from `_onward`, for the neighbours."""
+        width = len(self.label_names) + 1 if self.labels is not None and second.other_type == 0 else 0
+        labels_start, path = len(beyond.names) - (FOLDS + 1) * width, f" through {first.name}, then {second.name}"
+        yield _reduced(beyond.between(0, 1), found, places, f" through {first.name}")
+        yield _means(beyond.between(1, labels_start), found, places, path).prefixed("mean of ")
+        if width:
+            by_fold = beyond.values[:, labels_start:].reshape(-1, FOLDS + 1, width)
+            own_fold = by_fold[places, self._folds[nodes][found.owners]]
             yield self._label_shares(nodes, found, own_fold, np.arange(len(places)), path)
 
     def _history(

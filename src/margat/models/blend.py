@@ -1,5 +1,6 @@
 """A weighted sum of the members' outputs. The weights are fitted on held-out labels."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,7 +52,7 @@ def fit_predictors(job: Job, drive: Driver) -> list[Predictor]:
 
 def best_weights(
     outputs: list[Tensor], labels: np.ndarray, task: Task, start: np.ndarray, *, offsets: bool = False
-) -> tuple[list[float], list[float]]:
+) -> tuple[np.ndarray, np.ndarray]:
     """The weights, none below 0, of least loss; and, if wanted, a number to add to each output.
 
     For one member this is temperature scaling. With offsets, each class's mean probability is its share of `labels`.
@@ -70,8 +71,21 @@ def best_weights(
         return total.item(), torch.autograd.grad(total, weights)[0].numpy()
 
     bounds = [(0.01, 20)] + [(0, 20)] * (count - 1) + [(-20, 20)] * extra
-    best = minimize(loss, start, jac=True, bounds=bounds).x.tolist()
+    best = minimize(loss, start, jac=True, bounds=bounds).x
     return best[:count], best[count:]
+
+
+def weigh(
+    members: list[Member], outputs: list[Tensor], labels: np.ndarray, task: Task, settings: Settings
+) -> tuple[np.ndarray, np.ndarray]:
+    """A blend's weights and offsets, from the members' `outputs` for nodes that they didn't learn from."""
+    # The own path is a fallback, and has no say until the labels give it one.
+    start = np.array([member.kind != OwnFeatures.kind for member in members], float)
+    start /= start.sum()
+    if not settings.calibrate:
+        return start, np.empty(0)
+    offsets = settings.class_weights and task.loss_weights(labels[task.learnable(labels)]) is not None
+    return best_weights(outputs, labels, task, start, offsets=offsets)
 
 
 @dataclass(frozen=True)
@@ -79,19 +93,6 @@ class Blend:
     members: list[Member]
     weights: list[float]
     offsets: list[float] = field(default_factory=list)  # added to the outputs, to undo class weights
-
-    @classmethod
-    def weighed(
-        cls, members: list[Member], outputs: list[Tensor], labels: np.ndarray, task: Task, settings: Settings
-    ) -> "Blend":
-        """`outputs` are the members' for nodes that they didn't learn from, and `labels` those nodes'."""
-        # The own path is a fallback, and has no say until the labels give it one.
-        start = np.array([member.kind != OwnFeatures.kind for member in members], float)
-        start /= start.sum()
-        if not settings.calibrate:
-            return cls(members, start.tolist())
-        offsets = settings.class_weights and task.loss_weights(labels[task.learnable(labels)]) is not None
-        return cls(members, *best_weights(outputs, labels, task, start, offsets=offsets))
 
     @property
     def predictors(self) -> list[tuple[float, Predictor]]:
@@ -103,24 +104,23 @@ class Blend:
     def reads_labels(self) -> bool:
         return any(each.reads_labels for _, each in self.predictors)
 
-    def _shifted(self, outputs: Tensor) -> Tensor:
-        return outputs + torch.tensor(self.offsets) if self.offsets else outputs
+    def _total(self, terms: Iterable[tuple[float, Tensor]]) -> Tensor:
+        total = torch.stack([weight * outputs for weight, outputs in terms]).sum(0)
+        return total + torch.tensor(self.offsets) if self.offsets else total
 
     def combine(self, outputs: list[Tensor]) -> Tensor:
         """From each member's."""
-        weighted = [weight * each for weight, each in zip(self.weights, outputs, strict=True)]
-        return self._shifted(torch.stack(weighted).sum(0))
+        return self._total(zip(self.weights, outputs, strict=True))
 
     def predict(
         self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
     ) -> Tensor:
         """`internals` are those of the first member."""
-        weighted = [
-            weight * member.predict(encoded, nodes, None if place else internals)
+        outputs = self._total(
+            (weight, member.predict(encoded, nodes, None if place else internals))
             for place, (weight, member) in enumerate(zip(self.weights, self.members, strict=True))
             if weight
-        ]
-        outputs = self._shifted(torch.stack(weighted).sum(0))
+        )
         if outputs.isnan().any():  # a store of format 1 has no checksums
             raise MargatError(
                 "Some predictions are not numbers. If the graph is a store, it is damaged: convert it again."
@@ -139,8 +139,7 @@ class _BlendView(LocalView):
     views: list[tuple[float, LocalView]]
 
     def outputs(self, own: bool = True, others: bool = True) -> Tensor:
-        weighted = [weight * view.outputs(own, others) for weight, view in self.views]
-        return self.blend._shifted(torch.stack(weighted).sum(0))
+        return self.blend._total((weight, view.outputs(own, others)) for weight, view in self.views)
 
     def feature_effects(self, direction: Tensor) -> np.ndarray:
         return np.sum([view.feature_effects(weight * direction) for weight, view in self.views], 0)

@@ -34,28 +34,16 @@ def node_chunks(adjacency: Adjacency, node_cost: int = _NODE_COST) -> list[slice
     return [slice(int(start), int(stop)) for start, stop in pairwise(bounds)]
 
 
-def _table(rows: int, like: Tensor) -> Tensor:
+def _table(rows: int, like: np.ndarray) -> np.ndarray:
     """Room for a row per node: in a temporary file if it would take much of the memory."""
     shape = (rows, *like.shape[1:])
     if 4 * np.prod(shape) < capacity(torch.device("cpu")) // 16:
-        return torch.from_numpy(np.empty(shape, np.float32))
+        return np.empty(shape, np.float32)
     with explained(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as file:
         # Writing to a mapped file that the disk has no room for kills the process, so the room is taken now.
         if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(file.fileno(), 0, 4 * int(np.prod(shape)))
-        return torch.from_numpy(np.memmap(file, np.float32, "w+", shape=shape))
-
-
-def _collect(parts: list[slice], compute: Callable[[slice], list[Tensor]]) -> list[Tensor]:
-    if len(parts) == 1:
-        return [x.cpu() for x in compute(parts[0])]
-    tables: list[Tensor] = []
-    for part in parts:
-        results = compute(part)
-        tables = tables or [_table(parts[-1].stop, x) for x in results]
-        for table, result in zip(tables, results, strict=True):
-            table[part] = result.cpu()
-    return tables
+        return np.memmap(file, np.float32, "w+", shape=shape)
 
 
 class _Sweep:
@@ -66,6 +54,18 @@ class _Sweep:
         self.hidden: Tensor | None = None
         self._kept: dict[int, Block | int] = {}
         self._spill = spill
+
+    def collect(self, compute: Callable[[slice], list[Tensor]]) -> list[Tensor]:
+        """Tables with a row per node, from each chunk's."""
+        chunks = self.encoded.ranks.in_turns(self.parts, lambda part: [x.cpu().numpy() for x in compute(part)])
+        if len(self.parts) == 1:
+            return list(map(torch.from_numpy, next(chunks)))
+        tables: list[np.ndarray] = []
+        for part, results in zip(self.parts, chunks, strict=True):
+            tables = tables or [_table(self.parts[-1].stop, x) for x in results]
+            for table, result in zip(tables, results, strict=True):
+                table[part] = result
+        return list(map(torch.from_numpy, tables))
 
     def rows(self, part: slice) -> FeatureMatrix:
         return (self.encoded.features(part) if self.hidden is None else self.hidden[part]).to(self.device)
@@ -113,8 +113,8 @@ class _Sweep:
                 attention[self.entries(part)] += trace.weights.mean(1).cpu().numpy()
             return [out]
 
-        tables = [] if layer.conv is None else _collect(self.parts, project)
-        self.hidden = _collect(self.parts, gather)[0]
+        tables = [] if layer.conv is None else self.collect(project)
+        self.hidden = self.collect(gather)[0]
         return self.hidden
 
 
@@ -129,5 +129,5 @@ def predict(network: Network, settings: Settings, encoded: EncodedGraph, interna
             if internals is not None:
                 internals.watch(hidden)
     if attention is not None:
-        attention /= len(network.layers)
-    return _collect(sweep.parts, lambda part: [network.head(sweep.rows(part))])[0][: encoded.graph.num_nodes]
+        attention[:] = encoded.ranks.sum(torch.from_numpy(attention)).div_(len(network.layers)).numpy()
+    return sweep.collect(lambda part: [network.head(sweep.rows(part))])[0][: encoded.graph.num_nodes]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from margat.config import Settings
-from margat.models.blend import Blend, Member, fit_predictors
+from margat.models.blend import Blend, Member, fit_predictors, weigh
 from margat.models.predictor import Driver, Predictor
 from margat.training.job import Job
 
@@ -33,8 +33,8 @@ def _variants(settings: Settings) -> Iterator[dict[str, Any]]:
         yield alone | {"residual": not settings.residual, "hidden": min(2 * settings.hidden, 4096)}
 
 
-def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack | None:
-    """None on every rank but the first. Time is checked between folds, and an unfinished later round is dropped."""
+def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack:
+    """Time is checked between folds, and an unfinished later round is dropped."""
     deadline = time.monotonic() + 60 * (job.settings.minutes or math.inf)
     folds, members, held_out = job.folds(), list[Member](), list[Tensor]()
     for changes in _variants(job.settings):
@@ -49,12 +49,11 @@ def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack
             break
         for copies in zip(*trained, strict=True):
             members.append(Member(list(copies), changes))
-            if job.ranks.rank == 0:
-                pairs = zip(copies, folds, strict=True)
-                held_out.append(
-                    torch.cat([each.predict(fold.encoded, np.flatnonzero(fold.val)) for each, fold in pairs])
-                )
-    if job.ranks.rank:
-        return None
+            outputs = [
+                each.predict(fold.encoded.shared_by(job.ranks), np.flatnonzero(fold.val))
+                for each, fold in zip(copies, folds, strict=True)
+            ]
+            held_out.append(torch.cat(outputs))
     labels = np.concatenate([fold.val_labels for fold in folds])
-    return Stack(Blend.weighed(members, held_out, labels, job.task, job.settings), held_out, labels)
+    numbers = job.ranks.by_first(lambda: weigh(members, held_out, labels, job.task, job.settings))
+    return Stack(Blend(members, *(each.tolist() for each in numbers)), held_out, labels)

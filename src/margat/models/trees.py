@@ -32,7 +32,9 @@ def _summaries(
     directed: bool,
 ) -> Summaries:
     readable, known = ReadableColumns(encoded.graph, chosen), encoded.known_labels if labels else None
-    return Summaries(encoded.graph, readable, known, task.input_names(), in_order, directed if plain else None)
+    return Summaries(
+        encoded.graph, readable, known, task.input_names(), in_order, directed if plain else None, encoded.ranks
+    )
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class BoostedTrees(Predictor):
 
     @classmethod
     def fit(cls, job: Job, drive: Driver) -> list[Predictor]:
-        if not job.settings.has_trees or job.ranks.rank:
+        if not job.settings.has_trees:
             return []
         task, graph, random = job.task, job.encoded.graph, np.random.default_rng(job.seed)
         train = np.sort(random.permutation(np.flatnonzero(labelled(job.labels)))[:_MOST_TRAINING_ROWS])
@@ -60,13 +62,17 @@ class BoostedTrees(Predictor):
         if graph.links is not None and graph.links.timed and graph.links.label_delay is None:
             labels = False
         manner = labels, validates_later(graph, labelled(job.labels), job.val), graph.links is None, graph.directed
-        summaries = _summaries(job.encoded, task, chosen, *manner)
+        summaries = _summaries(job.encoded.shared_by(job.ranks), task, chosen, *manner)
         columns = summaries.of(np.r_[train, np.flatnonzero(job.val)])
         x, held_x = np.split(columns.values, [len(train)])
         typical = np.nan_to_num(np.ma.median(np.ma.masked_invalid(x[:: 1 + len(x) // 2000]), 0).filled(0))
-        forest = Forest.fit(x, held_x, task.tree_problem(job.labels[train], job.val_labels), job.seed)
-        offsets = task.constant_outputs(torch.from_numpy(forest.predict(held_x)), job.val_labels)
-        forest = replace(forest, base=forest.base + offsets)
+
+        def grow() -> list[np.ndarray]:
+            forest = Forest.fit(x, held_x, task.tree_problem(job.labels[train], job.val_labels), job.seed)
+            offsets = task.constant_outputs(torch.from_numpy(forest.predict(held_x)), job.val_labels)
+            return list(replace(forest, base=forest.base + offsets).arrays().values())
+
+        forest = Forest(*job.ranks.by_first(grow))
         return [cls(task, chosen, typical.astype(np.float32), forest, *manner)]
 
     def summaries(self, encoded: EncodedGraph) -> Summaries:
@@ -92,7 +98,7 @@ class BoostedTrees(Predictor):
         self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
     ) -> Tensor:
         nodes = np.arange(encoded.graph.num_nodes) if nodes is None else nodes
-        return torch.cat([self.outputs(chunk.values) for chunk in self.summaries(encoded).in_chunks(nodes)])
+        return torch.from_numpy(self.summaries(encoded).mapped(nodes, lambda values: self.outputs(values).numpy()))
 
     def local_view(self, encoded: EncodedGraph, node: int, most_edges: int) -> LocalView:
         return _TreesView(self, encoded, node)

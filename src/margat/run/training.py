@@ -13,6 +13,7 @@ import torch
 
 from margat import _files
 from margat._arrays import labelled
+from margat._ranks import Ranks, warnings_of_first
 from margat.config import Request
 from margat.errors import MargatError, warn
 from margat.features.drift import summarise_data
@@ -33,7 +34,6 @@ from margat.training.checkpoint import Checkpoint
 from margat.training.display import announce, progress_bar
 from margat.training.job import Job, prepare_job
 from margat.training.loop import Progress, Trainer
-from margat.training.ranks import Ranks
 
 _SOONEST = 1.0  # seconds between checkpoints
 _OVERHEAD = 0.02  # the share of the time that they may take
@@ -149,6 +149,7 @@ def _concluded(graph: Graph, request: Request, job: Job, stack: Stack, driver: _
     if folded := job.settings.folds > 1:
         none, trained = np.zeros(len(graph.y), bool), labelled(job.all_labels())
         learned = changed(graph, train_mask=trained, val_mask=none, test_mask=graph.test_mask & ~trained)
+    held_out = stack.blend.combine(stack.held_out)
     run = Run(
         request=request,
         settings=job.settings,
@@ -156,7 +157,7 @@ def _concluded(graph: Graph, request: Request, job: Job, stack: Stack, driver: _
         encoder=graph.encoder,
         scales=job.encoded.scales,
         split=Split.of(learned),
-        task=task.calibrated(stack.blend.combine(stack.held_out), stack.labels),
+        task=task.calibrated(held_out, stack.labels),
         blend=stack.blend,
         directed=graph.directed,
         source=graph.source or {},
@@ -167,9 +168,9 @@ def _concluded(graph: Graph, request: Request, job: Job, stack: Stack, driver: _
         member_scores=[task.score(metric, stack.labels, task.predictions(each)) for each in stack.held_out],
         aside=job.aside,
     )
-    encoded = run.encode(graph, scoring=True)
+    encoded = run.encode(graph, scoring=True).shared_by(job.ranks)
     run.data = summarise_data(graph)
-    distances = np.sort(run.task.nonconformity(stack.blend.combine(stack.held_out), stack.labels))
+    distances = np.sort(run.task.nonconformity(held_out, stack.labels))
     run.nonconformity = distances.astype(np.float64)
     predictions = run.predict(encoded)
     run.metrics = run.scores(learned, predictions)
@@ -221,7 +222,9 @@ def train(
         driver = _Driver(folder if alone else None, start if alone else None, watch, shown=progress and first)
         trained = fit_stack(job, driver, lambda: driver.interrupted)
         driver.finished &= alone or not driver.interrupted
-        run = None if trained is None else _concluded(graph, request, job, trained, driver)
+        with warnings_of_first(ranks):
+            concluded = _concluded(graph, request, job, trained, driver)
+        run = concluded if first else None
         if run is not None and folder is not None:
             save_run(run, folder)
             if run.finished:

@@ -2,6 +2,9 @@
 
 import gzip
 import io
+import tempfile
+from collections.abc import Iterable
+from itertools import accumulate
 from pathlib import Path
 from typing import IO
 
@@ -12,6 +15,7 @@ from margat.errors import MargatError, warn
 
 FORMATS = (".csv", ".tsv", ".csv.gz", ".parquet", ".xlsx")
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
+_TEXT_ROWS = 1 << 18
 _FORMULA = r"^\s*[=+@-]"
 _HARMLESS = r"^([+-]?\d+([.,]\d+)?|@\w+|[+-])$"  # numbers, handles and bare signs compute nothing
 
@@ -42,12 +46,19 @@ def _flat(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(texts).with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
 
 
-def _workbook(frame: pl.DataFrame, path: Path) -> bytes:
+def _fits_a_sheet(frame: pl.DataFrame) -> bool:
+    long = any((column.str.len_chars() > _CELL_LENGTH).any() for column in frame.select(pl.col(pl.String)))
+    return frame.height <= _SHEET_ROWS and frame.width <= _SHEET_COLUMNS and not long
+
+
+def _workbook(frames: Iterable[pl.DataFrame], path: Path) -> bytes:
     import xlsxwriter
 
-    long = any((column.str.len_chars() > _CELL_LENGTH).any() for column in frame.select(pl.col(pl.String)))
-    if frame.height > _SHEET_ROWS or frame.width > _SHEET_COLUMNS or long:
-        raise MargatError(f"{path}: the table, or one of its cells, is too large for a sheet. Write .csv or .parquet.")
+    for frame in accumulate(map(_flat, frames), pl.DataFrame.vstack):
+        if not _fits_a_sheet(frame):
+            raise MargatError(
+                f"{path}: the table, or one of its cells, is too large for a sheet. Write .csv or .parquet."
+            )
     content = io.BytesIO()
     with xlsxwriter.Workbook(content, {"in_memory": True, "nan_inf_to_errors": True}) as book:
         sheet = book.add_worksheet()
@@ -64,25 +75,41 @@ def _workbook(frame: pl.DataFrame, path: Path) -> bytes:
     return content.getvalue()
 
 
-def write_parquet(frame: pl.DataFrame, file: Path | IO[bytes]) -> None:
+def write_parquet(frame: pl.DataFrame | pl.LazyFrame, file: Path | IO[bytes]) -> None:
     try:
-        frame.write_parquet(file)
+        frame.lazy().sink_parquet(file)
     except pl.exceptions.ComputeError as error:  # how Polars reports a failed write
         raise OSError(str(error)) from error
 
 
-def write_table(frame: pl.DataFrame, path: Path) -> None:
+def _write_text(frames: Iterable[pl.DataFrame], file: IO[bytes] | gzip.GzipFile, separator: str) -> None:
+    for number, frame in enumerate(map(_flat, frames)):
+        frame = frame.with_columns(map(_guarded, frame.select(pl.col(pl.String))))
+        frame.columns = _guarded(pl.Series(frame.columns)).to_list()
+        for start in range(0, max(1, frame.height), _TEXT_ROWS):
+            text = frame.slice(start, _TEXT_ROWS).write_csv(separator=separator, include_header=not (number or start))
+            file.write(text.encode())
+
+
+def write_chunks(frames: Iterable[pl.DataFrame], path: Path) -> None:
+    """One table, of which only a chunk need be in memory at a time. There must be at least one."""
     suffix = check_destination(path)
     with _files.atomic(path) as draft, draft.open("wb") as file:
         if suffix == ".parquet":
-            write_parquet(frame, file)
+            with tempfile.TemporaryDirectory() as folder:
+                parts = []
+                for number, frame in enumerate(frames):
+                    parts.append(Path(folder, str(number)))
+                    write_parquet(frame, parts[-1])
+                write_parquet(pl.scan_parquet(parts, glob=False), file)
         elif suffix == ".xlsx":
-            file.write(_workbook(_flat(frame), path))
+            file.write(_workbook(frames, path))
+        elif suffix == ".csv.gz":
+            with gzip.GzipFile("", "wb", 6, file) as compressed:
+                _write_text(frames, compressed, ",")
         else:
-            frame = _flat(frame)
-            frame = frame.with_columns(map(_guarded, frame.select(pl.col(pl.String))))
-            frame.columns = _guarded(pl.Series(frame.columns)).to_list()
-            if suffix == ".csv.gz":
-                file.write(gzip.compress(frame.write_csv().encode(), 6))
-            else:
-                frame.write_csv(file, separator="\t" if suffix == ".tsv" else ",")
+            _write_text(frames, file, "\t" if suffix == ".tsv" else ",")
+
+
+def write_table(frame: pl.DataFrame, path: Path) -> None:
+    write_chunks([frame], path)

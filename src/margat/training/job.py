@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from margat._arrays import Matrix, labelled, only_labels_of
+from margat._ranks import Ranks
 from margat.config import Profile, Request, Settings
 from margat.config.default import FEW_LABELS
 from margat.errors import MargatError, warn
@@ -25,7 +26,6 @@ from margat.graph.topology import Topology
 from margat.tasks import Task, task_for
 from margat.training.kinds import StandIns
 from margat.training.memory import capacity, full_batch_bytes
-from margat.training.ranks import Ranks
 from margat.training.screening import screen
 
 _BATCH_SIZE = 1024

@@ -4,17 +4,22 @@ import gc
 import os
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import numpy as np
+import safetensors.numpy
 import torch
 from torch import Tensor, distributed
 
-from margat.errors import MargatError
+from margat.errors import MargatError, MargatWarning
 
 _JOINING = 1800  # seconds
+
+Part = TypeVar("Part")
 
 
 def device_named(name: str | torch.device) -> torch.device:
@@ -44,14 +49,43 @@ class Ranks(NamedTuple):
     def any(self, flag: bool) -> bool:
         return flag if self.size == 1 else bool(self.sum(torch.tensor(float(flag))))
 
-    def from_first(self, content: bytes) -> bytes:
-        """The first rank's bytes, so that only it needs to see the run's folder."""
-        size = int(self.sum(torch.tensor(len(content) if self.rank == 0 else 0)))
+    def _from(self, owner: int, content: bytes) -> bytes:
+        size = int(self.sum(torch.tensor(len(content) if self.rank == owner else 0)))
         if self.size == 1 or size == 0:
             return content[:size]
-        buffer = torch.frombuffer(bytearray(content if self.rank == 0 else size), dtype=torch.uint8).to(self.device)
-        distributed.broadcast(buffer, 0)
-        return buffer.cpu().numpy().tobytes()
+        buffer = torch.frombuffer(bytearray(content if self.rank == owner else size), dtype=torch.uint8).to(self.device)
+        distributed.broadcast(buffer, owner)
+        return content if self.rank == owner else buffer.cpu().numpy().tobytes()
+
+    def from_first(self, content: bytes) -> bytes:
+        """The first rank's bytes, so that only it needs to see the run's folder."""
+        return self._from(0, content)
+
+    def in_turns(
+        self, parts: Sequence[Part], compute: Callable[[Part], Sequence[np.ndarray]]
+    ) -> Iterator[Sequence[np.ndarray]]:
+        """Each part's arrays, in order and on every rank. The ranks take turns to compute them."""
+        if self.size == 1:
+            yield from map(compute, parts)
+            return
+        for start in range(0, len(parts), self.size):
+            own = compute(parts[start + self.rank]) if start + self.rank < len(parts) else ()
+            content = safetensors.numpy.save({str(place): np.ascontiguousarray(each) for place, each in enumerate(own)})
+            for owner in range(min(self.size, len(parts) - start)):
+                arrays = safetensors.numpy.load(self._from(owner, content))
+                yield [arrays[str(place)] for place in range(len(arrays))]
+
+    def by_first(self, compute: Callable[[], Sequence[np.ndarray]]) -> Sequence[np.ndarray]:
+        """For what all ranks must agree on to the last bit, though their processors may differ."""
+        return next(self.in_turns([None], lambda _: compute()))
+
+
+ALONE = Ranks()
+
+
+def warnings_of_first(ranks: Ranks) -> AbstractContextManager[object]:
+    """Around work that all ranks do alike, so that each warning shows once."""
+    return warnings.catch_warnings(action="ignore", category=MargatWarning) if ranks.rank else nullcontext()
 
 
 def restarts() -> int:
@@ -96,7 +130,7 @@ def joined(device: torch.device) -> Iterator[Ranks]:
         store=distributed.PrefixStore(_fresh_name(store, rank, size), store),
         rank=rank,
         world_size=size,
-        timeout=timedelta(hours=6),  # the others wait while the first rank scores the whole graph
+        timeout=timedelta(hours=6),  # the others wait while the first rank fits trees or writes
     )
     try:
         yield Ranks(rank, size, device)
