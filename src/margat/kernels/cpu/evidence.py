@@ -12,7 +12,7 @@ from margat.graph import Adjacency
 from margat.graph.adjacency import view
 from margat.graph.topology import Topology
 from margat.kernels.cpu.launch import Kernel, Work
-from margat.kernels.cpu.search import contains
+from margat.kernels.cpu.search import common, contains
 from margat.kernels.cpu.vector import full, prefetch, total
 
 # Of two longer neighbour lists, this many evenly spaced neighbours are checked, and the count scaled up.
@@ -35,6 +35,7 @@ def _structure(
     target_degree: Any,
     source_degree: Any,
 ) -> None:
+    scratch = np.empty((2, _MOST_CHECKED), np.int64)
     for row in range(start, stop):
         i = np.int64(targets[row])
         for e in range(pair_pointer[row], pair_pointer[row + 1]):
@@ -48,9 +49,9 @@ def _structure(
             size = pointer[short + 1] - pointer[short] if i != j else 0
             step = max(1, (size + _MOST_CHECKED - 1) // _MOST_CHECKED)
             hits = 0
-            for place in range(pointer[short], pointer[short] + size, step):
-                node = neighbours[place]
-                hits += contains(neighbours, pointer[long], pointer[long + 1], node) & (node != i) & (node != j)
+            first = pointer[short]
+            for node in common(neighbours, first, first + size, step, pointer[long], pointer[long + 1], scratch):
+                hits += (node != i) & (node != j)
             shared[e] = hits * step
 
 

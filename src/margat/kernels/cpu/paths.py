@@ -8,13 +8,14 @@ from torch import Tensor
 
 from margat.graph import Adjacency
 from margat.kernels.cpu.launch import Kernel, Work
-from margat.kernels.cpu.search import contains
+from margat.kernels.cpu.search import common
 
 
 @Kernel
 def _paths(
     chunk: int, start: int, stop: int, firsts: Any, seconds: Any, pointer: Any, neighbours: Any, most: int, out: Any
 ) -> None:
+    scratch = np.empty((2, most), np.int64)
     for e in range(start, stop):
         i, j = np.int64(firsts[e]), np.int64(seconds[e])
         if pointer[i + 1] - pointer[i] > pointer[j + 1] - pointer[j]:
@@ -26,9 +27,9 @@ def _paths(
                 continue
             short, long = (k, j) if pointer[k + 1] - pointer[k] < pointer[j + 1] - pointer[j] else (j, k)
             stride = (pointer[short + 1] - pointer[short] + most - 1) // most
-            for slot in range(pointer[short], pointer[short + 1], stride):
-                m = neighbours[slot]
-                if contains(neighbours, pointer[long], pointer[long + 1], m) and m != i and m != j and m != k:
+            sample = pointer[short], pointer[short + 1], stride
+            for m in common(neighbours, *sample, pointer[long], pointer[long + 1], scratch):
+                if m != i and m != j and m != k:
                     paths += step * stride / np.sqrt((pointer[k + 1] - pointer[k]) * (pointer[m + 1] - pointer[m]))
         out[e] = paths
 
