@@ -73,9 +73,12 @@ class Profile:
 
     @property
     def suits_trees(self) -> bool:
-        """On a plain graph they add nothing to smoothing, and on a large one their summaries outlast the network."""
-        plainly_useful = not self.smooth and self.edges <= _MOST_TREE_EDGES
-        return self.outputs <= _MOST_TREE_OUTPUTS and (self.linked or plainly_useful)
+        """On a plain graph they add nothing to smoothing, and on a large one their summaries outlast the network.
+
+        Repeated edges alone don't make a large graph worth their time.
+        """
+        useful = (self.linked or not self.smooth) and (self.typed or self.edges <= _MOST_TREE_EDGES)
+        return useful and self.outputs <= _MOST_TREE_OUTPUTS
 
     @property
     def self_taught(self) -> bool:
