@@ -146,7 +146,7 @@ def test_a_full_disk_is_named_in_a_large_prediction_and_in_a_store(monkeypatch, 
         raise pl.exceptions.ComputeError("parquet: underlying IO error: No space left on device")
 
     monkeypatch.setattr(layerwise, "CHUNK_EDGES", 500)
-    monkeypatch.setattr(layerwise, "capacity", lambda device: 0)
+    monkeypatch.setattr("margat.training.memory.capacity", lambda device: 0)
     monkeypatch.setattr(os, "posix_fallocate", full)
     assert "the disk is full" in command("predict", small / "run", "--out", tmp_path / "p.csv").err
     monkeypatch.setattr(pl.DataFrame, "write_parquet", full_for_polars)

@@ -57,7 +57,7 @@ def test_prediction_in_chunks_on_disk_and_in_unsampled_batches_equals_a_full_bat
     some = np.array([7, 3, 200, 7])
     torch.testing.assert_close(member.predict(encoded, some), expected[some], rtol=1e-5, atol=1e-5)
     monkeypatch.setattr(layerwise, "CHUNK_EDGES", 500)
-    monkeypatch.setattr(layerwise, "capacity", lambda device: 1)
+    monkeypatch.setattr("margat.training.memory.capacity", lambda device: 1)
     assert len(layerwise.node_chunks(graph.topology.adjacency)) > 10
     torch.testing.assert_close(member.predict(encoded), expected, rtol=1e-5, atol=1e-5)
     for batch in trainer_for(graph, **request | {"batch_size": 20, "fanout": -1}).batches.validation():

@@ -21,6 +21,7 @@ from margat.graph.aside import without_edges
 from margat.graph.ids import graph_column, node_names
 from margat.graph.noise import add_copies
 from margat.run.run import Run
+from margat.training.memory import large_zeros
 
 MEANING = "An edge counts as false if it looks like a link between unrelated nodes, or one made to cross classes."
 
@@ -100,7 +101,7 @@ def edge_scores(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> Ed
     if analysis.encoded.given is not None:
         whole = GraphAnalysis(analysis.run, analysis.encoded.with_graph(graph))
     judges, features = _judges(analysis, edges[proper]) if proper.any() else {}, EdgeFeatures(whole, analysis)
-    suspicion, shown = np.empty(len(edges)), np.empty((len(edges), len(SHOWN)), np.float32)
+    suspicion, shown = np.empty(len(edges)), large_zeros(len(edges), len(SHOWN))
     false = judged = 0.0
     for kind, places in _by_kind(analysis, edges).items():
         judge = judges.get(kind)
@@ -133,7 +134,7 @@ def _signs(analysis: GraphAnalysis, scores: EdgeScores) -> np.ndarray:
         unalike & bool(analysis.graph.x.shape[1]) & ~unalike.all(),
         np.zeros(len(shared), bool) if aside is None else aside.aside[scores.edges],
     ]
-    return np.bitwise_or.reduce([sign.astype(np.uint8) << bit for bit, sign in enumerate(signs)])
+    return np.packbits(np.stack(signs), 0, "little")[0]
 
 
 def _reasons(signs: np.ndarray) -> pl.Series:

@@ -4,6 +4,7 @@ import numpy as np
 
 from margat.analysis.graph_analysis import GraphAnalysis, unit_rows
 from margat.features.evidence import PairClues
+from margat.training.memory import large_zeros
 
 SHOWN = ("attention", "similarity", "shared_neighbours", "agreement")
 # Where screening has found false edges, the last features are its evidence: so many with the cosine, and without.
@@ -33,7 +34,7 @@ class EdgeFeatures:
         pointer, sources = self.topology.adjacency.arrays()
         self.sizes = np.diff(pointer).astype(np.float32)
         # Each edge's weight at its second end and at its first; 0 where no message flows.
-        self.weights = np.zeros((2, self.topology.num_edges), np.float32)
+        self.weights = large_zeros(2, self.topology.num_edges)
         for start in range(0, len(sources), _CHUNK):
             entries = start + np.flatnonzero(self.topology.edge_ids[start : start + _CHUNK] >= 0)
             edges = self.topology.edge_ids[entries]

@@ -12,6 +12,7 @@ from margat.features.encoded import EncodedGraph
 from margat.features.topics import topics
 from margat.models.predictor import Internals
 from margat.run.run import Run
+from margat.training.memory import large_zeros
 
 MOST_PLOTTED = 3000
 _TOPICS = 64
@@ -73,7 +74,8 @@ class GraphAnalysis:
         """A row per node that weighs its neighbours, itself aside: by attention, where the model has any."""
         topology = self.graph.topology
         pointer, sources = topology.adjacency.arrays()
-        weights = np.float32(1) if self.attention is None else self.attention + np.float32(1e-6)
+        weights = large_zeros(len(sources))
+        np.add(1 if self.attention is None else self.attention, np.float32(1e-6), weights, where=topology.edge_ids >= 0)
         pointer = pointer.astype(np.int32) if len(sources) < 2**31 else pointer
         shape = (topology.num_nodes, topology.num_nodes)
-        return sparse.csr_array(((topology.edge_ids >= 0) * weights, sources, pointer), shape=shape)
+        return sparse.csr_array((weights, sources, pointer), shape=shape)

@@ -136,7 +136,7 @@ def audit(
         check_output(file, graph, run, folder)
     with sharing(device) as ranks:
         analysis = GraphAnalysis(run, run.encode(graph, scoring=True).shared_by(ranks))
-        labels, scores = audit_labels(analysis).drop("node"), edge_scores(analysis)
+        scores, labels = edge_scores(analysis), audit_labels(analysis).drop("node")
     if ranks.rank:
         return None
     tell_notes(analysis.graph.notes)

@@ -36,8 +36,15 @@ class Relation:
     time: np.ndarray | None = None
 
     def only(self, kept: np.ndarray) -> "Relation":
+        """`kept` flags the rows, or lists them."""
         time = None if self.time is None else self.time[kept]
-        return replace(self, ends=self.ends[:, kept], rows=self.rows[kept], lines=self.lines[kept], time=time)
+        return replace(
+            self,
+            ends=np.stack([end[kept] for end in self.ends]),
+            rows=self.rows[kept],
+            lines=self.lines[kept],
+            time=time,
+        )
 
     def row_times(self) -> np.ndarray:
         return np.full(len(self.rows), ALWAYS) if self.time is None else self.time

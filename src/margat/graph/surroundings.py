@@ -24,6 +24,10 @@ class Part:
         order = np.argsort(keys)
         return order[np.searchsorted(keys, _keys(nodes, copies), sorter=order)]
 
+    def has(self, nodes: np.ndarray) -> np.ndarray:
+        """For a part that is one copy, and so in order."""
+        return np.searchsorted(self.nodes, nodes, "right") > np.searchsorted(self.nodes, nodes)
+
     @property
     def size(self) -> int:
         return len(self.nodes) + sum(len(relation.rows) for relation in self.links.relations)

@@ -9,7 +9,7 @@ import torch
 
 from margat._jit import jit
 from margat.errors import MargatError
-from margat.graph.adjacency import Adjacency, check_edges
+from margat.graph.adjacency import Adjacency, check_edges, view
 
 
 class EdgeKind(NamedTuple):
@@ -146,9 +146,10 @@ def _checked(pairs: np.ndarray, nodes: int) -> np.ndarray:
 
 def _with_loops(index: np.ndarray, nodes: int, *, directed: bool) -> tuple[Adjacency, np.ndarray]:
     """The adjacency, and the edge of each of its entries."""
-    proper = np.flatnonzero(index[0] != index[1]).astype(np.int32)
-    entries = index[:, proper] if directed else np.concatenate([index[:, proper], index[::-1, proper]], 1)
-    built = Adjacency.from_edges(torch.from_numpy(entries), nodes, nodes, loops=True)
+    proper = np.arange(index.shape[1], dtype=np.int32)[index[0] != index[1]]
+    entries = index if len(proper) == index.shape[1] else index.take(proper, 1)
+    entries = entries if directed else np.concatenate([entries, entries[::-1]], 1)
+    built = Adjacency.from_edges(view(entries, np.int32), nodes, nodes, loops=True)
     del entries
     directions = [proper] if directed else [proper, proper]
     edge_ids = np.concatenate([*directions, np.full(nodes, -1, np.int32)])

@@ -1,7 +1,6 @@
 """A network's outputs for a whole graph, one layer and one chunk of nodes at a time."""
 
 import io
-import os
 import tempfile
 from collections.abc import Callable
 from itertools import pairwise
@@ -21,7 +20,7 @@ from margat.nn.attention import Projected
 from margat.nn.linear import FeatureMatrix
 from margat.nn.network import Block, Network
 from margat.training.blocks import block_of
-from margat.training.memory import capacity
+from margat.training.memory import large_zeros
 
 CHUNK_EDGES = 1 << 21  # a node counts as `_NODE_COST` of them
 _NODE_COST = 32
@@ -32,18 +31,6 @@ def node_chunks(adjacency: Adjacency, node_cost: int = _NODE_COST) -> list[slice
     cost = adjacency.pointer.numpy() + node_cost * np.arange(adjacency.num_targets + 1)
     bounds = np.unique([*np.searchsorted(cost, np.arange(0, cost[-1], CHUNK_EDGES)), adjacency.num_targets])
     return [slice(int(start), int(stop)) for start, stop in pairwise(bounds)]
-
-
-def _table(rows: int, like: np.ndarray) -> np.ndarray:
-    """Room for a row per node: in a temporary file if it would take much of the memory."""
-    shape = (rows, *like.shape[1:])
-    if 4 * np.prod(shape) < capacity(torch.device("cpu")) // 16:
-        return np.empty(shape, np.float32)
-    with explained(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as file:
-        # Writing to a mapped file that the disk has no room for kills the process, so the room is taken now.
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(file.fileno(), 0, 4 * int(np.prod(shape)))
-        return np.memmap(file, np.float32, "w+", shape=shape)
 
 
 class _Sweep:
@@ -62,7 +49,7 @@ class _Sweep:
             return list(map(torch.from_numpy, next(chunks)))
         tables: list[np.ndarray] = []
         for part, results in zip(self.parts, chunks, strict=True):
-            tables = tables or [_table(self.parts[-1].stop, x) for x in results]
+            tables = tables or [large_zeros(self.parts[-1].stop, *x.shape[1:]) for x in results]
             for table, result in zip(tables, results, strict=True):
                 table[part] = result
         return list(map(torch.from_numpy, tables))
@@ -121,7 +108,7 @@ class _Sweep:
 def predict(network: Network, settings: Settings, encoded: EncodedGraph, internals: Internals | None = None) -> Tensor:
     attention = None
     if internals is not None and settings.attends:
-        attention = internals.attention = np.zeros(encoded.graph.topology.adjacency.num_edges, np.float32)
+        attention = internals.attention = large_zeros(encoded.graph.topology.adjacency.num_edges)
     with explained(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as spill:
         sweep = _Sweep(settings, encoded, next(network.parameters()).device, spill)
         for layer in network.layers:

@@ -49,7 +49,7 @@ def _joined_links(part: Part, new: NewRows) -> tuple[Links, np.ndarray, np.ndarr
     ]
     old_numbers, new_numbers = renumbering([near, Links(tables, [])])
     # A stand-in that is not in the part has no new row, so its number is never read.
-    numbers, inside = np.zeros(len(is_new), np.int32), np.isin(new.served, part.nodes)
+    numbers, inside = np.zeros(len(is_new), np.int32), part.has(new.served)
     numbers[is_new], numbers[inside] = new_numbers, old_numbers[part.places(new.served[inside])]
     pairs = zip(near.relations, added.relations, strict=True)
     relations = [stacked_relation(list(pair), [old_numbers, numbers]) for pair in pairs]

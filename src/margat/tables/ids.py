@@ -10,8 +10,16 @@ from margat.errors import MargatError
 from margat.tables.parsing import as_text
 from margat.tables.table import Table
 
+_FEW_IDS = 1000  # for which starting a join takes longer than looking each up
+
 
 def _lookup(ids: pl.Series, wanted: pl.Series) -> pl.Series:
+    """An id that several nodes have names none."""
+    if len(ids) + len(wanted) <= _FEW_IDS:
+        nodes: dict[str | None, int | None] = {None: None}
+        for node, name in enumerate(ids.to_list()):
+            nodes[name] = None if name in nodes else node
+        return pl.Series("node", list(map(nodes.get, wanted.to_list())), pl.Int32)
     known = pl.DataFrame({"id": ids}).with_row_index("node")
     if ids.n_unique() < len(ids):
         known = known.unique("id", keep="none")

@@ -99,7 +99,7 @@ def _unreadable(name: str, error: BaseException) -> MargatError:
 
 def _typed(name: str, frame: pl.DataFrame | pl.LazyFrame, lines: Lines | None = None) -> Table:
     lines = lines or Lines()
-    lines.rows = frame.lazy().select(pl.len()).collect().item()
+    lines.rows = frame.height if isinstance(frame, pl.DataFrame) else frame.select(pl.len()).collect().item()
     return Table(name, frames.tidy(frame.lazy(), name), lines=lines)
 
 

@@ -1,6 +1,7 @@
-"""Estimates of memory, to choose between full-batch and sampled training."""
+"""How much memory there is, what a full batch would take of it, and arrays that would take too much."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from margat._files import explained
 from margat.config import Settings
 from margat.graph import Graph
 from margat.kernels.backends import backend_name
@@ -35,6 +37,18 @@ def capacity(device: torch.device) -> int:
     import psutil
 
     return min([psutil.virtual_memory().total, *_control_group_limits()]) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def large_zeros(*shape: int) -> np.ndarray:
+    """Of float32: in a temporary file if they would take much of the memory."""
+    size = 4 * int(np.prod(shape))
+    if size <= capacity(torch.device("cpu")) // 64:
+        return np.zeros(shape, np.float32)
+    with explained(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as file:
+        # Writing to a mapped file that the disk has no room for kills the process, so the room is taken now.
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+        return np.asarray(np.memmap(file, np.float32, "w+", shape=shape))
 
 
 def full_batch_bytes(graph: Graph, settings: Settings, outputs: int, device: torch.device) -> int:
