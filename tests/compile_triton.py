@@ -4,62 +4,37 @@ import torch
 import triton
 from test_kernels import SCORERS, problem, random_adjacency
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from triton.runtime.jit import JITFunction
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from margat import kernels
-from margat.kernels import dispatch
-from margat.kernels.gpu import attention, scores, segments, softmax
+from margat.kernels import dispatch, gpu
 
-TYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16", torch.int32: "i32", torch.int64: "i64"}
-calls = {}
+compiled = []
 
 
-def record(kernel, *arguments, grid, warmup, num_warps=4, **options):
-    given, signature, constants = dict(zip(kernel.arg_names, arguments, strict=False)) | options, {}, {}
-    for parameter in kernel.params:
-        value = given[parameter.name]
-        if parameter.is_constexpr or value is None:
-            signature[parameter.name], constants[parameter.name] = "constexpr", value
-        elif isinstance(value, torch.Tensor):
-            signature[parameter.name] = "*" + TYPES[value.dtype]
-        elif value == 1 and not parameter.do_not_specialize:  # as Triton's own launcher treats it
-            signature[parameter.name], constants[parameter.name] = "constexpr", 1
-        else:
-            signature[parameter.name] = "i32"
-    calls[repr((kernel.__name__, signature, constants))] = kernel, signature, constants, num_warps
+def compile_instead(kernel, *arguments, grid, warmup, **options):
+    """The steps of Triton's own launcher, for an older and a newer chip in turn."""
+    target = GPUTarget("cuda", (80, 90)[len(compiled) % 2], 32)
+    backend = make_backend(target)
+    bound = create_function_from_signature(kernel.signature, kernel.params, backend)(*arguments, **options)
+    settings, *signature = kernel._pack_args(backend, options, *bound)
+    code = triton.compile(ASTSource(kernel, *signature), target, settings.__dict__).asm
+    assert code["cubin"]
+    assert "tt.atomic" not in code["ttir"]
+    compiled.append(kernel.__name__)
 
 
-JITFunction.run = record
+JITFunction.run = compile_instead
 dispatch.backend_name = lambda x: "triton"
-adjacency = random_adjacency(5, 5, 600)
-for kind, dtype, edge_dim, top_k in zip(
-    [*SCORERS, "gatv2"],
-    (torch.float16, torch.bfloat16, torch.float32, torch.float32),
-    (2, 2, 2, 0),
-    (0, 3, 3, 0),
-    strict=True,
-):
-    out, _, _ = kernels.attention(
-        adjacency,
-        *problem(kind, adjacency, 3, 7, edge_dim, dtype),
-        top_k=top_k,
-        dropout=kernels.Dropout.draw(0.1 * top_k),
-    )
-    out.sum().backward()
+small, with_hubs = random_adjacency(5, 5, 60), random_adjacency(5, 5, 9000)
+cases = (small, torch.float16, 2, 0), (small, torch.bfloat16, 2, 3), (with_hubs, torch.float32, 0, 3)
+for kind, (adjacency, dtype, edge_dim, top_k) in zip(SCORERS, cases, strict=True):
+    inputs, dropout = problem(kind, adjacency, 3, 7, edge_dim, dtype), kernels.Dropout.draw(0.1 * top_k)
+    kernels.attention(adjacency, *inputs, top_k=top_k, dropout=dropout)[0].sum().backward()
 
-helpers = {"_better", "_hidden", "_through"}
-defined = {
-    name
-    for module in (attention, scores, segments, softmax)
-    for name, value in vars(module).items()
-    if isinstance(value, JITFunction) and name[0] == "_"
-}
-assert {call[0].__name__ for call in calls.values()} == defined - helpers
-for kernel, signature, constants, warps in calls.values():
-    for capability in (80, 90):
-        compiled = triton.compile(
-            ASTSource(kernel, signature, constants), GPUTarget("cuda", capability, 32), {"num_warps": warps}
-        )
-        assert compiled.asm["cubin"]
-        assert "tt.atomic" not in compiled.asm["ttir"]
+scores, flags = torch.randn(60, 3), torch.ones(60, dtype=torch.bool)
+margins = kernels.Margins(small, kernels.sort_edges(small, flags[:5], flags), 1, 1, 0.2, 0.2, True)
+gpu.margins.margin_loss(scores, scores[:10], flags[:10].byte(), margins)
+gpu.negatives.draw_negatives(gpu.negatives.column_sums(small, scores), 5, 2, small, torch.arange(5), torch.arange(5))
+assert set(compiled) == {"_forward", "_by_target", "_by_source", "_edge_backward", "_aggregate", "_margins", "_draw"}

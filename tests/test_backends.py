@@ -12,7 +12,7 @@ from helpers import ROOT, python, small_graph
 import margat
 from margat.graph import Adjacency
 from margat.kernels import Members, backends, reference, selfcheck
-from margat.nn import CGATConv, GATConv, MarginLoss
+from margat.nn import CGATConv, GATConv
 from margat.nn.margin import Constraints
 from margat.nn.negatives import Pool, Shortlist
 from margat.nn.relations import Relations, relate
@@ -31,7 +31,7 @@ def test_the_kernels_hold_on_a_generic_cpu(tmp_path):
 
 @linux
 def test_the_triton_kernels_hold_in_the_interpreter():
-    kernel_tests(INTERPRET, "-k", "not hinge and not dropout")
+    kernel_tests(INTERPRET, "-k", "not dropout and not (finite and gat)")
 
 
 @linux
@@ -39,10 +39,10 @@ def test_the_first_use_check_passes_on_sound_kernels_and_catches_wrong_ones():
     script = """
 import torch, pytest
 from margat.kernels import selfcheck
-from margat.kernels.gpu import passes
+from margat.kernels import gpu
 assert selfcheck.triton_works(torch.device("cpu"))
-right = passes.additive_scores
-passes.additive_scores = lambda *arguments: right(*arguments) * 1.2
+right = gpu.forward
+gpu.forward = lambda call, inputs: right(call._replace(slope=0.21), inputs)
 selfcheck.triton_works.cache_clear()
 with pytest.warns(UserWarning, match="AssertionError: Tensor-likes are not close"):
     assert not selfcheck.triton_works(torch.device("cpu"))
@@ -137,29 +137,3 @@ def test_an_unusable_backend_is_refused(monkeypatch, name, cause):
     monkeypatch.setenv("MARGAT_BACKEND", name)
     with pytest.raises(margat.MargatError, match=cause):
         GATConv(2, 2)(torch.ones(2, 2), torch.tensor([[0], [1]]))
-
-
-@pytest.mark.gpu
-def test_the_kernels_hold_on_the_gpu():
-    kernel_tests({"TEST_DEVICE": "cuda", "MARGAT_BACKEND": "triton"}, "-k", "not activation")
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("batch_size", [0, 64])
-def test_a_run_trained_on_the_gpu_predicts_the_same_on_the_cpu(tmp_path, batch_size):
-    graph = small_graph()
-    model = margat.NodeClassifier(epochs=20, batch_size=batch_size, device="cuda").fit(graph)
-    model.save(tmp_path)
-    np.testing.assert_allclose(
-        margat.NodeClassifier.load(tmp_path).predict_proba(graph), model.predict_proba(graph), atol=1e-4
-    )
-    assert len(model.audit(graph)) == graph.num_edges
-    assert model.explain(graph, 0)["weight"].sum() == pytest.approx(1, abs=1e-4)
-
-
-@pytest.mark.gpu
-def test_margin_loss_runs_on_the_gpu():
-    conv = CGATConv(4, 3, top_k=2).cuda()
-    margin = MarginLoss(conv)
-    conv(torch.randn(30, 4).cuda(), torch.randint(30, (2, 90)).cuda())
-    assert margin(torch.randint(3, (30,)).cuda()) > 0

@@ -9,11 +9,19 @@ from hypothesis import strategies as st
 
 from margat import kernels
 from margat.graph import Adjacency
-from margat.kernels import Dropout, Scorer, reference
+from margat.kernels import Dropout, Scorer, cpu, reference
+from margat.kernels.backends import backend_name, load_backend
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = os.environ.get("TEST_DEVICE", "cpu")
+FUSED = load_backend(backend_name(torch.empty(0, device=DEVICE)))
 SCORERS = ["gat", "gatv2", "mlp"]
+
+
+@pytest.fixture(autouse=True)
+def _look_for_hubs_in_small_graphs_too(monkeypatch):
+    if FUSED is not cpu:
+        monkeypatch.setattr("margat.kernels.gpu.walk._FEW_EDGES", 0)
 
 
 def problem(kind, adjacency, heads, channels, edge_dim, dtype=torch.float32, shared=False):
@@ -70,8 +78,8 @@ def test_outputs_and_gradients_match_the_reference(
 
 @pytest.mark.parametrize(("kind", "top_k"), [("gat", 0), ("gatv2", 3), ("mlp", 5)])
 def test_hubs_at_both_ends_match_the_reference(kind, top_k):
-    index = torch.randint(5, (2, 700))
-    index[0, :300], index[1, 100:] = 1, 3
+    index = torch.randint(5, (2, 400))
+    index[0, :350], index[1, 50:] = 1, 3
     adjacency = Adjacency.from_edges(index.to(DEVICE), 5, 5, loops=True)
     assert_parity(adjacency, *problem(kind, adjacency, 3, 7, 2, shared=True), top_k, Dropout.draw(0.3), 1e-3)
 
@@ -185,7 +193,12 @@ def test_dropout_keeps_elements_independently_at_its_rate():
     assert (torch.corrcoef(torch.stack([first[1:], first[:-1], second[1:]])) - torch.eye(3)).abs().max() < 0.01
 
 
-@given(edges=st.sampled_from([1, 5, 40, 1800]), mean=st.booleans(), seed=st.integers(0, 1000))
+@settings(max_examples=4 if INTERPRETED else 25)
+@given(
+    edges=st.sampled_from([1, 5, 40, 90] if INTERPRETED else [1, 5, 40, 1800]),
+    mean=st.booleans(),
+    seed=st.integers(0, 1000),
+)
 def test_the_hinges_match_every_pair_compared(edges, mean, seed):
     torch.manual_seed(seed)
     adjacency = random_adjacency(9, 2, edges)  # at the largest size, both sets are long enough to be sorted
@@ -207,7 +220,54 @@ def test_the_hinges_match_every_pair_compared(edges, mean, seed):
     structure = hinge(~different, found, torch.arange(6, device=DEVICE) // 3, negatives, 0.25)
     expected = 2 * structure + 3 * hinge(same, different, targets, scores, 0.5)
     wanted = (expected, *torch.autograd.grad(expected, (scores, negatives)))
-    for module in (kernels, reference):
-        margins = kernels.Margins(module.sort_edges(adjacency, known, alike, false), 2, 3, 0.25, 0.5, mean)
+    for module, sorter in ((FUSED.margins, kernels), (reference, reference)):
+        margins = kernels.Margins(adjacency, sorter.sort_edges(adjacency, known, alike, false), 2, 3, 0.25, 0.5, mean)
         loss = module.margin_loss(scores, negatives, found.byte(), margins)
         torch.testing.assert_close((loss, *torch.autograd.grad(loss, (scores, negatives))), wanted)
+
+
+@pytest.mark.skipif(INTERPRETED, reason="too many pairs for the interpreter")
+@pytest.mark.parametrize("edges", [9000, 40_000])
+def test_a_hubs_hinges_match_the_sorted_reference(edges):
+    adjacency, known = random_adjacency(9, 2, edges), torch.ones(9, dtype=torch.bool, device=DEVICE)
+    scores, negatives = (torch.randn(rows, 3, device=DEVICE).double().requires_grad_() for rows in (edges, 4))
+    relations = reference.sort_edges(adjacency, known, torch.rand(edges, device=DEVICE) < 0.5, None)
+    arguments = scores, negatives, known[:4].byte(), kernels.Margins(adjacency, relations, 2, 3, 0.25, 0.5, False)
+    losses = [module.margin_loss(*arguments) for module in (FUSED.margins, reference)]
+    torch.testing.assert_close(*((loss, *torch.autograd.grad(loss, (scores, negatives))) for loss in losses))
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_negatives_are_the_non_neighbours_in_proportion_to_their_importance(grouped):
+    whole, ids, count = (
+        random_adjacency(12, 12, 30),
+        torch.randperm(12, device=DEVICE)[:8],
+        128 if INTERPRETED else 4000,
+    )
+    groups = torch.tensor([4, 1, 4, 1, 4, 4, 1, 4], device=DEVICE)
+    importance = torch.tensor([1, 2, 0, 4, 1, 3, 1, 2.0], device=DEVICE)
+    drawn, found = FUSED.negatives.draw_negatives(importance, 3, count, whole, ids, groups if grouped else None)
+
+    linked = torch.eye(12, dtype=torch.bool, device=DEVICE)
+    linked[whole.targets, whole.sources.long()] = True
+    chances = importance * ~linked[ids[:3]][:, ids] * ((groups[:3, None] == groups) | (not grouped))
+    counts = (torch.nn.functional.one_hot(drawn.long(), 8) * found[:, None]).view(3, count, 8).sum(1)
+    assert counts[chances == 0].eq(0).all()
+    expected = chances / chances.sum(1, keepdim=True).clamp(min=1)
+    torch.testing.assert_close(counts / count, expected, atol=2 / count**0.5, rtol=0)
+
+
+def test_a_sources_importance_is_the_attention_that_it_receives():
+    adjacency, weights = random_adjacency(7, 5, 30), torch.rand(30, 3, device=DEVICE)
+    expected = torch.zeros(7, device=DEVICE).index_add(0, adjacency.sources, weights.sum(1))
+    torch.testing.assert_close(FUSED.negatives.column_sums(adjacency, weights).float(), expected)
+
+
+@pytest.mark.parametrize("loops", [False, True])
+def test_a_device_sorts_edges_as_the_host_does(loops):
+    edges = torch.stack([torch.randint(9, (200,)), torch.randint(6, (200,))])
+    host = Adjacency.from_edges(edges, 10, 7, loops=loops)
+    device = Adjacency._sorted_on_device(edges.to(DEVICE), 10, 7, loops=loops)
+    for ours, theirs in ((device, host), (device.transposed, host.transposed)):
+        for name in ("pointer", "sources", "order"):
+            torch.testing.assert_close(getattr(ours, name).cpu(), getattr(theirs, name))

@@ -12,6 +12,7 @@ from margat.errors import MargatError
 from margat.graph.tracing import needs_plain_operations
 
 MAX_INDEX = 2**31 - 1
+_HOST_SORTS = 1 << 14  # edges, up to which the host is done before a GPU's launches would be
 
 
 class Adjacency:
@@ -54,14 +55,31 @@ class Adjacency:
         _check_list(edges)
         if edges.shape[1] + num_targets > MAX_INDEX:
             raise MargatError(f"One adjacency holds at most {MAX_INDEX:,} edges. Train in sampled batches.")
+        if edges.is_cuda and edges.shape[1] > _HOST_SORTS:
+            return cls._sorted_on_device(edges, num_sources, num_targets, loops=loops)
         indices = (edges if edges.dtype == torch.int32 else edges.long()).cpu().contiguous().numpy()
         if not _within_bounds(indices, num_sources, num_targets):
             check_edges(edges, num_sources, num_targets)
         arrays = _sort(indices, num_sources, num_targets, min(num_sources, num_targets) if loops else -1)
         pointer, sources, order = map(torch.from_numpy, arrays)
-        if not edges.is_cpu:
-            pointer, sources, order = (x.to(edges.device) for x in (pointer, sources, order))
-        return cls(pointer, sources, num_sources, order)
+        adjacency = cls(pointer, sources, num_sources, order)
+        if edges.is_cpu:
+            return adjacency
+        moved = adjacency.to(edges.device)
+        moved._transposed = adjacency.transposed.to(edges.device)
+        return moved
+
+    @classmethod
+    def _sorted_on_device(cls, edges: Tensor, num_sources: int, num_targets: int, *, loops: bool) -> "Adjacency":
+        check_edges(edges, num_sources, num_targets)
+        sources, targets = (append_loops(edges, num_sources, num_targets) if loops else edges).long()
+        keys, beyond = torch.add(sources, targets, alpha=num_sources), num_sources * num_targets
+        if loops:
+            keys[: edges.shape[1]].masked_fill_(edges[0] == edges[1], beyond)
+        keys, order = keys.sort(stable=True)
+        pointer = torch.searchsorted(keys, torch.arange(0, beyond + 1, num_sources, device=edges.device))
+        count = int(pointer[-1])
+        return cls(pointer, (keys[:count] % num_sources).int(), num_sources, order[:count].int())
 
     @classmethod
     def traced(cls, edges: Tensor, num_sources: int, num_targets: int, *, loops: bool) -> "Adjacency":
@@ -122,7 +140,8 @@ class Adjacency:
     def to(self, device: torch.device) -> "Adjacency":
         if self.pointer.device == device:
             return self
-        return Adjacency(self.pointer.to(device), self.sources.to(device), self.num_sources)
+        order = None if self.order is None else self.order.to(device)
+        return Adjacency(self.pointer.to(device), self.sources.to(device), self.num_sources, order)
 
 
 def view(array: np.ndarray, dtype: type) -> Tensor:

@@ -47,7 +47,7 @@ def backend_name(x: Tensor) -> str:
 
 
 def numba_serves(x: Tensor) -> bool:
-    """For work that has no Triton kernel, and that the host also does on behalf of a GPU."""
+    """For work that the host also does on behalf of a GPU."""
     return x.is_cpu and _requested() != "reference"
 
 

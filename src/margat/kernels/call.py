@@ -16,7 +16,7 @@ class AttentionCall(NamedTuple):
     slope: float
     top_k: int
     dropout: Dropout
-    flat: bool = False  # on the CPU only: the bias and the output have heads × channels as one dimension
+    flat: bool = False  # the bias and the output have heads × channels as one dimension
 
 
 class Inputs(NamedTuple):

@@ -15,6 +15,7 @@ from margat.kernels.call import AttentionCall, Inputs, Upstream
 from margat.kernels.dropout import Dropout
 
 _GRAPH_TENSORS = 7
+_WAITS = (torch.Tag.cudagraph_unsafe,)  # they read the edges on the host, which a replayed CUDA graph would skip
 
 
 def _flatten(adjacency: Adjacency) -> list[Any]:
@@ -31,7 +32,7 @@ def _unflatten(graph: list[Tensor]) -> Adjacency:
     return adjacency
 
 
-@torch.library.custom_op("margat::adjacency", mutates_args=())
+@torch.library.custom_op("margat::adjacency", mutates_args=(), tags=_WAITS)
 def _adjacency(edges: Tensor, num_sources: int, num_targets: int, loops: bool) -> list[Tensor]:
     built = cached_adjacency(edges, num_sources, num_targets, loops=loops, keep_given_loops=True)
     # Copies, because the compiler may reuse an operator's results as scratch space.
@@ -61,7 +62,7 @@ def _inputs(given: list[Tensor], present: list[bool]) -> Inputs:
     return Inputs(*(next(tensors).contiguous() if there else None for there in present))
 
 
-@torch.library.custom_op("margat::attention", mutates_args=())
+@torch.library.custom_op("margat::attention", mutates_args=(), tags=_WAITS)
 def _attention(
     graph: list[Tensor],
     given: list[Tensor],
@@ -84,7 +85,7 @@ def _(graph: list[Tensor], given: list[Tensor], *options: Any) -> tuple[Tensor, 
     return scores.new_empty(graph[0].shape[0] - 1, *values.shape[1:]), scores, torch.empty_like(scores)
 
 
-@torch.library.custom_op("margat::attention_backward", mutates_args=())
+@torch.library.custom_op("margat::attention_backward", mutates_args=(), tags=_WAITS)
 def _attention_backward(
     graph: list[Tensor],
     given: list[Tensor],
@@ -101,7 +102,9 @@ def _attention_backward(
     call, inputs = AttentionCall(_unflatten(graph), slope, top_k, Dropout(rate, seed)), _inputs(given, present)
     backend, upstream = load_backend(backend_name(given[0])), Upstream(grad_out.contiguous(), grad_scores.contiguous())
     grads = backend.backward(call, inputs, scores, weights, upstream, inputs.edge is not None)
-    return [grad.to(x.dtype).contiguous() for x, grad in zip(inputs, grads, strict=True) if x is not None]
+    wanted = [(x, grad) for x, grad in zip(inputs, grads, strict=True) if x is not None]
+    # An operator's results may not share memory.
+    return [grad.to(x.dtype, copy=grad._base is not None).contiguous() for x, grad in wanted]
 
 
 @_attention_backward.register_fake

@@ -12,7 +12,7 @@ from margat.graph.tracing import needs_plain_operations
 from margat.kernels import compiled, fused, reference
 from margat.kernels.backends import MAX_WIDTH, backend_name, load_backend, numba_serves
 from margat.kernels.call import AttentionCall, Inputs
-from margat.kernels.cpu import activation, margins, negatives, product, relations
+from margat.kernels.cpu import activation, product, relations
 from margat.kernels.dropout import NO_DROPOUT, Dropout
 from margat.kernels.pairs import Margins, Relations
 from margat.kernels.scorer import AnyScorer, Scorer
@@ -47,8 +47,8 @@ def attention(
     if name != "reference" and _too_wide(values):
         name = "reference"
     compiling = torch.compiler.is_compiling()
-    # Views and their gradients count on a small graph, so the CPU's kernels do without them.
-    if flat and (name != "numba" or compiling):
+    # Views and their gradients count on a small graph, so the fused kernels do without them.
+    if flat and (name == "reference" or compiling):
         bias = None if bias is None else bias.view(1, values.shape[1], -1)
         out, scores, weights = attention(adjacency, scorer, values, bias, top_k=top_k, dropout=dropout, mask=mask)
         return out.flatten(1), scores, weights
@@ -126,8 +126,7 @@ def aggregate(adjacency: Adjacency, weights: Tensor, values: Tensor, dropout: Dr
 
 def margin_loss(scores: Tensor, negative_scores: Tensor | None, found: Tensor | None, settings: Margins) -> Tensor:
     """See `reference.margin_loss`."""
-    module = margins if numba_serves(scores) else reference
-    return module.margin_loss(scores, negative_scores, found, settings)
+    return _module(scores, "margins").margin_loss(scores, negative_scores, found, settings)
 
 
 def sort_edges(adjacency: Adjacency, known: Tensor, alike: Tensor, false: Tensor | None = None) -> Relations:
@@ -163,4 +162,10 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def sampler(x: Tensor) -> ModuleType:
     """The module whose `column_sums` and `draw_negatives` suit `x`'s device."""
-    return negatives if numba_serves(x) else reference
+    return _module(x, "negatives")
+
+
+def _module(x: Tensor, name: str) -> ModuleType:
+    """A backend's module of this name. The reference has the functions of them all."""
+    backend = "numba" if numba_serves(x) else backend_name(x)
+    return reference if backend == "reference" else getattr(load_backend(backend), name)

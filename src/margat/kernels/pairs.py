@@ -45,6 +45,7 @@ class Margins(NamedTuple):
     - L_b, boundary: a target should score neighbours of its own class above those of another.
     """
 
+    adjacency: Adjacency
     relations: Relations
     structure_weight: float
     boundary_weight: float

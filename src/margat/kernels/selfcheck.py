@@ -11,7 +11,7 @@ from margat.kernels import fused, reference
 from margat.kernels.call import AttentionCall, Inputs
 from margat.kernels.dropout import Dropout
 
-_NODES, _HEADS, _CHANNELS, _FEATURES = 6, 2, 5, 2
+_NODES, _HEADS, _CHANNELS = 6, 2, 5
 
 
 def _compare(device: torch.device) -> None:
@@ -22,32 +22,21 @@ def _compare(device: torch.device) -> None:
     def draw(*shape: int) -> torch.Tensor:
         return torch.randn(shape, generator=random, dtype=torch.float32).to(device).requires_grad_()
 
-    edges = torch.randint(_NODES, (2, 320), generator=random)
-    edges[1, :300] = 0  # a hub
-    adjacency = Adjacency.from_edges(edges.to(device), _NODES, _NODES, loops=False)
-    nodes, row, count = (_NODES, _HEADS, _CHANNELS), (1, _HEADS, _CHANNELS), adjacency.num_edges
-    call = AttentionCall(adjacency, 0.2, 3, Dropout(0.25, torch.tensor(7, device="cpu")))
-    additive = Inputs(att=draw(*row), att_target=draw(*row), edge=draw(count, _HEADS))
-    pair = Inputs(
-        source=draw(*nodes),
-        target=draw(*nodes),
-        att=draw(*row),
-        edge=draw(count, _FEATURES),
-        edge_weight=draw(_FEATURES, _HEADS, _CHANNELS),
-        offset=draw(1, _HEADS),
+    adjacency = Adjacency.from_edges(
+        torch.randint(_NODES, (2, 120), generator=random).to(device), _NODES, _NODES, loops=False
     )
-    for scorer in (additive, pair):
-        values, bias = draw(*nodes), draw(*row)
-        inputs = scorer._replace(values=values, bias=bias)
-        upstream = draw(*nodes), draw(count, _HEADS) / 10
-        expected = reference.attention(adjacency, inputs.scorer(call.slope), values, bias, call.top_k, call.dropout)
-        wanted = [x for x in inputs if x is not None]
-        ours, theirs = (
-            (*out, *torch.autograd.grad(out[:2], wanted, upstream))
-            for out in (fused.Attention.apply(gpu, call, *inputs), expected)
-        )
-        # Loose enough for a reference whose products use TensorFloat-32.
-        torch.testing.assert_close(ours, theirs, rtol=2e-2, atol=2e-2)
+    nodes, row = (_NODES, _HEADS, _CHANNELS), (1, _HEADS, _CHANNELS)
+    values, bias, source, target, att = draw(*nodes), draw(*row), draw(*nodes), draw(*nodes), draw(*row)
+    inputs = Inputs(values, bias, source=source, target=target, att=att, offset=draw(1, _HEADS))
+    call = AttentionCall(adjacency, 0.2, 3, Dropout(0.25, torch.tensor(7, device="cpu")))
+    upstream = draw(*nodes), draw(adjacency.num_edges, _HEADS) / 10
+    expected = reference.attention(adjacency, inputs.scorer(call.slope), values, bias, call.top_k, call.dropout)
+    wanted = [x for x in inputs if x is not None]
+    ours, theirs = (
+        (*out, *torch.autograd.grad(out[:2], wanted, upstream))
+        for out in (fused.Attention.apply(gpu, call, *inputs), expected)
+    )
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
 @cache

@@ -44,7 +44,7 @@ class Constraints:
             negatives = pool.draw(importance(trace, uniform=self.uniform), trace.adjacency.num_targets, self.negatives)
             negative_scores, found = _negative_scores(trace, negatives), negatives.found
         weights = self.structure_weight, self.boundary_weight
-        margins = Margins(relations, *weights, self.structure_margin, self.boundary_margin, self.mean)
+        margins = Margins(trace.adjacency, relations, *weights, self.structure_margin, self.boundary_margin, self.mean)
         return kernels.margin_loss(trace.scores, negative_scores, found, margins)
 
 

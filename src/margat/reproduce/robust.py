@@ -10,7 +10,7 @@ from margat.reproduce.trials import Trial, test_score
 _SMALL = ("cora", "citeseer")
 _CITATIONS = (*_SMALL, "pubmed")
 _TUNED = (*_CITATIONS, "ppi", "amazon-photo", "minesweeper", "chameleon-filtered")
-_SEEDS = {"ppi": 1, "minesweeper": 3, "chameleon-filtered": 10}  # where not 5
+_SEEDS = {"ppi": 1, "actor": 10, "minesweeper": 3, "chameleon-filtered": 10}  # where not 5
 _BASELINE_SEEDS = 3
 _TEST_NOISE = ("", "random:0.5", "random:1", "random:2", "lookalikes:1", "hubs:1")
 _MLPS: dict[str, dict[str, Any]] = {
