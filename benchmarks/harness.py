@@ -5,11 +5,14 @@ import os
 import platform
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import psutil
 
 HERE = Path(__file__).parent
 
@@ -40,19 +43,22 @@ class Worker:
 class Timed(NamedTuple):
     seconds: float
     gigabytes: float  # peak resident memory on Linux, mapped files included
+    own_gigabytes: float  # without them, which the system can drop and read again; sampled
     output: str
 
 
 def timed(command: list[object], env: dict[str, str] | None = None) -> Timed:
-    start = time.perf_counter()
-    with subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, text=True, env=os.environ | (env or {})
-    ) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{command} failed")
-    return Timed(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9, output)
+    start, own = time.perf_counter(), 0
+    with tempfile.TemporaryFile("w+") as output:
+        process = psutil.Popen(list(map(str, command)), stdout=output, env=os.environ | (env or {}))
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            memory = process.memory_info()
+            own = max(own, memory.rss - memory.shared)
+            time.sleep(0.02)
+        if ended[1]:
+            raise RuntimeError(f"{command} failed")
+        output.seek(0)
+        return Timed(time.perf_counter() - start, ended[2].ru_maxrss * 1024 / 1e9, own / 1e9, output.read())
 
 
 def hardware() -> dict[str, object]:

@@ -82,7 +82,7 @@ def main(library: str, store: Path) -> None:
     if library == "dgl":
         epoch = dgl_epoch(store)
     else:
-        from margat.training.ranks import Ranks, joined
+        from margat._ranks import Ranks, joined
 
         if library == "ranks":  # the default preset, under torchrun
             with joined(torch.device("cpu")) as ranks:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -10,6 +11,8 @@ from statistics import median
 from harness import HERE, Worker, publish, timed
 
 MARGAT = [sys.executable, "-m", "margat"]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--nproc-per-node"]
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"}
 TENTH = (240_000, 6_000_000, 20_000, 100)  # nodes, edges, training nodes, features
 
 
@@ -19,13 +22,21 @@ def generate(folder: Path, *sizes: object) -> Path:
     return folder
 
 
+def tables_of(folder: Path, times: int) -> Path:
+    """Generated once per scratch folder, as is the store."""
+    tables = folder / f"graph-{times}"
+    return tables if tables.exists() else generate(tables, *(size * times for size in TENTH[:3]), TENTH[3])
+
+
+def _conversion(tables: Path) -> list[object]:
+    return [*MARGAT, "convert", tables, "--features", tables / "x.npy", "--out", tables / "store"]
+
+
 def store(folder: Path, times: int) -> Path:
-    """Generated and converted once per scratch folder."""
-    graph = folder / f"graph-{times}"
-    if not graph.exists():
-        generate(graph, *(size * times for size in TENTH[:3]), TENTH[3])
-        timed([*MARGAT, "convert", graph, "--features", graph / "x.npy", "--out", graph / "store"])
-    return graph / "store"
+    tables = tables_of(folder, times)
+    if not (tables / "store").exists():
+        timed(_conversion(tables))
+    return tables / "store"
 
 
 def loading(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
@@ -47,36 +58,43 @@ def loading(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
     return rows
 
 
+def _training(graph: Path, times: int) -> list[object]:
+    """The default preset for about 200 steps, which is one epoch on the larger graph. It ends by scoring every node."""
+    settings = ("--set", f"epochs={10 // times}", "--set", "batch_size=1024")
+    return [*MARGAT, "train", graph, *settings, "--out", graph.with_name("run"), "--overwrite", "--json"]
+
+
 def large(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
     rows = []
     for times in (1, 10):
-        graph, run = store(folder, times), folder / f"run-{times}"
-        # `train` ends by predicting every node, for its metrics.
-        train = timed(
-            [
-                *MARGAT,
-                "train",
-                graph,
-                "--set",
-                "epochs=1",
-                "--set",
-                "batch_size=1024",
-                "--out",
-                run,
-                "--overwrite",
-                "--json",
-            ]
-        )
-        accuracy = json.loads(train.output)["metrics"]["test"]["accuracy"]
-        rows.append(
-            {
-                "nodes": TENTH[0] * times,
-                "edges": TENTH[1] * times,
-                "seconds": train.seconds,
-                "peak GB": train.gigabytes,
-                "test accuracy": accuracy,
-            }
-        )
+        tables = tables_of(folder, times)
+        graph, run = tables / "store", tables / "run"
+        shutil.rmtree(graph, ignore_errors=True)
+        commands = {
+            "convert": _conversion(tables),
+            "train": _training(graph, times),
+            "explain": [*MARGAT, "explain", run, "--node", "user-7"],
+            "audit": [*MARGAT, "audit", run, "--out", tables / "audit.parquet"],
+        }
+        for name, command in commands.items():
+            done = timed(command)
+            row = {"nodes": TENTH[0] * times, "edges": TENTH[1] * times, "command": name, "seconds": done.seconds}
+            rows.append(row | {"own GB": done.own_gigabytes, "with mapped files, GB": done.gigabytes})
+            if name == "train":
+                rows[-1]["test accuracy"] = json.loads(done.output)["metrics"]["test"]["accuracy"]
+            publish("large", rows)
+    return rows
+
+
+def shared(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
+    """Whole commands, from their start to their file, on one thread per worker."""
+    graph, rows = store(folder, 1), []
+    if not (run := graph.with_name("run")).exists():
+        timed(_training(graph, 1))
+    for name in ("predict", "audit"):
+        command = ["-m", "margat", name, run, "--out", folder / "shared.parquet"]
+        one, two = (timed([*TORCHRUN, count, *command], ONE_THREAD).seconds for count in (1, 2))
+        rows.append({"command": name, "one worker, s": one, "two workers, s": two, "speed-up": one / two})
     return rows
 
 
@@ -92,20 +110,15 @@ def sampled(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
 
 
 def workers(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
-    launch = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--nproc-per-node"]
     one, two = (
-        float(
-            timed(
-                [*launch, count, HERE / "sampled_worker.py", "ranks", store(folder, 1)], {"OMP_NUM_THREADS": "1"}
-            ).output
-        )
+        float(timed([*TORCHRUN, count, HERE / "sampled_worker.py", "ranks", store(folder, 1)], ONE_THREAD).output)
         for count in (1, 2)
     )
     return [{"one worker, nodes/s": one, "two workers, nodes/s": two, "speed-up": two / one}]
 
 
 if __name__ == "__main__":
-    measures = {function.__name__: function for function in (loading, large, sampled, workers)}
+    measures = {function.__name__: function for function in (loading, large, shared, sampled, workers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measures", nargs="+", choices=list(measures))
     parser.add_argument("--dgl", metavar="PYTHON", help="the interpreter of an environment with DGL, for `sampled`")
