@@ -94,3 +94,18 @@ def only_labels_of(y: np.ndarray, kept: np.ndarray) -> np.ndarray:
 def too_varied_for_classes(counts: np.ndarray) -> bool:
     """Whether whole numbers that occur this often each are more likely amounts than the names of classes."""
     return len(counts) > 1000 or (len(counts) > 50 and bool(np.mean(counts == 1) > 0.2))
+
+
+def distinct(values: np.ndarray) -> np.ndarray:
+    """As `np.unique`, whose hash table is several times slower, for numbers that are not negative."""
+    values = np.sort(values)
+    return values[np.diff(values, prepend=-1) != 0]
+
+
+def distinct_with_places(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `np.unique` with `return_inverse`, but with no sorting where the node numbers are dense."""
+    if len(nodes) == 0 or nodes.max() > 16 * len(nodes):
+        return np.unique(nodes, return_inverse=True)
+    present = np.zeros(nodes.max() + 1, bool)
+    present[nodes] = True
+    return np.flatnonzero(present).astype(nodes.dtype), (np.cumsum(present) - 1)[nodes]

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from margat._arrays import distinct, distinct_with_places
 from margat._ranks import ALONE, Ranks
 from margat.features.label_inputs import FOLDS, LabelInputs
 from margat.features.readable import Columns, ReadableColumns
@@ -90,7 +91,7 @@ class Summaries:
         near, far = [self.readable.own(nodes)], list[Columns]()
         for step in self.links.steps_from(0):
             found = step.visible_to(nodes)
-            neighbours, places = np.unique(found.others, return_inverse=True)
+            neighbours, places = distinct_with_places(found.others)
             near += self._first_link(step, nodes, found, neighbours, places)
             for second in self._second_steps(step):
                 if sum(len(part.names) for part in near[1:] + far) >= _MOST_COLUMNS:
@@ -116,10 +117,9 @@ class Summaries:
         self, step: Step, nodes: np.ndarray, found: Found, neighbours: np.ndarray, places: np.ndarray
     ) -> Iterator[Columns]:
         every_row, role = np.arange(len(found.rows)), step.name.removeprefix(step.relation.name)
-        distinct = np.bincount(
-            np.unique(found.owners * len(neighbours) + places) // max(1, len(neighbours)), minlength=len(nodes)
-        )
-        yield Columns.of({f"count of {step.name}": np.diff(found.pointer), f"distinct links in {step.name}": distinct})
+        pairs = distinct(found.owners * len(neighbours) + places)
+        linked = np.bincount(pairs // max(1, len(neighbours)), minlength=len(nodes))
+        yield Columns.of({f"count of {step.name}": np.diff(found.pointer), f"distinct links in {step.name}": linked})
         if step.relation.name != step.relation.table:  # one of several kinds in its table
             role = f" in {step.name}"
         yield _reduced(self._row_columns(step, found.rows), found, every_row, role, sums=True)
@@ -129,7 +129,10 @@ class Summaries:
         others = self.readable.of_nodes(step.other_type, neighbours)
         yield _reduced(others, found, places, f" through {step.name}", sums=step.other_type != 0)
         if self.labels is not None and step.other_type == 0:
-            yield self._label_shares(nodes, found, self._known_labels(nodes, found), every_row, f" through {step.name}")
+            known = self.knows(nodes[found.owners], found.others)
+            yield self._label_shares(
+                nodes, found.only(known), self._label_columns(neighbours), places[known], f" through {step.name}"
+            )
 
     def _timing(self, step: Step, nodes: np.ndarray, found: Found) -> Columns:
         """Gaps only: a date itself would lie outside the training range for every later row."""
@@ -152,7 +155,7 @@ class Summaries:
     def _onward(self, step: Step, nodes: np.ndarray) -> Columns:
         """What a second link reads at these nodes: their count of rows, then means, and last any labels by fold."""
         beyond = step.of(nodes)
-        far_nodes, far_places = np.unique(beyond.others, return_inverse=True)
+        far_nodes, far_places = distinct_with_places(beyond.others)
         parts = [
             Columns.of({f"count of {step.name}": np.diff(beyond.pointer)}),
             _means(self._row_columns(step, beyond.rows), beyond, np.arange(len(beyond.rows)), ""),
@@ -172,9 +175,8 @@ class Summaries:
         yield _reduced(beyond.between(0, 1), found, places, f" through {first.name}")
         yield _means(beyond.between(1, labels_start), found, places, path).prefixed("mean of ")
         if width:
-            by_fold = beyond.values[:, labels_start:].reshape(-1, FOLDS + 1, width)
-            own_fold = by_fold[places, self._folds[nodes][found.owners]]
-            yield self._label_shares(nodes, found, own_fold, np.arange(len(places)), path)
+            own_fold = places * (FOLDS + 1) + self._folds[nodes][found.owners]
+            yield self._label_shares(nodes, found, beyond.values[:, labels_start:].reshape(-1, width), own_fold, path)
 
     def _history(
         self, first: Step, second: Step, nodes: np.ndarray, found: Found, neighbours: np.ndarray, places: np.ndarray
@@ -233,10 +235,6 @@ class Summaries:
             return self._sees(self._folds[readers], self._folds[others])
         delay = np.inf if links.label_delay is None else links.label_delay
         return links.time[others] + delay < links.time[readers]
-
-    def _known_labels(self, nodes: np.ndarray, found: Found) -> np.ndarray:
-        """For each of the nodes' rows, the label at its other end, if the node may know it."""
-        return self._label_columns(found.others) * self.knows(nodes[found.owners], found.others)[:, None]
 
     def _labels_by_fold(self, nodes: np.ndarray) -> np.ndarray:
         """The nodes' labels as each fold sees them, side by side."""

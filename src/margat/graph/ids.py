@@ -12,7 +12,7 @@ from margat.tables.ids import locate
 
 def id_series(graph: Graph) -> pl.Series:
     ids: Any = graph.ids
-    if ids.dtype == object and not all(isinstance(name, str) for name in ids):
+    if ids.dtype == object and not all(issubclass(kind, str) for kind in set(map(type, ids))):
         whole = all(type(name) is int and abs(name) < 2**63 for name in ids)
         ids = ids.tolist() if whole else list(map(str, ids))
     return pl.Series("id", ids)

@@ -134,7 +134,7 @@ class Found:
     rows: np.ndarray  # places in the relation
     others: np.ndarray  # the node at each one's other end
 
-    @property
+    @cached_property
     def owners(self) -> np.ndarray:
         """The place of each row's node among those asked for."""
         return np.repeat(np.arange(len(self.pointer) - 1), np.diff(self.pointer))

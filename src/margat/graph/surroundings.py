@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from margat._arrays import distinct
 from margat.graph.graph import MASKS, Graph, changed
 from margat.graph.links import Links, Relation
 from margat.graph.merging import edge_attr_of, topology_of
@@ -58,12 +59,6 @@ def with_links(graph: Graph, links: Links) -> Graph:
     return changed(graph, links=None if is_plain else links, topology=topology, edge_attr=attr, tables=None)
 
 
-def _distinct(values: np.ndarray) -> np.ndarray:
-    """As `np.unique`, whose hash table is several times slower."""
-    values = np.sort(values)
-    return values[np.diff(values, prepend=-1) != 0]
-
-
 def _keys(nodes: np.ndarray, copies: np.ndarray | int) -> np.ndarray:
     return (np.asarray(copies, np.int64) << 32) + nodes
 
@@ -71,7 +66,7 @@ def _keys(nodes: np.ndarray, copies: np.ndarray | int) -> np.ndarray:
 def _rows_within(links: Links, seeds: np.ndarray, hops: int) -> list[np.ndarray]:
     """For each relation, the rows that touch a node within `hops` links of the seeds."""
     found: dict[int, list[np.ndarray]] = {id(relation): [np.empty(0, np.int64)] for relation in links.relations}
-    seen = frontier = _distinct(seeds)
+    seen = frontier = distinct(seeds)
     for hop in range(hops + 1):
         reached, types = [seen], links.node_type[frontier]
         for step in links.steps:
@@ -79,9 +74,9 @@ def _rows_within(links: Links, seeds: np.ndarray, hops: int) -> list[np.ndarray]
             found[id(step.relation)].append(rows.rows)
             reached.append(rows.others)
         if hop < hops:
-            frontier = np.setdiff1d(_distinct(np.concatenate(reached)), seen, assume_unique=True)
+            frontier = np.setdiff1d(distinct(np.concatenate(reached)), seen, assume_unique=True)
             seen = np.concatenate([seen, frontier])
-    return [_distinct(np.concatenate(each)) for each in found.values()]
+    return [distinct(np.concatenate(each)) for each in found.values()]
 
 
 def surroundings(links: Links, seeds: np.ndarray, hops: int | None) -> Part:
@@ -93,7 +88,7 @@ def surroundings(links: Links, seeds: np.ndarray, hops: int | None) -> Part:
         nodes = np.arange(links.starts[-1])
         return Part(replace(links, topology=None), nodes, np.zeros(len(nodes), np.int64))
     relations = [each.only(rows) for each, rows in zip(links.relations, _rows_within(links, seeds, hops), strict=True)]
-    nodes = _distinct(np.concatenate([seeds, *(each.ends.ravel() for each in relations)]))
+    nodes = distinct(np.concatenate([seeds, *(each.ends.ravel() for each in relations)]))
     bounds = np.searchsorted(nodes, links.starts)
     tables = [
         replace(table, ids=table.ids.gather(nodes[first:last] - start))

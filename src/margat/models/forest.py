@@ -19,6 +19,7 @@ _DEPTH, _PATIENCE, _MOST_ROUNDS = 6, 40, 1000
 _ROWS_PER_LEAF = 16
 _MANY_ROWS = 10_000  # from which steps grow, since the noise in each is small
 _FEWEST_HELD = 25  # fewer would choose the round by luck
+_BLOCK = 256
 _UNSEEN = -20.0  # the logit of a class that no training node has
 
 
@@ -106,13 +107,18 @@ class Forest:
 
 @jit
 def _walk(x: Any, base: Any, features: Any, thresholds: Any, leaves: Any) -> Any:
-    result = np.empty((len(x), len(base)))
-    for row in range(len(x)):
-        result[row] = base
+    """A block of rows at a time, by column, so that one instruction asks many rows the same question."""
+    result, reached = np.empty((len(x), len(base))), np.empty(_BLOCK, np.int32)
+    for start in range(0, len(x), _BLOCK):
+        columns, totals = np.ascontiguousarray(x[start : start + _BLOCK].T), result[start : start + _BLOCK]
+        totals[:] = base
         for tree in range(len(features)):
-            leaf = 0
+            reached[: len(totals)] = 0
             for level in range(features.shape[1]):
-                leaf |= int(x[row, features[tree, level]] > thresholds[tree, level]) << level
+                column, threshold, bit = columns[features[tree, level]], thresholds[tree, level], np.int32(1 << level)
+                for row in range(len(totals)):
+                    reached[row] |= bit * (column[row] > threshold)
             for output in range(len(base)):
-                result[row, output] += leaves[tree, leaf, output]
+                for row in range(len(totals)):
+                    totals[row, output] += leaves[tree, reached[row], output]
     return result
