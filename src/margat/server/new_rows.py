@@ -27,7 +27,7 @@ class FieldError(MargatError):
         self.field = field
 
 
-def id_text(cell: Any) -> str:
+def cell_text(cell: Any) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
 
 
@@ -83,14 +83,14 @@ class RowReader:
                 raise FieldError(
                     "The model reads this column. Give it, even if null.", "tables", name, number, missing[0]
                 )
-            if roles.id is not None and id_text(row[roles.id]) in self.places.get(name, ()):
+            if roles.id is not None and cell_text(row[roles.id]) in self.places.get(name, ()):
                 raise FieldError("A served row has this id. Ask for it under `ids`.", "tables", name, number, roles.id)
 
     def _named(self, tables: dict[str, list[Row]]) -> dict[str, set[int]]:
         """The served rows that the new ones link to, and those that these link to in turn."""
         given, named = self.schema.given_tables, {name: set[int]() for name in self.schema.given_tables}
         new = {
-            name: {id_text(row[column]) for row in rows}
+            name: {cell_text(row[column]) for row in rows}
             for name, rows in tables.items()
             if (column := self.schema.tables[name].id)
         }
@@ -98,7 +98,7 @@ class RowReader:
         for name, rows in tables.items():
             for column, target in self.schema.tables[name].links.items():
                 for number, row in enumerate(rows if target in given else ()):
-                    if row[column] is None or (cell := id_text(row[column])) in new.get(target, ()):
+                    if row[column] is None or (cell := cell_text(row[column])) in new.get(target, ()):
                         continue
                     if cell in self.places[target]:
                         waiting.append((target, self.places[target][cell]))
@@ -120,7 +120,7 @@ class RowReader:
         for column in self._columns(name):
             cells = [row[column] for row in rows]
             if column == roles.id or column in roles.links:
-                cells = [None if cell is None else id_text(cell) for cell in cells]
+                cells = [None if cell is None else cell_text(cell) for cell in cells]
             kept = column == roles.id or column in roles.links or column in self.times[name]
             cells += served.values(column).gather(sorted(named)).to_list() if kept and named else [None] * len(named)
             columns.append(column_of(column, cells))

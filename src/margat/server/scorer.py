@@ -18,7 +18,7 @@ from margat.graph.links import Links
 from margat.graph.surroundings import Part, renumbering, stacked_relation, with_links
 from margat.run.local import LocalModel
 from margat.run.run import Run, key_columns, keys_without_id
-from margat.server.new_rows import FieldError, NewRows, Row, RowReader, id_text
+from margat.server.new_rows import FieldError, NewRows, Row, RowReader, cell_text
 
 _SMALL = 2_000_000  # edges, up to which all known nodes are scored at the start
 _FEWEST_CHECKED = 5  # rows of one table; fewer can't show a change
@@ -86,7 +86,7 @@ class Scorer:
 
     def _node(self, name: Any, *field: str | int) -> int:
         try:
-            return self._places[text] if (text := id_text(name)) in self._places else find_node(self.graph, text)
+            return self._places[text] if (text := cell_text(name)) in self._places else find_node(self.graph, text)
         except MargatError as error:
             raise FieldError(str(error).partition(" Give one id")[0], *field) from None
 
