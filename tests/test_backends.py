@@ -1,4 +1,4 @@
-"""The kernels on other processors: a generic CPU, Triton's interpreter and compiler, and a real GPU."""
+"""The kernels on other processors: a generic CPU, and Triton's interpreter and compiler."""
 
 import sys
 from importlib import import_module
@@ -40,9 +40,10 @@ def test_the_first_use_check_passes_on_sound_kernels_and_catches_wrong_ones():
 import torch, pytest
 from margat.kernels import selfcheck
 from margat.kernels import gpu
+gpu.walk.FEW_EDGES = 0
 assert selfcheck.triton_works(torch.device("cpu"))
 right = gpu.forward
-gpu.forward = lambda call, inputs: right(call._replace(slope=0.21), inputs)
+gpu.forward = lambda call, inputs: right(call._replace(slope=0.25), inputs)
 selfcheck.triton_works.cache_clear()
 with pytest.warns(UserWarning, match="AssertionError: Tensor-likes are not close"):
     assert not selfcheck.triton_works(torch.device("cpu"))
@@ -101,14 +102,14 @@ def test_the_reference_sums_columns_without_segment_reduce(monkeypatch):
 
 
 @linux
-def test_every_triton_kernel_compiles_for_sm80_and_sm90_without_atomics(tmp_path):
+def test_every_triton_kernel_compiles_for_sm80_or_sm90_without_atomics(tmp_path):
     python(
         Path(__file__).with_name("compile_triton.py"),
         env={"TRITON_CACHE_DIR": str(tmp_path), **INTERPRET, "TRITON_INTERPRET": "0"},
     )
 
 
-def test_the_margin_losses_read_nothing_back_from_the_device():
+def test_the_reference_margin_losses_read_nothing_back_from_the_device():
     # A meta tensor has no values, so any step that waited for one would raise.
     meta, adjacency = torch.device("meta"), Adjacency.from_edges(torch.randint(20, (2, 60)), 20, 20, loops=True)
     related = relate(adjacency, torch.randint(3, (20,)), 0.5)

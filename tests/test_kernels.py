@@ -21,7 +21,7 @@ SCORERS = ["gat", "gatv2", "mlp"]
 @pytest.fixture(autouse=True)
 def _look_for_hubs_in_small_graphs_too(monkeypatch):
     if FUSED is not cpu:
-        monkeypatch.setattr("margat.kernels.gpu.walk._FEW_EDGES", 0)
+        monkeypatch.setattr("margat.kernels.gpu.walk.FEW_EDGES", 0)
 
 
 def problem(kind, adjacency, heads, channels, edge_dim, dtype=torch.float32, shared=False):

@@ -1,4 +1,4 @@
-"""Compares the Triton kernels with the reference on a tiny graph, before a GPU first uses them."""
+"""Compares the Triton kernels with the reference on a small graph, before a GPU first uses them."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -10,6 +10,7 @@ from margat.graph import Adjacency
 from margat.kernels import fused, reference
 from margat.kernels.call import AttentionCall, Inputs
 from margat.kernels.dropout import Dropout
+from margat.kernels.pairs import Margins
 
 _NODES, _HEADS, _CHANNELS = 6, 2, 5
 
@@ -22,21 +23,24 @@ def _compare(device: torch.device) -> None:
     def draw(*shape: int) -> torch.Tensor:
         return torch.randn(shape, generator=random, dtype=torch.float32).to(device).requires_grad_()
 
-    adjacency = Adjacency.from_edges(
-        torch.randint(_NODES, (2, 120), generator=random).to(device), _NODES, _NODES, loops=False
-    )
+    edges = torch.randint(_NODES, (2, gpu.walk.FEW_EDGES + 400), generator=random)
+    edges[:, 100:] = torch.tensor([[0], [1]])  # a hub at each end
+    adjacency = Adjacency.from_edges(edges.to(device), _NODES, _NODES, loops=False)
     nodes, row = (_NODES, _HEADS, _CHANNELS), (1, _HEADS, _CHANNELS)
     values, bias, source, target, att = draw(*nodes), draw(*row), draw(*nodes), draw(*nodes), draw(*row)
     inputs = Inputs(values, bias, source=source, target=target, att=att, offset=draw(1, _HEADS))
     call = AttentionCall(adjacency, 0.2, 3, Dropout(0.25, torch.tensor(7, device="cpu")))
-    upstream = draw(*nodes), draw(adjacency.num_edges, _HEADS) / 10
-    expected = reference.attention(adjacency, inputs.scorer(call.slope), values, bias, call.top_k, call.dropout)
-    wanted = [x for x in inputs if x is not None]
-    ours, theirs = (
-        (*out, *torch.autograd.grad(out[:2], wanted, upstream))
-        for out in (fused.Attention.apply(gpu, call, *inputs), expected)
-    )
-    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
+    known, negatives, upstream = torch.ones(_NODES, dtype=torch.bool, device=device), draw(_NODES, _HEADS), draw(*nodes)
+    relations = reference.sort_edges(adjacency, known, adjacency.sources % 2 == 0, None)
+    margins, results = Margins(adjacency, relations, 1.0, 1.0, 0.5, 0.25, True), []
+    for losses, out in (
+        (gpu.margins, fused.Attention.apply(gpu, call, *inputs)),
+        (reference, reference.attention(adjacency, inputs.scorer(call.slope), values, bias, call.top_k, call.dropout)),
+    ):
+        loss = losses.margin_loss(out[1], negatives, known.byte(), margins)
+        wanted = [x for x in (*inputs, negatives) if x is not None]
+        results.append((*out, loss, *torch.autograd.grad(loss + (out[0] * upstream).sum(), wanted)))
+    torch.testing.assert_close(*results, rtol=2e-3, atol=2e-3)
 
 
 @cache

@@ -4,9 +4,9 @@ On all but large graphs a GPU waits for Python, so a layer is one launch forward
 program walks the edges of one node. Every sum has one owner and a fixed order: there are no atomics.
 """
 
-from margat.kernels.gpu import margins, negatives
+from margat.kernels.gpu import margins, negatives, walk
 from margat.kernels.gpu.aggregation import aggregate
 from margat.kernels.gpu.backward_pass import backward
 from margat.kernels.gpu.forward_pass import forward
 
-__all__ = ["aggregate", "backward", "forward", "margins", "negatives"]
+__all__ = ["aggregate", "backward", "forward", "margins", "negatives", "walk"]

@@ -12,7 +12,7 @@ from margat.graph import Adjacency
 from margat.kernels.gpu.tiles import Tile
 
 _HUB_DEGREE = 256
-_FEW_EDGES = 8192  # among which no hub is worth the search
+FEW_EDGES = 8192  # among which no hub is worth the search
 
 
 class Walk(NamedTuple):
@@ -29,7 +29,7 @@ _hubs: WeakKeyDictionary[Adjacency, Tensor] = WeakKeyDictionary()
 
 def hubs_of(adjacency: Adjacency) -> Tensor | None:
     """Finding them waits for the device, once per adjacency."""
-    if adjacency.num_edges <= _FEW_EDGES:
+    if adjacency.num_edges <= FEW_EDGES:
         return None
     if (hubs := _hubs.get(adjacency)) is None:
         hubs = _hubs[adjacency] = (adjacency.pointer.diff() > _HUB_DEGREE).nonzero()
