@@ -103,10 +103,7 @@ def test_the_reference_sums_columns_without_segment_reduce(monkeypatch):
 
 @linux
 def test_every_triton_kernel_compiles_for_sm80_or_sm90_without_atomics(tmp_path):
-    python(
-        Path(__file__).with_name("compile_triton.py"),
-        env={"TRITON_CACHE_DIR": str(tmp_path), **INTERPRET, "TRITON_INTERPRET": "0"},
-    )
+    python(Path(__file__).with_name("compile_triton.py"), env={"TRITON_CACHE_DIR": str(tmp_path)})
 
 
 def test_the_reference_margin_losses_read_nothing_back_from_the_device():
