@@ -130,7 +130,7 @@ def joined(device: torch.device) -> Iterator[Ranks]:
         store=distributed.PrefixStore(_fresh_name(store, rank, size), store),
         rank=rank,
         world_size=size,
-        timeout=timedelta(hours=6),  # the others wait while the first rank fits trees or writes
+        timeout=timedelta(hours=6),  # the others wait while the first rank fits the trees
     )
     try:
         yield Ranks(rank, size, device)

@@ -12,7 +12,7 @@ from margat.errors import MargatError
 from margat.graph.tracing import needs_plain_operations
 
 MAX_INDEX = 2**31 - 1
-_HOST_SORTS = 1 << 14  # edges, up to which the host is done before a GPU's launches would be
+_HOST_SORTS = 1 << 14  # edges, up to which the host sorts for a GPU, to spare it some twenty launches
 
 
 class Adjacency:

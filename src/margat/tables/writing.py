@@ -3,8 +3,8 @@
 import gzip
 import io
 import tempfile
-from collections.abc import Iterable
-from itertools import accumulate
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import IO
 
@@ -82,6 +82,19 @@ def write_parquet(frame: pl.DataFrame | pl.LazyFrame, file: Path | IO[bytes]) ->
         raise OSError(str(error)) from error
 
 
+def _write_parquet_chunks(frames: Iterator[pl.DataFrame], file: IO[bytes]) -> None:
+    """Polars can't append to a file, so several chunks go through files of their own."""
+    leading = list(islice(frames, 2))
+    if len(leading) == 1:
+        return write_parquet(leading[0], file)
+    with tempfile.TemporaryDirectory() as folder:
+        parts = []
+        for number, frame in enumerate(chain(leading, frames)):
+            parts.append(Path(folder, str(number)))
+            write_parquet(frame, parts[-1])
+        write_parquet(pl.scan_parquet(parts, glob=False), file)
+
+
 def _write_text(frames: Iterable[pl.DataFrame], file: IO[bytes] | gzip.GzipFile, separator: str) -> None:
     for number, frame in enumerate(map(_flat, frames)):
         frame = frame.with_columns(map(_guarded, frame.select(pl.col(pl.String))))
@@ -96,12 +109,7 @@ def write_chunks(frames: Iterable[pl.DataFrame], path: Path) -> None:
     suffix = check_destination(path)
     with _files.atomic(path) as draft, draft.open("wb") as file:
         if suffix == ".parquet":
-            with tempfile.TemporaryDirectory() as folder:
-                parts = []
-                for number, frame in enumerate(frames):
-                    parts.append(Path(folder, str(number)))
-                    write_parquet(frame, parts[-1])
-                write_parquet(pl.scan_parquet(parts, glob=False), file)
+            _write_parquet_chunks(iter(frames), file)
         elif suffix == ".xlsx":
             file.write(_workbook(frames, path))
         elif suffix == ".csv.gz":
