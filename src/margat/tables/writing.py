@@ -77,7 +77,7 @@ def _workbook(frames: Iterable[pl.DataFrame], path: Path) -> bytes:
 
 def write_parquet(frame: pl.DataFrame | pl.LazyFrame, file: Path | IO[bytes]) -> None:
     try:
-        frame.lazy().sink_parquet(file)
+        (frame.write_parquet if isinstance(frame, pl.DataFrame) else frame.sink_parquet)(file)
     except pl.exceptions.ComputeError as error:  # how Polars reports a failed write
         raise OSError(str(error)) from error
 
