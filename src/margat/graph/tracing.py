@@ -12,6 +12,6 @@ def needs_plain_operations() -> bool:
     return (
         torch._C._are_functorch_transforms_active()
         or torch.jit.is_tracing()
-        or torch.compiler.is_exporting()
+        or torch.compiler._is_exporting_flag  # `is_exporting()` is true under `torch.compile` too, in PyTorch 2.11
         or forward_ad._current_level >= 0
     )
