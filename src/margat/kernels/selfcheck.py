@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from types import ModuleType
 
 import torch
 
@@ -28,19 +29,22 @@ def _compare(device: torch.device) -> None:
     adjacency = Adjacency.from_edges(edges.to(device), _NODES, _NODES, loops=False)
     nodes, row = (_NODES, _HEADS, _CHANNELS), (1, _HEADS, _CHANNELS)
     values, bias, source, target, att = draw(*nodes), draw(*row), draw(*nodes), draw(*nodes), draw(*row)
-    inputs = Inputs(values, bias, source=source, target=target, att=att, offset=draw(1, _HEADS))
+    pair = Inputs(values, bias, source=source, target=target, att=att, offset=draw(1, _HEADS))
+    additive = Inputs(values, bias, att=att, att_target=draw(*row))
     call = AttentionCall(adjacency, 0.2, 3, Dropout(0.25, torch.tensor(7, device="cpu")))
     known, negatives, upstream = torch.ones(_NODES, dtype=torch.bool, device=device), draw(_NODES, _HEADS), draw(*nodes)
     relations = reference.sort_edges(adjacency, known, adjacency.sources % 2 == 0, None)
-    margins, results = Margins(adjacency, relations, 1.0, 1.0, 0.5, 0.25, True), []
-    for losses, out in (
-        (gpu.margins, fused.Attention.apply(gpu, call, *inputs)),
-        (reference, reference.attention(adjacency, inputs.scorer(call.slope), values, bias, call.top_k, call.dropout)),
-    ):
+    margins = Margins(adjacency, relations, 1.0, 1.0, 0.5, 0.25, True)
+
+    def with_gradients(inputs: Inputs, out: tuple[torch.Tensor, ...], losses: ModuleType) -> tuple[torch.Tensor, ...]:
         loss = losses.margin_loss(out[1], negatives, known.byte(), margins)
         wanted = [x for x in (*inputs, negatives) if x is not None]
-        results.append((*out, loss, *torch.autograd.grad(loss + (out[0] * upstream).sum(), wanted)))
-    torch.testing.assert_close(*results, rtol=2e-3, atol=2e-3)
+        return *out, loss, *torch.autograd.grad(loss + (out[0] * upstream).sum(), wanted)
+
+    for inputs in (pair, additive):
+        expected = reference.attention(adjacency, inputs.scorer(call.slope), values, bias, call.top_k, call.dropout)
+        ours = with_gradients(inputs, fused.Attention.apply(gpu, call, *inputs), gpu.margins)
+        torch.testing.assert_close(ours, with_gradients(inputs, expected, reference), rtol=2e-3, atol=2e-3)
 
 
 @cache
