@@ -23,25 +23,18 @@ _RECENT, _LONG = 0.7, 0.95  # what is left of a row's weight after each later ro
 @jit
 def segment_statistics(pointer: Any, rows: Any, values: Any) -> Any:
     """`[4, groups, columns]`: the sum, mean, least and greatest of `values[rows[pointer[g]:pointer[g + 1]]]`."""
-    width = values.shape[1]
-    result = np.empty((4, len(pointer) - 1, width), values.dtype)
-    total, count, least, most = np.empty(width), np.empty(width), np.empty(width), np.empty(width)
+    result = np.empty((4, len(pointer) - 1, values.shape[1]), values.dtype)
     for group in range(len(pointer) - 1):
-        total[:], count[:], least[:], most[:] = 0, 0, np.inf, -np.inf
-        for place in range(pointer[group], pointer[group + 1]):
-            row = values[rows[place]]
-            for column in range(width):
-                value = row[column]
+        for column in range(values.shape[1]):
+            total, count, least, most = 0.0, 0, np.inf, -np.inf
+            for place in range(pointer[group], pointer[group + 1]):
+                value = values[rows[place], column]
                 if not np.isnan(value):
-                    total[column] += value
-                    count[column] += 1
-                    least[column] = min(least[column], value)
-                    most[column] = max(most[column], value)
-        for column in range(width):
-            result[0, group, column] = total[column]
-            result[1, group, column] = total[column] / count[column]  # NaN for no rows
-            result[2, group, column] = least[column] if count[column] else np.nan
-            result[3, group, column] = most[column] if count[column] else np.nan
+                    total, count, least, most = total + value, count + 1, min(least, value), max(most, value)
+            result[0, group, column] = total
+            result[1, group, column] = total / count  # NaN for no rows
+            result[2, group, column] = least if count else np.nan
+            result[3, group, column] = most if count else np.nan
     return result
 
 

@@ -1,6 +1,5 @@
 """What the tasks with named classes share: probabilities, and their metrics."""
 
-import warnings
 from abc import abstractmethod
 from typing import Any, Literal
 
@@ -13,6 +12,7 @@ from margat.errors import MargatError, choices
 from margat.graph import Graph
 from margat.graph.graph import changed
 from margat.tables.labels import class_key
+from margat.tasks.metrics import average_precision, class_scores, macro_f1, roc_auc
 from margat.tasks.task import Task
 
 _SHARPEN = 0.5  # the temperature of a teacher's predictions
@@ -118,7 +118,7 @@ class Categorical(Task):
 
     @abstractmethod
     def _hit_rate(self, metric: str, y: np.ndarray, decided: np.ndarray) -> float:
-        """Accuracy or micro F1. They are read in every epoch, and so avoid scikit-learn's overhead."""
+        """Accuracy or micro F1."""
 
     @abstractmethod
     def _decision_confidence(self, predictions: np.ndarray) -> np.ndarray:
@@ -127,12 +127,9 @@ class Categorical(Task):
     def score(self, metric: str, y: np.ndarray, predictions: np.ndarray) -> float | None:
         if metric in ("accuracy", "micro_f1"):
             return self._hit_rate(metric, y, self.decide(predictions))
-        from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
-
         if metric == "macro_f1":
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                return float(f1_score(y, self.decide(predictions), average="macro", zero_division=0))
-        measure = roc_auc_score if metric == "roc_auc" else average_precision_score
+            return macro_f1(y, self.decide(predictions), self.outputs)
+        measure = roc_auc if metric == "roc_auc" else average_precision
         truth, values = self.label_memberships(y), []
         for column in self._ranked_classes():
             if 0 < truth[:, column].sum() < len(y):
@@ -150,20 +147,15 @@ class Categorical(Task):
         return np.stack([*means, counts[used] / len(right)])
 
     def scores(self, y: np.ndarray, predictions: np.ndarray) -> dict[str, Any]:
-        from sklearn.metrics import precision_recall_fscore_support
-
         confidence, accuracy, share = self.reliability(y, predictions)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            columns = precision_recall_fscore_support(
-                y, self.decide(predictions), labels=range(self.outputs), zero_division=0
-            )
+        columns = class_scores(y, self.decide(predictions), self.outputs)
         return {
             "nodes": len(y),
             **{metric: self.score(metric, y, predictions) for metric in self.metrics},
             "calibration_error": float(share @ np.abs(confidence - accuracy)),
             "per_class": {
-                name: {"precision": float(precision), "recall": float(recall), "f1": float(f1), "support": int(count)}
-                for name, precision, recall, f1, count in zip(self.classes, *columns, strict=True)
+                name: {score: values[place].item() for score, values in columns.items()}
+                for place, name in enumerate(self.classes)
             },
         }
 
