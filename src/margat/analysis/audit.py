@@ -146,15 +146,17 @@ def _reasons(signs: np.ndarray) -> pl.Series:
 def audit_chunks(analysis: GraphAnalysis, scores: EdgeScores) -> Iterator[pl.DataFrame]:
     """The most suspicious first. The last column, `edge`, is each one's place in the given graph's `edge_index`."""
     graph, signs, ranking = analysis.given, _signs(analysis, scores), np.argsort(-scores.suspicion, kind="stable")
-    labels = {"label": graph.y, "prediction": analysis.decided}
+    all_nodes = np.arange(graph.topology.num_nodes)
+    names = node_names(graph, all_nodes)
+    labels = {"label": analysis.text(graph.y, all_nodes), "prediction": analysis.text(analysis.decided, all_nodes)}
     for order in np.split(ranking, range(_TABLE_ROWS, len(ranking), _TABLE_ROWS)):
-        edges = scores.edges[order]
-        ends = dict(zip(("source", "target"), graph.edge_index[:, edges], strict=True))
+        edges, shown = scores.edges[order], scores.shown.take(order, 0)
+        ends = dict(zip(("source", "target"), graph.edge_index.take(edges, 1), strict=True))
         columns = {
-            **{end: node_names(graph, nodes) for end, nodes in ends.items()},
+            **{end: names.gather(nodes) for end, nodes in ends.items()},
             "suspicion": scores.suspicion[order],
-            **{name: pl.Series(scores.shown[order, column], nan_to_null=True) for column, name in enumerate(SHOWN)},
-            **{f"{end}_{kind}": analysis.text(y, nodes) for kind, y in labels.items() for end, nodes in ends.items()},
+            **{name: pl.Series(shown[:, column], nan_to_null=True) for column, name in enumerate(SHOWN)},
+            **{f"{end}_{kind}": text.gather(nodes) for kind, text in labels.items() for end, nodes in ends.items()},
             **graph_column(graph, ends["source"]),
             **link_columns(graph, edges),
             "reason": _reasons(signs[order]),

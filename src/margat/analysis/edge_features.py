@@ -30,7 +30,7 @@ class EdgeFeatures:
         """`analysis` is of all the given edges, and perhaps of decoys too. The `original` lacks any set aside."""
         self.analysis, self.original, self.topology = analysis, original, analysis.graph.topology
         self.topics = original.topics
-        self.around = analysis.neighbours @ self.topics
+        self.around = original.topics_around if analysis is original else analysis.summed_around(self.topics)
         pointer, sources = self.topology.adjacency.arrays()
         self.sizes = np.diff(pointer).astype(np.float32)
         # Each edge's weight at its second end and at its first; 0 where no message flows.

@@ -10,6 +10,7 @@ from torch import Tensor
 from margat.analysis.smoothing import spread
 from margat.features.encoded import EncodedGraph
 from margat.features.topics import topics
+from margat.models.layerwise import node_chunks
 from margat.models.predictor import Internals
 from margat.run.run import Run
 from margat.training.memory import large_zeros
@@ -49,6 +50,19 @@ class GraphAnalysis:
     def topics(self) -> np.ndarray:
         """The scaled features in a few dimensions, as unit rows."""
         return unit_rows(topics(self.encoded, _TOPICS))
+
+    @cached_property
+    def topics_around(self) -> np.ndarray:
+        """The weighted sum of each node's `neighbours`' topics."""
+        return self.summed_around(self.topics)
+
+    def summed_around(self, rows: np.ndarray) -> np.ndarray:
+        neighbours, parts = self.neighbours, node_chunks(self.graph.topology.adjacency)
+        chunks = self.encoded.ranks.in_turns(parts, lambda part: [neighbours[part] @ rows])
+        sums = large_zeros(*rows.shape)
+        for part, (chunk,) in zip(parts, chunks, strict=True):
+            sums[part] = chunk
+        return sums
 
     def _for_all_tables(self, memberships: np.ndarray) -> np.ndarray:
         """A node of another table gets the mean of its neighbours that are predicted."""

@@ -22,7 +22,7 @@ _MOST_SUMMARIES = 40
 
 def _inputs(analysis: GraphAnalysis, train: np.ndarray) -> np.ndarray:
     """The features, smoothed along the edges; and the ranks of the columns that the trees ask about most."""
-    near = unit_rows(analysis.neighbours @ analysis.topics)
+    near = unit_rows(analysis.topics_around)
     parts = [2 * analysis.topics[train], 2 * near[train], 2 * unit_rows(analysis.neighbours[train] @ near)]
     for member in analysis.run.blend.members:
         if isinstance(trees := member.copies[0], BoostedTrees):

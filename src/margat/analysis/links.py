@@ -18,16 +18,18 @@ def link_columns(graph: Graph, edges: np.ndarray) -> dict[str, pl.Series]:
     topology = graph.topology
     if graph.links is None or topology.first_line is None:
         return {}
-    real = pl.Series(edges).set(pl.Series(edges < 0), None)
-    kinds = topology.kinds or graph.links.relations
-    types = pl.Series(np.zeros(topology.num_edges, np.int16) if topology.edge_type is None else topology.edge_type)
-    counts = np.ones(topology.num_edges) if topology.history is None else topology.history[:, 0]
-    return {
-        "link": pl.Series([kind.name for kind in kinds], dtype=pl.String).gather(types.gather(real)),
-        "table": pl.Series([kind.table for kind in kinds], dtype=pl.String).gather(types.gather(real)),
-        "row": pl.Series(topology.first_line).gather(real),
-        "rows": pl.Series(counts).gather(real).cast(pl.Int64),
+    real, kinds = edges[edges >= 0], topology.kinds or graph.links.relations
+    types = np.zeros(len(real), np.int16) if topology.edge_type is None else topology.edge_type[real]
+    columns = {
+        "link": pl.Series([kind.name for kind in kinds], dtype=pl.String).gather(types),
+        "table": pl.Series([kind.table for kind in kinds], dtype=pl.String).gather(types),
+        "row": pl.Series(topology.first_line[real]),
+        "rows": pl.Series(np.ones(len(real)) if topology.history is None else topology.history[real, 0]).cast(pl.Int64),
     }
+    if len(real) == len(edges):
+        return columns
+    places = pl.Series(np.cumsum(edges >= 0) - 1).set(pl.Series(edges < 0), None)
+    return {name: column.gather(places) for name, column in columns.items()}
 
 
 def given_edges(graph: Graph) -> np.ndarray | None:

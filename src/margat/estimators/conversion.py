@@ -34,4 +34,5 @@ def write_store(graph: Graph, path: Path, run: Run | None) -> Graph:
     if run is not None and (graph.tables is None or not graph.tables.given.chunked):
         graph = run.with_features(graph)
     reading.write_store(graph, path, None if run is None else run.encoder)
+    del graph  # before the store is read in its turn
     return reading.load({"store": path}, Options(), 0)

@@ -7,10 +7,11 @@ from each of the last few earlier rows that share such a node with it.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from margat._jit import jit
 from margat.graph.links import ALWAYS, Links, Relation
 from margat.graph.topology import EdgeKind, Topology
 
@@ -74,18 +75,24 @@ def _edge_of_row(topology: Topology) -> np.ndarray:
     return np.arange(topology.num_edges) if topology.edge_of_row is None else topology.edge_of_row
 
 
-def _counts(topology: Topology, pairs: np.ndarray) -> np.ndarray:
+@jit
+def _counts(edge_of_row: Any, row_sources: Any, edge_sources: Any) -> Any:
     """A list that has each edge in both directions repeats nothing, so the two directions are counted apart."""
-    edges = _edge_of_row(topology)
-    mirrored = pairs[0] != topology.index[0, edges]
-    return np.maximum(*(np.bincount(edges[way], minlength=topology.num_edges) for way in (mirrored, ~mirrored)))
+    counts = np.zeros((2, len(edge_sources)), np.int32)
+    for row, edge in enumerate(edge_of_row):
+        counts[int(row_sources[row] != edge_sources[edge]), edge] += 1
+    return np.maximum(counts[0], counts[1])
 
 
 def _history(links: Links, topology: Topology, pairs: np.ndarray, lists: list[_Rows]) -> np.ndarray | None:
+    counts = 1 if topology.edge_of_row is None else _counts(topology.edge_of_row, pairs[0], topology.index[0])
+    undated = all(rows.times is None for rows in lists)
+    if undated and np.max(counts) == 1:
+        return None
     history = np.zeros((topology.num_edges, 3), np.float32)
-    history[:, 0] = _counts(topology, pairs)
-    if all(rows.times is None for rows in lists):
-        return history if (history[:, 0] > 1).any() else None
+    history[:, 0] = counts
+    if undated:
+        return history
     times = np.concatenate(
         [np.full(rows.pairs.shape[1], ALWAYS) if rows.times is None else rows.times for rows in lists]
     )
@@ -102,7 +109,8 @@ def _history(links: Links, topology: Topology, pairs: np.ndarray, lists: list[_R
 
 def topology_of(links: Links) -> Topology:
     lists, nodes = _all_rows(links), int(links.starts[-1])
-    pairs = np.concatenate([np.empty((2, 0), np.int32), *(rows.pairs for rows in lists)], 1, dtype=np.int32)
+    parts = [rows.pairs.astype(np.int32, copy=False) for rows in lists] or [np.empty((2, 0), np.int32)]
+    pairs = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
     directed = links.timed or links.one_way
     if links.typed:
         edge_type = np.repeat(np.arange(len(lists), dtype=np.int16), [rows.pairs.shape[1] for rows in lists])

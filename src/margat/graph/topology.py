@@ -63,7 +63,7 @@ class Topology:
         merged = len(first) - int(np.count_nonzero(is_first))
         edge_of_row = (np.cumsum(is_first, dtype=np.int32) - 1)[first] if merged else None
         del first
-        index = np.ascontiguousarray(pairs[:, is_first]) if merged else pairs
+        index = pairs.compress(is_first, 1) if merged else pairs.copy()
         adjacency, edge_ids = _with_loops(index, nodes, directed=directed)
         types = None if edge_type is None else edge_type[is_first]
         return cls(index, directed, adjacency, edge_ids, merged, edge_of_row, kinds, edge_type=types)
@@ -71,7 +71,7 @@ class Topology:
     def with_copies(self, pairs: np.ndarray, originals: np.ndarray) -> "Topology":
         """With these new edges after its own, each like one of the `originals` in all but its ends."""
         index = np.concatenate([self.index, pairs.astype(np.int32)], 1)
-        adjacency, edge_ids = _with_loops(index, self.num_nodes, directed=self.directed)
+        adjacency, edge_ids = self._with_entries(index[:, self.num_edges :])
         extended: dict[str, Any] = {}
         for name in ("edge_type", "history", "first_line"):
             values = getattr(self, name)
@@ -79,6 +79,18 @@ class Topology:
         return replace(
             self, index=index, adjacency=adjacency, edge_ids=edge_ids, merged=0, edge_of_row=None, **extended
         )
+
+    def _with_entries(self, pairs: np.ndarray) -> tuple[Adjacency, np.ndarray]:
+        """The adjacency and its `edge_ids`, with new edges that are no loops. Sorting anew takes thrice the memory."""
+        ids = self.num_edges + np.arange(pairs.shape[1], dtype=np.int32)
+        if not self.directed:
+            pairs, ids = np.concatenate([pairs, pairs[::-1]], 1), np.tile(ids, 2)
+        order = np.lexsort(pairs)
+        (sources, targets), (pointer, neighbours) = pairs[:, order], self.adjacency.arrays()
+        places = _places_after(pointer, neighbours, sources, targets)
+        pointer = pointer + np.searchsorted(targets, np.arange(len(pointer)))
+        adjacency = Adjacency.from_arrays(pointer, np.insert(neighbours, places, sources), self.num_nodes)
+        return adjacency, np.insert(self.edge_ids, places, ids[order])
 
     @property
     def typed(self) -> bool:
@@ -106,7 +118,9 @@ class Topology:
 
     def linked(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Whether each target receives from its source, as it does from itself."""
-        return _linked(*self.adjacency.arrays(), sources, targets)
+        pointer, neighbours = self.adjacency.arrays()
+        places = _places_after(pointer, neighbours, sources, targets)
+        return (places > pointer[targets]) & (neighbours[places - 1] == sources)
 
     def message_kinds(self, sources: np.ndarray, edge_ids: np.ndarray) -> np.ndarray:
         """For messages from `sources` along these edges: 0 on a loop, and else two numbers per kind, one each way."""
@@ -139,9 +153,9 @@ def _checked(pairs: np.ndarray, nodes: int) -> np.ndarray:
         raise MargatError(f"edge_index must hold node numbers, not {pairs.dtype}. For ids, use read_graph.")
     if pairs.ndim == 2 and pairs.shape[0] != 2 and pairs.shape[1] == 2:
         pairs = pairs.T
-    pairs = np.array(pairs, np.int32 if pairs.dtype == np.int32 else np.int64, order="C")
-    check_edges(torch.from_numpy(pairs), nodes, nodes)
-    return pairs.astype(np.int32, copy=False)
+    checked = view(pairs, np.int32 if pairs.dtype == np.int32 else np.int64)
+    check_edges(checked, nodes, nodes)
+    return checked.int().numpy()
 
 
 def _with_loops(index: np.ndarray, nodes: int, *, directed: bool) -> tuple[Adjacency, np.ndarray]:
@@ -166,13 +180,13 @@ def _first_equal(pairs: np.ndarray, nodes: int, *, oriented: bool) -> np.ndarray
 
 
 @jit
-def _linked(pointer: Any, neighbours: Any, sources: Any, targets: Any) -> Any:
-    found = np.empty(len(sources), np.bool_)
+def _places_after(pointer: Any, neighbours: Any, sources: Any, targets: Any) -> Any:
+    """For each pair, the entry that follows those of the target's up to this source."""
+    places = np.empty(len(sources), np.int64)
     for pair in range(len(sources)):
-        row = neighbours[pointer[targets[pair]] : pointer[targets[pair] + 1]]
-        place = np.searchsorted(row, sources[pair])
-        found[pair] = place < len(row) and row[place] == sources[pair]
-    return found
+        start, stop = pointer[targets[pair]], pointer[targets[pair] + 1]
+        places[pair] = start + np.searchsorted(neighbours[start:stop], sources[pair], "right")
+    return places
 
 
 @jit

@@ -11,6 +11,7 @@ from margat.tables.parsing import as_text
 from margat.tables.table import Table
 
 _FEW_IDS = 1000  # for which starting a join takes longer than looking each up
+_JOINED = 1 << 23  # ids at a time, since a join needs several times their memory
 
 
 def _lookup(ids: pl.Series, wanted: pl.Series) -> pl.Series:
@@ -23,7 +24,9 @@ def _lookup(ids: pl.Series, wanted: pl.Series) -> pl.Series:
     known = pl.DataFrame({"id": ids}).with_row_index("node")
     if ids.n_unique() < len(ids):
         known = known.unique("id", keep="none")
-    return pl.DataFrame({"id": wanted}).join(known, on="id", how="left", maintain_order="left")["node"].cast(pl.Int32)
+    parts = [wanted.slice(start, _JOINED).to_frame("id") for start in range(0, max(1, len(wanted)), _JOINED)]
+    found = [part.join(known, on="id", how="left", maintain_order="left")["node"].cast(pl.Int32) for part in parts]
+    return pl.concat(found)
 
 
 def _whole(ids: pl.Series) -> pl.Series:

@@ -20,7 +20,7 @@ class GivenTables:
     tables: dict[str, Table]
     options: Options
     features: Any = None  # a matrix, a map from id to indices, or the path of either
-    chunked: bool = False  # whether only a sample of the nodes' rows is loaded
+    chunked: bool = False  # whether they are only for a store, so that a sample of the nodes' rows will do
     notes: list[str] = field(default_factory=list)
     draft: SchemaFile | None = None  # the tables' roles, unless they are a plain node table and edge table
     files: dict[str, str] = field(default_factory=dict)  # by table, of those that came from one

@@ -265,6 +265,9 @@ def match_pair(given: GivenTables, known: Schema | None = None) -> MatchedTables
         else:
             formats = remembered_formats(known.tables[name], options)
         schemas[name] = schemas[name].model_copy(update={"columns": formats})
+    if given.chunked:  # nothing reads the ends' ids again, and they are a third of all that is held
+        tables["edges"] = replace(edges, frame=edges.frame.drop(pl.selectors.by_name(list(structure.edges.links))))
+        given = replace(given, tables=given.tables | {"edges": tables["edges"]})
     schema = Schema(
         tables=schemas,
         label_format=None if labels is None else labels.format,

@@ -38,9 +38,14 @@ def _fixed_weights(topology: Topology, model: str, pairs: Adjacency, targets: Te
 
 def _history(topology: Topology, edge_ids: np.ndarray) -> Tensor:
     """The logarithms of each edge's count of rows, of their span in time, and of its age. All 0 for one undated row."""
-    history, real = np.zeros((len(edge_ids), _HISTORY_WIDTH), np.float32), edge_ids >= 0
-    if topology.history is not None:
-        history[real] = np.log1p(topology.history[edge_ids[real]] - np.array([1, 0, 0])) * np.array([1, 0.3, 0.3])
+    if topology.history is None or not topology.num_edges:
+        return torch.zeros(len(edge_ids), _HISTORY_WIDTH, dtype=torch.float32)
+    history = topology.history.take(edge_ids, 0, mode="clip")
+    history[:, 0] -= 1
+    history[edge_ids < 0] = 0
+    numbers = history.reshape(-1)
+    telling = np.flatnonzero(numbers != 0)  # few, where most edges are single rows
+    numbers[telling] = np.log1p(numbers[telling], dtype=float) * np.where(telling % _HISTORY_WIDTH, 0.3, 1)
     return torch.from_numpy(history)
 
 
