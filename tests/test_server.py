@@ -96,6 +96,19 @@ def test_new_rows_score_as_in_the_joined_tables_and_are_not_kept(monkeypatch, ca
     assert_rows(server.predict(known, {})[0], model.predict_table(graph, known))
 
 
+@pytest.mark.parametrize(("served", "asked"), [("12", "12.0"), ("12.0", 12), ("Zo\u00eb", "Zoe\u0308"), ("'=a", "=a")])
+def test_a_link_may_spell_an_id_in_any_way_that_a_file_may(served, asked):
+    renamed = (frame.with_columns(pl.col(pl.String).replace("n1", served)) for frame in frames())
+    graph = read_graph(*renamed, drop_unknown_edges=True)
+    server = Scorer(NodeClassifier(epochs=2, calibrate=False, trees=False).fit(graph)._run, graph)
+
+    def linked_to(name):
+        edges = [{"source": "new", "target": target} for target in ("n4", name)]
+        return server.predict([], {"nodes": [NEW], "edges": edges})[0]
+
+    assert linked_to(asked) == linked_to(served) != linked_to("absent")
+
+
 @contextmanager
 def serving(run, **env):
     arguments = [sys.executable, "-m", "margat", "serve", run, "--port", "0", "--json"]

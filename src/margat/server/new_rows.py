@@ -12,6 +12,7 @@ from margat.features.encoder import Encoder
 from margat.graph.from_tables import links_of
 from margat.graph.links import Links
 from margat.tables.frames import column_of
+from margat.tables.ids import plain_spelling
 from margat.tables.matched import GivenTables, MatchedTables
 from margat.tables.options import Options
 from margat.tables.schema import Schema, TableSchema
@@ -29,6 +30,13 @@ class FieldError(MargatError):
 
 def cell_text(cell: Any) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+
+
+def _respelled(ids: pl.Series) -> dict[str, int]:
+    """The places of the ids that are not spelled plainly, by their plain spelling."""
+    plain = plain_spelling(ids)
+    places = (plain != ids).arg_true()
+    return dict(zip(plain.gather(places), places, strict=True))
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,7 @@ class RowReader:
         self.ids = {schema.main: served.ids, **served.other_ids}
         named = [name for name in schema.node_tables if schema.tables[name].id is not None]
         self.places = {name: {each: place for place, each in enumerate(self.ids[name].to_list())} for name in named}
+        self._respelled = {name: _respelled(self.ids[name]) for name in named}
         sizes = [len(self.ids[name]) for name in schema.node_tables]
         self.starts = dict(zip(schema.node_tables, np.cumsum([0, *sizes]).tolist(), strict=False))
         self.times: dict[str, set[str]] = {name: set() for name in schema.tables}  # the columns that date any rows
@@ -86,6 +95,13 @@ class RowReader:
             if roles.id is not None and cell_text(row[roles.id]) in self.places.get(name, ()):
                 raise FieldError("A served row has this id. Ask for it under `ids`.", "tables", name, number, roles.id)
 
+    def _place(self, table: str, cell: str) -> int | None:
+        """The served row that a link names, in any spelling that a file may have."""
+        if (place := self.places[table].get(cell)) is not None:
+            return place
+        plain = plain_spelling(pl.Series([cell]))[0]
+        return self.places[table].get(plain, self._respelled[table].get(plain))
+
     def _named(self, tables: dict[str, list[Row]]) -> dict[str, set[int]]:
         """The served rows that the new ones link to, and those that these link to in turn."""
         given, named = self.schema.given_tables, {name: set[int]() for name in self.schema.given_tables}
@@ -100,8 +116,8 @@ class RowReader:
                 for number, row in enumerate(rows if target in given else ()):
                     if row[column] is None or (cell := cell_text(row[column])) in new.get(target, ()):
                         continue
-                    if cell in self.places[target]:
-                        waiting.append((target, self.places[target][cell]))
+                    if (place := self._place(target, cell)) is not None:
+                        waiting.append((target, place))
                     elif not self.schema.drop_unknown_edges:
                         raise FieldError(
                             f"No row of {target} has the id {cell[:60]!r}.", "tables", name, number, column

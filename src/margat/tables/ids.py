@@ -29,7 +29,7 @@ def _lookup(ids: pl.Series, wanted: pl.Series) -> pl.Series:
     return pl.concat(found)
 
 
-def _whole(ids: pl.Series) -> pl.Series:
+def plain_spelling(ids: pl.Series) -> pl.Series:
     """Undo what other programs do to ids: pandas writes 12 as 12.0, and a quote may guard a formula."""
     return ids.str.replace(r"^'([=+@-])", "$1").str.replace(r"(^|\x00)(-?\d+)[.,]0+$", "$1$2").str.normalize("NFC")
 
@@ -38,14 +38,14 @@ def locate(ids: pl.Series, wanted: pl.Series) -> pl.Series:
     """Each wanted id's node number, or null. An exact match wins."""
     nodes = _lookup(ids, wanted)
     if len(unmatched := nodes.is_null().arg_true()):
-        nodes = nodes.scatter(unmatched, _lookup(_whole(ids), _whole(wanted[unmatched])))
+        nodes = nodes.scatter(unmatched, _lookup(plain_spelling(ids), plain_spelling(wanted[unmatched])))
     return nodes
 
 
 def are_ids(ids: pl.Series, cells: list[str]) -> bool:
     """Whether each cell names one of the ids. For a few cells this is much quicker than `locate`."""
-    for cell, whole in zip(cells, _whole(pl.Series(cells, dtype=pl.String)), strict=True):
-        if not ids.is_in([cell, whole, f"{whole}.0"]).any():
+    for cell, plain in zip(cells, plain_spelling(pl.Series(cells, dtype=pl.String)), strict=True):
+        if not ids.is_in([cell, plain, f"{plain}.0"]).any():
             return False
     return True
 
