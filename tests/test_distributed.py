@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from helpers import command, python, shop, write_schema
+from helpers import command, frames, python, shop, write_schema, write_tables
 from polars.testing import assert_frame_equal
 from test_crashes import weights
 
@@ -53,6 +53,15 @@ def test_two_ranks_share_the_predictions_the_summaries_and_the_audit_and_write_w
     assert_frame_equal(pl.read_csv(tmp_path / "whole.csv"), pl.read_csv(tmp_path / "predict-two.csv"), abs_tol=1e-5)
     saved = json.loads((run / "run.json").read_text())["metrics"]
     assert command("evaluate", run, "--json").json["metrics"]["test"]["accuracy"] == saved["test"]["accuracy"]
+
+
+def test_the_ranks_warn_of_a_changed_graph_once(trained, tmp_path):
+    nodes, edges = frames()
+    changed = write_tables(tmp_path / "changed", (nodes.with_columns(pl.col("age") * 1000), edges))
+    arguments = ("predict", trained[2], changed, "--out", tmp_path / "out.csv")
+    warnings = [line for line in command(*arguments).err.splitlines() if line.startswith("Warning")]
+    shared = torchrun("-m", "margat", *arguments).stderr
+    assert warnings and all(shared.count(line) == 1 for line in warnings)
 
 
 def test_a_killed_worker_is_restarted_and_finishes_from_the_checkpoint(tables, tmp_path):

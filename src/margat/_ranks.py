@@ -83,9 +83,14 @@ class Ranks(NamedTuple):
 ALONE = Ranks()
 
 
-def warnings_of_first(ranks: Ranks) -> AbstractContextManager[object]:
+def is_first() -> bool:
+    """Whether this process is alone or the first of several. It is known before they have joined."""
+    return int(os.environ.get("WORLD_SIZE", 1)) == 1 or os.environ.get("RANK", "0") == "0"
+
+
+def warnings_of_first() -> AbstractContextManager[object]:
     """Around work that all ranks do alike, so that each warning shows once."""
-    return warnings.catch_warnings(action="ignore", category=MargatWarning) if ranks.rank else nullcontext()
+    return nullcontext() if is_first() else warnings.catch_warnings(action="ignore", category=MargatWarning)
 
 
 def restarts() -> int:

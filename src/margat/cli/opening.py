@@ -20,8 +20,11 @@ TableFile = Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv, .pa
 
 
 def open_inputs(folder: Path, data: GraphOptions, device: str, *outputs: Path | None) -> tuple["Run", "Graph"]:
-    run = open_run(folder, device)
-    graph = data.load(run=run)
+    from margat._ranks import warnings_of_first
+
+    with warnings_of_first():
+        run = open_run(folder, device)
+        graph = data.load(run=run)
     for path in filter(None, outputs):
         check_output(path, graph, run, folder)
     return run, graph
@@ -35,9 +38,13 @@ def open_graph(
     scoring: bool = False,
     all_labels: bool = False,
 ) -> tuple["Run", "EncodedGraph"]:
+    from margat._ranks import is_first, warnings_of_first
+
     run, graph = open_inputs(folder, data, device, *outputs)
-    encoded = run.encode(graph, scoring=scoring, all_labels=all_labels)
-    tell_notes(encoded.graph.notes)
+    with warnings_of_first():
+        encoded = run.encode(graph, scoring=scoring, all_labels=all_labels)
+    if is_first():
+        tell_notes(encoded.graph.notes)
     return run, encoded
 
 
@@ -46,5 +53,5 @@ def sharing(device: str) -> Iterator["Ranks"]:
     """Under `torchrun`, the workers share what they do inside. Only the first should go on after it."""
     from margat._ranks import device_named, joined, warnings_of_first
 
-    with joined(device_named(device)) as ranks, warnings_of_first(ranks):
+    with joined(device_named(device)) as ranks, warnings_of_first():
         yield ranks

@@ -22,14 +22,16 @@ Out = Annotated[Path, typer.Option(metavar="RUN", help="The folder for the train
 def _prepare(data: GraphOptions, **params: Any) -> tuple["NodeEstimator", "Graph"]:
     """The graph, and the estimator that its labels call for."""
     from margat import NodeClassifier, NodeRegressor
+    from margat._ranks import is_first, warnings_of_first
     from margat.analysis.summary import summarise
     from margat.tasks import Numbers, task_for
 
     classifier = NodeClassifier(**params)  # which checks the arguments before the graph loads
-    graph = data.load(params["seed"])
+    with warnings_of_first():
+        graph = data.load(params["seed"])
     if graph.tables is not None and graph.tables.labels is not None and graph.tables.labels.doubt:
         raise MargatError(graph.tables.labels.doubt)
-    if os.environ.get("RANK", "0") == "0":
+    if is_first():
         summary = summarise(graph)
         tell(headline(summary))
         tell_notes(summary["warnings"])

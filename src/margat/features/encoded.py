@@ -91,6 +91,11 @@ class EncodedGraph:
             return [f"feature {number}" for number in range(self.x.shape[1])]
         return self.graph.encoder.feature_names()
 
+    def has_inputs_of(self, other: "EncodedGraph") -> bool:
+        """Whether two encodings of one graph have kept the same edges, and show the same labels."""
+        same_edges = self.graph.topology is other.graph.topology
+        return same_edges and np.array_equal(self.known_labels.shown, other.known_labels.shown)
+
     def shared_by(self, ranks: Ranks) -> "EncodedGraph":
         """All of `ranks` must then ask the same things of it, in the same order."""
         return replace(self, ranks=ranks)

@@ -21,6 +21,7 @@ class Stack:
     blend: Blend
     held_out: list[Tensor]  # each member's outputs for the `labels`, from the copy that didn't learn from them
     labels: np.ndarray
+    everywhere: list[Tensor]  # each member's outputs for all the job's nodes, where `held_out` was taken from those
 
 
 def _variants(settings: Settings) -> Iterator[dict[str, Any]]:
@@ -37,6 +38,7 @@ def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack
     """Time is checked between folds, and an unfinished later round is dropped."""
     deadline = time.monotonic() + 60 * (job.settings.minutes or math.inf)
     folds, members, held_out = job.folds(), list[Member](), list[Tensor]()
+    everywhere = list[Tensor]()
     for changes in _variants(job.settings):
         trained: list[list[Predictor]] = []
         for fold in folds:
@@ -49,6 +51,11 @@ def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack
             break
         for copies in zip(*trained, strict=True):
             members.append(Member(list(copies), changes))
+            if job.settings.folds == 1 and not job.encoded.graph.topology.timed:
+                # The run is about to score every node, and its validation nodes alone would cost nearly as much.
+                everywhere.append(copies[0].predict(job.encoded.shared_by(job.ranks)))
+                held_out.append(everywhere[-1][np.flatnonzero(job.val)])
+                continue
             outputs = [
                 each.predict(fold.encoded.shared_by(job.ranks), np.flatnonzero(fold.val))
                 for each, fold in zip(copies, folds, strict=True)
@@ -56,4 +63,4 @@ def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack
             held_out.append(torch.cat(outputs))
     labels = np.concatenate([fold.val_labels for fold in folds])
     numbers = job.ranks.by_first(lambda: weigh(members, held_out, labels, job.task, job.settings))
-    return Stack(Blend(members, *(each.tolist() for each in numbers)), held_out, labels)
+    return Stack(Blend(members, *(each.tolist() for each in numbers)), held_out, labels, everywhere)

@@ -172,7 +172,8 @@ def _concluded(graph: Graph, request: Request, job: Job, stack: Stack, driver: _
     run.data = summarise_data(graph)
     distances = np.sort(run.task.nonconformity(held_out, stack.labels))
     run.nonconformity = distances.astype(np.float64)
-    predictions = run.predict(encoded)
+    reusable = stack.everywhere and encoded.has_inputs_of(job.encoded)
+    predictions = run.task.predictions(run.blend.combine(stack.everywhere)) if reusable else run.predict(encoded)
     run.metrics = run.scores(learned, predictions)
     if folded:
         used_up = bool((graph.test_mask & learned.train_mask).any())
@@ -222,7 +223,7 @@ def train(
         driver = _Driver(folder if alone else None, start if alone else None, watch, shown=progress and first)
         trained = fit_stack(job, driver, lambda: driver.interrupted)
         driver.finished &= alone or not driver.interrupted
-        with warnings_of_first(ranks):
+        with warnings_of_first():
             concluded = _concluded(graph, request, job, trained, driver)
         run = concluded if first else None
         if run is not None and folder is not None:
