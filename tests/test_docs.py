@@ -5,8 +5,10 @@ import runpy
 import shlex
 import shutil
 
+import polars as pl
 import pytest
-from helpers import ROOT, command, python
+from helpers import ROOT, command, frames, python, shop, write_tables
+from test_databases import fill
 from test_server import serving
 
 from margat.config import Settings
@@ -56,6 +58,23 @@ def test_the_tutorial_goes_from_tables_to_a_served_model(monkeypatch, demo, tmp_
     assert names["prediction"]["id"] == "new" and names["prediction"]["p_fraud"] + names["prediction"][
         "p_honest"
     ] == pytest.approx(1)
+
+
+def test_the_readmes_commands_and_python_run_as_written(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    nodes, edges = frames()
+    write_tables(tmp_path, (nodes.rename({"label": "topic"}), edges))
+    fill("sqlite:///shop.db")
+    payments = shop(100)["payments"].rename({"sender_id": "card", "receiver_id": "shop"})
+    payments.with_columns(fraud=pl.col("card").str.contains("[05]$")).write_csv("payments.csv")
+    lines = [shlex.split(line, comments=True)[1:] for line in blocks("README.md", "sh")[1].splitlines() if line]
+    trainings, uses = lines[:3], [line for line in lines[3:] if line[0] != "serve"]
+    for training in trainings:  # they are alternatives
+        shutil.rmtree("run", ignore_errors=True)
+        for line in ([*training, "--set", "epochs=5"], *uses):
+            assert (result := command(*line)).status == 0, (line, result.err)
+    exec(blocks("README.md", "python")[0], names := {})
+    assert (len(names["predictions"]), len(names["suspects"])) == (len(nodes), names["graph"].num_edges)
 
 
 def test_the_readmes_figures_stand_in_the_manuals_tables():

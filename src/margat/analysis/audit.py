@@ -29,7 +29,7 @@ _DECOY_SHARE = 0.15  # few, so that they change the graph little
 _EXAMPLES = 30_000  # decoys in all
 _MOST_ROUNDS = 10
 _CHUNK = 1 << 15  # edges that are scored at once
-_TABLE_ROWS = 1 << 21
+_TABLE_ROWS = 1 << 19
 _FEWEST_DECOYS = 10
 _SIGNS = (
     "the two seem to be of different classes",
@@ -70,6 +70,7 @@ def _judges(analysis: GraphAnalysis, edges: np.ndarray) -> dict[int, Judge]:
             trusted[kind].append(np.ones(len(sample), bool) if screened is None else ~screened.aside[sample])
             for way in range(len(KINDS)):
                 decoys[kind, way].append(of_decoys[(kinds[added] == kind) & (ways[added] == way)])
+        del noisy, features  # a second copy of the graph, which a kernel's first compilation would keep with this frame
     judges = {}
     for kind, examples in given.items():
         groups = [np.concatenate(examples), *(np.concatenate(decoys[kind, way]) for way in range(len(KINDS)))]

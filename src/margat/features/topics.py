@@ -20,6 +20,8 @@ def topics(encoded: EncodedGraph, most: int) -> np.ndarray:
         sample = sample_rows(x)
         sample = scale(sample[:: 1 + sample.shape[0] // _MOST_ROWS])
         basis = randomized_svd(sample, most, n_iter=2, random_state=0)[2].T
-    result = np.concatenate([scale(x[rows]) @ basis for rows in row_chunks(x)])
+    result = np.empty((x.shape[0], basis.shape[1]), basis.dtype)
+    for rows in row_chunks(x):
+        result[rows] = scale(x[rows]) @ basis
     result -= result.mean(0)
     return result

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
+from margat._jit import jit
 from margat.graph.topology import Topology
 
 ALWAYS = -np.inf  # the time of what has none
@@ -149,6 +150,22 @@ def ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return pointer, np.arange(pointer[-1]) + np.repeat(starts - pointer[:-1], stops - starts)
 
 
+@jit
+def _grouped(ends: Any, sides: Any, first: int, count: int) -> Any:
+    """The fields of `Found` for `count` nodes from `first`, which lie at these `sides` of the rows: a counting sort."""
+    pointer = np.zeros(count + 1, np.int64)
+    for side in sides:
+        for owner in ends[side]:
+            pointer[owner - first + 1] += 1
+    pointer = np.cumsum(pointer)
+    rows, others, cursor = np.empty(pointer[-1], np.int32), np.empty(pointer[-1], ends.dtype), pointer.copy()
+    for side in sides:
+        for row, owner in enumerate(ends[side]):
+            place = cursor[owner - first]
+            rows[place], others[place], cursor[owner - first] = row, ends[1 - side, row], place + 1
+    return pointer, rows, others
+
+
 @dataclass(frozen=True)
 class Step:
     """From the nodes at one end of a relation to those at the other."""
@@ -191,17 +208,15 @@ class Step:
     def _index(self) -> Found:
         """Every node's rows; under `timed`, from the earliest."""
         links, ends = self.links, self.relation.ends
-        owners = np.concatenate([ends[side] for side in self.sides]) - links.starts[self.owner_type]
-        others = np.concatenate([ends[1 - side] for side in self.sides])
-        rows = np.tile(np.arange(ends.shape[1], dtype=np.int32), len(self.sides))
-        keys = {"owner": owners}
-        if links.timed:
-            keys["time"] = self.event_times(rows, others)
-            if self.other_type == 0:  # ties fall the same way in any order of the rows
-                keys["id"] = links.tables[0].ids.rank("ordinal").to_numpy()[others]
+        first, count = links.starts[self.owner_type], len(links.tables[self.owner_type].ids)
+        index = Found(*_grouped(ends, np.array(self.sides), first, count))
+        if not links.timed:
+            return index
+        keys = {"owner": index.owners, "time": self.event_times(index.rows, index.others)}
+        if self.other_type == 0:  # ties fall the same way in any order of the rows
+            keys["id"] = links.tables[0].ids.rank("ordinal").to_numpy()[index.others]
         order = pl.DataFrame(keys).select(pl.arg_sort_by(list(keys), maintain_order=True)).to_series().to_numpy()
-        counts = np.bincount(owners, minlength=len(links.tables[self.owner_type].ids))
-        return Found(np.r_[0, np.cumsum(counts)], rows[order], others[order])
+        return Found(index.pointer, index.rows[order], index.others[order])
 
     def _of_edges(self, topology: Topology, nodes: np.ndarray) -> Found:
         adjacency = topology.adjacency.transposed if self.sides == (0,) else topology.adjacency

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import polars as pl
 
@@ -75,9 +75,9 @@ def _workbook(frames: Iterable[pl.DataFrame], path: Path) -> bytes:
     return content.getvalue()
 
 
-def write_parquet(frame: pl.DataFrame | pl.LazyFrame, file: Path | IO[bytes]) -> None:
+def write_parquet(frame: pl.DataFrame | pl.LazyFrame, file: Path | IO[bytes], **options: Any) -> None:
     try:
-        (frame.write_parquet if isinstance(frame, pl.DataFrame) else frame.sink_parquet)(file)
+        (frame.write_parquet if isinstance(frame, pl.DataFrame) else frame.sink_parquet)(file, **options)
     except pl.exceptions.ComputeError as error:  # how Polars reports a failed write
         raise OSError(str(error)) from error
 
@@ -91,7 +91,7 @@ def _write_parquet_chunks(frames: Iterator[pl.DataFrame], file: IO[bytes]) -> No
         parts = []
         for number, frame in enumerate(chain(leading, frames)):
             parts.append(Path(folder, str(number)))
-            write_parquet(frame, parts[-1])
+            write_parquet(frame, parts[-1], compression="lz4", statistics=False)
         write_parquet(pl.scan_parquet(parts, glob=False), file)
 
 
