@@ -1,5 +1,6 @@
 """The default preset beside LightGBM on neighbour aggregates: scores, and CPU seconds on one thread.
 
+    pip install lightgbm
     python benchmarks/against_trees.py [MODEL,... [DATA,...]]
 
 The model "earlier" is the default of whichever margat is imported. Run it with PYTHONPATH set to release 1.
@@ -93,9 +94,8 @@ def _publish(rows: pl.DataFrame) -> None:
         columns = {"LightGBM": "peer", "`--model trees`": "trees", "default": "default", "`--preset best`": "best"}
         scores.append({"data": data, "metric": metric} | {title: cells[model] for title, model in columns.items()})
         seconds = {model: each["seconds"].median() or "" for model, each in of.items()}
-        times.append(
-            {"data": data} | {title: seconds[model] for title, model in (columns | {"release 1": "earlier"}).items()}
-        )
+        timed = {title: model for title, model in columns.items() if model != "best"} | {"release 1": "earlier"}
+        times.append({"data": data} | {title: seconds[model] for title, model in timed.items()})
     publish("against-trees", scores)
     publish("training-time", times)
     covered = rows.filter(pl.col("data").is_in(list(TABLES)), model="default").group_by("data", maintain_order=True)

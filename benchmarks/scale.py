@@ -29,13 +29,13 @@ def tables_of(folder: Path, times: int) -> Path:
 
 
 def _conversion(tables: Path) -> list[object]:
-    return [*MARGAT, "convert", tables, "--features", tables / "x.npy", "--out", tables / "store"]
+    return ["convert", tables, "--features", tables / "x.npy", "--out", tables / "store"]
 
 
 def store(folder: Path, times: int) -> Path:
     tables = tables_of(folder, times)
     if not (tables / "store").exists():
-        timed(_conversion(tables))
+        timed([*MARGAT, *_conversion(tables)])
     return tables / "store"
 
 
@@ -58,43 +58,27 @@ def loading(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
     return rows
 
 
-def _training(graph: Path, times: int) -> list[object]:
-    """The default preset for about 200 steps, which is one epoch on the larger graph. It ends by scoring every node."""
-    settings = ("--set", f"epochs={10 // times}", "--set", "batch_size=1024")
-    return [*MARGAT, "train", graph, *settings, "--out", graph.with_name("run"), "--overwrite", "--json"]
-
-
 def large(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
-    rows = []
-    for times in (1, 10):
-        tables = tables_of(folder, times)
-        graph, run = tables / "store", tables / "run"
-        shutil.rmtree(graph, ignore_errors=True)
-        commands = {
-            "convert": _conversion(tables),
-            "train": _training(graph, times),
-            "explain": [*MARGAT, "explain", run, "--node", "user-7"],
-            "audit": [*MARGAT, "audit", run, "--out", tables / "audit.parquet"],
-        }
-        for name, command in commands.items():
-            done = timed(command)
-            row = {"nodes": TENTH[0] * times, "edges": TENTH[1] * times, "command": name, "seconds": done.seconds}
-            rows.append(row | {"own GB": done.own_gigabytes, "with mapped files, GB": done.gigabytes})
-            if name == "train":
-                rows[-1]["test accuracy"] = json.loads(done.output)["metrics"]["test"]["accuracy"]
-            publish("large", rows)
-    return rows
-
-
-def shared(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
     """Whole commands, from their start to their file, on one thread per worker."""
-    graph, rows = store(folder, 1), []
-    if not (run := graph.with_name("run")).exists():
-        timed(_training(graph, 1))
-    for name in ("predict", "audit"):
-        command = ["-m", "margat", name, run, "--out", folder / "shared.parquet"]
-        one, two = (timed([*TORCHRUN, count, *command], ONE_THREAD).seconds for count in (1, 2))
-        rows.append({"command": name, "one worker, s": one, "two workers, s": two, "speed-up": one / two})
+    tables, rows = tables_of(folder, 10), []
+    graph, run, out = tables / "store", tables / "run", tables / "out.parquet"
+    shutil.rmtree(graph, ignore_errors=True)
+    for command in (
+        _conversion(tables),
+        ["train", graph, "--set", "epochs=1", "--out", run, "--overwrite", "--json"],
+        ["explain", run, "--node", "user-7"],
+        ["predict", run, "--out", out],
+        ["audit", run, "--out", out],
+    ):
+        done = timed([*MARGAT, *command], ONE_THREAD)
+        rows.append(row := {"command": command[0], "seconds": done.seconds, "own GB": done.own_gigabytes})
+        row["with mapped files, GB"] = done.gigabytes
+        if command[0] == "train":
+            row["test accuracy"] = json.loads(done.output)["metrics"]["test"]["accuracy"]
+        if out in command:
+            shared = timed([*TORCHRUN, 2, "-m", "margat", *command], ONE_THREAD).seconds
+            row |= {"two workers, seconds": shared, "speed-up": done.seconds / shared}
+        publish("large", rows)
     return rows
 
 
@@ -118,7 +102,7 @@ def workers(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
 
 
 if __name__ == "__main__":
-    measures = {function.__name__: function for function in (loading, large, shared, sampled, workers)}
+    measures = {function.__name__: function for function in (loading, large, sampled, workers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measures", nargs="+", choices=list(measures))
     parser.add_argument("--dgl", metavar="PYTHON", help="the interpreter of an environment with DGL, for `sampled`")
