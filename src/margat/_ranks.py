@@ -1,7 +1,6 @@
 """This process's place among those that `torchrun` started."""
 
 import gc
-import json
 import os
 import time
 import uuid
@@ -12,6 +11,7 @@ from datetime import timedelta
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import safetensors.numpy
 import torch
 from torch import Tensor, distributed
 
@@ -61,17 +61,6 @@ class Ranks(NamedTuple):
         """The first rank's bytes, so that only it needs to see the run's folder."""
         return self._from(0, content)
 
-    def _arrays_from(self, owner: int, own: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """They go straight into their new memory, since together they are as large as the graph."""
-        arrays = [np.require(each, requirements=("C", "W")) for each in own if self.rank == owner]
-        layout = self._from(owner, json.dumps([(each.shape, each.dtype.str) for each in arrays]).encode())
-        arrays = arrays or [np.empty(shape, dtype) for shape, dtype in json.loads(layout)]
-        for array in filter(np.size, arrays):
-            content = torch.from_numpy(array.reshape(-1).view(np.uint8))
-            distributed.broadcast(shared := content.to(self.device), owner)
-            content.copy_(shared)  # nothing to do on a CPU
-        return arrays
-
     def in_turns(
         self, parts: Sequence[Part], compute: Callable[[Part], Sequence[np.ndarray]]
     ) -> Iterator[Sequence[np.ndarray]]:
@@ -81,8 +70,10 @@ class Ranks(NamedTuple):
             return
         for start in range(0, len(parts), self.size):
             own = compute(parts[start + self.rank]) if start + self.rank < len(parts) else ()
+            content = safetensors.numpy.save({str(place): np.ascontiguousarray(each) for place, each in enumerate(own)})
             for owner in range(min(self.size, len(parts) - start)):
-                yield self._arrays_from(owner, own)
+                arrays = safetensors.numpy.load(self._from(owner, content))
+                yield [arrays[str(place)] for place in range(len(arrays))]
 
     def by_first(self, compute: Callable[[], Sequence[np.ndarray]]) -> Sequence[np.ndarray]:
         """For what all ranks must agree on to the last bit, though their processors may differ."""
