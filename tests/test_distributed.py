@@ -28,7 +28,8 @@ def test_two_ranks_have_the_gradient_of_one_even_with_uneven_shares():
     assert torchrun(WORKER, "gradients").stdout.count("agree") == 2
 
 
-def test_two_ranks_share_the_predictions_the_summaries_and_the_audit_and_write_what_one_would(tmp_path):
+def test_two_ranks_share_the_predictions_the_summaries_and_the_audit_and_write_what_one_would(monkeypatch, tmp_path):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # as torchrun would for its workers alone, which changes the last bits
     schema, run = write_schema(tmp_path / "shop", shop()), tmp_path / "run"
 
     def commands(writer):
