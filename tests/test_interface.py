@@ -1,6 +1,6 @@
 """A program written against a release keeps working.
 
-`fixtures/release-1-interface.json` lists what release 1 offered. Never change or remove an entry.
+`fixtures/release-*-interface.json` list what each release offered. Never change or remove an entry.
 """
 
 import inspect
@@ -13,7 +13,18 @@ from helpers import command
 
 import margat
 
-RELEASED = json.loads((Path(__file__).with_name("fixtures") / "release-1-interface.json").read_text())
+FIXTURES = Path(__file__).with_name("fixtures")
+RELEASES = [json.loads(path.read_text()) for path in sorted(FIXTURES.glob("release-*-interface.json"))]
+RELEASED = RELEASES[0]
+
+
+def entries(pattern):
+    return [
+        pytest.param(name, listed, id=f"{number}-{name}")
+        for number, release in enumerate(RELEASES, 1)
+        for name, listed in release.items()
+        if re.fullmatch(pattern, name)
+    ]
 
 
 def public(owner):
@@ -26,15 +37,13 @@ def callable_named(name):
     return getattr(found, members[0]) if members else found
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in RELEASED if re.fullmatch(r"[A-Z][\w.]+|read_graph|load_dataset", name)]
-)
-def test_every_released_call_still_binds(name):
+@pytest.mark.parametrize(("name", "listed"), entries(r"[A-Z][\w.]+|read_graph|load_dataset|convert|cross_validate"))
+def test_every_released_call_still_binds(name, listed):
     """An entry is `name`, `name=default`, or either after its position. New parameters must be optional."""
     now = inspect.signature(callable_named(name)).parameters
-    released = [re.fullmatch(r"(?:(\d+):)?(\w+)(?:=(.*))?", entry).groups() for entry in RELEASED[name]]
+    released = [re.fullmatch(r"(?:(\d+):)?(\w+)(?:=(.*))?", entry).groups() for entry in listed]
     for position, parameter, default in released:
-        if parameter in ("kwargs", "settings"):
+        if parameter in ("kwargs", "settings", "params", "options"):
             assert any(each.kind == each.VAR_KEYWORD for each in now.values())
             continue
         assert default is None or repr(now[parameter].default) == default
@@ -71,9 +80,9 @@ def test_every_released_choice_is_still_offered(tmp_path):
     assert set(RELEASED["experiments"]) <= set(re.findall(r"[\w-]+", command("reproduce", "?", "--out", tmp_path).err))
 
 
-@pytest.mark.parametrize("name", [name for name in RELEASED if re.fullmatch(r"margat \w+", name)])
-def test_every_released_flag_is_still_there(name):
-    for flag in RELEASED[name]:
+@pytest.mark.parametrize(("name", "listed"), entries(r"margat \w+"))
+def test_every_released_flag_is_still_there(name, listed):
+    for flag in listed:
         # A flag that takes no value says so, and the others fail on the unknown one after them.
         err = command(name.split()[1], f"{flag}=1", "--no-such-flag").err
         assert "--no-such-flag" in err or "does not take a value" in err, flag

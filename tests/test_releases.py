@@ -1,6 +1,6 @@
 """What a release saved still opens, predicts the same and resumes, and the paper presets train as they did.
 
-Release 1 itself wrote the fixtures of format 1, from `nodes.csv` and `edges.csv`. Those of format 2 are from `shop/`.
+Each release wrote its own fixtures: format 1 from `nodes.csv` and `edges.csv`, format 2 from `shop/` and `orders/`.
 """
 
 import json
@@ -12,11 +12,12 @@ import polars as pl
 import pytest
 from helpers import assert_same_graph, command, small_graph
 
-from margat import NodeClassifier, read_graph
+from margat import NodeClassifier, NodeRegressor, read_graph
 
 FIXTURES = Path(__file__).with_name("fixtures")
 PROBABILITIES = json.loads((FIXTURES / "release-1-probabilities.json").read_text())
 LOSSES = json.loads((FIXTURES / "release-1-losses.json").read_text())
+PREDICTIONS = json.loads((FIXTURES / "release-2-predictions.json").read_text())
 SMALL = ("--set", "hidden=2", "--set", "heads=2", "--set", "layers=2")
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
@@ -108,3 +109,29 @@ def test_resuming_a_finished_run_of_format_1_leaves_it_as_it_is(tmp_path):
     options = [part for name, value in json.loads(before)["request"].items() for part in ("--set", f"{name}={value}")]
     result = command("train", FIXTURES, *options, "--out", run, "--resume")
     assert result.status == 0 and (run / "run.json").read_bytes() == before, result.err
+
+
+@pytest.mark.parametrize("source", ["orders/schema.toml", "store-2-timed"])
+def test_a_timed_run_of_format_2_gives_the_predictions_it_gave_even_when_saved_again(tmp_path, source):
+    NodeClassifier.load(FIXTURES / "run-2-timed").save(tmp_path)
+    for run in (FIXTURES / "run-2-timed", tmp_path):
+        actual = NodeClassifier.load(run).predict_proba(read_graph(FIXTURES / source))
+        np.testing.assert_allclose(actual[:, 1], PREDICTIONS["run-2-timed"], atol=1e-4)
+
+
+def test_a_run_of_format_2_gives_the_numbers_and_intervals_it_gave():
+    graph = read_graph(FIXTURES / "orders" / "orders.csv", label="amount", link=["shop", "card"], ignore="due")
+    model = NodeRegressor.load(FIXTURES / "run-2-number")
+    actual = np.c_[model.predict(graph), model.predict_interval(graph)]
+    np.testing.assert_allclose(actual, PREDICTIONS["run-2-number"], atol=1e-4)
+
+
+def test_a_timed_checkpoint_of_format_2_goes_on_from_its_epoch(tmp_path):
+    run = shutil.copytree(FIXTURES / "checkpoint-2-timed", tmp_path / "run")
+    settings = ("--set", "epochs=8", "--set", "calibrate=false", *SMALL)
+    result = command("train", FIXTURES / "orders" / "schema.toml", *settings, "--out", run, "--resume")
+    assert result.status == 0 and "Resuming after epoch 4" in result.err, result.err
+    resumed, whole = (
+        json.loads((each / "run.json").read_text())["history"] for each in (run, FIXTURES / "run-2-timed")
+    )
+    assert [row["loss"] for row in resumed] == pytest.approx([row["loss"] for row in whole], rel=2e-3)
