@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from margat import MargatError
-from margat.tables.inference import infer_format
-from margat.tables.parsing import Parser
+from margat.tables.columns.inference import infer_format
+from margat.tables.columns.parsing import Parser
 from margat.tables.table import read_table
 
 YEARS = [str(1980 + number % 40) for number in range(100)]

@@ -11,7 +11,7 @@ import sqlalchemy as sql
 from helpers import ROOT, command, require, schema_of, shop
 
 from margat import MargatError, NodeClassifier, read_graph
-from margat.tables import database
+from margat.tables.databases import sql as database
 
 TABLES = shop(100)
 ODD = 'pay"ments; DROP TABLE accounts'  # a name that only quoting lets through

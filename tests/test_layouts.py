@@ -15,8 +15,8 @@ from scipy import sparse
 
 from margat import Graph, MargatError, MargatWarning, NodeClassifier, read_graph
 from margat.features.columns import encode_column, fit_column
-from margat.tables.formats import ColumnFormat
-from margat.tables.parsing import Parser
+from margat.tables.columns.parsing import Parser
+from margat.tables.columns.types import ColumnFormat
 from margat.tables.table import read_table
 
 NODES, EDGES = frames(60)

@@ -19,8 +19,8 @@ from margat import MargatError, NodeClassifier, _files, convert, read_graph
 from margat._ranks import device_named
 from margat.config import Settings
 from margat.models import layerwise
+from margat.tables.formats.writing import FORMATS, write_chunks
 from margat.tables.table import read_table
-from margat.tables.writing import FORMATS, write_chunks
 from margat.training import memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
@@ -195,7 +195,7 @@ def test_a_rank_opens_its_own_gpu_and_a_failure_gives_its_cause(monkeypatch):
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_a_table_written_in_chunks_is_the_table_written_whole(tmp_path, monkeypatch, suffix):
     frame = pl.DataFrame({"name": [f"näme {number}" for number in range(10)], "score": np.arange(10) / 4})
-    monkeypatch.setattr("margat.tables.writing._TEXT_ROWS", 3)
+    monkeypatch.setattr("margat.tables.formats.writing._TEXT_ROWS", 3)
     write_chunks(frame.iter_slices(4), path := tmp_path / f"out{suffix}")
     readers = {".parquet": pl.read_parquet, ".xlsx": pl.read_excel, ".tsv": partial(pl.read_csv, separator="\t")}
     assert readers.get(suffix, pl.read_csv)(path).equals(frame)

@@ -12,7 +12,7 @@ from margat import Graph, MargatError, NodeClassifier, read_graph
 from margat.config import MODELS
 from margat.models import layerwise
 from margat.models.network import GraphNetwork
-from margat.tables import chunks
+from margat.tables.schemas import chunks
 from margat.training import job
 from margat.training.sampler import Sampler
 

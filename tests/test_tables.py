@@ -19,8 +19,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from margat import MargatError
-from margat.tables.ids import locate
-from margat.tables.parsing import as_text
+from margat.tables.columns.ids import locate
+from margat.tables.columns.parsing import as_text
 from margat.tables.table import ROW, read_table
 
 KNOWN = {"id", "label", "source", "target"}
@@ -306,7 +306,7 @@ def test_awkward_cells_come_back_or_are_refused(tmp_path, write):
 
 @pytest.mark.parametrize("few", [0, 1000], ids=["joined", "one by one"])
 def test_ids_are_located_alike_however_many_there_are(monkeypatch, few):
-    monkeypatch.setattr("margat.tables.ids._FEW_IDS", few)
-    monkeypatch.setattr("margat.tables.ids._JOINED", 2)
+    monkeypatch.setattr("margat.tables.columns.ids._FEW_IDS", few)
+    monkeypatch.setattr("margat.tables.columns.ids._JOINED", 2)
     ids, wanted = pl.Series(["a", "twice", "12", "twice", None]), pl.Series(["12.0", "twice", "a", None, "absent"])
     assert locate(ids, wanted).to_list() == [2, None, 0, None, None]

@@ -11,13 +11,13 @@ from margat.errors import MargatError, warn
 from margat.features.encoder import Encoder
 from margat.features.table_graph import TableGraph
 from margat.graph import Graph, store
-from margat.tables.labels import label_copies
-from margat.tables.locations import graph_at
-from margat.tables.options import Options
-from margat.tables.schema import Schema
-from margat.tables.sources import match, read_tables
+from margat.tables.columns.labels import label_copies
+from margat.tables.databases.urls import is_database_url
+from margat.tables.formats.locations import graph_at
+from margat.tables.schemas.options import Options
+from margat.tables.schemas.schema import Schema
+from margat.tables.schemas.sources import match, read_tables
 from margat.tables.table import STANDARD_INPUT
-from margat.tables.urls import is_database_url
 
 FILE_ROLES = ("nodes", "edges", "features", "labels", "schema")
 

@@ -11,7 +11,7 @@ from margat.features.columns import Column, original_numbers
 from margat.features.encoded import EncodedGraph
 from margat.graph.ids import node_names
 from margat.models.predictor import Reading
-from margat.tables.lines import ROW
+from margat.tables.formats.lines import ROW
 from margat.tasks import Task
 
 _MOST_CELLS = 3  # of a link's row

@@ -31,7 +31,7 @@ def _account(lines: dict[str, Any]) -> str:
 
 def _write_schema(graph: "Graph", path: Path) -> None:
     from margat import _files
-    from margat.tables.schema_file import schema_text
+    from margat.tables.schemas.schema_file import schema_text
 
     if graph.tables is None or graph.tables.graphs is not None or graph.tables.matrix is not None:
         raise MargatError("--schema-out describes tables alone: no store, data set, --graph-id or --features.")

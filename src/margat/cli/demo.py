@@ -28,7 +28,7 @@ def demo(
     from margat.analysis.audit import audit_table, edge_scores
     from margat.datasets.example import SCHEMA, example
     from margat.report.page import render
-    from margat.tables.writing import write_table
+    from margat.tables.formats.writing import write_table
 
     tables, planted = example()
     _files.write(out / _MARK, _ABOUT)

@@ -15,7 +15,7 @@ from margat.errors import MargatError, warn
 if TYPE_CHECKING:
     from margat.graph import Graph
     from margat.run.run import Run
-    from margat.tables.options import Options
+    from margat.tables.schemas.options import Options
 
 _FILES = ("nodes", "edges", "features", "labels")
 
@@ -93,7 +93,7 @@ class GraphOptions:
     table: Annotated[str | None, _option("--table", "NAME", "In a database, the table to predict.")] = None
 
     def _options(self) -> "Options":
-        from margat.tables.options import Options
+        from margat.tables.schemas.options import Options
 
         given = {name: value for name, value in asdict(self).items() if name not in ("graph", *_FILES)}
         return Options.of(**given | {"types": _pairs(self.types or [], "--type", "COLUMN=TYPE")})
@@ -136,7 +136,7 @@ def _graph_named(name: str, has_links: bool, run: "Run | None") -> dict[str, Any
     """A folder that holds a graph wins over a data set of its name."""
     from margat.datasets.public import DATASETS
     from margat.reading import whole_graph
-    from margat.tables.locations import tables_in
+    from margat.tables.formats.locations import tables_in
 
     path, schema = Path(name).expanduser(), None if run is None else run.schema
     if schema is not None and not schema.is_pair and (files := tables_in(path, schema.given_tables)):

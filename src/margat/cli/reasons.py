@@ -82,7 +82,7 @@ def _say_top(frame: "pl.DataFrame", columns: list[str]) -> None:
 
 def _cleaned_files(path: Path, graph: "Graph") -> dict[str, Path]:
     """Of several tables, each has its name after the file's."""
-    from margat.tables.writing import check_destination
+    from margat.tables.formats.writing import check_destination
 
     names, suffix = ["edges"] if graph.tables is None else graph.tables.schema.edge_tables, check_destination(path)
     if not names:
@@ -122,7 +122,7 @@ def audit(
     from margat.analysis.graph_analysis import GraphAnalysis
     from margat.analysis.labels import audit_labels
     from margat.analysis.links import tables_without
-    from margat.tables.writing import check_destination, write_chunks, write_table
+    from margat.tables.formats.writing import check_destination, write_chunks, write_table
     from margat.tasks.label_noise import DOUBTFUL
 
     paths = [path for path in (out, cleaned, labels_out) if path]
@@ -175,7 +175,7 @@ def report(
     """Write one HTML page on how good the model is, what to look at, and why. It works offline."""
     from margat import _files
     from margat.report.page import render
-    from margat.tables.writing import check_destination
+    from margat.tables.formats.writing import check_destination
 
     check_destination(out, (".html", ".htm"))
     run, graph = open_inputs(folder, data, device, out)

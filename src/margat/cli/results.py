@@ -30,8 +30,8 @@ def predict(
 ) -> None:
     """Write each node's prediction: with class probabilities, or with an interval for a number."""
     from margat.graph.ids import find_nodes, id_series
-    from margat.tables.id_list import read_ids
-    from margat.tables.writing import check_destination, write_table
+    from margat.tables.formats.writing import check_destination, write_table
+    from margat.tables.schemas.id_list import read_ids
 
     check_destination(out)
     if only is not None and out.exists() and only.exists() and out.samefile(only):
@@ -64,7 +64,7 @@ def review(
 ) -> None:
     """Rank the unlabelled nodes for a person to look at, each with its reasons."""
     from margat.analysis.review import review as ranked
-    from margat.tables.writing import check_destination, write_table
+    from margat.tables.formats.writing import check_destination, write_table
 
     check_destination(out)
     run, encoded = open_graph(folder, data, device, out, all_labels=all_labels)
@@ -87,7 +87,7 @@ def embed(folder: RunFolder, data: GraphOptions, out: TableFile, device: Device 
     import polars as pl
 
     from margat.run.run import key_columns
-    from margat.tables.writing import check_destination, write_table
+    from margat.tables.formats.writing import check_destination, write_table
 
     check_destination(out)
     run, encoded = open_graph(folder, data, device, out)

@@ -8,7 +8,7 @@ from margat.errors import MargatError
 from margat.estimators.estimator import FilePath, NodeEstimator
 from margat.graph import Graph, store
 from margat.run.run import Run
-from margat.tables.options import Options
+from margat.tables.schemas.options import Options
 
 
 def convert(

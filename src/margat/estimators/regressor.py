@@ -9,7 +9,7 @@ from margat.estimators.estimator import NodeEstimator
 from margat.features.table_graph import TableGraph
 from margat.graph import Graph
 from margat.graph.graph import changed
-from margat.tables.schema import LabelFormat
+from margat.tables.schemas.schema import LabelFormat
 from margat.tasks import Numbers, task_for
 
 

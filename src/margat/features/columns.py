@@ -8,9 +8,9 @@ from scipy import sparse
 
 from margat._arrays import Matrix
 from margat.features.text import encode_text, fit_text
-from margat.tables.formats import ColumnFormat
+from margat.tables.columns.parsing import Parser, as_text
+from margat.tables.columns.types import ColumnFormat
 from margat.tables.names import fold
-from margat.tables.parsing import Parser, as_text
 
 Column = dict[str, Any]
 

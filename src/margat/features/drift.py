@@ -11,8 +11,8 @@ from margat.features.columns import Column, encode_column, original_numbers
 from margat.features.table_graph import visible_rows
 from margat.graph import Graph
 from margat.graph.past import upto_horizon
+from margat.tables.columns.parsing import Parser
 from margat.tables.names import find
-from margat.tables.parsing import Parser
 
 _MOST_ROWS = 5000
 _MOST_FEATURES = 300  # of a bare matrix

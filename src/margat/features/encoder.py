@@ -12,12 +12,12 @@ from margat.errors import MargatError
 from margat.features.columns import Column, encode_column, feature_names, fit_column
 from margat.features.dates import Trend, encode_date, fit_date, runs_ahead
 from margat.features.scaling import Scaler, sample_rows
-from margat.tables import chunks
-from margat.tables.formats import ColumnFormat
-from margat.tables.matched import MatchedTables
-from margat.tables.matrix import FeatureMap
+from margat.tables.columns.parsing import Parser
+from margat.tables.columns.types import ColumnFormat
+from margat.tables.formats.matrix import FeatureMap
 from margat.tables.names import find
-from margat.tables.parsing import Parser
+from margat.tables.schemas import chunks
+from margat.tables.schemas.matched import MatchedTables
 from margat.tables.table import Table
 
 _NODE_CATEGORIES, _EDGE_CATEGORIES = 2000, 16  # the most frequent are kept

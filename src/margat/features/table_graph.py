@@ -14,9 +14,9 @@ from margat.graph.from_tables import links_of
 from margat.graph.graph import MASKS, changed
 from margat.graph.merging import edge_attr_of, topology_of
 from margat.graph.past import horizon, visible_nodes
-from margat.tables.matched import MatchedTables
-from margat.tables.schema import Schema
-from margat.tables.sources import match
+from margat.tables.schemas.matched import MatchedTables
+from margat.tables.schemas.schema import Schema
+from margat.tables.schemas.sources import match
 
 _FEATURES = ("x", "edge_attr")
 _PREVIEW = (*_FEATURES, "_preview", "_previewed", "_handed_out")

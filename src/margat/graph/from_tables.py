@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from margat.graph.links import ALWAYS, Links, NodeTable, Relation
-from margat.tables.matched import MatchedTables
+from margat.tables.schemas.matched import MatchedTables
 from margat.tables.table import ROW
 
 

@@ -18,8 +18,8 @@ from margat.tables.split_names import SPLITS
 
 if TYPE_CHECKING:
     from margat.graph.links import Links
-    from margat.tables.matched import MatchedTables
-    from margat.tables.schema import Schema
+    from margat.tables.schemas.matched import MatchedTables
+    from margat.tables.schemas.schema import Schema
 
 MASKS = tuple(f"{name}_mask" for name in SPLITS)
 

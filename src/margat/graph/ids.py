@@ -7,7 +7,7 @@ import polars as pl
 
 from margat.errors import MargatError
 from margat.graph.graph import Graph
-from margat.tables.ids import locate
+from margat.tables.columns.ids import locate
 
 
 def id_series(graph: Graph) -> pl.Series:

@@ -21,8 +21,8 @@ from margat.graph.ids import id_series
 from margat.graph.links import Links
 from margat.graph.topology import EdgeKind, Topology
 from margat.tables import format1
-from margat.tables.schema import Schema
-from margat.tables.writing import write_parquet
+from margat.tables.formats.writing import write_parquet
+from margat.tables.schemas.schema import Schema
 
 FORMAT_VERSION = 2
 MANIFEST = "store.json"

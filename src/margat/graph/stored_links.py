@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from margat.graph.links import Links, NodeTable, Relation
-from margat.tables.writing import write_parquet
+from margat.tables.formats.writing import write_parquet
 
 # The arrays' types, by the last word of their names.
 TYPES = {"ends": "<i4", "rows": "<i4", "lines": "<u4", "time": "<f8", "values": "<f4"}

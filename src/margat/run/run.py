@@ -25,8 +25,8 @@ from margat.graph.ids import graph_column, id_series
 from margat.graph.split import Split
 from margat.models.blend import Blend
 from margat.models.network import GraphNetwork
-from margat.tables.matched import MatchedTables
-from margat.tables.schema import Schema
+from margat.tables.schemas.matched import MatchedTables
+from margat.tables.schemas.schema import Schema
 from margat.tables.split_names import SPLITS
 from margat.tasks import Task
 

@@ -33,7 +33,7 @@ from margat.models.predictor import Blueprint
 from margat.run import format1
 from margat.run.folder import CHECKPOINT, MANIFEST, PART
 from margat.run.run import Run
-from margat.tables.schema import Schema
+from margat.tables.schemas.schema import Schema
 from margat.tasks import TASKS
 
 FORMAT_VERSION = 2

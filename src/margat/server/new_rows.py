@@ -11,12 +11,12 @@ from margat.errors import MargatError, choices
 from margat.features.encoder import Encoder
 from margat.graph.from_tables import links_of
 from margat.graph.links import Links
-from margat.tables.frames import column_of
-from margat.tables.ids import plain_spelling
-from margat.tables.matched import GivenTables, MatchedTables
-from margat.tables.options import Options
-from margat.tables.schema import Schema, TableSchema
-from margat.tables.sources import match
+from margat.tables.columns.ids import plain_spelling
+from margat.tables.formats.frames import column_of
+from margat.tables.schemas.matched import GivenTables, MatchedTables
+from margat.tables.schemas.options import Options
+from margat.tables.schemas.schema import Schema, TableSchema
+from margat.tables.schemas.sources import match
 from margat.tables.table import read_table
 
 Row = dict[str, Any]

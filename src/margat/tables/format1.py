@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from margat.tables.formats import ColumnFormat
-from margat.tables.schema import LabelFormat, Schema, TableSchema
+from margat.tables.columns.types import ColumnFormat
+from margat.tables.schemas.schema import LabelFormat, Schema, TableSchema
 
 
 def _formats(encoded: list[dict[str, Any]]) -> dict[str, ColumnFormat]:

@@ -17,12 +17,13 @@ import numpy as np
 import polars as pl
 
 from margat.errors import MargatError, choices
-from margat.tables import exports, frames, limits, plaintext
-from margat.tables.delimited import read_delimited
-from margat.tables.header import IsData
-from margat.tables.lines import ROW, Lines
+from margat.tables import limits
+from margat.tables.columns.numbers import plain_numbers
+from margat.tables.formats import exports, frames, plaintext
+from margat.tables.formats.delimited import read_delimited
+from margat.tables.formats.header import IsData
+from margat.tables.formats.lines import ROW, Lines
 from margat.tables.names import find
-from margat.tables.numbers import plain_numbers
 
 STANDARD_INPUT = "-"
 
@@ -147,7 +148,7 @@ def _from_file(
     if start.startswith(b"\xff\xff\xff\xff"):
         return _typed(name, pl.read_ipc_stream(path))
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        from margat.tables.workbook import read_sheet
+        from margat.tables.formats.workbook import read_sheet
 
         rows, header, lines = read_sheet(path, name, role, known, is_data, notes)
         return Table(name, rows, header.row is not None, lines=lines)

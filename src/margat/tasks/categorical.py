@@ -11,7 +11,7 @@ from margat._arrays import labelled
 from margat.errors import MargatError, choices
 from margat.graph import Graph
 from margat.graph.graph import changed
-from margat.tables.labels import class_key
+from margat.tables.columns.labels import class_key
 from margat.tasks.metrics import average_precision, class_scores, macro_f1, roc_auc
 from margat.tasks.task import Task
 

@@ -13,8 +13,9 @@ from scipy import sparse
 
 from margat._arrays import Matrix, as_matrix
 from margat.errors import MargatError
-from margat.tables import exports, limits, plaintext
-from margat.tables.ids import locate
+from margat.tables import limits
+from margat.tables.columns.ids import locate
+from margat.tables.formats import exports, plaintext
 
 
 class FeatureMap(sparse.csr_array):

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from margat.tables.header import Header
-from margat.tables.lines import ROW, Lines
+from margat.tables.formats.header import Header
+from margat.tables.formats.lines import ROW, Lines
 
 _COMPARED = 20  # columns, to tell a repeated header
 

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from margat.errors import MargatError, choices
-from margat.tables.formats import DecimalMark
-from margat.tables.options import Options
-from margat.tables.schema import Schema, TableSchema
+from margat.tables.columns.types import DecimalMark
+from margat.tables.schemas.options import Options
+from margat.tables.schemas.schema import Schema, TableSchema
 
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 

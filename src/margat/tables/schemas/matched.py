@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from margat.tables.labels import Labels
-from margat.tables.options import Options
-from margat.tables.schema import Schema
-from margat.tables.schema_file import SchemaFile
+from margat.tables.columns.labels import Labels
+from margat.tables.schemas.options import Options
+from margat.tables.schemas.schema import Schema
+from margat.tables.schemas.schema_file import SchemaFile
 from margat.tables.table import Table
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from margat.errors import MargatError
-from margat.tables.ids import locate
-from margat.tables.lines import ROW
-from margat.tables.parsing import Parser, as_text
+from margat.tables.columns.ids import locate
+from margat.tables.columns.parsing import Parser, as_text
+from margat.tables.formats.lines import ROW
 from margat.tables.table import Table
 
 

@@ -15,10 +15,11 @@ from typing import NamedTuple, TextIO
 import polars as pl
 
 from margat.errors import MargatError
-from margat.tables import limits, plaintext
-from margat.tables.grid import data_rows, grid_schema, trimmed
-from margat.tables.header import SAMPLE_ROWS, Header, IsData, Row, find_header
-from margat.tables.lines import ROW, Lines
+from margat.tables import limits
+from margat.tables.formats import plaintext
+from margat.tables.formats.grid import data_rows, grid_schema, trimmed
+from margat.tables.formats.header import SAMPLE_ROWS, Header, IsData, Row, find_header
+from margat.tables.formats.lines import ROW, Lines
 
 SPACES = " "
 _SEPARATORS = ("\t", ";", "|", ",", SPACES)  # on a tie, those less likely inside a value win

@@ -9,7 +9,7 @@ import polars as pl
 
 from margat.errors import MargatError
 from margat.tables import limits
-from margat.tables.lines import ROW, Lines
+from margat.tables.formats.lines import ROW, Lines
 from margat.tables.names import find
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from margat.errors import MargatError
 from margat.tables import limits
+from margat.tables.columns.numbers import MISSING
 from margat.tables.names import key
-from margat.tables.numbers import MISSING
 
 SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 30

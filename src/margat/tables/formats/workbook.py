@@ -9,9 +9,9 @@ import polars as pl
 
 from margat.errors import MargatError
 from margat.tables import limits
-from margat.tables.grid import data_rows, grid_schema, trimmed
-from margat.tables.header import SAMPLE_ROWS, Header, IsData, Row, find_header
-from margat.tables.lines import ROW, Lines
+from margat.tables.formats.grid import data_rows, grid_schema, trimmed
+from margat.tables.formats.header import SAMPLE_ROWS, Header, IsData, Row, find_header
+from margat.tables.formats.lines import ROW, Lines
 from margat.tables.names import find
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from margat.errors import MargatError
-from margat.tables import exports, plaintext
+from margat.tables.formats import exports, plaintext
 
 _ROLES = ("nodes", "edges")
 

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from margat.errors import MargatError
-from margat.tables.frames import from_records
+from margat.tables.formats.frames import from_records
 
 START = 4096  # bytes, from which a file's format is told
 _TO_GRAPHML = "Export it as GraphML; in Python, networkx.write_graphml does that."

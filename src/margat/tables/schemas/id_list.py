@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from margat.errors import MargatError, warn
-from margat.tables.ids import are_ids, id_text
+from margat.tables.columns.ids import are_ids, id_text
 from margat.tables.names import USUAL_NAMES, find, key
 from margat.tables.table import read_table
 

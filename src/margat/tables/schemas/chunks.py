@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from margat.tables.masks import may_be_mask
+from margat.tables.columns.masks import may_be_mask
 from margat.tables.names import USUAL_NAMES, key
-from margat.tables.options import Options
-from margat.tables.roles import expand
+from margat.tables.schemas.options import Options
+from margat.tables.schemas.roles import expand
 from margat.tables.table import ROW, Table
 
 CHUNK_CELLS = 1 << 23

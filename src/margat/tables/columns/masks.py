@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
+from margat.tables.columns.numbers import truth_values
+from margat.tables.columns.parsing import Parser
 from margat.tables.names import key
-from margat.tables.numbers import truth_values
-from margat.tables.parsing import Parser
 from margat.tables.split_names import SPLIT_NAMES, SPLITS
 
 _PART = "|".join(name for name in SPLIT_NAMES if name.isalpha())

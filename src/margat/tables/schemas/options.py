@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from margat.errors import MargatError, choices
-from margat.tables.formats import TYPES, DecimalMark
+from margat.tables.columns.types import TYPES, DecimalMark
 from margat.tables.names import END_NAMES, USUAL_NAMES, key
 
 

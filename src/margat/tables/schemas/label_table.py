@@ -5,10 +5,10 @@ from dataclasses import replace
 import polars as pl
 
 from margat.errors import MargatError
-from margat.tables.ids import best_id_column, id_text, locate
-from margat.tables.lines import ROW
+from margat.tables.columns.ids import best_id_column, id_text, locate
+from margat.tables.formats.lines import ROW
 from margat.tables.names import USUAL_NAMES, find
-from margat.tables.schema import TableSchema
+from margat.tables.schemas.schema import TableSchema
 from margat.tables.table import Table
 
 

@@ -8,20 +8,20 @@ import numpy as np
 import polars as pl
 
 from margat.errors import MargatError, choices
-from margat.tables import chunks, roles
-from margat.tables.formats import ColumnFormat
-from margat.tables.header import IsData
-from margat.tables.ids import are_ids, check_distinct, check_no_total, id_text, ids_of_matrix_rows, match_edges
-from margat.tables.inference import infer_format
-from margat.tables.label_table import labels_by_node
-from margat.tables.labels import Labels, question_classes, read_labels, read_split, without_labels
-from margat.tables.masks import mask_columns, read_masks
-from margat.tables.matched import GivenTables, MatchedTables
-from margat.tables.matrix import read_matrix
+from margat.tables.columns.ids import are_ids, check_distinct, check_no_total, id_text, ids_of_matrix_rows, match_edges
+from margat.tables.columns.inference import infer_format
+from margat.tables.columns.labels import Labels, question_classes, read_labels, read_split, without_labels
+from margat.tables.columns.masks import mask_columns, read_masks
+from margat.tables.columns.parsing import Parser, as_text
+from margat.tables.columns.types import ColumnFormat
+from margat.tables.formats.header import IsData
+from margat.tables.formats.matrix import read_matrix
 from margat.tables.names import END_NAMES, USUAL_NAMES, find, key
-from margat.tables.options import Options
-from margat.tables.parsing import Parser, as_text
-from margat.tables.schema import Schema, TableSchema
+from margat.tables.schemas import chunks, roles
+from margat.tables.schemas.label_table import labels_by_node
+from margat.tables.schemas.matched import GivenTables, MatchedTables
+from margat.tables.schemas.options import Options
+from margat.tables.schemas.schema import Schema, TableSchema
 from margat.tables.table import ROW, Table, read_table
 
 _MOST_IGNORED_NOTES = 20

@@ -4,12 +4,12 @@ import polars as pl
 
 from margat.errors import MargatError
 from margat.tables import limits
-from margat.tables.ids import best_id_column, locate
-from margat.tables.labels import is_split
+from margat.tables.columns.ids import best_id_column, locate
+from margat.tables.columns.labels import is_split
+from margat.tables.columns.numbers import numbers
+from margat.tables.columns.parsing import as_text
 from margat.tables.names import END_NAMES, USUAL_NAMES, find, key
-from margat.tables.numbers import numbers
-from margat.tables.options import Options
-from margat.tables.parsing import as_text
+from margat.tables.schemas.options import Options
 from margat.tables.table import Table
 
 

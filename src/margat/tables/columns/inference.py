@@ -8,10 +8,10 @@ import re
 import numpy as np
 import polars as pl
 
-from margat.tables.dates import days, looks_like_dates
-from margat.tables.formats import ColumnFormat
-from margat.tables.numbers import any_match, numbers, truth_values
-from margat.tables.parsing import Parser
+from margat.tables.columns.dates import days, looks_like_dates
+from margat.tables.columns.numbers import any_match, numbers, truth_values
+from margat.tables.columns.parsing import Parser
+from margat.tables.columns.types import ColumnFormat
 
 _SAMPLE = 5000
 _MOSTLY = 0.8  # if this share of a column is numbers or dates, the rest are stray words

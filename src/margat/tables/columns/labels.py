@@ -14,10 +14,10 @@ import polars as pl
 from margat._arrays import labelled, too_varied_for_classes
 from margat.errors import MargatError, warn
 from margat.tables import limits
+from margat.tables.columns.numbers import numbers, truth_values
+from margat.tables.columns.parsing import Parser, as_text
 from margat.tables.names import fold
-from margat.tables.numbers import numbers, truth_values
-from margat.tables.parsing import Parser, as_text
-from margat.tables.schema import LabelFormat
+from margat.tables.schemas.schema import LabelFormat
 from margat.tables.split_names import SPLIT_NAMES, SPLITS
 
 _NO_LABEL = frozenset(("na", "n/a", "nan", "null", "<na>", "#n/a", "\\n", "-", "?"))

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from margat.errors import MargatError
-from margat.tables import dates
-from margat.tables.formats import DateOrder, DecimalMark
-from margat.tables.numbers import any_match, decimal_mark, numbers, truth_values, without_missing
+from margat.tables.columns import dates
+from margat.tables.columns.numbers import any_match, decimal_mark, numbers, truth_values, without_missing
+from margat.tables.columns.types import DateOrder, DecimalMark
 from margat.tables.table import Table
 
 _SURE_POINT = r"^[+-]?(0\d*|\d{4,})?\.|\.(\d{0,2}|\d{4,})$|\..*[eE]"  # any but the one in 1.234

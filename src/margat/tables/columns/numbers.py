@@ -6,7 +6,7 @@ import re
 import numpy as np
 import polars as pl
 
-from margat.tables.formats import DecimalMark
+from margat.tables.columns.types import DecimalMark
 
 _MISSING_WORDS = ("na", "n/a", "n.a.", "nan", "null", "none", "nil", "nat", "<na>", "#n/a", "#na")
 MISSING = frozenset((*_MISSING_WORDS, "", "\\n", "-", "--", "–", "—", "?", "."))  # in lower case, so \N is among them

@@ -7,7 +7,7 @@ import polars as pl
 
 from margat._arrays import labelled
 from margat.errors import MargatError
-from margat.tables.parsing import as_text
+from margat.tables.columns.parsing import as_text
 from margat.tables.table import Table
 
 _FEW_IDS = 1000  # for which starting a join takes longer than looking each up

@@ -9,15 +9,15 @@ from typing import Any
 import polars as pl
 
 from margat.errors import MargatError
-from margat.tables import roles
-from margat.tables.ids import id_text
-from margat.tables.linked import match_linked
-from margat.tables.matched import GivenTables, MatchedTables
+from margat.tables.columns.ids import id_text
 from margat.tables.names import USUAL_NAMES, find, key
-from margat.tables.options import Options
-from margat.tables.pair import match_pair, read_pair, starts_with_ids
-from margat.tables.schema import Schema
-from margat.tables.schema_file import SchemaFile, TableEntry, checked, read_schema_file
+from margat.tables.schemas import roles
+from margat.tables.schemas.linked import match_linked
+from margat.tables.schemas.matched import GivenTables, MatchedTables
+from margat.tables.schemas.options import Options
+from margat.tables.schemas.pair import match_pair, read_pair, starts_with_ids
+from margat.tables.schemas.schema import Schema
+from margat.tables.schemas.schema_file import SchemaFile, TableEntry, checked, read_schema_file
 from margat.tables.table import Table, read_table
 
 
@@ -88,7 +88,7 @@ def _draft(
     if draft.database is None:
         return draft, None
 
-    from margat.tables.database import Database
+    from margat.tables.databases.sql import Database
 
     database = Database(draft.database, folder)
     if not draft.tables and known is not None:

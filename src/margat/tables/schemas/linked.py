@@ -8,23 +8,23 @@ import polars as pl
 
 from margat._arrays import labelled
 from margat.errors import MargatError
-from margat.tables.formats import ColumnFormat
-from margat.tables.ids import check_distinct, id_text
-from margat.tables.inference import infer_format
-from margat.tables.label_table import labels_by_node
-from margat.tables.labels import Labels
-from margat.tables.lines import ROW
-from margat.tables.links import made_up_ids, rows_named, shared_values
-from margat.tables.matched import GivenTables, MatchedTables
-from margat.tables.matrix import read_matrix
+from margat.tables.columns.ids import check_distinct, id_text
+from margat.tables.columns.inference import infer_format
+from margat.tables.columns.labels import Labels
+from margat.tables.columns.links import made_up_ids, rows_named, shared_values
+from margat.tables.columns.parsing import Parser, as_text
+from margat.tables.columns.types import ColumnFormat
+from margat.tables.formats.lines import ROW
+from margat.tables.formats.matrix import read_matrix
 from margat.tables.names import USUAL_NAMES, find
-from margat.tables.options import Options
-from margat.tables.pair import chosen_types, inferred_formats, remembered_formats, supervision
-from margat.tables.parsing import Parser, as_text
-from margat.tables.schema import Schema, TableSchema
+from margat.tables.schemas.label_table import labels_by_node
+from margat.tables.schemas.matched import GivenTables, MatchedTables
+from margat.tables.schemas.options import Options
+from margat.tables.schemas.pair import chosen_types, inferred_formats, remembered_formats, supervision
+from margat.tables.schemas.schema import Schema, TableSchema
+from margat.tables.schemas.times import duration, read_times, split_in_time, time_format
 from margat.tables.split_names import SPLITS
 from margat.tables.table import Table
-from margat.tables.times import duration, read_times, split_in_time, time_format
 
 _MOST_EDGE_TYPES = 16  # the rest are one kind
 _SPLIT = "\0split"  # a column that is no user's

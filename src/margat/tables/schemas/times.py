@@ -5,9 +5,9 @@ import re
 import numpy as np
 
 from margat.errors import MargatError
-from margat.tables.formats import ColumnFormat
-from margat.tables.inference import infer_format
-from margat.tables.parsing import Parser
+from margat.tables.columns.inference import infer_format
+from margat.tables.columns.parsing import Parser
+from margat.tables.columns.types import ColumnFormat
 from margat.tables.split_names import SPLITS
 
 _DAYS = {"s": 1 / 86_400, "min": 1 / 1440, "h": 1 / 24, "d": 1.0, "w": 7.0}

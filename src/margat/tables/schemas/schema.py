@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from margat.tables.formats import ColumnFormat, DecimalMark
+from margat.tables.columns.types import ColumnFormat, DecimalMark
 
 
 class _Frozen(BaseModel):

@@ -1,0 +1,1 @@
+"""Reads tables and their keys from SQL databases."""

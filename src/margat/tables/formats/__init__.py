@@ -1,0 +1,1 @@
+"""Reads and writes each kind of file."""
