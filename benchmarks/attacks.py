@@ -14,7 +14,6 @@ from trials import finished, mean_text, once
 
 import margat
 from margat.analysis.audit import edge_scores
-from margat.graph.graph import with_edges
 
 _VICTIMS, _CANDIDATES = 40, 12
 CASES = {
@@ -27,11 +26,15 @@ CASES = {
 }
 
 
+def _with_edges(graph: margat.Graph, pairs: np.ndarray) -> margat.Graph:
+    return margat.Graph._of(graph._database().with_edges(pairs), graph._examples())
+
+
 def _aimed_at_unlabelled(graph: margat.Graph, random: np.random.Generator) -> margat.Graph:
     """A quarter more edges, each between two test nodes of different classes. The attacker knows the labels."""
     pairs = random.choice(np.flatnonzero(graph.test_mask), (2, graph.num_edges))
     pairs = pairs[:, graph.y[pairs[0]] != graph.y[pairs[1]]][:, : graph.num_edges // 4]
-    return with_edges(graph, np.c_[graph.edge_index, pairs])
+    return _with_edges(graph, np.c_[graph.edge_index, pairs])
 
 
 def _greedy(model: margat.NodeClassifier, graph: margat.Graph, victims: np.ndarray, seed: int) -> np.ndarray:
@@ -46,12 +49,12 @@ def _greedy(model: margat.NodeClassifier, graph: margat.Graph, victims: np.ndarr
         surest, now = np.argsort(-probabilities[:, rival])[:150], probabilities[node]
         # The scorer trusts similar nodes, so half of the candidates are the most similar of that class.
         similar = surest[np.argsort(-(graph.x[surest] @ graph.x[[node]].T).toarray().ravel())]
-        for _ in range(graph.topology.in_degree[node]):
+        for _ in range(graph._database().topology.in_degree[node]):
             if now.argmax() != label:
                 break
             free = similar[~np.isin(similar, edges[:, (edges == node).any(0)])]
             tried = [*free[: _CANDIDATES // 2], *random.choice(free, _CANDIDATES // 2)]
-            graphs = [with_edges(graph, np.c_[edges, [node, other]]) for other in tried]
+            graphs = [_with_edges(graph, np.c_[edges, [node, other]]) for other in tried]
             results = [model.predict_proba(each, [graph.ids[node]])[0] for each in graphs]
             worst = np.argmin([each[label] for each in results])
             edges, now = graphs[worst].edge_index, results[worst]
@@ -61,7 +64,7 @@ def _greedy(model: margat.NodeClassifier, graph: margat.Graph, victims: np.ndarr
 
 def measure(case: str, model: str, seed: int) -> dict[str, Any]:
     name, edges = CASES[case]
-    graph, clean, random = attacked(name, edges).as_arrays(), attacked(name, "clean"), np.random.default_rng(seed)
+    graph, clean, random = attacked(name, edges), attacked(name, "clean"), np.random.default_rng(seed)
     if "unlabelled" in case:
         graph = _aimed_at_unlabelled(graph, random)
     fitted, scored = margat.NodeClassifier(model, seed=seed).fit(graph), np.flatnonzero(graph.test_mask)

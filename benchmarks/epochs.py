@@ -12,11 +12,11 @@ from torch_geometric.nn import GATConv
 import margat
 from margat.config import Request
 from margat.models.network import new_trainer
-from margat.training.job import prepare_job
+from margat.run.training import job_for
 
 
 def ours(graph: margat.Graph, name: str) -> Callable[[], None]:
-    epochs = new_trainer(prepare_job(graph, Request.of(f"paper-{name}", epochs=10**6, patience=10**6))).run()
+    epochs = new_trainer(job_for(graph, Request.of(f"paper-{name}", epochs=10**6, patience=10**6))[0]).run()
     return lambda: next(epochs)
 
 

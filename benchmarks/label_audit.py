@@ -11,16 +11,16 @@ from harness import publish
 from sklearn.metrics import average_precision_score, f1_score
 
 import margat
-from margat.analysis.labels import unbiased_predictions
+from margat.analysis.label_noise import DOUBTFUL
+from margat.analysis.labels import label_doubts, unbiased_predictions
 from margat.reproduce.corruptions import corrupt
-from margat.tasks.label_noise import DOUBTFUL
 
 
 def _verdicts(graph: margat.Graph, seed: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Each one's ranking of the training labels, and those that it flags."""
     analysis, y = margat.NodeClassifier(seed=seed).fit(graph)._analysis(graph), graph.y[graph.train_mask]
     probabilities = unbiased_predictions(analysis)[graph.train_mask].astype(np.float64)
-    suspicion = analysis.task.label_doubts(y, probabilities).suspicion
+    suspicion = label_doubts(analysis.task, y, probabilities).suspicion
     theirs = -get_label_quality_scores(y, probabilities), find_label_issues(y, probabilities, n_jobs=1)
     return {"margat": (suspicion, suspicion > DOUBTFUL), "cleanlab": theirs}
 

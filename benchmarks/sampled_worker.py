@@ -27,10 +27,10 @@ def margat_epoch(store: Path, request: dict[str, object], ranks: object) -> Call
     from margat import read_graph
     from margat.config import Request
     from margat.models.network import new_trainer
-    from margat.training.job import prepare_job
+    from margat.run.training import job_for
 
     asked = Request.of(**request, batch_size=BATCH, fanout=FANOUT, input_dropout=0)
-    trainer = new_trainer(prepare_job(read_graph(store), asked, ranks))
+    trainer = new_trainer(job_for(read_graph(store), asked, ranks)[0])
 
     def epoch() -> int:
         for _ in range(trainer.batches.steps):

@@ -1,6 +1,7 @@
 """Small graphs with known answers, and ways to run the command."""
 
 import contextlib
+import dataclasses
 import datetime
 import io
 import json
@@ -19,7 +20,7 @@ import margat
 from margat import cli
 from margat.config import Request
 from margat.models.network import new_trainer
-from margat.training.job import prepare_job
+from margat.run.training import job_for
 
 ROOT = Path(__file__).parent.parent
 TOPICS = np.array(["art", "law", "sport"])
@@ -64,7 +65,16 @@ def circles(nodes=600, false=0.1, seed=0):
 
 
 def trainer_for(graph, preset="default", ranks=None, **settings):
-    return new_trainer(prepare_job(graph, Request.of(preset, 0, **settings), ranks))
+    return new_trainer(job_for(graph, Request.of(preset, 0, **settings), ranks)[0])
+
+
+def tree_inputs(model, source, *, all_labels=False, every_path=False):
+    """Every number that a model's trees read, for every row. With `every_path`, those that they left out too."""
+    run = model._run
+    encoded = run.read(source, all_labels=all_labels).encoded
+    summaries = next(each.copies[0] for each in run.blend.members if each.kind == "trees").summaries(encoded)
+    columns = (dataclasses.replace(summaries, paths=None) if every_path else summaries).of(encoded.examples())
+    return pl.DataFrame(columns.values, columns.names, orient="row")
 
 
 def finished(trainer):

@@ -11,7 +11,6 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.class_weight import compute_class_weight
 
 from margat import Graph, MargatError, NodeClassifier, NodeRegressor, cross_validate, read_graph
-from margat.graph.graph import changed
 from margat.tasks import Classes, MultiLabel
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model predicts the same class")
@@ -76,7 +75,7 @@ def test_networkx_in_both_directions(labels):
     again = Graph.from_networkx(network)
     order, other = np.lexsort(graph.edge_index), np.lexsort(again.edge_index)
     np.testing.assert_array_equal(again.edge_attr[other], graph.edge_attr[order])
-    assert_same_graph(changed(again, topology=graph.topology), graph)
+    assert_same_graph(again._with(_base=graph._base), graph)
 
 
 def test_the_calibration_error_is_the_mean_gap_between_confidence_and_accuracy():

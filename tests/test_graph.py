@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from margat import Graph, MargatError, NodeClassifier
-from margat.graph.noise import add_copies
+from margat.database.noise import add_copies
 
 pairs = st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), max_size=30)
 
@@ -22,7 +22,7 @@ def test_edges_merge_as_in_networkx(edges, directed):
         expected.number_of_edges(),
         len(edges) - expected.number_of_edges(),
     )
-    pointer, sources = graph.topology.adjacency.arrays()
+    pointer, sources = graph._database().topology.adjacency.arrays()
     for node in range(7):
         assert sources[pointer[node] : pointer[node + 1]].tolist() == sorted(
             {node, *(expected.pred if directed else expected.adj)[node]}
@@ -34,8 +34,8 @@ def test_a_graph_with_edges_added_is_the_graph_built_with_them(edges, more, dire
     def built(listed):
         return Graph(np.ones((7, 1)), np.array(listed).T, directed=directed)
 
-    grown = add_copies(built(edges), np.array(more).T, np.zeros(len(more), int))[0].topology
-    expected = built(edges + [(source, target) for source, target in more if source != target]).topology
+    grown = add_copies(built(edges)._database(), np.array(more).T, np.zeros(len(more), int))[0].topology
+    expected = built(edges + [(source, target) for source, target in more if source != target])._database().topology
     np.testing.assert_equal(*((each.index, each.edge_ids, *each.adjacency.arrays()) for each in (grown, expected)))
 
 

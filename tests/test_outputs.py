@@ -178,7 +178,7 @@ def test_the_memory_estimate_counts_the_messages_that_the_reference_backend_keep
     arguments = (graph := small_graph(), Settings(hidden=32, heads=4), 3, torch.device("cpu"))
     fused = memory.full_batch_bytes(*arguments)
     monkeypatch.setenv("MARGAT_BACKEND", "reference")
-    messages = 2 * graph.topology.adjacency.num_edges * 128 * 4
+    messages = 2 * graph._database().topology.adjacency.num_edges * 128 * 4
     assert memory.full_batch_bytes(*arguments) > fused + 3 * messages
 
 

@@ -5,7 +5,7 @@ import datetime
 import numpy as np
 import polars as pl
 import pytest
-from helpers import command, schema_of, write_schema
+from helpers import command, schema_of, tree_inputs, write_schema
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -106,9 +106,8 @@ def model():
 
 def inputs(model, graph, order):
     """A row's prediction, and every number that the trees read for it."""
-    node, trees = np.flatnonzero(graph.ids == order), model._run.blend.members[-1]
-    summaries = trees.copies[0].summaries(model._run.encode(graph)).of(node)
-    return model.predict_proba(graph)[node], summaries.values
+    node = np.flatnonzero(graph.ids == order)
+    return model.predict_proba(graph)[node], tree_inputs(model, graph).to_numpy()[node]
 
 
 @settings(max_examples=8)
@@ -145,9 +144,8 @@ def test_a_label_is_an_input_only_after_its_delay():
 
     def shares(**options):
         graph = read_graph(table, link="card", time="t", **options)
-        run = NodeClassifier("trees").fit(graph)._run
-        columns = run.blend.members[0].copies[0].summaries(run.encode(graph)).of(np.arange(400))
-        return {name: values for name, values in zip(columns.names, columns.values.T, strict=True) if "label" in name}
+        columns = tree_inputs(NodeClassifier("trees").fit(graph), graph)
+        return {column.name: column.to_numpy() for column in columns if "label" in column.name}
 
     assert not shares()
     known = shares(label_delay=16)["count of labels in earlier nodes.card"]

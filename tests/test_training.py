@@ -15,9 +15,8 @@ from margat import Graph, MargatError, MargatWarning, NodeClassifier, read_graph
 from margat.config import MODELS, PRESETS
 from margat.features.evidence import edge_evidence
 from margat.graph import Adjacency
-from margat.graph.graph import changed
-from margat.graph.noise import add_random_edges
 from margat.models.blend import best_weights
+from margat.reproduce.corruptions import corrupt
 from margat.tasks import Classes
 from margat.training import job
 
@@ -25,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The model predicts the same clas
 
 
 def relabelled(graph, mask, labels):
-    return changed(graph, y=np.where(mask, labels, graph.y))
+    return graph._with(y=np.where(mask, labels, graph.y))
 
 
 @pytest.mark.parametrize(
@@ -154,9 +153,7 @@ def test_the_cosine_of_dense_features(width):
 
 def test_random_edges_do_not_drag_the_default_below_its_features():
     x, _, y = communities(900, signal=2.0)
-    graph = add_random_edges(
-        Graph(x, np.random.default_rng(1).integers(900, size=(2, 900)), y, **masks(900)), 4, np.random.default_rng(2)
-    )
+    graph = corrupt(Graph(x, np.random.default_rng(1).integers(900, size=(2, 900)), y, **masks(900)), "random:4", 2)
     default, mlp, gcn = (
         NodeClassifier(epochs=60, **settings).fit(graph).evaluate(graph)["test"]["accuracy"]
         for settings in ({}, {"model": "mlp"}, {"model": "gcn", "residual": False})
@@ -225,7 +222,7 @@ def test_many_labels_on_many_graphs_with_the_test_graphs_unseen(settings):
     predicted, y = model.predict(graph)[graph.test_mask], graph.y[graph.test_mask]
     assert model.evaluate(graph)["test"]["micro_f1"] == pytest.approx(metrics.f1_score(y, predicted, average="micro"))
     assert (predicted == y).mean() > 0.9
-    other = changed(graph, x=np.where(graph.test_mask[:, None], 9 * graph.x, graph.x))
+    other = graph._with(x=np.where(graph.test_mask[:, None], 9 * graph.x, graph.x))
     first, second = (NodeClassifier(epochs=2, **settings).fit(each).predict_proba(graph) for each in (graph, other))
     np.testing.assert_array_equal(first, second)
 

@@ -4,11 +4,11 @@ import catboost
 import numpy as np
 import polars as pl
 import pytest
-from helpers import command, communities, masks, schema_of, shop, small_graph
+from helpers import command, communities, masks, schema_of, shop, small_graph, tree_inputs
 
 from margat import Graph, NodeClassifier, NodeRegressor, read_graph
-from margat.graph.graph import changed
 from margat.models.forest import Forest
+from margat.models.tree_problem import tree_problem
 from margat.tasks import task_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model predicts the same class")
@@ -16,10 +16,7 @@ TABLES = shop()
 
 
 def summaries(graph, model=None):
-    run = (model or NodeClassifier("trees").fit(graph))._run
-    columns = run.blend.members[0].copies[0].summaries(run.encode(graph)).of(np.arange(graph.num_nodes))
-    assert len(set(columns.names)) == len(columns.names)
-    return pl.DataFrame(columns.values, columns.names).with_columns(id=graph.ids).fill_nan(None)
+    return tree_inputs(model or NodeClassifier("trees").fit(graph), graph).with_columns(id=graph.ids).fill_nan(None)
 
 
 def assert_columns(actual, expected, key):
@@ -103,9 +100,9 @@ def test_label_shares_hold_training_labels_only_and_never_a_nodes_own():
     known = neighbours[graph.train_mask[neighbours]]
     assert before["count of labels through edges"][node] == len(known) > 0
     assert before["mean of label 0 through edges"][node] == np.mean(graph.y[known] == 0)
-    assert summaries(changed(graph, y=np.where(graph.train_mask, graph.y, (graph.y + 1) % 3)), model).equals(before)
+    assert summaries(graph._with(y=np.where(graph.train_mask, graph.y, (graph.y + 1) % 3)), model).equals(before)
     for node in np.flatnonzero(graph.train_mask)[:6].tolist():
-        after = summaries(changed(graph, y=np.where(np.arange(90) == node, (graph.y + 1) % 3, graph.y)), model)
+        after = summaries(graph._with(y=np.where(np.arange(90) == node, (graph.y + 1) % 3, graph.y)), model)
         assert after.row(node) == before.row(node) and not after.equals(before)
 
 
@@ -118,7 +115,7 @@ def test_saved_trees_give_catboosts_outputs(monkeypatch, kind):
     x[y + random.normal(size=900) > 1, 3] = np.nan
     classes = np.searchsorted([-1, 0, 1, 2], y)
     y = {"number": y, "two classes": classes // 3, "five classes": classes, "labels": np.c_[y > 0, y > 1] * 1}[kind]
-    problem = task_for(y).fit(Graph(x, [], y), y).tree_problem(y[:600], y[600:])
+    problem = tree_problem(task_for(y).fit(Graph(x, [], y)._examples()), y[:600], y[600:])
     actual = Forest.fit(x[:600], x[600:], problem, 0).predict(x)[:, problem.outputs]
     np.testing.assert_allclose(actual, models[0].predict(x, "RawFormulaVal").reshape(900, -1), atol=1e-5)
 

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from margat.estimators.conversion import convert
     from margat.estimators.cross_validation import cross_validate
     from margat.estimators.regressor import NodeRegressor
-    from margat.graph import Graph
-    from margat.reading import read_graph
+    from margat.reading.graph import Graph
+    from margat.reading.sources import read_graph
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,13 +31,13 @@ __all__ = [
 
 # Loaded on first use, so that `margat --help` needs no PyTorch and `margat.nn` no Polars.
 _HOMES = {
-    "Graph": "margat.graph",
+    "Graph": "margat.reading.graph",
     "NodeClassifier": "margat.estimators.classifier",
     "NodeRegressor": "margat.estimators.regressor",
     "convert": "margat.estimators.conversion",
     "cross_validate": "margat.estimators.cross_validation",
     "load_dataset": "margat.datasets.public",
-    "read_graph": "margat.reading",
+    "read_graph": "margat.reading.sources",
 }
 
 

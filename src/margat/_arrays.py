@@ -84,13 +84,6 @@ def labelled(y: np.ndarray) -> np.ndarray:
     return (y if y.ndim == 1 else y[:, 0]) >= 0
 
 
-def only_labels_of(y: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """A copy of `y` in which all but the `kept` rows are unlabelled."""
-    y = np.array(y)
-    y[~kept] = np.nan if y.dtype.kind == "f" else -1
-    return y
-
-
 def too_varied_for_classes(counts: np.ndarray) -> bool:
     """Whether whole numbers that occur this often each are more likely amounts than the names of classes."""
     return len(counts) > 1000 or (len(counts) > 50 and bool(np.mean(counts == 1) > 0.2))

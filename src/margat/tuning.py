@@ -14,19 +14,17 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 from optuna.trial import TrialState
 
-from margat._arrays import labelled
 from margat._ranks import Ranks
 from margat.config import Request, Settings
+from margat.database import Database
 from margat.errors import MargatError
-from margat.features.dates import validates_later
-from margat.graph import Graph
-from margat.run import format1
+from margat.reading.graph import Graph
 from margat.run.folder import MANIFEST, check_free, locked
 from margat.run.run import Run
 from margat.run.saving import load_run, save_run
-from margat.run.training import train
+from margat.run.training import job_for, train, training_data
 from margat.training import checkpoint
-from margat.training.job import Job, prepare_job
+from margat.training.job import Job
 from margat.training.loop import Trainer
 
 STORAGE = "tuning.log"
@@ -60,6 +58,11 @@ _CGAT_SPACE: dict[str, tuple[Any, ...]] = {
 }
 
 
+def _validation_score(run: Run) -> float:
+    """With no validation split, the nodes that chose the epoch stand in."""
+    return run.metrics.get("val", {}).get(run.settings.metric) or run.history[run.best_epoch - 1]["val_score"] or 0.0
+
+
 class _Held:
     """The journal's lock. The folder's lock does its work, and unlike Optuna's it can't outlive a kill."""
 
@@ -82,12 +85,12 @@ class Search:
         if self.progress:
             print(text, file=sys.stderr)
 
-    def _space(self, start: Settings) -> dict[str, list[Any]]:
+    def _space(self, start: Settings, database: Database) -> dict[str, list[Any]]:
         space = _SPACE | (_ATTENTION_SPACE if start.attends else {}) | (_CGAT_SPACE if start.model == "cgat" else {})
         fixed = set(self.request.overrides)
         if len(start.fanout) > 1:
             fixed.add("layers")
-        if self.graph.graph_id is not None or self.graph.topology.timed:  # which can't have label inputs
+        if database.graph_id is not None or database.timed:  # which can't have label inputs
             fixed.add("label_inputs")
         return {
             name: list(dict.fromkeys([*values, getattr(start, name)]))
@@ -97,9 +100,9 @@ class Search:
 
     def _needs_folds(self, job: Job) -> bool:
         """The best of many trials on a few hundred labels is mostly the luckiest."""
-        dated = self.graph.topology.timed or validates_later(job.encoded.graph, labelled(job.labels), job.val)
-        chosen = "folds" in self.request.overrides or self.request.base is not None or job.settings.folds > 1
-        return not (dated or chosen) and job.val.sum() < _ENOUGH_LABELS
+        dated = job.encoded.database.timed or job.plan.validates_later
+        chosen = "folds" in self.request.overrides or self.request.base is not None or job.plan.settings.folds > 1
+        return not (dated or chosen) and len(job.val) < _ENOUGH_LABELS
 
     def _study(self, *, overwrite: bool) -> optuna.Study:
         journal = self.path / STORAGE
@@ -132,10 +135,12 @@ class Search:
         study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
         return study.ask()
 
-    def _train(self, trial: optuna.Trial, chosen: dict[str, Any], deadline: float) -> Run | TrialState:
+    def _train(
+        self, trial: optuna.Trial, chosen: dict[str, Any], deadline: float, best: float | None
+    ) -> Run | TrialState:
         def watch(trainer: Trainer) -> None:
             progress = trainer.progress
-            first_fold = trainer.job.seed == self.request.seed
+            first_fold = trainer.job.plan.seed == self.request.seed
             if first_fold and progress.step == 0 and progress.epoch % _REPORT_EVERY == 0 and not trainer.done:
                 trial.report(progress.best[0], progress.epoch)
                 if trial.should_prune():
@@ -144,7 +149,13 @@ class Search:
                 raise TimeoutError
 
         try:
-            run = train(self.graph, self.request.overridden(chosen), Ranks(device=self.device), watch=watch)
+            run = train(
+                self.graph,
+                self.request.overridden(chosen),
+                Ranks(device=self.device),
+                watch=watch,
+                completes=lambda run: self._is_better(run, best),
+            )
         except optuna.TrialPruned:
             return TrialState.PRUNED
         except TimeoutError:
@@ -152,15 +163,15 @@ class Search:
         assert run is not None
         return run
 
+    def _is_better(self, run: Run, best: float | None) -> bool:
+        merit = run.task.merit(run.settings.metric, _validation_score(run))
+        return best is None or merit > best or not (self.path / MANIFEST).exists()
+
     def _conclude(self, study: optuna.Study, trial: optuna.Trial, run: Run, best: float | None, number: int) -> None:
-        metric = run.settings.metric
-        # With no validation split, the nodes that chose the epoch stand in.
-        score = run.metrics.get("val", {}).get(metric) or run.history[run.best_epoch - 1]["val_score"] or 0.0
-        merit = run.task.merit(metric, score)
-        better = best is None or merit > best or not (self.path / MANIFEST).exists()
+        metric, score, better = run.settings.metric, _validation_score(run), self._is_better(run, best)
         if better:
             save_run(run, self.path)
-        study.tell(trial, merit)
+        study.tell(trial, run.task.merit(metric, score))
         self._tell(f"Trial {number}: validation {metric} {score:.4f}{', the best so far.' if better else ''}")
 
     def run(self, trials: int | None, minutes: float | None, *, overwrite: bool) -> tuple[Run, int]:
@@ -173,17 +184,15 @@ class Search:
         with locked(self.path):
             study, fixed = self._study(overwrite=overwrite), sorted(self.request.overrides)
             before = study.user_attrs.get("identity")
-            if before is not None and "trees" not in before["settings"]:
-                self.graph, self.request = format1.as_it_trained(self.graph, self.request, before["settings"])
-            self.graph = self.graph.as_arrays()
-            job = prepare_job(self.graph, self.request, Ranks(device=self.device))
-            space, identity = self._space(job.settings), checkpoint.identity(job.digests, job.settings, job.seed)
+            self.graph, self.request = training_data(self.graph, self.request, before)
+            job = job_for(self.graph, self.request, Ranks(device=self.device))[0]
+            space, identity = self._space(job.plan.settings, job.encoded.database), checkpoint.identity_of(job.plan)
             if self._needs_folds(job):
                 self.request = self.request.overridden({"folds": _FOLDS})
             identity["settings"]["fixed"] = fixed
             checkpoint.check_same(before or identity, identity, str(self.path))
             study.set_user_attr("identity", before or identity)
-            start = {name: getattr(job.settings, name) for name in space}
+            start = {name: getattr(job.plan.settings, name) for name in space}
             repeats = 0
             while True:
                 done = study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED])
@@ -199,7 +208,7 @@ class Search:
                     continue
                 repeats = 0
                 try:
-                    result = self._train(trial, chosen, math.inf if best is None else deadline)
+                    result = self._train(trial, chosen, math.inf if best is None else deadline, best)
                 except MargatError:  # a trial may diverge, but the preset must not
                     if best is None:
                         raise

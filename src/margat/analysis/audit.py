@@ -9,18 +9,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from margat._arrays import labelled
 from margat.analysis.decoys import KINDS, draw_decoys
 from margat.analysis.edge_features import EVIDENCE, SHOWN, EdgeFeatures
 from margat.analysis.graph_analysis import GraphAnalysis
 from margat.analysis.judge import Judge, best_judge
 from margat.analysis.links import given_edges, link_columns
+from margat.database.aside import without_edges
+from margat.database.ids import graph_column, node_names
+from margat.database.noise import add_copies
 from margat.errors import warn
-from margat.features.encoded import EncodedGraph
-from margat.graph.aside import without_edges
-from margat.graph.ids import graph_column, node_names
-from margat.graph.noise import add_copies
-from margat.run.run import Run
+from margat.run.run import Prepared, Run
+from margat.tables.split_names import VAL
 from margat.training.memory import large_zeros
 
 MEANING = "An edge counts as false if it looks like a link between unrelated nodes, or one made to cross classes."
@@ -53,7 +52,7 @@ def _as_on_first_rank(analysis: GraphAnalysis, array: np.ndarray) -> np.ndarray:
 
 def _judges(analysis: GraphAnalysis, edges: np.ndarray) -> dict[int, Judge]:
     """For each kind of edge that has enough. Given edges and decoys are measured in the same graphs."""
-    graph, random = analysis.given, np.random.default_rng([analysis.seed, 2_000_003])
+    database, random = analysis.given, np.random.default_rng([analysis.seed, 2_000_003])
     pools = {kind: edges[places] for kind, places in _by_kind(analysis, edges).items()}
     counts = {kind: int(np.clip(_DECOY_SHARE * len(pool), 6, _EXAMPLES / len(pools))) for kind, pool in pools.items()}
     given, trusted, decoys, screened = defaultdict(list), defaultdict(list), defaultdict(list), analysis.encoded.given
@@ -61,9 +60,9 @@ def _judges(analysis: GraphAnalysis, edges: np.ndarray) -> dict[int, Judge]:
         originals = np.concatenate([random.choice(pool, counts[kind]) for kind, pool in pools.items()])
         kinds, ways = np.repeat(list(pools), list(counts.values())), np.arange(len(originals)) % len(KINDS)
         pairs = draw_decoys(analysis, originals, ways, random)
-        noisy, added = add_copies(graph, _as_on_first_rank(analysis, pairs), originals)
-        features = EdgeFeatures(GraphAnalysis(analysis.run, analysis.encoded.with_graph(noisy)), analysis)
-        of_decoys = features.of(slice(graph.num_edges, None))[1]
+        noisy, added = add_copies(database, _as_on_first_rank(analysis, pairs), originals)
+        features = EdgeFeatures(analysis.of_other_edges(noisy), analysis)
+        of_decoys = features.of(slice(database.num_edges, None))[1]
         for kind, pool in pools.items():
             sample = random.choice(pool, min(len(pool), 2 * counts[kind]), replace=False)
             given[kind].append(features.of(sample)[1])
@@ -94,13 +93,13 @@ def _judged(features: EdgeFeatures, judge: Judge | None, edges: np.ndarray, part
 
 def edge_scores(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> EdgeScores:
     """Of each of the user's edges, or of the `chosen` ones."""
-    graph, own = analysis.given, given_edges(analysis.given)
-    edges = np.arange(graph.num_edges, dtype=np.int32) if chosen is None else chosen
+    database, own = analysis.given, given_edges(analysis.given)
+    edges = np.arange(database.num_edges, dtype=np.int32) if chosen is None else chosen
     edges = edges if own is None else np.intersect1d(edges, own)
-    proper = graph.edge_index[0, edges] != graph.edge_index[1, edges]  # a loop links nothing
+    proper = database.edge_index[0, edges] != database.edge_index[1, edges]  # a loop links nothing
     whole = analysis
     if analysis.encoded.given is not None:
-        whole = GraphAnalysis(analysis.run, analysis.encoded.with_graph(graph))
+        whole = analysis.of_other_edges(database)
     judges, features = _judges(analysis, edges[proper]) if proper.any() else {}, EdgeFeatures(whole, analysis)
     suspicion, shown = np.empty(len(edges)), large_zeros(len(edges), len(SHOWN))
     false = judged = 0.0
@@ -110,7 +109,7 @@ def edge_scores(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> Ed
         results = analysis.encoded.ranks.in_turns(parts, partial(_judged, features, judge, edges))
         for part, result in zip(parts, results, strict=True):
             shown[part], suspicion[part] = result
-        of_kind = f" in {graph.topology.kinds[kind].name}" if graph.topology.typed else ""
+        of_kind = f" in {database.topology.kinds[kind].name}" if database.topology.typed else ""
         if judge is not None:
             false, judged = false + judge.shares.sum() * len(places), judged + len(places)
             if judge.shares.sum() > 0.7:
@@ -132,7 +131,7 @@ def _signs(analysis: GraphAnalysis, scores: EdgeScores) -> np.ndarray:
     signs = [
         agreement < np.median(agreement) / 2 if len(agreement) else agreement > 0,
         (shared == 0) & (shared > 0).any(),
-        unalike & bool(analysis.graph.x.shape[1]) & ~unalike.all(),
+        unalike & bool(analysis.database.x.shape[1]) & ~unalike.all(),
         np.zeros(len(shared), bool) if aside is None else aside.aside[scores.edges],
     ]
     return np.packbits(np.stack(signs), 0, "little")[0]
@@ -146,20 +145,23 @@ def _reasons(signs: np.ndarray) -> pl.Series:
 
 def audit_chunks(analysis: GraphAnalysis, scores: EdgeScores) -> Iterator[pl.DataFrame]:
     """The most suspicious first. The last column, `edge`, is each one's place in the given graph's `edge_index`."""
-    graph, signs, ranking = analysis.given, _signs(analysis, scores), np.argsort(-scores.suspicion, kind="stable")
-    all_nodes = np.arange(graph.topology.num_nodes)
-    names = node_names(graph, all_nodes)
-    labels = {"label": analysis.text(graph.y, all_nodes), "prediction": analysis.text(analysis.decided, all_nodes)}
+    database, signs, ranking = analysis.given, _signs(analysis, scores), np.argsort(-scores.suspicion, kind="stable")
+    all_nodes = np.arange(database.topology.num_nodes)
+    names = node_names(database, all_nodes)
+    labels = {
+        "label": analysis.text(analysis.examples.labels, all_nodes),
+        "prediction": analysis.text(analysis.decided, all_nodes),
+    }
     for order in np.split(ranking, range(_TABLE_ROWS, len(ranking), _TABLE_ROWS)):
         edges, shown = scores.edges[order], scores.shown.take(order, 0)
-        ends = dict(zip(("source", "target"), graph.edge_index.take(edges, 1), strict=True))
+        ends = dict(zip(("source", "target"), database.edge_index.take(edges, 1), strict=True))
         columns = {
             **{end: names.gather(nodes) for end, nodes in ends.items()},
             "suspicion": scores.suspicion[order],
             **{name: pl.Series(shown[:, column], nan_to_null=True) for column, name in enumerate(SHOWN)},
             **{f"{end}_{kind}": text.gather(nodes) for kind, text in labels.items() for end, nodes in ends.items()},
-            **graph_column(graph, ends["source"]),
-            **link_columns(graph, edges),
+            **graph_column(database, ends["source"]),
+            **link_columns(database, edges),
             "reason": _reasons(signs[order]),
             "edge": edges,
         }
@@ -174,17 +176,20 @@ def audit_edges(analysis: GraphAnalysis) -> pl.DataFrame:
     return audit_table(analysis, edge_scores(analysis))
 
 
-def cleaning_effects(run: Run, scoring: EncodedGraph, removed: np.ndarray) -> dict[str, Any]:
+def cleaning_effects(run: Run, prepared: Prepared, removed: np.ndarray) -> dict[str, Any]:
     """What removing these given edges does: to the nodes, and to this same model's validation score."""
-    graph = scoring.graph if scoring.given is None else scoring.given.graph
-    flags = np.zeros(graph.num_edges, bool)
+    scoring, val = prepared.encoded, prepared.examples[prepared.examples.flags(VAL)]
+    database = scoring.database if scoring.given is None else scoring.given.database
+    flags = np.zeros(database.num_edges, bool)
     flags[removed] = True
-    cleaned = without_edges(graph, flags)
-    linked = [(each.topology.in_degree + each.topology.out_degree > 0)[: graph.num_nodes] for each in (graph, cleaned)]
+    cleaned = without_edges(database, flags)
+    linked = [
+        (each.topology.in_degree + each.topology.out_degree > 0)[: database.num_nodes] for each in (database, cleaned)
+    ]
     scores: list[float | None] = [None, None]
-    if len(rows := np.flatnonzero(graph.val_mask & labelled(graph.y))):
-        versions = (run.encoded(each, scoring.known_labels, screens=False) for each in (graph, cleaned))
-        scores = [run.task.score(run.settings.metric, graph.y[rows], run.predict(each, rows)) for each in versions]
+    if len(val):
+        versions = (run.encoded(each, scoring.known_labels) for each in (database, cleaned))
+        scores = [run.task.score(run.settings.metric, val.labels, run.predict(each, val.rows)) for each in versions]
     return {
         "removed_edges": len(removed),
         "nodes_left_without_edges": int((linked[0] & ~linked[1]).sum()),

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from margat._arrays import labelled
+from margat.database import Examples
 from margat.errors import MargatError, warn
-from margat.graph import Graph
 from margat.run.run import Run
 from margat.tasks.uncertainty import confidence_intervals, share_interval
 
@@ -54,7 +53,7 @@ def _coverage(run: Run, outputs: Tensor, y: np.ndarray, wanted: float, split: st
 
 def decision_scores(
     run: Run,
-    graph: Graph,
+    examples: Examples,
     outputs: Tensor,
     metrics: dict[str, Any],
     *,
@@ -73,15 +72,15 @@ def decision_scores(
         raise MargatError("Budgets and thresholds are for one class. Name it with --class.")
     if not all(0 < value <= 1 for value in wanted.values()) or min(budgets or [1]) < 1:
         raise MargatError("A wanted precision or recall lies above 0 and up to 1, and a budget is at least 1.")
-    masks = {"val": graph.val_mask & labelled(graph.y), "test": graph.test_mask & labelled(graph.y)}
-    masks, thresholds = {split: mask for split, mask in masks.items() if mask.any()}, dict[str, float | None]()
+    masks = {split: flags for split, flags in examples.by_split().items() if split != "train" and flags.any()}
+    thresholds: dict[str, float | None] = {}
     if wanted and "val" not in masks:
         raise MargatError(
             "A threshold is chosen on validation nodes that the model didn't train on, and there are none."
         )
     results: dict[str, dict[str, Any]] = {}
     for split, mask in masks.items():
-        y, rows = graph.y[mask], predictions[mask]
+        y, rows = examples.labels[mask], predictions[mask]
         scores = {metric: metrics[split][metric] for metric in task.metrics}
         result = results[split] = {"intervals": confidence_intervals(task, y, rows, scores)}
         if coverage is not None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from margat.analysis.graph_analysis import GraphAnalysis
-from margat.graph.noise import random_partners
+from margat.database.noise import random_partners
 
 KINDS = ("random", "crossing", "look-alike")
 _CANDIDATES = 20
@@ -17,15 +17,15 @@ def draw_decoys(
     A random one joins any two nodes. A crossing one leads from a busy node to one that seems of another class. A
     look-alike joins a node to the most similar of several such.
     """
-    graph = analysis.given
-    ends = graph.edge_index[:, originals]
-    ends = ends if graph.directed else np.where(random.random(len(originals)) < 0.5, ends, ends[::-1])
-    first = np.where(kinds == KINDS.index("crossing"), ends[0], random_partners(graph, ends[0], random))
+    database = analysis.given
+    ends = database.edge_index[:, originals]
+    ends = ends if database.directed else np.where(random.random(len(originals)) < 0.5, ends, ends[::-1])
+    first = np.where(kinds == KINDS.index("crossing"), ends[0], random_partners(database, ends[0], random))
     # In a collection, the second end must come from the first one's graph. Both stay in the original's.
-    candidates = random_partners(graph, np.repeat(ends[1], _CANDIDATES), random).reshape(len(first), _CANDIDATES)
+    candidates = random_partners(database, np.repeat(ends[1], _CANDIDATES), random).reshape(len(first), _CANDIDATES)
     classes = analysis.beliefs.argmax(1)
     merit = np.where((kinds != KINDS.index("random"))[:, None], 4.0 * (classes[candidates] != classes[first, None]), 0)
     rows = np.flatnonzero(kinds == KINDS.index("look-alike"))
     merit[rows] += np.einsum("ik,ijk->ij", analysis.topics[first[rows]], analysis.topics[candidates[rows]])
     pairs = np.stack([first, candidates[np.arange(len(first)), merit.argmax(1)]])
-    return np.where((ends == graph.edge_index[:, originals]).all(0), pairs, pairs[::-1])
+    return np.where((ends == database.edge_index[:, originals]).all(0), pairs, pairs[::-1])

@@ -28,7 +28,7 @@ def _without_rounding(rows: np.ndarray) -> np.ndarray:
 class EdgeFeatures:
     def __init__(self, analysis: GraphAnalysis, original: GraphAnalysis) -> None:
         """`analysis` is of all the given edges, and perhaps of decoys too. The `original` lacks any set aside."""
-        self.analysis, self.original, self.topology = analysis, original, analysis.graph.topology
+        self.analysis, self.original, self.topology = analysis, original, analysis.database.topology
         self.topics = original.topics
         self.around = original.topics_around if analysis is original else analysis.summed_around(self.topics)
         pointer, sources = self.topology.adjacency.arrays()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from margat.graph.surroundings import Part, joined
+from margat.database.parts import Part, joined
 from margat.run.local import LocalModel
 
 _BATCH = 200_000  # nodes and rows, in the copies that are predicted together

@@ -14,12 +14,12 @@ from torch import Tensor
 from margat.analysis.effects import Removal, outputs_without
 from margat.analysis.links import link_columns
 from margat.analysis.wording import Wording, reading_text
-from margat.features.encoded import EncodedGraph
-from margat.graph.ids import find_node, graph_column, id_series, node_names
+from margat.database.ids import find_node, graph_column, id_series, node_names
 from margat.graph.topology import Topology
 from margat.models.predictor import EdgeWeights, LocalView, Reading
 from margat.run.local import LocalModel
-from margat.run.run import Run
+from margat.run.run import Prepared, Run
+from margat.tasks import Numbers
 
 # The columns that are about the node, and so the same in every row. Some apply to some tasks only.
 _NODE_COLUMNS = "node node_prediction confidence low high own_share own_features reasons note graph"
@@ -95,9 +95,10 @@ def _mean_weights(topology: Topology, node: int, attention: np.ndarray | None = 
 class Explainer:
     """Work is counted in nodes and rows, over all the copies of a node's surroundings that are predicted."""
 
-    def __init__(self, run: Run, encoded: EncodedGraph) -> None:
-        self.run, self.encoded, self.task, self.topology = run, encoded, run.task, encoded.graph.topology
-        self.model, self.wording = LocalModel(run, encoded), Wording(encoded, run.task)
+    def __init__(self, run: Run, prepared: Prepared) -> None:
+        encoded = prepared.encoded
+        self.run, self.encoded, self.task, self.topology = run, encoded, run.task, encoded.topology
+        self.model, self.wording = LocalModel(run, encoded), Wording(prepared, run.task)
 
     def _begun(self, node: int, outputs: Tensor, toward: int | None, edges: EdgeWeights) -> Explanation:
         @cache
@@ -117,11 +118,11 @@ class Explainer:
 
     def _viewed(self, node: int, outputs: Tensor, toward: int | None, work: int, *, shares: bool) -> Explanation:
         """With all but the edges' effects."""
-        view = self.run.blend.local_view(self.encoded, node, work)
+        view = self.run.blend_for(self.encoded.examples(np.array([node]))).local_view(self.encoded, node, work)
         found = self._begun(node, outputs, toward, view.edge_weights() or _mean_weights(self.topology, node))
         with torch.enable_grad():
             (direction,) = torch.autograd.grad(found.margin(varied := outputs.clone().requires_grad_()), varied)
-        predicted = (found.edges.sources < self.encoded.graph.num_nodes) & (found.edges.sources != node)
+        predicted = (found.edges.sources < self.encoded.database.num_nodes) & (found.edges.sources != node)
         found.read[predicted] = view.reads_labels_of(found.edges.sources[predicted])
         found.readings = view.readings(direction)
         if not self.wording.has_own_features:
@@ -159,7 +160,7 @@ class Explainer:
         for found in explanations:
             if work <= 0:
                 break
-            if found.node < self.encoded.graph.num_nodes:
+            if found.node < self.encoded.database.num_nodes:
                 planned.append((found, self._removals(found, _WORK, _FEWEST_REMOVED)))
                 work -= _NODE_COST + sum(removal.around.size for removal in planned[-1][1])
         self._measure(planned)
@@ -186,7 +187,7 @@ class Explainer:
         measured = measured[np.unique(edges.sources[measured], return_index=True)[1]]  # one for all its kinds
         measured = measured[np.argsort(-np.abs(effects[measured]))[:_MOST_REASONS]]
         texts = self.wording.links(edges.edge_ids[measured], edges.sources[measured], explanation.read[measured])
-        kinds = link_columns(self.encoded.graph, edges.edge_ids[measured]).get("link", ["edges"] * len(texts))
+        kinds = link_columns(self.encoded.database, edges.edge_ids[measured]).get("link", ["edges"] * len(texts))
         reasons = [
             Reason(text, float(effects[place]), "links" if kind == "edges" else f"links in {kind}")
             for text, place, kind in zip(texts, measured, kinds, strict=True)
@@ -214,22 +215,27 @@ def _weight_columns(edges: EdgeWeights, *, heads: bool) -> dict[str, np.ndarray]
 
 def neighbour_order(run: Run, explanation: Explanation) -> np.ndarray:
     """The edges that most support the prediction, then those that were not measured, by weight, and the loop last."""
-    edges, influence = explanation.edges, run.task.influence(explanation.effects)
+    edges = explanation.edges
+    # For a number, a pull down matters as much as a pull up.
+    influence = np.abs(explanation.effects) if isinstance(run.task, Numbers) else explanation.effects
     keys = (-edges.weights.mean((0, 2)), -np.nan_to_num(influence, nan=-np.inf), edges.sources == explanation.node)
     return np.lexsort(keys)
 
 
-def explain(run: Run, encoded: EncodedGraph, node: Any, *, heads: bool = False) -> pl.DataFrame:
+def explain(run: Run, prepared: Prepared, node: Any, *, heads: bool = False) -> pl.DataFrame:
     """A row for each of the node's edges, and its own last."""
-    graph, task, index = encoded.graph, run.task, find_node(encoded.graph, node)
-    explainer, seeds = Explainer(run, encoded), np.array([index])
-    (found,) = explainer.explain(seeds, run.blend.predict(encoded, seeds))
+    encoded, examples = prepared
+    database, task, index = encoded.database, run.task, find_node(encoded.database, node)
+    explainer, seeds = Explainer(run, prepared), np.array([index])
+    (found,) = explainer.explain(seeds, run.outputs(encoded, seeds))
     edges, is_self = found.edges, found.edges.sources == index
-    blank = pl.Series(edges.sources >= graph.num_nodes)  # a node of another table has no label and no prediction
+    blank = pl.Series(edges.sources >= database.num_nodes)  # a node of another table has no label and no prediction
     rows, itself = np.where(blank, index, edges.sources), np.full(len(is_self), index)
     predictions = run.predict(encoded, rows)
-    predicted = task.text(task.decide(predictions), graph)
-    if encoded.given is not None and (count := (encoded.given.graph.edge_index[:, encoded.given.aside] == index).sum()):
+    predicted = task.text(task.decide(predictions))
+    if encoded.given is not None and (
+        count := (encoded.given.database.edge_index[:, encoded.given.aside] == index).sum()
+    ):
         edges.notes.append(f"The model does without {count} more of its edges, which screening took for false.")
 
     def on_own_row(key: str, pairs: list[tuple[str, float]]) -> pl.Series:
@@ -239,24 +245,24 @@ def explain(run: Run, encoded: EncodedGraph, node: Any, *, heads: bool = False) 
 
     frame = pl.DataFrame(
         {
-            "neighbour": node_names(graph, edges.sources),
+            "neighbour": node_names(database, edges.sources),
             "is_self": is_self,
-            "label": task.text(graph.y[rows], graph).set(blank, None),
+            "label": task.text(examples.labels[rows], examples.classes).set(blank, None),
             "prediction": predicted.set(blank, None),
             "effect": pl.Series(np.where(is_self, found.own, found.effects), nan_to_null=True),
             **_weight_columns(edges, heads=heads),
-            **link_columns(graph, edges.edge_ids),
+            **link_columns(database, edges.edge_ids),
             "label_read": found.read,
         }
     ).with_columns(
-        node=id_series(graph).gather(itself),
+        node=id_series(database).gather(itself),
         node_prediction=pl.lit(predicted[int(is_self.argmax())]),
         **{name: pl.lit(float(values[0])) for name, values in task.certainty(predictions[is_self]).items()},
         own_share=pl.lit(abs(found.own) / (abs(found.own) + abs(found.others) or 1)),
         own_features=on_own_row("feature", [(name, effect) for name, _, effect in found.features]),
         reasons=on_own_row("reason", [each[:2] for each in explainer.reasons(found)]),
         note=pl.lit(" ".join(edges.notes) or None, pl.String),
-        **graph_column(graph, itself),
+        **graph_column(database, itself),
     )
     return frame[neighbour_order(run, found)]
 

@@ -8,11 +8,12 @@ from scipy import sparse
 from torch import Tensor
 
 from margat.analysis.smoothing import spread
-from margat.features.encoded import EncodedGraph
+from margat.database import Database
 from margat.features.topics import topics
 from margat.models.layerwise import node_chunks
 from margat.models.predictor import Internals
-from margat.run.run import Run
+from margat.run.run import Prepared, Run
+from margat.tables.split_names import TRAIN
 from margat.training.memory import large_zeros
 
 MOST_PLOTTED = 3000
@@ -24,18 +25,24 @@ def unit_rows(x: np.ndarray) -> np.ndarray:
 
 
 class GraphAnalysis:
-    def __init__(self, run: Run, encoded: EncodedGraph) -> None:
-        self.run, self.encoded, self.graph = run, encoded, encoded.graph
-        self.given = encoded.graph if encoded.given is None else encoded.given.graph  # with the edges set aside too
+    def __init__(self, run: Run, prepared: Prepared) -> None:
+        self.run, self.prepared, self.examples, encoded = run, prepared, prepared.examples, prepared.encoded
+        self.encoded, self.database = encoded, encoded.database
+        self.given = (
+            encoded.database if encoded.given is None else encoded.given.database
+        )  # with the edges set aside too
         self.task, self.seed = run.task, run.request.seed
         self.spreads: list[float] = []  # of each layer's output
-        self.plotted = np.sort(np.random.default_rng(0).permutation(self.graph.num_nodes)[:MOST_PLOTTED])
+        self.plotted = np.sort(np.random.default_rng(0).permutation(self.database.num_nodes)[:MOST_PLOTTED])
         self.hidden: list[np.ndarray] = []  # each layer's output for the plotted nodes
         internals = Internals(self._watch)
-        self.outputs = run.blend.predict(encoded, internals=internals)
+        self.outputs = run.outputs(encoded, internals=internals)
         self.predictions = self.task.predictions(self.outputs)
         self.decided = self.task.decide(self.predictions)
         self.attention = internals.attention  # None if no member has any
+
+    def of_other_edges(self, database: Database) -> "GraphAnalysis":
+        return GraphAnalysis(self.run, self.prepared._replace(encoded=self.encoded.with_database(database)))
 
     def _watch(self, hidden: Tensor) -> None:
         self.spreads.append(spread(hidden))
@@ -43,7 +50,7 @@ class GraphAnalysis:
 
     def text(self, labels: np.ndarray, nodes: np.ndarray | None = None) -> pl.Series:
         """These labels as the user reads them; or those of some `nodes`, with null for a node of another table."""
-        text = self.task.text(labels, self.graph)
+        text = self.task.text(labels, self.examples.classes)
         return text if nodes is None else text.extend_constant(None, 1).gather(np.minimum(nodes, len(text)))
 
     @cached_property
@@ -57,7 +64,7 @@ class GraphAnalysis:
         return self.summed_around(self.topics)
 
     def summed_around(self, rows: np.ndarray) -> np.ndarray:
-        neighbours, parts = self.neighbours, node_chunks(self.graph.topology.adjacency)
+        neighbours, parts = self.neighbours, node_chunks(self.database.topology.adjacency)
         chunks = self.encoded.ranks.in_turns(parts, lambda part: [neighbours[part] @ rows])
         sums = large_zeros(*rows.shape)
         for part, (chunk,) in zip(parts, chunks, strict=True):
@@ -66,7 +73,7 @@ class GraphAnalysis:
 
     def _for_all_tables(self, memberships: np.ndarray) -> np.ndarray:
         """A node of another table gets the mean of its neighbours that are predicted."""
-        if len(memberships) == self.graph.topology.num_nodes:
+        if len(memberships) == self.database.topology.num_nodes:
             return memberships
         weights = self.neighbours[len(memberships) :, : len(memberships)]
         return np.concatenate([memberships, weights @ memberships / weights.sum(1).clip(1e-9)[:, None]])
@@ -79,14 +86,14 @@ class GraphAnalysis:
     def beliefs(self) -> np.ndarray:
         """The memberships, with the training labels put in."""
         beliefs = self.task.memberships(self.predictions).copy()
-        rows = self.graph.train_mask & self.task.learnable(self.graph.y)
-        beliefs[rows] = self.task.label_memberships(self.graph.y[rows])
+        rows = (self.examples.part == TRAIN) & self.task.learnable(self.examples.labels)
+        beliefs[rows] = self.task.label_memberships(self.examples.labels[rows])
         return self._for_all_tables(beliefs)
 
     @cached_property
     def neighbours(self) -> sparse.csr_array:
         """A row per node that weighs its neighbours, itself aside: by attention, where the model has any."""
-        topology = self.graph.topology
+        topology = self.database.topology
         pointer, sources = topology.adjacency.arrays()
         weights = large_zeros(len(sources))
         np.add(1 if self.attention is None else self.attention, np.float32(1e-6), weights, where=topology.edge_ids >= 0)

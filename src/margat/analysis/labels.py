@@ -6,18 +6,28 @@ import numpy as np
 import polars as pl
 from scipy.stats import rankdata
 
-from margat._arrays import labelled
 from margat.analysis.graph_analysis import GraphAnalysis, unit_rows
+from margat.analysis.label_noise import Doubts, class_doubts
+from margat.database.ids import graph_column, id_series
 from margat.errors import warn
-from margat.graph.graph import MASKS
-from margat.graph.ids import graph_column, id_series
 from margat.models.trees import BoostedTrees
-from margat.tables.split_names import SPLITS
+from margat.tables.split_names import SPLITS, TRAIN
+from margat.tasks import Classes, Numbers, Task
 
 _FOLDS = 5
 _MOST_FITTED = 50_000
 _FEWEST_FITTED = 30
 _MOST_SUMMARIES = 40
+
+
+def _importance(trees: BoostedTrees) -> np.ndarray:
+    """For each column, how far the leaves that it tells apart differ, summed over the trees."""
+    forest, totals = trees.forest, np.zeros(len(trees.typical))
+    leaves = np.arange(forest.leaves.shape[1])
+    for level in range(forest.features.shape[1]):
+        gaps = np.abs(forest.leaves - forest.leaves[:, leaves ^ (1 << level)]).mean((1, 2))
+        np.add.at(totals, forest.features[:, level], gaps * np.isfinite(forest.thresholds[:, level]))
+    return totals
 
 
 def _inputs(analysis: GraphAnalysis, train: np.ndarray) -> np.ndarray:
@@ -26,8 +36,10 @@ def _inputs(analysis: GraphAnalysis, train: np.ndarray) -> np.ndarray:
     parts = [2 * analysis.topics[train], 2 * near[train], 2 * unit_rows(analysis.neighbours[train] @ near)]
     for member in analysis.run.blend.members:
         if isinstance(trees := member.copies[0], BoostedTrees):
-            columns = np.argsort(-trees.importance())[:_MOST_SUMMARIES]
-            values = trees.summaries(analysis.encoded).mapped(train, partial(np.take, indices=columns, axis=1))
+            columns = np.argsort(-_importance(trees))[:_MOST_SUMMARIES]
+            values = trees.summaries(analysis.encoded).mapped(
+                analysis.examples[train], partial(np.take, indices=columns, axis=1)
+            )
             values = np.where(np.isnan(values), trees.typical[columns], values)
             parts.append(3 * rankdata(values, axis=0).astype(np.float32) / len(train))
     return np.hstack(parts)
@@ -35,35 +47,50 @@ def _inputs(analysis: GraphAnalysis, train: np.ndarray) -> np.ndarray:
 
 def unbiased_predictions(analysis: GraphAnalysis) -> np.ndarray:
     """The model has partly learned its training labels by heart. Those get a linear model's, out of fold."""
-    graph, predictions = analysis.graph, analysis.predictions.copy()
-    train = np.flatnonzero(graph.train_mask & analysis.task.learnable(graph.y))
-    if len(train) < _FEWEST_FITTED or analysis.task.groups(graph.y) is None:
+    from sklearn.linear_model import LogisticRegression
+
+    examples, predictions = analysis.examples, analysis.predictions.copy()
+    train = np.flatnonzero((examples.part == TRAIN) & analysis.task.learnable(examples.labels))
+    if len(train) < _FEWEST_FITTED or not isinstance(analysis.task, Classes):
         return predictions
-    x, y = _inputs(analysis, train), graph.y[train]
+    x, y = _inputs(analysis, train), examples.labels[train]
     order = np.random.default_rng(analysis.seed).permutation(len(train))
     for fold in range(_FOLDS):
         held, fitted = order[fold::_FOLDS], np.delete(order, slice(fold, None, _FOLDS))[:_MOST_FITTED]
-        if (rows := analysis.task.linear_predictions(x[fitted], y[fitted], x[held])) is not None:
-            predictions[train[held]] = rows
+        if len(np.unique(y[fitted])) > 1:
+            model = LogisticRegression(C=0.5, max_iter=300).fit(x[fitted], y[fitted])
+            predictions[train[held]] = 0
+            predictions[train[held, None], model.classes_] = model.predict_proba(x[held])
     return predictions
+
+
+def label_doubts(task: Task, y: np.ndarray, predictions: np.ndarray) -> Doubts:
+    """How much the predictions contradict each label."""
+    if isinstance(task, Classes):
+        return class_doubts(task.as_inputs(y), predictions.astype(np.float64))
+    if isinstance(task, Numbers):  # 0.8 for a label three times as far from its interval's middle as the ends are
+        low, high = task.transform.forward(predictions[:, 1:]).T
+        distance = np.square((2 * task.transform.forward(y) - low - high) / np.maximum(high - low, 1e-6))
+        return Doubts(distance / (distance + 9 / 4), [])
+    return Doubts(np.abs(y - predictions).max(1), [])
 
 
 def audit_labels(analysis: GraphAnalysis) -> pl.DataFrame:
     """The most doubtful first. The last column, `node`, is each one's number."""
-    graph, task, nodes = analysis.graph, analysis.task, np.flatnonzero(labelled(analysis.graph.y))
+    database, task, examples = analysis.database, analysis.task, analysis.examples[analysis.examples.has_label]
+    nodes = examples.rows
     predictions = unbiased_predictions(analysis)[nodes]
-    suspicion, unjudged = task.label_doubts(graph.y[nodes], predictions)
+    suspicion, unjudged = label_doubts(task, examples.labels, predictions)
     if unjudged:
         names = ", ".join(repr(task.group_names()[each]) for each in unjudged[:5])
         warn(f"The model is too weak to judge the labels of some classes, such as {names}. None is flagged.")
-    split = np.select([getattr(graph, name)[nodes] for name in MASKS], range(len(SPLITS)), len(SPLITS))
     columns = {
-        "id": id_series(graph).gather(nodes),
+        "id": id_series(database).gather(nodes),
         "suspicion": suspicion,
-        "label": analysis.text(graph.y[nodes]),
+        "label": analysis.text(examples.labels),
         "suggested": analysis.text(task.decide(predictions)),
-        "split": pl.Series([*SPLITS, None]).gather(split),
-        **graph_column(graph, nodes),
+        "split": pl.Series([*SPLITS, None]).gather(examples.part),
+        **graph_column(database, nodes),
         "node": nodes,
     }
     return pl.DataFrame(columns).sort("suspicion", descending=True, maintain_order=True)

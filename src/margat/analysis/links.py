@@ -5,20 +5,21 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from margat.graph import Graph
-from margat.graph.ids import graph_column, node_names
-from margat.graph.merging import rows_of_edges
+from margat.database import Database
+from margat.database.edges import rows_of_edges
+from margat.database.ids import graph_column, node_names
+from margat.tables.schemas.schema import TELLS_THE_FUTURE
 
 
-def link_columns(graph: Graph, edges: np.ndarray) -> dict[str, pl.Series]:
+def link_columns(database: Database, edges: np.ndarray) -> dict[str, pl.Series]:
     """For edges with kinds, repeats or times: their kind, their table, their first row in it, and their count of rows.
 
     An edge of -1, which is a loop, has none of them.
     """
-    topology = graph.topology
-    if graph.links is None or topology.first_line is None:
+    topology = database.topology
+    if database.is_plain or topology.first_line is None:
         return {}
-    real, kinds = edges[edges >= 0], topology.kinds or graph.links.relations
+    real, kinds = edges[edges >= 0], topology.kinds or database.links.relations
     types = np.zeros(len(real), np.int16) if topology.edge_type is None else topology.edge_type[real]
     columns = {
         "link": pl.Series([kind.name for kind in kinds], dtype=pl.String).gather(types),
@@ -32,9 +33,9 @@ def link_columns(graph: Graph, edges: np.ndarray) -> dict[str, pl.Series]:
     return {name: column.gather(places) for name, column in columns.items()}
 
 
-def given_edges(graph: Graph) -> np.ndarray | None:
+def given_edges(database: Database) -> np.ndarray | None:
     """The edges that stand for rows of the user's, or None if all do."""
-    topology = graph.topology
+    topology = database.topology
     shortcuts = [number for number, kind in enumerate(topology.kinds) if kind.shortcut]
     return (
         np.flatnonzero(~np.isin(topology.edge_type, shortcuts))
@@ -43,43 +44,45 @@ def given_edges(graph: Graph) -> np.ndarray | None:
     )
 
 
-def tables_without(graph: Graph, removed: np.ndarray) -> dict[str, pl.DataFrame]:
+def tables_without(database: Database, removed: np.ndarray) -> dict[str, pl.DataFrame]:
     """Each table of edges with its own rows and columns, less all rows of the `removed` edges."""
-    flags = np.zeros(graph.num_edges, bool)
+    flags = np.zeros(database.num_edges, bool)
     flags[removed] = True
-    if graph.tables is None:
-        sources, targets = graph.edge_index
-        columns = {"source": node_names(graph, sources), "target": node_names(graph, targets)}
-        columns |= graph_column(graph, sources) | link_columns(graph, np.arange(graph.num_edges))
+    if database.tables is None:
+        sources, targets = database.edge_index
+        columns = {"source": node_names(database, sources), "target": node_names(database, targets)}
+        columns |= graph_column(database, sources) | link_columns(database, np.arange(database.num_edges))
         return {"edges": pl.DataFrame(columns).filter(~flags)}
-    if graph.links is None:
-        edge_of_row = graph.topology.edge_of_row
+    if database.is_plain:
+        edge_of_row = database.topology.edge_of_row
         rows = dict.fromkeys(
-            graph.tables.schema.edge_tables, np.flatnonzero(flags if edge_of_row is None else flags[edge_of_row])
+            database.tables.schema.edge_tables, np.flatnonzero(flags if edge_of_row is None else flags[edge_of_row])
         )
     else:
-        rows = rows_of_edges(graph.links, graph.topology, flags)
+        rows = rows_of_edges(database.links, database.topology, flags)
     cleaned = {}
-    for name in graph.tables.schema.edge_tables:
-        table = graph.tables.tables[name]
+    for name in database.tables.schema.edge_tables:
+        table = database.tables.whole[name]
         kept = np.ones(table.frame.height, bool)
         kept[rows.get(name, [])] = False
         cleaned[name] = table.frame[table.columns].filter(kept)
     return cleaned
 
 
-def describe_tables(graph: Graph) -> list[dict[str, Any]]:
-    """For `inspect`: each table's rows, and how many of them each of its links matched."""
-    if graph.tables is None:
+def describe_tables(database: Database) -> list[dict[str, Any]]:
+    """For `inspect`: each table's rows and time, the dates that were left out, and what its links matched."""
+    if database.tables is None:
         return []
-    schema, described = graph.tables.schema, []
+    schema, described = database.tables.schema, []
     for name, roles in schema.tables.items():
-        matched = graph.tables.links.get(name, {})
+        matched = database.tables.links.get(name, {})
         links = [
             {"column": column, "to": to, "matched": int((matched[column] >= 0).sum())}
             for column, to in roles.links.items()
         ]
-        rows = graph.num_nodes if name == schema.main else graph.tables.tables[name].frame.height
+        rows = database.num_nodes if name == schema.main else database.tables.tables[name].frame.height
         role = "edges" if name in schema.edge_tables else "nodes"
-        described.append({"table": name, "rows": rows, "as": role, "time": roles.time, "links": links})
+        future = [column for column, form in roles.columns.items() if form.reason == TELLS_THE_FUTURE]
+        times = {"time": roles.time, "known_at": roles.known_at, "known_ahead": roles.known_ahead, "future": future}
+        described.append({"table": name, "rows": rows, "as": role, "values": roles.values, **times, "links": links})
     return described

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from margat.graph import Graph
+from margat.database import Database
 
 _SAMPLE = 20_000
 
@@ -16,7 +16,7 @@ def spread(hidden: np.ndarray | Tensor) -> float:
     return float(max(0.0, 1 - centre @ centre))
 
 
-def lazy_walk(graph: Graph, steps: int) -> tuple[list[float], list[float]]:
+def lazy_walk(database: Database, steps: int) -> tuple[list[float], list[float]]:
     """Theorem 3 on the largest component: the lazy walk's distance Δ(t) from its limit, and the bound on it.
 
     Solving the theorem's condition for c gives Δ(t) ≤ exp(-t λ₁ / 4) / sqrt(min π). The graph must
@@ -24,7 +24,7 @@ def lazy_walk(graph: Graph, steps: int) -> tuple[list[float], list[float]]:
     """
     from scipy.sparse.csgraph import connected_components
 
-    pointer, sources = graph.topology.adjacency.arrays()
+    pointer, sources = database.topology.adjacency.arrays()
     links = sparse.csr_array((np.ones(len(sources)), sources, pointer))
     component = connected_components(links, directed=False)[1]
     largest = np.flatnonzero(component == np.bincount(component).argmax())

@@ -2,20 +2,23 @@
 
 from typing import Any
 
-from margat._arrays import labelled, only_labels_of
+import numpy as np
+
 from margat.analysis.links import describe_tables
-from margat.graph import Graph
-from margat.graph.graph import MASKS
-from margat.tables.split_names import SPLITS
+from margat.database import Database, Examples
+from margat.database.past import in_order_of_time
+from margat.reading.graph import Graph
+from margat.tables.split_names import TRAIN
 from margat.tasks import task_for
+from margat.tasks.categorical import class_names
 
 _RARE = 5  # nodes
 
 
-def _warnings(graph: Graph, summary: dict[str, Any]) -> list[str]:
-    warnings = list(graph.notes)
-    if graph.tables is not None and graph.tables.labels is not None and graph.tables.labels.doubt:
-        warnings.append(graph.tables.labels.doubt)
+def _warnings(database: Database, summary: dict[str, Any]) -> list[str]:
+    warnings = list(database.notes)
+    if database.tables is not None and database.tables.labels is not None and database.tables.labels.doubt:
+        warnings.append(database.tables.labels.doubt)
     if not summary["labelled"]:
         warnings.append("No node has a label. To train, name the label column with --label.")
     if rare := [name for name, count in summary["classes"].items() if 0 < count < _RARE]:
@@ -23,37 +26,48 @@ def _warnings(graph: Graph, summary: dict[str, Any]) -> list[str]:
         warnings.append(f"{len(rare)} classes have fewer than {_RARE} labelled nodes: {examples}.")
     if not summary["features"]:
         warnings.append("There are no node features, so the model will learn from the graph's structure alone.")
-    if (isolated := summary["isolated_nodes"]) > graph.num_nodes / 2:
-        warnings.append(f"{isolated:,} of {graph.num_nodes:,} nodes have no edge. Is this the whole edge table?")
+    if (isolated := summary["isolated_nodes"]) > database.num_nodes / 2:
+        warnings.append(f"{isolated:,} of {database.num_nodes:,} nodes have no edge. Is this the whole edge table?")
     return warnings
 
 
+def _labels(examples: Examples) -> dict[str, Any]:
+    y = examples.labels[examples.has_label]
+    if y.dtype.kind == "f":
+        values = np.quantile(y, (0, 0.5, 1)).tolist() if len(y) else [None] * 3
+        spread = dict(zip(("lowest", "median", "highest"), values, strict=True))
+        return {"multi_label": False, "classes": {}, "numbers": spread}
+    counts = (y.sum(0, np.int64) if y.ndim == 2 else np.bincount(y)).tolist()
+    return {"multi_label": y.ndim == 2, "classes": dict(zip(class_names(examples, len(counts)), counts, strict=True))}
+
+
 def summarise(graph: Graph) -> dict[str, Any]:
-    graph = graph.as_arrays()
-    topology, task, known = graph.topology, task_for(graph.y), labelled(graph.y)
-    homophily = task.homophily(
-        graph.edge_index[:, graph.edge_index.max(0, initial=0) < graph.num_nodes],
-        only_labels_of(graph.y, graph.train_mask),
+    database = graph._database()
+    topology, examples = database.topology, in_order_of_time(database, graph._examples())
+    homophily = task_for(examples.labels).homophily(
+        database.edge_index[:, database.edge_index.max(0, initial=0) < database.num_nodes],
+        examples[examples.part == TRAIN].labels_by_row(database.num_nodes),
     )
     columns: dict[str, Any] = {"roles": {}, "columns": {}, "edge_columns": {}, "ignored": {}}
-    tables = {} if graph.tables is None else graph.tables.given.tables
+    tables = {} if database.tables is None else database.tables.given.tables
     summary = {
-        "nodes": graph.num_nodes,
-        "edges": graph.num_edges,
-        "directed": graph.directed,
-        "graphs": 1 if graph.graph_id is None else int(graph.graph_id.max()) + 1,
-        "features": graph.x.shape[1],
-        "edge_features": 0 if graph.edge_attr is None else graph.edge_attr.shape[1],
-        "merged_edges": graph.merged_edges,
-        "self_loops": int((graph.edge_index[0] == graph.edge_index[1]).sum()),
-        "isolated_nodes": int((topology.in_degree + topology.out_degree == 0)[: graph.num_nodes].sum()),
-        "labelled": int(known.sum()),
-        **task.summary(graph),
-        "splits": {split: int((getattr(graph, name) & known).sum()) for split, name in zip(SPLITS, MASKS, strict=True)},
-        "split_drawn": graph.split_drawn,
+        "nodes": database.num_nodes,
+        "edges": database.num_edges,
+        "directed": database.directed,
+        "graphs": 1 if database.graph_id is None else int(database.graph_id.max()) + 1,
+        "features": database.x.shape[1],
+        "edge_features": 0 if database.edge_attr is None else database.edge_attr.shape[1],
+        "merged_edges": topology.merged,
+        "self_loops": int((database.edge_index[0] == database.edge_index[1]).sum()),
+        "isolated_nodes": int((topology.in_degree + topology.out_degree == 0)[: database.num_nodes].sum()),
+        "labelled": int(examples.has_label.sum()),
+        **_labels(examples),
+        "splits": {split: int(flags.sum()) for split, flags in examples.by_split().items()},
+        "split_drawn": examples.drawn is not None,
+        "split_drawn_by": examples.drawn,
         "edges_within_class": None if homophily is None else homophily[0],
         "lines": {name: {"file": table.name, **table.lines.summary()} for name, table in tables.items()},
-        **(columns if graph.schema is None else graph.schema.describe()),
-        "tables": describe_tables(graph),
+        **(columns if database.schema is None else database.schema.describe()),
+        "tables": describe_tables(database),
     }
-    return summary | {"warnings": _warnings(graph, summary)}
+    return summary | {"warnings": _warnings(database, summary)}

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from margat.analysis.links import link_columns
+from margat.database.ids import node_names
 from margat.features.columns import Column, original_numbers
-from margat.features.encoded import EncodedGraph
-from margat.graph.ids import node_names
 from margat.models.predictor import Reading
+from margat.run.run import Prepared
 from margat.tables.formats.lines import ROW
 from margat.tasks import Task
 
@@ -32,8 +32,13 @@ def reading_text(reading: Reading) -> str:
 
 
 class Wording:
-    def __init__(self, encoded: EncodedGraph, task: Task) -> None:
-        self.encoded, self.graph, self.task = encoded, encoded.graph, task
+    def __init__(self, prepared: Prepared, task: Task) -> None:
+        self.encoded, self.database, self.examples, self.task = (
+            prepared.encoded,
+            prepared.database,
+            prepared.examples,
+            task,
+        )
 
     @cached_property
     def feature_names(self) -> list[str]:
@@ -42,17 +47,17 @@ class Wording:
     @cached_property
     def _columns(self) -> dict[str, Column]:
         """Those of the table to predict."""
-        encoder = self.graph.encoder
+        encoder = self.database.encoder
         return {} if encoder is None else {each["name"]: each for each in next(iter(encoder.columns.values()))}
 
     @cached_property
     def has_own_features(self) -> bool:
-        encoder = self.graph.encoder
-        return bool(self.graph.x.shape[1] and (encoder is None or self._columns or encoder.matrix))
+        encoder = self.database.encoder
+        return bool(self.database.x.shape[1] and (encoder is None or self._columns or encoder.matrix))
 
     def feature(self, node: int, name: str, place: int) -> str:
         """The node's value of the feature at this `place`, beside what is usual."""
-        value, column = float(self.graph.x[node, place]), self._columns.get(name)
+        value, column = float(self.database.x[node, place]), self._columns.get(name)
         if column is None:
             owner = next((each for each in self._columns.values() if name.startswith(f"{each['name']}: ")), None)
             if owner is not None:
@@ -62,8 +67,8 @@ class Wording:
                 return name if value else name.replace(" is missing", " is given")
             usual = (
                 0.0
-                if sparse.issparse(self.graph.x)
-                else np.median(self.graph.x[:: 1 + len(self.graph.x) // 1000, place])
+                if sparse.issparse(self.database.x)
+                else np.median(self.database.x[:: 1 + len(self.database.x) // 1000, place])
             )
             return f"{name} is {shown(value)} (usually {shown(usual)})"
         cell = self._cell(node, name)
@@ -75,14 +80,14 @@ class Wording:
         return f"{name} is {cell}" if cell and column["type"] == "date" else f"its {name}"
 
     def _cell(self, node: int, name: str) -> str | None:
-        tables = self.graph.tables
+        tables = self.database.tables
         if tables is None or tables.given.chunked or name not in (table := tables.tables[tables.schema.main]).columns:
             return None
         return "missing" if (cell := table.values(name)[node]) is None else shown(cell)
 
     def _row(self, table: str, line: int) -> str:
         """The time and the first few columns of one of the user's rows."""
-        tables = self.graph.tables
+        tables = self.database.tables
         if tables is None or table not in tables.tables or table == tables.schema.main:
             return ""
         roles, frame = tables.schema.tables[table], tables.tables[table].frame
@@ -92,8 +97,9 @@ class Wording:
 
     def _way(self, edge: int, other: int) -> str:
         """The words before the other end's id."""
-        topology, links = self.graph.topology, self.graph.links
-        if links is not None and other >= self.graph.num_nodes:
+        topology = self.database.topology
+        if other >= self.database.num_nodes:
+            links = self.database.links
             return f"with {links.tables[links.node_type[other]].name.removesuffix(' (values)')}"
         oriented = (
             topology.directed if topology.edge_type is None else topology.kinds[topology.edge_type[edge]].oriented
@@ -104,14 +110,14 @@ class Wording:
 
     def links(self, edges: np.ndarray, others: np.ndarray, read: np.ndarray) -> list[str]:
         """For each edge: its kind and row, the node at its other end, and that node's label, if the model `read` it."""
-        graph, count = self.graph, len(edges)
-        columns = {name: values.to_list() for name, values in link_columns(graph, edges).items()}
+        database, count = self.database, len(edges)
+        columns = {name: values.to_list() for name, values in link_columns(database, edges).items()}
         if not columns:
-            lines = graph.topology.first_line
+            lines = database.topology.first_line
             columns = {"link": ["link"] * count, "table": ["edges"] * count, "rows": [1] * count}
             columns["row"] = [None] * count if lines is None else [lines[edge] if edge >= 0 else None for edge in edges]
-        labels, texts = self.task.text(graph.y[np.where(read, others, 0)], graph), []
-        for place, name in enumerate(node_names(graph, others)):
+        labels, texts = self.task.text(self.examples.labels[np.where(read, others, 0)], self.examples.classes), []
+        for place, name in enumerate(node_names(database, others)):
             kind, table, line, rows = (columns[key][place] for key in ("link", "table", "row", "rows"))
             cells = "" if line is None else self._row(table, line)
             if rows and rows > 1:

@@ -12,7 +12,7 @@ from margat.cli.output import emit, headline, say, say_table, tell, tell_notes
 from margat.errors import MargatError
 
 if TYPE_CHECKING:
-    from margat.graph import Graph
+    from margat.reading.graph import Graph
 
 _MOST_ROWS = 40
 
@@ -33,26 +33,34 @@ def _write_schema(graph: "Graph", path: Path) -> None:
     from margat import _files
     from margat.tables.schemas.schema_file import schema_text
 
-    if graph.tables is None or graph.tables.graphs is not None or graph.tables.matrix is not None:
+    tables = graph._base.tables
+    if tables is None or tables.graphs is not None or tables.matrix is not None:
         raise MargatError("--schema-out describes tables alone: no store, data set, --graph-id or --features.")
     if path.suffix.lower() != ".toml":
         raise MargatError(f"{path}: name a file that ends in .toml.")
     check_output(path, graph)
-    given = graph.tables.given
+    given = tables.given
     files = given.files or {role: file for role, file in (graph.source or {}).items() if role in ("nodes", "edges")}
     files = {name: os.path.relpath(Path(file).expanduser(), path.parent) for name, file in files.items()}
-    _files.write(path, schema_text(graph.tables.schema, files, given.database))
+    _files.write(path, schema_text(tables.schema, files, given.database))
     tell(f"Wrote {path}.")
 
 
-def _say_tables(tables: list[dict[str, Any]]) -> None:
+def _say_tables(tables: list[dict[str, Any]], *, timed: bool) -> None:
     rows = []
     for table in tables:
         links = [f"{link['column']} → {link['to']}: {link['matched']:,} matched" for link in table["links"]] or [""]
-        rows.append([table["table"], table["rows"], table["as"], table["time"], links[0]])
+        is_unchanging = timed and not table["values"]
+        time = table["time"] or ("taken never to change" if is_unchanging else "")
+        rows.append([table["table"], table["rows"], table["as"], time, links[0]])
         rows += [["", "", "", "", link] for link in links[1:]]
     say()
-    say_table(["table", "rows", "as", "time", "links"], rows)
+    say_table(["table", "rows", "as", "time", "links"], rows, longest=120)
+    for table in tables:
+        if table["future"]:
+            say(f"{table['table']}: left out for lying in the future: {', '.join(table['future'])}.")
+        if late := [f"{column} at {when}" for column, when in table["known_at"].items()]:
+            say(f"{table['table']}: hidden until known: {', '.join(late)}.")
 
 
 @with_graph_options
@@ -78,8 +86,8 @@ def inspect(
     for lines in summary["lines"].values():
         say(_account(lines))
 
-    if graph.schema is not None and not graph.schema.is_pair:
-        _say_tables(summary["tables"])
+    if graph._base.schema is not None and not graph._base.schema.is_pair:
+        _say_tables(summary["tables"], timed=graph._base.timed)
     rows = [
         [", ".join(name) if isinstance(name, list) else name, role] for role, name in summary["roles"].items() if name
     ]
@@ -123,7 +131,7 @@ def convert(
 ) -> None:
     """Write a graph as a memory-mapped store, which opens quickly and may exceed the memory."""
     from margat.estimators.conversion import write_store
-    from margat.graph.store import check_free
+    from margat.reading.store import check_free
 
     check_free(out)
     run = None if like is None else open_run(like, "cpu")

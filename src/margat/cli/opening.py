@@ -12,9 +12,8 @@ from margat.cli.output import tell_notes
 
 if TYPE_CHECKING:
     from margat._ranks import Ranks
-    from margat.features.encoded import EncodedGraph
-    from margat.graph import Graph
-    from margat.run.run import Run
+    from margat.reading.graph import Graph
+    from margat.run.run import Prepared, Run
 
 TableFile = Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .xlsx file.")]
 
@@ -37,15 +36,15 @@ def open_graph(
     *outputs: Path | None,
     scoring: bool = False,
     all_labels: bool = False,
-) -> tuple["Run", "EncodedGraph"]:
+) -> tuple["Run", "Prepared"]:
     from margat._ranks import is_first, warnings_of_first
 
     run, graph = open_inputs(folder, data, device, *outputs)
     with warnings_of_first():
-        encoded = run.encode(graph, scoring=scoring, all_labels=all_labels)
+        prepared = run.read(graph, scoring=scoring, all_labels=all_labels)
     if is_first():
-        tell_notes(encoded.graph.notes)
-    return run, encoded
+        tell_notes(prepared.database.notes)
+    return run, prepared
 
 
 @contextmanager

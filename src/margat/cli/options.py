@@ -13,7 +13,7 @@ import typer
 from margat.errors import MargatError, warn
 
 if TYPE_CHECKING:
-    from margat.graph import Graph
+    from margat.reading.graph import Graph
     from margat.run.run import Run
     from margat.tables.schemas.options import Options
 
@@ -116,8 +116,8 @@ class GraphOptions:
 
     def load(self, seed: int = 0, run: "Run | None" = None, *, chunked: bool = False) -> "Graph":
         """The graph. With a run, its schema applies, and its own graph is the default."""
-        from margat import reading
         from margat.datasets.public import load_dataset
+        from margat.reading import sources as reading
 
         sources, options = self._sources(run), self._options()
         if "dataset" in sources:
@@ -125,25 +125,18 @@ class GraphOptions:
             return load_dataset(sources["dataset"], split=sources["split"])
         if run is None:
             return reading.load(sources, options, seed, chunked=chunked)
-        if "store" not in sources and run.encoder is None:
-            warn(
-                "The run was not trained on tables, so these must encode to the very same features, in the same order."
-            )
-        return reading.load(sources, options, run.source.get("seed", run.request.seed), run.schema, chunked=chunked)
+        return run.load(sources, options, chunked=chunked)
 
 
 def _graph_named(name: str, has_links: bool, run: "Run | None") -> dict[str, Any]:
     """A folder that holds a graph wins over a data set of its name."""
     from margat.datasets.public import DATASETS
-    from margat.reading import whole_graph
-    from margat.tables.formats.locations import tables_in
+    from margat.reading.sources import sources_for
 
-    path, schema = Path(name).expanduser(), None if run is None else run.schema
-    if schema is not None and not schema.is_pair and (files := tables_in(path, schema.given_tables)):
-        return {"folder": files}
-    if sources := whole_graph(name):
+    path = Path(name).expanduser()
+    if sources := sources_for(name, None if run is None else run.schema):
         return sources
-    if path.is_file() and (has_links or (schema is not None and len(schema.given_tables) == 1)):
+    if path.is_file() and has_links:
         return {"nodes": name}
     if name.lower() in DATASETS:
         return {"dataset": name.lower(), "split": 0}
@@ -233,7 +226,7 @@ def check_output(path: Path, graph: "Graph", run: "Run | None" = None, folder: P
     if not path.exists():
         return
     files = _paths(graph.source or {}) + ([] if run is None else _paths(run.source))
-    files += [] if graph.tables is None else map(Path, graph.tables.given.files.values())
+    files += [] if graph._base.tables is None else map(Path, graph._base.tables.given.files.values())
     place = path.resolve()
     if any(each.exists() and (path.samefile(each) or each.resolve() in place.parents) for each in files):
         raise MargatError(f"{path}: is one of the graph's own files. Choose another name for the output.")

@@ -93,7 +93,7 @@ def headline(summary: dict[str, Any]) -> str:
     splits, within = summary["splits"], summary["edges_within_class"]
     graphs = f" in {summary['graphs']:,} graphs" if summary["graphs"] > 1 else ""
     edges = f"{summary['edges']:,} {'directed' if summary['directed'] else 'undirected'} edges"
-    drawn = " (drawn from the seed)" if summary["split_drawn"] else ""
+    drawn = {"seed": " (drawn from the seed)", "time": " (in order of time)", None: ""}[summary["split_drawn_by"]]
     if numbers := summary.get("numbers"):
         labels = f"Numbers from {numbers['lowest'] or 0:,.6g} to {numbers['highest'] or 0:,.6g}"
         alike = "on one side of the median"

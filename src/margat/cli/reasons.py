@@ -15,7 +15,7 @@ from margat.errors import MargatError, warn
 if TYPE_CHECKING:
     import polars as pl
 
-    from margat.graph import Graph
+    from margat.reading.graph import Graph
     from margat.run.run import Run
 
 _SHOWN = 5
@@ -54,8 +54,8 @@ def explain(
     from margat.analysis.explain import as_record
     from margat.analysis.explain import explain as explanation
 
-    run, encoded = open_graph(folder, data, device, all_labels=all_labels)
-    about = as_record(explanation(run, encoded, node, heads=heads))
+    run, prepared = open_graph(folder, data, device, all_labels=all_labels)
+    about = as_record(explanation(run, prepared, node, heads=heads))
     if json:
         return emit(about)
     name = f"{about['node']} of graph {about['graph']}" if "graph" in about else about["node"]
@@ -84,7 +84,10 @@ def _cleaned_files(path: Path, graph: "Graph") -> dict[str, Path]:
     """Of several tables, each has its name after the file's."""
     from margat.tables.formats.writing import check_destination
 
-    names, suffix = ["edges"] if graph.tables is None else graph.tables.schema.edge_tables, check_destination(path)
+    names, suffix = (
+        ["edges"] if graph._base.tables is None else graph._base.tables.schema.edge_tables,
+        check_destination(path),
+    )
     if not names:
         warn("--cleaned writes tables of edges, with two links each, and this graph has none.")
     stem, safe = path.name[: -len(suffix)], {name: re.sub(r"[^\w-]", "_", name) for name in names}
@@ -120,10 +123,10 @@ def audit(
     """Rank the edges by how likely they are to be false, and list the labels that look wrong."""
     from margat.analysis.audit import MEANING, audit_chunks, cleaning_effects, edge_scores
     from margat.analysis.graph_analysis import GraphAnalysis
+    from margat.analysis.label_noise import DOUBTFUL
     from margat.analysis.labels import audit_labels
     from margat.analysis.links import tables_without
     from margat.tables.formats.writing import check_destination, write_chunks, write_table
-    from margat.tasks.label_noise import DOUBTFUL
 
     paths = [path for path in (out, cleaned, labels_out) if path]
     if len({path.resolve() for path in paths}) < len(paths):
@@ -135,15 +138,15 @@ def audit(
     for file in files.values():
         check_output(file, graph, run, folder)
     with sharing(device) as ranks:
-        analysis = GraphAnalysis(run, run.encode(graph, scoring=True).shared_by(ranks))
+        analysis = GraphAnalysis(run, run.read(graph, scoring=True).shared_by(ranks))
         scores, labels = edge_scores(analysis), audit_labels(analysis).drop("node")
     if ranks.rank:
         return None
-    tell_notes(analysis.graph.notes)
+    tell_notes(analysis.database.notes)
     count, suspects = len(scores.edges), scores.edges[scores.suspicion > threshold]
     doubtful, effects = labels.filter(labels["suspicion"] > DOUBTFUL), None
     if files:
-        effects = cleaning_effects(run, analysis.encoded, suspects)
+        effects = cleaning_effects(run, analysis.prepared, suspects)
         for name, table in tables_without(analysis.given, suspects).items():
             write_table(table, files[name])
     chunks = (chunk.drop("edge") for chunk in audit_chunks(analysis, scores))

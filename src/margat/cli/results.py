@@ -29,18 +29,18 @@ def predict(
     json: Json = False,
 ) -> None:
     """Write each node's prediction: with class probabilities, or with an interval for a number."""
-    from margat.graph.ids import find_nodes, id_series
+    from margat.database.ids import find_nodes, id_series
     from margat.tables.formats.writing import check_destination, write_table
     from margat.tables.schemas.id_list import read_ids
 
     check_destination(out)
     if only is not None and out.exists() and only.exists() and out.samefile(only):
         raise MargatError(f"{out}: is the list of ids. Choose another name for the output.")
-    run, encoded = open_graph(folder, data, device, out, all_labels=all_labels)
+    run, (encoded, _) = open_graph(folder, data, device, out, all_labels=all_labels)
     nodes = None
     if only is not None:
         column = None if run.schema is None else run.schema.tables[run.schema.main].id
-        nodes = find_nodes(encoded.graph, read_ids(only, column, id_series(encoded.graph), data.encoding))
+        nodes = find_nodes(encoded.database, read_ids(only, column, id_series(encoded.database), data.encoding))
     with sharing(device) as ranks:
         table = run.predicted_table(encoded.shared_by(ranks), nodes, coverage)
     if ranks.rank:
@@ -67,8 +67,8 @@ def review(
     from margat.tables.formats.writing import check_destination, write_table
 
     check_destination(out)
-    run, encoded = open_graph(folder, data, device, out, all_labels=all_labels)
-    table, queue = ranked(run, encoded, top, class_name)
+    run, prepared = open_graph(folder, data, device, out, all_labels=all_labels)
+    table, queue = ranked(run, prepared, top, class_name)
     write_table(table, out)
     name = None if queue.toward is None else run.task.group_names()[queue.toward]
     if not len(queue.nodes):
@@ -86,17 +86,17 @@ def embed(folder: RunFolder, data: GraphOptions, out: TableFile, device: Device 
     """Write the vector that the network has learned for each node."""
     import polars as pl
 
-    from margat.run.run import key_columns
+    from margat.database.ids import key_columns
     from margat.tables.formats.writing import check_destination, write_table
 
     check_destination(out)
-    run, encoded = open_graph(folder, data, device, out)
+    run, (encoded, _) = open_graph(folder, data, device, out)
     with sharing(device) as ranks:
         vectors = run.embed(encoded.shared_by(ranks))
     if ranks.rank:
         return None
     columns = pl.from_numpy(vectors, [f"e{place}" for place in range(vectors.shape[1])], orient="row")
-    write_table(key_columns(encoded.graph).hstack(columns), out)
+    write_table(key_columns(encoded.database).hstack(columns), out)
     if json:
         return emit({"out": str(out), "nodes": len(vectors), "width": vectors.shape[1]})
     say(f"Wrote {len(vectors):,} vectors of {vectors.shape[1]} numbers to {out}.")
@@ -146,15 +146,15 @@ def evaluate(
     """Score a run on a graph's labels."""
     from margat.analysis.decisions import decision_scores
 
-    run, encoded = open_graph(folder, data, device, scoring=True)
+    run, (encoded, examples) = open_graph(folder, data, device, scoring=True)
     with sharing(device) as ranks:
-        outputs = run.blend.predict(encoded.shared_by(ranks))
+        outputs = run.outputs(encoded.shared_by(ranks))
     if ranks.rank:
         return None
     goals = {"precision": precision, "recall": recall}
-    metrics = run.evaluate(encoded, run.task.predictions(outputs))
+    metrics = run.evaluate(examples, run.task.predictions(outputs))
     decisions = decision_scores(
-        run, encoded.graph, outputs, metrics, budgets=budgets, goals=goals, coverage=coverage, class_name=class_name
+        run, examples, outputs, metrics, budgets=budgets, goals=goals, coverage=coverage, class_name=class_name
     )
     if json:
         return emit({"metrics": metrics, "decisions": decisions})

@@ -28,7 +28,7 @@ def serve(
 
     token, run = app.token_for(host), open_run(folder, device)
     scorer = app.Scorer(run, data.load(run=run), all_labels=all_labels)
-    tell_notes(scorer.graph.notes)
+    tell_notes(scorer.database.notes)
 
     def announce(address: str) -> None:
         if json:

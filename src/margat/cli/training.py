@@ -13,9 +13,10 @@ from margat.errors import MargatError
 
 if TYPE_CHECKING:
     from margat.estimators.estimator import NodeEstimator
-    from margat.graph import Graph
+    from margat.reading.graph import Graph
     from margat.run.run import Run
 
+_MOST_UNCHANGING = 20
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The folder for the trained model.")]
 
 
@@ -29,8 +30,8 @@ def _prepare(data: GraphOptions, **params: Any) -> tuple["NodeEstimator", "Graph
     classifier = NodeClassifier(**params)  # which checks the arguments before the graph loads
     with warnings_of_first():
         graph = data.load(params["seed"])
-    if graph.tables is not None and graph.tables.labels is not None and graph.tables.labels.doubt:
-        raise MargatError(graph.tables.labels.doubt)
+    if (tables := graph._base.tables) is not None and tables.labels is not None and tables.labels.doubt:
+        raise MargatError(tables.labels.doubt)
     if is_first():
         summary = summarise(graph)
         tell(headline(summary))
@@ -42,8 +43,10 @@ def _conclude(run: "Run | None", out: Path, json: bool, **more: Any) -> None:
     """Of several ranks, only the first has a run."""
     if run is None:
         return
+    tell_notes(run.findings.notes)
     if json:
         facts = {"run": str(out), "finished": run.finished, "epochs": len(run.history), "best_epoch": run.best_epoch}
+        facts |= {"refitted": run.refit is not None, "inputs": run.findings.model_dump()}
         if run.aside is not None:
             facts["screening"] = {"edges": len(run.aside.ends), "evidence": run.aside.evidence}
         return emit(
@@ -53,6 +56,13 @@ def _conclude(run: "Run | None", out: Path, json: bool, **more: Any) -> None:
     if len(members := run.members()) > 1:
         say()
         say_table(["member", "weight", f"validation {run.settings.metric}"], (list(each.values()) for each in members))
+    findings = run.findings
+    if findings.shares and run.schema is not None:
+        say(f"The trees' gain comes from {findings.with_shares(list(findings.shares))}.")
+    if findings.unchanging:
+        say(f"Taken never to have changed: {findings.with_shares(findings.unchanging, _MOST_UNCHANGING)}.")
+    if run.refit is not None:
+        say("For later rows, the model was refitted on every label. The scores come from before that.")
     saved = f"epoch {run.best_epoch} of {len(run.history)}" if run.history else "the model"
     say(f"Saved {saved} in {out}. Next: margat predict {out} --out predictions.csv")
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from margat.errors import MargatError
-from margat.graph import Graph
+from margat.reading.graph import Graph
 
 
 class _Fields:

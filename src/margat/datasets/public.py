@@ -12,7 +12,7 @@ from scipy import sparse
 from margat.datasets.download import fetch
 from margat.datasets.planetoid import read_planetoid
 from margat.errors import MargatError, choices
-from margat.graph import Graph
+from margat.reading.graph import Graph
 from margat.tables.split_names import SPLITS
 
 ADDRESSES = {

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from margat.errors import MargatError
-from margat.estimators.estimator import NodeEstimator
-from margat.graph import Graph
+from margat.estimators.estimator import NodeEstimator, Source
+from margat.reading.graph import Graph
 from margat.tasks import task_for
 from margat.tasks.categorical import Categorical
 
@@ -19,7 +19,7 @@ class NodeClassifier(NodeEstimator):
     def _for_training(self, graph: Graph) -> Graph:
         if issubclass(task_for(graph.y), Categorical):
             return graph
-        labels = None if graph.tables is None else graph.tables.labels
+        labels = graph._base.tables and graph._base.tables.labels
         raise MargatError(
             (labels and labels.doubt)
             or "The labels are measurements, not class numbers. Use NodeRegressor, or read them with the type category."
@@ -42,10 +42,10 @@ class NodeClassifier(NodeEstimator):
             raise AttributeError("This model is not trained yet, so it has no classes_. Call fit(graph) first.")
         return self._task.typed_classes()
 
-    def predict_proba(self, graph: Graph, nodes: Any = None, *, all_labels: bool = False) -> np.ndarray:
+    def predict_proba(self, graph: Source, nodes: Any = None, *, all_labels: bool = False) -> np.ndarray:
         """`[nodes, classes]`, in the order of the graph's nodes, or of the ids in `nodes`, and of `classes`."""
         return self._predictions(graph, nodes, all_labels)
 
-    def predict(self, graph: Graph, nodes: Any = None, *, all_labels: bool = False) -> np.ndarray:
+    def predict(self, graph: Source, nodes: Any = None, *, all_labels: bool = False) -> np.ndarray:
         """Each node's class number; or, with many labels, a row of 0 and 1."""
         return self._task.decide(self._predictions(graph, nodes, all_labels))

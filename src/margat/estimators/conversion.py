@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from margat import reading
 from margat.errors import MargatError
 from margat.estimators.estimator import FilePath, NodeEstimator
-from margat.graph import Graph, store
+from margat.reading import sources, store
+from margat.reading.graph import Graph
 from margat.run.run import Run
 from margat.tables.schemas.options import Options
 
@@ -25,14 +25,12 @@ def convert(
         if edges is not None or options:
             raise MargatError("A Graph has been read already, so the arguments of read_graph don't apply to it.")
         return write_store(nodes, Path(out), run)
-    sources = reading.sources_of(nodes, edges, options.pop("features", None), options.pop("labels", None))
+    named = sources.sources_of(nodes, edges, options.pop("features", None), options.pop("labels", None))
     seed, known = options.pop("seed", 0), None if run is None else run.schema
-    return write_store(reading.load(sources, Options.of(**options), seed, known, chunked=True), Path(out), run)
+    return write_store(sources.load(named, Options.of(**options), seed, known, chunked=True), Path(out), run)
 
 
 def write_store(graph: Graph, path: Path, run: Run | None) -> Graph:
-    if run is not None and (graph.tables is None or not graph.tables.given.chunked):
-        graph = run.with_features(graph)
-    reading.write_store(graph, path, None if run is None else run.encoder)
+    sources.write_store(graph, path, *(() if run is None else (run.schema, run.encoder)))
     del graph  # before the store is read in its turn
-    return reading.load({"store": path}, Options(), 0)
+    return sources.load({"store": path}, Options(), 0)

@@ -8,20 +8,18 @@ from time import perf_counter
 import numpy as np
 
 from margat._arrays import labelled
+from margat.database.holdout import draw_folds, draw_split
 from margat.errors import MargatError
 from margat.estimators.estimator import NodeEstimator
-from margat.graph import Graph
-from margat.graph.graph import changed
-from margat.graph.holdout import draw_folds, draw_split
-from margat.run.run import check_graph
+from margat.reading.graph import Graph, check_graph
 
 
 def _splits(graph: Graph, among: np.ndarray, folds: int, seed: int) -> Iterator[tuple[np.ndarray, ...]]:
-    if graph.links is None or graph.links.time is None or not graph.links.timed:
+    time = graph._examples().time
+    if time is None or not graph._base.timed:
         for test in draw_folds(graph.y, among, graph.graph_id, folds, seed):
             yield *draw_split(graph.y, among & ~test, graph.graph_id, seed, test=False)[:2], test
         return
-    time = graph.links.time[: graph.num_nodes]
     bounds = np.quantile(time[among], np.arange(1, folds + 2) / (folds + 1), method="inverted_cdf")
     for start, stop in pairwise(bounds):
         earlier = among & (time <= start)
@@ -44,7 +42,7 @@ def cross_validate(estimator: NodeEstimator, graph: Graph, folds: int = 5) -> di
         raise MargatError(f"folds is {folds!r}. Make it a whole number from 2 to the {among.sum():,} labelled nodes.")
     results = defaultdict(list)
     for train, val, test in _splits(graph, among, folds, seed):
-        fold, start = changed(graph, train_mask=train, val_mask=val, test_mask=test), perf_counter()
+        fold, start = graph._with(train_mask=train, val_mask=val, test_mask=test), perf_counter()
         run = type(estimator)(**estimator.get_params()).fit(fold)._run
         results["fit_time"].append(perf_counter() - start)
         results["test_score"].append(run.metrics["test"][estimator._score_metric])

@@ -13,12 +13,12 @@ import polars as pl
 from margat import _files
 from margat._ranks import Ranks, device_named, joined, restarts
 from margat.config import Request
+from margat.database.ids import find_nodes
 from margat.errors import MargatError
-from margat.features.encoded import EncodedGraph
-from margat.graph import Graph
-from margat.graph.ids import find_nodes
+from margat.features.encoded import EncodedDatabase
+from margat.reading.graph import Graph, check_graph
 from margat.run.folder import locked
-from margat.run.run import Run, check_graph
+from margat.run.run import Run
 from margat.run.saving import load_run, save_run
 from margat.run.training import Destination, Interrupted, train
 from margat.tasks import Task
@@ -26,6 +26,7 @@ from margat.tasks import Task
 if TYPE_CHECKING:
     from margat.analysis.graph_analysis import GraphAnalysis
 
+Source = Any  # a `Graph`; or a frame, a dictionary of frames or a path, which the model reads with its own schema
 FilePath = str | os.PathLike[str]
 _DEFAULT_TRIALS = 30
 
@@ -137,39 +138,40 @@ class NodeEstimator(ABC):
         self._fitted, self.trials_ = search.run(trials, minutes, overwrite=overwrite)
         return self
 
-    def _read(self, graph: Graph, nodes: Any, all_labels: bool) -> tuple[EncodedGraph, np.ndarray | None]:
-        encoded = self._run.encode(graph, all_labels=all_labels)
-        return encoded, None if nodes is None else find_nodes(encoded.graph, nodes)
+    def _read(self, graph: Source, nodes: Any, all_labels: bool) -> tuple[EncodedDatabase, np.ndarray | None]:
+        encoded = self._run.read(graph, all_labels=all_labels).encoded
+        return encoded, None if nodes is None else find_nodes(encoded.database, nodes)
 
-    def _predictions(self, graph: Graph, nodes: Any, all_labels: bool) -> np.ndarray:
+    def _predictions(self, graph: Source, nodes: Any, all_labels: bool) -> np.ndarray:
         return self._run.predict(*self._read(graph, nodes, all_labels))
 
     def predict_table(
-        self, graph: Graph, nodes: Any = None, *, all_labels: bool = False, coverage: float | None = None
+        self, graph: Source, nodes: Any = None, *, all_labels: bool = False, coverage: float | None = None
     ) -> pl.DataFrame:
         """What `margat predict` writes.
 
-        Here and in the other ways to predict, `nodes` lists the ids to score, and only their surroundings are read.
+        Here and in the other ways to predict, `graph` may be a frame, a dictionary of frames by table, or a path.
+        `nodes` lists the ids to score, and only their surroundings are read.
         With `all_labels`, validation and test labels are inputs too. A `coverage`, such as 0.9, gives sets of classes,
         or intervals, that hold that share of the true labels.
         """
         return self._run.predicted_table(*self._read(graph, nodes, all_labels), coverage)
 
     def review(
-        self, graph: Graph, *, top: int = 100, class_name: str | None = None, all_labels: bool = False
+        self, graph: Source, *, top: int = 100, class_name: str | None = None, all_labels: bool = False
     ) -> pl.DataFrame:
         """The `top` unlabelled nodes with their reasons: by a class's probability, or else the least certain first."""
         from margat.analysis.review import review
 
-        return review(self._run, self._run.encode(graph, all_labels=all_labels), top, class_name)[0]
+        return review(self._run, self._run.read(graph, all_labels=all_labels), top, class_name)[0]
 
-    def embed(self, graph: Graph) -> np.ndarray:
+    def embed(self, graph: Source) -> np.ndarray:
         """`[nodes, width]`: the vector that the network has learned for each node."""
-        return self._run.embed(self._run.encode(graph))
+        return self._run.embed(self._run.read(graph).encoded)
 
     def evaluate(
         self,
-        graph: Graph,
+        graph: Source,
         *,
         intervals: bool = False,
         budgets: Sequence[int] | None = None,
@@ -185,50 +187,50 @@ class NodeEstimator(ABC):
         from margat.analysis.decisions import decision_scores
 
         run = self._run
-        encoded = run.encode(graph, scoring=True)
-        outputs = run.blend.predict(encoded)
+        encoded, examples = run.read(graph, scoring=True)
+        outputs = run.outputs(encoded)
         metrics, goals = (
-            run.evaluate(encoded, run.task.predictions(outputs)),
+            run.evaluate(examples, run.task.predictions(outputs)),
             {"precision": precision, "recall": recall},
         )
         if not intervals and all(each is None for each in (budgets, precision, recall, coverage, class_name)):
             return metrics
         decisions = decision_scores(
-            run, encoded.graph, outputs, metrics, budgets=budgets, goals=goals, coverage=coverage, class_name=class_name
+            run, examples, outputs, metrics, budgets=budgets, goals=goals, coverage=coverage, class_name=class_name
         )
         return metrics | {split: metrics[split] | {"decisions": each} for split, each in decisions.items()}
 
-    def score(self, graph: Graph) -> float:
+    def score(self, graph: Source) -> float:
         """Accuracy, or R² for numbers, on the test nodes."""
         score = self.evaluate(graph).get("test", {}).get(self._score_metric)
         if score is None:
             raise MargatError("The graph has too few labelled test nodes to score. evaluate() scores the other splits.")
         return score
 
-    def explain(self, graph: Graph, node: Any, *, heads: bool = False, all_labels: bool = False) -> pl.DataFrame:
+    def explain(self, graph: Source, node: Any, *, heads: bool = False, all_labels: bool = False) -> pl.DataFrame:
         """A row for the node with this id and for each neighbour. `heads` adds the weights per head."""
         from margat.analysis.explain import explain
 
-        return explain(self._run, self._run.encode(graph, all_labels=all_labels), node, heads=heads)
+        return explain(self._run, self._run.read(graph, all_labels=all_labels), node, heads=heads)
 
-    def _analysis(self, graph: Graph) -> "GraphAnalysis":
+    def _analysis(self, graph: Source) -> "GraphAnalysis":
         from margat.analysis.graph_analysis import GraphAnalysis
 
-        return GraphAnalysis(self._run, self._run.encode(graph, scoring=True))
+        return GraphAnalysis(self._run, self._run.read(graph, scoring=True))
 
-    def audit(self, graph: Graph) -> pl.DataFrame:
+    def audit(self, graph: Source) -> pl.DataFrame:
         """A row for each distinct edge, the most suspicious first."""
         from margat.analysis.audit import audit_edges
 
         return audit_edges(self._analysis(graph)).drop("edge")
 
-    def audit_labels(self, graph: Graph) -> pl.DataFrame:
+    def audit_labels(self, graph: Source) -> pl.DataFrame:
         """A row for each labelled node, the most doubtful label first."""
         from margat.analysis.labels import audit_labels
 
         return audit_labels(self._analysis(graph)).drop("node")
 
-    def report(self, graph: Graph, path: FilePath) -> None:
+    def report(self, graph: Source, path: FilePath) -> None:
         """Write one HTML file that works offline."""
         from margat.report.page import render
 

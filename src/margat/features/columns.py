@@ -45,7 +45,20 @@ def _squash(values: np.ndarray, state: Column) -> np.ndarray:
 
 def number_features(values: np.ndarray, state: Column) -> list[np.ndarray]:
     scaled = ((_squash(values, state) - state["mean"]) / state["deviation"]).clip(-_FARTHEST, _FARTHEST)
-    return [scaled, np.isnan(values)] if state["missing"] else [scaled]
+    if state["missing"]:
+        return [scaled, np.isnan(values)]
+    return [np.where(np.isnan(values), _empty_mark(state), scaled)]
+
+
+def _empty_mark(state: Column) -> np.float32:
+    """For a column that was never empty in training, and so has no flag: a hair above the median's feature."""
+    median = np.float32(np.clip(-state["mean"] / state["deviation"], -_FARTHEST, _FARTHEST))
+    return median + max(abs(np.spacing(median)), np.float32(1e-30))
+
+
+def empty_sign(place: int, state: Column) -> tuple[int, float]:
+    """The feature, and its value, that tell an empty cell. `place` is that of the first of its `number_features`."""
+    return (place + 1, 1.0) if state["missing"] else (place, float(_empty_mark(state)))
 
 
 def original_numbers(features: np.ndarray, state: Column) -> np.ndarray:

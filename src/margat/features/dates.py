@@ -4,8 +4,9 @@ from typing import Literal
 
 import numpy as np
 
+from margat.database import Database, Examples
 from margat.features.columns import Column, fit_number, number_features
-from margat.graph import Graph
+from margat.tables.split_names import TEST, TRAIN, VAL
 
 # What a date gives besides its place in the year, week and day: itself, its age at the row's own time, or nothing.
 Trend = Literal["date", "age", "none"]
@@ -19,17 +20,15 @@ def runs_ahead(days: np.ndarray, train: np.ndarray, val: np.ndarray) -> bool:
     return bool(len(earlier) and len(later) and np.quantile(later, 0.25) > np.quantile(earlier, 0.9))
 
 
-def validates_later(graph: Graph, train: np.ndarray, val: np.ndarray) -> bool:
+def validates_later(database: Database, examples: Examples) -> bool:
     """Whether dated rows are split by time, though not predicted as of it.
 
     The rows to be scored then lie far from every training label, and training must not lean on near ones.
     """
-    links = graph.links
-    if links is None or links.time is None or links.timed or links.tables[0].dating != "own":
+    if examples.time is None or database.timed:
         return False
-    times = links.time[: graph.num_nodes]
-    days = np.where(np.isfinite(times), times, np.nan)
-    return runs_ahead(days, train, val) or runs_ahead(days, train, graph.test_mask)
+    days, train = np.where(np.isfinite(examples.time), examples.time, np.nan), examples.flags(TRAIN)
+    return runs_ahead(days, train, examples.flags(VAL)) or runs_ahead(days, train, examples.part == TEST)
 
 
 def fit_date(days: np.ndarray, now: np.ndarray | None, trend: Trend) -> Column:

@@ -7,10 +7,10 @@ from pydantic import BaseModel, ConfigDict
 from scipy import sparse
 from scipy.special import bdtrc
 
+from margat.database import Database, Examples
+from margat.database.past import as_it_stood, visible_rows
 from margat.features.columns import Column, encode_column, original_numbers
-from margat.features.table_graph import visible_rows
-from margat.graph import Graph
-from margat.graph.past import upto_horizon
+from margat.features.encoder import Feature
 from margat.tables.columns.parsing import Parser
 from margat.tables.names import find
 
@@ -57,9 +57,9 @@ class _Cells:
         )
 
 
-def _table_cells(parser: Parser, name: str, column: Column, graph: Graph, table: str) -> _Cells:
-    assert graph.tables is not None
-    form = graph.tables.schema.tables[table].columns[column["name"]]
+def _table_cells(parser: Parser, name: str, column: Column, database: Database, table: str) -> _Cells:
+    assert database.tables is not None
+    form = database.tables.schema.tables[table].columns[column["name"]]
     if column["type"] == "number":
         numbers = parser.numbers(name, form.decimal)
         return _Cells(numbers, np.isnan(numbers))
@@ -75,9 +75,9 @@ def _sample(count: int) -> slice:
     return slice(None, None, 1 + count // _MOST_ROWS)
 
 
-def _columns(graph: Graph, visible: dict[str, np.ndarray] | None) -> Iterator[tuple[str, _Cells]]:
-    """From the tables where they are at hand, and else from the features."""
-    tables, encoder = graph.tables, graph.encoder
+def _columns(database: Database, visible: dict[str, np.ndarray] | None, past: Database) -> Iterator[tuple[str, _Cells]]:
+    """From the `visible` rows of the tables where those are at hand, and else from the features of the `past`."""
+    tables, encoder = database.tables, database.encoder
     from_tables = tables is not None and encoder is not None and not tables.given.chunked
     if tables is not None and from_tables:
         for table_name, columns in encoder.columns.items():
@@ -88,26 +88,24 @@ def _columns(graph: Graph, visible: dict[str, np.ndarray] | None) -> Iterator[tu
                 name = column["name"] if column["name"] in names else find(table.columns, column["name"])
                 if name is not None and column["name"] in roles.columns:
                     label = column["name"] if table_name == tables.schema.main else f"{table_name}.{column['name']}"
-                    yield label, _table_cells(parser, name, column, graph, table_name)
+                    yield label, _table_cells(parser, name, column, database, table_name)
     if from_tables and encoder.matrix is None:
         return
     if encoder is None:
-        features = [(f"feature {place}", place, True, None) for place in range(min(graph.x.shape[1], _MOST_FEATURES))]
+        features = [Feature(f"feature {place}", place, True) for place in range(min(past.x.shape[1], _MOST_FEATURES))]
     else:
+        numbers = [each for each in next(iter(encoder.features().values())) if each.is_number]
         features = [
-            each for each in next(iter(encoder.readable().values())) if each[2] and not (from_tables and each[3])
+            each for each in numbers if not each.column or (each.column["type"] == "number" and not from_tables)
         ]
-    x = (upto_horizon(graph) if visible is not None else graph).x
-    rows = x[: graph.num_nodes][_sample(graph.num_nodes)][:, [place for _, place, _, _ in features[:_MOST_FEATURES]]]
-    for (name, _, _, column), values in zip(
-        features, (rows.toarray() if sparse.issparse(rows) else rows).T, strict=False
-    ):
-        if column is not None or name.startswith("feature "):
-            yield name, _Cells(values if column is None else original_numbers(values, column))
+    features = features[:_MOST_FEATURES]
+    rows = past.x[: past.num_nodes][_sample(past.num_nodes)][:, [feature.place for feature in features]]
+    for feature, values in zip(features, (rows.toarray() if sparse.issparse(rows) else rows).T, strict=True):
+        yield feature.name, _Cells(values if feature.column is None else original_numbers(values, feature.column))
 
 
-def _degrees(graph: Graph) -> dict[str, float]:
-    topology, nodes = graph.topology, graph.num_nodes
+def _degrees(database: Database) -> dict[str, float]:
+    topology, nodes = database.topology, database.num_nodes
     if topology.edge_type is None:
         return {"edges": float(topology.in_degree.mean())}
     edges = topology.edge_ids[: int(topology.adjacency.pointer[nodes])]
@@ -115,11 +113,13 @@ def _degrees(graph: Graph) -> dict[str, float]:
     return {kind.name: count / nodes for kind, count in zip(topology.kinds, counts.tolist(), strict=True)}
 
 
-def summarise_data(graph: Graph) -> DataSummary:
+def summarise_data(database: Database, examples: Examples) -> DataSummary:
     """Of what training may see."""
-    visible = None if graph.tables is None else visible_rows(graph)
-    columns = {name: cells.summary() for name, cells in _columns(graph, visible)}
-    return DataSummary(columns=columns, degrees=_degrees(upto_horizon(graph)))
+    learned = examples.learned
+    visible = None if database.tables is None else visible_rows(database, learned)
+    past = as_it_stood(database, examples, learned)[0]
+    columns = {name: cells.summary() for name, cells in _columns(database, visible, past)}
+    return DataSummary(columns=columns, degrees=_degrees(past))
 
 
 def _is_commoner(flags: np.ndarray, before: float) -> bool:
@@ -146,10 +146,10 @@ def _column_change(cells: _Cells, before: ColumnSummary) -> str | None:
     )
 
 
-def column_changes(graph: Graph, before: DataSummary) -> list[str]:
+def column_changes(database: Database, before: DataSummary) -> list[str]:
     changes = (
         (name, _column_change(cells, before.columns[name]))
-        for name, cells in _columns(graph, None)
+        for name, cells in _columns(database, None, database)
         if name in before.columns
     )
     return [
@@ -159,14 +159,25 @@ def column_changes(graph: Graph, before: DataSummary) -> list[str]:
     ]
 
 
-def degree_changes(graph: Graph, before: DataSummary) -> list[str]:
-    changes = []
-    for kind, now in _degrees(graph).items() if graph.num_nodes >= _FEWEST_NODES else ():
-        was = before.degrees.get(kind, now)
-        grew = now > was * _DEGREES and not graph.topology.timed  # in time, history piles up by nature
-        if (grew or now < was / _DEGREES) and abs(now - was) * graph.num_nodes > _FEWEST_NODES:
+def degree_changes(database: Database, before: DataSummary, *, has_training_rows: bool) -> list[str]:
+    changes, now = [], _degrees(database)
+    if database.timed and database.schema is not None and not has_training_rows:
+        main, tables = database.schema.main, database.schema.tables
+        sources = {kind.name: database.links.tables[kind.source_type].name for kind in database.topology.kinds}
+        history = [kind for kind, table in sources.items() if (tables[table].late_of or table) == main]
+        if any(now[kind] < before.degrees.get(kind, 0) / _DEGREES for kind in history):
             changes.append(
-                f"The degrees have shifted: a node has {now:.3g} links in {kind} on average, and had {was:.3g} in "
+                f"The model reads the earlier rows of {main} as history, and these rows come without those that it "
+                f"was trained on, so it predicts less well. Put the earlier rows, with their labels, in {main} too, "
+                "and name the rows to score with --only or nodes=."
+            )
+            now = {kind: degree for kind, degree in now.items() if kind not in history}
+    for kind, degree in now.items() if database.num_nodes >= _FEWEST_NODES else ():
+        was = before.degrees.get(kind, degree)
+        grew = degree > was * _DEGREES and not database.timed  # in time, history piles up by nature
+        if (grew or degree < was / _DEGREES) and abs(degree - was) * database.num_nodes > _FEWEST_NODES:
+            changes.append(
+                f"The degrees have shifted: a node has {degree:.3g} links in {kind} on average, and had {was:.3g} in "
                 "training. Check that the links are whole."
             )
     return changes

@@ -1,4 +1,4 @@
-"""A graph as predictors read it: its features as numbers on a known scale, and the labels that they may see."""
+"""A database as predictors read it: its features as numbers on a known scale, and the labels that they may see."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,21 +11,22 @@ from scipy import sparse
 
 from margat._arrays import Matrix
 from margat._ranks import ALONE, Ranks
+from margat.database import Database, Examples
 from margat.errors import MargatError
 from margat.features.label_inputs import LabelInputs
 from margat.features.scales import Scales
 from margat.features.structure import STRUCTURE_NAMES, structure_features
-from margat.graph import Adjacency, Graph
+from margat.graph import Adjacency
 from margat.graph.adjacency import view
-from margat.graph.graph import subgraph
+from margat.graph.topology import Topology
 from margat.kernels.cpu.evidence import Cosine
 from margat.kernels.cpu.memory import empty
 from margat.nn.linear import FeatureMatrix, SparseRows
 
 
-def node_matrix(graph: Graph) -> Matrix:
+def node_matrix(database: Database) -> Matrix:
     """The graph's features or, if it has none, some made from its structure."""
-    return graph.x if graph.x.shape[1] else structure_features(graph)
+    return database.x if database.x.shape[1] else structure_features(database)
 
 
 def _as_tensor(x: Matrix) -> FeatureMatrix:
@@ -35,13 +36,13 @@ def _as_tensor(x: Matrix) -> FeatureMatrix:
 
 
 class GivenEdges(NamedTuple):
-    graph: Graph  # with all its edges
+    database: Database  # with all its edges
     aside: np.ndarray  # flags those that the model does without
 
 
 @dataclass(frozen=True)
-class EncodedGraph:
-    graph: Graph  # of arrays, with the task's own numbering of classes
+class EncodedDatabase:
+    database: Database
     x: Matrix  # not yet scaled, since a large one stays on disk
     scales: Scales
     known_labels: LabelInputs
@@ -52,27 +53,27 @@ class EncodedGraph:
 
     @classmethod
     def of(
-        cls, graph: Graph, x: Matrix, scales: Scales, known_labels: LabelInputs, *, label_inputs: bool
-    ) -> "EncodedGraph":
+        cls, database: Database, x: Matrix, scales: Scales, known_labels: LabelInputs, *, label_inputs: bool
+    ) -> "EncodedDatabase":
         """`x` is the graph's `node_matrix`."""
         if x.shape[1] != len(scales.nodes.scale):
             raise MargatError(
-                f"The graph has {graph.x.shape[1]} features per node, but the model was trained on "
+                f"The graph has {database.x.shape[1]} features per node, but the model was trained on "
                 f"{len(scales.nodes.scale)}. Give it the same features."
             )
-        edge_width = 0 if graph.edge_attr is None else graph.edge_attr.shape[1]
+        edge_width = 0 if database.edge_attr is None else database.edge_attr.shape[1]
         if scales.edges is not None and edge_width != scales.edge_width:
             raise MargatError(
                 f"The graph has {edge_width} features per edge, but the model was trained on "
                 f"{scales.edge_width}. Give it the same features."
             )
-        if scales.kinds not in (0, 1 + 2 * len(graph.topology.kinds)):
+        if scales.kinds not in (0, 1 + 2 * len(database.topology.kinds)):
             raise MargatError(
                 "The graph's kinds of edge are not those that the model was trained on. Give it the same tables."
             )
         x = scales.nodes.storage(x)
         return cls(
-            graph,
+            database,
             x,
             scales,
             known_labels,
@@ -84,40 +85,47 @@ class EncodedGraph:
     def cosine(self) -> Cosine:
         return self._cosine()
 
-    def feature_names(self) -> list[str]:
-        if not self.graph.x.shape[1]:
-            return STRUCTURE_NAMES
-        if self.graph.encoder is None:
-            return [f"feature {number}" for number in range(self.x.shape[1])]
-        return self.graph.encoder.feature_names()
+    @property
+    def topology(self) -> Topology:
+        return self.database.topology
 
-    def has_inputs_of(self, other: "EncodedGraph") -> bool:
+    def examples(self, rows: np.ndarray | None = None) -> Examples:
+        return self.database.examples(rows)
+
+    def feature_names(self) -> list[str]:
+        if not self.database.x.shape[1]:
+            return STRUCTURE_NAMES
+        if self.database.encoder is None:
+            return [f"feature {number}" for number in range(self.x.shape[1])]
+        return self.database.encoder.feature_names()
+
+    def has_inputs_of(self, other: "EncodedDatabase") -> bool:
         """Whether two encodings of one graph have kept the same edges, and show the same labels."""
-        same_edges = self.graph.topology is other.graph.topology
+        same_edges = self.database.topology is other.database.topology
         return same_edges and np.array_equal(self.known_labels.shown, other.known_labels.shown)
 
-    def shared_by(self, ranks: Ranks) -> "EncodedGraph":
+    def shared_by(self, ranks: Ranks) -> "EncodedDatabase":
         """All of `ranks` must then ask the same things of it, in the same order."""
         return replace(self, ranks=ranks)
 
-    def with_graph(self, graph: Graph) -> "EncodedGraph":
+    def with_database(self, database: Database) -> "EncodedDatabase":
         """For the same nodes with other edges."""
-        return replace(self, graph=graph, given=None)
+        return replace(self, database=database, given=None)
 
-    def subgraph(self, nodes: np.ndarray) -> "EncodedGraph":
-        if len(nodes) == self.graph.num_nodes:
+    def subgraph(self, nodes: np.ndarray) -> "EncodedDatabase":
+        if len(nodes) == self.database.num_nodes:
             return self
-        graph, labels = subgraph(self.graph, nodes), self.known_labels.subset(nodes)
-        return EncodedGraph.of(graph, self.x[nodes], self.scales, labels, label_inputs=self.label_inputs)
+        database, labels = self.database.subgraph(nodes), self.known_labels.subset(nodes)
+        return EncodedDatabase.of(database, self.x[nodes], self.scales, labels, label_inputs=self.label_inputs)
 
-    def hiding(self, nodes: np.ndarray) -> "EncodedGraph":
+    def hiding(self, nodes: np.ndarray) -> "EncodedDatabase":
         """With these nodes' labels not shown."""
         return replace(self, known_labels=self.known_labels.hiding(nodes))
 
     def label_halves(self) -> list[np.ndarray]:
-        return self.known_labels.halves(self.graph) if self.label_inputs else []
+        return self.known_labels.halves(self.database) if self.label_inputs else []
 
-    def seen_from(self, node: int) -> "EncodedGraph":
+    def seen_from(self, node: int) -> "EncodedDatabase":
         """With the labels that are shown while this node is predicted."""
         return next((self.hiding(half) for half in self.label_halves() if node in half), self)
 

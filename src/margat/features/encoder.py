@@ -1,13 +1,16 @@
 """Turns tables into features. It is fitted without labels, and applied unchanged to new graphs."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from margat._arrays import Matrix, as_matrix, finite
+from margat.database import Database, Examples
+from margat.database.edges import edge_attr_of
+from margat.database.past import visible_rows
 from margat.errors import MargatError
 from margat.features.columns import Column, encode_column, feature_names, fit_column
 from margat.features.dates import Trend, encode_date, fit_date, runs_ahead
@@ -18,6 +21,7 @@ from margat.tables.formats.matrix import FeatureMap
 from margat.tables.names import find
 from margat.tables.schemas import chunks
 from margat.tables.schemas.matched import MatchedTables
+from margat.tables.split_names import TRAIN, VAL
 from margat.tables.table import Table
 
 _NODE_CATEGORIES, _EDGE_CATEGORIES = 2000, 16  # the most frequent are kept
@@ -26,6 +30,13 @@ _NARROW_MAP = 10_000  # a wider feature map that is mostly gaps keeps only the i
 _FEWEST_LINKS = 5  # that a node with no columns needs, to be known by its id
 _MOST_NOTES = 20  # from a table that is encoded in chunks
 _CATEGORY = ColumnFormat(type="category")
+
+
+class Feature(NamedTuple):
+    name: str
+    place: int  # in `x`, or among the features of its own table of edges
+    is_number: bool  # whether its sum and extremes mean anything
+    column: Column | None = None  # that it was made from, unless it is of a bare matrix
 
 
 def _trend(matched: MatchedTables, table: str, column: str, days: np.ndarray, split: list[np.ndarray] | None) -> Trend:
@@ -79,7 +90,16 @@ class Encoder:
     linked: bool = False  # whether each table of nodes has that one feature
 
     @classmethod
-    def fit(cls, matched: MatchedTables, rows: Mapping[str, np.ndarray], split: list[np.ndarray] | None) -> "Encoder":
+    def fit(cls, database: Database, examples: Examples) -> "Encoder":
+        """On what the training and validation examples may see."""
+        assert database.tables is not None
+        rows = visible_rows(database, examples.learned)
+        return cls.fit_rows(database.tables, rows, [examples.part == TRAIN, examples.part == VAL])
+
+    @classmethod
+    def fit_rows(
+        cls, matched: MatchedTables, rows: Mapping[str, np.ndarray], split: list[np.ndarray] | None
+    ) -> "Encoder":
         """On the `rows` that are flagged in each table. `split` holds the training and validation masks."""
         schema, columns = matched.schema, {}
         main, node_tables = schema.main, schema.node_tables
@@ -115,36 +135,54 @@ class Encoder:
         thin = sum(column["type"] == "boolean" or column.get("sparse", False) for column in columns)
         return self.linked or (bool(columns) and (self.matrix is not None or thin < max(100, len(columns))))
 
-    def _features(self, table: str, *, distinct: bool = False) -> Iterator[tuple[str, bool, Column | None]]:
-        """Each feature's name, whether it is a number, and its column if that is one to undo."""
+    def _features(self, table: str, first: int, *, distinct: bool) -> list[Feature]:
+        features: list[Feature] = []
         for column in self.columns[table]:
             kind = column["type"]
-            for place, name in enumerate(feature_names(column, distinct=distinct)):
-                is_amount = place == 0 and (kind == "number" or (kind == "date" and column.get("trend") != "none"))
-                yield name, is_amount or kind == "embedding", column if is_amount and kind == "number" else None
+            is_amount = kind == "number" or (kind == "date" and column.get("trend") != "none")
+            for number, name in enumerate(feature_names(column, distinct=distinct)):
+                is_number = kind == "embedding" or (is_amount and number == 0)
+                features.append(Feature(name, first + len(features), is_number, column))
         if table == self._node_tables[0] and self.matrix is not None:
             width = self.matrix["width"]
-            yield from ((f"feature {number}", width < 100, None) for number in self.matrix.get("indices", range(width)))
+            for number in self.matrix.get("indices", range(width)):
+                features.append(Feature(f"feature {number}", first + len(features), width < 100))
+        return features
 
-    def readable(self) -> dict[str, list[tuple[str, int, bool, Column | None]]]:
-        """By table, the same with each feature's place: in `x`, or among the features of its own table of edges."""
+    def features(self) -> dict[str, list[Feature]]:
+        """By table, each under a name of its own."""
         result, start = {}, 0
         for table in self.columns:
-            features = list(self._features(table, distinct=True))
-            first = 0 if table in self.edge_tables else start
-            result[table] = [
-                (name, place, is_number, column) for place, (name, is_number, column) in enumerate(features, first)
-            ]
-            start += len(features) + 1
+            result[table] = self._features(table, 0 if table in self.edge_tables else start, distinct=True)
+            start += len(result[table]) + 1
         return result
 
     def feature_names(self) -> list[str]:
+        """Of `x`. The parts of a date or of an embedding share its name."""
         names = []
         for table in self._node_tables:
-            names += [name for name, _, _ in self._features(table)]
+            names += [feature.name for feature in self._features(table, 0, distinct=False)]
             if self.linked:
                 names.append(f"is in {table}")
         return names
+
+    def with_edges_encoded(self, database: Database) -> Database:
+        """Without `x`, for a caller that takes the nodes' features in chunks."""
+        assert database.tables is not None
+        notes = list(database.notes)
+        values = self.edge_features(database.tables, notes)
+        if database.is_plain:
+            attr = database.topology.mean_per_edge(next(iter(values.values()))) if values else None
+            return replace(database, edge_attr=attr, encoder=self, notes=notes)
+        links = database.links.with_values(values)
+        attr = edge_attr_of(links, database.topology)
+        return replace(database, edge_attr=attr, typed_links=links, encoder=self, notes=notes)
+
+    def encoded(self, database: Database) -> Database:
+        database = self.with_edges_encoded(database)
+        assert database.tables is not None
+        x = self.node_features(database.tables, database.notes)
+        return replace(database, x=x, notes=list(dict.fromkeys(database.notes)))
 
     def node_features(self, matched: MatchedTables, notes: list[str]) -> Matrix:
         main, *others = self._node_tables

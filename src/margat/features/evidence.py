@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from margat.features.encoded import EncodedGraph
+from margat.features.encoded import EncodedDatabase
 from margat.graph import Adjacency
 from margat.graph.adjacency import view
 from margat.kernels.cpu.evidence import structure
@@ -16,12 +16,12 @@ EVIDENCE_WIDTH = 5  # cosine, shared neighbours, both degrees, and a flag for th
 _LARGE = 2_000_000  # edges, beyond which paths are sampled more thinly
 
 
-def edge_evidence(encoded: EncodedGraph, pairs: Adjacency, targets: Tensor) -> Tensor:
+def edge_evidence(encoded: EncodedDatabase, pairs: Adjacency, targets: Tensor) -> Tensor:
     """`[pairs, EVIDENCE_WIDTH]`. The sources of `pairs`, and `targets`, are the graph's node numbers."""
     mean, spread = encoded.scales.cosine
     columns = torch.empty(EVIDENCE_WIDTH, pairs.num_edges)
     cosine, counts, degrees, is_loop = columns[0], columns[1:4], columns[2:4], columns[4]
-    torch.log1p(structure(encoded.graph.topology, pairs, targets), out=counts)
+    torch.log1p(structure(encoded.topology, pairs, targets), out=counts)
     degrees.sub_(1.5).mul_(0.5)  # to about the range of the rest
     is_loop.copy_(pairs.sources == targets[pairs.targets])
     # A signed logarithm: near-duplicates lie dozens of spreads above random pairs.
@@ -39,9 +39,9 @@ class PairClues(NamedTuple):
     degrees: np.ndarray  # [2, pairs]: the smaller, then the larger
 
     @classmethod
-    def of(cls, encoded: EncodedGraph, ends: np.ndarray) -> "PairClues":
+    def of(cls, encoded: EncodedDatabase, ends: np.ndarray) -> "PairClues":
         """`ends` is `[2, pairs]`."""
-        topology, (first, second) = encoded.graph.topology, np.ascontiguousarray(ends)
+        topology, (first, second) = encoded.topology, np.ascontiguousarray(ends)
         pairs = Adjacency.from_arrays(np.arange(len(first) + 1), first, topology.num_nodes)
         targets = view(second, np.int64)
         shared, *degrees = structure(topology, pairs, targets).numpy()

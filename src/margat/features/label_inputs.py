@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy import sparse
 
-from margat._arrays import Matrix, only_labels_of
-from margat.graph import Graph
+from margat._arrays import Matrix, labelled
+from margat.database import Database, Examples
 
 FOLDS = 5  # where labels are summarised or spread, a labelled node sees those of the other folds only
 _FEWEST_HIDDEN = 0.2  # of the labels, in a step
@@ -16,11 +16,22 @@ _FEWEST_HIDDEN = 0.2  # of the labels, in a step
 
 @dataclass(frozen=True)
 class LabelInputs:
+    """Some examples' labels, laid out by row of the table to predict."""
+
     labels: np.ndarray
-    shown: np.ndarray  # a flag per node
+    shown: np.ndarray  # a flag per row
     encode: Callable[[np.ndarray], np.ndarray]  # from labels to `[labels, columns]`
+    known_at: np.ndarray | None  # when each becomes known, if the schema says
     # A number per node for each way of grouping the shown ones. A part of a graph keeps those of the whole.
     groups: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, shown: Examples, rows: int, encode: Callable[[np.ndarray], np.ndarray]) -> "LabelInputs":
+        labels, known_at = shown.labels_by_row(rows), None
+        if shown.known_at is not None:
+            known_at = np.full(rows, np.inf)
+            known_at[shown.rows] = shown.known_at
+        return cls(labels, labelled(labels), encode, known_at)
 
     def hiding(self, nodes: np.ndarray) -> "LabelInputs":
         shown = self.shown.copy()
@@ -29,23 +40,23 @@ class LabelInputs:
 
     def subset(self, nodes: np.ndarray) -> "LabelInputs":
         groups = {name: numbers[nodes] for name, numbers in self.groups.items()}
-        return replace(self, labels=self.labels[nodes], shown=self.shown[nodes], groups=groups)
+        known_at = None if self.known_at is None else self.known_at[nodes]
+        return LabelInputs(self.labels[nodes], self.shown[nodes], self.encode, known_at, groups)
 
     def extended(self, count: int) -> "LabelInputs":
         """With so many more nodes, which have no label."""
-        blank = only_labels_of(np.zeros((count, *self.labels.shape[1:]), self.labels.dtype), np.zeros(count, bool))
+        labels = np.concatenate([self.labels, np.zeros((count, *self.labels.shape[1:]), self.labels.dtype)])
+        known_at = None if self.known_at is None else np.pad(self.known_at, (0, count), constant_values=np.inf)
         groups = {name: np.pad(numbers, (0, count), constant_values=FOLDS) for name, numbers in self.groups.items()}
-        return replace(
-            self, labels=np.concatenate([self.labels, blank]), shown=np.pad(self.shown, (0, count)), groups=groups
-        )
+        return LabelInputs(labels, np.pad(self.shown, (0, count)), self.encode, known_at, groups)
 
-    def halves(self, graph: Graph) -> list[np.ndarray]:
+    def halves(self, database: Database) -> list[np.ndarray]:
         """The shown nodes in two sets, whatever the order of the rows. Each is predicted with its labels hidden."""
         if "halves" not in self.groups:
             nodes, numbers = np.flatnonzero(self.shown), np.full(len(self.shown), FOLDS, np.int8)
-            keys = [graph.ids[nodes].astype(str)]
-            if graph.graph_id is not None:
-                keys.insert(0, graph.graph_id[nodes])
+            keys = [database.ids[nodes].astype(str)]
+            if database.graph_id is not None:
+                keys.insert(0, database.graph_id[nodes])
             for number, half in enumerate(
                 np.array_split(np.random.default_rng(0).permutation(nodes[np.lexsort(keys)]), 2)
             ):
@@ -53,16 +64,15 @@ class LabelInputs:
             self.groups["halves"] = numbers
         return [half for number in (0, 1) if len(half := np.flatnonzero(self.groups["halves"] == number))]
 
-    def folds(self, graph: Graph, *, in_order: bool = False) -> np.ndarray:
+    def folds(self, database: Database, *, in_order: bool = False) -> np.ndarray:
         """Each node's fold, by its id or `in_order` of time. It is `FOLDS` for one whose label is not shown."""
         name = "periods" if in_order else "folds"
         if name not in self.groups:
             folds, shown = np.full(len(self.shown), FOLDS, np.int8), np.flatnonzero(self.shown)
-            if in_order and graph.links is not None and graph.links.time is not None:
-                times = graph.links.time[shown]
+            if in_order and (times := database.examples(shown).time) is not None:
                 folds[shown] = np.searchsorted(np.sort(times), times) * FOLDS // max(1, len(shown))
             else:
-                folds[shown] = [zlib.crc32(str(name).encode(errors="replace")) % FOLDS for name in graph.ids[shown]]
+                folds[shown] = [zlib.crc32(str(name).encode(errors="replace")) % FOLDS for name in database.ids[shown]]
             self.groups[name] = folds
         return self.groups[name]
 

@@ -39,15 +39,15 @@ def segment_statistics(pointer: Any, rows: Any, values: Any) -> Any:
 
 
 def running_statistics(
-    pointer: np.ndarray, times: np.ndarray, values: np.ndarray, groups: np.ndarray, moments: np.ndarray
+    pointer: np.ndarray, times: np.ndarray, values: np.ndarray, groups: np.ndarray, counts: np.ndarray, now: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each query of a group and a moment: `TIMING` and `RUNNING` of that group's strictly earlier rows.
+    """For each query: `TIMING` as of `now`, and `RUNNING`, of the first `counts` rows of its group.
 
-    Each group's rows are in order of time. The results are `[TIMING, queries]` and `[RUNNING, queries, columns]`.
+    The results are `[TIMING, queries]` and `[RUNNING, queries, columns]`.
     """
     timing = np.empty((len(TIMING), len(groups)), np.float32)
     running = np.empty((len(RUNNING), len(groups), values.shape[1]), np.float32)
-    _run(pointer, times, values, groups, moments, np.lexsort((moments, groups)), timing, running)
+    _run(pointer, times, values, groups, counts, now, np.lexsort((counts, groups)), timing, running)
     timing[np.isinf(timing)] = np.nan  # since a row with no time
     return timing, running
 
@@ -73,7 +73,7 @@ def _add_simultaneous(values: Any, state: Any) -> None:
 
 @jit
 def _run(
-    pointer: Any, times: Any, values: Any, groups: Any, moments: Any, order: Any, timing: Any, running: Any
+    pointer: Any, times: Any, values: Any, groups: Any, counts: Any, now: Any, order: Any, timing: Any, running: Any
 ) -> None:
     # Per column: sum, count, last, least, greatest, and two decayed sums, each followed by its weight.
     state = np.empty((values.shape[1], 9))
@@ -84,16 +84,16 @@ def _run(
             row = pointer[group]
             state[:] = 0
             state[:, 2], state[:, 3], state[:, 4] = np.nan, np.inf, -np.inf
-        while row < pointer[group + 1] and times[row] < moments[query]:
+        count = counts[query]
+        while row < pointer[group] + count:
             stop = row + 1
-            while stop < pointer[group + 1] and times[stop] == times[row]:
+            while stop < pointer[group] + count and times[stop] == times[row]:
                 stop += 1
             _add_simultaneous(values[row:stop], state)
             row = stop
-        count = row - pointer[group]
         timing[0, query] = count
         for place, back in ((1, 1), (2, 5), (3, 20), (4, max(1, count))):
-            timing[place, query] = moments[query] - times[row - back] if count >= back else np.nan
+            timing[place, query] = now[query] - times[row - back] if count >= back else np.nan
         for column in range(values.shape[1]):
             total, seen, last, least, most, recent, recent_weight, long, long_weight = state[column]
             running[0, query, column] = total / seen

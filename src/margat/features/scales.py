@@ -7,9 +7,10 @@ import torch
 
 from margat._arrays import Matrix
 from margat.config import Settings
+from margat.database import Database, Examples
+from margat.database.past import visible_nodes
 from margat.features.scaling import Scaler, sample_step
-from margat.graph import Adjacency, Graph
-from margat.graph.past import visible_nodes
+from margat.graph import Adjacency
 from margat.kernels.cpu.evidence import Cosine
 
 _COSINE_NODES, _COSINE_PARTNERS = 2000, 4
@@ -23,16 +24,16 @@ class Scales:
     kinds: int = 0  # of message, if the network tells them apart
 
     @classmethod
-    def fit(cls, graph: Graph, x: Matrix, settings: Settings) -> "Scales":
-        attr = graph.edge_attr
-        if graph.graph_id is not None:
-            visible = visible_nodes(graph)
+    def fit(cls, database: Database, x: Matrix, train: Examples, settings: Settings) -> "Scales":
+        attr = database.edge_attr
+        if database.graph_id is not None:
+            visible = visible_nodes(database, train)
             x = x[np.flatnonzero(visible)[:: sample_step(x)]]
-            attr = None if attr is None else attr[visible[graph.edge_index].all(0)]
+            attr = None if attr is None else attr[visible[database.edge_index].all(0)]
         nodes = Scaler.fit(x, settings.scaling)
         edges = Scaler.fit(attr, "columns") if attr is not None and attr.size and settings.attends else None
-        told_apart = graph.topology.typed and settings.relations and settings.attends
-        return cls(nodes, edges, _random_cosines(x, nodes), 1 + 2 * len(graph.topology.kinds) if told_apart else 0)
+        told_apart = database.topology.typed and settings.relations and settings.attends
+        return cls(nodes, edges, _random_cosines(x, nodes), 1 + 2 * len(database.topology.kinds) if told_apart else 0)
 
     @property
     def edge_width(self) -> int:

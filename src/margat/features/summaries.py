@@ -1,33 +1,42 @@
-"""Summaries of each node's surroundings: counts, sums, means, extremes and recency, over one and two links.
+"""The trees' inputs: counts, sums, means, extremes and recency of the rows within two links of each example.
 
-They are computed for the nodes that are asked for, from those nodes' surroundings alone, in time
-linear in the links. Where rows are predicted as of a time, each sees only what was earlier.
+They are computed from those rows alone, in time linear in their number.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from margat._arrays import distinct, distinct_with_places
 from margat._ranks import ALONE, Ranks
-from margat.features.label_inputs import FOLDS, LabelInputs
-from margat.features.readable import Columns, ReadableColumns
+from margat.database import Database, Examples
+from margat.database.index import Found, LinkIndex
+from margat.features.label_summaries import LabelSummaries
+from margat.features.readable import Columns, Parent, ReadableColumns
 from margat.features.reductions import RUNNING, TIMING, running_statistics, segment_statistics
-from margat.graph import Graph
-from margat.graph.links import Found, Links, Step
-from margat.graph.plain import links_or_plain, plain_links
 
-_CHUNK = 1 << 15  # nodes
+_CHUNK = 1 << 15  # examples
 _TIMED_CHUNKS = 6  # times as many, where each chunk reads its neighbours' whole history
-_MOST_COLUMNS = 600  # beyond these, second links are not followed
 
+Path = tuple[int, int]  # a first and a second link, by their places in `Links.indexes`
 _ByRow = Callable[[np.ndarray], np.ndarray]
 
 
+class _FirstLink(NamedTuple):
+    """The rows of one link that some examples see."""
+
+    link: LinkIndex
+    examples: Examples
+    found: Found
+    neighbours: np.ndarray  # the distinct nodes at the rows' other ends
+    places: np.ndarray  # each row's among those
+
+
 def _reduced(columns: Columns, found: Found, rows: np.ndarray, suffix: str, *, sums: bool = False) -> Columns:
-    """The mean of each column over each node's `rows` of it, and the extremes of the numbers."""
+    """The mean of each column over each example's `rows` of it, and the extremes of the numbers."""
     total, mean, least, most = segment_statistics(found.pointer, rows, columns.values)
     parts = [columns.renamed(f"mean of {{}}{suffix}", mean)]
     for name, values in (("least", least), ("greatest", most), *([("sum of", total)] if sums else [])):
@@ -35,228 +44,181 @@ def _reduced(columns: Columns, found: Found, rows: np.ndarray, suffix: str, *, s
     return Columns.joined(parts)
 
 
-def _means(columns: Columns, found: Found, rows: np.ndarray, suffix: str) -> Columns:
+def _means(columns: Columns, found: Found, rows: np.ndarray, suffix: str = "") -> Columns:
     return columns.renamed(f"{{}}{suffix}", segment_statistics(found.pointer, rows, columns.values)[1]).as_flags()
 
 
 @dataclass(frozen=True)
 class Summaries:
-    graph: Graph
+    database: Database
     readable: ReadableColumns
-    labels: LabelInputs | None  # None to leave them out
-    label_names: list[str]
-    in_order: bool = False  # whether the folds follow time, so that a labelled node sees only earlier ones
-    # If training had plain edges: whether they were directed. Any other graph is then read in the same way.
-    plain_directed: bool | None = None
+    labels: LabelSummaries | None  # None to leave them out
+    paths: list[Path] | None = None  # the second links to follow; by default all
     ranks: Ranks = ALONE
+    # By a second link's place: the values of `_onward` for all its keys, where many chunks would each redo them.
+    _shared: dict[int, np.ndarray] = field(default_factory=dict)
 
     @cached_property
-    def links(self) -> Links:
-        return (
-            links_or_plain(self.graph)
-            if self.plain_directed is None
-            else plain_links(self.graph, directed=self.plain_directed)
-        )
+    def _paths(self) -> list[Path]:
+        if self.paths is not None:
+            return self.paths
+        followed = [
+            (place, link) for place, link in enumerate(self.database.links.indexes) if not link.against_the_flow
+        ]
+        firsts = [(place, link) for place, link in followed if link.owner_type == 0]
+        return [
+            (one, two) for one, first in firsts for two, second in followed if second.owner_type == first.other_type
+        ]
 
-    def of(self, nodes: np.ndarray) -> Columns:
-        """Each node's own columns, then its summaries. `nodes` are of the table to predict."""
-        if len(nodes) <= _CHUNK:
-            return self._of_chunk(nodes, {})
-        return replace(self._of_chunk(nodes[:0], {}), values=self.mapped(nodes, np.asarray))
+    def path_name(self, path: Path) -> str:
+        return " then ".join(self.database.links.indexes[place].name for place in path)
 
-    def mapped(self, nodes: np.ndarray, function: _ByRow) -> np.ndarray:
+    def of(self, examples: Examples) -> Columns:
+        """Each example's own columns, then its summaries."""
+        if len(examples) <= _CHUNK:
+            return self._of_chunk(examples)
+        return replace(self._of_chunk(examples[np.arange(0)]), values=self.mapped(examples, np.asarray))
+
+    def mapped(self, examples: Examples, function: _ByRow) -> np.ndarray:
         """`function` of the values of `of`, row by row, with only a chunk of them in memory at a time."""
-        onward = {}
-        if len(nodes) > _CHUNK and not self.links.timed:  # the chunks would else each redo their common neighbours
-            seconds = {id(each): each for first in self.links.steps_from(0) for each in self._second_steps(first)}
-            for key, step in seconds.items():
-                of_type = np.arange(*self.links.starts[step.owner_type : step.owner_type + 2])
-                onward[key] = self._in_chunks(of_type, partial(self._onward, step))
-        return self._in_chunks(nodes, partial(self._of_chunk, onward=onward), function)
+        shared = {}
+        if len(examples) > _CHUNK and not self.database.timed:
+            for place in dict.fromkeys(second for _, second in self._paths):
+                link = self.database.links.indexes[place]
+                shared[place] = self._in_chunks(np.arange(link.keys.start, link.keys.stop), partial(self._onward, link))
+        summaries = replace(self, _shared=shared)
+        return self._in_chunks(np.arange(len(examples)), lambda part: summaries._of_chunk(examples[part]), function)
 
     def _in_chunks(
-        self, nodes: np.ndarray, columns: Callable[[np.ndarray], Columns], function: _ByRow = np.asarray
+        self, numbers: np.ndarray, columns: Callable[[np.ndarray], Columns], function: _ByRow = np.asarray
     ) -> np.ndarray:
-        size = _CHUNK * (_TIMED_CHUNKS if self.links.timed else 1)
-        parts = np.array_split(nodes, max(1, -(-len(nodes) // size)))
+        size = _CHUNK * (_TIMED_CHUNKS if self.database.timed else 1)
+        parts = np.array_split(numbers, max(1, -(-len(numbers) // size)))
         chunks = self.ranks.in_turns(parts, lambda part: [function(columns(part).values)])
         return np.concatenate([values for (values,) in chunks])
 
-    def _second_steps(self, first: Step) -> list[Step]:
-        steps = [] if first.against_the_flow else self.links.steps_from(first.other_type)
-        return [step for step in steps if not step.against_the_flow]
+    def _first_links(self, examples: Examples) -> dict[int, _FirstLink]:
+        firsts = {}
+        for place, link in enumerate(self.database.links.indexes):
+            if link.owner_type == 0:
+                found = link.visible(examples.rows, examples.time)
+                firsts[place] = _FirstLink(link, examples, found, *distinct_with_places(found.others))
+        return firsts
 
-    def _of_chunk(self, nodes: np.ndarray, onward: dict[int, np.ndarray]) -> Columns:
-        """`onward` may hold, by the `id` of a step, the values of `_onward` for all nodes that it starts from."""
-        near, far = [self.readable.own(nodes)], list[Columns]()
-        for step in self.links.steps_from(0):
-            found = step.visible_to(nodes)
-            neighbours, places = distinct_with_places(found.others)
-            near += self._first_link(step, nodes, found, neighbours, places)
-            for second in self._second_steps(step):
-                if sum(len(part.names) for part in near[1:] + far) >= _MOST_COLUMNS:
-                    break
-                if self.links.timed:
-                    far += self._history(step, second, nodes, found, neighbours, places)
-                    continue
-                if (table := onward.get(id(second))) is None:
-                    beyond = self._onward(second, neighbours)
-                else:
-                    rows = table[neighbours - self.links.starts[second.owner_type]]
-                    beyond = replace(self._onward(second, neighbours[:0]), values=rows)
-                far += self._second_link(step, second, nodes, found, beyond, places)
-        return Columns.joined(near + far)
+    def _of_chunk(self, examples: Examples) -> Columns:
+        firsts = self._first_links(examples)
+        near = [columns for first in firsts.values() for columns in self._near(first)]
+        far = [self._far(firsts[first], second) for first, second in self._paths]
+        return Columns.joined([self.readable.own(examples.rows), *near, *far])
 
-    def _row_columns(self, step: Step, rows: np.ndarray) -> Columns:
-        table = step.relation.table
-        if table not in self.links.values:
+    def by_path(self, examples: Examples) -> Iterator[tuple[Path, Columns]]:
+        firsts = self._first_links(examples)
+        return (((first, second), self._far(firsts[first], second)) for first, second in self._paths)
+
+    def widths(self) -> tuple[dict[int, int], dict[Path, int]]:
+        """The count of columns from each first link, and from each path."""
+        none = self.database.examples(np.arange(0))
+        firsts = self._first_links(none)
+        near = {place: sum(len(each.names) for each in self._near(first)) for place, first in firsts.items()}
+        return near, {path: len(columns.names) for path, columns in self.by_path(none)}
+
+    def _row_columns(self, link: LinkIndex, rows: np.ndarray) -> Columns:
+        table, values = link.relation.table, self.database.links.values
+        if table not in values:
             return Columns.empty(len(rows))
-        return self.readable.of_rows(table, self.links.values[table][step.relation.rows[rows]])
+        return self.readable.of_rows(table, values[table][link.relation.rows[rows]])
 
-    def _first_link(
-        self, step: Step, nodes: np.ndarray, found: Found, neighbours: np.ndarray, places: np.ndarray
-    ) -> Iterator[Columns]:
-        every_row, role = np.arange(len(found.rows)), step.name.removeprefix(step.relation.name)
+    def _near(self, first: _FirstLink) -> Iterator[Columns]:
+        link, examples, found, neighbours, places = first
         pairs = distinct(found.owners * len(neighbours) + places)
-        linked = np.bincount(pairs // max(1, len(neighbours)), minlength=len(nodes))
-        yield Columns.of({f"count of {step.name}": np.diff(found.pointer), f"distinct links in {step.name}": linked})
-        if step.relation.name != step.relation.table:  # one of several kinds in its table
-            role = f" in {step.name}"
-        yield _reduced(self._row_columns(step, found.rows), found, every_row, role, sums=True)
-        yield self._timing(step, nodes, found)
-        if step.against_the_flow:  # a node knows the rows that it sent, and nothing of their other ends
+        linked = np.bincount(pairs // max(1, len(neighbours)), minlength=len(examples))
+        counts = {f"count of {link.name}": np.diff(found.pointer), f"distinct links in {link.name}": linked}
+        yield Columns.of(Parent(link.relation.name), counts)
+        is_one_kind = link.relation.name != link.relation.table  # of several in its table
+        role = f" in {link.name}" if is_one_kind else link.name.removeprefix(link.relation.name)
+        yield _reduced(self._row_columns(link, found.rows), found, np.arange(len(found.rows)), role, sums=True)
+        yield self._timing(link, examples, found)
+        if link.against_the_flow:  # a node knows the rows that it sent, and nothing of their other ends
             return
-        others = self.readable.of_nodes(step.other_type, neighbours)
-        yield _reduced(others, found, places, f" through {step.name}", sums=step.other_type != 0)
-        if self.labels is not None and step.other_type == 0:
-            known = self.knows(nodes[found.owners], found.others)
-            yield self._label_shares(
-                nodes, found.only(known), self._label_columns(neighbours), places[known], f" through {step.name}"
-            )
+        others = self.readable.of_nodes(link.other_type, neighbours)
+        yield _reduced(others, found, places, f" through {link.name}", sums=link.other_type != 0)
+        if self.labels is not None and link.other_type == 0:
+            yield self.labels.of_neighbours(link, examples, found, neighbours, places)
 
-    def _timing(self, step: Step, nodes: np.ndarray, found: Found) -> Columns:
+    def _timing(self, link: LinkIndex, examples: Examples, found: Found) -> Columns:
         """Gaps only: a date itself would lie outside the training range for every later row."""
-        links = self.links
-        if step.relation.time is None and links.tables[step.other_type].dating != "own":
-            return Columns.empty(len(nodes))
-        times = step.event_times(found.rows, found.others)
+        if link.relation.times is None and link.tables[link.other_type].dating != "own":
+            return Columns.empty(len(examples))
+        times = link.times(found).at
         times = np.where(np.isfinite(times), times, np.nan)[:, None]
         _, mean, first, last = (each[:, 0] for each in segment_statistics(found.pointer, np.arange(len(times)), times))
         gaps = {
-            f"time from first to last of {step.name}": last - first,
-            f"mean gap between {step.name}": (last - first) / np.maximum(1, np.diff(found.pointer) - 1),
+            f"time from first to last of {link.name}": last - first,
+            f"mean gap between {link.name}": (last - first) / np.maximum(1, np.diff(found.pointer) - 1),
         }
-        if links.time is not None and links.tables[0].dating == "own":
-            own = np.where(np.isfinite(links.time[nodes]), links.time[nodes], np.nan)
+        if examples.time is not None:
+            own = np.where(np.isfinite(examples.time), examples.time, np.nan)
             for name, moment in (("first", first), ("mean", mean), ("last", last)):
-                gaps[f"time from {name} of {step.name} to its own"] = own - moment
-        return Columns.of(gaps)
+                gaps[f"time from {name} of {link.name} to its own"] = own - moment
+        return Columns.of(Parent(link.relation.name), gaps)
 
-    def _onward(self, step: Step, nodes: np.ndarray) -> Columns:
-        """What a second link reads at these nodes: their count of rows, then means, and last any labels by fold."""
-        beyond = step.of(nodes)
-        far_nodes, far_places = distinct_with_places(beyond.others)
+    def _far(self, first: _FirstLink, place: int) -> Columns:
+        second = self.database.links.indexes[place]
+        if self.database.timed:
+            return self._history(first, second)
+        if place in self._shared:
+            values = self._shared[place][first.neighbours - second.keys.start]
+            beyond = replace(self._onward(second, first.neighbours[:0]), values=values)
+        else:
+            beyond = self._onward(second, first.neighbours)
+        labels = self.labels if second.other_type == 0 else None
+        width = len(beyond.names) - (labels.width_by_fold if labels else 0)
+        path = f" through {first.link.name}, then {second.name}"
         parts = [
-            Columns.of({f"count of {step.name}": np.diff(beyond.pointer)}),
-            _means(self._row_columns(step, beyond.rows), beyond, np.arange(len(beyond.rows)), ""),
-            _means(self.readable.of_nodes(step.other_type, far_nodes), beyond, far_places, ""),
+            _reduced(beyond.only(np.arange(1)), first.found, first.places, f" through {first.link.name}"),
+            _means(beyond.only(np.arange(1, width)), first.found, first.places, path).prefixed("mean of "),
         ]
-        if self.labels is not None and step.other_type == 0:
-            by_fold = np.nan_to_num(segment_statistics(beyond.pointer, far_places, self._labels_by_fold(far_nodes))[1])
-            parts.append(Columns([""] * by_fold.shape[1], by_fold, np.zeros(by_fold.shape[1], bool)))
+        if labels is not None:
+            by_fold = beyond.values[:, width:]
+            parts.append(labels.from_folds(first.link, first.examples, first.found, by_fold, first.places, path))
         return Columns.joined(parts)
 
-    def _second_link(
-        self, first: Step, second: Step, nodes: np.ndarray, found: Found, beyond: Columns, places: np.ndarray
-    ) -> Iterator[Columns]:
-        """`beyond` is from `_onward`, for the neighbours."""
-        width = len(self.label_names) + 1 if self.labels is not None and second.other_type == 0 else 0
-        labels_start, path = len(beyond.names) - (FOLDS + 1) * width, f" through {first.name}, then {second.name}"
-        yield _reduced(beyond.between(0, 1), found, places, f" through {first.name}")
-        yield _means(beyond.between(1, labels_start), found, places, path).prefixed("mean of ")
-        if width:
-            own_fold = places * (FOLDS + 1) + self._folds[nodes][found.owners]
-            yield self._label_shares(nodes, found, beyond.values[:, labels_start:].reshape(-1, width), own_fold, path)
+    def _onward(self, link: LinkIndex, nodes: np.ndarray) -> Columns:
+        """What an undated second link reads at these nodes: their count of rows, means, and last any labels."""
+        beyond = link.visible(nodes)
+        far_nodes, far_places = distinct_with_places(beyond.others)
+        parts = [
+            Columns.of(Parent(link.relation.name), {f"count of {link.name}": np.diff(beyond.pointer)}),
+            _means(self._row_columns(link, beyond.rows), beyond, np.arange(len(beyond.rows))),
+            _means(self.readable.of_nodes(link.other_type, far_nodes), beyond, far_places),
+        ]
+        if self.labels is not None and link.other_type == 0:
+            parts.append(self.labels.by_fold(beyond, far_nodes, far_places))
+        return Columns.joined(parts)
 
-    def _history(
-        self, first: Step, second: Step, nodes: np.ndarray, found: Found, neighbours: np.ndarray, places: np.ndarray
-    ) -> Iterator[Columns]:
-        """What had happened at each neighbour, strictly before each node's time."""
-        assert self.links.time is not None
-        events, now = second.of(neighbours), self.links.time[nodes][found.owners]
-        times, every_link = second.event_times(events.rows, events.others), np.arange(len(places))
-        of = (
-            f" in earlier {second.name}"
-            if second.relation is first.relation
-            else f" in earlier {second.name} of {first.name}"
-        )
+    def _history(self, first: _FirstLink, second: LinkIndex) -> Columns:
+        """What had happened at each neighbour before the example's time."""
+        link, examples, found, neighbours, places = first
+        assert examples.time is not None
+        events, now = second.all_rows(neighbours), examples.time[found.owners]
+        is_way_back = second.relation is link.relation and link.other_type != 0
+        of = f" in earlier {second.name}" if is_way_back else f" in earlier {second.name} of {link.name}"
         others = self.readable.of_nodes(second.other_type, events.others)
         columns = Columns.joined([self._row_columns(second, events.rows), others])
-        timing, running = running_statistics(events.pointer, times, columns.values, places, now)
-        parts = [Columns.of({f"{name}{of}": values for name, values in zip(TIMING, timing, strict=True)})]
+        counts = second.count_before(found.others, now)
+        timing, running = running_statistics(
+            events.pointer, second.times(events).at, columns.values, places, counts, now
+        )
+        gaps = {f"{name}{of}": values for name, values in zip(TIMING, timing, strict=True)}
+        parts = [Columns.of(Parent(second.relation.name), gaps)]
         for (name, for_flags), values in zip(RUNNING.items(), running, strict=True):
             part = columns.renamed(f"{name} {{}}{of}", values)
             parts.append(part if for_flags else part.numbers())
-        if second.other_type == 0:  # rows like the node itself
-            own = self.readable.of_nodes(0, nodes[found.owners]).values
+        if second.other_type == 0:  # rows like the example itself
+            own = self.readable.of_nodes(0, examples.rows[found.owners]).values
             for name, values in zip(("mean", "last value"), running, strict=False):
                 usual = values[:, values.shape[1] - own.shape[1] :]
                 parts.append(others.renamed(f"{{}} less its {name}{of}", own - usual).numbers())
-        if self.labels is not None and second.other_type == 0 and self.links.label_delay is not None:
-            labels = self._label_columns(events.others)
-            labels[labels[:, -1] == 0, :-1] = np.nan
-            _, running = running_statistics(events.pointer, times, labels, places, now - self.links.label_delay)
-            statistics = dict(zip(RUNNING, running, strict=True))
-            for name in ("mean of", "recent mean of"):
-                parts.append(self._as_label_columns(statistics[name][:, :-1], f"{name} {{}}{of}"))
-            parts.append(Columns.of({f"count of labels{of}": statistics["sum of"][:, -1]}))
-        yield _means(Columns.joined(parts), found, every_link, "")
-
-    # Labels. Each matrix below has a column for each of `label_names`, and a last one that counts the known labels.
-
-    @cached_property
-    def _folds(self) -> np.ndarray:
-        """Each node's fold, or `FOLDS` if its label is not shown, so that it may see all."""
-        assert self.labels is not None
-        return self.labels.folds(self.graph, in_order=self.in_order)
-
-    def _sees(self, reader: np.ndarray, other: np.ndarray) -> np.ndarray:
-        """Whether one fold sees the labels of another."""
-        return other < reader if self.in_order else other != reader
-
-    def _label_columns(self, nodes: np.ndarray) -> np.ndarray:
-        assert self.labels is not None
-        return np.c_[self.labels.columns(nodes), self.labels.shown[nodes]].astype(np.float32)
-
-    def knows(self, readers: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """Whether each reader may know the label of its other node, if that is shown."""
-        links = self.links
-        if not links.timed or links.time is None:
-            return self._sees(self._folds[readers], self._folds[others])
-        delay = np.inf if links.label_delay is None else links.label_delay
-        return links.time[others] + delay < links.time[readers]
-
-    def _labels_by_fold(self, nodes: np.ndarray) -> np.ndarray:
-        """The nodes' labels as each fold sees them, side by side."""
-        seen = self._sees(np.arange(FOLDS + 1), self._folds[nodes, None])
-        labels = self._label_columns(nodes)
-        return (seen[:, :, None] * labels[:, None, :]).reshape(len(nodes), (FOLDS + 1) * labels.shape[1])
-
-    def _as_label_columns(self, values: np.ndarray, template: str) -> Columns:
-        return Columns.of(
-            {template.replace("{}", name): column for name, column in zip(self.label_names, values.T, strict=True)}
-        )
-
-    def _label_shares(
-        self, nodes: np.ndarray, found: Found, labels: np.ndarray, rows: np.ndarray, suffix: str
-    ) -> Columns:
-        total = segment_statistics(found.pointer, rows, labels)[0]
-        known = total[:, -1]
-        shares = total[:, :-1] / np.where(known > 0, known, np.nan)[:, None]
-        columns = self._as_label_columns(shares, f"mean of {{}}{suffix}")
-        if self.in_order:  # the count would be the date in disguise
-            return columns
-        if not self.links.timed:
-            # A labelled node sees fewer labels than the others. Unless that is made up for, the count tells them apart.
-            known = known * np.where(self._folds[nodes] < FOLDS, FOLDS / (FOLDS - 1), 1)
-        return Columns.joined([columns, Columns.of({f"count of labels{suffix}": known})])
+            if self.labels is not None:
+                parts.append(self.labels.of_history(second, neighbours, places, now, of))
+        return _means(Columns.joined(parts), found, np.arange(len(places)))

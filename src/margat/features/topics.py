@@ -3,13 +3,13 @@
 import numpy as np
 
 from margat._arrays import row_chunks
-from margat.features.encoded import EncodedGraph
+from margat.features.encoded import EncodedDatabase
 from margat.features.scaling import sample_rows
 
 _MOST_ROWS = 50_000  # on which the dimensions are found
 
 
-def topics(encoded: EncodedGraph, most: int) -> np.ndarray:
+def topics(encoded: EncodedDatabase, most: int) -> np.ndarray:
     """The scaled features, centred, along their `most` main directions."""
     x, scale = encoded.x, encoded.scales.nodes.apply
     if x.shape[1] <= most:

@@ -1,6 +1,5 @@
-"""`Graph`, its topology and splits, the adjacency that the kernels walk, and the store."""
+"""The forms of a graph that the kernels walk."""
 
 from margat.graph.adjacency import Adjacency
-from margat.graph.graph import Graph
 
-__all__ = ["Adjacency", "Graph"]
+__all__ = ["Adjacency"]

@@ -1,7 +1,7 @@
 """A weighted sum of the members' outputs. The weights are fitted on held-out labels."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,16 @@ import torch
 from torch import Tensor
 
 from margat.config import Settings
+from margat.database import Examples
 from margat.errors import MargatError
-from margat.features.encoded import EncodedGraph
+from margat.features.encoded import EncodedDatabase
 from margat.models.network import GraphNetwork
 from margat.models.own import OwnFeatures
 from margat.models.predictor import Driver, EdgeWeights, Internals, LocalView, Predictor, Reading
 from margat.models.propagation import LabelPropagation
 from margat.models.trees import BoostedTrees
 from margat.tasks import Task
-from margat.training.job import Job
+from margat.training.job import Job, Plan
 
 PREDICTORS: dict[str, type[Predictor]] = {
     each.kind: each for each in (GraphNetwork, OwnFeatures, BoostedTrees, LabelPropagation)
@@ -38,16 +39,18 @@ class Member:
     def kind(self) -> str:
         return self.copies[0].kind
 
-    def predict(
-        self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
-    ) -> Tensor:
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
         first, *others = self.copies
-        total = sum((each.predict(encoded, nodes) for each in others), first.predict(encoded, nodes, internals))
+        total = sum((each.predict(database, examples) for each in others), first.predict(database, examples, internals))
         return total / len(self.copies)
 
 
 def fit_predictors(job: Job, drive: Driver) -> list[Predictor]:
-    return [each for predictor in PREDICTORS.values() for each in predictor.fit(job, drive)]
+    return [
+        each
+        for predictor in PREDICTORS.values()
+        for each in predictor.fit(job.encoded, job.train, job.val, job.plan, drive)
+    ]
 
 
 def best_weights(
@@ -112,12 +115,10 @@ class Blend:
         """From each member's."""
         return self._total(zip(self.weights, outputs, strict=True))
 
-    def predict(
-        self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
-    ) -> Tensor:
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
         """`internals` are those of the first member."""
         outputs = self._total(
-            (weight, member.predict(encoded, nodes, None if place else internals))
+            (weight, member.predict(database, examples, None if place else internals))
             for place, (weight, member) in enumerate(zip(self.weights, self.members, strict=True))
             if weight
         )
@@ -127,7 +128,17 @@ class Blend:
             )
         return outputs
 
-    def local_view(self, encoded: EncodedGraph, node: int, most_edges: int) -> LocalView:
+    def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> "Blend":
+        """With the same weights. A member that has none stays as it is."""
+        members = [
+            replace(member, copies=[each.refitted(database, train, plan, drive) for each in member.copies])
+            if weight
+            else member
+            for weight, member in zip(self.weights, self.members, strict=True)
+        ]
+        return replace(self, members=members)
+
+    def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
         return _BlendView(
             self, [(weight, each.local_view(encoded, node, most_edges)) for weight, each in self.predictors]
         )

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from margat._jit import jit
-from margat.tasks.task import TreeProblem
+from margat.models.tree_problem import TreeProblem
 
 _DEPTH, _PATIENCE, _MOST_ROUNDS = 6, 40, 1000
 _ROWS_PER_LEAF = 16
@@ -24,7 +24,7 @@ _UNSEEN = -20.0  # the logit of a class that no training node has
 
 
 def _boosted(
-    x: np.ndarray, problem: TreeProblem, held_out: tuple[np.ndarray, np.ndarray] | None, seed: int
+    x: np.ndarray, problem: TreeProblem, held_out: tuple[np.ndarray, np.ndarray] | None, seed: int, rounds: int | None
 ) -> dict[str, Any]:
     """CatBoost's own description of the trees, up to the round that suited the held-out rows best."""
     from catboost import CatBoost
@@ -34,7 +34,7 @@ def _boosted(
     model = CatBoost(
         {
             "loss_function": problem.loss,
-            "iterations": int(np.clip(2 * len(x), 100, _MOST_ROUNDS if held_out else _MOST_ROUNDS // 5)),
+            "iterations": rounds or int(np.clip(2 * len(x), 100, _MOST_ROUNDS if held_out else _MOST_ROUNDS // 5)),
             "learning_rate": 0.16 if coarse else 0.08 * np.clip(len(x) / _MANY_ROWS, 1, 4) ** 0.5,
             "depth": int(np.clip(np.log2(len(x) / _ROWS_PER_LEAF), 3, 4 if coarse else _DEPTH)),
             "rsm": np.clip(2 / np.sqrt(x.shape[1]), 0.05, 0.4).item(),
@@ -49,7 +49,13 @@ def _boosted(
             "logging_level": "Silent",
         }
     )
-    model.fit(x, problem.targets, eval_set=held_out, early_stopping_rounds=_PATIENCE // 2 if coarse else _PATIENCE)
+    model.fit(
+        x,
+        problem.targets,
+        sample_weight=problem.weights,
+        eval_set=held_out,
+        early_stopping_rounds=_PATIENCE // 2 if coarse else _PATIENCE,
+    )
     with tempfile.TemporaryDirectory() as folder:
         model.save_model(path := str(Path(folder, "trees.json")), format="json")
         return json.loads(Path(path).read_bytes())
@@ -68,7 +74,10 @@ class Forest:
         return cls(base, *levels, np.zeros((trees, 2**_DEPTH, len(base)), np.float32))
 
     @classmethod
-    def fit(cls, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, seed: int) -> "Forest":
+    def fit(
+        cls, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, seed: int, rounds: int | None = None
+    ) -> "Forest":
+        """The held-out rows choose the number of rounds, unless that is given."""
         base = np.array(problem.constant, np.float64).clip(_UNSEEN, -_UNSEEN)
         varies = (np.nan_to_num(x, nan=-np.inf) != np.nan_to_num(x[:1], nan=-np.inf)).any()
         if not varies or not problem.outputs:
@@ -76,7 +85,7 @@ class Forest:
         held_out = (
             (held_x[problem.held_rows], problem.held_targets) if problem.held_rows.sum() >= _FEWEST_HELD else None
         )
-        model = _boosted(x, problem, held_out, seed)
+        model = _boosted(x, problem, held_out, seed, rounds)
         base[problem.outputs] = model["scale_and_bias"][1]
         forest = cls._blank(len(model["oblivious_trees"]), base)
         for number, tree in enumerate(model["oblivious_trees"]):
@@ -89,6 +98,17 @@ class Forest:
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def gains(self, x: np.ndarray) -> np.ndarray:
+        """For each column of these rows: the variance in the leaves' values that its splits make, over all trees."""
+        gains, leaves = np.zeros(x.shape[1]), np.arange(self.leaves.shape[1])
+        counts = _leaf_counts(np.ascontiguousarray(x.T, np.float32), self.features, self.thresholds)
+        for level in range(self.features.shape[1]):
+            siblings = leaves ^ (1 << level)
+            weights = counts * counts[:, siblings] / (counts + counts[:, siblings]).clip(1)
+            gaps = np.square(self.leaves - self.leaves[:, siblings]).sum(2)
+            np.add.at(gains, self.features[:, level], (weights * gaps).sum(1))
+        return gains
 
     def check(self, width: int) -> None:
         """The walk trusts its indices, so a saved forest must be sound."""
@@ -122,3 +142,17 @@ def _walk(x: Any, base: Any, features: Any, thresholds: Any, leaves: Any) -> Any
                 for row in range(len(totals)):
                     totals[row, output] += leaves[tree, reached[row], output]
     return result
+
+
+@jit
+def _leaf_counts(columns: Any, features: Any, thresholds: Any) -> Any:
+    counts = np.zeros((len(features), 2 ** features.shape[1]))
+    for tree in range(len(features)):
+        reached = np.zeros(columns.shape[1], np.int32)
+        for level in range(features.shape[1]):
+            column, threshold, bit = columns[features[tree, level]], thresholds[tree, level], np.int32(1 << level)
+            for row in range(len(reached)):
+                reached[row] |= bit * (column[row] > threshold)
+        for leaf in reached:
+            counts[tree, leaf] += 1
+    return counts

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from margat._files import explained
 from margat.config import Settings
-from margat.features.encoded import EncodedGraph
+from margat.features.encoded import EncodedDatabase
 from margat.graph import Adjacency
 from margat.models.predictor import Internals
 from margat.nn.attention import Projected
@@ -34,8 +34,8 @@ def node_chunks(adjacency: Adjacency, node_cost: int = _NODE_COST) -> list[slice
 
 
 class _Sweep:
-    def __init__(self, settings: Settings, encoded: EncodedGraph, device: torch.device, spill: IO[bytes]) -> None:
-        self.settings, self.encoded, self.device, self.topology = settings, encoded, device, encoded.graph.topology
+    def __init__(self, settings: Settings, encoded: EncodedDatabase, device: torch.device, spill: IO[bytes]) -> None:
+        self.settings, self.encoded, self.device, self.topology = settings, encoded, device, encoded.topology
         dense_width = encoded.x.shape[1] if isinstance(encoded.x, np.ndarray) else 0
         self.parts = node_chunks(self.topology.adjacency, _NODE_COST + dense_width // 8)
         self.hidden: Tensor | None = None
@@ -105,10 +105,12 @@ class _Sweep:
         return self.hidden
 
 
-def predict(network: Network, settings: Settings, encoded: EncodedGraph, internals: Internals | None = None) -> Tensor:
+def predict(
+    network: Network, settings: Settings, encoded: EncodedDatabase, internals: Internals | None = None
+) -> Tensor:
     attention = None
     if internals is not None and settings.attends:
-        attention = internals.attention = large_zeros(encoded.graph.topology.adjacency.num_edges)
+        attention = internals.attention = large_zeros(encoded.topology.adjacency.num_edges)
     with explained(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as spill:
         sweep = _Sweep(settings, encoded, next(network.parameters()).device, spill)
         for layer in network.layers:
@@ -117,4 +119,4 @@ def predict(network: Network, settings: Settings, encoded: EncodedGraph, interna
                 internals.watch(hidden)
     if attention is not None:
         attention[:] = encoded.ranks.sum(torch.from_numpy(attention)).div_(len(network.layers)).numpy()
-    return sweep.collect(lambda part: [network.head(sweep.rows(part))])[0][: encoded.graph.num_nodes]
+    return sweep.collect(lambda part: [network.head(sweep.rows(part))])[0][: encoded.database.num_nodes]

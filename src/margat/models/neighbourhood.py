@@ -5,8 +5,9 @@ import torch
 from torch import Tensor
 
 from margat.config import Settings
-from margat.features.encoded import EncodedGraph
-from margat.graph import Adjacency, Graph
+from margat.database import Database
+from margat.features.encoded import EncodedDatabase
+from margat.graph import Adjacency
 from margat.kernels import reference
 from margat.models.predictor import EdgeWeights, LocalView
 from margat.nn.linear import Products, product
@@ -18,9 +19,9 @@ _MOST_EDGES = 1 << 23  # in one hop; beyond this the outer hops are sampled
 _UNIFORM_WITHIN = 0.05
 
 
-def affordable_fanouts(graph: Graph, nodes: np.ndarray, layers: int, most: int = _MOST_EDGES) -> tuple[int, ...]:
+def affordable_fanouts(database: Database, nodes: np.ndarray, layers: int, most: int = _MOST_EDGES) -> tuple[int, ...]:
     """Every neighbour, written -1, for as many hops as that stays affordable."""
-    pointer, sampler, random = graph.topology.adjacency.arrays()[0], Sampler(graph), np.random.default_rng(0)
+    pointer, sampler, random = database.topology.adjacency.arrays()[0], Sampler(database), np.random.default_rng(0)
     for hop in range(layers):
         if (pointer[nodes + 1] - pointer[nodes]).sum() > most and len(nodes) > 1:
             return (max(2, most // len(nodes) // 4),) * (layers - hop) + (-1,) * hop
@@ -33,12 +34,17 @@ class Neighbourhood:
     """All that the network reads for some nodes, which come first in `nodes`."""
 
     def __init__(
-        self, network: Network, settings: Settings, encoded: EncodedGraph, seeds: np.ndarray, fanouts: tuple[int, ...]
+        self,
+        network: Network,
+        settings: Settings,
+        encoded: EncodedDatabase,
+        seeds: np.ndarray,
+        fanouts: tuple[int, ...],
     ) -> None:
         self.network, random, device = network, np.random.default_rng(0), next(network.parameters()).device
-        self.nodes, hops = Sampler(encoded.graph).sample(seeds, fanouts, random)
+        self.nodes, hops = Sampler(encoded.database).sample(seeds, fanouts, random)
         self.blocks = [hop_block(encoded, settings, self.nodes, hop, random).to(device) for hop in hops]
-        self.edge_ids = encoded.graph.topology.edge_ids[hops[-1].entries]  # of the seeds, which are never sampled
+        self.edge_ids = encoded.topology.edge_ids[hops[-1].entries]  # of the seeds, which are never sampled
         x = encoded.features(self.nodes).to(device)
         self.shape = (len(self.nodes), x.shape[1])
         self.products = {weight: product(x, weight).detach() for weight in network.input_weights()}
@@ -48,9 +54,11 @@ class Neighbourhood:
 
 
 class NetworkView(LocalView):
-    def __init__(self, network: Network, settings: Settings, encoded: EncodedGraph, node: int, most_edges: int) -> None:
+    def __init__(
+        self, network: Network, settings: Settings, encoded: EncodedDatabase, node: int, most_edges: int
+    ) -> None:
         seeds, self.settings, self.values = np.array([node]), settings, encoded.scaled_row(node)
-        self.fanouts = affordable_fanouts(encoded.graph, seeds, settings.layers, most_edges)
+        self.fanouts = affordable_fanouts(encoded.database, seeds, settings.layers, most_edges)
         self.shown = encoded.known_labels.shown
         self.around = Neighbourhood(network, settings, encoded, seeds, self.fanouts)
 

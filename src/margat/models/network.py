@@ -1,20 +1,23 @@
 """The member that reads the graph: C-GAT, or one of the baselines."""
 
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from margat._arrays import distinct_with_places
 from margat.config import Settings
-from margat.features.encoded import EncodedGraph
+from margat.database import Examples
+from margat.features.encoded import EncodedDatabase
 from margat.models import layerwise
 from margat.models.neighbourhood import Neighbourhood, NetworkView, affordable_fanouts
 from margat.models.own import OwnFeatures
 from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor
 from margat.nn.network import JointNetworks, Network, OwnPath
 from margat.training.blocks import edge_width
-from margat.training.job import Job
+from margat.training.job import Job, Plan
 from margat.training.loop import Trainer, seed_torch
 
 
@@ -29,72 +32,83 @@ def _new_network(blueprint: Blueprint) -> Network:
 
 
 def new_trainer(job: Job) -> Trainer:
-    blueprint, settings = Blueprint(job.settings, job.task, job.encoded.scales), job.settings
+    blueprint, settings = Blueprint(job.plan.settings, job.plan.task, job.encoded.scales), job.plan.settings
     with torch.random.fork_rng(devices=[]):
-        seed_torch(torch.device("cpu"), job.seed)
+        seed_torch(torch.device("cpu"), job.plan.seed)
         network = _new_network(blueprint)
-        own = OwnPath(settings, _input_width(blueprint), job.task.outputs) if settings.own_path else None
+        own = OwnPath(settings, _input_width(blueprint), job.plan.task.outputs) if settings.own_path else None
     return Trainer(job, JointNetworks(network, own, settings.input_dropout))
 
 
 class GraphNetwork(Predictor):
     kind = "network"
 
-    def __init__(self, network: Network, settings: Settings) -> None:
-        self.network, self.settings = network, settings
+    def __init__(self, network: Network, settings: Settings, epochs: int = 0) -> None:
+        self.network, self.settings, self.epochs = network, settings, epochs
         self.reads_labels = settings.label_inputs
 
     @classmethod
-    def fit(cls, job: Job, drive: Driver) -> list[Predictor]:
-        if job.settings.model == "trees":
+    def fit(
+        cls, database: EncodedDatabase, train: Examples, val: Examples, plan: Plan, drive: Driver
+    ) -> list[Predictor]:
+        if plan.settings.model == "trees":
             return []
-        trainer, device = new_trainer(job), job.ranks.device
+        trainer, device = new_trainer(Job(database, train, val, plan)), plan.ranks.device
         # The caller's random state is left alone.
         with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
             drive(trainer)
         trained = trainer.result()
-        members: list[Predictor] = [cls(trained.network, job.settings)]
+        members: list[Predictor] = [cls(trained.network, plan.settings, trainer.progress.best_epoch)]
         if trained.own is not None:
-            blueprint = Blueprint(job.settings, job.task, job.encoded.scales)
+            blueprint = Blueprint(plan.settings, plan.task, database.scales)
             members.append(OwnFeatures.restored(blueprint, trained.own.state_dict(), device))
         return members
 
-    def _outputs(self, encoded: EncodedGraph, nodes: np.ndarray | None, internals: Internals | None = None) -> Tensor:
+    def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:
+        fixed = dict.fromkeys(("epochs", "min_epochs", "patience"), max(1, self.epochs)) | {"own_path": False}
+        plan = replace(plan, settings=self.settings.model_copy(update=fixed))
+        # The last epoch is kept, so one example will do to validate: it shows only whether training diverges.
+        return self.fit(database, train, train[np.arange(1)], plan, drive)[0]
+
+    def _outputs(
+        self, encoded: EncodedDatabase, nodes: np.ndarray | None, internals: Internals | None = None
+    ) -> Tensor:
         """With the labels that `encoded` shows, even a node's own."""
-        if nodes is not None and max(fanouts := affordable_fanouts(encoded.graph, nodes, self.settings.layers)) < 0:
+        if nodes is not None and max(fanouts := affordable_fanouts(encoded.database, nodes, self.settings.layers)) < 0:
             return Neighbourhood(self.network, self.settings, encoded, nodes, fanouts).outputs()
         outputs = layerwise.predict(self.network, self.settings, encoded, internals)
         return outputs if nodes is None else outputs[nodes]
 
     @torch.no_grad()
-    def predict(
-        self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
-    ) -> Tensor:
-        wanted, rows = (None, slice(None)) if nodes is None else np.unique(nodes, return_inverse=True)
-        outputs = self._outputs(encoded, wanted, internals)
-        for half in encoded.label_halves():
-            if wanted is None:
-                outputs[half] = self._outputs(encoded.hiding(half), None)[half]
-            elif len(shown := np.flatnonzero(np.isin(wanted, half))):
-                outputs[shown] = self._outputs(encoded.hiding(half), wanted[shown])
-        return outputs[rows]
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
+        wanted, places = distinct_with_places(examples.rows)
+        if len(wanted) == database.database.num_nodes:
+            outputs = self._outputs(database, None, internals)
+            for half in database.label_halves():
+                outputs[half] = self._outputs(database.hiding(half), None)[half]
+            return outputs[places]
+        outputs = self._outputs(database, wanted)
+        for half in database.label_halves():
+            if len(shown := np.flatnonzero(np.isin(wanted, half))):
+                outputs[shown] = self._outputs(database.hiding(half), wanted[shown])
+        return outputs[places]
 
     @torch.no_grad()
-    def embed(self, encoded: EncodedGraph) -> np.ndarray:
+    def embed(self, encoded: EncodedDatabase) -> np.ndarray:
         """Each node's last hidden layer. As in `predict`, no node's own label is among its inputs."""
 
-        def hidden(encoded: EncodedGraph) -> np.ndarray:
+        def hidden(encoded: EncodedDatabase) -> np.ndarray:
             layers: list[Tensor] = []
             self._outputs(encoded, None, Internals(layers.append))
             gives_outputs = self.settings.readout == "attention" and len(layers) > 1
-            return layers[-2 if gives_outputs else -1][: encoded.graph.num_nodes].numpy()
+            return layers[-2 if gives_outputs else -1][: encoded.database.num_nodes].numpy()
 
         vectors = hidden(encoded)
         for half in encoded.label_halves():
             vectors[half] = hidden(encoded.hiding(half))[half]
         return vectors
 
-    def local_view(self, encoded: EncodedGraph, node: int, most_edges: int) -> LocalView:
+    def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
         return NetworkView(self.network, self.settings, encoded.seen_from(node), node, most_edges)
 
     def state(self) -> dict[str, Tensor]:

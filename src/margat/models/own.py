@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from margat._arrays import row_chunks
-from margat.features.encoded import EncodedGraph
+from margat.database import Examples
+from margat.features.encoded import EncodedDatabase
 from margat.models.predictor import Blueprint, Internals, LocalView, Predictor
 from margat.nn.linear import Products, product
 from margat.nn.network import OwnPath
@@ -22,15 +23,12 @@ class OwnFeatures(Predictor):
         self.path, self.device = path, path.first.weight.device
 
     @torch.no_grad()
-    def predict(
-        self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
-    ) -> Tensor:
-        count = encoded.graph.num_nodes
-        chunks = [slice(rows.start, min(rows.stop, count)) for rows in row_chunks(encoded.x) if rows.start < count]
-        parts = chunks if nodes is None else [nodes]
-        return torch.cat([self.path(encoded.own_features(part).to(self.device)).cpu() for part in parts])
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
+        size = next(row_chunks(database.x)).stop
+        parts = np.split(examples.rows, range(size, len(examples), size))
+        return torch.cat([self.path(database.own_features(part).to(self.device)).cpu() for part in parts])
 
-    def local_view(self, encoded: EncodedGraph, node: int, most_edges: int) -> LocalView:
+    def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
         return _OwnView(self, encoded, node)
 
     def state(self) -> dict[str, Tensor]:
@@ -47,7 +45,7 @@ class OwnFeatures(Predictor):
 
 
 class _OwnView(LocalView):
-    def __init__(self, member: OwnFeatures, encoded: EncodedGraph, node: int) -> None:
+    def __init__(self, member: OwnFeatures, encoded: EncodedDatabase, node: int) -> None:
         self.path, self.weight = member.path, member.path.first.weight
         self.values = encoded.scaled_row(node)
         self.product = product(encoded.own_features(np.array([node])).to(member.device), self.weight).detach()

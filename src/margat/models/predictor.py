@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from margat.config import Settings
-from margat.features.encoded import EncodedGraph
+from margat.database import Examples
+from margat.features.encoded import EncodedDatabase
 from margat.features.scales import Scales
 from margat.tasks import Task
-from margat.training.job import Job
+from margat.training.job import Plan
 from margat.training.loop import Trainer
 
 # Runs a trainer's steps. The caller's driver shows progress, writes checkpoints, and may stop early.
@@ -83,18 +84,22 @@ class Predictor(ABC):
     reads_labels: bool = False  # of other nodes
 
     @classmethod
-    def fit(cls, job: Job, drive: Driver) -> list["Predictor"]:
-        """The members of this kind that the job's settings ask for, and any that train along with them."""
+    def fit(
+        cls, database: EncodedDatabase, train: Examples, val: Examples, plan: Plan, drive: Driver
+    ) -> list["Predictor"]:
+        """The members of this kind that the plan's settings ask for, and any that train along with them."""
         return []
 
-    @abstractmethod
-    def predict(
-        self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
-    ) -> Tensor:
-        """The task's outputs for these nodes, or for all. No node's own label is among its inputs."""
+    def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> "Predictor":
+        """Learned anew from more examples, for as long as its validation once chose."""
+        return self
 
     @abstractmethod
-    def local_view(self, encoded: EncodedGraph, node: int, most_edges: int) -> LocalView:
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
+        """The task's outputs. No example's own label is among its inputs."""
+
+    @abstractmethod
+    def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
         """Beyond `most_edges` in one hop, it may read a sample."""
 
     @abstractmethod

@@ -8,10 +8,11 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from margat.features.encoded import EncodedGraph
+from margat.database import Examples
+from margat.features.encoded import EncodedDatabase
 from margat.features.label_inputs import FOLDS
 from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor
-from margat.training.job import Job
+from margat.training.job import Plan
 
 _STEPS, _ONWARD = 30, 0.9  # the share of a label that each step passes on
 
@@ -31,28 +32,27 @@ class LabelPropagation(Predictor):
     reads_labels = True
 
     @classmethod
-    def fit(cls, job: Job, drive: Driver) -> list[Predictor]:
-        return [cls()] if job.settings.propagation else []
+    def fit(
+        cls, database: EncodedDatabase, train: Examples, val: Examples, plan: Plan, drive: Driver
+    ) -> list[Predictor]:
+        return [cls()] if plan.settings.propagation else []
 
-    def predict(
-        self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
-    ) -> Tensor:
-        topology, known = encoded.graph.topology, encoded.known_labels
-        nodes = np.arange(topology.num_nodes) if nodes is None else nodes
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
+        topology, known, nodes = database.topology, database.known_labels, examples.rows
         (pointer, sources), scale = topology.adjacency.arrays(), (topology.in_degree + 1).astype(np.float32) ** -0.5
         weights = (topology.edge_ids >= 0) * scale[sources] * np.repeat(scale, np.diff(pointer))
         walk, labels = sparse.csr_array((weights, sources, pointer)), known.columns(np.arange(topology.num_nodes))
-        folds, mass = known.folds(encoded.graph), np.zeros((len(nodes), labels.shape[1]), np.float32)
+        folds, mass = known.folds(database.database), np.zeros((len(nodes), labels.shape[1]), np.float32)
         for fold in np.unique(folds[nodes]):  # a labelled node hears the other folds only
             heard, rows = (folds != fold) | (fold == FOLDS), folds[nodes] == fold
             mass[rows] = _spread(walk, labels * heard[:, None])[nodes[rows]]
         shares = mass / mass.sum(1, keepdims=True).clip(1e-20)
         return torch.from_numpy(np.log(shares + 0.02))
 
-    def local_view(self, encoded: EncodedGraph, node: int, most_edges: int) -> LocalView:
-        folds = encoded.known_labels.folds(encoded.graph)
+    def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
+        folds = encoded.known_labels.folds(encoded.database)
         read = (folds != folds[node]) & (folds != FOLDS)
-        return _PropagationView(self.predict(encoded, np.array([node]))[0], read, encoded.x.shape[1])
+        return _PropagationView(self.predict(encoded, encoded.examples(np.array([node])))[0], read, encoded.x.shape[1])
 
     def state(self) -> dict[str, Tensor]:
         return {}

@@ -36,31 +36,32 @@ def _variants(settings: Settings) -> Iterator[dict[str, Any]]:
 
 def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack:
     """Time is checked between folds, and an unfinished later round is dropped."""
-    deadline = time.monotonic() + 60 * (job.settings.minutes or math.inf)
+    settings, ranks = job.plan.settings, job.plan.ranks
+    deadline = time.monotonic() + 60 * (settings.minutes or math.inf)
     folds, members, held_out = job.folds(), list[Member](), list[Tensor]()
     everywhere = list[Tensor]()
-    for changes in _variants(job.settings):
+    for changes in _variants(settings):
         trained: list[list[Predictor]] = []
         for fold in folds:
-            if (members or trained) and (interrupted() or job.ranks.any(time.monotonic() > deadline)):
+            if (members or trained) and (interrupted() or ranks.any(time.monotonic() > deadline)):
                 break
-            trained.append(fit_predictors(replace(fold, settings=job.settings.model_copy(update=changes)), drive))
+            plan = replace(fold.plan, settings=settings.model_copy(update=changes))
+            trained.append(fit_predictors(fold._replace(plan=plan), drive))
         if not changes:
             folds = folds[: len(trained)]
         if len(trained) < len(folds) or (changes and interrupted()):
             break
         for copies in zip(*trained, strict=True):
             members.append(Member(list(copies), changes))
-            if job.settings.folds == 1 and not job.encoded.graph.topology.timed:
+            if settings.folds == 1 and not job.encoded.database.timed:
                 # The run is about to score every node, and its validation nodes alone would cost nearly as much.
-                everywhere.append(copies[0].predict(job.encoded.shared_by(job.ranks)))
-                held_out.append(everywhere[-1][np.flatnonzero(job.val)])
+                everywhere.append(copies[0].predict(job.encoded.shared_by(ranks), job.encoded.examples()))
+                held_out.append(everywhere[-1][job.val.rows])
                 continue
             outputs = [
-                each.predict(fold.encoded.shared_by(job.ranks), np.flatnonzero(fold.val))
-                for each, fold in zip(copies, folds, strict=True)
+                each.predict(fold.encoded.shared_by(ranks), fold.val) for each, fold in zip(copies, folds, strict=True)
             ]
             held_out.append(torch.cat(outputs))
-    labels = np.concatenate([fold.val_labels for fold in folds])
-    numbers = job.ranks.by_first(lambda: weigh(members, held_out, labels, job.task, job.settings))
+    labels = np.concatenate([fold.val.labels for fold in folds])
+    numbers = ranks.by_first(lambda: weigh(members, held_out, labels, job.plan.task, settings))
     return Stack(Blend(members, *(each.tolist() for each in numbers)), held_out, labels, everywhere)

@@ -1,40 +1,69 @@
 """The member that runs boosted trees on a node's own columns and on summaries of its surroundings."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from margat._arrays import labelled
+from margat.database import Examples
 from margat.errors import MargatError
-from margat.features.dates import validates_later
-from margat.features.encoded import EncodedGraph
-from margat.features.readable import ReadableColumns, choose_features
-from margat.features.summaries import Summaries
+from margat.features.encoded import EncodedDatabase
+from margat.features.label_summaries import LabelSummaries
+from margat.features.readable import Columns, ReadableColumns
+from margat.features.selection import choose_features, choose_paths
+from margat.features.summaries import Path, Summaries
+from margat.legacy.trees import first_paths
 from margat.models.forest import Forest
 from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor, Reading
-from margat.tasks import Task
-from margat.training.job import Job
+from margat.models.tree_problem import sample_rows, tree_problem
+from margat.tasks import Numbers, Task
+from margat.training.job import Plan
 
-_MOST_TRAINING_ROWS = 200_000
 _MOST_LABEL_COLUMNS = 32  # with more, the neighbours' labels are not summarised
+_MOST_KEPT_ROWS = 5000  # of the training inputs, from which their medians and shares are measured
+_OTHER_LINKS = "This graph's links are not of the kinds that the model was trained on. Give it the same tables."
 
 
-def _summaries(
-    encoded: EncodedGraph,
-    task: Task,
-    chosen: list[np.ndarray],
-    labels: bool,
-    in_order: bool,
-    plain: bool,
-    directed: bool,
-) -> Summaries:
-    readable, known = ReadableColumns(encoded.graph, chosen), encoded.known_labels if labels else None
-    return Summaries(
-        encoded.graph, readable, known, task.input_names(), in_order, directed if plain else None, encoded.ranks
-    )
+@dataclass(frozen=True)
+class TreeInputs:
+    """Which summaries the trees read."""
+
+    chosen: list[np.ndarray]  # the features that are read or summarised
+    reads_labels: bool
+    in_order: bool  # whether a labelled row sees only the labels of earlier rows
+    plain: bool  # whether the edges had no kinds, repeats or times. Any other graph is then read as such.
+    directed: bool
+    paths: list[Path] | None = None  # None in format 2, which also took an empty amount for the median
+    notes: list[str] = field(default_factory=list)  # on what was left out
+
+    @classmethod
+    def choose(cls, encoded: EncodedDatabase, train: Examples, plan: Plan) -> "TreeInputs":
+        database, targets = encoded.database, plan.task.as_inputs(train.labels)
+        chosen, notes = choose_features(database, train, targets)
+        # A held-out graph has no labels to show, and in time a label needs its moment.
+        has_labels = database.graph_id is None and (train.known_at is not None or not database.timed)
+        reads_labels = has_labels and plan.task.input_width <= _MOST_LABEL_COLUMNS
+        inputs = cls(chosen, reads_labels, plan.validates_later, database.is_plain, database.directed, [])
+        paths, more = choose_paths(replace(inputs.summaries(encoded, plan.task), paths=None), train, targets)
+        return replace(inputs, paths=paths, notes=notes + more)
+
+    def summaries(self, encoded: EncodedDatabase, task: Task) -> Summaries:
+        database = encoded.database.as_plain_graph(directed=self.directed) if self.plain else encoded.database
+        labels = LabelSummaries(database, encoded.known_labels, task.input_names(), self.in_order)
+        readable = ReadableColumns(database, self.chosen, skips_empty=self.paths is not None)
+        summaries = Summaries(database, readable, labels if self.reads_labels else None, self.paths, encoded.ranks)
+        if self.paths is None:
+            return replace(summaries, paths=first_paths(summaries))
+        if any(max(path) >= len(database.links.indexes) for path in self.paths):
+            raise MargatError(_OTHER_LINKS)
+        return summaries
+
+
+class TrainingSample(NamedTuple):
+    columns: Columns
+    labels: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -42,74 +71,74 @@ class BoostedTrees(Predictor):
     kind = "trees"
 
     task: Task
-    chosen: list[np.ndarray]  # the features that are read or summarised
+    inputs: TreeInputs
     typical: np.ndarray  # each column's median in training
     forest: Forest
-    reads_labels: bool = False
-    in_order: bool = False  # whether a labelled row sees only the labels of earlier rows
-    plain: bool = False  # whether the edges had no kinds, repeats or times
-    directed: bool = False
+    sample: TrainingSample | None = None  # of what it was just fitted on; it is not saved
+
+    @property
+    def reads_labels(self) -> bool:  # type: ignore[override]
+        return self.inputs.reads_labels
 
     @classmethod
-    def fit(cls, job: Job, drive: Driver) -> list[Predictor]:
-        if not job.settings.has_trees:
+    def fit(
+        cls, database: EncodedDatabase, train: Examples, val: Examples, plan: Plan, drive: Driver
+    ) -> list[Predictor]:
+        if not plan.settings.has_trees:
             return []
-        task, graph, random = job.task, job.encoded.graph, np.random.default_rng(job.seed)
-        train = np.sort(random.permutation(np.flatnonzero(labelled(job.labels)))[:_MOST_TRAINING_ROWS])
-        chosen = choose_features(graph, train, task.as_inputs(job.labels[train]))
-        # A held-out graph has no labels to show.
-        labels = graph.graph_id is None and task.input_width <= _MOST_LABEL_COLUMNS
-        if graph.links is not None and graph.links.timed and graph.links.label_delay is None:
-            labels = False
-        manner = labels, validates_later(graph, labelled(job.labels), job.val), graph.links is None, graph.directed
-        summaries = _summaries(job.encoded.shared_by(job.ranks), task, chosen, *manner)
-        columns = summaries.of(np.r_[train, np.flatnonzero(job.val)])
+        task, (places, weights) = plan.task, sample_rows(train.labels, plan.seed)
+        train = train[places]
+        inputs = TreeInputs.choose(database, train, plan)
+        both = database.examples(np.r_[train.rows, val.rows])
+        columns = inputs.summaries(database.shared_by(plan.ranks), task).of(both)
         x, held_x = np.split(columns.values, [len(train)])
-        typical = np.nan_to_num(np.ma.median(np.ma.masked_invalid(x[:: 1 + len(x) // 2000]), 0).filled(0))
 
         def grow() -> list[np.ndarray]:
-            forest = Forest.fit(x, held_x, task.tree_problem(job.labels[train], job.val_labels), job.seed)
-            offsets = task.constant_outputs(torch.from_numpy(forest.predict(held_x)), job.val_labels)
-            return list(replace(forest, base=forest.base + offsets).arrays().values())
+            problem = tree_problem(task, train.labels, val.labels)._replace(weights=weights)
+            forest = Forest.fit(x, held_x, problem, plan.seed)
+            if isinstance(task, Numbers):  # one spread for all rows
+                forest.base[1] = np.log(np.abs(forest.predict(held_x)[:, 0] - problem.held_targets).mean() + 1e-3)
+            return list(forest.arrays().values())
 
-        forest = Forest(*job.ranks.by_first(grow))
-        return [cls(task, chosen, typical.astype(np.float32), forest, *manner)]
+        kept = slice(None, None, 1 + len(x) // _MOST_KEPT_ROWS)
+        typical = np.nan_to_num(np.ma.median(np.ma.masked_invalid(x[:: 1 + len(x) // 2000]), 0).filled(0))
+        sample = TrainingSample(replace(columns, values=x[kept].copy()), train.labels[kept])
+        return [cls(task, inputs, typical.astype(np.float32), Forest(*plan.ranks.by_first(grow)), sample)]
 
-    def summaries(self, encoded: EncodedGraph) -> Summaries:
-        return _summaries(encoded, self.task, self.chosen, self.reads_labels, self.in_order, self.plain, self.directed)
+    def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:
+        places, weights = sample_rows(train.labels, plan.seed)
+        x, labels = self.summaries(database.shared_by(plan.ranks)).of(train[places]).values, train.labels[places]
 
-    def importance(self) -> np.ndarray:
-        """For each column, how far the leaves that it tells apart differ, summed over the trees."""
-        forest, totals = self.forest, np.zeros(len(self.typical))
-        leaves = np.arange(forest.leaves.shape[1])
-        for level in range(forest.features.shape[1]):
-            gaps = np.abs(forest.leaves - forest.leaves[:, leaves ^ (1 << level)]).mean((1, 2))
-            np.add.at(totals, forest.features[:, level], gaps * np.isfinite(forest.thresholds[:, level]))
-        return totals
+        def grow() -> list[np.ndarray]:
+            problem = tree_problem(self.task, labels, labels[:0])._replace(weights=weights)
+            forest = Forest.fit(x, x[:0], problem, plan.seed, rounds=len(self.forest.features))
+            if isinstance(self.task, Numbers):
+                forest.base[1] = self.forest.base[1]
+            return list(forest.arrays().values())
+
+        return replace(self, forest=Forest(*plan.ranks.by_first(grow)))
+
+    def summaries(self, encoded: EncodedDatabase) -> Summaries:
+        return self.inputs.summaries(encoded, self.task)
 
     def outputs(self, values: np.ndarray) -> Tensor:
         if values.shape[1] != len(self.typical):
-            raise MargatError(
-                "This graph's links are not of the kinds that the model was trained on. Give it the same tables."
-            )
+            raise MargatError(_OTHER_LINKS)
         return torch.from_numpy(self.forest.predict(values))
 
-    def predict(
-        self, encoded: EncodedGraph, nodes: np.ndarray | None = None, internals: Internals | None = None
-    ) -> Tensor:
-        nodes = np.arange(encoded.graph.num_nodes) if nodes is None else nodes
-        return torch.from_numpy(self.summaries(encoded).mapped(nodes, lambda values: self.outputs(values).numpy()))
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
+        return torch.from_numpy(self.summaries(database).mapped(examples, lambda values: self.outputs(values).numpy()))
 
-    def local_view(self, encoded: EncodedGraph, node: int, most_edges: int) -> LocalView:
+    def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
         return _TreesView(self, encoded, node)
 
     def state(self) -> dict[str, Tensor]:
-        arrays = {f"forest.{name}": array for name, array in self.forest.arrays().items()}
-        arrays |= {f"chosen.{number}": places for number, places in enumerate(self.chosen)}
-        arrays |= {
-            "typical": self.typical,
-            "manner": np.array([self.reads_labels, self.in_order, self.plain, self.directed]),
-        }
+        inputs, arrays = self.inputs, {f"forest.{name}": array for name, array in self.forest.arrays().items()}
+        arrays |= {f"chosen.{number}": places for number, places in enumerate(inputs.chosen)}
+        arrays["typical"] = self.typical
+        arrays["manner"] = np.array([inputs.reads_labels, inputs.in_order, inputs.plain, inputs.directed])
+        if inputs.paths is not None:
+            arrays["paths"] = np.array(inputs.paths, np.int64).reshape(-1, 2)
         return {name: torch.tensor(array) for name, array in arrays.items()}
 
     @classmethod
@@ -120,22 +149,24 @@ class BoostedTrees(Predictor):
         )
         forest.check(len(arrays["typical"]))
         chosen = [arrays[f"chosen.{number}"] for number in range(sum(name.startswith("chosen.") for name in arrays))]
-        return cls(blueprint.task, chosen, arrays["typical"], forest, *map(bool, arrays["manner"]))
+        reads_labels, in_order, plain, directed = arrays["manner"].tolist()
+        paths = list(map(tuple, arrays["paths"].tolist())) if "paths" in arrays else None
+        inputs = TreeInputs(chosen, reads_labels, in_order, plain, directed, paths)
+        return cls(blueprint.task, inputs, arrays["typical"], forest)
 
 
 class _TreesView(LocalView):
     """Trees can't scale a feature away, so what is left out takes its typical value."""
 
-    def __init__(self, trees: BoostedTrees, encoded: EncodedGraph, node: int) -> None:
-        summaries = trees.summaries(encoded)
-        self.trees, self.columns = trees, summaries.of(np.array([node]))
+    def __init__(self, trees: BoostedTrees, encoded: EncodedDatabase, node: int) -> None:
+        summaries, self.example = trees.summaries(encoded), encoded.examples(np.array([node]))
+        self.trees, self.columns, self.labels = trees, summaries.of(self.example), summaries.labels
         self.places, self.width = summaries.readable.own_places, encoded.x.shape[1]
-        self.summaries, self.node = summaries, node
 
     def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
-        if self.summaries.labels is None:
+        if self.labels is None:
             return super().reads_labels_of(others)
-        return self.summaries.labels.shown[others] & self.summaries.knows(np.full(len(others), self.node), others)
+        return self.labels.read_by(self.example, others)
 
     def outputs(self, own: bool = True, others: bool = True) -> Tensor:
         kept = np.where(np.arange(len(self.columns.names)) < len(self.places), own, others)

@@ -61,7 +61,7 @@ def curves(axes: Any, analysis: GraphAnalysis, series: dict[str, str]) -> bool:
 
 def calibration(axes: Any, analysis: GraphAnalysis, rows: np.ndarray) -> None:
     assert isinstance(analysis.task, Categorical)
-    confidence, accuracy, share = analysis.task.reliability(analysis.graph.y[rows], analysis.predictions[rows])
+    confidence, accuracy, share = analysis.task.reliability(analysis.examples.labels[rows], analysis.predictions[rows])
     axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
     axes.scatter(confidence, accuracy, 12 + 400 * share, alpha=0.8, clip_on=False)
     axes.set(xlabel="Confidence", ylabel="Share that is right", xlim=(0, 1.03), ylim=(0, 1.05))
@@ -69,7 +69,7 @@ def calibration(axes: Any, analysis: GraphAnalysis, rows: np.ndarray) -> None:
 
 def errors(axes: Any, analysis: GraphAnalysis, rows: np.ndarray) -> None:
     rows = rows[:: 1 + len(rows) // MOST_PLOTTED]
-    y, (predicted, low, high) = analysis.graph.y[rows], analysis.predictions[rows].T
+    y, (predicted, low, high) = analysis.examples.labels[rows], analysis.predictions[rows].T
     inside = (low <= y) & (y <= high)
     for name, chosen in (("Within its interval", inside), ("Outside it", ~inside)):
         axes.scatter(predicted[chosen], y[chosen], 7, linewidths=0, alpha=0.6, rasterized=True, label=name)
@@ -87,7 +87,7 @@ MISTAKE_PLOTS = {calibration: Categorical, errors: Numbers}
 def attention(axes: Any, analysis: GraphAnalysis) -> bool:
     if analysis.attention is None:
         return False
-    y, task, (pointer, sources) = analysis.graph.y, analysis.task, analysis.graph.topology.adjacency.arrays()
+    y, task, (pointer, sources) = analysis.examples.labels, analysis.task, analysis.database.topology.adjacency.arrays()
     entries = np.arange(0, len(sources), 1 + len(sources) // _MOST_ENTRIES)
     sources, targets = sources[entries], np.searchsorted(pointer, entries, "right") - 1
     predicted = np.maximum(sources, targets) < len(y)

@@ -9,9 +9,10 @@ import polars as pl
 from margat.analysis.explain import Explainer, Explanation, neighbour_order
 from margat.analysis.graph_analysis import GraphAnalysis
 from margat.analysis.links import link_columns
-from margat.graph import Graph
-from margat.graph.ids import graph_column, node_names
+from margat.database import Database
+from margat.database.ids import graph_column, node_names
 from margat.report.figures import COLOURS
+from margat.tasks import Numbers, Task
 
 MOST_NEIGHBOURS = 24
 _MOST_NODES, _MOST_LINKS = 5000, 40_000
@@ -20,16 +21,16 @@ _WORK_FOR_LISTED, _WORK_FOR_OTHERS = 8_000_000, 1_500_000
 _LONGEST = 80
 
 
-def node_keys(graph: Graph, nodes: np.ndarray) -> list[str]:
+def node_keys(database: Database, nodes: np.ndarray) -> list[str]:
     """Ids that tell all nodes apart: with the graph if graphs reuse ids, and the table if it is not predicted."""
-    names = node_names(graph, nodes).cast(pl.String)
-    if graphs := graph_column(graph, nodes):
+    names = node_names(database, nodes).cast(pl.String)
+    if graphs := graph_column(database, nodes):
         return (graphs["graph"] + "/" + names).to_list()
-    if graph.links is None:
+    if database.is_plain:
         return names.to_list()
-    tables = (graph.links.tables[number].name for number in graph.links.node_type[nodes])
+    tables = (database.links.tables[number].name for number in database.links.node_type[nodes])
     return [
-        name if node < graph.num_nodes else f"{table}: {name}"
+        name if node < database.num_nodes else f"{table}: {name}"
         for node, table, name in zip(nodes, tables, names, strict=True)
     ]
 
@@ -40,13 +41,19 @@ def clipped(values: pl.Series) -> list[str | None]:
     return [text and (text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…") for text in values.cast(pl.String)]
 
 
+def _certainty_text(task: Task, predictions: np.ndarray) -> list[str]:
+    if isinstance(task, Numbers):
+        return [f"{low:.4g} to {high:.4g}" for _, low, high in predictions]
+    return [f"{confidence:.0%}" for confidence in task.certainty(predictions)["confidence"]]
+
+
 class Neighbourhoods:
     def __init__(self, analysis: GraphAnalysis, explainer: Explainer, listed: list[int], suspects: np.ndarray) -> None:
         """`listed` are the nodes that other parts of the page name, and `suspects` the ends of doubtful edges."""
-        self.analysis, self.graph, listed = analysis, analysis.graph, list(dict.fromkeys(listed))
-        others = np.random.default_rng(0).permutation(self.graph.num_nodes)[:_MOST_NODES]
+        self.analysis, self.database, listed = analysis, analysis.database, list(dict.fromkeys(listed))
+        others = np.random.default_rng(0).permutation(self.database.num_nodes)[:_MOST_NODES]
         nodes = np.array(list(dict.fromkeys([*listed, *others.tolist()])))
-        fitting = np.minimum(self.graph.topology.in_degree[nodes], MOST_NEIGHBOURS).cumsum() <= _MOST_LINKS
+        fitting = np.minimum(self.database.topology.in_degree[nodes], MOST_NEIGHBOURS).cumsum() <= _MOST_LINKS
         self.found = [
             explainer.outline(node, analysis.outputs, analysis.attention)
             for node in nodes[: max(len(listed), fitting.sum())].tolist()
@@ -77,10 +84,10 @@ class Neighbourhoods:
 
     def data(self, count: int) -> dict[str, Any]:
         """For the first `count` nodes. The lists about nodes go on to their other neighbours."""
-        analysis, graph, found = self.analysis, self.graph, self.found[:count]
+        analysis, database, found = self.analysis, self.database, self.found[:count]
         place, rows = {each.node: number for number, each in enumerate(found)}, [self._rows(each) for each in found]
         edges = np.array([row[1] for each in rows for row in each], np.int64)
-        kinds = iter(link_columns(graph, edges).get("link", [None] * len(edges)))
+        kinds = iter(link_columns(database, edges).get("link", [None] * len(edges)))
         links = [
             [
                 [
@@ -97,11 +104,13 @@ class Neighbourhoods:
         nodes, names = np.array(list(place)), analysis.task.group_names()
         colours = analysis.memberships[nodes].argmax(1).clip(max=len(COLOURS) - 1)
         return {
-            "ids": node_keys(graph, nodes),
-            "labels": clipped(analysis.text(graph.y, nodes)),
+            "ids": node_keys(database, nodes),
+            "labels": clipped(analysis.text(analysis.examples.labels, nodes)),
             "predictions": clipped(analysis.text(analysis.decided, nodes)),
-            "certainty": analysis.task.certainty_text(analysis.predictions[np.minimum(nodes, graph.num_nodes - 1)]),
-            "colours": np.where(nodes < graph.num_nodes, colours, len(COLOURS)).tolist(),
+            "certainty": _certainty_text(
+                analysis.task, analysis.predictions[np.minimum(nodes, database.num_nodes - 1)]
+            ),
+            "colours": np.where(nodes < database.num_nodes, colours, len(COLOURS)).tolist(),
             "degrees": [len(each.edges.sources) - 1 for each in found],
             "links": links,
             "palette": [*COLOURS, "#ffffff"],

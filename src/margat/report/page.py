@@ -12,14 +12,13 @@ import polars as pl
 from margat.analysis.audit import MEANING, EdgeScores, audit_table, edge_scores
 from margat.analysis.explain import Explainer
 from margat.analysis.graph_analysis import MOST_PLOTTED, GraphAnalysis
+from margat.analysis.label_noise import DOUBTFUL
 from margat.analysis.labels import audit_labels
 from margat.analysis.review import Queue, in_words
-from margat.graph import Graph
 from margat.report import figures, scores
 from margat.report.neighbourhoods import MOST_NEIGHBOURS, Neighbourhoods, clipped, node_keys
 from margat.run.run import Run
 from margat.tasks import METRIC_NAMES
-from margat.tasks.label_noise import DOUBTFUL
 
 _MOST_AUDITED, _MOST_LISTED, _MOST_CLASSES = 500_000, 15, 150
 _SAMPLE, _MOST_TOPICS = 30, 10  # for what matters
@@ -33,10 +32,10 @@ def _reasons(analysis: GraphAnalysis, explainer: Explainer, nodes: np.ndarray, t
 
 
 def _queue(analysis: GraphAnalysis, explainer: Explainer) -> dict[str, Any]:
-    queue = Queue.of(analysis.run, analysis.graph, analysis.predictions)
+    queue = Queue.of(analysis.run, analysis.examples, analysis.predictions)
     nodes = queue.nodes[:_MOST_LISTED]
     columns = (
-        node_keys(analysis.graph, nodes),
+        node_keys(analysis.database, nodes),
         queue.scores.tolist(),
         clipped(analysis.text(analysis.decided[nodes])),
         _reasons(analysis, explainer, nodes, queue.toward),
@@ -49,12 +48,12 @@ def _doubtful_labels(scoring: GraphAnalysis, analysis: GraphAnalysis, explainer:
     labels = audit_labels(scoring)
     doubtful = labels.filter(pl.col("suspicion") > DOUBTFUL)
     top, reasons = doubtful.head(_MOST_LISTED), []
-    nodes, has_classes = top["node"].to_numpy(), scoring.task.groups(scoring.graph.y) is not None
+    nodes, has_classes = top["node"].to_numpy(), scoring.task.groups(scoring.examples.labels) is not None
     for node, suggested in top.select("node", "suggested").rows():
         toward = scoring.task.class_of_interest(suggested) if has_classes else None
         reasons += _reasons(analysis, explainer, np.array([node]), toward)
     columns = (
-        node_keys(scoring.graph, nodes),
+        node_keys(scoring.database, nodes),
         top["suspicion"],
         clipped(top["label"]),
         clipped(top["suggested"]),
@@ -69,20 +68,20 @@ def _doubtful_labels(scoring: GraphAnalysis, analysis: GraphAnalysis, explainer:
 
 
 def _suspects(scoring: GraphAnalysis, found: EdgeScores | None) -> dict[str, Any]:
-    graph = scoring.given
-    sampled = found is None and graph.num_edges > _MOST_AUDITED
+    database = scoring.given
+    sampled = found is None and database.num_edges > _MOST_AUDITED
     if found is None:
         random = np.random.default_rng(scoring.seed)
         found = edge_scores(
-            scoring, np.sort(random.choice(graph.num_edges, _MOST_AUDITED, replace=False)) if sampled else None
+            scoring, np.sort(random.choice(database.num_edges, _MOST_AUDITED, replace=False)) if sampled else None
         )
     top = audit_table(scoring, found).head(_MOST_LISTED)
-    ends = graph.edge_index[:, top["edge"].to_numpy()]
-    kinds = top["link"] if graph.topology.typed else [None] * len(top)
+    ends = database.edge_index[:, top["edge"].to_numpy()]
+    kinds = top["link"] if database.topology.typed else [None] * len(top)
     return {
         "ends": ends,
         "rows": list(
-            zip(*(node_keys(graph, each) for each in ends), kinds, top["suspicion"], top["reason"], strict=True)
+            zip(*(node_keys(database, each) for each in ends), kinds, top["suspicion"], top["reason"], strict=True)
         ),
         "total": int((found.suspicion > 0.5).sum()),
         "of": len(found.edges),
@@ -93,8 +92,8 @@ def _suspects(scoring: GraphAnalysis, found: EdgeScores | None) -> dict[str, Any
 
 
 def _what_matters(analysis: GraphAnalysis, explainer: Explainer) -> list[tuple[str, float]]:
-    """Each column's, summary's or kind of link's share of the effects among some nodes' reasons."""
-    nodes = np.random.default_rng(0).permutation(analysis.graph.num_nodes)[:_SAMPLE]
+    """For a model with no trees: each column's or kind of link's share of the effects among some nodes' reasons."""
+    nodes = np.random.default_rng(0).permutation(analysis.database.num_nodes)[:_SAMPLE]
     totals = Counter[str]()
     for found in explainer.explain(nodes, analysis.outputs[nodes], work=_WORK):
         for reason in explainer.reasons(found):
@@ -121,13 +120,14 @@ def _plots(analysis: GraphAnalysis, rows: np.ndarray) -> dict[str, str | None]:
     return plots
 
 
-def render(run: Run, graph: Graph, audit: EdgeScores | None = None) -> str:
+def render(run: Run, source: Any, audit: EdgeScores | None = None) -> str:
     """`audit` is the result of `edge_scores`, if the caller has it."""
-    scoring = analysis = GraphAnalysis(run, run.encode(graph, scoring=True))
+    graph = run.graph_of(source)
+    scoring = analysis = GraphAnalysis(run, run.read(graph, scoring=True))
     # Scores and audits read training labels only. The queue and the nodes are as `review` and `explain` have them.
     if run.blend.reads_labels and graph.split_drawn:
-        analysis = GraphAnalysis(run, run.encode(graph))
-    explainer, (split, rows) = Explainer(run, analysis.encoded), scores.scored_rows(scoring)
+        analysis = GraphAnalysis(run, run.read(graph))
+    explainer, (split, rows) = Explainer(run, analysis.prepared), scores.scored_rows(scoring)
     queue, labels = _queue(analysis, explainer), _doubtful_labels(scoring, analysis, explainer)
     suspects = _suspects(scoring, audit)
     in_turn = zip_longest(queue["nodes"], *suspects["ends"].tolist(), labels["nodes"])
@@ -147,12 +147,12 @@ def render(run: Run, graph: Graph, audit: EdgeScores | None = None) -> str:
         run=run,
         answer=scores.answer(scoring, split, rows) if split else None,
         members=scores.members(scoring),
-        matters=_what_matters(analysis, explainer),
+        matters=list(run.findings.shares.items())[:_MOST_TOPICS] or _what_matters(analysis, explainer),
         queue=queue,
         labels=labels,
         suspects=suspects,
         plots=_plots(scoring, rows),
         data=data,
-        openable=sum(each.node < analysis.graph.num_nodes for each in neighbourhoods.found[:count]),
+        openable=sum(each.node < analysis.database.num_nodes for each in neighbourhoods.found[:count]),
         most={"plotted": MOST_PLOTTED, "classes": _MOST_CLASSES, "neighbours": MOST_NEIGHBOURS, "sample": _SAMPLE},
     )

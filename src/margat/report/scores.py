@@ -1,16 +1,17 @@
 """How good the model is, and whether the links helped. Nothing here trains a model."""
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 
-from margat._arrays import labelled
 from margat.analysis.graph_analysis import GraphAnalysis
-from margat.graph.aside import without_edges
+from margat.database.aside import without_edges
 from margat.models.blend import best_weights
 from margat.models.own import OwnFeatures
-from margat.tasks import METRIC_NAMES, Classes, Numbers
+from margat.tables.split_names import TEST, TRAIN, VAL
+from margat.tasks import METRIC_NAMES, Classes, Numbers, Task
 from margat.tasks.uncertainty import confidence_intervals
 
 MOST_CLASSES = 15  # in the confusion matrix
@@ -24,29 +25,40 @@ _MEMBERS = {
 
 
 def scored_rows(analysis: GraphAnalysis) -> tuple[str, np.ndarray]:
-    graph = analysis.graph
-    for name, mask in (("test", graph.test_mask), ("validation", graph.val_mask), ("training", graph.train_mask)):
-        if len(rows := np.flatnonzero(mask & labelled(graph.y))):
+    for name, part in (("test", TEST), ("validation", VAL), ("training", TRAIN)):
+        if len(rows := np.flatnonzero(analysis.examples.flags(part))):
             return name, rows
     return "", rows
 
 
 def _without_links(analysis: GraphAnalysis, rows: np.ndarray) -> tuple[str, np.ndarray]:
     """The own path's predictions, if the run has one that reads no edge; or else the whole model's with no edges."""
-    run, encoded, graph = analysis.run, analysis.encoded, analysis.graph
+    run, encoded, database = analysis.run, analysis.encoded, analysis.database
     own = next((member for member in run.blend.members if member.kind == OwnFeatures.kind), None)
-    if own is not None and graph.x.shape[1]:
-        val = np.flatnonzero(graph.val_mask & labelled(graph.y))
-        weight = best_weights([own.predict(encoded, val)], graph.y[val], run.task, np.ones(1))[0][0] if len(val) else 1
-        return "Features only, no links", run.task.predictions(weight * own.predict(encoded, rows))
-    bare = run.encoded(without_edges(graph, np.ones(graph.num_edges, bool)), encoded.known_labels, screens=False)
+    if own is not None and database.x.shape[1]:
+        val = analysis.examples[analysis.examples.flags(VAL)]
+        weight = best_weights([own.predict(encoded, val)], val.labels, run.task, np.ones(1))[0][0] if len(val) else 1
+        return "Features only, no links", run.task.predictions(weight * own.predict(encoded, analysis.examples[rows]))
+    bare = run.encoded(without_edges(database, np.ones(database.num_edges, bool)), encoded.known_labels)
     return "This model, with the links removed", run.predict(bare, rows)
+
+
+def _gain(task: Task, metric: str, score: float, rival: float, rows: int) -> tuple[float, str]:
+    """How much better `score` is than `rival`: in rough standard errors, and in words."""
+    if not isinstance(task, Numbers):  # the standard error of a share is a rough guide for any of its metrics
+        error = math.sqrt(max(rival * (1 - rival), 0.01) / rows)
+        return (score - rival) / error, f"{100 * (score - rival):+.1f} points"
+    if metric == "r2":
+        score, rival = math.sqrt(max(0, 1 - score)), math.sqrt(max(0, 1 - rival))
+    change = score / max(rival, 1e-300) - 1
+    # The relative standard error of a mean of `rows` normal errors' sizes.
+    return -change * math.sqrt(2 * rows), f"{abs(change):.1%} {'more' if change > 0 else 'less'} error"
 
 
 def _verdict(analysis: GraphAnalysis, ours: float | None, alone: float | None, rows: int) -> str | None:
     if ours is None or alone is None:
         return None
-    errors, words = analysis.task.gain(analysis.run.settings.metric, ours, alone, rows)
+    errors, words = _gain(analysis.task, analysis.run.settings.metric, ours, alone, rows)
     verdict = "made no clear difference"
     if abs(errors) > 2:
         verdict = "helped" if errors > 0 else "hurt"
@@ -66,7 +78,7 @@ def members(analysis: GraphAnalysis) -> list[tuple[str, float, str]]:
 
 
 def _confusion(analysis: GraphAnalysis, rows: np.ndarray) -> dict[str, Any]:
-    y, decided = analysis.graph.y[rows], analysis.decided[rows]
+    y, decided = analysis.examples.labels[rows], analysis.decided[rows]
     sizes = np.bincount(y, minlength=analysis.task.outputs)
     shown = np.sort(np.argsort(-sizes, kind="stable")[:MOST_CLASSES])
     counts = [[int(np.count_nonzero(decided[y == true] == guess)) for guess in shown] for true in shown]
@@ -82,7 +94,7 @@ def _thresholds(analysis: GraphAnalysis, rows: np.ndarray, toward: int) -> dict[
     """At each threshold, how many nodes reach it, and how many of those are of the class."""
     chances, truth = (
         analysis.predictions[rows, toward],
-        analysis.task.label_memberships(analysis.graph.y[rows])[:, toward],
+        analysis.task.label_memberships(analysis.examples.labels[rows])[:, toward],
     )
     steps = np.arange(THRESHOLDS + 1) / THRESHOLDS
     flagged, right = (len(each) - np.searchsorted(np.sort(each), steps) for each in (chances, chances[truth]))
@@ -91,14 +103,16 @@ def _thresholds(analysis: GraphAnalysis, rows: np.ndarray, toward: int) -> dict[
 
 @torch.no_grad()
 def answer(analysis: GraphAnalysis, split: str, rows: np.ndarray) -> dict[str, Any]:
-    graph, task, metric = analysis.graph, analysis.task, analysis.run.settings.metric
-    y, known = graph.y[rows], graph.train_mask & labelled(graph.y)
+    examples, task, metric = analysis.examples, analysis.task, analysis.run.settings.metric
+    y, known = examples.labels[rows], examples.flags(TRAIN)
     scores, (rival, alone) = task.scores(y, analysis.predictions[rows]), _without_links(analysis, rows)
-    constant = np.tile(task.baseline(graph.y[known if known.any() else rows]), (len(rows), 1))
+    constant = np.tile(task.baseline(examples.labels[known if known.any() else rows]), (len(rows), 1))
     values = {
         "This model": scores[metric],
         rival: task.score(metric, y, alone),
-        task.baseline_name: task.score(metric, y, constant),
+        "Always the mean" if isinstance(task, Numbers) else "Always the majority class": task.score(
+            metric, y, constant
+        ),
     }
     # An error has no upper end, so the largest fills the bar.
     full = (max(value or 0 for value in values.values()) or 1) if task.merit(metric, 1.0) < 0 else 1

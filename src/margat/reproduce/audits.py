@@ -11,10 +11,11 @@ from margat.analysis.explain import explain
 from margat.analysis.graph_analysis import GraphAnalysis
 from margat.analysis.labels import audit_labels
 from margat.config import Request
-from margat.graph import Graph
-from margat.graph.graph import with_edges
+from margat.database import Database
+from margat.reading.graph import Graph
 from margat.run.run import Run
 from margat.run.training import train
+from margat.tables.split_names import TEST, TRAIN
 
 _TOP = 100
 _EXPLAINED, _REMOVED, _FEWEST_NEIGHBOURS = 40, 2, 5
@@ -26,8 +27,8 @@ def _top_share(truth: np.ndarray, scores: np.ndarray, count: int) -> float:
     return float(truth[np.lexsort((np.random.default_rng(0).random(len(scores)), -scores))[:count]].mean())
 
 
-def _gcn_score(graph: Graph, seed: int) -> float | None:
-    run = train(graph, Request.of("default", seed, **_PLAIN_GCN))
+def _gcn_score(analysis: GraphAnalysis, database: Database, seed: int) -> float | None:
+    run = train(Graph._of(database, analysis.examples), Request.of("default", seed, **_PLAIN_GCN))
     assert run is not None
     return run.metrics["test"]["accuracy"]
 
@@ -46,16 +47,16 @@ def _edges(analysis: GraphAnalysis, real: int, seed: int) -> dict[str, Any]:
         result |= {f"{name} auc": float(roc_auc_score(false, scores)), f"{name} top": _top_share(false, scores, _TOP)}
     if false.mean() > 0.25:
         result |= {
-            "gcn noisy": _gcn_score(graph, seed),
-            "gcn cleaned": _gcn_score(with_edges(graph, graph.edge_index[:, suspicion <= 0.5]), seed),
+            "gcn noisy": _gcn_score(analysis, graph, seed),
+            "gcn cleaned": _gcn_score(analysis, graph.with_edges(graph.edge_index[:, suspicion <= 0.5]), seed),
         }
     return result
 
 
 def _labels(analysis: GraphAnalysis, clean: Graph) -> dict[str, Any]:
     nodes, suspicion = (column.to_numpy() for column in audit_labels(analysis).select("node", "suspicion"))
-    trained = analysis.graph.train_mask[nodes]
-    wrong = (analysis.graph.y != clean.y)[nodes][trained]
+    trained = analysis.examples.part[nodes] == TRAIN
+    wrong = (analysis.examples.labels != clean.y)[nodes][trained]
     return {
         "label auc": float(roc_auc_score(wrong, suspicion[trained])),
         "label top": _top_share(wrong, suspicion[trained], wrong.sum()),
@@ -64,11 +65,11 @@ def _labels(analysis: GraphAnalysis, clean: Graph) -> dict[str, Any]:
 
 def faithfulness(analysis: GraphAnalysis, seed: int) -> dict[str, float]:
     """The mean fall in the predicted class's probability once two of a node's edges are really removed."""
-    graph, run, random = analysis.graph, analysis.run, np.random.default_rng(seed)
+    graph, run, random = analysis.database, analysis.run, np.random.default_rng(seed)
     falls: dict[str, list[float]] = {"by effect": [], "by weight": [], "at random": []}
-    nodes = np.flatnonzero(graph.test_mask & (graph.topology.in_degree >= _FEWEST_NEIGHBOURS))
+    nodes = np.flatnonzero(analysis.examples.flags(TEST) & (graph.topology.in_degree >= _FEWEST_NEIGHBOURS))
     for node in random.permutation(nodes)[:_EXPLAINED]:
-        frame = explain(run, analysis.encoded, node)[:-1]
+        frame = explain(run, analysis.prepared, node)[:-1]
         orders = (
             frame["neighbour"],
             frame.sort("weight", descending=True)["neighbour"],
@@ -77,7 +78,7 @@ def faithfulness(analysis: GraphAnalysis, seed: int) -> dict[str, float]:
         for values, order in zip(falls.values(), orders, strict=True):
             cut = (graph.edge_index == node).any(0) & np.isin(graph.edge_index, np.asarray(order)[:_REMOVED]).any(0)
             after = run.predict(
-                analysis.encoded.with_graph(with_edges(graph, graph.edge_index[:, ~cut])), np.array([node])
+                analysis.encoded.with_database(graph.with_edges(graph.edge_index[:, ~cut])), np.array([node])
             )
             values.append(float((analysis.predictions[node] - after[0])[analysis.decided[node]]))
     return {name: float(np.mean(values)) for name, values in falls.items()}
@@ -85,7 +86,7 @@ def faithfulness(analysis: GraphAnalysis, seed: int) -> dict[str, float]:
 
 def measure_audit(run: Run, clean: Graph, graph: Graph, seed: int) -> dict[str, Any]:
     """`graph` is `clean` with false edges after its own, or with wrong labels, or unchanged."""
-    analysis = GraphAnalysis(run, run.encode(graph, scoring=True))
+    analysis = GraphAnalysis(run, run.read(graph, scoring=True))
     if graph.num_edges > clean.num_edges:
         return _edges(analysis, clean.num_edges, seed)
     return _labels(analysis, clean) if (graph.y != clean.y).any() else faithfulness(analysis, seed)

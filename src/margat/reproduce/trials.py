@@ -16,14 +16,13 @@ import margat
 from margat import _files
 from margat.analysis.smoothing import spread
 from margat.config import Request
+from margat.database.digests import data_digests, digest
 from margat.datasets.public import DATASETS, load_dataset
-from margat.graph import Graph
-from margat.graph.digests import data_digests, digest
 from margat.models.predictor import Internals
+from margat.reading.graph import Graph
 from margat.reproduce.corruptions import corrupt
 from margat.run.run import Run
-from margat.run.training import train
-from margat.training.job import prepare_job
+from margat.run.training import job_for, train
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,9 @@ def dataset(name: str, split: int) -> Graph:
 @cache
 def _checksum(name: str, split: int) -> str:
     graph = dataset(name, split)
-    return hashlib.sha256(json.dumps([data_digests(graph), digest(graph.y, graph.test_mask)]).encode()).hexdigest()[:16]
+    return hashlib.sha256(
+        json.dumps([data_digests(graph._database(), graph._examples()), digest(graph.y, graph.test_mask)]).encode()
+    ).hexdigest()[:16]
 
 
 @cache
@@ -96,8 +97,8 @@ def _measure(trial: Trial) -> dict[str, Any]:
         **search,
     }
     for changes in trial.test_on:
-        encoded, layers = run.encode(corrupt(clean, changes, trial.seed), scoring=True), list[torch.Tensor]()
-        predictions = run.task.predictions(run.blend.predict(encoded, internals=Internals(layers.append)))
+        encoded, layers = run.read(corrupt(clean, changes, trial.seed), scoring=True).encoded, list[torch.Tensor]()
+        predictions = run.task.predictions(run.outputs(encoded, internals=Internals(layers.append)))
         scores = run.task.scores(clean.y[clean.test_mask], predictions[clean.test_mask])
         result[test_score(changes)] = scores[run.settings.metric]
         result.setdefault("calibration_error", scores["calibration_error"])
@@ -137,7 +138,7 @@ class Ledger:
     def row(self, trial: Trial) -> dict[str, Any]:
         """The trial's results. It runs unless the same settings have run on the same data, with the same code."""
         graph = corrupt(dataset(trial.dataset, trial.split), trial.train_on, trial.seed)
-        settings = prepare_job(graph, _request(trial)).settings.model_dump()
+        settings = job_for(graph, _request(trial))[0].plan.settings.model_dump()
         facts = {name: getattr(trial, name) for name in ("dataset", "seed", "train_on", "test_on", "extra")}
         facts |= {"data": _checksum(trial.dataset, trial.split), "settings": settings}
         key = hashlib.sha256(json.dumps([facts, _code_version()], sort_keys=True).encode()).hexdigest()[:16]

@@ -6,34 +6,28 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from margat.features.encoded import EncodedGraph
+from margat.database.parts import Part, surroundings
+from margat.features.encoded import EncodedDatabase
 from margat.features.label_inputs import LabelInputs
-from margat.graph.links import Links
-from margat.graph.plain import links_or_plain
-from margat.graph.surroundings import Part, surroundings
 from margat.run.run import Run
 
 
 @dataclass(frozen=True)
 class LocalModel:
     run: Run
-    encoded: EncodedGraph
-
-    @cached_property
-    def links(self) -> Links:
-        return links_or_plain(self.encoded.graph)
+    encoded: EncodedDatabase
 
     @cached_property
     def hops(self) -> int | None:
         """How far away a node's links can still matter. None if any can, as where features come from the structure."""
         run = self.run
-        if run.settings.propagation or not self.encoded.graph.x.shape[1]:
+        if run.settings.propagation or not self.encoded.database.x.shape[1]:
             return None
         layers = [int(member.changes.get("layers", run.settings.layers)) for member in run.blend.members]
         if run.settings.model == "trees":
             return 1
         # The scorer sees the degree of the last layer's source. In time, one edge may stand for two links.
-        return max(layers) * 2 + 1 if self.links.timed else max(layers)
+        return max(layers) * 2 + 1 if self.encoded.database.timed else max(layers)
 
     @cached_property
     def _labels(self) -> LabelInputs:
@@ -41,18 +35,20 @@ class LocalModel:
         known = self.encoded.known_labels
         self.encoded.label_halves()
         if self.run.blend.reads_labels:
-            known.folds(self.encoded.graph)
-        if self.links.time is not None:
-            known.folds(self.encoded.graph, in_order=True)
+            known.folds(self.encoded.database)
+        if not self.encoded.database.is_plain:
+            known.folds(self.encoded.database, in_order=True)
         return known
 
     def around(self, nodes: np.ndarray, *, nearer: int = 0) -> Part:
-        return surroundings(self.links, nodes, None if self.hops is None else max(0, self.hops - nearer))
+        return surroundings(
+            self.encoded.database.links, nodes, None if self.hops is None else max(0, self.hops - nearer)
+        )
 
     def labels_of(self, part: Part) -> LabelInputs:
         return self._labels.subset(part.nodes[: part.links.starts[1]])
 
     def outputs(self, part: Part, places: np.ndarray) -> Tensor:
         """For these of the part's nodes, which must be among those that it was taken around."""
-        encoded = self.run.encoded(part.graph(self.encoded.graph), self.labels_of(part), screens=False)
-        return self.run.blend.predict(encoded, places)
+        encoded = self.run.encoded(part.database(self.encoded.database), self.labels_of(part))
+        return self.run.outputs(encoded, places)

@@ -1,56 +1,61 @@
-"""A trained model together with all that ties it to the user's tables."""
+"""A trained model with all that ties it to the user's tables: the only route from a source to predictions."""
 
 import math
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from torch import Tensor
 
-from margat._arrays import labelled
+from margat._ranks import Ranks
 from margat.config import Request, Settings
+from margat.database import Database, Examples
+from margat.database.aside import SetAside, without_edges
+from margat.database.digests import label_digest
+from margat.database.ids import key_columns
+from margat.database.past import in_order_of_time
+from margat.database.split import Split
 from margat.errors import MargatError, warn
 from margat.features.drift import DataSummary, column_changes, degree_changes
-from margat.features.encoded import EncodedGraph, GivenEdges, node_matrix
+from margat.features.encoded import EncodedDatabase, GivenEdges, node_matrix
 from margat.features.encoder import Encoder
 from margat.features.label_inputs import LabelInputs
 from margat.features.scales import Scales
-from margat.features.table_graph import TableGraph
-from margat.graph import Graph
-from margat.graph.aside import SetAside, without_edges
-from margat.graph.digests import label_digest
-from margat.graph.graph import MASKS, changed
-from margat.graph.ids import graph_column, id_series
-from margat.graph.split import Split
 from margat.models.blend import Blend
+from margat.models.leaks import Findings
 from margat.models.network import GraphNetwork
-from margat.tables.schemas.matched import MatchedTables
+from margat.models.predictor import Internals
+from margat.reading import sources
+from margat.reading.graph import Graph
+from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
-from margat.tables.split_names import SPLITS
+from margat.tables.split_names import SPLITS, TEST, TRAIN, VAL
 from margat.tasks import Task
 
 _MOST_WARNINGS = 10
 
 
-def check_graph(graph: Any) -> None:
-    if not isinstance(graph, Graph):
-        raise MargatError(f"Expected a margat.Graph, not {type(graph).__name__}. See Graph.from_pyg and read_graph.")
+class Prepared(NamedTuple):
+    """A source as a run reads it."""
+
+    encoded: EncodedDatabase
+    examples: Examples  # one for each row of the table to predict, with the task's own numbering of classes
+
+    @property
+    def database(self) -> Database:
+        return self.encoded.database
+
+    def shared_by(self, ranks: Ranks) -> "Prepared":
+        return self._replace(encoded=self.encoded.shared_by(ranks))
 
 
-def key_columns(graph: Graph) -> pl.DataFrame:
-    """Those that tell each node in an output."""
-    return pl.DataFrame({"id": id_series(graph), **graph_column(graph), **keys_without_id(graph.tables)})
+class Refit(NamedTuple):
+    """The blend, learned again from every label of a split by time. No score comes from a label that it learned."""
 
-
-def keys_without_id(tables: MatchedTables | None) -> dict[str, pl.Series]:
-    """The link and time columns of a table that has no ids."""
-    if tables is None or (roles := tables.schema.tables[tables.schema.main]).id is not None:
-        return {}
-    table = tables.tables[tables.schema.main]
-    return {
-        name: table.values(name) for name in (*roles.links, roles.time) if name is not None and name in table.columns
-    }
+    blend: Blend
+    after: float  # when its last label was known. It answers only the examples that are later.
 
 
 @dataclass
@@ -72,6 +77,8 @@ class Run:
     metrics: dict[str, Any] = field(default_factory=dict)
     member_scores: list[float | None] = field(default_factory=list)  # each member's alone, on the validation nodes
     aside: SetAside | None = None  # the edges that screening took for false
+    refit: Refit | None = None
+    findings: Findings = field(default_factory=Findings)
     # Format 1 has neither of these.
     data: DataSummary | None = None
     nonconformity: np.ndarray | None = None  # of the held-out labels, in ascending order
@@ -81,77 +88,96 @@ class Run:
         rows = zip_longest(self.blend.members, self.blend.weights, self.member_scores)
         return [{"kind": member.kind, "weight": weight, "score": score} for member, weight, score in rows]
 
-    def encode(self, graph: Graph, *, scoring: bool = False, all_labels: bool = False) -> EncodedGraph:
-        """The graph as this run reads it. For `scoring`, only training labels are among the inputs."""
-        check_graph(graph)
-        graph = self.task.aligned(self.with_features(graph))
-        if self.directed is not None and graph.directed != self.directed:
+    # From a source to what the predictors read
+
+    def load(self, named: dict[str, Any], options: Options, *, chunked: bool = False) -> Graph:
+        """Tables, by their roles as `sources.load` takes them, read with this run's schema."""
+        if "store" not in named and self.encoder is None:
             warn(
-                f"The model was trained on {'directed' if self.directed else 'undirected'} edges, and this graph's "
-                f"are not, so it predicts less well. Make the graph with directed={self.directed}."
+                "The run was not trained on tables, so these must encode to the very same features, in the same order."
             )
-        for change in self.changes(graph)[:_MOST_WARNINGS]:
-            warn(change)
-        every_label = not scoring and (all_labels or (graph.split_drawn and self.split is not None))
-        graph = self._with_split(graph, scoring=scoring)
+        seed = self.source.get("seed", self.request.seed)
+        return sources.load(named, options, seed, self.schema, chunked=chunked)
+
+    def graph_of(self, source: Any) -> Graph:
+        """`source` is a graph, a frame, a dictionary of frames, a schema, a path or a database's URL."""
+        if isinstance(source, Graph):
+            return source
+        if (named := sources.sources_for(source, self.schema)) is None:
+            raise MargatError(sources.refusal(source, self.schema))
+        return self.load(named, Options())
+
+    def read(self, source: Any, *, scoring: bool = False, all_labels: bool = False) -> Prepared:
+        """For `scoring`, only training labels are among the inputs."""
+        database, examples = sources.for_model(self.graph_of(source), self.schema, self.encoder)
+        return self.prepared(database, examples, scoring=scoring, all_labels=all_labels)
+
+    def prepared(self, database: Database, examples: Examples, *, scoring: bool, all_labels: bool = False) -> Prepared:
+        """From a database with this run's features."""
+        examples = self.task.aligned(examples)
+        learned = None if self.split is None else self.split.parts_in(database, examples)
+        self._warn_of_changes(database, has_training_rows=learned is not None and bool(learned[0].any()))
+        every_label = not scoring and (all_labels or (examples.drawn is not None and self.split is not None))
+        if self.split is not None:
+            examples = self.split.applied_to(examples, learned, database.ids, warns=scoring)
+        elif scoring and label_digest(examples) != self.digests["labels or split"]:
+            examples = _without_a_split(examples)
         if self.settings.folds > 1:  # the validation nodes have trained too
-            graph = changed(graph, train_mask=graph.train_mask | graph.val_mask, val_mask=np.zeros(len(graph.y), bool))
-        shown = self.task.learnable(graph.y) & (True if every_label else graph.train_mask)
-        if self.blend.reads_labels and not shown.any():
+            examples = replace(examples, part=np.where(examples.part == VAL, TRAIN, examples.part))
+        shown = examples[self.task.learnable(examples.labels) & (every_label | (examples.part == TRAIN))]
+        if self.blend.reads_labels and not len(shown):
             warn(
                 "This model reads the training labels of a node's neighbours, and the graph has none, so it "
                 "predicts less well. Give the labels and the split too, if you have them."
             )
-        known = LabelInputs(graph.y, shown, self.task.as_inputs)
-        return self.encoded(graph, known, screens=self.screens(graph))
+        known = LabelInputs.of(shown, database.num_nodes, self.task.as_inputs)
+        encoded = self.encoded(database, known, aside=None if learned is None else self.aside)
+        return Prepared(encoded, examples if examples.drawn else in_order_of_time(database, examples))
 
-    def changes(self, graph: Graph) -> list[str]:
-        """How this graph, which has the run's features, has visibly left the training data."""
-        return [] if self.data is None else degree_changes(graph, self.data) + column_changes(graph, self.data)
+    def _warn_of_changes(self, database: Database, *, has_training_rows: bool) -> None:
+        if self.directed is not None and database.directed != self.directed:
+            warn(
+                f"The model was trained on {'directed' if self.directed else 'undirected'} edges, and this graph's "
+                f"are not, so it predicts less well. Make the graph with directed={self.directed}."
+            )
+        if self.data is not None:
+            changes = degree_changes(database, self.data, has_training_rows=has_training_rows)
+            for change in (changes + column_changes(database, self.data))[:_MOST_WARNINGS]:
+                warn(change)
 
-    def screens(self, graph: Graph) -> bool:
-        return self.aside is not None and self.split is not None and self.split.is_about(graph)
-
-    def encoded(self, graph: Graph, known: LabelInputs, *, screens: bool) -> EncodedGraph:
-        """From a graph with this run's features. If it `screens`, the edges that were set aside are left out."""
+    def encoded(self, database: Database, known: LabelInputs, aside: SetAside | None = None) -> EncodedDatabase:
         given = None
-        if screens and self.aside is not None and (flags := self.aside.flags(graph)).any():
-            graph, given = without_edges(graph, flags), GivenEdges(graph, flags)
-        encoded = EncodedGraph.of(
-            graph, node_matrix(graph), self.scales, known, label_inputs=self.settings.label_inputs
-        )
+        if aside is not None and (flags := aside.flags(database)).any():
+            database, given = without_edges(database, flags), GivenEdges(database, flags)
+        x = node_matrix(database)
+        encoded = EncodedDatabase.of(database, x, self.scales, known, label_inputs=self.settings.label_inputs)
         return replace(encoded, given=given)
 
-    def with_features(self, graph: Graph) -> Graph:
-        if self.schema is None or self.encoder is None:
-            return graph.as_arrays()
-        if isinstance(graph, TableGraph):
-            return graph.encoded_for(self.schema, self.encoder)
-        if graph.encoder is not None and graph.encoder != self.encoder:
-            raise MargatError(
-                "The store's features were encoded for another model. Convert its tables again with --like RUN."
-            )
-        return changed(graph, encoder=self.encoder)
+    # From that to predictions
 
-    def _with_split(self, graph: Graph, *, scoring: bool) -> Graph:
-        if self.split is not None:
-            return self.split.applied_to(graph, warns=scoring)
-        if not scoring or label_digest(graph) == self.digests["labels or split"]:
-            return graph
-        warn(
-            "This run is of format 1, which doesn't record the nodes that it learned from. If this graph holds any "
-            "of them, its test scores flatter the model. Train again to be sure."
-        )
-        if not graph.split_drawn:
-            return graph
-        none = np.zeros(len(graph.y), bool)
-        return changed(graph, train_mask=none, val_mask=none, test_mask=labelled(graph.y))
+    def _is_for_refit(self, examples: Examples) -> np.ndarray:
+        if self.refit is None or examples.time is None:
+            return np.zeros(len(examples), bool)
+        return examples.time > self.refit.after
 
-    def predict(self, encoded: EncodedGraph, nodes: np.ndarray | None = None) -> np.ndarray:
-        """The task's predictions for these nodes, or for all."""
-        return self.task.predictions(self.blend.predict(encoded, nodes))
+    def blend_for(self, example: Examples) -> Blend:
+        return self.refit.blend if self.refit and self._is_for_refit(example).all() else self.blend
 
-    def embed(self, encoded: EncodedGraph) -> np.ndarray:
+    def outputs(
+        self, encoded: EncodedDatabase, rows: np.ndarray | None = None, internals: Internals | None = None
+    ) -> Tensor:
+        """For these rows of the table to predict, or for all."""
+        examples = encoded.examples(rows)
+        outputs = self.blend_for(examples).predict(encoded, examples, internals)
+        later = self._is_for_refit(examples)
+        if self.refit is not None and later.any() and not later.all():
+            outputs[later] = self.refit.blend.predict(encoded, examples[later])
+        return outputs
+
+    def predict(self, encoded: EncodedDatabase, rows: np.ndarray | None = None) -> np.ndarray:
+        return self.task.predictions(self.outputs(encoded, rows))
+
+    def embed(self, encoded: EncodedDatabase) -> np.ndarray:
         network = self.blend.members[0].copies[0]
         if not isinstance(network, GraphNetwork):
             raise MargatError("The model trees has no network, and so no vectors. Train another model.")
@@ -170,41 +196,41 @@ class Run:
             )
         return float(self.nonconformity[rank - 1])
 
-    def table(self, graph: Graph, predictions: np.ndarray, nodes: np.ndarray | None = None) -> pl.DataFrame:
-        """What `margat predict` writes, for these nodes or for all. `graph` is that of an `EncodedGraph`."""
-        keys = key_columns(graph)
-        return self.beside(keys if nodes is None else keys[nodes], graph, predictions)
-
-    def beside(self, keys: pl.DataFrame, graph: Graph, predictions: np.ndarray) -> pl.DataFrame:
+    def table(self, keys: pl.DataFrame, predictions: np.ndarray) -> pl.DataFrame:
+        """What `margat predict` writes, for the rows with these `key_columns`."""
         task = self.task
-        columns = {"prediction": task.text(task.decide(predictions), graph), **task.certainty(predictions)}
+        columns = {"prediction": task.text(task.decide(predictions)), **task.certainty(predictions)}
         return pl.DataFrame({**keys.to_dict(), **columns, **task.details(predictions)})
 
-    def predicted_table(self, encoded: EncodedGraph, nodes: np.ndarray | None, coverage: float | None) -> pl.DataFrame:
+    def predicted_table(
+        self, encoded: EncodedDatabase, rows: np.ndarray | None, coverage: float | None
+    ) -> pl.DataFrame:
         bound = None if coverage is None else self.conformal_bound(coverage)
-        if (
-            bound is not None
-            and self.schema is not None
-            and (self.schema.timed or self.schema.tables[self.schema.main].split_by)
-        ):
+        if bound is not None and self.schema is not None and self.schema.is_split_by_time:
             warn("The coverage holds only as far as later rows are like those that validated. `evaluate` measures it.")
-        outputs = self.blend.predict(encoded, nodes)
-        table = self.table(encoded.graph, self.task.predictions(outputs), nodes)
+        outputs, keys = self.outputs(encoded, rows), key_columns(encoded.database)
+        table = self.table(keys if rows is None else keys[rows], self.task.predictions(outputs))
         return table if bound is None else table.with_columns(**self.task.covering(outputs, bound))
 
-    def scores(self, graph: Graph, predictions: np.ndarray) -> dict[str, Any]:
+    def scores(self, examples: Examples, predictions: np.ndarray) -> dict[str, Any]:
         """The metrics of each split that has labels."""
-        masks = {split: getattr(graph, name) & labelled(graph.y) for split, name in zip(SPLITS, MASKS, strict=True)}
-        return {
-            split: self.task.scores(graph.y[mask], predictions[mask]) for split, mask in masks.items() if mask.any()
-        }
+        splits = {split: flags for split, flags in examples.by_split().items() if flags.any()}
+        return {split: self.task.scores(examples.labels[flags], predictions[flags]) for split, flags in splits.items()}
 
-    def evaluate(self, encoded: EncodedGraph, predictions: np.ndarray) -> dict[str, Any]:
-        """`encoded` must be for scoring."""
-        if not (metrics := self.scores(encoded.graph, predictions)):
+    def evaluate(self, examples: Examples, predictions: np.ndarray) -> dict[str, Any]:
+        """They must have been read for scoring."""
+        if not (metrics := self.scores(examples, predictions)):
             raise MargatError(
                 "No node in any split of this graph has a label, so there is nothing to score. Use predict."
             )
-        if self.digests.get("learned") == label_digest(encoded.graph):
+        if self.digests.get("learned") == label_digest(examples):
             metrics |= {split: scores for split, scores in self.metrics.items() if "folds" in scores}
         return {split: metrics[split] for split in SPLITS if split in metrics}
+
+
+def _without_a_split(examples: Examples) -> Examples:
+    warn(
+        "This run is of format 1, which doesn't record the nodes that it learned from. If this graph holds any "
+        "of them, its test scores flatter the model. Train again to be sure."
+    )
+    return replace(examples, part=np.full(len(examples), TEST, np.int8)) if examples.drawn else examples

@@ -21,22 +21,23 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 import margat
 from margat import _files
 from margat.config import Request, Settings
+from margat.database.aside import SetAside
+from margat.database.split import Split
 from margat.errors import MargatError
 from margat.features.drift import DataSummary
 from margat.features.encoder import Encoder
 from margat.features.scales import Scales
 from margat.features.scaling import Scaler
-from margat.graph.aside import SetAside
-from margat.graph.split import Split
+from margat.legacy.runs import run_of_format_1, run_of_format_2
 from margat.models.blend import PREDICTORS, Blend, Member
+from margat.models.leaks import Findings
 from margat.models.predictor import Blueprint
-from margat.run import format1
 from margat.run.folder import CHECKPOINT, MANIFEST, PART
-from margat.run.run import Run
+from margat.run.run import Refit, Run
 from margat.tables.schemas.schema import Schema
 from margat.tasks import TASKS
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _SUFFIXES = {"weights": ".safetensors", "encoder": ".json", "split": ".parquet", "aside": ".parquet"}
 
 
@@ -57,6 +58,7 @@ class _Numbering(_Strict):
 
     rows: int = 0
     marks: tuple[str, ...] = ()
+    tested_from: float | None = None
 
 
 class _Manifest(_Strict):
@@ -78,6 +80,8 @@ class _Manifest(_Strict):
     data: DataSummary | None = None
     offsets: list[float] = []
     screening: str = ""  # the evidence on which edges were set aside
+    refit_after: float | None = None
+    findings: Findings = Findings()
     numbering: _Numbering = _Numbering()
     source: dict[str, str | int | list[str]]
     digests: dict[str, str]
@@ -91,12 +95,18 @@ def _file_name(part: str, content: bytes) -> str:
     return f"{part}-{hashlib.sha256(content).hexdigest()[:16]}{_SUFFIXES[part]}"
 
 
+def _tensors(blend: Blend, prefix: str) -> dict[str, torch.Tensor]:
+    """Copies, since two blends may share a member, and safetensors refuses shared memory."""
+    return {
+        f"{prefix}.{place}.{number}.{name}": tensor.cpu().clone(memory_format=torch.contiguous_format)
+        for place, member in enumerate(blend.members)
+        for number, each in enumerate(member.copies)
+        for name, tensor in each.state().items()
+    }
+
+
 def _parts(run: Run) -> dict[str, bytes]:
-    tensors: dict[str, torch.Tensor] = {}
-    for place, member in enumerate(run.blend.members):
-        for number, each in enumerate(member.copies):
-            state = each.state()
-            tensors |= {f"members.{place}.{number}.{name}": state[name].cpu().contiguous() for name in state}
+    tensors = _tensors(run.blend, "members") | (_tensors(run.refit.blend, "refit") if run.refit else {})
     for role, scaler in (("nodes", run.scales.nodes), ("edges", run.scales.edges)):
         if scaler is not None:
             tensors |= {f"{role}.{name}": torch.tensor(value) for name, value in vars(scaler).items()}
@@ -139,7 +149,11 @@ def save_run(run: Run, path: Path) -> None:
         data=run.data,
         offsets=run.blend.offsets,
         screening="" if run.aside is None else run.aside.evidence,
-        numbering=_Numbering() if run.split is None else _Numbering(rows=run.split.rows, marks=run.split.marks),
+        numbering=_Numbering()
+        if run.split is None
+        else _Numbering(rows=run.split.rows, marks=run.split.marks, tested_from=run.split.tested_from),
+        refit_after=run.refit.after if run.refit else None,
+        findings=run.findings,
         source=run.source,
         digests=run.digests,
         finished=run.finished,
@@ -213,7 +227,9 @@ def load_run(path: Path, device: torch.device) -> Run:
         tensors = safetensors.torch.load(parts["weights"])
         encoder = json.loads(parts["encoder"]) if "encoder" in parts else None
         if version == 1:
-            fields, tensors, encoder = format1.upgraded(fields, tensors, encoder)
+            fields, tensors, encoder = run_of_format_1(fields, tensors, encoder)
+        elif version == 2:
+            fields = run_of_format_2(fields)
         manifest, split = _Manifest.model_validate(fields), None
         if "split" in parts:
             split = Split(pl.read_parquet(parts["split"]), **dict(manifest.numbering))
@@ -246,10 +262,14 @@ def _assembled(
         raise ValueError("it lacks its members or its checksums")
     if len(manifest.offsets) not in (0, task.outputs) or not any(member.weight for member in manifest.members):
         raise ValueError("its blend doesn't suit its members")
-    members = [
-        _member(member, blueprint, _under(f"members.{place}.", tensors), device)
-        for place, member in enumerate(manifest.members)
-    ]
+
+    def blend(prefix: str) -> Blend:
+        members = [
+            _member(member, blueprint, _under(f"{prefix}.{place}.", tensors), device)
+            for place, member in enumerate(manifest.members)
+        ]
+        return Blend(members, [member.weight for member in manifest.members], manifest.offsets)
+
     return Run(
         request=Request.of(manifest.preset, manifest.seed, **manifest.request),
         settings=blueprint.settings,
@@ -258,7 +278,9 @@ def _assembled(
         scales=scales,
         split=split,
         task=task,
-        blend=Blend(members, [member.weight for member in manifest.members], manifest.offsets),
+        blend=blend("members"),
+        refit=None if manifest.refit_after is None else Refit(blend("refit"), manifest.refit_after),
+        findings=manifest.findings,
         directed=manifest.directed,
         source=manifest.source,
         digests=manifest.digests,

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +12,27 @@ import numpy as np
 import torch
 
 from margat import _files
-from margat._arrays import labelled
 from margat._ranks import Ranks, warnings_of_first
 from margat.config import Request
+from margat.config.presets import READING
+from margat.database import Database, Examples
+from margat.database.aside import SetAside
+from margat.database.digests import label_digest
+from margat.database.past import as_it_stood, in_order_of_time
+from margat.database.split import Split
 from margat.errors import MargatError, warn
 from margat.features.drift import summarise_data
-from margat.graph import Graph
-from margat.graph.digests import label_digest
-from margat.graph.graph import changed
-from margat.graph.split import Split
+from margat.features.label_inputs import LabelInputs
+from margat.legacy.training import as_it_trained, format_of
+from margat.models.leaks import examine
+from margat.models.predictor import Driver
 from margat.models.stacking import Stack, fit_stack
-from margat.run import format1
+from margat.reading.graph import Graph, check_graph
 from margat.run.folder import CHECKPOINT, MANIFEST, check_free, locked
 from margat.run.interrupt import deferred_interrupt
-from margat.run.run import Run, check_graph
+from margat.run.run import Refit, Run
 from margat.run.saving import load_run, save_run
-from margat.tables.split_names import SPLITS
+from margat.tables.split_names import NO_PART, SPLITS, TEST, TRAIN
 from margat.tasks.uncertainty import confidence_intervals
 from margat.training import checkpoint
 from margat.training.checkpoint import Checkpoint
@@ -37,7 +42,6 @@ from margat.training.loop import Progress, Trainer
 
 _SOONEST = 1.0  # seconds between checkpoints
 _OVERHEAD = 0.02  # the share of the time that they may take
-_FINISHED = b"finished"
 
 
 @dataclass(frozen=True)
@@ -96,14 +100,14 @@ class _Driver:
 
 def _from_first(ranks: Ranks, act: Callable[[], bytes]) -> bytes:
     """The first rank acts, and all get its result or its error."""
+    result = problem = b""
     try:
-        message = b"+" + act() if ranks.rank == 0 else b""
+        result = act() if ranks.rank == 0 else b""
     except MargatError as error:
-        message = b"!" + str(error).encode()
-    message = ranks.from_first(message)
-    if message.startswith(b"!"):
-        raise MargatError(message[1:].decode())
-    return message[1:]
+        problem = str(error).encode()
+    if problem := ranks.from_first(problem):
+        raise MargatError(problem.decode())
+    return ranks.from_first(result)
 
 
 def _open(destination: Destination, stack: ExitStack) -> bytes:
@@ -114,24 +118,31 @@ def _open(destination: Destination, stack: ExitStack) -> bytes:
     return (path / CHECKPOINT).read_bytes() if destination.resume and (path / CHECKPOINT).exists() else b""
 
 
-def _format_1_settings(destination: Destination, start: Checkpoint | None) -> bytes:
-    """Those of the work to resume, if it is of format 1."""
-    if start is not None:
-        return json.dumps(start.settings).encode() if start.version == 1 else b""
+def _identity_of_saved_run(destination: Destination) -> bytes:
+    """As JSON, with whether it finished. Empty if there is no run to resume."""
     if not destination.resume or destination.overwrite or not (destination.path / MANIFEST).exists():
         return b""
     run = load_run(destination.path, torch.device("cpu"))
-    return run.settings.model_dump_json().encode() if run.split is None else b""
+    return json.dumps(
+        checkpoint.identity(run.digests, run.settings, run.request.seed) | {"finished": run.finished}
+    ).encode()
 
 
-def _earlier_result(destination: Destination, job: Job) -> bytes:
-    """`_FINISHED` if the folder holds the finished run of this very job."""
-    if not destination.resume or destination.overwrite or not (destination.path / MANIFEST).exists():
-        return b""
-    run = load_run(destination.path, job.ranks.device)
-    before = checkpoint.identity(run.digests, run.settings, run.request.seed)
-    checkpoint.check_same(before, checkpoint.identity(job.digests, job.settings, job.seed), str(destination.path))
-    return _FINISHED if run.finished else b""
+def training_data(graph: Graph, request: Request, earlier: dict[str, Any] | None = None) -> tuple[Graph, Request]:
+    """The graph with its features fixed. `earlier` is the identity of the work to go on with."""
+    database, examples = graph._database(), graph._examples()
+    if earlier is not None and format_of(earlier) < READING:
+        database, examples, request = as_it_trained(database, examples, request, earlier)
+    return Graph._of(database, examples)._with(source=graph.source), request
+
+
+def job_for(graph: Graph, request: Request, ranks: Ranks | None = None) -> tuple[Job, SetAside | None]:
+    database, examples = graph._database(), graph._examples()
+    return prepare_job(database, _usable(database, examples, request), request, ranks)
+
+
+def _usable(database: Database, examples: Examples, request: Request) -> Examples:
+    return in_order_of_time(database, examples) if request.read_as == READING else examples
 
 
 def _fold_metrics(run: Run, stack: Stack, *, tested: bool) -> dict[str, Any]:
@@ -143,41 +154,43 @@ def _fold_metrics(run: Run, stack: Stack, *, tested: bool) -> dict[str, Any]:
     return {"val": scores} if tested else {"val": scores, "test": scores}
 
 
-def _concluded(graph: Graph, request: Request, job: Job, stack: Stack, driver: _Driver) -> Run:
+def _concluded(graph: Graph, request: Request, job: Job, aside: SetAside | None, stack: Stack, driver: _Driver) -> Run:
     """Calibrate on the held-out labels, and then score every split."""
-    task, metric, learned = job.task, job.settings.metric, graph
-    if folded := job.settings.folds > 1:
-        none, trained = np.zeros(len(graph.y), bool), labelled(job.all_labels())
-        learned = changed(graph, train_mask=trained, val_mask=none, test_mask=graph.test_mask & ~trained)
+    database, given, plan = graph._database(), graph._examples(), job.plan
+    task, examples, folded = plan.task, _usable(database, given, request), plan.settings.folds > 1
+    if folded:  # every label of the job has then trained
+        trained = np.isin(examples.rows, job.train.joined(job.val).rows)
+        examples = replace(examples, part=np.select([trained, examples.part == TEST], [TRAIN, TEST], NO_PART))
     held_out = stack.blend.combine(stack.held_out)
     run = Run(
         request=request,
-        settings=job.settings,
-        schema=None if graph.encoder is None else graph.schema,
-        encoder=graph.encoder,
+        settings=plan.settings,
+        schema=None if database.encoder is None else database.schema,
+        encoder=database.encoder,
         scales=job.encoded.scales,
-        split=Split.of(learned),
+        split=Split.of(database, examples),
         task=task.calibrated(held_out, stack.labels),
         blend=stack.blend,
-        directed=graph.directed,
+        directed=database.directed,
         source=graph.source or {},
-        digests=job.digests,
+        digests=plan.digests,
         history=driver.progress.history,
         best_epoch=driver.progress.best_epoch,
         finished=driver.finished,
-        member_scores=[task.score(metric, stack.labels, task.predictions(each)) for each in stack.held_out],
-        aside=job.aside,
+        member_scores=[
+            task.score(plan.settings.metric, stack.labels, task.predictions(each)) for each in stack.held_out
+        ],
+        aside=aside,
     )
-    encoded = run.encode(graph, scoring=True).shared_by(job.ranks)
-    run.data = summarise_data(graph)
-    distances = np.sort(run.task.nonconformity(held_out, stack.labels))
-    run.nonconformity = distances.astype(np.float64)
+    encoded, scored = run.prepared(database, given, scoring=True).shared_by(plan.ranks)
+    run.data = summarise_data(database, _usable(database, given, request))
+    run.nonconformity = np.sort(run.task.nonconformity(held_out, stack.labels)).astype(np.float64)
     reusable = stack.everywhere and encoded.has_inputs_of(job.encoded)
     predictions = run.task.predictions(run.blend.combine(stack.everywhere)) if reusable else run.predict(encoded)
-    run.metrics = run.scores(learned, predictions)
+    run.metrics = run.scores(examples, predictions)
     if folded:
-        used_up = bool((graph.test_mask & learned.train_mask).any())
-        run.digests = job.digests | {"learned": label_digest(encoded.graph)}
+        used_up = bool(((given.part == TEST) & (examples.part == TRAIN)).any())
+        run.digests = plan.digests | {"learned": label_digest(scored)}
         metrics = run.metrics | _fold_metrics(run, stack, tested=not used_up)
         run.metrics = {split: metrics[split] for split in SPLITS if split in metrics}
         if used_up:
@@ -191,6 +204,33 @@ def _concluded(graph: Graph, request: Request, job: Job, stack: Stack, driver: _
     return run
 
 
+def _refit(run: Run, graph: Graph, job: Job, drive: Driver) -> Refit | None:
+    """In a split that was drawn by time, the latest labels have only tested. The model that serves learns them."""
+    database, examples = graph._database(), graph._examples()
+    if examples.drawn != "time" or examples.time is None:
+        return None
+    known = run.task.learnable(examples.labels) & (examples.known_at is None or np.isfinite(examples.known_at))
+    examples = replace(examples, part=np.where(known, TRAIN, NO_PART))
+    database, examples = as_it_stood(database, examples, examples.learned)
+    train = examples.learned
+    encoded = run.encoded(database, LabelInputs.of(train, database.num_nodes, run.task.as_inputs))
+    known_at = train.time if train.known_at is None else train.known_at
+    assert known_at is not None
+    return Refit(run.blend.refitted(encoded, train, job.plan, drive), float(known_at.max()))
+
+
+def _completed(run: Run, graph: Graph, job: Job, driver: _Driver) -> None:
+    """Look for leaks, and refit. Neither changes a score."""
+    run.findings = examine(job, run.blend)
+    for warning in run.findings.warnings:
+        warn(warning)
+    if run.finished:
+        again = _Driver(None, None, None, shown=driver.shown)
+        refitted = _refit(run, graph, job, again)
+        driver.interrupted, run.finished = again.interrupted, again.finished
+        run.refit = refitted if run.finished else None
+
+
 def train(
     graph: Graph,
     request: Request,
@@ -199,37 +239,42 @@ def train(
     destination: Destination | None = None,
     watch: Callable[[Trainer], None] | None = None,
     progress: bool = False,
+    completes: Callable[[Run], bool] = lambda run: True,
 ) -> Run | None:
-    """The run, or None on every rank but the first. `watch` is called after each step."""
+    """The run, or None on every rank but the first.
+
+    `watch` is called after each step. `completes` says, once the scores are known, whether the run will be kept.
+    """
     check_graph(graph)
-    ranks, start = ranks or Ranks(), None
+    ranks, start, earlier = ranks or Ranks(), None, None
     first, folder = ranks.rank == 0, None if destination is None else destination.path
     with ExitStack() as stack:
         if destination is not None and (content := _from_first(ranks, lambda: _open(destination, stack))):
             start = Checkpoint(content, str(folder))
-        if destination is not None and (before := _from_first(ranks, lambda: _format_1_settings(destination, start))):
-            graph, request = format1.as_it_trained(graph, request, json.loads(before))
-        graph = graph.as_arrays()
-        job = prepare_job(graph, request, ranks)
-        if destination is not None and start is None and _from_first(ranks, lambda: _earlier_result(destination, job)):
-            return load_run(destination.path, ranks.device) if first else None
-        if job.aside is not None and first:
-            warn(str(job.aside))
-
+            earlier = start.identity
+        elif destination is not None and (content := _from_first(ranks, lambda: _identity_of_saved_run(destination))):
+            earlier = json.loads(content)
+        graph, request = training_data(graph, request, earlier)
+        job, aside = job_for(graph, request, ranks)
+        if earlier is not None and folder is not None:
+            checkpoint.check_same(earlier, checkpoint.identity_of(job.plan), str(folder))
+            if earlier.get("finished"):
+                return load_run(folder, ranks.device) if first else None
+        if aside is not None and first:
+            warn(str(aside))
         # A checkpoint holds one trainer, so work that has several starts anew.
-        alone = job.settings.folds == 1 and not job.settings.minutes
-        if start is not None and not alone:
-            start.check(job)
+        alone = job.plan.settings.folds == 1 and not job.plan.settings.minutes
         driver = _Driver(folder if alone else None, start if alone else None, watch, shown=progress and first)
         trained = fit_stack(job, driver, lambda: driver.interrupted)
         driver.finished &= alone or not driver.interrupted
         with warnings_of_first():
-            concluded = _concluded(graph, request, job, trained, driver)
-        run = concluded if first else None
-        if run is not None and folder is not None:
+            run = _concluded(graph, request, job, aside, trained, driver)
+            if completes(run):
+                _completed(run, graph, job, driver)
+        if first and folder is not None:
             save_run(run, folder)
             if run.finished:
                 (folder / CHECKPOINT).unlink(missing_ok=True)
-    if driver.interrupted and not driver.finished:
-        raise Interrupted(run)
-    return run
+    if driver.interrupted and not run.finished:
+        raise Interrupted(run if first else None)
+    return run if first else None

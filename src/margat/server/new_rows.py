@@ -7,16 +7,18 @@ import numpy as np
 import polars as pl
 
 from margat._arrays import Matrix
+from margat.database.from_tables import links_of
+from margat.database.links import Links
 from margat.errors import MargatError, choices
 from margat.features.encoder import Encoder
-from margat.graph.from_tables import links_of
-from margat.graph.links import Links
 from margat.tables.columns.ids import plain_spelling
 from margat.tables.formats.frames import column_of
+from margat.tables.schemas.clock import is_duration
+from margat.tables.schemas.keys import joined_key, key_part
 from margat.tables.schemas.matched import GivenTables, MatchedTables
+from margat.tables.schemas.matching import match
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema, TableSchema
-from margat.tables.schemas.sources import match
 from margat.tables.table import read_table
 
 Row = dict[str, Any]
@@ -70,19 +72,53 @@ class RowReader:
             link, _, column = (roles.time or "").partition(".")
             if link in roles.links and column:
                 self.times[roles.links[link]].add(column)
-            elif roles.time:
+            elif roles.time and not roles.late_of:
                 self.times[name].add(roles.time)
 
     def _columns(self, name: str) -> list[str]:
         roles = self.schema.tables[name]
-        needed = (roles.id, *roles.links, roles.edge_type, *self.times[name], *roles.features)
+        needed = (roles.id, *roles.links, roles.edge_type, *self.times[name], *roles.features, *self._late(name))
         return list(dict.fromkeys(filter(None, needed)))
+
+    def _late(self, name: str) -> list[str]:
+        """The columns that a new row may lack, since they need not be known yet."""
+        roles = self.schema.tables[name]
+        dates = [when for when in roles.known_at.values() if not is_duration(when)]
+        return [column for column in (*roles.known_at, *dates) if column not in roles.label]
+
+    def _part(self, name: str, part: str, tables: dict[str, list[Row]]) -> pl.Series:
+        """One part of a key, for the new rows of a table."""
+        link, _, column = part.partition(".")
+        target = self.schema.tables[name].links.get(link) if column else None
+        cells = [row.get(part) for row in tables[name]]
+        if target is not None:
+            new = {cell_text(row[self.schema.tables[target].id or ""]): row[column] for row in tables.get(target, ())}
+            names, served = [cell_text(row[link]) for row in tables[name]], self.served.tables[target].values(column)
+            places = [self._place(target, each) for each in names]
+            cells = [
+                new.get(each) if place is None else served[place] for each, place in zip(names, places, strict=True)
+            ]
+        table = read_table(pl.DataFrame([column_of("part", cells)]), name, (), [])
+        return key_part(table.holding(table.lazy), "part")
+
+    def _with_keys(self, name: str, tables: dict[str, list[Row]]) -> list[Row]:
+        """The rows, with a cell for each key of several columns."""
+        rows = tables[name]
+        for key, parts in self.schema.tables[name].keys.items() if rows else ():
+            cells = joined_key([self._part(name, part, tables) for part in parts])
+            rows = [row | {key: cell} for row, cell in zip(rows, cells, strict=True)]
+        return rows
 
     def _check(self, name: str, rows: list[Row]) -> None:
         if name not in self.schema.given_tables:
             raise FieldError(f"There is no such table. {choices(name, self.schema.given_tables)}", "tables", name)
-        roles, needed = self.schema.tables[name], self._columns(name)
-        allowed = {*needed, *roles.columns, *roles.label, *roles.masks, roles.split}
+        roles = self.schema.tables[name]
+        parts = [part for column in self._columns(name) for part in roles.keys.get(column, [column])]
+        followed = [
+            part for key in roles.keys.values() for part in key if "." in part and part.partition(".")[0] in roles.links
+        ]
+        needed = [part for part in parts if part not in (*followed, *self._late(name))]
+        allowed = {*parts, *roles.columns, *roles.label, *roles.masks, roles.split}
         for number, row in enumerate(rows):
             if unknown := [column for column in row if column not in allowed]:
                 raise FieldError(
@@ -92,8 +128,12 @@ class RowReader:
                 raise FieldError(
                     "The model reads this column. Give it, even if null.", "tables", name, number, missing[0]
                 )
-            if roles.id is not None and cell_text(row[roles.id]) in self.places.get(name, ()):
-                raise FieldError("A served row has this id. Ask for it under `ids`.", "tables", name, number, roles.id)
+
+    def _check_ids(self, name: str, rows: list[Row]) -> None:
+        column = self.schema.tables[name].id
+        for number, row in enumerate(rows):
+            if column is not None and cell_text(row[column]) in self.places.get(name, ()):
+                raise FieldError("A served row has this id. Ask for it under `ids`.", "tables", name, number, column)
 
     def _place(self, table: str, cell: str) -> int | None:
         """The served row that a link names, in any spelling that a file may have."""
@@ -114,7 +154,7 @@ class RowReader:
         for name, rows in tables.items():
             for column, target in self.schema.tables[name].links.items():
                 for number, row in enumerate(rows if target in given else ()):
-                    if row[column] is None or (cell := cell_text(row[column])) in new.get(target, ()):
+                    if row.get(column) is None or (cell := cell_text(row[column])) in new.get(target, ()):
                         continue
                     if (place := self._place(target, cell)) is not None:
                         waiting.append((target, place))
@@ -134,7 +174,7 @@ class RowReader:
         """A stand-in has only its id, its links and its time, since its features are encoded already."""
         served, columns = self.served.tables[name], []
         for column in self._columns(name):
-            cells = [row[column] for row in rows]
+            cells = [row.get(column) for row in rows]
             if column == roles.id or column in roles.links:
                 cells = [None if cell is None else cell_text(cell) for cell in cells]
             kept = column == roles.id or column in roles.links or column in self.times[name]
@@ -145,6 +185,9 @@ class RowReader:
     def read(self, tables: dict[str, list[Row]]) -> NewRows:
         for name, rows in tables.items():
             self._check(name, rows)
+        tables = {name: self._with_keys(name, tables) for name in tables}
+        for name, rows in tables.items():
+            self._check_ids(name, rows)
         if not tables.get(self.schema.main):
             raise FieldError("Give at least one new row of the table to predict.", "tables", self.schema.main)
         named, given, notes = self._named(tables), {}, list[str]()
@@ -157,6 +200,7 @@ class RowReader:
             {name: len(rows) for name, rows in tables.items()},
         )
         links = links_of(matched)
+        counts |= {name: counts.get(roles.late_of, 0) for name, roles in self.schema.tables.items() if roles.late_of}
         relations = [each.only(each.lines <= counts.get(each.table, 0)) for each in links.relations]
         served = [
             self.starts[table.name] + place if (place := self.places.get(table.name, {}).get(each)) is not None else -1

@@ -9,15 +9,15 @@ import polars as pl
 from scipy import sparse
 
 from margat.analysis.explain import as_record, explain
+from margat.database.from_tables import first_uses
+from margat.database.ids import find_node, id_series, key_columns, keys_without_id
+from margat.database.links import Links
+from margat.database.parts import Part, renumbering, stacked_relation
+from margat.database.rows import Times
 from margat.errors import MargatError
 from margat.features.drift import column_changes
-from margat.graph import Graph
-from margat.graph.graph import MASKS, changed
-from margat.graph.ids import find_node, id_series
-from margat.graph.links import Links
-from margat.graph.surroundings import Part, renumbering, stacked_relation, with_links
 from margat.run.local import LocalModel
-from margat.run.run import Run, key_columns, keys_without_id
+from margat.run.run import Run
 from margat.server.new_rows import FieldError, NewRows, Row, RowReader, cell_text
 
 _SMALL = 2_000_000  # edges, up to which all known nodes are scored at the start
@@ -53,40 +53,39 @@ def _joined_links(part: Part, new: NewRows) -> tuple[Links, np.ndarray, np.ndarr
     numbers[is_new], numbers[inside] = new_numbers, old_numbers[part.places(new.served[inside])]
     pairs = zip(near.relations, added.relations, strict=True)
     relations = [stacked_relation(list(pair), [old_numbers, numbers]) for pair in pairs]
-    time = None
-    if near.time is not None and added.time is not None:
-        time = np.full(len(old_numbers) + len(new_numbers), np.inf)
-        time[old_numbers] = near.time
-        is_value = np.array([table.dating == "first use" for table in tables])[added.node_type]
-        dated = is_new | (inside & is_value)
-        np.minimum.at(time, numbers[dated], added.time[dated])
+    times = None
+    if near.times is not None and added.times is not None:
+        dated = is_new | (inside & added.is_shared_value)  # a new row may be the first to have a served value
+        both = Times.joined([near.times, added.times[dated]])
+        times = first_uses(np.r_[old_numbers, numbers[dated]], both, len(old_numbers) + len(new_numbers))
     tables = [
         replace(table, ids=pl.concat([table.ids, more.ids.cast(table.ids.dtype, strict=False)]))
         for table, more in zip(near.tables, tables, strict=True)
     ]
-    return replace(near, tables=tables, relations=relations, time=time), old_numbers, new_numbers
+    return replace(near, tables=tables, relations=relations, times=times), old_numbers, new_numbers
 
 
 class Scorer:
-    def __init__(self, run: Run, graph: Graph, *, all_labels: bool = False) -> None:
-        self.run, self.encoded = run, run.encode(graph, all_labels=all_labels)
-        self.graph, self.model = self.encoded.graph, LocalModel(run, self.encoded)
-        self._keys, self._reader = key_columns(self.graph), None
+    def __init__(self, run: Run, source: Any, *, all_labels: bool = False) -> None:
+        self.run, self.prepared = run, run.read(source, all_labels=all_labels)
+        self.encoded = self.prepared.encoded
+        self.database, self.model = self.encoded.database, LocalModel(run, self.encoded)
+        self._keys, self._reader = key_columns(self.database), None
         self._lock = threading.Lock()  # the kernels use every core, and share their scratch memory
-        tables = self.graph.tables
-        if tables is not None and run.schema is not None and run.encoder is not None and self.graph.graph_id is None:
+        tables = self.database.tables
+        if tables is not None and run.schema is not None and run.encoder is not None and self.database.graph_id is None:
             self._reader = RowReader(run.schema, run.encoder, tables)
         places = None if self._reader is None else self._reader.places.get(self._reader.schema.main)
-        names = [] if places or self.graph.ids_repeat else id_series(self.graph).cast(pl.String).to_list()
+        names = [] if places or self.database.ids_repeat else id_series(self.database).cast(pl.String).to_list()
         self._places = places or {name: place for place, name in enumerate(names)}
-        is_small = self.model.hops is None or self.graph.num_edges <= _SMALL
+        is_small = self.model.hops is None or self.database.num_edges <= _SMALL
         self._known = run.predict(self.encoded) if is_small else None
         if self.model.hops is not None:  # so that the first request finds the indexes built and the kernels loaded
-            self._of_known(np.array([self.graph.topology.in_degree[: self.graph.num_nodes].argmin()]))
+            self._of_known(np.array([self.database.topology.in_degree[: self.database.num_nodes].argmin()]))
 
     def _node(self, name: Any, *field: str | int) -> int:
         try:
-            return self._places[text] if (text := cell_text(name)) in self._places else find_node(self.graph, text)
+            return self._places[text] if (text := cell_text(name)) in self._places else find_node(self.database, text)
         except MargatError as error:
             raise FieldError(str(error).partition(" Give one id")[0], *field) from None
 
@@ -100,25 +99,19 @@ class Scorer:
         part = self.model.around(np.r_[known, ends[ends >= 0]], nearer=0 if len(known) else 1)
         links, old_numbers, new_numbers = _joined_links(part, new)
         order, rows = np.argsort(np.r_[old_numbers, new_numbers]), np.flatnonzero(new.served < 0)
-        blocks = [self.graph.x[part.nodes], new.x[rows]]
+        blocks = [self.database.x[part.nodes], new.x[rows]]
         x = sparse.vstack(blocks, "csr") if any(map(sparse.issparse, blocks)) else np.concatenate(blocks)
         count, predicted = int(links.starts[1] - part.links.starts[1]), part.nodes[: part.links.starts[1]]
-        labels = self.model.labels_of(part).extended(count)
-        graph = changed(
-            self.graph,
-            x=x[order],
-            y=labels.labels,
-            ids=np.concatenate([self.graph.ids[predicted], new.tables.ids.head(count).to_numpy()]),
-            **{name: np.pad(getattr(self.graph, name)[predicted], (0, count)) for name in MASKS},
-        )
-        encoded = self.run.encoded(with_links(graph, links), labels, screens=False)
+        ids = np.concatenate([self.database.ids[predicted], new.tables.ids.head(count).to_numpy()])
+        database = replace(self.database, x=x[order], ids=ids, tables=None).with_links(links)
+        encoded = self.run.encoded(database, self.model.labels_of(part).extended(count))
         return self.run.predict(encoded, np.r_[old_numbers[part.places(known)], new_numbers[:count]].astype(np.int64))
 
     def _changes(self, new: NewRows) -> list[str]:
         checked = (count for name, count in new.counts.items() if new.tables.schema.tables[name].features)
         if self.run.data is None or max(checked, default=0) < _FEWEST_CHECKED:
             return []
-        return column_changes(changed(self.graph, tables=new.without_stand_ins()), self.run.data)
+        return column_changes(replace(self.database, tables=new.without_stand_ins()), self.run.data)
 
     def predict(self, ids: list[Any], tables: dict[str, list[Row]]) -> tuple[list[Row], list[str]]:
         """A row for each id and then for each new row of the table to predict; and any warnings."""
@@ -140,9 +133,9 @@ class Scorer:
                     len(tables[self._reader.schema.main])
                 )
                 keys = pl.concat([keys, added], how="vertical_relaxed")
-        return self.run.beside(keys, self.graph, predictions).to_dicts(), changes
+        return self.run.table(keys, predictions).to_dicts(), changes
 
     def explain(self, name: str) -> dict[str, Any]:
         self._node(name, "id")
         with self._lock:
-            return as_record(explain(self.run, self.encoded, name))
+            return as_record(explain(self.run, self.prepared, name))

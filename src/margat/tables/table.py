@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -71,6 +71,10 @@ class Table:
         if found is None:
             raise MargatError(f"{self.name}: no column is named {name!r} ({option}). {choices(name, self.columns)}")
         return found
+
+    def with_columns(self, columns: Mapping[str, pl.Series]) -> "Table":
+        """With these loaded columns added, or in the place of those of their names."""
+        return replace(self, frame=pl.DataFrame(self.frame.to_dict() | dict(columns)))
 
     def holding(self, rows: pl.LazyFrame | pl.DataFrame) -> "Table":
         """The same table with these rows loaded."""

@@ -1,16 +1,15 @@
 """What the tasks with named classes share: probabilities, and their metrics."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 from torch import Tensor
 
-from margat._arrays import labelled
+from margat.database import Examples
 from margat.errors import MargatError, choices
-from margat.graph import Graph
-from margat.graph.graph import changed
 from margat.tables.columns.labels import class_key
 from margat.tasks.metrics import average_precision, class_scores, macro_f1, roc_auc
 from margat.tasks.task import Task
@@ -19,14 +18,13 @@ _SHARPEN = 0.5  # the temperature of a teacher's predictions
 _BINS = 15
 
 
-def class_names(graph: Graph, count: int) -> list[str]:
-    return list(map(str, range(count))) if graph.classes is None else graph.classes[:count]
+def class_names(examples: Examples, count: int) -> list[str]:
+    return list(map(str, range(count))) if examples.classes is None else examples.classes[:count]
 
 
 class Categorical(Task):
     metrics = ("accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc")
     effect_unit = "the prediction's log-odds"
-    baseline_name = "Always the majority class"
 
     classes: list[str]
     class_type: Literal["text", "integer", "boolean"] = "text"
@@ -50,27 +48,27 @@ class Categorical(Task):
     def input_names(self) -> list[str]:
         return [f"label {name}" for name in self.classes]
 
-    def aligned(self, graph: Graph) -> Graph:
-        """Classes are matched by name. Those that the task lacks follow its own in `graph.classes`."""
-        if not labelled(graph.y).any():
-            return changed(graph, y=self._unlabelled(len(graph.y)), classes=self.classes)
-        if graph.classes is None:
-            return self._numbered(graph)
+    def aligned(self, examples: Examples) -> Examples:
+        """Classes are matched by name. Those that the task lacks follow its own in `examples.classes`."""
+        if not examples.has_label.any():
+            return replace(examples, labels=self._unlabelled(len(examples.labels)), classes=self.classes)
+        if examples.classes is None:
+            return self._numbered(examples)
         known = set(map(class_key, self.classes))
-        names = self.classes + [name for name in graph.classes if class_key(name) not in known]
+        names = self.classes + [name for name in examples.classes if class_key(name) not in known]
         number = {class_key(name): place for place, name in enumerate(names)}
-        return self._renumbered(graph, np.array([number[class_key(name)] for name in graph.classes]), names)
+        return self._renumbered(examples, np.array([number[class_key(name)] for name in examples.classes]), names)
 
     @abstractmethod
     def _unlabelled(self, nodes: int) -> np.ndarray: ...
 
     @abstractmethod
-    def _numbered(self, graph: Graph) -> Graph:
-        """A graph that names no classes is taken to number them as the task does."""
+    def _numbered(self, examples: Examples) -> Examples:
+        """Examples that name no classes are taken to number them as the task does."""
 
     @abstractmethod
-    def _renumbered(self, graph: Graph, places: np.ndarray, names: list[str]) -> Graph:
-        """`places` gives each of the graph's classes its place among `names`."""
+    def _renumbered(self, examples: Examples, places: np.ndarray, names: list[str]) -> Examples:
+        """`places` gives each of their classes its place among `names`."""
 
     @abstractmethod
     def probabilities(self, outputs: Tensor) -> Tensor: ...
@@ -82,9 +80,6 @@ class Categorical(Task):
         # A squared error, unlike cross-entropy, lets the labels overrule a confident mistake.
         guesses = self.probabilities(teacher / _SHARPEN)
         return (self.probabilities(outputs) - guesses).square().sum() / len(guesses)
-
-    def certainty_text(self, predictions: np.ndarray) -> list[str]:
-        return [f"{confidence:.0%}" for confidence in self.certainty(predictions)["confidence"]]
 
     def details(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
         return {f"p_{name}": column for name, column in zip(self.classes, predictions.T, strict=True)}
@@ -161,8 +156,3 @@ class Categorical(Task):
 
     def baseline(self, y: np.ndarray) -> np.ndarray:
         return self.label_memberships(y).mean(0)
-
-    def gain(self, metric: str, score: float, rival: float, rows: int) -> tuple[float, str]:
-        # The standard error of a share, as a rough guide for any of the metrics.
-        error = np.sqrt(max(rival * (1 - rival), 0.01) / rows)
-        return float((score - rival) / error), f"{100 * (score - rival):+.1f} points"

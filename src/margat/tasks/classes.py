@@ -1,5 +1,6 @@
 """Each node has one of several classes. Labels are class numbers, and predictions sum to 1."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,16 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from margat._arrays import labelled
 from margat.config import Settings
 from margat.config.default import SKEWED
+from margat.database import Examples
 from margat.errors import MargatError, warn
-from margat.graph import Graph
-from margat.graph.graph import changed
 from margat.tables.limits import CLASSES
 from margat.tasks.categorical import Categorical, class_names
-from margat.tasks.label_noise import Doubts, class_doubts
-from margat.tasks.task import TreeProblem
 
 
 class Classes(Categorical):
@@ -26,24 +23,20 @@ class Classes(Categorical):
     positive: int = 1  # of two classes, the rarer in training
 
     @classmethod
-    def fit(cls, graph: Graph, y: np.ndarray) -> Self:
+    def fit(cls, train: Examples) -> Self:
         """A class beyond those of the training nodes gets no output."""
+        y = train.labels
         if y.max() >= CLASSES:
             raise MargatError(f"Class numbers reach {y.max():,}, and the limit is {CLASSES:,}. Number them from 0.")
         counts = np.bincount(y)
         if np.count_nonzero(counts) < 2:
             raise MargatError("The training nodes all have the same class. Label some nodes of another.")
-        names = class_names(graph, len(counts))
+        names = class_names(train, len(counts))
         if len(lonely := np.flatnonzero(counts == 1)):
             examples = ", ".join(repr(names[number]) for number in lonely[:5])
             warn(f"{len(lonely)} classes have only one training node, too few to learn from: {examples}.")
         positive = 1 if counts[1] <= counts[0] else 0
-        return cls.model_validate({"classes": names, "class_type": graph.class_type, "positive": positive})
-
-    @classmethod
-    def summary(cls, graph: Graph) -> dict[str, Any]:
-        counts = np.bincount(graph.y[labelled(graph.y)]).tolist()
-        return {"multi_label": False, "classes": dict(zip(class_names(graph, len(counts)), counts, strict=True))}
+        return cls.model_validate({"classes": names, "class_type": train.class_type, "positive": positive})
 
     @classmethod
     def _homophily(cls, edges: np.ndarray, y: np.ndarray) -> tuple[float, float]:
@@ -62,15 +55,15 @@ class Classes(Categorical):
     def _unlabelled(self, nodes: int) -> np.ndarray:
         return np.full(nodes, -1)
 
-    def _numbered(self, graph: Graph) -> Graph:
-        if graph.y.ndim == 2 or graph.y.dtype.kind == "f":
+    def _numbered(self, examples: Examples) -> Examples:
+        if examples.labels.ndim == 2 or examples.labels.dtype.kind == "f":
             raise MargatError("The graph's labels are no class numbers, unlike those the model was trained on.")
-        return changed(graph, classes=[*self.classes, *map(str, range(self.outputs, graph.y.max() + 1))])
+        return replace(examples, classes=[*self.classes, *map(str, range(self.outputs, examples.labels.max() + 1))])
 
-    def _renumbered(self, graph: Graph, places: np.ndarray, names: list[str]) -> Graph:
-        if graph.y.ndim == 2:
+    def _renumbered(self, examples: Examples, places: np.ndarray, names: list[str]) -> Examples:
+        if examples.labels.ndim == 2:
             raise MargatError("The graph has several labels per node, but the model was trained on one.")
-        return changed(graph, y=np.where(graph.y >= 0, places[graph.y], -1), classes=names)
+        return replace(examples, labels=np.where(examples.labels >= 0, places[examples.labels], -1), classes=names)
 
     def learnable(self, y: np.ndarray) -> np.ndarray:
         return (y >= 0) & (y < self.outputs)
@@ -78,8 +71,8 @@ class Classes(Categorical):
     def groups(self, y: np.ndarray) -> np.ndarray:
         return y
 
-    def text(self, y: np.ndarray, graph: Graph) -> pl.Series:
-        names = graph.classes or self.classes
+    def text(self, y: np.ndarray, classes: list[str] | None = None) -> pl.Series:
+        names = classes or self.classes
         return pl.Series([*names, None], dtype=pl.String).gather(np.where(y < 0, len(names), y))
 
     def as_inputs(self, y: np.ndarray) -> np.ndarray:
@@ -96,17 +89,6 @@ class Classes(Categorical):
 
     def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
         return targets[first] == targets[second]
-
-    def tree_problem(self, y: np.ndarray, held: np.ndarray) -> TreeProblem:
-        present, targets = np.unique(y, return_inverse=True)
-        with np.errstate(divide="ignore"):
-            constant = np.log(self.baseline(y))
-        # One logit serves two classes.
-        loss, outputs = ("MultiClass", present) if len(present) > 2 else ("Logloss", present[1:])
-        if len(present) == 2:
-            constant -= constant[present[0]]
-        rows = np.isin(held, present)
-        return TreeProblem(loss, targets, outputs.tolist(), constant, rows, np.searchsorted(present, held[rows]))
 
     def probabilities(self, outputs: Tensor) -> Tensor:
         # Classes first: PyTorch's softmax over a short last dimension is not vectorised.
@@ -135,15 +117,3 @@ class Classes(Categorical):
 
     def label_memberships(self, y: np.ndarray) -> np.ndarray:
         return self.as_inputs(y)
-
-    def linear_predictions(self, x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray | None:
-        from sklearn.linear_model import LogisticRegression
-
-        if len(np.unique(y)) < 2:
-            return None
-        model, probabilities = LogisticRegression(C=0.5, max_iter=300).fit(x, y), np.zeros((len(new), self.outputs))
-        probabilities[:, model.classes_] = model.predict_proba(new)
-        return probabilities
-
-    def label_doubts(self, y: np.ndarray, predictions: np.ndarray) -> Doubts:
-        return class_doubts(self.as_inputs(y), predictions.astype(np.float64))

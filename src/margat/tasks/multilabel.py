@@ -1,5 +1,6 @@
 """Each node has any number of labels. Labels are rows of 0 and 1, and each has a probability of its own."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,15 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from margat._arrays import labelled
 from margat.config import Settings
+from margat.database import Examples
 from margat.errors import MargatError
-from margat.graph import Graph
-from margat.graph.graph import changed
 from margat.nn.relations import labels_alike
 from margat.tasks.categorical import Categorical, class_names
-from margat.tasks.label_noise import Doubts
-from margat.tasks.task import TreeProblem
 
 _MOST_FLAGS = 1 << 24  # that `homophily` compares
 
@@ -25,14 +22,9 @@ class MultiLabel(Categorical):
     kind = "labels"
 
     @classmethod
-    def fit(cls, graph: Graph, y: np.ndarray) -> Self:
-        class_type = "integer" if graph.classes is None else graph.class_type
-        return cls.model_validate({"classes": class_names(graph, y.shape[1]), "class_type": class_type})
-
-    @classmethod
-    def summary(cls, graph: Graph) -> dict[str, Any]:
-        counts = graph.y[labelled(graph.y)].sum(0, np.int64).tolist()
-        return {"multi_label": True, "classes": dict(zip(class_names(graph, len(counts)), counts, strict=True))}
+    def fit(cls, train: Examples) -> Self:
+        class_type = "integer" if train.classes is None else train.class_type
+        return cls.model_validate({"classes": class_names(train, train.labels.shape[1]), "class_type": class_type})
 
     @classmethod
     def _homophily(cls, edges: np.ndarray, y: np.ndarray) -> tuple[float, float]:
@@ -47,21 +39,21 @@ class MultiLabel(Categorical):
     def _unlabelled(self, nodes: int) -> np.ndarray:
         return np.full((nodes, self.outputs), -1, np.int8)
 
-    def _numbered(self, graph: Graph) -> Graph:
-        if graph.y.shape[1:] != (self.outputs,):
+    def _numbered(self, examples: Examples) -> Examples:
+        if examples.labels.shape[1:] != (self.outputs,):
             raise MargatError("The graph's labels have another shape than those the model was trained on.")
-        return changed(graph, classes=self.classes)
+        return replace(examples, classes=self.classes)
 
-    def _renumbered(self, graph: Graph, places: np.ndarray, names: list[str]) -> Graph:
-        if graph.y.shape[1:] == (self.outputs,) and (graph.classes or [])[: self.outputs] == self.classes:
-            return graph
-        given = graph.y if graph.y.ndim == 2 else graph.y[:, None] == np.arange(len(places))
+    def _renumbered(self, examples: Examples, places: np.ndarray, names: list[str]) -> Examples:
+        if examples.labels.shape[1:] == (self.outputs,) and (examples.classes or [])[: self.outputs] == self.classes:
+            return examples
+        given = examples.labels if examples.labels.ndim == 2 else examples.labels[:, None] == np.arange(len(places))
         y = np.zeros((len(given), len(names)), np.int8)
         y[:, places[: given.shape[1]]] = given
-        y[~labelled(graph.y)] = -1
-        return changed(graph, y=y[:, : self.outputs], classes=self.classes)
+        y[~examples.has_label] = -1
+        return replace(examples, labels=y[:, : self.outputs], classes=self.classes)
 
-    def text(self, y: np.ndarray, graph: Graph) -> pl.Series:
+    def text(self, y: np.ndarray, classes: list[str] | None = None) -> pl.Series:
         names = np.array(self.classes, object)
         joined = ["|".join(names[row > 0]) if row[0] >= 0 else None for row in y]
         return pl.Series(joined, dtype=pl.String)
@@ -82,14 +74,6 @@ class MultiLabel(Categorical):
 
     def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
         return labels_alike(targets, first, second, settings.label_overlap)
-
-    def tree_problem(self, y: np.ndarray, held: np.ndarray) -> TreeProblem:
-        shares = self.baseline(y)
-        varied = np.flatnonzero((shares > 0) & (shares < 1))
-        with np.errstate(divide="ignore"):
-            constant = np.log(shares) - np.log1p(-shares)
-        loss = "MultiLogloss" if len(varied) > 1 else "Logloss"
-        return TreeProblem(loss, y[:, varied], varied.tolist(), constant, labelled(held), held[:, varied])
 
     def probabilities(self, outputs: Tensor) -> Tensor:
         return outputs.sigmoid()
@@ -124,6 +108,3 @@ class MultiLabel(Categorical):
     def agreement(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """The share of all labels that the two are expected to share."""
         return super().agreement(first, second) / self.outputs
-
-    def label_doubts(self, y: np.ndarray, predictions: np.ndarray) -> Doubts:
-        return Doubts(np.abs(y - predictions).max(1), [])

@@ -5,6 +5,7 @@ A prediction is three numbers: the expected value, and the low and high end of a
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import NormalDist
 from typing import Any, Self
 
@@ -13,13 +14,10 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from margat._arrays import labelled
 from margat.config import Settings
+from margat.database import Examples
 from margat.errors import MargatError
-from margat.graph import Graph
-from margat.graph.graph import changed
-from margat.tasks.label_noise import Doubts
-from margat.tasks.task import Task, TreeProblem
+from margat.tasks.task import Task
 from margat.tasks.transform import Transform
 
 COVERAGE = 0.9  # of the interval
@@ -35,7 +33,6 @@ class Numbers(Task):
     kind = "numbers"
     metrics = ("rmse", "mae", "r2")
     effect_unit = "the prediction"
-    baseline_name = "Always the mean"
 
     transform: Transform
     lowest: float  # that a prediction can be
@@ -45,7 +42,8 @@ class Numbers(Task):
     reach: float = NormalDist().inv_cdf((1 + COVERAGE) / 2)
 
     @classmethod
-    def fit(cls, graph: Graph, y: np.ndarray) -> Self:
+    def fit(cls, train: Examples) -> Self:
+        y = train.labels
         if y.min() == y.max():
             raise MargatError("The training nodes all have the same value. Label some nodes with another.")
         transform = Transform.fit(y)
@@ -53,13 +51,6 @@ class Numbers(Task):
         lowest, highest = transform.inverse(torch.from_numpy(ends)).tolist()
         # An amount that is never negative in training isn't so later.
         return cls(transform=transform, lowest=max(lowest, 0) if y.min() >= 0 else lowest, highest=highest)
-
-    @classmethod
-    def summary(cls, graph: Graph) -> dict[str, Any]:
-        y = graph.y[labelled(graph.y)]
-        values = np.quantile(y, (0, 0.5, 1)).tolist() if len(y) else [None] * 3
-        spread = dict(zip(("lowest", "median", "highest"), values, strict=True))
-        return {"multi_label": False, "classes": {}, "numbers": spread}
 
     @classmethod
     def _homophily(cls, edges: np.ndarray, y: np.ndarray) -> tuple[float, float]:
@@ -75,22 +66,24 @@ class Numbers(Task):
         return {"metric": "rmse", "paper_metric": "rmse"}
 
     @classmethod
-    def values_of(cls, graph: Graph) -> np.ndarray:
-        """The graph's labels as numbers, though they may have passed for classes."""
-        if graph.y.ndim == 2:
+    def values_of(cls, examples: Examples) -> np.ndarray:
+        """The labels as numbers, though they may have passed for classes."""
+        if examples.labels.ndim == 2:
             raise MargatError("The graph has several labels per node. To predict a number, give it one column.")
-        if graph.y.dtype.kind == "f":
-            return graph.y
+        if examples.labels.dtype.kind == "f":
+            return examples.labels
         try:
-            values = graph.y if graph.classes is None else np.array(graph.classes, np.float64)[graph.y]
+            values = (
+                examples.labels if examples.classes is None else np.array(examples.classes, np.float64)[examples.labels]
+            )
         except ValueError as error:
             raise MargatError(f"The graph's labels are not numbers ({error}). Use NodeClassifier.") from None
-        return np.where(graph.y >= 0, values, np.nan)
+        return np.where(examples.labels >= 0, values, np.nan)
 
-    def aligned(self, graph: Graph) -> Graph:
-        return changed(graph, y=self.values_of(graph), classes=None)
+    def aligned(self, examples: Examples) -> Examples:
+        return replace(examples, labels=self.values_of(examples), classes=None)
 
-    def text(self, y: np.ndarray, graph: Graph) -> pl.Series:
+    def text(self, y: np.ndarray, classes: list[str] | None = None) -> pl.Series:
         return pl.Series(y, nan_to_null=True)
 
     @property
@@ -120,15 +113,6 @@ class Numbers(Task):
 
     def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
         return (targets[first] - targets[second]).abs() <= settings.label_tolerance
-
-    def tree_problem(self, y: np.ndarray, held: np.ndarray) -> TreeProblem:
-        targets = self.targets(y)
-        outputs = [0] if np.ptp(targets) else []
-        return TreeProblem("RMSE", targets, outputs, np.array([targets.mean(), 0]), labelled(held), self.targets(held))
-
-    def constant_outputs(self, outputs: Tensor, y: np.ndarray) -> np.ndarray:
-        """One spread for all nodes."""
-        return np.array([0, np.log(np.abs(outputs[:, 0].numpy() - self.targets(y)).mean() + 1e-3)])
 
     @staticmethod
     def _spread(outputs: Tensor) -> Tensor:
@@ -162,9 +146,6 @@ class Numbers(Task):
     def certainty(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
         return {"low": predictions[:, 1], "high": predictions[:, 2]}
 
-    def certainty_text(self, predictions: np.ndarray) -> list[str]:
-        return [f"{low:.4g} to {high:.4g}" for _, low, high in predictions]
-
     def score(self, metric: str, y: np.ndarray, predictions: np.ndarray) -> float | None:
         errors = predictions[:, 0] - y
         if metric == "mae":
@@ -186,13 +167,6 @@ class Numbers(Task):
     def baseline(self, y: np.ndarray) -> np.ndarray:
         return np.array([y.mean(), *np.quantile(y, ((1 - COVERAGE) / 2, (1 + COVERAGE) / 2))])
 
-    def gain(self, metric: str, score: float, rival: float, rows: int) -> tuple[float, str]:
-        if metric == "r2":
-            score, rival = math.sqrt(max(0, 1 - score)), math.sqrt(max(0, 1 - rival))
-        change = score / max(rival, 1e-300) - 1
-        # The relative standard error of a mean of `rows` normal errors' sizes.
-        return -change * math.sqrt(2 * rows), f"{abs(change):.1%} {'more' if change > 0 else 'less'} error"
-
     def margin(self, outputs: Tensor, prediction: np.ndarray, toward: int | None = None) -> Tensor:
         return self._expected(outputs[None])[0]
 
@@ -205,10 +179,6 @@ class Numbers(Task):
     def covering(self, outputs: Tensor, bound: float) -> dict[str, pl.Series | np.ndarray]:
         return dict(self.certainty(self.model_copy(update={"reach": bound}).predictions(outputs)))
 
-    def influence(self, effects: np.ndarray) -> np.ndarray:
-        """A pull down matters as much as a pull up."""
-        return np.abs(effects)
-
     def memberships(self, predictions: np.ndarray) -> np.ndarray:
         return self.label_memberships(predictions[:, 0])
 
@@ -220,9 +190,3 @@ class Numbers(Task):
     def group_names(self) -> list[str]:
         values = self.transform.inverse(torch.from_numpy(_ANCHORS)).clamp(self.lowest, self.highest)
         return [f"about {value:.3g}" for value in values.tolist()]
-
-    def label_doubts(self, y: np.ndarray, predictions: np.ndarray) -> Doubts:
-        """0.8 for a label three times as far from the middle of its interval as the ends are."""
-        low, high = self.transform.forward(predictions[:, 1:]).T
-        distance = np.square((2 * self.transform.forward(y) - low - high) / np.maximum(high - low, 1e-6))
-        return Doubts(distance / (distance + 9 / 4), [])

@@ -8,7 +8,7 @@ Three kinds of array pass through a task, each with a row per node:
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -17,9 +17,8 @@ from torch import Tensor
 
 from margat._arrays import labelled
 from margat.config import Settings
+from margat.database import Examples
 from margat.errors import MargatError
-from margat.graph import Graph
-from margat.tasks.label_noise import Doubts
 
 METRIC_NAMES = {
     "accuracy": "accuracy",
@@ -36,17 +35,6 @@ METRIC_NAMES = {
 _MOST_EDGES = 1 << 20
 
 
-class TreeProblem(NamedTuple):
-    """A task as boosted trees learn it."""
-
-    loss: str  # by CatBoost's name
-    targets: np.ndarray
-    outputs: list[int]  # the task's output for each of the trees' own
-    constant: np.ndarray  # all the task's outputs, for where there is nothing to learn from
-    held_rows: np.ndarray  # flags the held-out labels that can check the trees
-    held_targets: np.ndarray  # of those
-
-
 class Task(BaseModel, ABC):
     """Its fields are saved with the run."""
 
@@ -55,19 +43,13 @@ class Task(BaseModel, ABC):
     kind: ClassVar[str]  # its name in a saved run
     metrics: ClassVar[tuple[str, ...]]  # those that can choose the epoch; the first is the plainest
     effect_unit: ClassVar[str]  # what `margin` measures, in words
-    baseline_name: ClassVar[str]  # what `baseline` predicts, in words
 
     # Labels
 
     @classmethod
     @abstractmethod
-    def fit(cls, graph: Graph, y: np.ndarray) -> Self:
-        """The task that the training nodes' labels `y` pose."""
-
-    @classmethod
-    @abstractmethod
-    def summary(cls, graph: Graph) -> dict[str, Any]:
-        """What `inspect` says of the graph's labels."""
+    def fit(cls, train: Examples) -> Self:
+        """The task that the training labels pose."""
 
     @classmethod
     def homophily(cls, edges: np.ndarray, y: np.ndarray) -> tuple[float, float] | None:
@@ -85,8 +67,8 @@ class Task(BaseModel, ABC):
         """The fields of a `Profile` that the training labels decide."""
 
     @abstractmethod
-    def aligned(self, graph: Graph) -> Graph:
-        """The graph with its labels in this task's form."""
+    def aligned(self, examples: Examples) -> Examples:
+        """With their labels in this task's form."""
 
     def learnable(self, y: np.ndarray) -> np.ndarray:
         """Flags the rows that can have a loss."""
@@ -97,8 +79,8 @@ class Task(BaseModel, ABC):
         return None
 
     @abstractmethod
-    def text(self, y: np.ndarray, graph: Graph) -> pl.Series:
-        """Labels or decisions as the user reads them, with null for unlabelled."""
+    def text(self, y: np.ndarray, classes: list[str] | None = None) -> pl.Series:
+        """Labels or decisions as the user reads them, with null for unlabelled. `classes` may go beyond the task's."""
 
     # Training
 
@@ -142,13 +124,6 @@ class Task(BaseModel, ABC):
     def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
         """For L_b: whether the labels of nodes `first[i]` and `second[i]` count as the same."""
 
-    @abstractmethod
-    def tree_problem(self, y: np.ndarray, held: np.ndarray) -> TreeProblem: ...
-
-    def constant_outputs(self, outputs: Tensor, y: np.ndarray) -> np.ndarray:
-        """The outputs that `tree_problem` leaves out, judged by the others on held-out labels."""
-        return np.zeros(self.outputs)
-
     def calibrated(self, outputs: Tensor, y: np.ndarray) -> Self:
         """With whatever `predictions` learns from held-out labels."""
         return self
@@ -165,10 +140,6 @@ class Task(BaseModel, ABC):
     @abstractmethod
     def certainty(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
         """The output columns that say how sure each prediction is."""
-
-    @abstractmethod
-    def certainty_text(self, predictions: np.ndarray) -> list[str]:
-        """The same in a few words."""
 
     def details(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
         """The output columns that follow those."""
@@ -195,10 +166,6 @@ class Task(BaseModel, ABC):
     def baseline(self, y: np.ndarray) -> np.ndarray:
         """The one prediction that suits these labels best, knowing nothing else."""
 
-    @abstractmethod
-    def gain(self, metric: str, score: float, rival: float, rows: int) -> tuple[float, str]:
-        """How much better `score` is than `rival`: in rough standard errors, and in words."""
-
     # Analysis
 
     @abstractmethod
@@ -222,10 +189,6 @@ class Task(BaseModel, ABC):
     def covering(self, outputs: Tensor, bound: float) -> dict[str, pl.Series | np.ndarray]:
         """The output columns that hold every label whose `nonconformity` is within the bound."""
 
-    def influence(self, effects: np.ndarray) -> np.ndarray:
-        """What an explanation's rows are ranked by."""
-        return effects
-
     @abstractmethod
     def memberships(self, predictions: np.ndarray) -> np.ndarray:
         """How much each node belongs to each of `group_names`, from 0 to 1."""
@@ -240,11 +203,3 @@ class Task(BaseModel, ABC):
     def agreement(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """For pairs of memberships, the chance that the two nodes are alike."""
         return np.einsum("ij,ij->i", first, second)
-
-    def linear_predictions(self, x: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray | None:
-        """A linear model's predictions for the rows `new`, if the label audit has use for one."""
-        return None
-
-    @abstractmethod
-    def label_doubts(self, y: np.ndarray, predictions: np.ndarray) -> Doubts:
-        """How much the predictions contradict each label."""

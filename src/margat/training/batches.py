@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from margat._arrays import labelled
-from margat.features.encoded import EncodedGraph
+from margat.database.noise import add_random_edges
+from margat.features.encoded import EncodedDatabase
 from margat.features.label_inputs import draw_hidden
-from margat.graph.noise import add_random_edges
 from margat.nn.linear import FeatureMatrix
 from margat.nn.network import Block
 from margat.training.blocks import hop_block, whole_block
@@ -41,10 +41,10 @@ class Batches:
     steps: int
 
     def __init__(self, job: Job) -> None:
-        self.encoded, self.settings, self.task, self.val = job.encoded, job.settings, job.task, job.val
-        self.seed, self.ranks = job.seed, job.ranks
-        self.known, self.targets = labelled(job.labels), job.task.targets(job.labels)
-        self.constraints = ConstraintMaker(job) if job.settings.constrained else None
+        self.encoded, self.settings, self.task, self.val = job.encoded, job.plan.settings, job.plan.task, job.validates
+        self.seed, self.ranks = job.plan.seed, job.plan.ranks
+        self.known, self.targets = labelled(job.labels), job.plan.task.targets(job.labels)
+        self.constraints = ConstraintMaker(job) if job.plan.settings.constrained else None
 
     def batch(self, epoch: int, step: int) -> Batch:
         raise NotImplementedError
@@ -80,17 +80,17 @@ class WholeGraphs(Batches):
         super().__init__(job)
         self._parts = self._pack(self.known, self.settings.graphs_per_step)
         self._count = len(self._parts)
-        if self.encoded.graph.graph_id is not None:
+        if self.encoded.database.graph_id is not None:
             self._parts += self._pack(self.val, None)
         ranks = self.ranks
         self._mine = slice(ranks.rank, None, ranks.size) if self._count == 1 else slice(None)
-        self._clean: dict[int, tuple[EncodedGraph, Batch]] = {}
+        self._clean: dict[int, tuple[EncodedDatabase, Batch]] = {}
         self._noisy: dict[tuple[int, int], Batch] = {}
         self.steps = -(-self._count // ranks.size)
 
     def _pack(self, wanted: np.ndarray, per_part: int | None) -> list[np.ndarray]:
         """The nodes of the graphs that have `wanted` nodes, in parts."""
-        groups = self.encoded.graph.graph_id
+        groups = self.encoded.database.graph_id
         if groups is None:
             return [np.arange(len(wanted))]
         graphs, sizes = self._random(0).permutation(np.unique(groups[wanted])), np.bincount(groups)
@@ -101,7 +101,7 @@ class WholeGraphs(Batches):
         order = np.argsort(part[groups], kind="stable")
         return np.split(order, np.searchsorted(part[groups][order], np.arange(part.max() + 1)))[1:]
 
-    def _part(self, part: int) -> tuple[EncodedGraph, Batch]:
+    def _part(self, part: int) -> tuple[EncodedDatabase, Batch]:
         if part not in self._clean:
             nodes, device = self._parts[part], self.ranks.device
             encoded = self.encoded.subgraph(nodes)
@@ -111,13 +111,13 @@ class WholeGraphs(Batches):
         return self._clean[part]
 
     def _blocks(
-        self, encoded: EncodedGraph, most: int | None, random: np.random.Generator
+        self, encoded: EncodedDatabase, most: int | None, random: np.random.Generator
     ) -> tuple[list[Block], np.ndarray]:
         """Each layer's block, with about `most` neighbours per node at most; and the edge of each entry."""
         whole, edge_ids = whole_block(encoded, self.settings, most, random)
         whole = last = whole.to(self.ranks.device)
-        if encoded.graph.num_nodes < whole.adjacency.num_targets:  # the other tables' rows need no output
-            predicted = whole.adjacency.rows(0, encoded.graph.num_nodes)
+        if encoded.database.num_nodes < whole.adjacency.num_targets:  # the other tables' rows need no output
+            predicted = whole.adjacency.rows(0, encoded.database.num_nodes)
             last = whole.only(predicted, slice(predicted.num_edges))
         return [whole] * (self.settings.layers - 1) + [last], edge_ids
 
@@ -125,11 +125,11 @@ class WholeGraphs(Batches):
         """Levels differ in their share of decoys, their sample of edges, and the kinds that are constrained."""
         if (part, level) not in self._noisy:
             encoded, clean = self._part(part)
-            real, blocks, random = encoded.graph.num_edges, clean.blocks, self._random(1, part, level)
+            real, blocks, random = encoded.database.num_edges, clean.blocks, self._random(1, part, level)
             if level and self.settings.decoys:
                 ratio = self.settings.decoys * level / (DECOY_LEVELS - 1)
-                encoded = encoded.with_graph(add_random_edges(encoded.graph, ratio, random))
-            topology, constraints = encoded.graph.topology, dict[int, Constraint]()
+                encoded = encoded.with_database(add_random_edges(encoded.database, ratio, random))
+            topology, constraints = encoded.topology, dict[int, Constraint]()
             edge_ids = topology.edge_ids
             if (level and self.settings.decoys) or self.settings.max_neighbours:
                 blocks, edge_ids = self._blocks(encoded, self.settings.max_neighbours, random)
@@ -173,16 +173,16 @@ class SampledNeighbours(Batches):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         assert self.settings.batch_size
-        self._size, self._sampler = self.settings.batch_size, Sampler(self.encoded.graph)
+        self._size, self._sampler = self.settings.batch_size, Sampler(self.encoded.database)
         self._fanouts = self.settings.fanout * (self.settings.layers // len(self.settings.fanout))
-        self._train, groups = np.flatnonzero(self.known), self.encoded.graph.graph_id
+        self._train, groups = np.flatnonzero(self.known), self.encoded.database.graph_id
         unknown = ~self.known if groups is None else ~self.known & np.isin(groups, groups[self.known])
         self._unknown = np.flatnonzero(unknown)
         self._order = (-1, self._train)
         self.steps = -(-len(self._train) // self._size)
 
     def _sample(
-        self, encoded: EncodedGraph, seeds: np.ndarray, random: np.random.Generator, decoys: float
+        self, encoded: EncodedDatabase, seeds: np.ndarray, random: np.random.Generator, decoys: float
     ) -> tuple[Batch, np.ndarray, list[Hop]]:
         nodes, hops = self._sampler.sample(seeds, self._fanouts, random, decoys)
         blocks = [hop_block(encoded, self.settings, nodes, hop, random).to(self.ranks.device) for hop in hops]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from margat.config import Settings
-from margat.features.encoded import EncodedGraph
+from margat.features.encoded import EncodedDatabase
 from margat.features.evidence import EVIDENCE_WIDTH, edge_evidence
 from margat.features.scales import Scales
 from margat.graph import Adjacency
@@ -50,22 +50,22 @@ def _history(topology: Topology, edge_ids: np.ndarray) -> Tensor:
 
 
 def block_of(
-    encoded: EncodedGraph, settings: Settings, pairs: Adjacency, targets: Tensor, edge_ids: np.ndarray
+    encoded: EncodedDatabase, settings: Settings, pairs: Adjacency, targets: Tensor, edge_ids: np.ndarray
 ) -> Block:
     """`pairs` and `targets` are in the graph's numbering. `edge_ids` names each pair's edge, or is negative."""
-    graph, scales = encoded.graph, encoded.scales
+    database, scales = encoded.database, encoded.scales
     if settings.model in ("gcn", "sage"):
-        return Block(pairs, _fixed_weights(graph.topology, settings.model, pairs, targets))
+        return Block(pairs, _fixed_weights(database.topology, settings.model, pairs, targets))
     parts, kinds = [], None
-    if scales.edges is not None and graph.edge_attr is not None:
-        attr, real = np.zeros((len(edge_ids), graph.edge_attr.shape[1]), np.float32), edge_ids >= 0
-        attr[real] = scales.edges.apply(graph.edge_attr[edge_ids[real]])
+    if scales.edges is not None and database.edge_attr is not None:
+        attr, real = np.zeros((len(edge_ids), database.edge_attr.shape[1]), np.float32), edge_ids >= 0
+        attr[real] = scales.edges.apply(database.edge_attr[edge_ids[real]])
         parts.append(torch.from_numpy(attr))
     if scales.kinds:
-        kinds = torch.from_numpy(graph.topology.message_kinds(pairs.sources.numpy(), edge_ids))
+        kinds = torch.from_numpy(database.topology.message_kinds(pairs.sources.numpy(), edge_ids))
         parts.append(torch.eye(scales.kinds)[kinds])
     if settings.relations and settings.attends:
-        parts.append(_history(graph.topology, edge_ids))
+        parts.append(_history(database.topology, edge_ids))
     if settings.evidence and settings.attends:
         parts.append(edge_evidence(encoded, pairs, targets))
     if len(parts) > 1:
@@ -81,10 +81,10 @@ def in_graph(pairs: Adjacency, ids: Tensor | None) -> tuple[Adjacency, Tensor]:
 
 
 def whole_block(
-    encoded: EncodedGraph, settings: Settings, most: int | None, random: np.random.Generator
+    encoded: EncodedDatabase, settings: Settings, most: int | None, random: np.random.Generator
 ) -> tuple[Block, np.ndarray]:
     """All nodes, each with its loop and a sample of about `most` neighbours; and the edge of each entry."""
-    topology = encoded.graph.topology
+    topology = encoded.topology
     (pairs, targets), edge_ids = in_graph(topology.adjacency, None), topology.edge_ids
     if most is not None:
         degrees = np.repeat(topology.in_degree, topology.in_degree + 1)
@@ -94,12 +94,12 @@ def whole_block(
 
 
 def hop_block(
-    encoded: EncodedGraph, settings: Settings, nodes: np.ndarray, hop: Hop, random: np.random.Generator
+    encoded: EncodedDatabase, settings: Settings, nodes: np.ndarray, hop: Hop, random: np.random.Generator
 ) -> Block:
-    graph = encoded.graph
-    edge_ids = np.where(hop.entries >= 0, graph.topology.edge_ids[hop.entries.clip(0)], -1)
-    if graph.edge_attr is not None and graph.num_edges and not graph.topology.typed:
+    database = encoded.database
+    edge_ids = np.where(hop.entries >= 0, database.topology.edge_ids[hop.entries.clip(0)], -1)
+    if database.edge_attr is not None and database.num_edges and not database.topology.typed:
         # A decoy borrows the features of a real edge. Where edges have kinds, the sampler has named one.
-        edge_ids = np.where(hop.false, random.integers(graph.num_edges, size=len(edge_ids)), edge_ids)
+        edge_ids = np.where(hop.false, random.integers(database.num_edges, size=len(edge_ids)), edge_ids)
     block = block_of(encoded, settings, *in_graph(hop.adjacency, torch.from_numpy(nodes)), edge_ids)
     return replace(block, adjacency=hop.adjacency)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from margat._arrays import labelled
-from margat.features.encoded import EncodedGraph
+from margat.features.encoded import EncodedDatabase
 from margat.features.evidence import edge_evidence
 from margat.graph import Adjacency
 from margat.nn.negatives import Pool, Shortlist
@@ -22,17 +22,17 @@ _SHORTLIST = 8  # candidates per negative
 Constraint = tuple[Relations, Pool | Shortlist | KindPool]
 
 
-def _pair_evidence(encoded: EncodedGraph, ids: Tensor | None, pairs: Adjacency) -> Tensor:
+def _pair_evidence(encoded: EncodedDatabase, ids: Tensor | None, pairs: Adjacency) -> Tensor:
     return edge_evidence(encoded, *in_graph(pairs, ids))
 
 
 class ConstraintMaker:
     def __init__(self, job: Job) -> None:
-        self.settings, self.task, self.device = job.settings, job.task, job.ranks.device
-        topology, predicted = job.encoded.graph.topology, len(job.labels)
+        self.settings, self.task, self.device = job.plan.settings, job.plan.task, job.plan.ranks.device
+        topology, predicted = job.encoded.topology, len(job.labels)
         # The nodes of other tables have no label. They borrow the first row's, which `known` rules out.
         self.known = np.pad(labelled(job.labels), (0, topology.num_nodes - predicted))
-        self.targets = job.task.targets(job.labels)
+        self.targets = job.plan.task.targets(job.labels)
         self.stand_ins = StandIns(topology, self.known, predicted) if topology.typed else None
 
     def _tensor(self, array: np.ndarray) -> Tensor:
@@ -45,7 +45,7 @@ class ConstraintMaker:
 
     def of(
         self,
-        encoded: EncodedGraph,
+        encoded: EncodedDatabase,
         block: Block,
         nodes: np.ndarray,
         false: np.ndarray,
@@ -57,15 +57,17 @@ class ConstraintMaker:
 
         A `sampled` block has only some of the nodes of `encoded`.
         """
-        graph, adjacency, ids = encoded.graph, block.adjacency, torch.from_numpy(nodes) if sampled else None
+        database, adjacency, ids = encoded.database, block.adjacency, torch.from_numpy(nodes) if sampled else None
         evidence = partial(_pair_evidence, encoded, ids) if self.settings.evidence else None
         if block.kinds is None or self.stand_ins is None:
             alike = self._alike(nodes, adjacency.sources.long(), adjacency.targets)
             groups = (
-                None if graph.graph_id is None else torch.tensor(graph.graph_id[nodes] if sampled else graph.graph_id)
+                None
+                if database.graph_id is None
+                else torch.tensor(database.graph_id[nodes] if sampled else database.graph_id)
             )
             relations = sort_edges(adjacency, self._tensor(self.known[nodes]), alike, self._tensor(false))
-            return relations, Pool(graph.topology.adjacency, ids, groups, evidence)
+            return relations, Pool(database.topology.adjacency, ids, groups, evidence)
 
         host = block.to(torch.device("cpu"))
         assert host.kinds is not None
@@ -79,7 +81,7 @@ class ConstraintMaker:
         verdicts[false] = -1
         focus = draw_focus(host.adjacency, (host.kinds.numpy() > 0) & ~false, random)
         relations = relations_by_kind(block, self._tensor(verdicts), self._tensor(focus))
-        return relations, KindPool(graph.topology, host, nodes, focus, evidence)
+        return relations, KindPool(database.topology, host, nodes, focus, evidence)
 
     def on_device(self, constraint: Constraint, block: Block) -> Constraint:
         """For one step. `block` is on the device."""

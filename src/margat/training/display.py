@@ -18,7 +18,7 @@ def announce(trainer: Trainer) -> None:
     if settings.batch_size:
         how = f"in sampled batches of {settings.batch_size:,} with fan-out {list(settings.fanout)}"
     backend = backend_name(next(trainer.networks.parameters()))
-    needed = full_batch_bytes(trainer.job.encoded.graph, settings, trainer.task.outputs, trainer.ranks.device) / 1e9
+    needed = full_batch_bytes(trainer.job.encoded.database, settings, trainer.task.outputs, trainer.ranks.device) / 1e9
     print(
         f"Training {settings.model} {how}, on the {backend} kernels. A full batch needs about {needed:,.2f} of this "
         f"device's {capacity(trainer.ranks.device) / 1e9:.0f} GB.",

@@ -1,28 +1,30 @@
-"""From a graph and a request to all that a predictor is fitted on. No test label gets past this module."""
+"""From a database, its examples and a request to all that a predictor is fitted on. No test label gets past here."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from margat._arrays import Matrix, labelled, only_labels_of
+from margat._arrays import Matrix, labelled
 from margat._ranks import Ranks
 from margat.config import Profile, Request, Settings
 from margat.config.default import FEW_LABELS
+from margat.database import Database, Examples
+from margat.database.aside import SetAside, without_edges
+from margat.database.digests import data_digests
+from margat.database.holdout import draw_folds, draw_split
+from margat.database.past import as_it_stood
 from margat.errors import MargatError, warn
 from margat.features.dates import validates_later
-from margat.features.encoded import EncodedGraph, node_matrix
+from margat.features.encoded import EncodedDatabase, node_matrix
 from margat.features.label_inputs import LabelInputs
 from margat.features.scales import Scales
 from margat.features.scaling import is_bag_of_words, sample_step
 from margat.features.structure import STRUCTURE_NAMES
-from margat.graph import Graph
-from margat.graph.aside import SetAside, without_edges
-from margat.graph.digests import data_digests
-from margat.graph.graph import changed
-from margat.graph.holdout import draw_folds, draw_split
-from margat.graph.past import upto_horizon
 from margat.graph.topology import Topology
+from margat.tables.schemas.splits import check_enough, follows_time
+from margat.tables.split_names import NO_PART, TEST, TRAIN, VAL
 from margat.tasks import Task, task_for
 from margat.training.kinds import StandIns
 from margat.training.memory import capacity, full_batch_bytes
@@ -35,37 +37,45 @@ _TELLING = 0.2  # the share of the variance that the classes explain
 
 
 @dataclass(frozen=True)
-class Job:
-    encoded: EncodedGraph  # whose graph has the training labels alone
+class Plan:
+    """How to fit, with nothing left to choose."""
+
     settings: Settings
     task: Task
-    val: np.ndarray  # flags the nodes that validate
-    val_labels: np.ndarray  # of those nodes
     seed: int
     ranks: Ranks
     digests: dict[str, str]  # of the data, to tell whether it is the same when training resumes
-    aside: SetAside | None = None  # the edges that `encoded` lacks
+    validates_later: bool  # whether dated rows are split by time, though not predicted as of it
+
+
+class Job(NamedTuple):
+    encoded: EncodedDatabase  # which shows the labels of `train` alone
+    train: Examples
+    val: Examples
+    plan: Plan
 
     @property
     def labels(self) -> np.ndarray:
-        return self.encoded.graph.y
+        """Those that train, by row."""
+        return self.encoded.known_labels.labels
 
-    def all_labels(self) -> np.ndarray:
-        """Those that train, and those that validate."""
-        y = self.labels.copy()
-        y[self.val] = self.val_labels
-        return y
+    @property
+    def validates(self) -> np.ndarray:
+        """A flag per row."""
+        return np.isin(np.arange(len(self.labels)), self.val.rows)
 
     def folds(self) -> list["Job"]:
         """The job itself, or one that validates on each fold of all its labels."""
-        if self.settings.folds == 1:
+        plan, graph_id = self.plan, self.encoded.database.graph_id
+        if plan.settings.folds == 1:
             return [self]
-        y, graph, jobs = self.all_labels(), self.encoded.graph, list[Job]()
-        for val in filter(np.any, draw_folds(y, labelled(y), graph.graph_id, self.settings.folds, self.seed)):
-            train = self.task.learnable(y) & ~val
-            blind = changed(graph, y=only_labels_of(y, train), train_mask=train, val_mask=val)
-            encoded = replace(self.encoded, graph=blind, known_labels=LabelInputs(blind.y, train, self.task.as_inputs))
-            jobs.append(replace(self, encoded=encoded, val=val, val_labels=y[val], seed=self.seed + len(jobs)))
+        examples, jobs = self.train.joined(self.val), list[Job]()
+        graphs, everyone = None if graph_id is None else graph_id[examples.rows], np.ones(len(examples), bool)
+        for val in filter(np.any, draw_folds(examples.labels, everyone, graphs, plan.settings.folds, plan.seed)):
+            train = examples[plan.task.learnable(examples.labels) & ~val]
+            shown = LabelInputs.of(train, len(self.labels), plan.task.as_inputs)
+            encoded = replace(self.encoded, known_labels=shown)
+            jobs.append(Job(encoded, train, examples[val], replace(plan, seed=plan.seed + len(jobs))))
         return jobs
 
 
@@ -73,13 +83,15 @@ def has_bfloat16() -> bool:
     return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
-def _training_masks(graph: Graph, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The labelled nodes that train, and those that validate."""
-    train, val = graph.train_mask & labelled(graph.y), graph.val_mask & labelled(graph.y)
+def _train_and_val(database: Database, examples: Examples, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    train, val = examples.flags(TRAIN), examples.flags(VAL)
     if not train.any():
-        raise MargatError("No training node has a label. Check the label and split columns, or y and train_mask.")
+        late = "" if examples.known_at is None else " that was known before the validation nodes"
+        raise MargatError(
+            f"No training node has a label{late}. Check the label and split columns, or y and train_mask."
+        )
     if not val.any():
-        train, val, _ = draw_split(graph.y, train, graph.graph_id, seed, test=False)
+        train, val, _ = draw_split(examples.labels, train, database.graph_id, seed, test=False)
         val = val if val.any() else train
     if val.sum() > _MOST_VALIDATION:  # more would slow each epoch and tell no more
         val = val & (np.random.default_rng(seed).random(len(val)) < _MOST_VALIDATION / val.sum())
@@ -98,35 +110,35 @@ def _reach(topology: Topology) -> int:
         reached, hops = reached | heard, hops + 1
 
 
-def _labelled_pairs(graph: Graph) -> np.ndarray:
+def _labelled_pairs(database: Database, y: np.ndarray) -> np.ndarray:
     """Pairs of nodes to predict that are linked, directly or through a node of another table."""
-    topology = graph.topology
+    topology = database.topology
     if not topology.typed:
-        return graph.edge_index
-    rows = topology.adjacency.rows(0, graph.num_nodes)
-    known, targets = np.pad(labelled(graph.y), (0, topology.num_nodes - graph.num_nodes)), rows.targets.numpy()
-    sources = StandIns(topology, known, graph.num_nodes).of(rows.sources.numpy(), targets, np.random.default_rng(0))
-    return np.stack([sources, targets])[:, sources < graph.num_nodes]
+        return database.edge_index
+    rows = topology.adjacency.rows(0, database.num_nodes)
+    known, targets = np.pad(labelled(y), (0, topology.num_nodes - database.num_nodes)), rows.targets.numpy()
+    sources = StandIns(topology, known, database.num_nodes).of(rows.sources.numpy(), targets, np.random.default_rng(0))
+    return np.stack([sources, targets])[:, sources < database.num_nodes]
 
 
-def _profile(graph: Graph, task: Task, val: np.ndarray) -> Profile:
-    known, homophily = labelled(graph.y), task.homophily(_labelled_pairs(graph), graph.y)
+def _profile(database: Database, task: Task, y: np.ndarray, val: np.ndarray, *, later: bool) -> Profile:
+    known, homophily = labelled(y), task.homophily(_labelled_pairs(database, y), y)
     return Profile(
         train_nodes=int(known.sum()),
-        features=graph.x.shape[1] or len(STRUCTURE_NAMES),
+        features=database.x.shape[1] or len(STRUCTURE_NAMES),
         outputs=task.outputs,
         homophily=1.0 if homophily is None else homophily[1],
-        collection=graph.graph_id is not None,
-        graphs=1 if graph.graph_id is None else len(np.unique(graph.graph_id[known])),
-        linked=graph.links is not None,
-        typed=graph.topology.typed,
-        dated=graph.topology.timed or validates_later(graph, known, val),
-        featureless=not graph.x.shape[1],
+        collection=database.graph_id is not None,
+        graphs=1 if database.graph_id is None else len(np.unique(database.graph_id[known])),
+        linked=not database.is_plain,
+        typed=database.topology.typed,
+        dated=database.timed or later,
+        featureless=not database.x.shape[1],
         labels=int((known | val).sum()),
-        edges=graph.num_edges,
-        degree=float(graph.topology.in_degree.mean()),
-        reach=_reach(graph.topology),
-        **task.profile(graph.y[known]),
+        edges=database.num_edges,
+        degree=float(database.topology.in_degree.mean()),
+        reach=_reach(database.topology),
+        **task.profile(y[known]),
     )
 
 
@@ -146,13 +158,14 @@ def _length_tells_class(x: Matrix, classes: np.ndarray | None) -> bool:
     return bool(within < (1 - _TELLING) * lengths.var(ddof=1) - 1e-12)
 
 
-def _settings(graph: Graph, task: Task, val: np.ndarray, request: Request, ranks: Ranks) -> Settings:
-    """Every setting, with nothing left to choose. `graph` has the training labels alone."""
-    profile = _profile(graph, task, val)
+def _settings(
+    database: Database, task: Task, y: np.ndarray, profile: Profile, request: Request, ranks: Ranks
+) -> Settings:
+    """Every setting, with nothing left to choose. `y` has the training labels alone."""
     settings = request.resolve(profile)
     if settings.metric not in task.metrics:
         raise MargatError(f"The metric {settings.metric} doesn't suit these labels. Use {', '.join(task.metrics)}.")
-    if settings.label_inputs and graph.topology.timed:
+    if settings.label_inputs and database.timed:
         raise MargatError("With --time, labels reach the model through --label-delay. Leave label_inputs off.")
     if (settings.screening or settings.propagation) and not profile.plain:
         raise MargatError("screening and propagation need one undated graph, one kind of edge and one class per node.")
@@ -160,15 +173,15 @@ def _settings(graph: Graph, task: Task, val: np.ndarray, request: Request, ranks
         raise MargatError("Folds would learn from later rows and score earlier ones. Leave folds at 1.")
     size = settings.batch_size
     if size is None:
-        needed = full_batch_bytes(graph, settings, task.outputs, ranks.device)
+        needed = full_batch_bytes(database, settings, task.outputs, ranks.device)
         too_large = ranks.any(needed > _FULL_BATCH_SHARE * capacity(ranks.device))
         size = _BATCH_SIZE if too_large or "fanout" in request.overrides else 0
     settings = request.overridden({"batch_size": size}).resolve(replace(profile, batch_size=size))
 
     changes = {}
-    if settings.scaling == "auto" and graph.encoder is not None and graph.encoder.scaled:
+    if settings.scaling == "auto" and database.encoder is not None and database.encoder.scaled:
         changes["scaling"] = "none"
-    elif settings.scaling == "auto" and _length_tells_class(graph.x, task.groups(graph.y)):
+    elif settings.scaling == "auto" and _length_tells_class(database.x, task.groups(y)):
         changes["scaling"] = "columns"
     if settings.precision == "bfloat16" and ranks.device.type == "cpu" and not has_bfloat16():
         warn("This CPU has no bfloat16 instructions, so training uses float32.")
@@ -176,29 +189,51 @@ def _settings(graph: Graph, task: Task, val: np.ndarray, request: Request, ranks
     return settings.model_copy(update=changes)
 
 
-def _job(graph: Graph, request: Request, ranks: Ranks, digests: dict[str, str]) -> Job:
-    train, val = _training_masks(graph, request.seed)
-    task = task_for(graph.y).fit(graph, graph.y[train])
-    blind = changed(graph, y=only_labels_of(graph.y, train))
-    settings = _settings(blind, task, val, request, ranks)
-    if settings.folds > 1 and graph.split_drawn and (train | val).sum() < FEW_LABELS:
-        val = val | graph.test_mask  # each label then tests the model that didn't learn from it
-    x = node_matrix(blind)
-    known = LabelInputs(blind.y, train, task.as_inputs)
-    encoded = EncodedGraph.of(blind, x, Scales.fit(blind, x, settings), known, label_inputs=settings.label_inputs)
-    return Job(encoded, settings, task, val, graph.y[val], request.seed, ranks, digests)
+def _job(
+    database: Database, examples: Examples, request: Request, ranks: Ranks, digests: dict[str, str], later: bool
+) -> Job:
+    train, val = _train_and_val(database, examples, request.seed)
+    task = task_for(examples.labels).fit(examples[train])
+    shown = LabelInputs.of(examples[train], database.num_nodes, task.as_inputs)
+    profile = _profile(database, task, shown.labels, val, later=later)
+    settings = _settings(database, task, shown.labels, profile, request, ranks)
+    if settings.folds > 1 and examples.drawn and (train | val).sum() < FEW_LABELS:
+        val = val | examples.flags(TEST)  # each label then tests the model that didn't learn from it
+    x = node_matrix(database)
+    scales = Scales.fit(database, x, examples[examples.part == TRAIN], settings)
+    encoded = EncodedDatabase.of(database, x, scales, shown, label_inputs=settings.label_inputs)
+    return Job(encoded, examples[train], examples[val], Plan(settings, task, request.seed, ranks, digests, later))
 
 
-def prepare_job(graph: Graph, request: Request, ranks: Ranks | None = None) -> Job:
-    graph, ranks = upto_horizon(graph.as_arrays()), ranks or Ranks()
-    job = _job(graph, request, ranks, data_digests(graph))
-    if job.settings.folds == 1 and not (graph.val_mask & labelled(graph.y)).any():
-        if (job.val & labelled(job.labels)).any():
+def _warn_of_split(database: Database, examples: Examples, job: Job) -> None:
+    if job.plan.settings.folds == 1 and not examples.flags(VAL).any():
+        if np.isin(job.val.rows, job.train.rows).any():
             warn("There are too few labels to hold any out, so the training nodes choose the epoch.")
         else:
-            warn(f"No validation node has a label, so {job.val.sum():,} training nodes choose the epoch instead.")
-    if not job.settings.screening or (finding := screen(job.encoded, job.all_labels(), job.val)) is None:
-        return job
+            warn(f"No validation node has a label, so {len(job.val):,} training nodes choose the epoch instead.")
+    parts = np.where(examples.has_label, examples.part, NO_PART)
+    if database.timed and examples.time is not None and not follows_time(parts, examples.time):
+        warn(
+            "The split doesn't follow time: some rows are scored by a model that learned from later ones, so the "
+            "scores may flatter it. Ignore the split column to have the latest rows test."
+        )
+
+
+def prepare_job(
+    database: Database, examples: Examples, request: Request, ranks: Ranks | None = None
+) -> tuple[Job, SetAside | None]:
+    """The job, and any edges that it does without. `examples` has one for each row of the table to predict."""
+    ranks, later = ranks or Ranks(), validates_later(database, examples)
+    if examples.drawn == "time" and examples.time is not None:
+        check_enough(examples.part, examples.has_label, examples.time)
+    past, known = as_it_stood(database, examples, examples.learned)
+    job = _job(past, known, request, ranks, data_digests(past, known) | {"format": str(request.read_as)}, later)
+    _warn_of_split(database, examples, job)
+    if not job.plan.settings.screening:
+        return job, None
+    finding = screen(job.encoded, job.train.joined(job.val).labels_by_row(past.num_nodes), job.validates)
+    if finding is None:
+        return job, None
     # The preset adapts again, since the false edges may have misled it.
-    screened = _job(without_edges(graph, finding.edges), request, ranks, job.digests)
-    return replace(screened, aside=SetAside.of(graph, finding.edges, finding.evidence))
+    screened = _job(without_edges(past, finding.edges), known, request, ranks, job.plan.digests, later)
+    return screened, SetAside.of(past, finding.edges, finding.evidence)

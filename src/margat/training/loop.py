@@ -36,13 +36,14 @@ class Progress:
 
 class Trainer:
     def __init__(self, job: Job, networks: JointNetworks) -> None:
-        self.job, self.settings, self.task, self.ranks = job, job.settings, job.task, job.ranks
-        self.networks, device, settings = networks.to(job.ranks.device), job.ranks.device, job.settings
+        settings, device = job.plan.settings, job.plan.ranks.device
+        self.job, self.settings, self.task, self.ranks = job, settings, job.plan.task, job.plan.ranks
+        self.networks = networks.to(device)
         self.batches = SampledNeighbours(job) if settings.batch_size else WholeGraphs(job)
-        self._val_rows = np.cumsum(job.val) - 1
-        weights = job.task.loss_weights(job.labels[self.batches.known]) if settings.class_weights else None
+        self._val_rows = np.cumsum(self.batches.val) - 1
+        weights = job.plan.task.loss_weights(job.train.labels) if settings.class_weights else None
         self.objective: torch.nn.Module = Objective(
-            networks, settings, job.task, None if weights is None else weights.to(device)
+            networks, settings, job.plan.task, None if weights is None else weights.to(device)
         )
         if self.ranks.size > 1:
             self.objective = DistributedDataParallel(self.objective)
@@ -87,7 +88,7 @@ class Trainer:
     def step(self) -> None:
         progress, settings = self.progress, self.settings
         updates = progress.epoch * self.batches.steps + progress.step
-        seed_torch(self.ranks.device, self.job.seed, updates + 1, self.ranks.rank)
+        seed_torch(self.ranks.device, self.job.plan.seed, updates + 1, self.ranks.rank)
         batch, teacher = self.batches.batch(progress.epoch, progress.step), None
         if settings.self_training and batch.unknown is not None and len(batch.unknown):
             teacher = self._predict(batch.clean or batch)["network"].index_select(0, batch.unknown)
@@ -104,9 +105,9 @@ class Trainer:
     def _validate(self, row: dict[str, Any]) -> Tensor:
         """The network's and the own path's outputs for the validation nodes. `row` gets a training score."""
         job, task = self.job, self.task
-        both = torch.zeros(2, len(job.val_labels), task.outputs)
+        both = torch.zeros(2, len(job.val.labels), task.outputs)
         for batch in self.batches.validation():
-            outputs, rows = self._predict(batch), np.flatnonzero(job.val[batch.nodes])
+            outputs, rows = self._predict(batch), np.flatnonzero(self.batches.val[batch.nodes])
             for member, into in zip(outputs.values(), both, strict=False):
                 into[self._val_rows[batch.nodes[rows]]] = member[rows].cpu()
             # With label inputs, the training nodes have just seen their answers.
@@ -116,7 +117,7 @@ class Trainer:
         return self.ranks.sum(both)
 
     def end_epoch(self) -> None:
-        progress, task, labels = self.progress, self.task, self.job.val_labels
+        progress, task, labels = self.progress, self.task, self.job.val.labels
         row: dict[str, Any] = {"epoch": progress.epoch + 1, "loss": progress.loss / progress.step}
         network, own = self._validate(row)
         learnable = task.learnable(labels)  # the others count as errors, but add no loss

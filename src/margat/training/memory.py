@@ -12,7 +12,7 @@ from scipy import sparse
 
 from margat._files import explained
 from margat.config import Settings
-from margat.graph import Graph
+from margat.database import Database
 from margat.kernels.backends import backend_name
 
 DECOY_LEVELS = 8  # from none up to the `decoys` setting; a full batch keeps a graph for each
@@ -51,12 +51,12 @@ def large_zeros(*shape: int) -> np.ndarray:
         return np.asarray(np.memmap(file, np.float32, "w+", shape=shape))
 
 
-def full_batch_bytes(graph: Graph, settings: Settings, outputs: int, device: torch.device) -> int:
+def full_batch_bytes(database: Database, settings: Settings, outputs: int, device: torch.device) -> int:
     """A rough upper estimate, from the tensors that a step keeps for its backward pass."""
-    nodes, entries = graph.topology.num_nodes, graph.topology.adjacency.num_edges
-    features = 24 * graph.x.nnz if sparse.issparse(graph.x) else 12 * nodes * (graph.x.shape[1] or 200)
-    attr = 0 if graph.edge_attr is None else graph.edge_attr.shape[1]
-    kinds = len(graph.topology.kinds) if settings.relations else 0
+    nodes, entries = database.topology.num_nodes, database.topology.adjacency.num_edges
+    features = 24 * database.x.nnz if sparse.issparse(database.x) else 12 * nodes * (database.x.shape[1] or 200)
+    attr = 0 if database.edge_attr is None else database.edge_attr.shape[1]
+    kinds = len(database.topology.kinds) if settings.relations else 0
     attr += 2 * kinds + (4 if settings.relations else 0)
     variants = DECOY_LEVELS * (1 + settings.decoys / 2) if settings.decoys else 1
     kept = variants * entries * (24 + 24 * settings.constrained + 20 * settings.evidence + 8 * attr)
@@ -67,7 +67,7 @@ def full_batch_bytes(graph: Graph, settings: Settings, outputs: int, device: tor
         channels = settings.hidden + (settings.scorer_hidden or settings.hidden)
         per_layer += entries * (1 + settings.decoys) * 4 * 3 * channels * settings.heads
     step = settings.layers * per_layer + 32 * nodes * outputs
-    if graph.graph_id is not None:  # only a few graphs at a time
-        largest = max(int(np.bincount(graph.graph_id).max()) * (settings.graphs_per_step or 1), PART_NODES)
+    if database.graph_id is not None:  # only a few graphs at a time
+        largest = max(int(np.bincount(database.graph_id).max()) * (settings.graphs_per_step or 1), PART_NODES)
         step *= min(1, largest / nodes)
     return int(features + kept + step)

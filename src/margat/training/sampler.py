@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from margat._jit import jit
-from margat.graph import Adjacency, Graph
-from margat.graph.noise import random_partners
+from margat.database import Database
+from margat.database.noise import random_partners
+from margat.graph import Adjacency
 from margat.kernels.cpu.search import contains
 
 _FIRST_DECOY = -3  # `_choose` numbers the decoys down from here; -2 is a sampled row's loop
@@ -21,18 +22,18 @@ class Hop(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self._local = np.full(graph.topology.num_nodes, -1, np.int32)
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._local = np.full(database.topology.num_nodes, -1, np.int32)
 
     def _decoys(self, targets: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A random source for each target and, where edges have kinds, the entry of its row that the decoy imitates."""
-        if not self.graph.topology.typed:
-            return random_partners(self.graph, targets, random), np.full(len(targets), -1)
-        pointer, sources = self.graph.topology.adjacency.arrays()
+        if not self.database.topology.typed:
+            return random_partners(self.database, targets, random), np.full(len(targets), -1)
+        pointer, sources = self.database.topology.adjacency.arrays()
         entries = random.integers(pointer[targets], pointer[targets + 1] - 1)
         entries = np.where(sources[entries] == targets, pointer[targets + 1] - 1, entries)  # any but the loop
-        return random_partners(self.graph, sources[entries], random), entries
+        return random_partners(self.database, sources[entries], random), entries
 
     def sample(
         self, seeds: np.ndarray, fanouts: tuple[int, ...], random: np.random.Generator, decoys: float = 0.0
@@ -41,7 +42,7 @@ class Sampler:
 
         A node keeps its loop and up to `fanout` neighbours, and gains `decoys` random ones for each.
         """
-        pointer, sources = self.graph.topology.adjacency.arrays()
+        pointer, sources = self.database.topology.adjacency.arrays()
         nodes, hops = seeds.astype(np.int64), []
         for fanout in reversed(fanouts):
             taken = pointer[nodes + 1] - pointer[nodes] - 1

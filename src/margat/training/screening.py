@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from margat.features.encoded import EncodedGraph
+from margat.features.encoded import EncodedDatabase
 from margat.features.evidence import PairClues
 from margat.features.topics import topics
 from margat.training.witness import Witness, own_opinions
@@ -33,7 +33,7 @@ def _is_clearly_less(first: np.ndarray, second: np.ndarray) -> bool:
     return bool(second.mean() - first.mean() > _SIGNIFICANT * error)
 
 
-def _aimed_at_training(encoded: EncodedGraph, witness: Witness) -> str | None:
+def _aimed_at_training(encoded: EncodedDatabase, witness: Witness) -> str | None:
     """Training and validation nodes are alike but for the split, so their edges should suit their labels alike."""
     receivers, heard = witness.receivers, ~witness.train[witness.senders]
     labels = witness.y[receivers]
@@ -45,7 +45,7 @@ def _aimed_at_training(encoded: EncodedGraph, witness: Witness) -> str | None:
         return None
     # Wrong training labels would explain that too, but not edges that look false whatever the labels.
     clues = PairClues.of(encoded, witness.senders.reshape(2, -1))
-    signs = [clues.shared > 0, clues.paths > 0, *([clues.cosine] if encoded.graph.x.shape[1] else [])]
+    signs = [clues.shared > 0, clues.paths > 0, *([clues.cosine] if encoded.database.x.shape[1] else [])]
     if not any(_is_clearly_less(each[witness.at_training], each[~witness.at_training]) for each in signs):
         return None
     return (
@@ -54,7 +54,7 @@ def _aimed_at_training(encoded: EncodedGraph, witness: Witness) -> str | None:
     )
 
 
-def _spread_everywhere(encoded: EncodedGraph, ends: np.ndarray, y: np.ndarray) -> str | None:
+def _spread_everywhere(encoded: EncodedDatabase, ends: np.ndarray, y: np.ndarray) -> str | None:
     """A forged edge seldom closes a triangle. Where classes mix by nature, they do so in triangles too."""
     ends = ends[:, (y[ends] >= 0).all(0)]
     within, closes = y[ends[0]] == y[ends[1]], PairClues.of(encoded, ends).shared > 0
@@ -66,10 +66,10 @@ def _spread_everywhere(encoded: EncodedGraph, ends: np.ndarray, y: np.ndarray) -
     )
 
 
-def _clues(encoded: EncodedGraph, ends: np.ndarray) -> np.ndarray:
+def _clues(encoded: EncodedDatabase, ends: np.ndarray) -> np.ndarray:
     clues = PairClues.of(encoded, ends)
     columns = [np.ones(ends.shape[1]), *clues.of_structure()]
-    if encoded.graph.x.shape[1]:  # features made from the structure would vouch for any edge
+    if encoded.database.x.shape[1]:  # features made from the structure would vouch for any edge
         standard = (clues.cosine - clues.cosine.mean()) / (clues.cosine.std() + 1e-9)
         columns += [standard.clip(-3, 3), clues.cosine <= 0]
     return np.stack(columns, 1, dtype=np.float64)
@@ -90,17 +90,17 @@ def _at_training_nodes(witness: Witness, ends: np.ndarray, clues: np.ndarray) ->
     return (witness.at_training & ~supported) | tainted
 
 
-def screen(encoded: EncodedGraph, y: np.ndarray, val: np.ndarray) -> Finding | None:
+def screen(encoded: EncodedDatabase, y: np.ndarray, val: np.ndarray) -> Finding | None:
     """`y` has the classes of the training nodes, and of those that `val` flags."""
-    graph, train = encoded.graph, encoded.known_labels.shown
+    database, train = encoded.database, encoded.known_labels.shown
     classes = y[train].max() + 1
     y = np.where(y < classes, y, -1)
-    proper = np.flatnonzero(graph.edge_index[0] != graph.edge_index[1])
+    proper = np.flatnonzero(database.edge_index[0] != database.edge_index[1])
     if not _FEWEST <= len(proper) <= _MOST_MESSAGES / classes:
         return None
-    ends, val = graph.edge_index[:, proper], val & ~train & (y >= 0)
+    ends, val = database.edge_index[:, proper], val & ~train & (y >= 0)
     sample = ends[:, np.random.default_rng(0).permutation(len(proper))[: _SAMPLE // classes]]
-    x = topics(encoded, _TOPICS) if graph.x.shape[1] else np.zeros((len(y), 1))
+    x = topics(encoded, _TOPICS) if database.x.shape[1] else np.zeros((len(y), 1))
     opinions = own_opinions(x, y, train)
     aimed = _aimed_at_training(encoded, Witness(sample, opinions, y, train, val))
     evidence = aimed or _spread_everywhere(encoded, sample, y)
@@ -108,6 +108,6 @@ def screen(encoded: EncodedGraph, y: np.ndarray, val: np.ndarray) -> Finding | N
         return None
     witness, clues = Witness(ends, opinions, y, train, val), _clues(encoded, ends)
     doubtful = _at_training_nodes(witness, ends, clues) if aimed else witness.verdicts(clues, aimed=False) < _DOUBTFUL
-    edges = np.zeros(graph.num_edges, bool)
+    edges = np.zeros(database.num_edges, bool)
     edges[proper[doubtful]] = True
     return Finding(edges, evidence) if doubtful.any() else None

@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import polars as pl
 
 _TIMES = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", " %H:%M%#z")
@@ -51,3 +52,9 @@ def days(column: pl.Series, order: str) -> pl.Series:
         parsed = _epoch_days(text.str.to_datetime(day + time, strict=False, time_unit="us"))
         result = result.fill_null(parsed.set((parsed < _YEAR_1000).fill_null(False), None))  # a two-digit year as %Y
     return result
+
+
+def as_iso(days: np.ndarray) -> pl.Series:
+    """To the millisecond, with no time of day for midnight. A NaN becomes null."""
+    stamps = pl.from_epoch(pl.Series(np.round(days * 86_400_000), nan_to_null=True).cast(pl.Int64), "ms")
+    return stamps.dt.strftime("%Y-%m-%dT%H:%M:%S%.f").str.strip_suffix("T00:00:00")

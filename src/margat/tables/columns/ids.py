@@ -1,6 +1,7 @@
 """Matches the edges' ends to the nodes' ids. Ids are text."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
@@ -102,12 +103,12 @@ def check_distinct(table: Table, column: str, ids: pl.Series) -> None:
     )
 
 
-def check_no_total(table: Table, ids: pl.Series, pairs: np.ndarray, y: np.ndarray | None) -> None:
+def check_no_total(table: Table, ids: pl.Series, ends: Iterable[np.ndarray], y: np.ndarray | None) -> None:
     """A spreadsheet's last row of sums would pass for a node with huge features."""
     last = len(ids) - 1
     if (
         re.fullmatch(r"(grand )?(totals?|sum):?", ids[last].lower())
-        and last not in pairs
+        and not any(last in each for each in ends)
         and (y is None or not labelled(y[last:])[0])
     ):
         raise MargatError(f"{table.name}: row {table.row(last)}, {ids[last]!r}, looks like a row of sums. Remove it.")

@@ -12,7 +12,7 @@ from margat.tables.formats.lines import ROW
 from margat.tables.table import Table
 
 
-def _cells(table: Table, column: str) -> pl.Series:
+def link_cells(table: Table, column: str) -> pl.Series:
     if table.values(column).dtype.is_nested():
         raise MargatError(f"{table.name}: the link column {column!r} holds lists or records. Give one id per row.")
     return as_text(table.values(column))
@@ -20,7 +20,7 @@ def _cells(table: Table, column: str) -> pl.Series:
 
 def rows_named(table: Table, column: str, target: Table, ids: pl.Series, *, drop: bool, notes: list[str]) -> np.ndarray:
     """The row of `target` that each cell names, or -1 for an empty one."""
-    cells = _cells(table, column)
+    cells = link_cells(table, column)
     rows = locate(ids, cells)
     unmatched = rows.is_null()
     if unmatched.any() and (unknown := unmatched & Parser(table).text(column).is_not_null()).any():
@@ -41,7 +41,7 @@ def shared_values(name: str, columns: list[tuple[Table, str]]) -> tuple[Table, l
     """A table of the columns' distinct values, and each cell's row in it. An empty cell has -1."""
     cells = []
     for table, column in columns:
-        _cells(table, column)
+        link_cells(table, column)
         cells.append(Parser(table).text(column).str.replace(r"^(-?\d+)\.0+$", "$1"))  # as pandas writes 12
     values = pl.concat(cells).drop_nulls().unique().sort()
     frame = pl.DataFrame({"id": values}).with_row_index(ROW, 1)
@@ -50,7 +50,7 @@ def shared_values(name: str, columns: list[tuple[Table, str]]) -> tuple[Table, l
 
 def made_up_ids(table: Table, links: list[str], times: pl.Series | None, others: list[str]) -> pl.Series:
     """For a table to predict that has no ids. They come from a row's own cells, so it keeps its id in any file."""
-    parts = [_cells(table, column).fill_null("") for column in links]
+    parts = [link_cells(table, column).fill_null("") for column in links]
     if times is not None:
         parts.append(times)
     elif others:

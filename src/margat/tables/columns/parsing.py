@@ -59,9 +59,10 @@ class Parser:
 
     def refuse(self, name: str, bad: pl.Series | np.ndarray, cause: str, remedy: str) -> MargatError:
         index = int(np.argmax(np.asarray(bad)))
-        value = str(self.table.values(name)[index : index + 1].to_list()[0])[:60]
+        value = self.table.values(name)[index : index + 1].to_list()[0]
+        shown = "the empty cell" if value is None else repr(str(value)[:60])
         return MargatError(
-            f"{self.table.name}: row {self.table.row(index)}, column {name!r}: {value!r} {cause}. {remedy}"
+            f"{self.table.name}: row {self.table.row(index)}, column {name!r}: {shown} {cause}. {remedy}"
         )
 
     def text(self, name: str) -> pl.Series:

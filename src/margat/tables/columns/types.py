@@ -18,3 +18,8 @@ class ColumnFormat(BaseModel):
     decimal: DecimalMark | None = None  # None if the values didn't show it
     date_order: DateOrder | None = None  # likewise
     reason: str | None = None  # why the column is ignored
+
+    @property
+    def spelled(self) -> str:
+        """As `--type` takes it."""
+        return self.type if self.date_order is None else f"{self.type}-{self.date_order}"

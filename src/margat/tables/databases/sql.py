@@ -32,7 +32,15 @@ def _parsed(url: str, folder: Path) -> sql.URL:
     return parsed
 
 
-class Database:
+def _partitions(connection: sql.Connection) -> set[str]:
+    """The tables whose rows are read through their parent, and would else be read twice, labels and all."""
+    if connection.dialect.name != "postgresql":
+        return set()
+    query = "SELECT relname FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE pg_table_is_visible(oid)"
+    return set(connection.execute(sql.text(query)).scalars())
+
+
+class SqlDatabase:
     def __init__(self, url: str, folder: Path = Path()) -> None:
         self._url = _parsed(url, folder)
         public = self._url.difference_update_query([key for key in self._url.query if key.lower() in _SECRETS])
@@ -106,27 +114,37 @@ class Database:
         """The `id` and `links` of the table to predict, and then of each that foreign keys join to it."""
         with self._connected("connect") as connection:
             inspector = sql.inspect(connection)
-            names = inspector.get_table_names()
+            partitions = _partitions(connection) - {main}
+            names = [name for name in inspector.get_table_names() if name not in partitions]
             columns = {name: [column["name"] for column in inspector.get_columns(name)] for name in names}
             primary = {name: inspector.get_pk_constraint(name)["constrained_columns"] for name in names}
-            foreign = [(name, key) for name in names for key in inspector.get_foreign_keys(name)]
+            foreign = [
+                (name, key)
+                for name in names
+                for key in inspector.get_foreign_keys(name)
+                if key["referred_table"] not in partitions
+            ]
         if not names:
             raise MargatError(f"{self.name}: has no tables. Check the URL.")
         tables: dict[str, dict[str, Any]] = {name: {"links": {}} for name in names}
         for name, key in foreign:
             target = find(names, key["referred_table"])
             referred = key["referred_columns"] or primary.get(target or "", [])
-            if target is None or len(referred) != 1 or tables[target].setdefault("id", referred[0]) != referred[0]:
-                listed = ", ".join(key["constrained_columns"])
+            own = key["constrained_columns"]
+            if (
+                target is None
+                or len(referred) != len(own)
+                or set(tables[target].setdefault("id", referred)) != set(referred)
+            ):
                 notes.append(
-                    f"The foreign key {name}({listed}) is not followed: a link is one column, to a table's one id."
+                    f"The foreign key {name}({', '.join(own)}) is not followed: a link leads to a table's one id."
                 )
             else:
-                tables[name]["links"][key["constrained_columns"][0]] = target
+                in_order = [own[referred.index(column)] for column in tables[target]["id"]]
+                tables[name]["links"][",".join(in_order)] = target
         for name in names:
             if len(primary[name]) == 1:
-                tables[name].setdefault("id", primary[name][0])
-
+                tables[name].setdefault("id", primary[name])
         reached = [self._main_table(columns, main, label)]
         for name in reached:  # which grows as it is walked
             joined = [

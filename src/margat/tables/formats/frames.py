@@ -45,9 +45,12 @@ def from_pandas(frame: Any, role: str) -> pl.DataFrame:
         frame = frame.reset_index(names="Unnamed: index")
     columns = []
     for name, values in frame.items():
-        if getattr(values.dtype, "tz", None) is not None:
-            values = values.dt.tz_convert(None)
-        if type(values.dtype).__module__.startswith("numpy") and values.dtype.kind in "biufMm":
+        if (zone := getattr(values.dtype, "tz", None)) is not None:
+            utc = pl.Series(str(name), values.dt.tz_convert(None).dt.as_unit("us").to_numpy()).dt.replace_time_zone(
+                "UTC"
+            )
+            columns.append(utc.dt.convert_time_zone(getattr(zone, "key", None) or getattr(zone, "zone", None) or "UTC"))
+        elif type(values.dtype).__module__.startswith("numpy") and values.dtype.kind in "biufMm":
             if values.dtype.kind in "Mm":  # Polars has no unit of seconds
                 values = values.dt.as_unit("us")
             columns.append(pl.Series(str(name), values.to_numpy(), nan_to_null=True))

@@ -33,7 +33,8 @@ class MatchedTables:
     given: GivenTables
     known: Schema | None  # the trained run's schema that they were matched by
     schema: Schema
-    tables: dict[str, Table]  # without the rows that were dropped
+    whole: dict[str, Table]  # the user's tables, without the edges that were dropped
+    tables: dict[str, Table]  # all of the schema's, with its keys, and with no cell that was unknown at its row's time
     links: dict[str, dict[str, np.ndarray]]  # by table and column: the row that each cell names, or -1
     ids: pl.Series  # of the table to predict, as are all the fields below
     graphs: pl.Series | None  # each row's graph, in a collection
@@ -43,7 +44,9 @@ class MatchedTables:
     loaded: np.ndarray  # the rows that its `Table` holds: all, unless `given.chunked`
     notes: list[str]
     masks_drawn: bool = False  # by time, and not from a column
+    label_times: np.ndarray | None = None  # when each label becomes known, if the schema says
     # By table again.
     other_ids: dict[str, pl.Series] = field(default_factory=dict)  # or else the rows' numbers
     times: dict[str, np.ndarray] = field(default_factory=dict)
+    known_times: dict[str, np.ndarray] = field(default_factory=dict)  # from when each row may be seen
     edge_types: dict[str, np.ndarray] = field(default_factory=dict)  # each row's place among its schema's

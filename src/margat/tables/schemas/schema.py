@@ -6,6 +6,10 @@ from pydantic import BaseModel, ConfigDict
 
 from margat.tables.columns.types import ColumnFormat, DecimalMark
 
+# Why a column is no feature.
+TELLS_THE_FUTURE = "it lies after its row's time, and so tells the future"
+KNOWN_LATER = "it is known only later"
+
 
 class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -25,9 +29,15 @@ class TableSchema(_Frozen):
     masks: list[str] = []  # columns such as `train_mask`
     graph_id: str | None = None
     links: dict[str, str] = {}  # each link column, and the table whose ids it holds; a source before its target
+    keys: dict[str, list[str]] = {}  # the parts of the id and of each link that is several columns
     columns: dict[str, ColumnFormat] = {}  # all the others
     time: str | None = None  # a column, or `link.column`
     time_format: ColumnFormat | None = None
+    whole_days: bool = False  # whether a time of midnight stands for a date with no time of day
+    undated: bool = False  # the user's `time = false`
+    known_at: dict[str, str] = {}  # by column: the column with the time at which it is known, or a duration
+    known_ahead: list[str] = []
+    late_of: str | None = None  # if it is no table of the user's, but another's cells as they become known: that one
     split_by: str | None = None
     edge_type: str | None = None  # a column whose values are kinds of edge
     edge_types: list[str] = []  # those that are told apart; any other value is one more kind
@@ -44,6 +54,7 @@ class Schema(_Frozen):
     tables: dict[str, TableSchema]  # the one to predict comes first
     label_format: LabelFormat | None = None
     timed: bool = False  # whether each row is predicted as of its time
+    epoch_unit: str | None = None  # of the examples' times, if they are numbers that count from 1970
     label_delay: float | None = None  # in days, or in the unit of a time that is a number
     directed: bool = False  # whether messages flow from a link's first end to its second only
     drop_unknown_edges: bool = False
@@ -58,7 +69,11 @@ class Schema(_Frozen):
 
     @property
     def given_tables(self) -> list[str]:
-        return [name for name, table in self.tables.items() if not table.values]
+        return [name for name, table in self.tables.items() if not table.values and not table.late_of]
+
+    @property
+    def is_split_by_time(self) -> bool:
+        return self.timed or self.tables[self.main].split_by is not None
 
     @property
     def edge_tables(self) -> list[str]:
@@ -72,6 +87,7 @@ class Schema(_Frozen):
             for name, table in self.tables.items()
             if len(table.links) == 2
             and name not in linked_to
+            and not table.late_of
             and not (self.timed and table.time and set(table.links.values()) != {self.main})
         ]
 
@@ -87,7 +103,7 @@ class Schema(_Frozen):
             return False
         nodes, edges = self.tables.values()
         linked = nodes.links or set(edges.links.values()) - {"nodes"} or edges.edge_type or edges.directed
-        return not (linked or nodes.time or edges.time)
+        return not (linked or nodes.time or edges.time or nodes.keys)
 
     def describe(self) -> dict[str, dict]:
         """The roles and types of the columns, as `inspect` reports them."""

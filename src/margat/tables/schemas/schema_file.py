@@ -4,16 +4,21 @@ import difflib
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from margat.errors import MargatError, choices
 from margat.tables.columns.types import DecimalMark
 from margat.tables.schemas.options import Options
-from margat.tables.schemas.schema import Schema, TableSchema
+from margat.tables.schemas.schema import KNOWN_LATER, Schema, TableSchema
 
-Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Name = Annotated[str | None, Field(description="the name of a column, in quotes")]
+Names = Annotated[
+    list[str],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    Field(description="a name in quotes, or a list of them"),
+]
 
 
 class TableEntry(BaseModel):
@@ -21,19 +26,29 @@ class TableEntry(BaseModel):
 
     file: Any = None  # a path or a data frame
     query: str | None = None
-    id: str | None = None
+    id: Names | None = Field(default=None, description="the name of a column, or a list of them")
     label: Names = []
-    split: str | None = None
-    split_by: str | None = None
-    time: str | None = None
-    links: dict[str, str] = {}
-    edge_type: str | None = None
+    split: Name = None
+    split_by: Name = None
+    time: str | Literal[False] | None = Field(default=None, description="the name of a column, in quotes, or false")
+    known_at: dict[str, str | float] = Field(
+        default={}, description='columns and their times, as in { refund = "refunded_at", delay = "3h" }'
+    )
+    known_ahead: Names = []
+    links: dict[str, str] = Field(default={}, description='columns and their tables, as in { buyer = "customers" }')
+    edge_type: Name = None
     directed: bool = True
     ignore: Names = []
-    types: dict[str, str] = {}
+    types: dict[str, str] = Field(default={}, description='columns and their types, as in { zip = "category" }')
 
     def roles(self) -> TableSchema:
-        return TableSchema(**self.model_dump(exclude={"file", "ignore", "types"}))
+        return TableSchema(
+            **self.model_dump(exclude={"file", "ignore", "types", "id", "time", "known_at"}),
+            id=",".join(self.id) if self.id else None,
+            time=self.time or None,
+            undated=self.time is False,
+            known_at={column: str(when) for column, when in self.known_at.items()},
+        )
 
 
 class SchemaFile(BaseModel):
@@ -76,10 +91,15 @@ def checked(content: Mapping[str, Any], name: str, main: str | None = None) -> S
         schema = SchemaFile.model_validate(dict(content))
     except ValidationError as error:
         first = error.errors()[0]
-        place, cause = ".".join(map(str, first["loc"])), f"{first['msg']}."
+        in_table = first["loc"][0] == "tables" and len(first["loc"]) > 2
+        path, keys = (
+            (first["loc"][:3], TableEntry.model_fields) if in_table else (first["loc"], SchemaFile.model_fields)
+        )
+        place, key, cause = ".".join(map(str, path)), str(path[-1]), f"{first['msg']}."
         if first["type"] == "extra_forbidden":
-            keys = TableEntry.model_fields if len(first["loc"]) > 1 else SchemaFile.model_fields
-            cause = f"There is no such key. {choices(str(first['loc'][-1]), keys)}"
+            cause = f"There is no such key. {choices(key, keys)}"
+        elif key in keys and keys[key].description:
+            cause = f"It takes {keys[key].description}."
         raise MargatError(f"{name}: {place}: {cause}") from None
     labelled = [table for table, entry in schema.tables.items() if entry.label]
     if len(labelled) > 1 or not schema.tables:
@@ -115,19 +135,23 @@ def schema_text(schema: Schema, files: Mapping[str, str], database: str | None) 
 
     tables = {}
     for name, table in schema.tables.items():
-        if table.values:
+        if name not in schema.given_tables:
             continue
         entry: dict[str, Any] = {"file": files[name]} if name in files else {}
         entry |= table.model_dump(include=set(TableEntry.model_fields) - {"directed"}, exclude_defaults=True)
         if name == schema.main and not schema.timed:
             entry.pop("time", None)
+        if table.undated:
+            entry["time"] = False
+        if table.id in table.keys:
+            entry["id"] = table.keys[table.id]
         if name in schema.edge_tables and len(set(table.links.values())) == 1 and not table.directed:
             entry["directed"] = False
-        if ignored := [column for column in table.columns if column not in table.features]:
+        if ignored := [column for column, form in table.columns.items() if form.reason not in (None, KNOWN_LATER)]:
             entry["ignore"] = ignored
-        types = {
-            column: "-".join(filter(None, (form.type, form.date_order))) for column, form in table.features.items()
-        }
+        late = [each.features for each in schema.tables.values() if each.late_of == name]
+        features = {column: form for each in (*late, table.features) for column, form in each.items()}
+        types = {column: form.spelled for column, form in features.items()}
         if schema.label_format is not None and len(table.label) == 1 and schema.label_format.type == "number":
             types[table.label[0]] = "number"
         tables[name] = entry | ({"types": types} if types else {})

@@ -1,4 +1,4 @@
-"""Reads the tables that files, frames, a schema or a database stand for, and sends them to be matched."""
+"""Reads the tables that files, frames, a schema or a database stand for."""
 
 import os
 from collections.abc import Mapping
@@ -12,30 +12,27 @@ from margat.errors import MargatError
 from margat.tables.columns.ids import id_text
 from margat.tables.names import USUAL_NAMES, find, key
 from margat.tables.schemas import roles
-from margat.tables.schemas.linked import match_linked
-from margat.tables.schemas.matched import GivenTables, MatchedTables
+from margat.tables.schemas.matched import GivenTables
 from margat.tables.schemas.options import Options
-from margat.tables.schemas.pair import match_pair, read_pair, starts_with_ids
+from margat.tables.schemas.pair import read_pair, starts_with_ids
 from margat.tables.schemas.schema import Schema
 from margat.tables.schemas.schema_file import SchemaFile, TableEntry, checked, read_schema_file
 from margat.tables.table import Table, read_table
 
 
-def match(given: GivenTables, known: Schema | None = None) -> MatchedTables:
-    if given.draft is None if known is None else known.is_pair:
-        if "edges" not in given.tables or "nodes" not in given.tables:
-            raise MargatError("The model was trained on a node table and an edge table. Give both.")
-        return match_pair(given, known)
-    return match_linked(given, known)
-
-
 def read_tables(sources: Mapping[str, Any], options: Options, known: Schema | None, *, chunked: bool) -> GivenTables:
-    """`sources` holds a "schema", a "database", a "folder" with a run's tables, or "nodes" and any "edges"."""
+    """`sources` holds a "schema", a "database", a run's tables "by_name", or "nodes" and any "edges"."""
+    if "by_name" in sources and (known is None or known.is_pair):
+        if missing := {"nodes", "edges"} - set(sources["by_name"]):
+            raise MargatError(
+                f"The model reads a node table and an edge table, and {min(missing)!r} is missing. Give both."
+            )
+        sources = {**sources, **sources["by_name"]}
     if "nodes" in sources:
         edges = sources.get("edges")
-        several = isinstance(edges, list) and len(edges) > 1 and all(map(_is_table, edges))
+        several = isinstance(edges, list) and len(edges) > 1 and all(map(is_table, edges))
         if edges is not None and not several and not options.asks_for_links and (known is None or known.is_pair):
-            only = edges[0] if isinstance(edges, list) and len(edges) == 1 and _is_table(edges[0]) else edges
+            only = edges[0] if isinstance(edges, list) and len(edges) == 1 and is_table(edges[0]) else edges
             return read_pair({**sources, "edges": only}, options, known, chunked=chunked)
         return _read_with_options(sources, options, known)
     notes: list[str] = []
@@ -45,7 +42,8 @@ def read_tables(sources: Mapping[str, Any], options: Options, known: Schema | No
         return read_pair({**sources, **files}, pair, known, chunked=chunked)
     encoding = options.encoding or draft.encoding or (known.encoding if known else None)
     tables = {name: _read(name, entry, database, encoding, notes) for name, entry in draft.tables.items()}
-    _apply_options(draft, tables, options)
+    if tables:
+        _apply_options(draft, tables, options)
     files = {name: str(entry.file) for name, entry in draft.tables.items() if isinstance(entry.file, str | os.PathLike)}
     name = None if database is None else database.name
     return GivenTables(
@@ -67,18 +65,17 @@ def _label_table(sources: Mapping[str, Any], options: Options, notes: list[str])
     return table.holding(table.lazy)
 
 
-def _is_table(source: Any) -> bool:
+def is_table(source: Any) -> bool:
     return isinstance(source, str | os.PathLike | pl.DataFrame | pl.LazyFrame) or hasattr(source, "iloc")
 
 
 def _draft(
     sources: Mapping[str, Any], options: Options, known: Schema | None, notes: list[str]
 ) -> tuple[SchemaFile, Any]:
-    """The schema as it was given or as a database's keys have it, and its `Database`, if any."""
+    """The schema as it was given or as a database's keys have it, and its `SqlDatabase`, if any."""
     folder, main = Path(), options.table
-    if "folder" in sources:
-        assert known is not None
-        draft = SchemaFile(tables={name: TableEntry(file=sources["folder"][name]) for name in known.given_tables})
+    if "by_name" in sources:
+        draft = SchemaFile(tables={name: TableEntry(file=table) for name, table in sources["by_name"].items()})
     elif isinstance(schema := sources.get("schema"), Mapping):
         draft = checked(schema, "the schema", main)
     elif schema is not None:
@@ -88,9 +85,9 @@ def _draft(
     if draft.database is None:
         return draft, None
 
-    from margat.tables.databases.sql import Database
+    from margat.tables.databases.sql import SqlDatabase
 
-    database = Database(draft.database, folder)
+    database = SqlDatabase(draft.database, folder)
     if not draft.tables and known is not None:
         draft.tables = {name: TableEntry(query=known.tables[name].query) for name in known.given_tables}
     elif not draft.tables:
@@ -105,6 +102,9 @@ def _as_pair(draft: SchemaFile, options: Options) -> Options | None:
     oriented = edges.directed and "directed" in edges.model_fields_set
     if (
         nodes.links
+        or nodes.known_at
+        or edges.known_at
+        or len(nodes.id or ()) > 1
         or nodes.time
         or nodes.split_by
         or edges.time
@@ -116,8 +116,10 @@ def _as_pair(draft: SchemaFile, options: Options) -> Options | None:
     if list(edges.links.values()) != ["nodes", "nodes"] or nodes.file is None or edges.file is None:
         return None
     source, target = edges.links
-    ignore, types = [*nodes.ignore, *edges.ignore, *([edges.id] if edges.id else [])], nodes.types | edges.types
-    own = Options(nodes.id, nodes.label, nodes.split, source, target, ignore=ignore, types=types)
+    ignore, types = [*nodes.ignore, *edges.ignore, *(edges.id or [])], nodes.types | edges.types
+    own = Options(
+        ",".join(nodes.id or ()) or None, nodes.label, nodes.split, source, target, ignore=ignore, types=types
+    )
     return options.over(own).over(draft.options())
 
 
@@ -125,7 +127,14 @@ def _read(name: str, entry: TableEntry, database: Any, encoding: str | None, not
     if entry.file is None:
         table = replace(read_table(database.read(name, entry.query), name, (), notes), name=name)
     else:
-        named = (entry.id, entry.time, *entry.label, *entry.links, *USUAL_NAMES["id"], "split")
+        named = (
+            *(entry.id or ()),
+            entry.time,
+            *entry.label,
+            *",".join(entry.links).split(","),
+            *USUAL_NAMES["id"],
+            "split",
+        )
         table = read_table(entry.file, name, {key(column) for column in named if column}, notes, encoding=encoding)
     return table.holding(table.lazy)
 
@@ -135,7 +144,8 @@ def _apply_options(draft: SchemaFile, tables: dict[str, Table], options: Options
     if options.graph_id:
         raise MargatError("--graph-id applies to one node table and one edge table, with one kind of edge and no time.")
     main, table = draft.main, next(iter(tables.values()))
-    for role in ("id", "label", "split", "split_by", "time"):
+    main.id = [options.id] if options.id else main.id
+    for role in ("label", "split", "split_by", "time"):
         setattr(main, role, getattr(options, role) or getattr(main, role))
     for group in options.link:
         columns = [table.column(name, "--link") for name in roles.expand([group], table.columns)]
@@ -143,7 +153,7 @@ def _apply_options(draft: SchemaFile, tables: dict[str, Table], options: Options
 
 
 def _edge_tables(edges: Any) -> dict[str, Any]:
-    if not isinstance(edges, list) or not all(map(_is_table, edges)):
+    if not isinstance(edges, list) or not all(map(is_table, edges)):
         return {} if edges is None else {"edges": edges}
     if len(edges) == 1:
         return {"edges": edges[0]}
@@ -186,7 +196,7 @@ def _draft_of_options(tables: dict[str, Table], options: Options, notes: list[st
     if options.edge_type and not any(entry.edge_type for entry in draft.tables.values()):
         raise MargatError(f"No edge table has a column {options.edge_type!r} (--edge-type).")
     if edge_tables:
-        draft.main.id = roles.id_column(nodes, options, pl.concat(some_ends), notes)
+        draft.main.id = [roles.id_column(nodes, options, pl.concat(some_ends), notes)]
     elif not options.link:
         notes.append(
             f"{nodes.name}: nothing links its rows. Pass --edges FILE, or --link COLUMN for rows that share a value."

@@ -1,20 +1,10 @@
-"""Reads a run of format 1, whose one network held the own path too, and which kept no split."""
+"""A run of an earlier format. In format 1, one network held the own path too, and no split was kept."""
 
-from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
-from margat.config import Request, Settings
-from margat.features.table_graph import TableGraph
-from margat.graph import Graph
-from margat.tables import format1
-
-
-def as_it_trained(graph: Graph, request: Request, settings: dict[str, Any]) -> tuple[Graph, Request]:
-    """What lets work of format 1 go on: its encoding, and its `settings` in place of today's preset."""
-    base = {name: value for name, value in settings.items() if name in Settings.model_fields}
-    return graph.encoded_as_in_format_1() if isinstance(graph, TableGraph) else graph, replace(request, base=base)
+from margat.legacy import tables
 
 
 def _task(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -34,21 +24,33 @@ def _tensor_name(name: str) -> str:
     return name.replace("network.", "members.0.0.", 1)
 
 
-def upgraded(
+def run_of_format_1(
     manifest: dict[str, Any], tensors: dict[str, Tensor], encoder: dict[str, Any] | None
 ) -> tuple[dict[str, Any], dict[str, Tensor], dict[str, Any] | None]:
     """The three parts of a run, in today's form."""
     task, schema = _task(manifest), None
     if encoder is not None:
         label_type = "labels" if task["kind"] == "labels" else "category"
-        schema = format1.schema_of(manifest["columns"], encoder, label_type, {})
-        encoder = format1.encoder_of(encoder)
+        schema = tables.schema_of(manifest["columns"], encoder, label_type, {})
+        encoder = tables.encoder_of(encoder)
     kinds = ("network", "own") if manifest["settings"]["own_path"] else ("network",)
     fields = {name: value for name, value in manifest.items() if name not in ("classes", "columns", "mix")}
     fields |= {
         "task": task,
+        "digests": manifest["digests"] | {"format": "1"},
         "tables": schema,
         "directed": None if schema is None else schema.directed,
         "members": [{"kind": kind, "weight": weight} for kind, weight in zip(kinds, manifest["mix"], strict=False)],
     }
     return fields, {_tensor_name(name): value for name, value in tensors.items()}, encoder
+
+
+def run_of_format_2(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Its model read every further date as known with its row, and only training again can change that."""
+    schema = manifest["tables"]
+    if schema is None or not schema.get("timed"):
+        return manifest
+    entries = {
+        name: table | {"known_ahead": list(table.get("columns", ()))} for name, table in schema["tables"].items()
+    }
+    return manifest | {"tables": schema | {"tables": entries}}

@@ -7,14 +7,28 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from margat.graph.links import Links, NodeTable, Relation
+from margat.database.links import Links
+from margat.database.rows import NodeTable, Relation, Times
 from margat.tables.formats.writing import write_parquet
 
 # The arrays' types, by the last word of their names.
-TYPES = {"ends": "<i4", "rows": "<i4", "lines": "<u4", "time": "<f8", "values": "<f4"}
-_RELATION_ARRAYS = ("ends", "rows", "lines", "time")
+TYPES = {"ends": "<i4", "rows": "<i4", "lines": "<u4", "time": "<f8", "known": "<f8", "values": "<f4"}
+_RELATION_ARRAYS = ("ends", "rows", "lines")
 _RELATION_FIELDS = ("name", "table", "roles", "types", "oriented")
-_FIELDS = ("timed", "label_delay", "one_way")
+_FIELDS = ("timed", "one_way")
+
+
+def _time_arrays(prefix: str, times: Times | None) -> dict[str, np.ndarray]:
+    """The times at which rows became known are left out where they are the rows' own."""
+    if times is None:
+        return {}
+    differ = not np.array_equal(times.at, times.known)
+    return {f"{prefix}-time": times.at} | ({f"{prefix}-known": times.known} if differ else {})
+
+
+def _read_times(prefix: str, read: Callable[[str], Any]) -> Times | None:
+    at, known = read(f"{prefix}-time"), read(f"{prefix}-known")
+    return None if at is None else Times(at, at if known is None else known)
 
 
 def write_links(links: Links, folder: Path, append: Callable[[str, np.ndarray | None], None]) -> dict[str, Any]:
@@ -23,9 +37,12 @@ def write_links(links: Links, folder: Path, append: Callable[[str, np.ndarray | 
     for number, relation in enumerate(links.relations):
         for name in _RELATION_ARRAYS:
             append(f"relation-{number}-{name}", getattr(relation, name))
+        for name, array in _time_arrays(f"relation-{number}", relation.times).items():
+            append(name, array)
     for number, values in enumerate(links.values.values()):
         append(f"table-{number}-values", values)
-    append("node-time", links.time)
+    for name, array in _time_arrays("node", links.times).items():
+        append(name, array)
     return {
         "tables": [{"name": table.name, "dating": table.dating} for table in links.tables],
         "relations": [{name: getattr(relation, name) for name in _RELATION_FIELDS} for relation in links.relations],
@@ -40,11 +57,17 @@ def read_links(description: dict[str, Any], folder: Path, read: Callable[[str], 
         for number, table in enumerate(description["tables"])
     ]
     relations = [
-        Relation(**fields, **{name: read(f"relation-{number}-{name}") for name in _RELATION_ARRAYS})
+        Relation(
+            **fields,
+            **{name: read(f"relation-{number}-{name}") for name in _RELATION_ARRAYS},
+            times=_read_times(f"relation-{number}", read),
+        )
         for number, fields in enumerate(description["relations"])
     ]
     values = {table: read(f"table-{number}-values") for number, table in enumerate(description["values"])}
-    links = Links(tables, relations, read("node-time"), values=values, **{name: description[name] for name in _FIELDS})
+    links = Links(
+        tables, relations, _read_times("node", read), values=values, **{name: description[name] for name in _FIELDS}
+    )
     for relation in relations:  # the kernels trust their indices
         for ends, node_type in zip(relation.ends, relation.types, strict=True):
             if len(ends) and not links.starts[node_type] <= ends.min() <= ends.max() < links.starts[node_type + 1]:

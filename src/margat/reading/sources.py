@@ -7,16 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from margat._arrays import row_chunks
+from margat.database import Database, Examples
 from margat.errors import MargatError, warn
 from margat.features.encoder import Encoder
-from margat.features.table_graph import TableGraph
-from margat.graph import Graph, store
+from margat.reading import store
+from margat.reading.graph import Graph
+from margat.reading.table_graph import TableGraph
 from margat.tables.columns.labels import label_copies
 from margat.tables.databases.urls import is_database_url
-from margat.tables.formats.locations import graph_at
+from margat.tables.formats.locations import graph_at, tables_in
+from margat.tables.schemas.matching import match
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
-from margat.tables.schemas.sources import match, read_tables
+from margat.tables.schemas.sources import is_table, read_tables
 from margat.tables.table import STANDARD_INPUT
 
 FILE_ROLES = ("nodes", "edges", "features", "labels", "schema")
@@ -103,6 +106,32 @@ def sources_of(nodes: Any, edges: Any, features: Any = None, labels: Any = None)
     return {role: each for role, each in sources.items() if each is not None}
 
 
+def sources_for(source: Any, schema: Schema | None) -> dict[str, Any] | None:
+    """What a frame, a dictionary of frames or a path stands for beside a trained run's schema, if for anything."""
+    names = ["nodes", "edges"] if schema is None else schema.given_tables
+    if isinstance(source, Mapping):
+        if "tables" in source and "tables" not in names:
+            return {"schema": source}
+        beside = {role: source[role] for role in ("features", "labels") if role in source and role not in names}
+        return {"by_name": {name: each for name, each in source.items() if name not in beside}} | beside
+    if not isinstance(source, str | os.PathLike):
+        return {"by_name": {names[0]: source}} if is_table(source) else None
+    path = Path(source).expanduser()
+    if schema is not None and not schema.is_pair and (files := tables_in(path, names)):
+        return {"by_name": files}
+    return whole_graph(source) or ({"nodes": source} if path.is_file() and len(names) == 1 else None)
+
+
+def refusal(source: Any, schema: Schema | None) -> str:
+    """Why `sources_for` found nothing."""
+    names = ", ".join(["nodes", "edges"] if schema is None else schema.given_tables)
+    remedy = f"The model reads the tables {names}: give a Graph, a dictionary of frames, or their folder or schema."
+    if not isinstance(source, str | os.PathLike):
+        return f"Expected a margat.Graph or tables, not {type(source).__name__}. {remedy}"
+    cause = "doesn't hold all the tables" if Path(source).expanduser().exists() else "there is no such path"
+    return f"{source}: {cause}. {remedy}"
+
+
 def refuse_table_options(sources: Mapping[str, Any], options: Options) -> None:
     given = [*options.given(), *(role for role in ("features", "labels") if role in sources)]
     if given:
@@ -116,9 +145,8 @@ def load(
     """`known` is a trained run's schema. If `chunked`, the graph is only good for `write_store`."""
     if "store" in sources:
         refuse_table_options(sources, options)
-        graph, encoder = store.open_store(Path(sources["store"]))
-        graph.encoder = None if encoder is None else Encoder(**encoder)
-        return graph
+        path = Path(sources["store"])
+        return Graph._of(*store.open_store(path))._with(source={"store": str(path.resolve())})
     tables = match(read_tables(sources, options, known, chunked=chunked), known)
     source = _remembered(sources, tables.given.database, seed)
     if source is not None and "schema" in source:  # so that no output replaces one
@@ -142,8 +170,8 @@ def _remembered(sources: Mapping[str, Any], database: str | None, seed: int) -> 
 
 
 def _warn_of_label_copies(graph: TableGraph) -> None:
-    tables, main = graph.tables, graph.schema.main
-    features = graph.schema.tables[main].features
+    tables, main = graph._tables, graph._tables.schema.main
+    features = tables.schema.tables[main].features
     plain = [name for name, form in features.items() if form.type in ("number", "boolean", "category")]
     for name in label_copies(tables.tables[main].frame, plain, graph.y[tables.loaded], graph.train_mask[tables.loaded]):
         note = f"Column {name!r} all but copies the label. Unless it is known beforehand, pass --ignore '{name}'."
@@ -151,13 +179,20 @@ def _warn_of_label_copies(graph: TableGraph) -> None:
         warn(note)
 
 
-def write_store(graph: Graph, path: Path, encoder: Encoder | None = None) -> None:
-    """`encoder` is a trained run's, whose schema read the graph."""
-    if isinstance(graph, TableGraph) and graph.tables.given.chunked:
-        encoder = encoder or graph.fit_encoder()
-        rest = graph.without_node_features(encoder)
-        store.write_store(path, rest, encoder.node_feature_chunks(graph.tables, rest.notes), vars(encoder))
+def write_store(graph: Graph, path: Path, schema: Schema | None = None, encoder: Encoder | None = None) -> None:
+    """The `schema` and the `encoder` are those of the trained run that is to predict the store."""
+    if isinstance(graph, TableGraph) and graph._tables.given.chunked:
+        encoder = encoder or graph._fit_encoder()
+        database, examples = encoder.with_edges_encoded(graph._unencoded()), graph._examples()
+        chunks = encoder.node_feature_chunks(graph._tables, database.notes)
     else:
-        graph = graph.as_arrays()
-        chunks = (graph.x[rows] for rows in row_chunks(graph.x))
-        store.write_store(path, graph, chunks, None if graph.encoder is None else vars(graph.encoder))
+        database, examples = for_model(graph, schema, encoder)
+        chunks = (database.x[rows] for rows in row_chunks(database.x))
+    store.write_store(path, database, examples, chunks)
+
+
+def for_model(graph: Graph, schema: Schema | None, encoder: Encoder | None) -> tuple[Database, Examples]:
+    """A model that was trained on arrays has no schema and no encoder."""
+    if schema is None or encoder is None:
+        return graph._database(), graph._examples()
+    return graph._read_for(schema, encoder)

@@ -1,27 +1,23 @@
-"""Nodes with features and labels, and the edges between them."""
+"""`Graph`: the arrays of a database and of its examples, which the user may read and edit."""
 
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy import sparse
 
 from margat._arrays import Matrix, as_matrix, as_numpy, finite, labelled, too_varied_for_classes
+from margat.database import Database, Examples
+from margat.database.holdout import draw_split
 from margat.errors import MargatError
-from margat.graph import interop
-from margat.graph.arrays import as_labels, as_mask, class_type
-from margat.graph.holdout import draw_split
+from margat.features.encoder import Encoder
 from margat.graph.topology import Topology
-from margat.tables.split_names import SPLITS
-
-if TYPE_CHECKING:
-    from margat.graph.links import Links
-    from margat.tables.schemas.matched import MatchedTables
-    from margat.tables.schemas.schema import Schema
-
-MASKS = tuple(f"{name}_mask" for name in SPLITS)
+from margat.reading import interop
+from margat.reading.arrays import as_labels, as_mask, class_type
+from margat.tables.schemas.schema import Schema
+from margat.tables.split_names import MASKS, masks_of, parts_of
 
 
 class Graph:
@@ -41,12 +37,8 @@ class Graph:
         ids, classes: names for the nodes and for the class numbers.
     """
 
-    # For use within the package. A graph of arrays has none of them.
     source: dict[str, Any] | None = None  # how to load it again: a "dataset", a "store", or its files
-    schema: "Schema | None" = None
-    tables: "MatchedTables | None" = None
-    links: "Links | None" = None  # if they hold more than the topology does
-    encoder: Any = None  # the `Encoder` that made `x` and `edge_attr`
+    _label_times: np.ndarray | None = None  # when each label becomes known
 
     def __init__(
         self,
@@ -78,21 +70,55 @@ class Graph:
         self.classes = names if classes is None else [str(name) for name in classes]
         self.class_type = class_type(y if classes is None else list(classes))
         self.ids = np.arange(nodes) if ids is None else _names(ids)
-        self._set_graphs(graph_id)
+        self.graph_names, self.graph_id = None, None
+        if graph_id is not None:
+            self.graph_names, self.graph_id = np.unique(as_numpy(graph_id), return_inverse=True)
         self._check_rows(nodes)
-        self._set_topology(Topology.of(as_numpy(edge_index), nodes, directed=directed))
+        topology = Topology.of(as_numpy(edge_index), nodes, directed=directed)
+        self._set_links(Database(self.ids, topology, graph_id=self.graph_id, graph_names=self.graph_names))
         self.edge_attr: np.ndarray | None = None
         if edge_attr is not None:
             edge_attr = as_matrix(edge_attr, "edge_attr")
             edge_attr = edge_attr.toarray() if sparse.issparse(edge_attr) else edge_attr
-            self.edge_attr = self.topology.mean_per_edge(finite(edge_attr, "edge_attr", self.notes))
+            self.edge_attr = topology.mean_per_edge(finite(edge_attr, "edge_attr", self.notes))
         self._set_split(train_mask, val_mask, test_mask, seed=seed)
 
-    def _set_graphs(self, graph_id: Any) -> None:
-        self.graph_names: np.ndarray | None = None
-        self.graph_id: np.ndarray | None = None
-        if graph_id is not None:
-            self.graph_names, self.graph_id = np.unique(as_numpy(graph_id), return_inverse=True)
+    @classmethod
+    def _of(cls, database: Database, examples: Examples) -> Self:
+        """Nothing is checked or copied, so that a store's arrays stay on disk."""
+        graph = cls.__new__(cls)
+        graph._base, graph.x, graph.edge_attr, graph.notes = database, database.x, database.edge_attr, database.notes
+        graph.ids, graph.graph_id, graph.graph_names = database.ids, database.graph_id, database.graph_names
+        graph.y, graph.classes, graph.class_type = examples.labels, examples.classes, examples.class_type
+        vars(graph).update(masks_of(examples.part))
+        graph._label_times, graph._drawn = examples.known_at, examples.drawn and (examples.drawn, examples.part)
+        return graph
+
+    def _with(self, **attributes: Any) -> Self:
+        """A shallow copy, edited as a user might edit it."""
+        graph = copy.copy(self)
+        vars(graph).update(attributes)
+        return graph
+
+    def _examples(self) -> Examples:
+        """One for each row of the table to predict."""
+        part = parts_of(self.train_mask, self.val_mask, self.test_mask)
+        drawn = self._drawn[0] if self._drawn and np.array_equal(part, self._drawn[1]) else None
+        asked = self._base.examples()
+        return Examples(asked.rows, asked.time, self.y, self._label_times, part, self.classes, self.class_type, drawn)
+
+    def _database(self) -> Database:
+        """With the features that training would read."""
+        arrays = {name: getattr(self, name) for name in ("x", "edge_attr", "ids", "graph_id", "notes")}
+        return replace(self._base, **arrays)
+
+    def _read_for(self, schema: Schema, encoder: Encoder) -> tuple[Database, Examples]:
+        """As a trained run reads it."""
+        if self._base.encoder not in (None, encoder):
+            raise MargatError(
+                "The store's features were encoded for another model. Convert its tables again with --like RUN."
+            )
+        return replace(self._database(), encoder=encoder), self._examples()
 
     def _check_rows(self, nodes: int) -> None:
         for name, rows in (("y", self.y), ("ids", self.ids), ("graph_id", self.graph_id)):
@@ -106,17 +132,17 @@ class Graph:
         if len(self.classes) < needed:
             raise MargatError(f"y has {needed} classes, but `classes` names only {len(self.classes)}.")
 
-    def _set_topology(self, topology: Topology) -> None:
-        self.topology = topology
-        if self.graph_id is not None and (np.diff(self.graph_id[topology.index], axis=0) != 0).any():
+    def _set_links(self, database: Database) -> None:
+        self._base = database
+        if database.graph_id is not None and (np.diff(database.graph_id[database.edge_index], axis=0) != 0).any():
             raise MargatError("Some edges join nodes with different graph ids. Remove them, or give no graph id.")
 
     def _set_split(self, train_mask: Any = None, val_mask: Any = None, test_mask: Any = None, *, seed: int) -> None:
         given, known = (train_mask, val_mask, test_mask), labelled(self.y)
-        self.drawn_masks: Sequence[np.ndarray] | None = None
+        self._drawn: tuple[Literal["seed", "time"], np.ndarray] | None = None  # how, and the parts that it gave
         if all(mask is None for mask in given):
-            self.drawn_masks = draw_split(self._labels_to_balance(), known, self.graph_id, seed)
-            masks = [mask.copy() for mask in self.drawn_masks]
+            masks = list(draw_split(self._labels_to_balance(), known, self.graph_id, seed))
+            self._drawn = "seed", parts_of(*masks)
         else:
             masks = [as_mask(mask, name, len(self.y)) for name, mask in zip(MASKS, given, strict=True)]
             if train_mask is None:
@@ -135,17 +161,8 @@ class Graph:
 
     @property
     def split_drawn(self) -> bool:
-        """Whether the masks are those drawn from the seed, and not the user's own."""
-        if self.drawn_masks is None:
-            return False
-        return all(
-            np.array_equal(getattr(self, name), mask) for name, mask in zip(MASKS, self.drawn_masks, strict=True)
-        )
-
-    @property
-    def ids_repeat(self) -> bool:
-        """Whether the graphs of a collection reuse ids."""
-        return self.graph_id is not None and len(set(self.ids.tolist())) < len(self.ids)
+        """Whether the masks are those that were drawn, and not the user's own."""
+        return self._examples().drawn is not None
 
     @property
     def num_nodes(self) -> int:
@@ -155,28 +172,24 @@ class Graph:
     @property
     def num_edges(self) -> int:
         """Distinct edges. An undirected one counts once."""
-        return self.topology.num_edges
+        return self._base.topology.num_edges
 
     @property
     def edge_index(self) -> np.ndarray:
         """`[2, num_edges]`: each distinct edge once, as first given."""
-        return self.topology.index
+        return self._base.topology.index
 
     @property
     def directed(self) -> bool:
-        return self.topology.directed
+        return self._base.topology.directed
 
     @property
     def merged_edges(self) -> int:
         """How many of the given edges repeated an earlier one."""
-        return self.topology.merged
+        return self._base.topology.merged
 
     def __repr__(self) -> str:
         return f"Graph(nodes={self.num_nodes}, edges={self.num_edges}, features={self.x.shape[1]})"
-
-    def as_arrays(self) -> "Graph":
-        """The graph with its features as they stand, tied to no table that they could be made from again."""
-        return self
 
     @classmethod
     def from_pyg(cls, data: Any, *, directed: bool = False) -> "Graph":
@@ -192,11 +205,11 @@ class Graph:
 
     def to_pyg(self) -> Any:
         """As PyTorch Geometric's `Data`, with dense features and undirected edges in both directions."""
-        return interop.to_pyg(self)
+        return interop.to_pyg(self._database(), self._examples())
 
     def to_networkx(self) -> Any:
         """As a NetworkX graph keyed by id. Nodes have `x`, `label` and `split`, and edges have `edge_attr`."""
-        return interop.to_networkx(self)
+        return interop.to_networkx(self._database(), self._examples())
 
 
 def _count_nodes(x: Matrix, y: Any, ids: Any, edge_index: Any) -> int:
@@ -219,32 +232,6 @@ def _names(ids: Any) -> np.ndarray:
     return as_numpy(ids)
 
 
-def changed(graph: Graph, **attributes: Any) -> Graph:
-    """A shallow copy with some attributes replaced."""
-    result = copy.copy(graph)
-    vars(result).update(attributes)
-    return result
-
-
-def with_edges(graph: Graph, pairs: np.ndarray, attr: np.ndarray | None = None) -> Graph:
-    """The same nodes, with other edges. `attr` has a row for each of `pairs`."""
-    topology = Topology.of(pairs, len(graph.y), directed=graph.directed)
-    attr = None if attr is None else topology.mean_per_edge(attr)
-    return changed(graph.as_arrays(), topology=topology, edge_attr=attr, tables=None, links=None, source=None)
-
-
-def subgraph(graph: Graph, nodes: np.ndarray) -> Graph:
-    """The given nodes, in ascending order, with the edges among them. The graph has one kind of each."""
-    if len(nodes) == graph.num_nodes:
-        return graph
-    graph, number = graph.as_arrays(), np.full(graph.num_nodes, -1, np.int32)
-    number[nodes] = np.arange(len(nodes))
-    index = number[graph.edge_index]
-    inside = (index >= 0).all(0)
-    arrays = {name: getattr(graph, name) for name in ("x", "y", "ids", "graph_id", *MASKS)}
-    rows = {name: array[nodes] for name, array in arrays.items() if array is not None}
-    attr = None if graph.edge_attr is None else graph.edge_attr[inside]
-    result = with_edges(changed(graph, **rows), index[:, inside], attr)
-    if graph.topology.history is not None:
-        result.topology = replace(result.topology, history=graph.topology.history[inside])
-    return result
+def check_graph(graph: Any) -> None:
+    if not isinstance(graph, Graph):
+        raise MargatError(f"Expected a margat.Graph, not {type(graph).__name__}. See Graph.from_pyg and read_graph.")

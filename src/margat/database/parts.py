@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from margat._arrays import distinct
-from margat.graph.graph import MASKS, Graph, changed
-from margat.graph.links import Links, Relation
-from margat.graph.merging import edge_attr_of, topology_of
+from margat.database.database import Database
+from margat.database.links import Links
+from margat.database.rows import Relation, Times
 
 
 @dataclass(frozen=True)
@@ -44,19 +44,9 @@ class Part:
             self, links=replace(self.links, relations=[each.only(kept(each)) for each in self.links.relations])
         )
 
-    def graph(self, whole: Graph) -> Graph:
-        """With the features and labels of `whole`."""
-        predicted = self.nodes[: self.links.starts[1]]
-        arrays = {name: getattr(whole, name) for name in ("y", "ids", "graph_id", *MASKS)}
-        rows = {name: array[predicted] for name, array in arrays.items() if array is not None}
-        return with_links(changed(whole, x=whole.x[self.nodes], **rows), self.links)
-
-
-def with_links(graph: Graph, links: Links) -> Graph:
-    topology = topology_of(links)
-    is_plain = graph.links is None and topology.history is None
-    attr = edge_attr_of(links, topology)
-    return changed(graph, links=None if is_plain else links, topology=topology, edge_attr=attr, tables=None)
+    def database(self, whole: Database) -> Database:
+        """With the features of `whole`."""
+        return whole.with_rows(self.nodes).with_links(self.links)
 
 
 def _keys(nodes: np.ndarray, copies: np.ndarray | int) -> np.ndarray:
@@ -69,9 +59,9 @@ def _rows_within(links: Links, seeds: np.ndarray, hops: int) -> list[np.ndarray]
     seen = frontier = distinct(seeds)
     for hop in range(hops + 1):
         reached, types = [seen], links.node_type[frontier]
-        for step in links.steps:
-            rows = step.of(frontier[types == step.owner_type])
-            found[id(step.relation)].append(rows.rows)
+        for index in links.indexes:
+            rows = index.all_rows(frontier[types == index.owner_type])
+            found[id(index.relation)].append(rows.rows)
             reached.append(rows.others)
         if hop < hops:
             frontier = np.setdiff1d(distinct(np.concatenate(reached)), seen, assume_unique=True)
@@ -95,8 +85,7 @@ def surroundings(links: Links, seeds: np.ndarray, hops: int | None) -> Part:
         for table, start, first, last in zip(links.tables, links.starts, bounds, bounds[1:], strict=False)
     ]
     relations = [replace(each, ends=np.searchsorted(nodes, each.ends).astype(np.int32)) for each in relations]
-    time = None if links.time is None else links.time[nodes]
-    near = replace(links, tables=tables, relations=relations, time=time, topology=None)
+    near = replace(links, tables=tables, relations=relations, times=links.times and links.times[nodes], topology=None)
     return Part(near, nodes, np.zeros(len(nodes), np.int64))
 
 
@@ -108,13 +97,14 @@ def renumbering(parts: list[Links]) -> list[np.ndarray]:
 
 def stacked_relation(relations: list[Relation], numbers: list[np.ndarray]) -> Relation:
     """The rows of all, with each one's nodes under its own new `numbers`."""
-    fields = {
-        name: np.concatenate([getattr(each, name) for each in relations])
-        for name in ("rows", "lines", "time")
-        if getattr(relations[0], name) is not None
-    }
-    ends = np.concatenate([number[each.ends] for each, number in zip(relations, numbers, strict=True)], 1)
-    return replace(relations[0], ends=ends, **fields)  # type: ignore[arg-type]
+    times = [each.times for each in relations if each.times is not None]
+    return replace(
+        relations[0],
+        ends=np.concatenate([number[each.ends] for each, number in zip(relations, numbers, strict=True)], 1),
+        rows=np.concatenate([each.rows for each in relations]),
+        lines=np.concatenate([each.lines for each in relations]),
+        times=Times.joined(times) if times else None,
+    )
 
 
 def joined(parts: list[Part]) -> Part:
@@ -128,7 +118,7 @@ def joined(parts: list[Part]) -> Part:
     ]
     versions = zip(*(each.relations for each in all_links), strict=True)
     relations = [stacked_relation(list(each), numbers) for each in versions]
-    time = None if first.time is None else np.concatenate([each.time for each in all_links])[order]  # type: ignore[misc]
+    times = first.times and Times.joined([each.times for each in all_links if each.times])[order]
     copies = np.repeat(np.arange(len(parts)), [len(part.nodes) for part in parts])
     nodes = np.concatenate([part.nodes for part in parts])
-    return Part(replace(first, tables=tables, relations=relations, time=time), nodes[order], copies[order])
+    return Part(replace(first, tables=tables, relations=relations, times=times), nodes[order], copies[order])

@@ -13,18 +13,21 @@ from scipy import sparse
 
 from margat import _files
 from margat._arrays import Matrix
+from margat.database import Database, Examples
+from margat.database.ids import id_series
+from margat.database.links import Links
 from margat.errors import MargatError
-from margat.graph import stored_links
+from margat.features.encoder import Encoder
 from margat.graph.adjacency import Adjacency
-from margat.graph.graph import MASKS, Graph
-from margat.graph.ids import id_series
-from margat.graph.links import Links
 from margat.graph.topology import EdgeKind, Topology
-from margat.tables import format1
+from margat.legacy.stores import upgraded_store
+from margat.reading import stored_links
 from margat.tables.formats.writing import write_parquet
+from margat.tables.schemas.clock import later_by
 from margat.tables.schemas.schema import Schema
+from margat.tables.split_names import MASKS, masks_of, parts_of
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "store.json"
 _TYPES = {
     **dict.fromkeys(("x", "x_data", "attr"), "<f4"),
@@ -123,41 +126,43 @@ def check_free(path: Path) -> None:
         raise MargatError(f"{path}: already exists. Delete it, or choose another --out.")
 
 
-def write_store(path: Path, graph: Graph, features: Iterable[Matrix], encoder: dict[str, Any] | None) -> None:
-    """`features` gives `x` in chunks of rows, and `encoder` what made them. The store appears whole, or not at all."""
+def write_store(path: Path, database: Database, examples: Examples, features: Iterable[Matrix]) -> None:
+    """`features` gives `x` in chunks of rows. The store appears whole, or not at all."""
     check_free(path)
-    topology = graph.topology
+    topology = database.topology
     pointer, sources = topology.adjacency.arrays()
     arrays = {
-        "y_numbers" if graph.y.dtype.kind == "f" else "y": graph.y,
-        **{name: getattr(graph, name) for name in (*MASKS, "graph_id")},
+        "y_numbers" if examples.labels.dtype.kind == "f" else "y": examples.labels,
+        "label-known": examples.known_at,
+        **masks_of(examples.part),
+        "graph_id": database.graph_id,
         "index": topology.index,
-        "attr": graph.edge_attr,
+        "attr": database.edge_attr,
         "edge_of": topology.edge_ids,
         "pointer": pointer,
         "sources": sources,
     }
-    if graph.links is not None:
+    if not database.is_plain:
         arrays |= {name: getattr(topology, name) for name in _LINKED_ARRAYS}
     with _files.atomic_folder(path, MANIFEST) as draft:
         folder = _Folder(draft, {})
         folder.append_features(features)
         for name, array in arrays.items():
             folder.append(name, array)
-        write_parquet(id_series(graph).to_frame(), draft / "ids.parquet")
-        links = None if graph.links is None else stored_links.write_links(graph.links, draft, folder.append)
+        write_parquet(id_series(database).to_frame(), draft / "ids.parquet")
+        links = None if database.is_plain else stored_links.write_links(database.links, draft, folder.append)
         manifest = {
             "format_version": FORMAT_VERSION,
             "shapes": folder.shapes,
-            "directed": graph.directed,
-            "merged_edges": graph.merged_edges,
-            "split_drawn": graph.split_drawn,
-            "classes": graph.classes,
-            "class_type": graph.class_type,
-            "graph_names": None if graph.graph_names is None else list(map(str, graph.graph_names)),
-            "notes": graph.notes,
-            "schema": None if graph.schema is None else graph.schema.model_dump(exclude_defaults=True),
-            "encoder": encoder,
+            "directed": database.directed,
+            "merged_edges": topology.merged,
+            "split_drawn": examples.drawn,
+            "classes": examples.classes,
+            "class_type": examples.class_type,
+            "graph_names": None if database.graph_names is None else list(map(str, database.graph_names)),
+            "notes": database.notes,
+            "schema": None if database.schema is None else database.schema.model_dump(exclude_defaults=True),
+            "encoder": database.encoder and vars(database.encoder),
             "links": links,
             "kinds": topology.kinds,
             "checksums": {file.name: _checksum(file) for file in sorted(draft.iterdir())},
@@ -166,41 +171,20 @@ def write_store(path: Path, graph: Graph, features: Iterable[Matrix], encoder: d
         (draft / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
 
 
-def open_store(path: Path) -> tuple[Graph, dict[str, Any] | None]:
-    """The graph, and the state of the encoder that made its features."""
+def open_store(path: Path) -> tuple[Database, Examples]:
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())
         if manifest["format_version"] > FORMAT_VERSION:
             raise MargatError(
                 f"{path}: a newer margat wrote this store (format {manifest['format_version']}). Upgrade margat."
             )
-        if manifest["format_version"] == 1:
-            manifest = _upgraded(manifest)
-        else:
+        if manifest["format_version"] > 1:  # which had no checksums
             _verify(path, manifest)
-        return _open(path, manifest), manifest["encoder"]
+        return _open(path, upgraded_store(manifest))
     except MargatError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError, pl.exceptions.PolarsError) as error:
         raise MargatError(f"{path}: the store is damaged ({error}). Convert the graph again.") from None
-
-
-def _upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
-    """A manifest of format 1, in today's form."""
-    encoder, schema = manifest["encoder"], None
-    if encoder is not None:
-        label_type = "labels" if len(manifest["shapes"]["y"]) == 2 else "category"
-        options = manifest["columns"] | manifest["roles"]
-        schema = format1.schema_of(options, encoder, label_type, manifest["ignored"]).model_dump()
-        encoder = format1.encoder_of(encoder)
-    class_type = "text" if manifest["classes"] else "integer"
-    return manifest | {
-        "schema": schema,
-        "encoder": encoder,
-        "graph_names": None,
-        "class_type": class_type,
-        "links": None,
-    }
 
 
 def _topology(folder: _Folder, manifest: dict[str, Any], nodes: int, links: Links | None) -> Topology:
@@ -224,26 +208,30 @@ def _topology(folder: _Folder, manifest: dict[str, Any], nodes: int, links: Link
     )
 
 
-def _open(path: Path, manifest: dict[str, Any]) -> Graph:
-    folder = _Folder(path, manifest["shapes"])
-    rows = {
-        "y": folder.read("y_numbers" if "y_numbers" in folder.shapes else "y"),
-        "ids": pl.read_parquet(path / "ids.parquet", glob=False)["id"].to_numpy(),
-        **{name: folder.read(name) for name in (*MASKS, "graph_id")},
-    }
+def _open(path: Path, manifest: dict[str, Any]) -> tuple[Database, Examples]:
+    folder, ids = _Folder(path, manifest["shapes"]), pl.read_parquet(path / "ids.parquet", glob=False)["id"].to_numpy()
+    labels = folder.read("y_numbers" if "y_numbers" in folder.shapes else "y")
+    masks, graph_id, known_at = list(map(folder.read, MASKS)), folder.read("graph_id"), folder.read("label-known")
     links = None if manifest["links"] is None else stored_links.read_links(manifest["links"], path, folder.read)
-    x, nodes = folder.features(), len(rows["y"]) if links is None else int(links.starts[-1])
-    if x.shape[0] != nodes or any(array is not None and len(array) != len(rows["y"]) for array in rows.values()):
+    x, nodes = folder.features(), len(ids) if links is None else int(links.starts[-1])
+    by_row = [array for array in (labels, graph_id, known_at, *masks) if array is not None]
+    if x.shape[0] != nodes or any(len(array) != len(ids) for array in by_row):
         raise ValueError("its arrays differ in length")
-
-    graph = Graph.__new__(Graph)  # its arrays were checked when they were written, and must stay on disk
-    vars(graph).update(rows, x=x, links=links)
-    graph.topology, graph.edge_attr = _topology(folder, manifest, nodes, links), folder.read("attr")
-    graph.classes, graph.class_type, graph.notes = manifest["classes"], manifest["class_type"], manifest["notes"]
-    graph.drawn_masks = [rows[name] for name in MASKS] if manifest["split_drawn"] else None
-    graph.graph_names = None
-    if graph.graph_id is not None:
-        graph.graph_names = np.array(manifest["graph_names"] or range(graph.graph_id.max() + 1))
-    graph.schema = None if manifest["schema"] is None else Schema.model_validate(manifest["schema"])
-    graph.source = {"store": str(path.resolve())}
-    return graph
+    database = Database(
+        ids=ids,
+        topology=_topology(folder, manifest, nodes, links),
+        typed_links=links,
+        x=x,
+        edge_attr=folder.read("attr"),
+        graph_id=graph_id,
+        graph_names=None if graph_id is None else np.array(manifest["graph_names"] or range(graph_id.max() + 1)),
+        schema=None if manifest["schema"] is None else Schema.model_validate(manifest["schema"]),
+        encoder=None if manifest["encoder"] is None else Encoder(**manifest["encoder"]),
+        notes=manifest["notes"],
+    )
+    examples = database.examples()
+    delay = database.schema.label_delay if database.schema else None
+    if known_at is None and delay is not None and examples.time is not None:  # format 2 kept only the delay
+        known_at = later_by(examples.time, delay)
+    about = manifest["classes"], manifest["class_type"], manifest["split_drawn"]
+    return database, Examples(examples.rows, examples.time, labels, known_at, parts_of(*masks), *about)

@@ -2,18 +2,15 @@
 
 from collections.abc import Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
 
-from margat._arrays import labelled
+from margat.database import Database, Examples
 from margat.errors import MargatError
-from margat.tables.split_names import SPLIT_NAMES, SPLITS
-
-if TYPE_CHECKING:
-    from margat.graph.graph import Graph
+from margat.tables.split_names import SPLIT_NAMES, SPLITS, masks_of
 
 
 def from_pyg(data: Any) -> dict[str, Any]:
@@ -85,59 +82,59 @@ def from_networkx(graph: Any, label: str, split: str, features: Sequence[str] | 
     return arguments
 
 
-def _dense_features(graph: "Graph") -> np.ndarray | None:
-    if not graph.x.shape[1]:
+def _dense_features(database: Database) -> np.ndarray | None:
+    if not database.x.shape[1]:
         return None
-    return graph.x.toarray() if sparse.issparse(graph.x) else graph.x
+    return database.x.toarray() if sparse.issparse(database.x) else database.x
 
 
-def _check_one_table(graph: "Graph") -> None:
-    if graph.topology.num_nodes > graph.num_nodes:
+def _check_one_table(database: Database) -> None:
+    if database.topology.num_nodes > database.num_nodes:
         raise MargatError(
             "This graph has several tables of nodes, or shared values. Only one with a single table converts."
         )
 
 
-def to_pyg(graph: "Graph") -> Any:
+def to_pyg(database: Database, examples: Examples) -> Any:
     from torch_geometric.data import Data
 
-    _check_one_table(graph)
-    index, attr = graph.edge_index, graph.edge_attr
-    mirrored = np.flatnonzero((index[0] != index[1]) & (not graph.directed))
-    classes = graph.y.ndim == 1 and graph.y.dtype.kind == "i"
+    _check_one_table(database)
+    index, attr = database.edge_index, database.edge_attr
+    mirrored = np.flatnonzero((index[0] != index[1]) & (not database.directed))
+    classes = examples.labels.ndim == 1 and examples.labels.dtype.kind == "i"
     arrays = {
-        "x": _dense_features(graph),
+        "x": _dense_features(database),
         "edge_index": np.concatenate([index, index[::-1, mirrored]], 1).astype(np.int64),
         "edge_attr": None if attr is None else np.concatenate([attr, attr[mirrored]]),
-        "y": graph.y if classes else graph.y.astype(np.float32),
-        "batch": graph.graph_id,
-        **{f"{name}_mask": getattr(graph, f"{name}_mask") for name in SPLITS},
+        "y": examples.labels if classes else examples.labels.astype(np.float32),
+        "batch": database.graph_id,
+        **masks_of(examples.part),
     }
     tensors = {name: torch.tensor(array) for name, array in arrays.items() if array is not None}
-    return Data(**tensors, num_nodes=graph.num_nodes)
+    return Data(**tensors, num_nodes=database.num_nodes)
 
 
-def to_networkx(graph: "Graph") -> Any:
+def to_networkx(database: Database, examples: Examples) -> Any:
     import networkx as nx
 
-    _check_one_table(graph)
-    keys: list[Any] = graph.ids.tolist()
-    if graph.graph_names is not None and graph.ids_repeat:
-        keys = list(zip(graph.graph_names[graph.graph_id].tolist(), keys, strict=True))
+    _check_one_table(database)
+    keys: list[Any] = database.ids.tolist()
+    if database.graph_names is not None and database.ids_repeat:
+        keys = list(zip(database.graph_names[database.graph_id].tolist(), keys, strict=True))
     nodes: list[dict[str, Any]] = [{} for _ in keys]
-    if (x := _dense_features(graph)) is not None:
+    if (x := _dense_features(database)) is not None:
         for node, features in zip(nodes, x, strict=True):
             node["x"] = features
-    for row in np.flatnonzero(labelled(graph.y)):
-        label = graph.y[row].tolist()
-        nodes[row]["label"] = graph.classes[label] if graph.classes and isinstance(label, int) else label
-    for name in SPLITS:
-        for row in np.flatnonzero(getattr(graph, f"{name}_mask")):
+    for row in np.flatnonzero(examples.has_label):
+        label = examples.labels[row].tolist()
+        nodes[row]["label"] = examples.classes[label] if examples.classes and isinstance(label, int) else label
+    for part, name in enumerate(SPLITS):
+        for row in np.flatnonzero(examples.part == part):
             nodes[row]["split"] = name
 
-    network = nx.DiGraph() if graph.directed else nx.Graph()
+    network = nx.DiGraph() if database.directed else nx.Graph()
     network.add_nodes_from(zip(keys, nodes, strict=True))
-    attr = graph.edge_attr
-    for edge, (source, target) in enumerate(graph.edge_index.T):
+    attr = database.edge_attr
+    for edge, (source, target) in enumerate(database.edge_index.T):
         network.add_edge(keys[source], keys[target], **({} if attr is None else {"edge_attr": attr[edge]}))
     return network

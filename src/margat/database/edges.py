@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from margat._jit import jit
-from margat.graph.links import ALWAYS, Links, Relation
+from margat.database.links import Links
+from margat.database.rows import ALWAYS, Relation
 from margat.graph.topology import EdgeKind, Topology
 
 RECENT_ROWS = 4  # of each kind of history
@@ -31,32 +32,34 @@ class _Rows(NamedTuple):
 def _untimed_rows(links: Links) -> Iterator[_Rows]:
     for relation in links.relations:
         kind = EdgeKind(relation.name, relation.table, *relation.types, relation.oriented)
-        yield _Rows(kind, relation, slice(None), relation.ends, relation.time)
+        yield _Rows(kind, relation, slice(None), relation.ends, relation.times.at if relation.times else None)
 
 
 def _direct_rows(links: Links) -> Iterator[_Rows]:
-    for step in links.steps:
-        if step.against_the_flow:
+    assert links.times is not None
+    for index in links.indexes:
+        if index.against_the_flow:
             continue
-        owners = np.arange(*links.starts[step.owner_type : step.owner_type + 2])
-        found = step.visible_to(owners)
-        kind = EdgeKind(step.name, step.relation.table, step.other_type, step.owner_type, True)
-        pairs = np.stack([found.others, owners[found.owners]])
-        yield _Rows(kind, step.relation, found.rows, pairs, step.event_times(found.rows, found.others))
+        found = index.visible(np.arange(index.keys.start, index.keys.stop))
+        owners, times = index.keys.start + found.owners, index.times(found)
+        kind = EdgeKind(index.name, index.relation.table, index.other_type, index.owner_type, True)
+        # What became known along with its owner has no age, whatever hour of that day it bears.
+        at = np.where(times.known < links.times.at[owners], times.at, links.times.at[owners])
+        yield _Rows(kind, index.relation, found.rows, np.stack([found.others, owners]), at)
 
 
 def _history_rows(links: Links) -> Iterator[_Rows]:
-    assert links.time is not None
+    assert links.times is not None
     predicted = np.arange(links.starts[1])
-    for first in links.steps_from(0):
+    for first in links.indexes_from(0):
         if first.other_type == 0:
             continue
-        shared = first.visible_to(predicted)
+        shared = first.visible(predicted)
         targets = predicted[shared.owners]
-        for second in links.steps_from(first.other_type):
+        for second in links.indexes_from(first.other_type):
             if links.tables[second.other_type].dating == "first use":
                 continue
-            found = second.latest_before(shared.others, links.time[targets], RECENT_ROWS)
+            found = second.latest_before(shared.others, links.times.at[targets], RECENT_ROWS)
             name = (
                 f"earlier {second.name}"
                 if second.relation is first.relation
@@ -64,7 +67,7 @@ def _history_rows(links: Links) -> Iterator[_Rows]:
             )
             kind = EdgeKind(name, second.relation.table, second.other_type, 0, True, shortcut=True)
             pairs = np.stack([found.others, targets[found.owners]])
-            yield _Rows(kind, second.relation, found.rows, pairs, second.event_times(found.rows, found.others))
+            yield _Rows(kind, second.relation, found.rows, pairs, second.times(found).at)
 
 
 def _all_rows(links: Links) -> list[_Rows]:
@@ -102,8 +105,8 @@ def _history(links: Links, topology: Topology, pairs: np.ndarray, lists: list[_R
     np.maximum.at(last, edges, times[dated])
     dated = np.isfinite(last)
     history[dated, 1] = last[dated] - first[dated]
-    if links.timed and links.time is not None:
-        history[dated, 2] = links.time[topology.index[1, dated]] - last[dated]
+    if links.timed and links.times is not None:
+        history[dated, 2] = links.times.at[topology.index[1, dated]] - last[dated]
     return history
 
 

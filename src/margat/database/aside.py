@@ -1,0 +1,47 @@
+"""Edges that a run has set aside as false. They are kept by their ends' ids, so that any order of rows finds them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from margat.database.database import Database
+from margat.database.edges import links_without
+from margat.database.ids import id_series
+
+
+def without_edges(database: Database, flags: np.ndarray) -> Database:
+    """The graph less the edges that are flagged, and their rows. The others keep their order."""
+    if not database.is_plain:
+        return database.with_links(links_without(database.links, database.topology, flags))
+    attr = None if database.edge_attr is None else database.edge_attr[~flags]
+    topology, lines = database.with_edges(database.edge_index[:, ~flags]).topology, database.topology.first_line
+    topology = replace(topology, first_line=None if lines is None else lines[~flags])
+    return replace(database, topology=topology, edge_attr=attr)
+
+
+def _ends(database: Database) -> pl.DataFrame:
+    ids = id_series(database).cast(pl.String)
+    ends = pl.DataFrame({"source": ids.gather(database.edge_index[0]), "target": ids.gather(database.edge_index[1])})
+    if database.directed:
+        return ends
+    return ends.select(source=pl.min_horizontal(pl.all()), target=pl.max_horizontal(pl.all()))
+
+
+@dataclass(frozen=True)
+class SetAside:
+    ends: pl.DataFrame  # `source` and `target`
+    evidence: str  # why, in a sentence
+
+    @classmethod
+    def of(cls, database: Database, flags: np.ndarray, evidence: str) -> "SetAside":
+        return cls(_ends(database).filter(flags), evidence)
+
+    def flags(self, database: Database) -> np.ndarray:
+        """Which of the graph's edges are among them."""
+        listed = self.ends.with_columns(listed=True)
+        found = _ends(database).join(listed, on=["source", "target"], how="left", maintain_order="left")
+        return found["listed"].is_not_null().to_numpy()
+
+    def __str__(self) -> str:
+        return f"{self.evidence} The model does without {len(self.ends):,} edges; screening=false keeps them."

@@ -1,0 +1,115 @@
+"""The tables that a model reads, and their links. It holds no label, and it never changes."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from margat._arrays import Matrix
+from margat.database.edges import edge_attr_of, topology_of
+from margat.database.examples import Examples
+from margat.database.links import Links
+from margat.graph.topology import Topology
+from margat.tables.schemas.matched import MatchedTables
+from margat.tables.schemas.schema import Schema
+from margat.tables.split_names import NO_PART
+
+
+@dataclass(frozen=True, eq=False)
+class Database:
+    """A plain graph is the case with one table of nodes and one of edges, none of them dated or repeated."""
+
+    ids: np.ndarray  # of the table to predict
+    topology: Topology  # the links that the index lets each node see, merged into edges for the kernels
+    typed_links: Links | None = None  # None for a plain graph, whose topology says all
+    x: Matrix = None  # a row for each node of every table; None until the tables are encoded
+    edge_attr: np.ndarray | None = None
+    graph_id: np.ndarray | None = None  # in a collection, each node's graph
+    graph_names: np.ndarray | None = None
+    # A graph of arrays has none of these.
+    schema: Schema | None = None
+    tables: MatchedTables | None = None
+    encoder: Any = None  # the `Encoder` that made `x` and `edge_attr`
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.typed_links is None
+
+    @cached_property
+    def links(self) -> Links:
+        return self.typed_links or Links.of_plain_graph(self.topology, self.edge_attr)
+
+    @property
+    def timed(self) -> bool:
+        """Whether each example sees only what was known before its time."""
+        return self.topology.timed
+
+    @property
+    def num_nodes(self) -> int:
+        """The rows of the table to predict. `x` and `edge_index` go on to the other tables' rows."""
+        return len(self.ids)
+
+    @property
+    def num_edges(self) -> int:
+        return self.topology.num_edges
+
+    @property
+    def edge_index(self) -> np.ndarray:
+        return self.topology.index
+
+    @property
+    def directed(self) -> bool:
+        return self.topology.directed
+
+    @property
+    def ids_repeat(self) -> bool:
+        """Whether the graphs of a collection reuse ids."""
+        return self.graph_id is not None and len(set(self.ids.tolist())) < len(self.ids)
+
+    def examples(self, rows: np.ndarray | None = None) -> Examples:
+        """These rows of the table to predict, or all, each asked at its own time. None has a label."""
+        rows, links = np.arange(self.num_nodes) if rows is None else rows, self.typed_links
+        is_dated = links is not None and links.tables[0].dating == "own"
+        time = links.times.at[rows] if links and links.times and is_dated else None
+        return Examples(rows, time, np.full(len(rows), -1), None, np.full(len(rows), NO_PART, np.int8))
+
+    def with_links(self, links: Links) -> "Database":
+        topology = topology_of(links)
+        stays_plain = self.is_plain and topology.history is None
+        attr = edge_attr_of(links, topology)
+        return replace(self, topology=topology, typed_links=None if stays_plain else links, edge_attr=attr)
+
+    def with_edges(self, pairs: np.ndarray, attr: np.ndarray | None = None) -> "Database":
+        """A plain graph of the same nodes. `attr` has a row for each of `pairs`."""
+        topology = Topology.of(pairs, self.num_nodes, directed=self.directed)
+        attr = None if attr is None else topology.mean_per_edge(attr)
+        return replace(self, topology=topology, edge_attr=attr, typed_links=None, tables=None)
+
+    def as_plain_graph(self, *, directed: bool) -> "Database":
+        """With its distinct edges alone. An undirected one becomes two directed ones."""
+        if self.directed == directed:
+            return self if self.is_plain else replace(self, typed_links=None)
+        ways = [self.edge_index, self.edge_index[::-1]] if directed else [self.edge_index]
+        topology = Topology.of(np.concatenate(ways, 1), self.num_nodes, directed=directed)
+        attr = None if self.edge_attr is None else topology.mean_per_edge(np.tile(self.edge_attr, (len(ways), 1)))
+        return replace(self, topology=topology, edge_attr=attr, typed_links=None)
+
+    def with_rows(self, nodes: np.ndarray) -> "Database":
+        """The ids and features of these nodes, which are in order of table. The caller gives them their links."""
+        rows = nodes[nodes < self.num_nodes]
+        graph_id = None if self.graph_id is None else self.graph_id[rows]
+        return replace(self, ids=self.ids[rows], x=self.x[nodes], graph_id=graph_id, tables=None)
+
+    def subgraph(self, nodes: np.ndarray) -> "Database":
+        """Of a graph with one kind of node and edge: these nodes, in ascending order, and the edges among them."""
+        number = np.full(self.num_nodes, -1, np.int32)
+        number[nodes] = np.arange(len(nodes))
+        index = number[self.edge_index]
+        inside = (index >= 0).all(0)
+        attr = None if self.edge_attr is None else self.edge_attr[inside]
+        part = self.with_rows(nodes).with_edges(index[:, inside], attr)
+        if self.topology.history is None:
+            return part
+        return replace(part, topology=replace(part.topology, history=self.topology.history[inside]))

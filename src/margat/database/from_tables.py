@@ -1,0 +1,127 @@
+"""The database of some matched tables."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from margat.database.database import Database
+from margat.database.edges import topology_of
+from margat.database.links import Links
+from margat.database.rows import ALWAYS, NodeTable, Relation, Times
+from margat.tables.schemas.matched import MatchedTables
+from margat.tables.table import ROW
+
+
+def _node_tables(matched: MatchedTables) -> list[NodeTable]:
+    tables = []
+    for name in matched.schema.node_tables:
+        ids = matched.ids if name == matched.schema.main else matched.other_ids[name]
+        if matched.schema.tables[name].values:
+            tables.append(NodeTable(name, ids, "first use"))
+        else:
+            tables.append(NodeTable(name, ids, "own" if name in matched.times else "linked"))
+    return tables
+
+
+def _own_times(matched: MatchedTables, name: str) -> Times | None:
+    return Times(matched.times[name], matched.known_times[name]) if name in matched.times else None
+
+
+def _relations(matched: MatchedTables, starts: dict[str, int]) -> Iterator[Relation]:
+    schema, types = matched.schema, {name: place for place, name in enumerate(starts)}
+    for name, table in schema.tables.items():
+        if not table.links:
+            continue
+        lines, linked = matched.tables[name].frame[ROW].to_numpy(), matched.links[name]
+        rows = np.arange(len(lines), dtype=np.int32)
+        ends = {
+            column: np.where(linked[column] >= 0, linked[column] + starts[to], -1) for column, to in table.links.items()
+        }
+        if name in starts:
+            for column, to in table.links.items():
+                pairs = np.stack([rows + starts[name], ends[column]], dtype=np.int32)
+                whole = Relation(
+                    f"{name}.{column}", name, ("row", column), (types[name], types[to]), True, pairs, rows, lines
+                )
+                yield whole.only(pairs[1] >= 0)
+            continue
+        (first, second), pairs = table.links, np.stack(list(ends.values()), dtype=np.int32)
+        ends_types = (types[table.links[first]], types[table.links[second]])
+        oriented = table.directed or schema.directed or ends_types[0] != ends_types[1]
+        whole = Relation(
+            name, name, (first, second), ends_types, oriented, pairs, rows, lines, _own_times(matched, name)
+        )
+        complete = pairs.min(0) >= 0
+        if table.edge_type is None:
+            yield whole if complete.all() else whole.only(complete)
+            continue
+        for code, value in enumerate([*table.edge_types, "other"]):
+            yield replace(whole, name=f"{name} ({value})").only(complete & (matched.edge_types[name] == code))
+
+
+def _date_by_links(times: Times, links: Links) -> None:
+    """A row with no time of its own is as late as the rows that it links to."""
+    undated = {table.name for table in links.tables if table.dating == "linked"}
+    columns = [relation for relation in links.relations if relation.table in undated]
+    if not columns:
+        return
+    rows, targets = np.concatenate([relation.ends for relation in columns], 1)
+    for _ in undated:  # as often as a chain of links can be long
+        np.maximum.at(times.at, rows, times.at[targets])
+        np.maximum.at(times.known, rows, times.known[targets])
+        # A row that joins two rows of one moment would tell each of the other. So it comes just after both.
+        of_its_moment = (times.known[targets] >= times.at[rows]) & (times.known[targets] > ALWAYS)
+        tied = np.bincount(rows[of_its_moment], minlength=len(times.at)) > 1
+        times.known[tied] = np.nextafter(times.known[tied], np.inf)
+
+
+def first_uses(values: np.ndarray, uses: Times, count: int) -> Times:
+    """For each of `count` nodes, the first of the `uses` of it to become known. `values` names the node of each."""
+    first = Times(np.full(count, np.inf), np.full(count, np.inf))
+    np.minimum.at(first.known, values, uses.known)
+    is_first = uses.known == first.known[values]
+    np.minimum.at(first.at, values[is_first], uses.at[is_first])
+    return first
+
+
+def _date_by_first_use(times: Times, links: Links) -> None:
+    """A shared value is as early as the first row that has it."""
+    values, uses = [np.empty(0, np.int32)], [Times.always(0)]
+    for relation in links.relations:
+        for side in (0, 1):
+            if links.tables[relation.types[side]].dating == "first use":
+                user, own = times[relation.ends[1 - side]], relation.times or Times.always(len(relation.rows))
+                values.append(relation.ends[side])
+                uses.append(Times(np.maximum(user.at, own.at), np.maximum(user.known, own.known)))
+    first = first_uses(np.concatenate(values), Times.joined(uses), len(times.at))[links.is_shared_value]
+    times.at[links.is_shared_value], times.known[links.is_shared_value] = first.at, first.known
+
+
+def links_of(matched: MatchedTables) -> Links:
+    schema, tables = matched.schema, _node_tables(matched)
+    starts = {table.name: int(start) for table, start in zip(tables, Links(tables, []).starts, strict=False)}
+    links = Links(tables, list(_relations(matched, starts)), timed=schema.timed, one_way=schema.directed)
+    if not matched.times:
+        return links
+    times = Times.joined([_own_times(matched, table.name) or Times.always(len(table.ids)) for table in tables])
+    if schema.timed:
+        _date_by_links(times, links)
+        _date_by_first_use(times, links)
+    return replace(links, times=times)
+
+
+def database_of(matched: MatchedTables) -> Database:
+    """With no features yet: an `Encoder` makes those."""
+    links = links_of(matched)
+    topology, graphs = topology_of(links), matched.graphs
+    return Database(
+        ids=matched.ids.to_numpy(),
+        topology=topology,
+        typed_links=links if topology.typed or topology.history is not None else None,
+        graph_id=None if graphs is None else graphs.rank("dense").to_numpy().astype(np.int64) - 1,
+        graph_names=None if graphs is None else graphs.unique().sort().to_numpy(),
+        schema=matched.schema,
+        tables=matched,
+        notes=matched.notes,
+    )

@@ -1,0 +1,187 @@
+"""The one rule for time: an example sees a row only if the row was known strictly before the example's time.
+
+The network, the trees, the label inputs and the server all get their rows from a `LinkIndex`.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from margat._jit import jit
+from margat.database.rows import ALWAYS, NodeTable, Relation, Times
+from margat.graph.topology import Topology
+
+_FIRST_MOMENT = np.nextafter(ALWAYS, 0)  # before which only undated rows are known
+
+
+@dataclass(frozen=True)
+class Found:
+    """Some keys' rows of one relation. Those of the n-th key lie from `pointer[n]` to `pointer[n + 1]`."""
+
+    pointer: np.ndarray
+    rows: np.ndarray  # places in the relation
+    others: np.ndarray  # the node at each one's other end
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """The place of each row's key among those asked for."""
+        return np.repeat(np.arange(len(self.pointer) - 1), np.diff(self.pointer))
+
+    def only(self, kept: np.ndarray) -> "Found":
+        return Found(np.r_[0, np.cumsum(kept)][self.pointer], self.rows[kept], self.others[kept])
+
+
+@dataclass(frozen=True, eq=False)
+class LinkIndex:
+    """A relation's rows by the node at one end, which is their key, in the order in which they became known."""
+
+    relation: Relation
+    sides: tuple[int, ...]  # the end that is the key; both, if they are alike
+    tables: list[NodeTable]
+    node_times: Times | None
+    timed: bool  # whether examples are asked as of a time. If not, they see every row.
+    one_way: bool
+    topology: Topology | None  # of a plain graph, whose adjacency already groups the rows
+
+    @property
+    def owner_type(self) -> int:
+        return self.relation.types[self.sides[0]]
+
+    @property
+    def other_type(self) -> int:
+        return self.relation.types[1 - self.sides[0]]
+
+    @cached_property
+    def keys(self) -> range:
+        first = sum(len(table.ids) for table in self.tables[: self.owner_type])
+        return range(first, first + len(self.tables[self.owner_type].ids))
+
+    @property
+    def name(self) -> str:
+        """Such as "payments as sender_id". The role is left out where the tables already tell it."""
+        if len(self.sides) == 1 and self.owner_type == self.other_type:
+            return f"{self.relation.name} as {self.relation.roles[self.sides[0]]}"
+        return self.relation.name
+
+    @property
+    def _is_link_column(self) -> bool:
+        return self.relation.table == self.tables[self.relation.types[0]].name
+
+    @property
+    def against_the_flow(self) -> bool:
+        """Whether the nodes that it leads to may send nothing back. A link column always may."""
+        return self.one_way and self.sides == (0,) and not self._is_link_column
+
+    def times(self, found: Found) -> Times:
+        """Of these rows: the later of each one's own, and that of the node at its other end."""
+        own = None if self.relation.times is None else self.relation.times[found.rows]
+        other_counts = self.timed or (own is None and self.tables[self.other_type].dating == "own")
+        if self.node_times is None or not other_counts:
+            return own or Times.always(len(found.rows))
+        other = self.node_times[found.others]
+        return other if own is None else Times(np.maximum(own.at, other.at), np.maximum(own.known, other.known))
+
+    @cached_property
+    def _sorted(self) -> tuple[Found, np.ndarray]:
+        """Every key's rows and, if `timed`, when each became known."""
+        found = Found(*_grouped(self.relation.ends, np.array(self.sides), self.keys.start, len(self.keys)))
+        if not self.timed:
+            return found, np.empty(0)
+        known = self.times(found).known
+        columns = {"owner": found.owners, "known": known}
+        if self.other_type == 0:  # ties fall the same way in any order of the rows
+            columns["id"] = self.tables[0].ids.rank("ordinal").to_numpy()[found.others]
+        order = pl.DataFrame(columns).select(pl.arg_sort_by(list(columns), maintain_order=True)).to_series().to_numpy()
+        return Found(found.pointer, found.rows[order], found.others[order]), known[order]
+
+    def _starts(self, keys: np.ndarray) -> np.ndarray:
+        return self._sorted[0].pointer[keys - self.keys.start]
+
+    def _between(self, starts: np.ndarray, stops: np.ndarray) -> Found:
+        pointer, places = ranges(starts, stops)
+        return Found(pointer, self._sorted[0].rows[places], self._sorted[0].others[places])
+
+    def all_rows(self, keys: np.ndarray) -> Found:
+        """Whatever their time. Of a dated database, an example may read only the first `count_before` of them."""
+        if self.topology is None:
+            return self._between(self._starts(keys), self._starts(keys + 1))
+        adjacency = self.topology.adjacency.transposed if self.sides == (0,) else self.topology.adjacency
+        starts, others = adjacency.arrays()
+        pointer, places = ranges(starts[keys], starts[keys + 1])
+        edges = self.topology.edge_ids[places if adjacency.order is None else adjacency.order.numpy()[places]]
+        return Found(pointer, edges, others[places]).only(edges >= 0)
+
+    def count_before(self, keys: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """For each key and time, how many of the key's rows were known strictly earlier."""
+        found, known = self._sorted
+        return _counts_below(found.pointer, known, keys - self.keys.start, np.maximum(times, _FIRST_MOMENT))
+
+    def latest_before(self, keys: np.ndarray, times: np.ndarray, count: int) -> Found:
+        """The last `count` of those that have a date."""
+        starts, stops = self._starts(keys), self.count_before(keys, times)
+        undated = self.count_before(keys, np.full(len(keys), ALWAYS))
+        return self._between(starts + np.maximum(undated, stops - count), starts + stops)
+
+    @property
+    def _sees_its_own_moment(self) -> bool:
+        """Whether a key also sees the rows that became known along with it."""
+        owner, other = (self.tables[each].dating for each in (self.owner_type, self.other_type))
+        if owner == "first use":
+            return False
+        if owner == "own" and self.owner_type != 0:  # it is no example, and passes what it sees to later ones only
+            return True
+        if other == "first use":  # a shared value is one of the row's own cells
+            return self.relation.times is None
+        # A row with no date of its own is a part of the row that it links to, as an order's items are.
+        return other == "linked" and self._is_link_column and (self.sides == (1,) or self.owner_type != 0)
+
+    def visible(self, keys: np.ndarray, times: np.ndarray | None = None) -> Found:
+        """The rows that these nodes may see when asked at `times`, which by default are their own."""
+        if not self.timed or self.node_times is None:
+            return self.all_rows(keys)
+        if self._sees_its_own_moment:
+            times = np.nextafter(self.node_times.known[keys], np.inf)
+        elif times is None:
+            times = self.node_times.at[keys]
+        starts = self._starts(keys)
+        return self._between(starts, starts + self.count_before(keys, times))
+
+    def of_labels(self, known_at: np.ndarray) -> "LinkIndex":
+        """The same rows, each as late as its label. `known_at` has a time for each row of the table to predict."""
+        assert self.node_times is not None
+        known = self.node_times.known.copy()
+        known[: len(known_at)] = np.maximum(known[: len(known_at)], known_at)
+        return replace(self, node_times=Times(self.node_times.at, known))
+
+
+def ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each range begins in the result, and all their numbers in turn."""
+    pointer = np.r_[0, np.cumsum(stops - starts)]
+    return pointer, np.arange(pointer[-1]) + np.repeat(starts - pointer[:-1], stops - starts)
+
+
+@jit
+def _counts_below(pointer: Any, values: Any, groups: Any, limits: Any) -> Any:
+    counts = np.empty(len(groups), np.int64)
+    for place, group in enumerate(groups):
+        counts[place] = np.searchsorted(values[pointer[group] : pointer[group + 1]], limits[place])
+    return counts
+
+
+@jit
+def _grouped(ends: Any, sides: Any, first: int, count: int) -> Any:
+    """The fields of `Found` for `count` nodes from `first`, which lie at these `sides` of the rows: a counting sort."""
+    pointer = np.zeros(count + 1, np.int64)
+    for side in sides:
+        for owner in ends[side]:
+            pointer[owner - first + 1] += 1
+    pointer = np.cumsum(pointer)
+    rows, others, cursor = np.empty(pointer[-1], np.int32), np.empty(pointer[-1], ends.dtype), pointer.copy()
+    for side in sides:
+        for row, owner in enumerate(ends[side]):
+            place = cursor[owner - first]
+            rows[place], others[place], cursor[owner - first] = row, ends[1 - side, row], place + 1
+    return pointer, rows, others

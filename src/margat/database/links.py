@@ -1,0 +1,82 @@
+"""A database's tables of nodes, the rows that link them, and an index for each way of following a link."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from margat.database.index import LinkIndex
+from margat.database.rows import NodeTable, Relation, Times
+from margat.graph.topology import Topology
+
+
+@dataclass(frozen=True)
+class Links:
+    """Nodes are numbered table by table, from the table to predict."""
+
+    tables: list[NodeTable]
+    relations: list[Relation]
+    times: Times | None = None  # of each node
+    timed: bool = False  # whether an example is asked as of its time
+    one_way: bool = False  # whether messages flow from a link's first end to its second only
+    values: dict[str, np.ndarray] = field(default_factory=dict)  # the encoded columns of the tables with two links
+    topology: Topology | None = None  # of a plain graph, whose edges are the one relation's rows
+
+    @classmethod
+    def of_plain_graph(cls, topology: Topology, edge_attr: np.ndarray | None) -> "Links":
+        """Each distinct edge as one row of a table named "edges"."""
+        rows = np.arange(topology.num_edges, dtype=np.int32)
+        edges = Relation("edges", "edges", ("source", "target"), (0, 0), topology.directed, topology.index, rows, rows)
+        nodes = NodeTable("nodes", pl.int_range(topology.num_nodes, eager=True))  # ids matter only with several tables
+        values = {} if edge_attr is None else {"edges": edge_attr}
+        return cls([nodes], [edges], one_way=topology.directed, values=values, topology=topology)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The number of each table's first node, and then the count of all."""
+        return np.cumsum([0, *(len(table.ids) for table in self.tables)])
+
+    @cached_property
+    def node_type(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.tables), dtype=np.int16), np.diff(self.starts))
+
+    @cached_property
+    def is_shared_value(self) -> np.ndarray:
+        return np.array([table.dating == "first use" for table in self.tables])[self.node_type]
+
+    @property
+    def typed(self) -> bool:
+        """False for one table of nodes and one kind of edge between them, with no order in time."""
+        plain = len(self.tables) == len(self.relations) == 1 and not self.timed
+        return not plain or (self.relations[0].oriented and not self.one_way)
+
+    @cached_property
+    def indexes(self) -> list[LinkIndex]:
+        indexes = []
+        for relation in self.relations:
+            ends_differ = relation.oriented or relation.types[0] != relation.types[1]
+            for sides in [(0,), (1,)] if ends_differ else [(0, 1)]:
+                indexes.append(
+                    LinkIndex(relation, sides, self.tables, self.times, self.timed, self.one_way, self.topology)
+                )
+        return indexes
+
+    def indexes_from(self, node_type: int) -> list[LinkIndex]:
+        return [index for index in self.indexes if index.owner_type == node_type]
+
+    def with_values(self, values: dict[str, np.ndarray]) -> "Links":
+        links = replace(self, values=values)
+        vars(links)["indexes"] = self.indexes  # which are costly to sort, and read no values
+        return links
+
+    def with_nodes(self, kept: np.ndarray) -> "Links":
+        """The nodes that are flagged, and the rows that link two of them."""
+        number = np.cumsum(kept, dtype=np.int32) - 1
+        tables = [
+            replace(table, ids=table.ids.filter(kept[start:stop]))
+            for table, start, stop in zip(self.tables, self.starts, self.starts[1:], strict=False)
+        ]
+        relations = [each.only(kept[each.ends].all(0)) for each in self.relations]
+        relations = [replace(each, ends=number[each.ends]) for each in relations]
+        return replace(self, tables=tables, relations=relations, times=self.times and self.times[kept])

@@ -1,0 +1,71 @@
+"""Adds false edges to a graph: decoys for training, and noise for experiments."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from margat.database.database import Database
+
+
+def random_partners(database: Database, nodes: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """For each of `nodes`, a uniform draw from its own graph and its own table."""
+    if (types := database.topology.node_type) is not None:
+        return random.integers(*(np.searchsorted(types, types[nodes], side) for side in ("left", "right")))
+    if database.graph_id is None:
+        return random.integers(database.num_nodes, size=len(nodes))
+    sizes = np.bincount(database.graph_id)
+    group = database.graph_id[nodes]
+    members = np.argsort(database.graph_id, kind="stable")
+    return members[(np.cumsum(sizes) - sizes)[group] + random.integers(sizes[group])]
+
+
+def random_pairs(database: Database, count: int, random: np.random.Generator) -> np.ndarray:
+    ends = random.integers(database.num_nodes, size=count)
+    return np.stack([ends, random_partners(database, ends, random)])
+
+
+def add_edges(database: Database, pairs: np.ndarray, random: np.random.Generator) -> Database:
+    """The graph's own edges, in place, followed by those `pairs` that are new.
+
+    They borrow the features of real edges, so that those don't give them away.
+    """
+    pairs = pairs[:, pairs[0] != pairs[1]].astype(np.int32)
+    attr = database.edge_attr
+    if attr is not None:
+        if len(attr) == 0:
+            return database
+        attr = np.concatenate([attr, attr[random.integers(len(attr), size=pairs.shape[1])]])
+    noisy = database.with_edges(np.concatenate([database.edge_index, pairs], 1), attr)
+    if noisy.edge_attr is not None:  # a pair that repeated a real edge must not blur its features
+        noisy.edge_attr[: database.num_edges] = database.edge_attr
+    if (history := database.topology.history) is not None:
+        borrowed = history[noisy.edge_index[0, database.num_edges :] % len(history)]
+        return replace(noisy, topology=replace(noisy.topology, history=np.concatenate([history, borrowed])))
+    return noisy
+
+
+def add_decoys(database: Database, count: int, random: np.random.Generator) -> Database:
+    """Add about `count` random edges. Where edges have kinds, each copies a real one but for its ends."""
+    topology = database.topology
+    if not topology.typed:
+        return add_edges(database, random_pairs(database, count, random), random)
+    originals = random.integers(database.num_edges, size=count if database.num_edges else 0)
+    pairs = np.stack([random_partners(database, ends, random) for ends in topology.index[:, originals]])
+    return add_copies(database, pairs, originals)[0]
+
+
+def add_copies(database: Database, pairs: np.ndarray, originals: np.ndarray) -> tuple[Database, np.ndarray]:
+    """With those `pairs` added that are new, each like one of the `originals` but for its ends; and their places."""
+    keys = pairs if database.directed else np.sort(pairs, 0)
+    new = np.sort(np.unique((keys[0].astype(np.int64) << 32) + keys[1], return_index=True)[1])
+    new = new[~database.topology.linked(*pairs[:, new])]
+    attr = (
+        None if database.edge_attr is None else np.concatenate([database.edge_attr, database.edge_attr[originals[new]]])
+    )
+    topology = database.topology.with_copies(pairs[:, new], originals[new])
+    return replace(database, topology=topology, edge_attr=attr), new
+
+
+def add_random_edges(database: Database, ratio: float, random: np.random.Generator) -> Database:
+    """Add about `ratio` random edges for each real one."""
+    return add_decoys(database, round(ratio * database.num_edges), random)

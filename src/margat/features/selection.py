@@ -1,0 +1,136 @@
+"""Chooses, by how they go with the training labels, the features and the second links that a wide schema keeps."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from margat._arrays import Matrix
+from margat.database import Database, Examples
+from margat.database.index import Found, LinkIndex
+from margat.features.encoder import Feature
+from margat.features.readable import features_by_table, parent_of
+from margat.features.summaries import Path, Summaries
+
+# Limits on the trees' width, and so on their time.
+_MOST_SUMMARISED = 32  # numbers of one table, and as many flags
+_MOST_OWN = 400  # features of the table to predict
+_MOST_COLUMNS = 600  # of summaries. Second links get half of that, however many the first links took.
+_MOST_ROWS = 50_000  # on which features are chosen
+_MOST_EXAMPLES = 2000  # on which links are
+_MOST_NAMED = 8
+
+
+class Choice(NamedTuple):
+    places: list[np.ndarray]  # among a table's features: an example's own, and then each table's, to summarise
+    notes: list[str]
+
+
+def _relevance(x: Matrix, targets: np.ndarray) -> np.ndarray:
+    """Each feature's greatest correlation with any of the targets."""
+    if not len(targets):
+        return np.zeros(x.shape[1])
+    targets = (targets - targets.mean(0)) / targets.std(0).clip(1e-9)
+    squares = x.multiply(x) if sparse.issparse(x) else np.square(x)
+    variance = np.asarray(squares.mean(0)).ravel() - np.asarray(x.mean(0)).ravel() ** 2
+    return np.abs(x.T @ targets).max(1, initial=0) / np.sqrt(variance.clip(1e-12))
+
+
+def _thinned(found: Found) -> Found:
+    return found.only(np.arange(len(found.rows)) % (1 + len(found.rows) // _MOST_ROWS) == 0)
+
+
+def _linked_rows(database: Database, train: Examples) -> Iterator[tuple[LinkIndex, Found, np.ndarray]]:
+    """A sample of the rows within two links of the examples, and the example that each was reached from."""
+    for first in database.links.indexes_from(0):
+        near = _thinned(first.visible(train.rows, train.time))
+        yield first, near, near.owners
+        some = np.arange(0, len(near.rows), 1 + len(near.rows) // _MOST_EXAMPLES)
+        for second in database.links.indexes_from(first.other_type):
+            owners = near.owners[some]
+            if database.timed and train.time is not None:
+                far = second.latest_before(near.others[some], train.time[owners], _MOST_ROWS // _MOST_EXAMPLES)
+            else:
+                far = _thinned(second.all_rows(near.others[some]))
+            yield second, far, owners[far.owners]
+
+
+def _relevance_of_tables(database: Database, train: Examples, targets: np.ndarray) -> dict[str, np.ndarray]:
+    """Of each table's features, to the targets of the examples that reach its rows by the most telling link."""
+    links, merits = database.links, dict[str, np.ndarray]()
+    for index, found, owners in _linked_rows(database, train):
+        rows = {links.tables[index.other_type].name: database.x[found.others]}
+        if (table := index.relation.table) in links.values:
+            rows[table] = links.values[table][index.relation.rows[found.rows]]
+        for table, x in rows.items():
+            merits[table] = np.maximum(merits.get(table, 0), _relevance(x, targets[owners]) / max(1, len(owners)))
+    return merits
+
+
+def _best(features: list[Feature], among: list[int], merit: np.ndarray | None, count: int) -> list[int]:
+    ranked = among if merit is None else sorted(among, key=lambda number: -merit[features[number].place])
+    return sorted(ranked[:count])
+
+
+def _by_kind(features: list[Feature]) -> list[list[int]]:
+    """The places of the numbers, and those of the flags."""
+    return [[number for number, each in enumerate(features) if each.is_number == kind] for kind in (True, False)]
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def _left_out(table: str, features: list[Feature], chosen: list[int]) -> list[str]:
+    used = {parent_of(table, features[place]) for place in chosen}
+    names = dict.fromkeys(
+        each.column["name"] for each in features if each.column and parent_of(table, each) not in used
+    )
+    if not names:
+        return []
+    return [f"{table} is wide, so the trees leave out the columns that go least with the label: {_listed([*names])}."]
+
+
+def choose_features(database: Database, train: Examples, targets: np.ndarray) -> Choice:
+    """`targets` are the labels of `train`, as numbers."""
+    (main, own), *others = features_by_table(database).items()
+    sample = np.arange(0, len(train), 1 + len(train) // _MOST_ROWS)
+    train, targets = train[sample], targets[sample].astype(np.float64)
+    merits = {main: _relevance(database.x[train.rows], targets)}
+    if any(len(places) > _MOST_SUMMARISED for _, features in others for places in _by_kind(features)):
+        merits = _relevance_of_tables(database, train, targets) | merits
+    # A number may matter in ways that no correlation shows.
+    own_merit = merits[main].copy()
+    own_merit[[each.place for each in own if each.is_number]] += own_merit.max(initial=0)
+    chosen = [_best(own, list(range(len(own))), own_merit, _MOST_OWN)]
+    notes = _left_out(main, own, chosen[0])
+    for table, features in [(main, own), *others]:
+        numbers, flags = (_best(features, among, merits.get(table), _MOST_SUMMARISED) for among in _by_kind(features))
+        chosen.append(numbers + flags)
+        notes += [] if table == main else _left_out(table, features, chosen[-1])
+    return Choice([np.array(places, np.int64) for places in chosen], notes)
+
+
+def choose_paths(summaries: Summaries, train: Examples, targets: np.ndarray) -> tuple[list[Path], list[str]]:
+    """The second links to follow, and a note on any others."""
+    near, widths = summaries.widths()
+    room = max(_MOST_COLUMNS - sum(near.values()), _MOST_COLUMNS // 2)
+    if sum(widths.values()) <= room:
+        return list(widths), []
+    sample = np.arange(0, len(train), 1 + len(train) // _MOST_EXAMPLES)
+    merits, targets = {}, targets[sample].astype(np.float64)
+    for path, columns in summaries.by_path(train[sample]):
+        present = ~np.isnan(columns.values)
+        values = np.where(present, columns.values, 0).astype(np.float64)
+        centred = (values - values.sum(0) / present.sum(0).clip(1)) * present
+        merits[path] = _relevance(centred, targets).max(initial=0)
+    chosen = []
+    for path in sorted(widths, key=lambda path: -merits[path]):
+        if room > 0:
+            chosen.append(path)
+            room -= widths[path]
+    left = [summaries.path_name(path) for path in widths if path not in chosen]
+    note = f"The schema is wide, so the trees leave out the paths that go least with the label: {_listed(left)}."
+    return sorted(chosen), [note] if left else []

@@ -1,0 +1,1 @@
+"""Turns what earlier releases saved into today's form. Only the code that loads such things imports it."""

@@ -1,0 +1,27 @@
+"""The manifest of a store of an earlier format."""
+
+from typing import Any
+
+from margat.legacy import tables
+
+
+def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
+    encoder, schema = manifest["encoder"], None
+    if encoder is not None:
+        label_type = "labels" if len(manifest["shapes"]["y"]) == 2 else "category"
+        options = manifest["columns"] | manifest["roles"]
+        schema = tables.schema_of(options, encoder, label_type, manifest["ignored"]).model_dump()
+        encoder = tables.encoder_of(encoder)
+    class_type = "text" if manifest["classes"] else "integer"
+    added = {"schema": schema, "encoder": encoder, "graph_names": None, "class_type": class_type, "links": None}
+    return manifest | added
+
+
+def upgraded_store(manifest: dict[str, Any]) -> dict[str, Any]:
+    if manifest["format_version"] == 1:
+        manifest = _from_format_1(manifest)
+    if manifest["format_version"] < 3:  # which said only whether the split was drawn
+        main = next(iter(manifest["schema"]["tables"].values())) if manifest["schema"] else {}
+        by_time = main.get("split_by") or (manifest["links"] and manifest["links"]["timed"])
+        manifest = manifest | {"split_drawn": ("time" if by_time else "seed") if manifest["split_drawn"] else None}
+    return manifest

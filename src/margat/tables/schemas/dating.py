@@ -1,0 +1,199 @@
+"""Finds the column that dates each table's rows. Where the data leaves that open, the user must settle it."""
+
+import numpy as np
+
+from margat.errors import MargatError
+from margat.tables.columns.inference import infer_format
+from margat.tables.columns.parsing import Parser
+from margat.tables.names import find
+from margat.tables.schemas import clock
+from margat.tables.schemas.clock import Moments
+from margat.tables.schemas.draft import Draft
+
+_SAMPLE = 1000  # filled cells, from which a column's type is told
+_CONTRADICTED = 0.05  # of the rows. Fewer that are used before their date may be typing errors.
+_LIFETIME = 30 * 365  # days from the examples, beyond which a large number is no time stamp
+
+
+def _holds_stamps(draft: Draft, numbers: np.ndarray) -> bool:
+    """Whether these are Unix time stamps from about the examples' years."""
+    unit, examples = clock.stamp_unit(numbers), draft.moments[draft.main]
+    if unit is None or examples.unit is None or not len(examples.present):
+        return False
+    days = clock.in_units_of(Moments("", numbers, numbers, "unix", unit, True), "days").present
+    return bool(np.abs(days - np.median(clock.in_units_of(examples, "days").present)).max() < _LIFETIME)
+
+
+def date_columns(draft: Draft, name: str) -> list[str]:
+    """A table's free columns whose values are dates or, beside dated examples, time stamps."""
+    table, dates = draft.tables[name], []
+    for column in draft.free_columns(name):
+        values, chosen = table.values(column), draft.types[name].get(column)
+        if values.dtype.is_nested() or not values.count():
+            continue
+        sample = Parser(table.holding(table.frame[[column]].drop_nulls().head(_SAMPLE)), draft.options.decimal)
+        form = infer_format(sample, column, chosen)
+        if form.type == "date" or (values.dtype.is_temporal() and form.type == "ignore"):
+            dates.append(column)
+        elif draft.timed and (form.type == "number" or clock.is_named_like_a_time(column)):
+            numbers = sample.table.plain_numbers(column)
+            if numbers is not None and (_holds_stamps(draft, numbers) or clock.holds_packed_dates(sample.text(column))):
+                dates.append(column)
+    return dates
+
+
+def moments_of(draft: Draft, name: str, column: str) -> Moments:
+    """A column's times, on the examples' clock."""
+    parser, chosen = draft.parser(name), draft.types[name].get(column)
+    if draft.known is not None and not chosen and (form := draft.roles[name].columns.get(column)):
+        chosen = form.spelled
+    moments = clock.read_moments(parser, column, clock.time_format(parser, column, chosen))
+    return clock.on_clock(moments, draft.moments[draft.main], [], checks_scale=False)
+
+
+def _time_source(draft: Draft, name: str, time: str) -> tuple[str | None, str, str]:
+    """The link to follow, if any, and the table and column that hold the time."""
+    link, _, column = time.partition(".")
+    link_column = find(list(draft.roles[name].links), link)
+    if find(draft.tables[name].columns, time) or not column or link_column is None:
+        return None, name, draft.column(name, time, "time")
+    target = draft.roles[name].links[link_column]
+    if draft.roles[target].values:
+        raise MargatError(
+            f"The time of {name} is {time!r}, but {link!r} links to {target!r}, and there is no such table."
+        )
+    return link_column, target, draft.column(target, column, "time")
+
+
+def _date_by(draft: Draft, name: str, time: str) -> None:
+    roles, (link, source, column) = draft.roles[name], _time_source(draft, name, time)
+    parser, chosen = draft.parser(source), draft.types[source].get(column)
+    form = roles.time_format
+    if form is None or chosen or (form.type == "number" and parser.table.plain_numbers(column) is None):
+        form = clock.time_format(parser, column, chosen)
+    moments = clock.read_moments(parser, column, form, whole_days=roles.whole_days)
+    is_needed = draft.timed or (roles.split_by is not None and draft.known is None)
+    if is_needed and (empty := np.isnan(moments.at)).any():
+        raise parser.refuse(column, empty, "is not a time", "Give every row its time, or remove the row.")
+    if link is not None:
+        if is_needed and (empty := draft.links[name][link] < 0).any():
+            raise draft.parser(name).refuse(link, empty, "links to no row, so it has no time", "Fill it in.")
+        moments = moments[draft.links[name][link]]
+    if draft.timed and name != draft.main:
+        checks_scale = draft.known is None and chosen is None
+        moments = clock.on_clock(moments, draft.moments[draft.main], draft.notes, checks_scale=checks_scale)
+    elif draft.timed and draft.known is not None:
+        moments = clock.as_trained(moments, roles.time_format, draft.known.epoch_unit)
+    draft.moments[name] = moments
+    time = column if link is None else f"{link}.{column}"
+    draft.update(
+        name,
+        time=time,
+        time_format=roles.time_format if draft.known and not chosen else form,
+        whole_days=moments.whole_days,
+    )
+
+
+def first_uses(draft: Draft) -> dict[str, np.ndarray]:
+    """For each row, the time of the first dated row that leads to it by links. It is infinite if none does."""
+    own = draft.row_times("at")
+    first = {name: np.full(table.frame.height, np.inf) for name, table in draft.tables.items()}
+    for _ in draft.links:  # as often as a chain of links can be long
+        for name, links in draft.links.items():
+            times = np.where(np.isfinite(own[name]), own[name], first[name])
+            for column, rows in links.items():
+                np.minimum.at(first[draft.roles[name].links[column]], rows[rows >= 0], times[rows >= 0])
+    return first
+
+
+def _unsettled(draft: Draft, name: str, problem: str) -> MargatError:
+    return MargatError(
+        f"{draft.tables[name].name}: {problem} In a schema, name the table's `time`, or say `time = false` if its "
+        "rows never change; or ignore the column."
+    )
+
+
+def _check_no_hidden_time(draft: Draft, name: str) -> None:
+    """Of a table with links and no date, whose rows are likely events."""
+    for column in draft.free_columns(name):
+        values = draft.tables[name].values(column)
+        is_settled = column in draft.types[name] or column in draft.roles[name].known_at
+        if is_settled or values.dtype.is_nested() or values.n_unique() <= 2:
+            continue
+        periods = (
+            draft.parser(name).text(column).drop_nulls().head(_SAMPLE).str.contains(r"^(19|20)\d\d(-W?\d\d|-?Q\d)$")
+        )
+        if clock.is_named_like_a_time(column) or periods.all():
+            raise _unsettled(draft, name, f"column {column!r} looks like a time, but not like that of the examples.")
+
+
+def _guess_for_events(draft: Draft, name: str) -> str | None:
+    """The time of a table with links, or of the one to predict."""
+    roles = draft.roles[name]
+    explained = {*roles.known_ahead, *roles.known_at, *roles.known_at.values()}
+    dates = [column for column in date_columns(draft, name) if not find(list(explained), column)]
+    if not draft.timed:
+        return dates[0] if len(dates) == 1 else None
+    if len(dates) > 1:
+        raise MargatError(
+            f"{draft.tables[name].name}: has the dates {', '.join(dates)}, and rows from the future must be told "
+            "apart. Name its `time` in a schema, or ignore the other dates."
+        )
+    alike = find(draft.free_columns(name), draft.roles[draft.main].time or "")
+    if not dates and not alike:
+        _check_no_hidden_time(draft, name)
+    return dates[0] if dates else alike
+
+
+def _check_against_uses(draft: Draft, name: str, column: str, moments: Moments, first_use: np.ndarray) -> None:
+    used = np.isfinite(first_use) & ~np.isnan(moments.at)
+    too_late = used & (moments.at > clock.day_after(first_use, draft.moments[draft.main]))
+    if too_late.sum() > _CONTRADICTED * used.sum():
+        row = draft.tables[name].row(int(too_late.argmax()))
+        problem = (
+            f"column {column!r} looks like its time, but other rows link to {too_late.sum():,} of its rows before "
+            f"that (first: row {row})."
+        )
+        raise _unsettled(draft, name, problem)
+
+
+def _guess_for_entities(draft: Draft, name: str, first_use: np.ndarray) -> str | None:
+    """The time of a table with no links. A date that precedes every use of its row, as a birthday does, is none."""
+    roles, open_dates = draft.roles[name], []
+    explained = [*roles.known_ahead, *roles.known_at, *roles.known_at.values()]
+    for column in date_columns(draft, name) if draft.moments[draft.main].unit else ():
+        if not find(explained, column) and ((moments := moments_of(draft, name, column)).known >= first_use).any():
+            _check_against_uses(draft, name, column, moments, first_use)
+            open_dates += [] if np.isnan(moments.at).any() else [column]
+    if len(open_dates) > 1:
+        raise _unsettled(draft, name, f"any of the columns {', '.join(open_dates)} may be its time.")
+    return open_dates[0] if open_dates else None
+
+
+def date_tables(draft: Draft) -> None:
+    def guessed(name: str, column: str | None) -> None:
+        if column is not None:
+            _date_by(draft, name, column)
+            draft.notes += [f"{draft.tables[name].name}: its rows are dated by column {column!r}."] * (
+                name != draft.main
+            )
+
+    for name, roles in list(draft.roles.items()):
+        if time := roles.time or roles.split_by:
+            _date_by(draft, name, time)
+    if draft.known is not None:
+        return
+    unsaid = [
+        name for name, roles in draft.roles.items() if not (name in draft.moments or roles.undated or roles.values)
+    ]
+    with_links = [name for name in unsaid if draft.roles[name].links or name == draft.main]
+    for name in with_links:
+        guessed(name, _guess_for_events(draft, name))
+    if not draft.timed:
+        return
+    first = first_uses(draft)
+    for name in unsaid:
+        if name not in with_links:
+            guessed(name, _guess_for_entities(draft, name, first[name]))
+        elif name in draft.moments:
+            _check_against_uses(draft, name, draft.roles[name].time or "", draft.moments[name], first[name])

@@ -1,0 +1,66 @@
+"""Tables while they are being matched. Each step of `matching.match` fills in more."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from margat.tables.columns.parsing import Parser
+from margat.tables.schemas.clock import Moments
+from margat.tables.schemas.matched import GivenTables
+from margat.tables.schemas.options import Options
+from margat.tables.schemas.schema import Schema, TableSchema
+from margat.tables.table import Table
+
+
+@dataclass
+class Draft:
+    given: GivenTables
+    known: Schema | None  # a trained run's. Nothing that it holds is guessed, and the labels may be absent.
+    options: Options
+    notes: list[str]
+    # By table, from the one to predict. Columns get their names as the tables spell them.
+    roles: dict[str, TableSchema]
+    tables: dict[str, Table]
+    types: dict[str, dict[str, str]]  # that the user chose
+    timed: bool = False
+    ids: dict[str, pl.Series] = field(default_factory=dict)
+    links: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
+    moments: dict[str, Moments] = field(default_factory=dict)
+    reasons: dict[tuple[str, str], str] = field(default_factory=dict)  # by table and column: why it is no feature
+    # Only for a node table and an edge table.
+    every_row: Table | None = None  # the columns that have roles, where `tables` may hold only a sample of the nodes
+    graph_keys: pl.Series | None = None  # the ids with their graphs', if each graph numbers its own nodes
+
+    @property
+    def main(self) -> str:
+        return next(iter(self.roles))
+
+    def update(self, table: str, **roles: Any) -> None:
+        self.roles[table] = self.roles[table].model_copy(update=roles)
+
+    def column(self, table: str, name: str, role: str) -> str:
+        return self.tables[table].column(name, f"the {role} of {table}")
+
+    def parser(self, table: str) -> Parser:
+        return Parser(self.tables[table], self.options.decimal)
+
+    def free_columns(self, table: str) -> list[str]:
+        """Those that are no id, link, label or split, and that the user has not left out."""
+        roles = self.roles[table]
+        taken = {roles.id, roles.split, roles.edge_type, *roles.label, *roles.masks, *roles.links}
+        return [
+            name for name in self.tables[table].columns if name not in taken and self.types[table].get(name) != "ignore"
+        ]
+
+    def row_times(self, field: str) -> dict[str, np.ndarray]:
+        """The `at` or `known` of every table's rows. One with no time is as late as the rows that it links to."""
+        times = {name: np.full(table.frame.height, -np.inf) for name, table in self.tables.items()}
+        times |= {name: np.fmax(getattr(each, field), -np.inf) for name, each in self.moments.items()}
+        undated = [name for name in self.links if name not in self.moments]
+        for _ in undated:  # as often as a chain of links can be long
+            for name in undated:
+                for column, rows in self.links[name].items():
+                    times[name] = np.maximum(times[name], np.r_[times[self.roles[name].links[column]], -np.inf][rows])
+        return times

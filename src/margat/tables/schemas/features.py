@@ -1,0 +1,111 @@
+"""Decides how each column with no other role is read as a feature."""
+
+import numpy as np
+import polars as pl
+
+from margat.errors import MargatError, choices
+from margat.tables.columns.inference import infer_format
+from margat.tables.columns.parsing import Parser, as_text
+from margat.tables.columns.types import ColumnFormat
+from margat.tables.names import find
+from margat.tables.schemas import roles
+from margat.tables.schemas.draft import Draft
+from margat.tables.schemas.options import Options
+from margat.tables.schemas.schema import KNOWN_LATER, Schema, TableSchema
+from margat.tables.table import Table
+
+_MOST_IGNORED_NOTES = 20
+_MOST_EDGE_TYPES = 16  # the rest are one kind
+
+
+def chosen_types(options: Options, tables: list[Table], *, required: bool) -> dict[str, str]:
+    """The types from `--type` and `--ignore`, under the columns' own spellings."""
+    columns = [column for table in tables for column in table.columns]
+    result: dict[str, str] = {}
+    for name, kind in (options.types | dict.fromkeys(roles.expand(options.ignore, columns), "ignore")).items():
+        found = [column for table in tables if (column := find(table.columns, name, f"column_{name}"))]
+        if required and not found:
+            option = "--ignore" if kind == "ignore" else "--type"
+            names = " nor ".join(table.name for table in tables)
+            raise MargatError(f"Neither {names} has a column {name!r} ({option}). {choices(name, columns)}")
+        result |= dict.fromkeys(found, kind)
+    return result
+
+
+def _remembered_formats(table: TableSchema, options: Options) -> dict[str, ColumnFormat]:
+    """A run's formats. The user can name another order for a date, but a column's type is the model's."""
+    formats = dict(table.columns)
+    for name, kind in options.types.items():
+        column = find(list(formats), name)
+        if column and formats[column].type == "date" and kind.startswith("date-"):
+            formats[column] = formats[column].model_copy(update={"date_order": kind.removeprefix("date-")})
+    return formats
+
+
+def _inferred_formats(draft: Draft, name: str, table: Table, *, on_edges: bool) -> dict[str, ColumnFormat]:
+    """In order of name, so that the columns' order changes nothing."""
+    named, types, parser = draft.roles[name], dict(draft.types[name]), Parser(table, draft.options.decimal, draft.notes)
+    reasons = {column: reason for (owner, column), reason in draft.reasons.items() if owner == name}
+    reasons |= {
+        column: KNOWN_LATER for column in named.known_at if column in table.columns and not table.values(column).count()
+    }
+    reasons[named.edge_type or ""] = "it is the kind of edge"
+    if named.time is not None and named.time_format is not None and named.time not in types:
+        # A counter says only how late a row is. A date also has its place in the week and the day.
+        if named.time_format.type == "date":
+            types[named.time] = "date" if named.late_of else named.time_format.spelled
+        else:
+            reasons[named.time] = "it is the time"
+    taken = {named.id, named.split, named.graph_id, *named.label, *named.masks, *named.links}
+    formats, unasked = {}, []
+    for column in sorted(set(table.columns) - taken, key=lambda column: (len(column), column.casefold(), column)):
+        if column in reasons and types.get(column) != "ignore":
+            formats[column] = ColumnFormat(type="ignore", reason=reasons[column])
+            continue
+        formats[column] = infer_format(parser, column, types.get(column))
+        if on_edges and formats[column].type == "text":
+            formats[column] = ColumnFormat(type="ignore", reason="text on edges is not supported")
+        if formats[column].type == "ignore" and types.get(column) != "ignore":
+            unasked.append(column)
+    for column in unasked[:_MOST_IGNORED_NOTES]:
+        shown = column if name == draft.main else f"{column} ({name})"
+        draft.notes.append(f"Column {shown!r} is not used as a feature: {formats[column].reason}.")
+    return formats
+
+
+def _find_edge_types(draft: Draft, name: str, table: Table) -> None:
+    column = draft.column(name, draft.roles[name].edge_type or "", "edge type")
+    counts = as_text(table.values(column)).drop_nulls().value_counts().sort("count", "value", descending=[True, False])
+    if len(counts) > _MOST_EDGE_TYPES:
+        draft.notes.append(
+            f"{table.name}: all but the {_MOST_EDGE_TYPES} commonest values of {column!r} are one kind of edge."
+        )
+    draft.update(name, edge_type=column, edge_types=sorted(counts["value"][:_MOST_EDGE_TYPES]))
+
+
+def find_formats(draft: Draft, early: dict[str, np.ndarray] | None) -> None:
+    """From the rows that training sees: those flagged `early`, or all."""
+    edge_tables = Schema(tables=draft.roles, timed=draft.timed).edge_tables
+    for name, table in draft.tables.items():
+        if draft.known is not None:
+            draft.update(name, columns=_remembered_formats(draft.known.tables[name], draft.options))
+            continue
+        if early is not None and not early[name].all():
+            table = table.holding(table.frame.filter(early[name]))
+        if draft.roles[name].edge_type is not None:
+            if name not in edge_tables:
+                raise MargatError(
+                    f"{table.name}: only a table of edges, with exactly two links, can have an `edge_type`."
+                )
+            _find_edge_types(draft, name, table)
+        draft.update(name, columns=_inferred_formats(draft, name, table, on_edges=name in edge_tables))
+
+
+def edge_type_codes(draft: Draft, name: str) -> np.ndarray:
+    """Each row's place among its table's `edge_types`."""
+    named = draft.roles[name]
+    values = as_text(draft.tables[name].values(draft.column(name, named.edge_type or "", "edge type")))
+    numbers = {value: code for code, value in enumerate(named.edge_types)}
+    return (
+        values.replace_strict(numbers, default=len(numbers), return_dtype=pl.Int16).fill_null(len(numbers)).to_numpy()
+    )

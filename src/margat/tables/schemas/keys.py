@@ -1,0 +1,128 @@
+"""Matches ids and links. A key of several columns becomes one more column, named for its parts, such as `a,b`."""
+
+import re
+
+import polars as pl
+
+from margat.errors import MargatError
+from margat.tables.columns.dates import as_iso, looks_like_dates
+from margat.tables.columns.ids import check_distinct, id_text, plain_spelling
+from margat.tables.columns.links import link_cells, rows_named, shared_values
+from margat.tables.columns.parsing import Parser
+from margat.tables.names import USUAL_NAMES, find
+from margat.tables.schemas.draft import Draft
+from margat.tables.schemas.schema import TableSchema
+from margat.tables.table import Table
+
+_ID_NAME = re.compile(r"(?i:(^|[\s_.-])id($|[\s_.-]))|[a-z](Id|ID)$")
+
+
+def key_part(table: Table, column: str) -> pl.Series:
+    """In a spelling that doesn't depend on the file's format."""
+    text = plain_spelling(link_cells(table, column))
+    if table.values(column).dtype in (pl.Date, pl.Datetime):
+        return as_iso(Parser(table).days(column))
+    sample = text.drop_nulls().head(100)
+    is_iso = looks_like_dates(sample) and sample.str.contains(r"^\d{4}-\d\d-\d\d($|[ T]\d\d:)").all()
+    return as_iso(Parser(table).days(column)) if is_iso else text
+
+
+def joined_key(parts: list[pl.Series]) -> pl.Series:
+    """Empty if any part is. A comma within a part is marked, so that two keys are equal only if all their parts are."""
+    marked = {str(place): part.str.replace_all(r"([\\,])", r"\$1") for place, part in enumerate(parts)}
+    return pl.DataFrame(marked).select(pl.concat_str(pl.all(), separator=",")).to_series()
+
+
+def _parts(draft: Draft, table: str, key: str) -> list[str]:
+    """The names in a key; just the key, if the table has a column of that very name."""
+    if find(draft.tables[table].columns, key):
+        return [key]
+    return draft.roles[table].keys.get(key) or [part.strip() for part in key.split(",")]
+
+
+def _part(draft: Draft, table: str, part: str) -> tuple[str, pl.Series]:
+    """Its name and its cells. It may be `link.column`: a column of the row that another link names."""
+    link, _, column = part.partition(".")
+    link = find(list(draft.links[table]), link) or ""
+    if find(draft.tables[table].columns, part) or not link or not column:
+        name = draft.column(table, part, "key")
+        if _ID_NAME.search(name) and name not in draft.types[table]:
+            draft.reasons[table, name] = "it is a part of a key"
+        return name, key_part(draft.tables[table], name)
+    target = draft.roles[table].links[link]
+    column = draft.column(target, column, "key")
+    return f"{link}.{column}", key_part(draft.tables[target], column).extend_constant(None, 1).gather(
+        draft.links[table][link]
+    )
+
+
+def _key_column(draft: Draft, table: str, key: str, role: str) -> str:
+    """The column that holds a key, which is made if the key has several parts."""
+    if len(parts := _parts(draft, table, key)) == 1:
+        return draft.column(table, key, role)
+    names, cells = zip(*(_part(draft, table, part) for part in parts), strict=True)
+    key = key if draft.known else ",".join(names)
+    draft.tables[table] = draft.tables[table].with_columns({key: joined_key(list(cells))})
+    draft.update(table, keys=draft.roles[table].keys | {key: list(names)})
+    return key
+
+
+def _usual_id(draft: Draft, table: str, links_to_it: list[str]) -> str | None:
+    """The columns that a link of several parts names, if the table has them too; or else one with a usual name."""
+    columns = draft.tables[table].columns
+    alike = (key for key in links_to_it if "," in key and all(find(columns, part.strip()) for part in key.split(",")))
+    return next(alike, None) or find(columns, *USUAL_NAMES["id"])
+
+
+def match_ids(draft: Draft) -> None:
+    for name in draft.tables:
+        links_to_it = [key for table in draft.roles.values() for key, to in table.links.items() if to == name]
+        key = draft.roles[name].id
+        if key is None and (links_to_it or (name == draft.main and draft.known is None)):
+            key = _usual_id(draft, name, links_to_it)
+        if key is None and links_to_it:
+            raise MargatError(
+                f"{draft.tables[name].name}: other tables link to {name!r}, so it needs an `id`. Name that column."
+            )
+        if key is not None:
+            draft.update(name, id=(column := _key_column(draft, name, key, "id")))
+            draft.ids[name] = id_text(draft.tables[name], column)
+            check_distinct(draft.tables[name], column, draft.ids[name])
+
+
+def _match_link(draft: Draft, name: str, column: str, target: str) -> None:
+    id_column = draft.roles[target].id or ""
+    ours, theirs = draft.roles[name].keys.get(column, [column]), draft.roles[target].keys.get(id_column, [id_column])
+    if len(ours) != len(theirs) and draft.known is None:
+        raise MargatError(
+            f"{draft.tables[name].name}: the link {column!r} has {len(ours)} columns, and the id of {target}, "
+            f"{id_column!r}, has {len(theirs)}. Name as many, in the same order."
+        )
+    table, drop = draft.tables[name], draft.options.drop_unknown_edges
+    draft.links[name][column] = rows_named(
+        table, column, draft.tables[target], draft.ids[target], drop=drop, notes=draft.notes
+    )
+
+
+def match_links(draft: Draft) -> None:
+    """A link to no table makes a table of its values."""
+    given = list(draft.tables)
+    for name in given:
+        links, columns, draft.links[name] = draft.roles[name].links, {}, {}
+        for key in sorted(links, key=lambda key: "," in key):  # a key of several parts may follow a simple link
+            column = columns[key] = _key_column(draft, name, key, "link")
+            draft.update(name, links=draft.roles[name].links | {column: links[key]})
+            if links[key] in given:
+                _match_link(draft, name, column, links[key])
+        draft.update(name, links={columns[key]: target for key, target in links.items()})
+    shared: dict[str, list[tuple[str, str]]] = {}
+    for name in given:
+        for column, target in draft.roles[name].links.items():
+            if target not in given:
+                shared.setdefault(target, []).append((name, column))
+    for target, users in shared.items():
+        table, rows = shared_values(target, [(draft.tables[name], column) for name, column in users])
+        draft.tables[target], draft.ids[target], draft.types[target] = table, table.values("id"), {}
+        draft.roles[target] = TableSchema(id="id", values=True)
+        for (name, column), each in zip(users, rows, strict=True):
+            draft.links[name][column] = each

@@ -1,0 +1,140 @@
+"""Gives every column of the user's tables its role, step by step, and matches their links to rows."""
+
+import numpy as np
+import polars as pl
+
+from margat.errors import MargatError
+from margat.tables.columns.dates import as_iso
+from margat.tables.columns.ids import check_no_total, id_text
+from margat.tables.columns.links import made_up_ids
+from margat.tables.columns.parsing import as_text
+from margat.tables.formats.lines import ROW
+from margat.tables.formats.matrix import read_matrix
+from margat.tables.names import find
+from margat.tables.schemas import clock, late_cells
+from margat.tables.schemas.dating import date_tables
+from margat.tables.schemas.draft import Draft
+from margat.tables.schemas.features import chosen_types, edge_type_codes, find_formats
+from margat.tables.schemas.keys import match_ids, match_links
+from margat.tables.schemas.matched import GivenTables, MatchedTables
+from margat.tables.schemas.options import Options
+from margat.tables.schemas.pair import draft_of_pair
+from margat.tables.schemas.schema import Schema
+from margat.tables.schemas.supervision import read_supervision
+from margat.tables.table import Table
+
+_SHARED_OPTIONS = {"decimal", "directed", "drop_unknown_edges", "encoding", "missing_label"}
+
+
+def _tables_named(names: list[str], given: dict[str, Table]) -> dict[str, Table]:
+    """A run's tables are found by name. Files of edges may have other names, if they come in the same order."""
+    missing = [name for name in names if name not in given]
+    if not missing:
+        return {name: given[name] for name in names}
+    if names[0] == next(iter(given), None) == "nodes" and len(given) == len(names):
+        return dict(zip(names, given.values(), strict=True))
+    raise MargatError(
+        f"The model was trained with a table {missing[0]!r}, and there is none. Give it, even if empty. It reads "
+        f"{', '.join(names)}."
+    )
+
+
+def _draft_of_schema(given: GivenTables, known: Schema | None) -> Draft:
+    if known is None:
+        assert given.draft is not None
+        roles = {name: entry.roles() for name, entry in given.draft.tables.items()}
+        options, timed = given.options.over(given.draft.options()), bool(given.draft.main.time)
+    else:
+        roles = {name: known.tables[name] for name in known.given_tables}
+        options, timed = given.options.over(Options.of(**known.model_dump(include=_SHARED_OPTIONS))), known.timed
+    tables = _tables_named(list(roles), given.tables)
+    if (main := next(iter(tables.values()))).frame.is_empty():
+        raise MargatError(f"{main.name}: has a header but no rows.")
+    types = {name: chosen_types(options, list(tables.values()), required=known is None) for name in tables}
+    for name, entry in given.draft.tables.items() if given.draft else ():
+        if name in tables:
+            own = Options(ignore=entry.ignore, types=entry.types)
+            types[name] = chosen_types(own, [tables[name]], required=known is None) | types[name]
+    return Draft(given, known, options, list(given.notes), roles, tables, types, timed)
+
+
+def _label_delay(draft: Draft) -> float | None:
+    if draft.known is not None:
+        return draft.known.label_delay
+    if draft.options.label_delay is None:
+        return None
+    if not draft.timed:
+        raise MargatError("--label-delay needs --time, or a `time` on the table to predict.")
+    return clock.duration(draft.options.label_delay, draft.moments[draft.main], "--label-delay")
+
+
+def _early_rows(draft: Draft, learned: np.ndarray | None) -> dict[str, np.ndarray]:
+    """Flags each table's rows that were known by the last of the `learned` examples."""
+    known = draft.row_times("known")
+    last = known[draft.main][learned].max() if learned is not None and learned.any() else np.inf
+    return {name: times <= last for name, times in known.items()}
+
+
+def _main_ids(draft: Draft) -> pl.Series:
+    if draft.main in draft.ids:
+        return draft.ids[draft.main]
+    table, roles, times = draft.tables[draft.main], draft.roles[draft.main], None
+    if draft.timed:
+        moments = draft.moments[draft.main]
+        times = as_iso(moments.at) if moments.unit == "days" else as_text(pl.Series(moments.at))
+    features = [column for name in roles.features if (column := find(table.columns, name))]
+    return made_up_ids(table, list(roles.links), times, features)
+
+
+def match(given: GivenTables, known: Schema | None = None) -> MatchedTables:
+    """With a trained run's `known` schema, nothing that it holds is guessed, and the labels may be absent."""
+    is_pair = known.is_pair if known is not None else given.draft is None
+    draft = draft_of_pair(given, known) if is_pair else _draft_of_schema(given, known)
+    whole, main = dict(draft.tables), draft.main
+    if not is_pair:
+        late_cells.name_columns(draft)
+        match_ids(draft)
+        match_links(draft)
+        date_tables(draft)
+    label_delay = _label_delay(draft)
+    label_times = late_cells.label_times(draft, label_delay) if draft.timed else None
+    labels, masks, drawn, learned = read_supervision(draft, label_times)
+    every_row, early = draft.every_row or draft.tables[main], None
+    if is_pair:
+        check_no_total(every_row, draft.ids[main], draft.links["edges"].values(), labels.y if labels else None)
+    if draft.timed:
+        late_cells.move_late_cells(draft)
+        early = _early_rows(draft, learned)
+        late_cells.leave_out_future_dates(draft, early)
+    find_formats(draft, early)
+    ids, graph_column, examples = _main_ids(draft), draft.roles[main].graph_id, draft.moments.get(main)
+    schema = Schema(
+        tables=draft.roles,
+        label_format=None if labels is None else labels.format,
+        timed=draft.timed,
+        epoch_unit=examples.unit if examples and examples.unit != "days" else None,
+        label_delay=label_delay,
+        **{name: getattr(draft.options, name) for name in _SHARED_OPTIONS},
+    )
+    times, known_times = (draft.row_times(field) if draft.moments else {} for field in ("at", "known"))
+    return MatchedTables(
+        given=draft.given,
+        known=known,
+        schema=schema,
+        whole=whole,
+        tables=draft.tables,
+        links=draft.links,
+        ids=ids,
+        graphs=id_text(every_row, graph_column) if graph_column else None,
+        labels=labels,
+        masks=masks,
+        matrix=None if given.features is None else read_matrix(given.features, ids, draft.notes),
+        loaded=np.searchsorted(every_row.frame[ROW].to_numpy(), draft.tables[main].frame[ROW].to_numpy()),
+        notes=list(dict.fromkeys(draft.notes)),
+        masks_drawn=drawn,
+        label_times=label_times,
+        other_ids={name: draft.ids.get(name, table.frame[ROW]) for name, table in draft.tables.items() if name != main},
+        times={name: times[name] for name in draft.moments},
+        known_times={name: known_times[name] for name in draft.moments},
+        edge_types={name: edge_type_codes(draft, name) for name, roles in draft.roles.items() if roles.edge_type},
+    )
