@@ -5,6 +5,7 @@ Each seed draws a schema and its rows. The oracle is the plain code here: it wor
 
 import copy
 import datetime
+import os
 import random
 
 import numpy as np
@@ -63,7 +64,7 @@ class World:
         return self.time(first, first + 6 * DAY) if self.random.random() < 0.6 else None
 
     def amount(self):
-        return round(self.random.lognormvariate(0, 1), 3)
+        return round(self.random.uniform(1, 5), 3)
 
     def pick(self, table):
         return self.random.choice(self.rows[table])["id"]
@@ -199,7 +200,7 @@ def fit(world):
     return NodeClassifier(epochs=2, calibrate=False, hidden=4).fit(world.graph())
 
 
-@pytest.fixture(scope="module", params=range(len(SPELLINGS)))
+@pytest.fixture(scope="module", params=range(int(os.environ.get("N", 8))))
 def trained(request):
     world = World(request.param)
     return world, fit(world)

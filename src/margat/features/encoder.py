@@ -43,7 +43,7 @@ def _trend(matched: MatchedTables, table: str, column: str, days: np.ndarray, sp
     schema = matched.schema
     if column == schema.tables[table].time:
         return "none"
-    if schema.timed and table in matched.times and schema.tables[table].time_format.type == "date":  # type: ignore[union-attr]
+    if matched.days(table) is not None:
         return "age"
     return "none" if split is not None and runs_ahead(days, *split) else "date"
 
@@ -54,7 +54,7 @@ def _fit_table(matched: MatchedTables, name: str, rows: np.ndarray, split: list[
     most, columns = _EDGE_CATEGORIES if name in schema.edge_tables else _NODE_CATEGORIES, []
     for column, form in schema.tables[name].features.items():
         if form.type == "date":
-            days, now = parser.days(column, form.date_order), matched.times.get(name)
+            days, now = parser.days(column, form.date_order), matched.days(name)
             trend = _trend(matched, name, column, days, None if split is None else [mask[rows] for mask in split])
             columns.append({"name": column, "type": "date"} | fit_date(days, None if now is None else now[rows], trend))
         else:
@@ -242,7 +242,7 @@ class Encoder:
             form = formats.get(column["name"], _CATEGORY)  # an id has none
             if column["type"] == "date":
                 days = parser.days(name, form.date_order)
-                block, imputed = encode_date(days, matched.times.get(table_name), column), int(np.isnan(days).sum())
+                block, imputed = encode_date(days, matched.days(table_name), column), int(np.isnan(days).sum())
             else:
                 block, imputed = encode_column(parser, name, form, column)
             blocks.append(block)

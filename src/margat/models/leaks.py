@@ -16,12 +16,12 @@ from margat.training.job import Job
 
 _FEWEST_ROWS, _MOST_ROWS = 50, 5000
 _MOST_BINS = 32
-_MOST_CHECKED = 40  # of the trees' inputs, by their gain
+_MOST_CHECKED, _CHECKED_PER_PARENT = 80, 4  # of the trees' inputs
 # The share of the labels' variance that one input explains. On flights, the delay at departure explains 0.8 of that
-# at arrival. No honest input of the manual's data sets reaches either figure.
+# at arrival.
 _GIVES_A_NUMBER, _GIVES_A_CLASS = 0.7, 0.9
 _LEANS_ON = 0.25  # a share of the gain, for the columns of one table that are taken never to change
-_MOST_WARNED, _MOST_NAMED = 3, 5
+_MOST_WARNED, _MOST_NAMED = 10, 5
 
 
 class Findings(BaseModel):
@@ -107,11 +107,23 @@ def _giveaways(database: Database, schema: Schema, columns: Columns, labels: np.
         ):
             found.append(name)
     fresh = [name for name in found if not any(f"Column {name!r} all but copies" in note for note in database.notes)]
+    if not fresh:
+        return []
+    listed = ", ".join(map(repr, fresh[:_MOST_WARNED]))
     return [
-        f"{name!r} all but gives the answer. If it is known only after the prediction is due, the scores are too "
-        "good: ignore it, or say under `known_at` when it is known."
-        for name in fresh[:_MOST_WARNED]
+        f"{'Each of ' * (len(fresh) > 1)}{listed} all but gives the answer. If it is known only after the prediction "
+        "is due, the scores are too good: ignore it, or say under `known_at` when it is known."
     ]
+
+
+def _most_used(columns: Columns, gains: np.ndarray) -> Columns:
+    """The few inputs of each parent that gain most, so that a parent with many can't hide another."""
+    counts, places = Counter[Parent](), []
+    for place in np.argsort(-gains)[: np.count_nonzero(gains)]:
+        counts[columns.parents[place]] += 1
+        if counts[columns.parents[place]] <= _CHECKED_PER_PARENT:
+            places.append(place)
+    return columns.only(np.array(places[:_MOST_CHECKED], np.int64))
 
 
 def _unchanging(schema: Schema) -> dict[str, list[str]]:
@@ -158,7 +170,7 @@ def examine(job: Job, blend: Blend) -> Findings:
         gains = trees.forest.gains(columns.values)
         for parent, gain in zip(columns.parents, gains, strict=True):
             totals[_name(parent, schema)] += gain
-        columns = columns.only(np.argsort(-gains)[:_MOST_CHECKED])
+        columns = _most_used(columns, gains)
     elif schema is not None:
         columns, labels = _sample_without_trees(job)
     findings = Findings(

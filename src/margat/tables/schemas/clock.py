@@ -14,12 +14,11 @@ from margat.tables.columns.types import ColumnFormat
 
 _DAYS = {"s": 1 / 86_400, "min": 1 / 1440, "h": 1 / 24, "d": 1.0, "w": 7.0}
 _UNITS = {"second": "s", "sec": "s", "minute": "min", "hour": "h", "hr": "h", "day": "d", "week": "w"}
-_TICKS = {"days": 1, "s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}  # in a day
+TICKS = {"days": 1, "s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}  # in a day
 _STAMP_DAYS = (1_157, 115_740)  # the years 1973 to 2286, within which a Unix time stamp shows its unit
 _WHOLE_DAY = 1 - 1e-9  # so that a day has ended before the next begins
 _FARTHEST_ZONE = 14 / 24  # from UTC, in days
 _OTHER_SCALE = 200  # a ratio of two clocks' largest times that only a change of unit explains
-_MIDNIGHTS = 0.2  # a share of the rows. In hourly data it is 0.04.
 _TIME_NAME = re.compile(
     r"(?i:(^|[\s_.-])(ts|time|timestamp|datetime|date|dt|epoch)($|[\s_.-])|[\s_](at|on)$"
     r"|^(created|updated|modified|when|step|period|year|month|week|day)$)|[a-z](At|Date|Time|Timestamp)$"
@@ -37,7 +36,7 @@ class Moments:
     at: np.ndarray
     known: np.ndarray  # the end of the day, where a cell has no time of day
     kind: Kind
-    unit: str | None  # one of `_TICKS`; None for a count
+    unit: str | None  # one of `TICKS`; None for a count
     is_number: bool
     whole_days: bool = False  # whether a time of midnight stood for a date
 
@@ -79,7 +78,7 @@ def stamp_unit(numbers: np.ndarray) -> str | None:
     """The unit in which these numbers are Unix time stamps, if any."""
     present = numbers[~np.isnan(numbers)]
     middle, (first, last) = np.median(present) if len(present) else 0, _STAMP_DAYS
-    return next((unit for unit, ticks in _TICKS.items() if ticks > 1 and first <= middle / ticks < last), None)
+    return next((unit for unit, ticks in TICKS.items() if ticks > 1 and first <= middle / ticks < last), None)
 
 
 def _spelling(parser: Parser, name: str) -> tuple[Kind, np.ndarray, np.ndarray]:
@@ -104,6 +103,14 @@ def _spelling(parser: Parser, name: str) -> tuple[Kind, np.ndarray, np.ndarray]:
     return next((kind for kind, cells in kinds if cells.any()), "day"), ~has_clock & ~is_stamp, midnight
 
 
+def _stands_for_a_date(midnight: np.ndarray, other_days: np.ndarray) -> bool:
+    """Whether midnight is the only time of day, or far commoner than any other, as it is not in hourly data."""
+    if not len(other_days) or not midnight.any():
+        return bool(midnight.any())
+    commonest = np.bincount(np.round(other_days % 1 * 86_400).astype(np.int64)).max()
+    return bool(midnight.sum() > 2 * commonest + 5)
+
+
 def read_moments(parser: Parser, name: str, form: ColumnFormat, *, whole_days: bool = False) -> Moments:
     """`whole_days` says that midnight stood for a date in training."""
     quiet = Parser(parser.table, parser.decimal)  # a stray word is an error here, and no note
@@ -119,13 +126,12 @@ def read_moments(parser: Parser, name: str, form: ColumnFormat, *, whole_days: b
         unit, (kind, date_only, midnight) = "days", _spelling(parser, name)
     assert unit is not None
     if kind == "unix":
-        midnight = at % _TICKS[unit] == 0
-    clocked = (present & ~date_only).sum()
-    whole_days = whole_days or bool(midnight.sum() > max(_MIDNIGHTS * clocked, min(4, clocked - 1), 0))
+        midnight = at % TICKS[unit] == 0
+    whole_days = whole_days or _stands_for_a_date(midnight, at[present & ~date_only & ~midnight] / TICKS[unit])
     date_only = date_only | (midnight & whole_days)
     if kind == "local" and date_only[present].all():
         kind = "day"
-    known = at + date_only * _WHOLE_DAY * _TICKS[unit]
+    known = at + date_only * _WHOLE_DAY * TICKS[unit]
     return Moments(place, at, known, kind, unit, form.type == "number", whole_days)  # type: ignore[arg-type]
 
 
@@ -147,7 +153,7 @@ def in_units_of(moments: Moments, unit: str) -> Moments:
     assert moments.unit is not None
     if moments.unit == unit:
         return moments
-    at, known = (each / _TICKS[moments.unit] * _TICKS[unit] for each in (moments.at, moments.known))
+    at, known = (each / TICKS[moments.unit] * TICKS[unit] for each in (moments.at, moments.known))
     return replace(moments, at=at, known=later_by(known, 0), unit=unit)
 
 
@@ -177,7 +183,7 @@ def on_clock(moments: Moments, clock: Moments, notes: list[str], *, checks_scale
         f"Of {moments.place} and {clock.place}, only one is tied to a time zone. So a row of the first is seen 14 "
         "hours after its time, which is safe in every zone."
     )
-    return replace(moments, known=moments.known + _FARTHEST_ZONE * _TICKS[clock.unit])
+    return replace(moments, known=moments.known + _FARTHEST_ZONE * TICKS[clock.unit])
 
 
 def as_trained(moments: Moments, form: ColumnFormat | None, epoch_unit: str | None) -> Moments:
@@ -194,7 +200,7 @@ def as_trained(moments: Moments, form: ColumnFormat | None, epoch_unit: str | No
 
 def day_after(times: np.ndarray, clock: Moments) -> np.ndarray:
     """A time that differs from another by less than this may be the same day, written more roughly."""
-    return times if clock.unit is None else times + _WHOLE_DAY * _TICKS[clock.unit]
+    return times if clock.unit is None else times + _WHOLE_DAY * TICKS[clock.unit]
 
 
 def is_duration(given: str) -> bool:
@@ -211,4 +217,4 @@ def duration(given: str, clock: Moments, option: str) -> float:
         return float(match[1])
     if clock.unit is None:
         raise MargatError(f"{option} is {given!r}, but the times are plain numbers. Give a number in their unit.")
-    return float(match[1]) * _DAYS[unit] * _TICKS[clock.unit]
+    return float(match[1]) * _DAYS[unit] * TICKS[clock.unit]

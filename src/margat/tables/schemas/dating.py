@@ -1,10 +1,15 @@
 """Finds the column that dates each table's rows. Where the data leaves that open, the user must settle it."""
 
+from dataclasses import replace
+
 import numpy as np
+import polars as pl
 
 from margat.errors import MargatError
 from margat.tables.columns.inference import infer_format
+from margat.tables.columns.numbers import without_missing
 from margat.tables.columns.parsing import Parser
+from margat.tables.formats.lines import ROW
 from margat.tables.names import find
 from margat.tables.schemas import clock
 from margat.tables.schemas.clock import Moments
@@ -29,24 +34,39 @@ def date_columns(draft: Draft, name: str) -> list[str]:
     table, dates = draft.tables[name], []
     for column in draft.free_columns(name):
         values, chosen = table.values(column), draft.types[name].get(column)
-        if values.dtype.is_nested() or not values.count():
+        if values.dtype.is_nested() or (chosen or "date").partition("-")[0] not in ("date", "number"):
             continue
-        sample = Parser(table.holding(table.frame[[column]].drop_nulls().head(_SAMPLE)), draft.options.decimal)
+        filled = (without_missing(values) if values.dtype == pl.String else values).is_not_null().arg_true()
+        if not len(filled):
+            continue
+        sample = Parser(replace(table, frame=table.frame[filled[:_SAMPLE], [ROW, column]]), draft.options.decimal)
         form = infer_format(sample, column, chosen)
-        if form.type == "date" or (values.dtype.is_temporal() and form.type == "ignore"):
+        if form.type == "date" or values.dtype in (pl.Date, pl.Datetime):
             dates.append(column)
-        elif draft.timed and (form.type == "number" or clock.is_named_like_a_time(column)):
+        elif draft.timed and not chosen and (form.type == "number" or clock.is_named_like_a_time(column)):
             numbers = sample.table.plain_numbers(column)
             if numbers is not None and (_holds_stamps(draft, numbers) or clock.holds_packed_dates(sample.text(column))):
                 dates.append(column)
     return dates
 
 
+def type_stamps_as_dates(draft: Draft) -> None:
+    """As a number, a time stamp would say only how late a row is. As a date it has an age."""
+    for name, roles in draft.roles.items():
+        for column in [] if roles.values else date_columns(draft, name):
+            if column != roles.time and draft.tables[name].plain_numbers(column) is not None:
+                draft.types[name].setdefault(column, "date")
+
+
 def moments_of(draft: Draft, name: str, column: str) -> Moments:
     """A column's times, on the examples' clock."""
     parser, chosen = draft.parser(name), draft.types[name].get(column)
-    if draft.known is not None and not chosen and (form := draft.roles[name].columns.get(column)):
-        chosen = form.spelled
+    saved = (
+        [each.columns.get(column) for table, each in draft.known.tables.items() if (each.late_of or table) == name]
+        if draft.known
+        else []
+    )
+    chosen = chosen or next((form.spelled for form in saved if form and form.type == "date"), None)
     moments = clock.read_moments(parser, column, clock.time_format(parser, column, chosen))
     return clock.on_clock(moments, draft.moments[draft.main], [], checks_scale=False)
 
@@ -168,6 +188,20 @@ def _guess_for_entities(draft: Draft, name: str, first_use: np.ndarray) -> str |
     if len(open_dates) > 1:
         raise _unsettled(draft, name, f"any of the columns {', '.join(open_dates)} may be its time.")
     return open_dates[0] if open_dates else None
+
+
+def note_hidden_parents(draft: Draft) -> None:
+    """A row of the example's own hour or day is not strictly earlier, which may surprise."""
+    asked = draft.moments[draft.main].at
+    for column, target in draft.roles[draft.main].links.items():
+        if (
+            target in draft.moments
+            and (draft.moments[target][draft.links[draft.main][column]].known >= asked).mean() > 0.5
+        ):
+            draft.notes.append(
+                f"Most rows of {draft.main} don't see the row of {target} that they link to, since it is not known "
+                f"strictly before them. If it is, as a schedule or a forecast is, say `time = false` for {target}."
+            )
 
 
 def date_tables(draft: Draft) -> None:

@@ -43,7 +43,7 @@ def _parts(draft: Draft, table: str, key: str) -> list[str]:
 def _part(draft: Draft, table: str, part: str) -> tuple[str, pl.Series]:
     """Its name and its cells. It may be `link.column`: a column of the row that another link names."""
     link, _, column = part.partition(".")
-    link = find(list(draft.links[table]), link) or ""
+    link = find(list(draft.links.get(table, ())), link) or ""
     if find(draft.tables[table].columns, part) or not link or not column:
         name = draft.column(table, part, "key")
         if _ID_NAME.search(name) and name not in draft.types[table]:

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from margat.tables.columns.labels import Labels
+from margat.tables.schemas.clock import TICKS
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
 from margat.tables.schemas.schema_file import SchemaFile
@@ -50,3 +51,10 @@ class MatchedTables:
     times: dict[str, np.ndarray] = field(default_factory=dict)
     known_times: dict[str, np.ndarray] = field(default_factory=dict)  # from when each row may be seen
     edge_types: dict[str, np.ndarray] = field(default_factory=dict)  # each row's place among its schema's
+
+    def days(self, table: str) -> np.ndarray | None:
+        """The times of a table's rows, if they are dates or time stamps that examples are asked as of."""
+        form, unit = self.schema.tables[self.schema.main].time_format, self.schema.epoch_unit
+        if not self.schema.timed or table not in self.times or form is None or (form.type != "date" and unit is None):
+            return None
+        return self.times[table] / TICKS[unit or "days"]

@@ -12,7 +12,7 @@ from margat.tables.formats.lines import ROW
 from margat.tables.formats.matrix import read_matrix
 from margat.tables.names import find
 from margat.tables.schemas import clock, late_cells
-from margat.tables.schemas.dating import date_tables
+from margat.tables.schemas.dating import date_tables, note_hidden_parents, type_stamps_as_dates
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.features import chosen_types, edge_type_codes, find_formats
 from margat.tables.schemas.keys import match_ids, match_links
@@ -103,6 +103,9 @@ def match(given: GivenTables, known: Schema | None = None) -> MatchedTables:
     if is_pair:
         check_no_total(every_row, draft.ids[main], draft.links["edges"].values(), labels.y if labels else None)
     if draft.timed:
+        if known is None:
+            type_stamps_as_dates(draft)
+            note_hidden_parents(draft)
         late_cells.move_late_cells(draft)
         early = _early_rows(draft, learned)
         late_cells.leave_out_future_dates(draft, early)
