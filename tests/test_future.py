@@ -5,7 +5,6 @@ Each seed draws a schema and its rows. The oracle is the plain code here: it wor
 
 import copy
 import datetime
-import os
 import random
 
 import numpy as np
@@ -200,7 +199,7 @@ def fit(world):
     return NodeClassifier(epochs=2, calibrate=False, hidden=4).fit(world.graph())
 
 
-@pytest.fixture(scope="module", params=range(int(os.environ.get("N", 8))))
+@pytest.fixture(scope="module", params=range(len(SPELLINGS)))
 def trained(request):
     world = World(request.param)
     return world, fit(world)

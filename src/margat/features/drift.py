@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.special import bdtrc
 
 from margat.database import Database, Examples
-from margat.database.past import as_it_stood, visible_rows
+from margat.database.past import visible_rows
 from margat.features.columns import Column, encode_column, original_numbers
 from margat.features.encoder import Feature
 from margat.tables.columns.parsing import Parser
@@ -113,11 +113,9 @@ def _degrees(database: Database) -> dict[str, float]:
     return {kind.name: count / nodes for kind, count in zip(topology.kinds, counts.tolist(), strict=True)}
 
 
-def summarise_data(database: Database, examples: Examples) -> DataSummary:
-    """Of what training may see."""
-    learned = examples.learned
+def summarise_data(database: Database, past: Database, learned: Examples) -> DataSummary:
+    """Of what training may see. `past` is the database as it stood at the last of the `learned` examples."""
     visible = None if database.tables is None else visible_rows(database, learned)
-    past = as_it_stood(database, examples, learned)[0]
     columns = {name: cells.summary() for name, cells in _columns(database, visible, past)}
     return DataSummary(columns=columns, degrees=_degrees(past))
 

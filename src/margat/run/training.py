@@ -183,7 +183,7 @@ def _concluded(graph: Graph, request: Request, job: Job, aside: SetAside | None,
         aside=aside,
     )
     encoded, scored = run.prepared(database, given, scoring=True).shared_by(plan.ranks)
-    run.data = summarise_data(database, _usable(database, given, request))
+    run.data = summarise_data(database, job.encoded.database if database.timed else database, examples.learned)
     run.nonconformity = np.sort(run.task.nonconformity(held_out, stack.labels)).astype(np.float64)
     reusable = stack.everywhere and encoded.has_inputs_of(job.encoded)
     predictions = run.task.predictions(run.blend.combine(stack.everywhere)) if reusable else run.predict(encoded)

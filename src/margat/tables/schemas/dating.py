@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from margat.errors import MargatError
+from margat.tables.columns.dates import looks_like_dates
 from margat.tables.columns.inference import infer_format
 from margat.tables.columns.numbers import without_missing
 from margat.tables.columns.parsing import Parser
@@ -29,25 +30,33 @@ def _holds_stamps(draft: Draft, numbers: np.ndarray) -> bool:
     return bool(np.abs(days - np.median(clock.in_units_of(examples, "days").present)).max() < _LIFETIME)
 
 
+def _holds_dates(draft: Draft, name: str, column: str) -> bool:
+    table, chosen = draft.tables[name], draft.types[name].get(column)
+    values = table.values(column)
+    if chosen is not None:
+        return chosen.startswith("date")
+    if values.dtype.is_temporal() or values.dtype.is_nested():
+        return values.dtype in (pl.Date, pl.Datetime) and values.count() > 0
+    filled = (without_missing(values) if values.dtype == pl.String else values).is_not_null().arg_true()
+    sample = Parser(replace(table, frame=table.frame[filled[:_SAMPLE], [ROW, column]]), draft.options.decimal)
+    if not len(filled) or (numbers := sample.table.plain_numbers(column)) is None:
+        return looks_like_dates(text := sample.text(column)) and (
+            text.n_unique() == 1 or infer_format(sample, column).type == "date"
+        )
+    if draft.timed and clock.holds_packed_dates(sample.text(column)):
+        return True
+    if clock.stamp_unit(numbers) is None:
+        return False
+    kind = infer_format(sample, column).type
+    return kind == "date" or (draft.timed and kind != "category" and _holds_stamps(draft, numbers))
+
+
 def date_columns(draft: Draft, name: str) -> list[str]:
     """A table's free columns whose values are dates or, beside dated examples, time stamps."""
-    table, dates = draft.tables[name], []
     for column in draft.free_columns(name):
-        values, chosen = table.values(column), draft.types[name].get(column)
-        if values.dtype.is_nested() or (chosen or "date").partition("-")[0] not in ("date", "number"):
-            continue
-        filled = (without_missing(values) if values.dtype == pl.String else values).is_not_null().arg_true()
-        if not len(filled):
-            continue
-        sample = Parser(replace(table, frame=table.frame[filled[:_SAMPLE], [ROW, column]]), draft.options.decimal)
-        form = infer_format(sample, column, chosen)
-        if form.type == "date" or values.dtype in (pl.Date, pl.Datetime):
-            dates.append(column)
-        elif draft.timed and not chosen and (form.type == "number" or clock.is_named_like_a_time(column)):
-            numbers = sample.table.plain_numbers(column)
-            if numbers is not None and (_holds_stamps(draft, numbers) or clock.holds_packed_dates(sample.text(column))):
-                dates.append(column)
-    return dates
+        if (name, column) not in draft.holds_dates:
+            draft.holds_dates[name, column] = _holds_dates(draft, name, column)
+    return [column for column in draft.free_columns(name) if draft.holds_dates[name, column]]
 
 
 def type_stamps_as_dates(draft: Draft) -> None:
@@ -61,12 +70,9 @@ def type_stamps_as_dates(draft: Draft) -> None:
 def moments_of(draft: Draft, name: str, column: str) -> Moments:
     """A column's times, on the examples' clock."""
     parser, chosen = draft.parser(name), draft.types[name].get(column)
-    saved = (
-        [each.columns.get(column) for table, each in draft.known.tables.items() if (each.late_of or table) == name]
-        if draft.known
-        else []
-    )
-    chosen = chosen or next((form.spelled for form in saved if form and form.type == "date"), None)
+    for table, roles in draft.known.tables.items() if draft.known and not chosen else ():
+        if (roles.late_of or table) == name and column in roles.features and roles.columns[column].type == "date":
+            chosen = roles.columns[column].spelled
     moments = clock.read_moments(parser, column, clock.time_format(parser, column, chosen))
     return clock.on_clock(moments, draft.moments[draft.main], [], checks_scale=False)
 
@@ -204,14 +210,15 @@ def note_hidden_parents(draft: Draft) -> None:
             )
 
 
-def date_tables(draft: Draft) -> None:
-    def guessed(name: str, column: str | None) -> None:
-        if column is not None:
-            _date_by(draft, name, column)
-            draft.notes += [f"{draft.tables[name].name}: its rows are dated by column {column!r}."] * (
-                name != draft.main
-            )
+def _date_by_guess(draft: Draft, name: str, column: str | None) -> None:
+    if column is None:
+        return
+    _date_by(draft, name, column)
+    if name != draft.main:
+        draft.notes.append(f"{draft.tables[name].name}: its rows are dated by column {column!r}.")
 
+
+def date_tables(draft: Draft) -> None:
     for name, roles in list(draft.roles.items()):
         if time := roles.time or roles.split_by:
             _date_by(draft, name, time)
@@ -222,12 +229,12 @@ def date_tables(draft: Draft) -> None:
     ]
     with_links = [name for name in unsaid if draft.roles[name].links or name == draft.main]
     for name in with_links:
-        guessed(name, _guess_for_events(draft, name))
+        _date_by_guess(draft, name, _guess_for_events(draft, name))
     if not draft.timed:
         return
     first = first_uses(draft)
     for name in unsaid:
         if name not in with_links:
-            guessed(name, _guess_for_entities(draft, name, first[name]))
+            _date_by_guess(draft, name, _guess_for_entities(draft, name, first[name]))
         elif name in draft.moments:
             _check_against_uses(draft, name, draft.roles[name].time or "", draft.moments[name], first[name])

@@ -28,6 +28,7 @@ class Draft:
     ids: dict[str, pl.Series] = field(default_factory=dict)
     links: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
     moments: dict[str, Moments] = field(default_factory=dict)
+    holds_dates: dict[tuple[str, str], bool] = field(default_factory=dict)  # by table and column
     reasons: dict[tuple[str, str], str] = field(default_factory=dict)  # by table and column: why it is no feature
     # Only for a node table and an edge table.
     every_row: Table | None = None  # the columns that have roles, where `tables` may hold only a sample of the nodes
