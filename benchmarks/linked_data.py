@@ -63,6 +63,35 @@ def bank() -> margat.Graph:
     return margat.read_graph(schema)
 
 
+def flights(*, links: bool = True, **entry: Any) -> margat.Graph:
+    """The weather of a flight's own hour is not known before it, so the airport leads to that of earlier hours."""
+    own = {"label": "arr_delay", "time": "time_hour", "types": {"arr_delay": "number"}, **entry}
+    if not links:
+        return margat.read_graph(_schema("flights", flights=own))
+    shared = {"origin": "airport", "dest": "destination", "tailnum": "plane"}
+    schema = _schema(
+        "flights",
+        flights=own | {"links": {"origin,time_hour": "weather", "carrier": "airlines", **shared}},
+        weather={"id": ["origin", "time_hour"], "time": "time_hour", "links": {"origin": "airport"}},
+        airlines={"id": "carrier"},
+    )
+    return margat.read_graph(schema, drop_unknown_edges=True)
+
+
+def oulad(**registration: Any) -> margat.Graph:
+    course, student = "code_module,code_presentation", "code_module,code_presentation,id_student"
+    its_student = "id_assessment.code_module,id_assessment.code_presentation,id_student"
+    schema = _schema(
+        "oulad",
+        student={"id": student.split(","), "label": "final_result", "links": {course: "course"}},
+        course={"id": course.split(",")},
+        student_registration={"links": {student: "student"}, **registration},
+        assessment={"id": "id_assessment", "links": {course: "course"}},
+        student_assessment={"links": {"id_assessment": "assessment", its_student: "student"}},
+    )
+    return margat.read_graph(schema)
+
+
 # Each with the metric that it is judged by.
 LINKED = {
     "dblp": (dblp, "accuracy"),

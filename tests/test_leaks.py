@@ -290,7 +290,6 @@ def test_dated_rows_beside_undated_labels_are_named():
     assert "are dated" not in warned(read_graph(schema(events(ASKED), EVENTS | {"time": False}, time=None)))
 
 
-@pytest.mark.filterwarnings("default::margat.MargatWarning")
 def test_a_columns_share_is_summed_over_its_aggregates_and_what_never_changes_is_named(tmp_path):
     random = np.random.default_rng(1)
     people = PEOPLE.select(
@@ -299,7 +298,7 @@ def test_a_columns_share_is_summed_over_its_aggregates_and_what_never_changes_is
     path = write_schema(tmp_path, {"examples": PEOPLE, "people": people}, {"examples": EXAMPLES, "people": {}})
     trained = command("train", path, "--model", "trees", "--out", tmp_path / "run")
     assert "Taken never to have changed: people.total (" in trained.out
-    assert "rests on columns of people that are taken never to have changed: people.total" in trained.err
+    assert "rests on columns of people that are taken never to have changed: people.total" in warned(read_graph(path))
     model = NodeClassifier.load(tmp_path / "run")
     shares = model._run.findings.shares
     assert sum("people.total" in name for name in tree_inputs(model, path).columns) == 4
