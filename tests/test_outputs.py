@@ -175,7 +175,7 @@ def test_a_ranks_memory_is_its_share_of_the_tightest_control_group(monkeypatch, 
 
 
 def test_the_memory_estimate_counts_the_messages_that_the_reference_backend_keeps(monkeypatch):
-    arguments = (graph := small_graph(), Settings(hidden=32, heads=4), 3, torch.device("cpu"))
+    arguments = ((graph := small_graph())._database(), Settings(hidden=32, heads=4), 3, torch.device("cpu"))
     fused = memory.full_batch_bytes(*arguments)
     monkeypatch.setenv("MARGAT_BACKEND", "reference")
     messages = 2 * graph._database().topology.adjacency.num_edges * 128 * 4

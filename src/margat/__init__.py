@@ -8,6 +8,7 @@ from margat.errors import MargatError, MargatWarning
 if TYPE_CHECKING:
     from margat import nn
     from margat.datasets.public import load_dataset
+    from margat.estimators.backtesting import backtest
     from margat.estimators.classifier import NodeClassifier
     from margat.estimators.conversion import convert
     from margat.estimators.cross_validation import cross_validate
@@ -22,6 +23,7 @@ __all__ = [
     "MargatWarning",
     "NodeClassifier",
     "NodeRegressor",
+    "backtest",
     "convert",
     "cross_validate",
     "load_dataset",
@@ -34,6 +36,7 @@ _HOMES = {
     "Graph": "margat.reading.graph",
     "NodeClassifier": "margat.estimators.classifier",
     "NodeRegressor": "margat.estimators.regressor",
+    "backtest": "margat.estimators.backtesting",
     "convert": "margat.estimators.conversion",
     "cross_validate": "margat.estimators.cross_validation",
     "load_dataset": "margat.datasets.public",

@@ -35,7 +35,7 @@ def _inputs(analysis: GraphAnalysis, train: np.ndarray) -> np.ndarray:
     near = unit_rows(analysis.topics_around)
     parts = [2 * analysis.topics[train], 2 * near[train], 2 * unit_rows(analysis.neighbours[train] @ near)]
     for member in analysis.run.blend.members:
-        if isinstance(trees := member.copies[0], BoostedTrees):
+        if isinstance(trees := member.copies[0], BoostedTrees) and trees.kind == BoostedTrees.kind:
             columns = np.argsort(-_importance(trees))[:_MOST_SUMMARIES]
             values = trees.summaries(analysis.encoded).mapped(
                 analysis.examples[train], partial(np.take, indices=columns, axis=1)

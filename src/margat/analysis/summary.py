@@ -7,6 +7,7 @@ import numpy as np
 from margat.analysis.links import describe_tables
 from margat.database import Database, Examples
 from margat.database.past import in_order_of_time
+from margat.models.rules import periods_of
 from margat.reading.graph import Graph
 from margat.tables.split_names import TRAIN
 from margat.tasks import task_for
@@ -48,6 +49,7 @@ def summarise(graph: Graph) -> dict[str, Any]:
         database.edge_index[:, database.edge_index.max(0, initial=0) < database.num_nodes],
         examples[examples.part == TRAIN].labels_by_row(database.num_nodes),
     )
+    periods = periods_of(database, examples)
     columns: dict[str, Any] = {"roles": {}, "columns": {}, "edge_columns": {}, "ignored": {}}
     tables = {} if database.tables is None else database.tables.given.tables
     summary = {
@@ -69,5 +71,6 @@ def summarise(graph: Graph) -> dict[str, Any]:
         "lines": {name: {"file": table.name, **table.lines.summary()} for name, table in tables.items()},
         **(columns if database.schema is None else database.schema.describe()),
         "tables": describe_tables(database),
+        "question": None if periods is None else periods.model_dump(),
     }
     return summary | {"warnings": _warnings(database, summary)}

@@ -10,7 +10,7 @@ import warnings
 import typer
 
 import margat
-from margat.cli import data, demo, reasons, reproduce, results, serve, training
+from margat.cli import data, demo, questions, reasons, reproduce, results, serve, training
 from margat.cli.output import show_warning, tell
 from margat.errors import MargatError
 
@@ -26,6 +26,7 @@ for command in (
     data.inspect,
     training.train,
     training.tune,
+    questions.backtest,
     results.predict,
     results.review,
     results.evaluate,

@@ -9,6 +9,7 @@ import typer
 
 from margat.cli.options import GraphOptions, Json, Seed, check_output, open_run, with_graph_options
 from margat.cli.output import emit, headline, say, say_table, tell, tell_notes
+from margat.cli.questions import question_lines, rule_text
 from margat.errors import MargatError
 
 if TYPE_CHECKING:
@@ -81,8 +82,11 @@ def inspect(
     summary = summarise(graph)
     if json:
         return emit(summary)
-    say(headline(summary))
-    say(f"{summary['isolated_nodes']:,} nodes have no edge; {summary['self_loops']:,} edges are self-loops.")
+    if about := summary["question"]:
+        say("\n".join([*question_lines(about, has_classes=bool(summary["classes"])), rule_text(about)]))
+    else:
+        say(headline(summary))
+        say(f"{summary['isolated_nodes']:,} nodes have no edge; {summary['self_loops']:,} edges are self-loops.")
     for lines in summary["lines"].values():
         say(_account(lines))
 

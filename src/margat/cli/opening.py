@@ -1,6 +1,6 @@
 """What every command that uses a trained run starts with."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,12 +18,14 @@ if TYPE_CHECKING:
 TableFile = Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .xlsx file.")]
 
 
-def open_inputs(folder: Path, data: GraphOptions, device: str, *outputs: Path | None) -> tuple["Run", "Graph"]:
+def open_inputs(
+    folder: Path, data: GraphOptions, device: str, *outputs: Path | None, scoring: bool = False
+) -> tuple["Run", "Graph"]:
     from margat._ranks import warnings_of_first
 
     with warnings_of_first():
         run = open_run(folder, device)
-        graph = data.load(run=run)
+        graph = data.load(run=run, ask=None if scoring else run.asking())
     for path in filter(None, outputs):
         check_output(path, graph, run, folder)
     return run, graph
@@ -36,12 +38,15 @@ def open_graph(
     *outputs: Path | None,
     scoring: bool = False,
     all_labels: bool = False,
+    ids: Callable[["Run", "Graph"], list[str]] | None = None,
 ) -> tuple["Run", "Prepared"]:
+    """`ids` gives the rows that will be asked for, since a question makes an example for any entity that is named."""
     from margat._ranks import is_first, warnings_of_first
 
-    run, graph = open_inputs(folder, data, device, *outputs)
+    run, graph = open_inputs(folder, data, device, *outputs, scoring=scoring)
     with warnings_of_first():
-        prepared = run.read(graph, scoring=scoring, all_labels=all_labels)
+        ask = None if ids is None else run.asking(ids=ids(run, graph))
+        prepared = run.read(graph, scoring=scoring, all_labels=all_labels, ask=ask)
     if is_first():
         tell_notes(prepared.database.notes)
     return run, prepared

@@ -15,13 +15,14 @@ from margat.errors import MargatError, warn
 if TYPE_CHECKING:
     from margat.reading.graph import Graph
     from margat.run.run import Run
+    from margat.tables.schemas.matched import Ask
     from margat.tables.schemas.options import Options
 
 _FILES = ("nodes", "edges", "features", "labels")
 
 
-def _option(flag: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Tables", show_default=False)
+def _option(flag: str, metavar: str | None, text: str, panel: str = "Tables") -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
 
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `margat train` wrote.")]
@@ -91,6 +92,21 @@ class GraphOptions:
         str | None, _option("--label-delay", "DURATION", "With --time: how long until a label is known, such as 30d.")
     ] = None
     table: Annotated[str | None, _option("--table", "NAME", "In a database, the table to predict.")] = None
+    for_each: Annotated[
+        str | None, _option("--for-each", "NAME", "The entities: a table, or a column's values.", "Question")
+    ] = None
+    predict: Annotated[
+        str | None,
+        _option("--predict", "SQL", 'An aggregate of their next rows, as "count(*) = 0" or "sum(price)".', "Question"),
+    ] = None
+    within: Annotated[str | None, _option("--within", "DURATION", "The window, such as 60d.", "Question")] = None
+    active_within: Annotated[
+        str | None,
+        _option("--active-within", "DURATION", "Ask only about entities with a row this recently.", "Question"),
+    ] = None
+    as_of: Annotated[
+        str | None, _option("--as-of", "TIME", "Use only what was known before this; by default, all.", "Question")
+    ] = None
 
     def _options(self) -> "Options":
         from margat.tables.schemas.options import Options
@@ -105,7 +121,9 @@ class GraphOptions:
             raise MargatError("--edges needs --nodes. Give both.")
         files = {role: getattr(self, role) for role in _FILES if getattr(self, role)}
         if self.graph or self.nodes:
-            return (_graph_named(self.graph, self.link is not None, run) if self.graph else {}) | files
+            return (
+                _graph_named(self.graph, bool(self.link or self.for_each or self.predict), run) if self.graph else {}
+            ) | files
         if run is None or not run.source:
             cause = "No graph was named" if run is None else "This run was trained on a graph in memory"
             raise MargatError(f"{cause}. Give a data set, a folder or a store, or --nodes FILE --edges FILE.")
@@ -114,7 +132,9 @@ class GraphOptions:
                 raise MargatError(f"{path}: the run's training graph is no longer here. Name the graph after RUN.")
         return run.source | files
 
-    def load(self, seed: int = 0, run: "Run | None" = None, *, chunked: bool = False) -> "Graph":
+    def load(
+        self, seed: int = 0, run: "Run | None" = None, *, chunked: bool = False, ask: "Ask | None" = None
+    ) -> "Graph":
         """The graph. With a run, its schema applies, and its own graph is the default."""
         from margat.datasets.public import load_dataset
         from margat.reading import sources as reading
@@ -125,7 +145,7 @@ class GraphOptions:
             return load_dataset(sources["dataset"], split=sources["split"])
         if run is None:
             return reading.load(sources, options, seed, chunked=chunked)
-        return run.load(sources, options, chunked=chunked)
+        return run.load(sources, options, chunked=chunked, ask=ask)
 
 
 def _graph_named(name: str, has_links: bool, run: "Run | None") -> dict[str, Any]:

@@ -54,10 +54,12 @@ def explain(
     from margat.analysis.explain import as_record
     from margat.analysis.explain import explain as explanation
 
-    run, prepared = open_graph(folder, data, device, all_labels=all_labels)
+    run, prepared = open_graph(folder, data, device, all_labels=all_labels, ids=lambda run, graph: [node])
     about = as_record(explanation(run, prepared, node, heads=heads))
     if json:
         return emit(about)
+    if run.question is not None and prepared.examples.time is not None:
+        say(f"{run.question.sentence} As of {run.question.time_text(prepared.examples.time[0])}:")
     name = f"{about['node']} of graph {about['graph']}" if "graph" in about else about["node"]
     if "confidence" in about:
         say(f"Node {name} is predicted to be {about['prediction']}, with confidence {about['confidence']:.1%}.")
@@ -134,6 +136,7 @@ def audit(
     for path in paths:
         check_destination(path)
     run, graph = open_inputs(folder, data, device, *paths)
+    run.check_auditable()
     files = {} if cleaned is None else _cleaned_files(cleaned, graph)
     for file in files.values():
         check_output(file, graph, run, folder)

@@ -1,7 +1,7 @@
 """The commands that predict with a trained run: `predict`, `review`, `embed` and `evaluate`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,6 +9,10 @@ from margat.cli.opening import TableFile, open_graph, sharing
 from margat.cli.options import AllLabels, Device, GraphOptions, Json, RunFolder, with_graph_options
 from margat.cli.output import emit, say, say_metrics, say_table
 from margat.errors import MargatError, warn
+
+if TYPE_CHECKING:
+    from margat.reading.graph import Graph
+    from margat.run.run import Run
 
 Coverage = Annotated[
     float | None, typer.Option(help="Give sets of classes, or intervals, that hold this share, as 0.9.")
@@ -36,11 +40,16 @@ def predict(
     check_destination(out)
     if only is not None and out.exists() and only.exists() and out.samefile(only):
         raise MargatError(f"{out}: is the list of ids. Choose another name for the output.")
-    run, (encoded, _) = open_graph(folder, data, device, out, all_labels=all_labels)
-    nodes = None
-    if only is not None:
-        column = None if run.schema is None else run.schema.tables[run.schema.main].id
-        nodes = find_nodes(encoded.database, read_ids(only, column, id_series(encoded.database), data.encoding))
+    ids: list[str] = []
+
+    def listed(run: "Run", graph: "Graph") -> list[str]:
+        assert only is not None
+        column = None if run.schema is None else run.schema.id_column
+        ids.extend(read_ids(only, column, id_series(graph._base), data.encoding))
+        return ids
+
+    run, (encoded, _) = open_graph(folder, data, device, out, all_labels=all_labels, ids=listed if only else None)
+    nodes = None if only is None else find_nodes(encoded.database, ids)
     with sharing(device) as ranks:
         table = run.predicted_table(encoded.shared_by(ranks), nodes, coverage)
     if ranks.rank:

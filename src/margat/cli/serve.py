@@ -27,7 +27,7 @@ def serve(
         raise MargatError(f"serve needs {error.name}. In margat's folder, run: pip install '.[serve]'") from None
 
     token, run = app.token_for(host), open_run(folder, device)
-    scorer = app.Scorer(run, data.load(run=run), all_labels=all_labels)
+    scorer = app.Scorer(run, data.load(run=run, ask=run.asking()), all_labels=all_labels)
     tell_notes(scorer.database.notes)
 
     def announce(address: str) -> None:

@@ -9,6 +9,7 @@ import typer
 from margat.cli import options
 from margat.cli.options import GraphOptions, settings_of, with_graph_options
 from margat.cli.output import emit, headline, say, say_metrics, say_table, tell, tell_notes
+from margat.cli.questions import question_lines, rule_text
 from margat.errors import MargatError
 
 if TYPE_CHECKING:
@@ -34,7 +35,8 @@ def _prepare(data: GraphOptions, **params: Any) -> tuple["NodeEstimator", "Graph
         raise MargatError(tables.labels.doubt)
     if is_first():
         summary = summarise(graph)
-        tell(headline(summary))
+        about = summary["question"]
+        tell("\n".join(question_lines(about, has_classes=bool(summary["classes"]))) if about else headline(summary))
         tell_notes(summary["warnings"])
     return NodeRegressor(**params) if task_for(graph.y) is Numbers else classifier, graph
 
@@ -47,12 +49,16 @@ def _conclude(run: "Run | None", out: Path, json: bool, **more: Any) -> None:
     if json:
         facts = {"run": str(out), "finished": run.finished, "epochs": len(run.history), "best_epoch": run.best_epoch}
         facts |= {"refitted": run.refit is not None, "inputs": run.findings.model_dump()}
+        if run.periods is not None:
+            facts["question"] = run.periods.model_dump()
         if run.aside is not None:
             facts["screening"] = {"edges": len(run.aside.ends), "evidence": run.aside.evidence}
         return emit(
             {"metrics": run.metrics, **facts, "members": run.members(), "settings": run.settings.model_dump(), **more}
         )
     say_metrics(run.metrics)
+    if run.periods is not None:
+        say(rule_text(run.periods.model_dump(), run.metrics))
     if len(members := run.members()) > 1:
         say()
         say_table(["member", "weight", f"validation {run.settings.metric}"], (list(each.values()) for each in members))

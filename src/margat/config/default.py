@@ -30,6 +30,7 @@ class Profile:
     linked: bool = False  # whether edges have kinds, repeats or times
     typed: bool = False  # whether they have kinds
     dated: bool = False  # whether the rows to be scored are later than the training labels
+    question: bool = False  # whether the examples are a question's
     featureless: bool = False
     labels: int = 1_000  # that training and validation have between them
     edges: int = 0
@@ -184,6 +185,14 @@ def _economies(profile: Profile, patience: int, *, trees: bool) -> dict[str, Any
     return settings
 
 
+def _for_a_question(profile: Profile) -> dict[str, Any]:
+    """An example attends once to its entity and that one's last rows. No two examples are linked to compare."""
+    plain = {"layers": 1, "evidence": False, "own_path": False, "structure_weight": 0.0, "boundary_weight": 0.0}
+    schedule = {"batch_size": 1024, "fanout": -1, "epochs": 8, "patience": 2, "learning_rate": 0.01, "averaging": 0.9}
+    metric = "roc_auc" if profile.exclusive else profile.metric
+    return plain | schedule | {"decoys": 0.0, "trees": True, "class_weights": False, "metric": metric, "folds": 1}
+
+
 def default_preset(profile: Profile, chosen: Mapping[str, Any]) -> dict[str, Any]:
     """`chosen` are the user's own settings. A baseline trains to its end, on every edge."""
     schedule, trees = _schedule(profile), chosen.get("trees", profile.suits_trees)
@@ -196,6 +205,7 @@ def default_preset(profile: Profile, chosen: Mapping[str, Any]) -> dict[str, Any
         "metric": profile.metric,
         "class_weights": profile.skewed,
         "calibrate": True,
+        **(_for_a_question(profile) if profile.question else {}),
     }
 
 

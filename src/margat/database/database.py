@@ -12,7 +12,7 @@ from margat.database.examples import Examples
 from margat.database.links import Links
 from margat.graph.topology import Topology
 from margat.tables.schemas.matched import MatchedTables
-from margat.tables.schemas.schema import Schema
+from margat.tables.schemas.schema import Question, Schema
 from margat.tables.split_names import NO_PART
 
 
@@ -28,6 +28,9 @@ class Database:
     graph_id: np.ndarray | None = None  # in a collection, each node's graph
     graph_names: np.ndarray | None = None
     # A graph of arrays has none of these.
+    measures: np.ndarray | None = (
+        None  # by node: what a question aggregates, and then codes to count distinct values by
+    )
     schema: Schema | None = None
     tables: MatchedTables | None = None
     encoder: Any = None  # the `Encoder` that made `x` and `edge_attr`
@@ -40,6 +43,10 @@ class Database:
     @cached_property
     def links(self) -> Links:
         return self.typed_links or Links.of_plain_graph(self.topology, self.edge_attr)
+
+    @property
+    def question(self) -> Question | None:
+        return None if self.schema is None else self.schema.question
 
     @property
     def timed(self) -> bool:
@@ -100,7 +107,8 @@ class Database:
         """The ids and features of these nodes, which are in order of table. The caller gives them their links."""
         rows = nodes[nodes < self.num_nodes]
         graph_id = None if self.graph_id is None else self.graph_id[rows]
-        return replace(self, ids=self.ids[rows], x=self.x[nodes], graph_id=graph_id, tables=None)
+        measures = None if self.measures is None else self.measures[nodes]
+        return replace(self, ids=self.ids[rows], x=self.x[nodes], measures=measures, graph_id=graph_id, tables=None)
 
     def subgraph(self, nodes: np.ndarray) -> "Database":
         """Of a graph with one kind of node and edge: these nodes, in ascending order, and the edges among them."""

@@ -38,7 +38,7 @@ def _untimed_rows(links: Links) -> Iterator[_Rows]:
 def _direct_rows(links: Links) -> Iterator[_Rows]:
     assert links.times is not None
     for index in links.indexes:
-        if index.against_the_flow:
+        if index.against_the_flow or (links.tables[0].asked and index.owner_type != 0):  # whose network has one layer
             continue
         found = index.visible(np.arange(index.keys.start, index.keys.stop))
         owners, times = index.keys.start + found.owners, index.times(found)
@@ -57,7 +57,7 @@ def _history_rows(links: Links) -> Iterator[_Rows]:
         shared = first.visible(predicted)
         targets = predicted[shared.owners]
         for second in links.indexes_from(first.other_type):
-            if links.tables[second.other_type].dating == "first use":
+            if links.tables[second.other_type].dating == "first use" or links.tables[second.other_type].asked:
                 continue
             found = second.latest_before(shared.others, links.times.at[targets], RECENT_ROWS)
             name = (

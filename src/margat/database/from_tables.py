@@ -20,7 +20,9 @@ def _node_tables(matched: MatchedTables) -> list[NodeTable]:
         if matched.schema.tables[name].values:
             tables.append(NodeTable(name, ids, "first use"))
         else:
-            tables.append(NodeTable(name, ids, "own" if name in matched.times else "linked"))
+            tables.append(
+                NodeTable(name, ids, "own" if name in matched.times else "linked", matched.schema.tables[name].asked)
+            )
     return tables
 
 
@@ -111,6 +113,18 @@ def links_of(matched: MatchedTables) -> Links:
     return replace(links, times=times)
 
 
+def measures_of(matched: MatchedTables, links: Links) -> np.ndarray | None:
+    """For a question, a row for each node."""
+    if not matched.measures:
+        return None
+    width = next(iter(matched.measures.values())).shape[1]
+    measures = np.full((links.starts[-1], width), np.nan)
+    for table, start in zip(links.tables, links.starts, strict=False):
+        if table.name in matched.measures:
+            measures[start : start + len(table.ids)] = matched.measures[table.name]
+    return measures
+
+
 def database_of(matched: MatchedTables) -> Database:
     """With no features yet: an `Encoder` makes those."""
     links = links_of(matched)
@@ -121,6 +135,7 @@ def database_of(matched: MatchedTables) -> Database:
         typed_links=links if topology.typed or topology.history is not None else None,
         graph_id=None if graphs is None else graphs.rank("dense").to_numpy().astype(np.int64) - 1,
         graph_names=None if graphs is None else graphs.unique().sort().to_numpy(),
+        measures=measures_of(matched, links),
         schema=matched.schema,
         tables=matched,
         notes=matched.notes,

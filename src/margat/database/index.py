@@ -73,7 +73,7 @@ class LinkIndex:
     @property
     def against_the_flow(self) -> bool:
         """Whether the nodes that it leads to may send nothing back. A link column always may."""
-        return self.one_way and self.sides == (0,) and not self._is_link_column
+        return self.tables[self.other_type].asked or (self.one_way and self.sides == (0,) and not self._is_link_column)
 
     def times(self, found: Found) -> Times:
         """Of these rows: the later of each one's own, and that of the node at its other end."""
@@ -92,7 +92,7 @@ class LinkIndex:
             return found, np.empty(0)
         known = self.times(found).known
         columns = {"owner": found.owners, "known": known}
-        if self.other_type == 0:  # ties fall the same way in any order of the rows
+        if self.other_type == 0 and not self.tables[0].asked:  # ties fall the same way in any order of the rows
             columns["id"] = self.tables[0].ids.rank("ordinal").to_numpy()[found.others]
         order = pl.DataFrame(columns).select(pl.arg_sort_by(list(columns), maintain_order=True)).to_series().to_numpy()
         return Found(found.pointer, found.rows[order], found.others[order]), known[order]

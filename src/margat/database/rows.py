@@ -35,6 +35,7 @@ class NodeTable:
     # "own": it has a time column. "linked": a row is as late as the rows that it links to.
     # "first use": it is the values of some link columns, and a value is as early as the first row that has it.
     dating: Literal["own", "linked", "first use"] = "linked"
+    asked: bool = False  # whether its rows are a question's examples, which never happened, and so are no history
 
 
 @dataclass(frozen=True)

@@ -42,10 +42,12 @@ class NodeClassifier(NodeEstimator):
             raise AttributeError("This model is not trained yet, so it has no classes_. Call fit(graph) first.")
         return self._task.typed_classes()
 
-    def predict_proba(self, graph: Source, nodes: Any = None, *, all_labels: bool = False) -> np.ndarray:
+    def predict_proba(
+        self, graph: Source, nodes: Any = None, *, all_labels: bool = False, as_of: Any = None
+    ) -> np.ndarray:
         """`[nodes, classes]`, in the order of the graph's nodes, or of the ids in `nodes`, and of `classes`."""
-        return self._predictions(graph, nodes, all_labels)
+        return self._predictions(graph, nodes, all_labels, as_of)
 
-    def predict(self, graph: Source, nodes: Any = None, *, all_labels: bool = False) -> np.ndarray:
+    def predict(self, graph: Source, nodes: Any = None, *, all_labels: bool = False, as_of: Any = None) -> np.ndarray:
         """Each node's class number; or, with many labels, a row of 0 and 1."""
-        return self._task.decide(self._predictions(graph, nodes, all_labels))
+        return self._task.decide(self._predictions(graph, nodes, all_labels, as_of))

@@ -36,6 +36,8 @@ def cross_validate(estimator: NodeEstimator, graph: Graph, folds: int = 5) -> di
     you chose yourself take no part. Where rows are predicted as of a time, each fold learns from earlier rows only.
     """
     check_graph(graph)
+    if graph._base.question is not None:
+        raise MargatError("The windows of a question overlap, so its folds must walk forward. Use margat.backtest.")
     graph, seed = estimator._for_training(graph), estimator._request.seed
     among = labelled(graph.y) & (graph.split_drawn | graph.train_mask | graph.val_mask)
     if not isinstance(folds, int | np.integer) or not 2 <= folds <= among.sum():

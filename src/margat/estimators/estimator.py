@@ -138,36 +138,52 @@ class NodeEstimator(ABC):
         self._fitted, self.trials_ = search.run(trials, minutes, overwrite=overwrite)
         return self
 
-    def _read(self, graph: Source, nodes: Any, all_labels: bool) -> tuple[EncodedDatabase, np.ndarray | None]:
-        encoded = self._run.read(graph, all_labels=all_labels).encoded
+    def _read(
+        self, graph: Source, nodes: Any, all_labels: bool, as_of: Any
+    ) -> tuple[EncodedDatabase, np.ndarray | None]:
+        encoded = self._run.read(graph, all_labels=all_labels, ask=self._run.asking(as_of, nodes)).encoded
         return encoded, None if nodes is None else find_nodes(encoded.database, nodes)
 
-    def _predictions(self, graph: Source, nodes: Any, all_labels: bool) -> np.ndarray:
-        return self._run.predict(*self._read(graph, nodes, all_labels))
+    def _predictions(self, graph: Source, nodes: Any, all_labels: bool, as_of: Any) -> np.ndarray:
+        return self._run.predict(*self._read(graph, nodes, all_labels, as_of))
 
     def predict_table(
-        self, graph: Source, nodes: Any = None, *, all_labels: bool = False, coverage: float | None = None
+        self,
+        graph: Source,
+        nodes: Any = None,
+        *,
+        all_labels: bool = False,
+        coverage: float | None = None,
+        as_of: Any = None,
     ) -> pl.DataFrame:
         """What `margat predict` writes.
 
         Here and in the other ways to predict, `graph` may be a frame, a dictionary of frames by table, or a path.
         `nodes` lists the ids to score, and only their surroundings are read.
         With `all_labels`, validation and test labels are inputs too. A `coverage`, such as 0.9, gives sets of classes,
-        or intervals, that hold that share of the true labels.
+        or intervals, that hold that share of the true labels. A question is answered for each entity `as_of` a time,
+        by default just after the last row.
         """
-        return self._run.predicted_table(*self._read(graph, nodes, all_labels), coverage)
+        return self._run.predicted_table(*self._read(graph, nodes, all_labels, as_of), coverage)
 
     def review(
-        self, graph: Source, *, top: int = 100, class_name: str | None = None, all_labels: bool = False
+        self,
+        graph: Source,
+        *,
+        top: int = 100,
+        class_name: str | None = None,
+        all_labels: bool = False,
+        as_of: Any = None,
     ) -> pl.DataFrame:
         """The `top` unlabelled nodes with their reasons: by a class's probability, or else the least certain first."""
         from margat.analysis.review import review
 
-        return review(self._run, self._run.read(graph, all_labels=all_labels), top, class_name)[0]
+        prepared = self._run.read(graph, all_labels=all_labels, ask=self._run.asking(as_of))
+        return review(self._run, prepared, top, class_name)[0]
 
-    def embed(self, graph: Source) -> np.ndarray:
+    def embed(self, graph: Source, *, as_of: Any = None) -> np.ndarray:
         """`[nodes, width]`: the vector that the network has learned for each node."""
-        return self._run.embed(self._run.read(graph).encoded)
+        return self._run.embed(self._run.read(graph, ask=self._run.asking(as_of)).encoded)
 
     def evaluate(
         self,
@@ -207,15 +223,19 @@ class NodeEstimator(ABC):
             raise MargatError("The graph has too few labelled test nodes to score. evaluate() scores the other splits.")
         return score
 
-    def explain(self, graph: Source, node: Any, *, heads: bool = False, all_labels: bool = False) -> pl.DataFrame:
+    def explain(
+        self, graph: Source, node: Any, *, heads: bool = False, all_labels: bool = False, as_of: Any = None
+    ) -> pl.DataFrame:
         """A row for the node with this id and for each neighbour. `heads` adds the weights per head."""
         from margat.analysis.explain import explain
 
-        return explain(self._run, self._run.read(graph, all_labels=all_labels), node, heads=heads)
+        prepared = self._run.read(graph, all_labels=all_labels, ask=self._run.asking(as_of, [node]))
+        return explain(self._run, prepared, node, heads=heads)
 
     def _analysis(self, graph: Source) -> "GraphAnalysis":
         from margat.analysis.graph_analysis import GraphAnalysis
 
+        self._run.check_auditable()
         return GraphAnalysis(self._run, self._run.read(graph, scoring=True))
 
     def audit(self, graph: Source) -> pl.DataFrame:
@@ -230,11 +250,11 @@ class NodeEstimator(ABC):
 
         return audit_labels(self._analysis(graph)).drop("node")
 
-    def report(self, graph: Source, path: FilePath) -> None:
+    def report(self, graph: Source, path: FilePath, *, as_of: Any = None) -> None:
         """Write one HTML file that works offline."""
         from margat.report.page import render
 
-        _files.write(Path(path), render(self._run, graph))
+        _files.write(Path(path), render(self._run, graph, as_of=as_of))
 
     def save(self, path: FilePath) -> None:
         """Write the run's folder. A run that is already there is replaced, in one step."""

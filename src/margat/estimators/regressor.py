@@ -26,10 +26,12 @@ class NodeRegressor(NodeEstimator):
             warn(f"y holds whole numbers only, so the {missing:,} that are -1 or NaN count as unlabelled.")
         return graph._with(y=Numbers.values_of(graph._examples()), classes=None)
 
-    def predict(self, graph: Source, nodes: Any = None, *, all_labels: bool = False) -> np.ndarray:
+    def predict(self, graph: Source, nodes: Any = None, *, all_labels: bool = False, as_of: Any = None) -> np.ndarray:
         """Each node's expected value."""
-        return self._run.task.decide(self._predictions(graph, nodes, all_labels))
+        return self._run.task.decide(self._predictions(graph, nodes, all_labels, as_of))
 
-    def predict_interval(self, graph: Source, nodes: Any = None, *, all_labels: bool = False) -> np.ndarray:
+    def predict_interval(
+        self, graph: Source, nodes: Any = None, *, all_labels: bool = False, as_of: Any = None
+    ) -> np.ndarray:
         """`[nodes, 2]`: the low and high end of an interval that holds nine values in ten."""
-        return self._predictions(graph, nodes, all_labels)[:, 1:]
+        return self._predictions(graph, nodes, all_labels, as_of)[:, 1:]

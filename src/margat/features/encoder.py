@@ -109,7 +109,8 @@ class Encoder:
                 columns[name] = _fit_table(matched, name, rows[name][matched.loaded], loaded)
             else:
                 columns[name] = _fit_table(matched, name, rows[name], None)
-                if not columns[name] and name in node_tables:
+                is_asked_about = schema.question is not None and name == schema.question.entities
+                if not columns[name] and name in node_tables and not is_asked_about:
                     columns[name] = _fit_identity(matched, name, rows)
         linked = len(node_tables) > 1 or schema.timed
         state: dict[str, Any] | None = None

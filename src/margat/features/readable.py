@@ -14,6 +14,7 @@ from margat.features.columns import empty_sign, original_numbers
 from margat.features.encoder import Feature
 
 LABELS = "\0labels"  # in the place of a column: the labels of other rows
+QUANTITY = "\0quantity"  # likewise: what a question aggregates
 
 
 class Parent(NamedTuple):

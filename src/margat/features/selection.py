@@ -15,6 +15,7 @@ from margat.features.summaries import Path, Summaries
 
 # Limits on the trees' width, and so on their time.
 _MOST_SUMMARISED = 32  # numbers of one table, and as many flags
+_MOST_SPLITS = 6  # flags of one table, in a question's windows
 _MOST_OWN = 400  # features of the table to predict
 _MOST_COLUMNS = 600  # of summaries. Second links get half of that, however many the first links took.
 _MOST_ROWS = 50_000  # on which features are chosen
@@ -47,13 +48,18 @@ def _linked_rows(database: Database, train: Examples) -> Iterator[tuple[LinkInde
         near = _thinned(first.visible(train.rows, train.time))
         yield first, near, near.owners
         some = np.arange(0, len(near.rows), 1 + len(near.rows) // _MOST_EXAMPLES)
-        for second in database.links.indexes_from(first.other_type):
+        for second in (each for each in database.links.indexes_from(first.other_type) if not each.against_the_flow):
             owners = near.owners[some]
             if database.timed and train.time is not None:
                 far = second.latest_before(near.others[some], train.time[owners], _MOST_ROWS // _MOST_EXAMPLES)
             else:
                 far = _thinned(second.all_rows(near.others[some]))
             yield second, far, owners[far.owners]
+            for third in database.links.indexes_from(second.other_type) if database.question else ():
+                if third.relation is not second.relation:  # windows read what the rows link to, and their own rows
+                    some_far = np.arange(0, len(far.rows), 1 + len(far.rows) // (_MOST_ROWS // 5))
+                    farther = _thinned(third.visible(far.others[some_far]))
+                    yield third, farther, owners[far.owners[some_far]][farther.owners]
 
 
 def _relevance_of_tables(database: Database, train: Examples, targets: np.ndarray) -> dict[str, np.ndarray]:
@@ -73,9 +79,14 @@ def _best(features: list[Feature], among: list[int], merit: np.ndarray | None, c
     return sorted(ranked[:count])
 
 
-def _by_kind(features: list[Feature]) -> list[list[int]]:
-    """The places of the numbers, and those of the flags."""
-    return [[number for number, each in enumerate(features) if each.is_number == kind] for kind in (True, False)]
+def _by_kind(database: Database, features: list[Feature]) -> list[list[int]]:
+    """The places of the numbers, and those of the flags. In a window, a date's place in the year is only the period."""
+    usable = [
+        number
+        for number, each in enumerate(features)
+        if database.question is None or each.is_number or not each.column or each.column["type"] != "date"
+    ]
+    return [[number for number in usable if features[number].is_number == kind] for kind in (True, False)]
 
 
 def _listed(names: list[str]) -> str:
@@ -99,7 +110,10 @@ def choose_features(database: Database, train: Examples, targets: np.ndarray) ->
     sample = np.arange(0, len(train), 1 + len(train) // _MOST_ROWS)
     train, targets = train[sample], targets[sample].astype(np.float64)
     merits = {main: _relevance(database.x[train.rows], targets)}
-    if any(len(places) > _MOST_SUMMARISED for _, features in others for places in _by_kind(features)):
+    limits = _MOST_SUMMARISED, _MOST_SUMMARISED if database.question is None else _MOST_SPLITS
+    if any(
+        len(places) > most for _, each in others for places, most in zip(_by_kind(database, each), limits, strict=True)
+    ):
         merits = _relevance_of_tables(database, train, targets) | merits
     # A number may matter in ways that no correlation shows.
     own_merit = merits[main].copy()
@@ -107,9 +121,14 @@ def choose_features(database: Database, train: Examples, targets: np.ndarray) ->
     chosen = [_best(own, list(range(len(own))), own_merit, _MOST_OWN)]
     notes = _left_out(main, own, chosen[0])
     for table, features in [(main, own), *others]:
-        numbers, flags = (_best(features, among, merits.get(table), _MOST_SUMMARISED) for among in _by_kind(features))
+        most = (_MOST_SUMMARISED,) * 2 if database.question and table == database.question.entities else limits
+        numbers, flags = (
+            _best(features, among, merits.get(table), count)
+            for among, count in zip(_by_kind(database, features), most, strict=True)
+        )
         chosen.append(numbers + flags)
-        notes += [] if table == main else _left_out(table, features, chosen[-1])
+        if table != main and (database.question is None or len(numbers) == _MOST_SUMMARISED):
+            notes += _left_out(table, features, chosen[-1])
     return Choice([np.array(places, np.int64) for places in chosen], notes)
 
 

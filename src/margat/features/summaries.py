@@ -17,6 +17,7 @@ from margat.database.index import Found, LinkIndex
 from margat.features.label_summaries import LabelSummaries
 from margat.features.readable import Columns, Parent, ReadableColumns
 from margat.features.reductions import RUNNING, TIMING, running_statistics, segment_statistics
+from margat.features.windows import Windows
 
 _CHUNK = 1 << 15  # examples
 _TIMED_CHUNKS = 6  # times as many, where each chunk reads its neighbours' whole history
@@ -55,8 +56,14 @@ class Summaries:
     labels: LabelSummaries | None  # None to leave them out
     paths: list[Path] | None = None  # the second links to follow; by default all
     ranks: Ranks = ALONE
+    core_only: bool = False  # of a question's windows
     # By a second link's place: the values of `_onward` for all its keys, where many chunks would each redo them.
     _shared: dict[int, np.ndarray] = field(default_factory=dict)
+
+    @cached_property
+    def windows(self) -> Windows | None:
+        question = self.database.question
+        return None if question is None else Windows(self.database, question)
 
     @cached_property
     def _paths(self) -> list[Path]:
@@ -66,6 +73,8 @@ class Summaries:
             (place, link) for place, link in enumerate(self.database.links.indexes) if not link.against_the_flow
         ]
         firsts = [(place, link) for place, link in followed if link.owner_type == 0]
+        if self.windows is not None:  # which cover the rows that link to an entity
+            followed = [(place, link) for place, link in followed if link.sides == (0,)]
         return [
             (one, two) for one, first in firsts for two, second in followed if second.owner_type == first.other_type
         ]
@@ -106,10 +115,15 @@ class Summaries:
         return firsts
 
     def _of_chunk(self, examples: Examples) -> Columns:
+        own = self.readable.own(examples.rows)
+        if self.windows is not None and self.core_only:
+            return Columns.joined([own, self.windows.core(examples)])
         firsts = self._first_links(examples)
         near = [columns for first in firsts.values() for columns in self._near(first)]
+        if self.windows is not None:
+            near.insert(0, self.windows.of(examples, self.readable))
         far = [self._far(firsts[first], second) for first, second in self._paths]
-        return Columns.joined([self.readable.own(examples.rows), *near, *far])
+        return Columns.joined([own, *near, *far])
 
     def by_path(self, examples: Examples) -> Iterator[tuple[Path, Columns]]:
         firsts = self._first_links(examples)
@@ -130,6 +144,10 @@ class Summaries:
 
     def _near(self, first: _FirstLink) -> Iterator[Columns]:
         link, examples, found, neighbours, places = first
+        if self.windows is not None:  # an example has its one entity
+            yield _means(self.readable.of_nodes(link.other_type, neighbours), found, places)
+            yield self._timing(link, examples, found)
+            return
         pairs = distinct(found.owners * len(neighbours) + places)
         linked = np.bincount(pairs // max(1, len(neighbours)), minlength=len(examples))
         counts = {f"count of {link.name}": np.diff(found.pointer), f"distinct links in {link.name}": linked}
@@ -156,6 +174,10 @@ class Summaries:
             f"time from first to last of {link.name}": last - first,
             f"mean gap between {link.name}": (last - first) / np.maximum(1, np.diff(found.pointer) - 1),
         }
+        if self.windows is not None and examples.time is not None:
+            return Columns.of(
+                Parent(link.relation.name), {f"age in {link.tables[link.other_type].name}": examples.time - last}
+            )
         if examples.time is not None:
             own = np.where(np.isfinite(examples.time), examples.time, np.nan)
             for name, moment in (("first", first), ("mean", mean), ("last", last)):

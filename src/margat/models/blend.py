@@ -14,18 +14,23 @@ from margat.errors import MargatError
 from margat.features.encoded import EncodedDatabase
 from margat.models.network import GraphNetwork
 from margat.models.own import OwnFeatures
+from margat.models.plain import LinearModel, PlainRule
 from margat.models.predictor import Driver, EdgeWeights, Internals, LocalView, Predictor, Reading
 from margat.models.propagation import LabelPropagation
 from margat.models.trees import BoostedTrees
-from margat.tasks import Task
+from margat.tasks import Amounts, Task
 from margat.training.job import Job, Plan
 
 PREDICTORS: dict[str, type[Predictor]] = {
-    each.kind: each for each in (GraphNetwork, OwnFeatures, BoostedTrees, LabelPropagation)
+    each.kind: each for each in (GraphNetwork, OwnFeatures, BoostedTrees, LinearModel, PlainRule, LabelPropagation)
 }
 
 _PULL = 1.0  # towards the first weights, in nodes' worth of loss: a few right answers must not mean certainty
 _OFFSET_PULL = 0.05
+# A question validates on one period, whose entities rise and fall together, and its trees have yet to learn from the
+# latest. So its weights stay near these, by this share of the rows' worth of loss.
+_FOR_A_QUESTION, _QUESTION_PULL = {"network": 0.05, "trees": 0.75, "linear": 0.15, "rule": 0.05}, 0.02
+_FOR_AMOUNTS = {"network": 0.01, "trees": 0.33, "linear": 0.33, "rule": 0.33}
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,13 @@ def fit_predictors(job: Job, drive: Driver) -> list[Predictor]:
 
 
 def best_weights(
-    outputs: list[Tensor], labels: np.ndarray, task: Task, start: np.ndarray, *, offsets: bool = False
+    outputs: list[Tensor],
+    labels: np.ndarray,
+    task: Task,
+    start: np.ndarray,
+    *,
+    offsets: bool = False,
+    pull: float = _PULL,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weights, none below 0, of least loss; and, if wanted, a number to add to each output.
 
@@ -64,18 +75,25 @@ def best_weights(
 
     rows, count, extra = task.learnable(labels), len(outputs), task.outputs if offsets else 0
     stacked, targets = torch.stack(outputs, -1)[rows].double(), torch.from_numpy(task.targets(labels[rows]))
-    start, pulls = np.pad(start, (0, extra)), torch.tensor([_PULL] * count + [_OFFSET_PULL] * extra)
+    start, pulls = np.pad(start, (0, extra)), torch.tensor([pull] * count + [_OFFSET_PULL] * extra)
+
+    def shares(weights: Any) -> Any:
+        """Amounts add up as logarithms, so weights that sum to more than 1 would raise the largest to a power."""
+        return weights / weights.sum() if isinstance(task, Amounts) else weights
 
     @torch.enable_grad()
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         weights = torch.tensor(values, requires_grad=True)
-        pull = (pulls * (weights - torch.from_numpy(start)).square()).sum() / max(1, len(targets))
-        total = task.blend_loss(stacked @ weights[:count] + (weights[count:] if offsets else 0), targets) + pull
+        penalty = (pulls * (weights - torch.from_numpy(start)).square()).sum() / max(1, len(targets))
+        blended = stacked @ shares(weights[:count]) + (weights[count:] if offsets else 0)
+        total = task.blend_loss(blended, targets) + penalty
         return total.item(), torch.autograd.grad(total, weights)[0].numpy()
 
-    bounds = [(0.01, 20)] + [(0, 20)] * (count - 1) + [(-20, 20)] * extra
+    # On a long tail, a member that is a little better for the many small entities may be far off for the few large.
+    first = (0.002, 0.002) if isinstance(task, Amounts) and start[0] < 0.1 else (0.01, 20)
+    bounds = [first] + [(0, 20)] * (count - 1) + [(-20, 20)] * extra
     best = minimize(loss, start, jac=True, bounds=bounds).x
-    return best[:count], best[count:]
+    return shares(best[:count]), best[count:]
 
 
 def weigh(
@@ -84,11 +102,15 @@ def weigh(
     """A blend's weights and offsets, from the members' `outputs` for nodes that they didn't learn from."""
     # The own path is a fallback, and has no say until the labels give it one.
     start = np.array([member.kind != OwnFeatures.kind for member in members], float)
+    pull = _PULL
+    if any(member.kind == PlainRule.kind for member in members):
+        shares = _FOR_AMOUNTS if isinstance(task, Amounts) else _FOR_A_QUESTION
+        start, pull = np.array([shares.get(member.kind, 0) for member in members]), _QUESTION_PULL * len(labels)
     start /= start.sum()
     if not settings.calibrate:
         return start, np.empty(0)
     offsets = settings.class_weights and task.loss_weights(labels[task.learnable(labels)]) is not None
-    return best_weights(outputs, labels, task, start, offsets=offsets)
+    return best_weights(outputs, labels, task, start, offsets=offsets, pull=pull)
 
 
 @dataclass(frozen=True)

@@ -27,16 +27,17 @@ def _boosted(
     x: np.ndarray, problem: TreeProblem, held_out: tuple[np.ndarray, np.ndarray] | None, seed: int, rounds: int | None
 ) -> dict[str, Any]:
     """CatBoost's own description of the trees, up to the round that suited the held-out rows best."""
-    from catboost import CatBoost
+    from catboost import CatBoost, Pool
 
-    # A split costs time for each leaf and output, however few the rows. Coarser trees then validate as well.
+    # A split costs time for each leaf and output, however few the rows. Coarser trees then validate as well,
+    # as they do when they only correct a rule.
     coarse = len(problem.outputs) > 3 and len(x) < _MANY_ROWS
     model = CatBoost(
         {
             "loss_function": problem.loss,
             "iterations": rounds or int(np.clip(2 * len(x), 100, _MOST_ROUNDS if held_out else _MOST_ROUNDS // 5)),
             "learning_rate": 0.16 if coarse else 0.08 * np.clip(len(x) / _MANY_ROWS, 1, 4) ** 0.5,
-            "depth": int(np.clip(np.log2(len(x) / _ROWS_PER_LEAF), 3, 4 if coarse else _DEPTH)),
+            "depth": int(np.clip(np.log2(len(x) / _ROWS_PER_LEAF), 3, 4 if coarse or problem.starts else _DEPTH)),
             "rsm": np.clip(2 / np.sqrt(x.shape[1]), 0.05, 0.4).item(),
             "border_count": 31 if coarse else 63,
             "leaf_estimation_iterations": 1,
@@ -49,13 +50,10 @@ def _boosted(
             "logging_level": "Silent",
         }
     )
-    model.fit(
-        x,
-        problem.targets,
-        sample_weight=problem.weights,
-        eval_set=held_out,
-        early_stopping_rounds=_PATIENCE // 2 if coarse else _PATIENCE,
-    )
+    start, held_start = problem.starts or (None, None)
+    rows = Pool(x, problem.targets, weight=problem.weights, baseline=start)
+    held_rows = held_out and Pool(*held_out, baseline=None if held_start is None else held_start[problem.held_rows])
+    model.fit(rows, eval_set=held_rows, early_stopping_rounds=_PATIENCE // 2 if coarse else _PATIENCE)
     with tempfile.TemporaryDirectory() as folder:
         model.save_model(path := str(Path(folder, "trees.json")), format="json")
         return json.loads(Path(path).read_bytes())
@@ -69,7 +67,7 @@ class Forest:
     leaves: np.ndarray  # [trees, 2 ** depth, outputs]
 
     @classmethod
-    def _blank(cls, trees: int, base: np.ndarray) -> "Forest":
+    def blank(cls, trees: int, base: np.ndarray) -> "Forest":
         levels = np.zeros((trees, _DEPTH), np.int32), np.full((trees, _DEPTH), np.inf, np.float32)
         return cls(base, *levels, np.zeros((trees, 2**_DEPTH, len(base)), np.float32))
 
@@ -78,16 +76,16 @@ class Forest:
         cls, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, seed: int, rounds: int | None = None
     ) -> "Forest":
         """The held-out rows choose the number of rounds, unless that is given."""
-        base = np.array(problem.constant, np.float64).clip(_UNSEEN, -_UNSEEN)
+        base = np.array(problem.constant, np.float64).clip(_UNSEEN, -_UNSEEN) * (problem.starts is None)
         varies = (np.nan_to_num(x, nan=-np.inf) != np.nan_to_num(x[:1], nan=-np.inf)).any()
         if not varies or not problem.outputs:
-            return cls._blank(0, base)
+            return cls.blank(0, base)
         held_out = (
             (held_x[problem.held_rows], problem.held_targets) if problem.held_rows.sum() >= _FEWEST_HELD else None
         )
         model = _boosted(x, problem, held_out, seed, rounds)
         base[problem.outputs] = model["scale_and_bias"][1]
-        forest = cls._blank(len(model["oblivious_trees"]), base)
+        forest = cls.blank(len(model["oblivious_trees"]), base)
         for number, tree in enumerate(model["oblivious_trees"]):
             for level, split in enumerate(tree["splits"] or []):
                 forest.features[number, level] = split["float_feature_index"]

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from margat.database import Database
-from margat.features.readable import LABELS, Columns, Parent
+from margat.features.readable import LABELS, QUANTITY, Columns, Parent
 from margat.models.blend import Blend
 from margat.models.trees import BoostedTrees, TrainingSample, TreeInputs
 from margat.tables.schemas.clock import is_named_like_a_time
@@ -41,6 +41,8 @@ class Findings(BaseModel):
 
 def _name(parent: Parent, schema: Schema | None) -> str:
     table, column = parent
+    if column == QUANTITY:
+        return "the past answers"
     if column is None or column == LABELS:
         return f"links in {table}" if column is None else f"labels through {table}"
     if schema is None or table not in schema.tables:
@@ -98,6 +100,9 @@ def _giveaways(database: Database, schema: Schema, columns: Columns, labels: np.
     for title, parent, values in zip(columns.names, columns.parents, columns.values.T, strict=True):
         name, table = _name(parent, schema), schema.tables.get(parent.table)
         of_peers = parent.column == LABELS or (parent.table == schema.main and f"{parent.table}." in title)
+        # A question's own past, and when its rows came, can only be what was known.
+        if schema.question is not None and parent.column in (None, QUANTITY):
+            continue
         if name in found or (of_peers and database.is_plain):  # that neighbours are alike is a plain graph's point
             continue
         form = None if table is None else table.columns.get(parent.column or "")

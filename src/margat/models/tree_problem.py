@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from margat.tasks import Classes, MultiLabel, Task
+from margat.tasks import Amounts, Classes, MultiLabel, Task
+from margat.tasks.amounts import POWER
 
 _MOST_ROWS = 200_000  # which bounds the trees' time and memory
 
@@ -17,6 +18,7 @@ class TreeProblem(NamedTuple):
     held_rows: np.ndarray  # flags the held-out labels that can check the trees
     held_targets: np.ndarray  # of those
     weights: np.ndarray | None = None  # of the training rows
+    starts: tuple[np.ndarray, np.ndarray] | None = None  # the outputs that the trees add to: in training, and held out
 
 
 def _of_classes(task: Classes, y: np.ndarray, held: np.ndarray) -> TreeProblem:
@@ -46,8 +48,9 @@ def tree_problem(task: Task, y: np.ndarray, held: np.ndarray) -> TreeProblem:
     if isinstance(task, MultiLabel):
         return _of_several_labels(task, y, held)
     targets = task.targets(y)
-    outputs, constant = [0] if np.ptp(targets) else [], np.array([targets.mean(), 0])
-    return TreeProblem("RMSE", targets, outputs, constant, np.ones(len(held), bool), task.targets(held))
+    loss = f"Tweedie:variance_power={POWER}" if isinstance(task, Amounts) else "RMSE"
+    outputs, constant = [0] if np.ptp(targets) else [], np.array([targets.mean(), 0])[: task.outputs]
+    return TreeProblem(loss, targets, outputs, constant, np.ones(len(held), bool), task.targets(held))
 
 
 def _rarity_groups(y: np.ndarray) -> np.ndarray:

@@ -16,8 +16,9 @@ from margat.features.selection import choose_features, choose_paths
 from margat.features.summaries import Path, Summaries
 from margat.legacy.trees import first_paths
 from margat.models.forest import Forest
+from margat.models.linear import Linear, fit_rule, main_output
 from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor, Reading
-from margat.models.tree_problem import sample_rows, tree_problem
+from margat.models.tree_problem import TreeProblem, sample_rows, tree_problem
 from margat.tasks import Numbers, Task
 from margat.training.job import Plan
 
@@ -36,6 +37,7 @@ class TreeInputs:
     plain: bool  # whether the edges had no kinds, repeats or times. Any other graph is then read as such.
     directed: bool
     paths: list[Path] | None = None  # None in format 2, which also took an empty amount for the median
+    core_only: bool = False  # of a question's windows
     notes: list[str] = field(default_factory=list)  # on what was left out
 
     @classmethod
@@ -43,7 +45,11 @@ class TreeInputs:
         database, targets = encoded.database, plan.task.as_inputs(train.labels)
         chosen, notes = choose_features(database, train, targets)
         # A held-out graph has no labels to show, and in time a label needs its moment.
-        has_labels = database.graph_id is None and (train.known_at is not None or not database.timed)
+        has_labels = (
+            database.graph_id is None
+            and database.question is None
+            and (train.known_at is not None or not database.timed)
+        )
         reads_labels = has_labels and plan.task.input_width <= _MOST_LABEL_COLUMNS
         inputs = cls(chosen, reads_labels, plan.validates_later, database.is_plain, database.directed, [])
         paths, more = choose_paths(replace(inputs.summaries(encoded, plan.task), paths=None), train, targets)
@@ -53,12 +59,18 @@ class TreeInputs:
         database = encoded.database.as_plain_graph(directed=self.directed) if self.plain else encoded.database
         labels = LabelSummaries(database, encoded.known_labels, task.input_names(), self.in_order)
         readable = ReadableColumns(database, self.chosen, skips_empty=self.paths is not None)
-        summaries = Summaries(database, readable, labels if self.reads_labels else None, self.paths, encoded.ranks)
+        summaries = Summaries(
+            database, readable, labels if self.reads_labels else None, self.paths, encoded.ranks, self.core_only
+        )
         if self.paths is None:
             return replace(summaries, paths=first_paths(summaries))
         if any(max(path) >= len(database.links.indexes) for path in self.paths):
             raise MargatError(_OTHER_LINKS)
         return summaries
+
+
+def typical_values(x: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(np.ma.median(np.ma.masked_invalid(x[:: 1 + len(x) // 2000]), 0).filled(0)).astype(np.float32)
 
 
 class TrainingSample(NamedTuple):
@@ -74,6 +86,7 @@ class BoostedTrees(Predictor):
     inputs: TreeInputs
     typical: np.ndarray  # each column's median in training
     forest: Forest
+    start: Linear | None = None  # for a question: the rule that the trees correct
     sample: TrainingSample | None = None  # of what it was just fitted on; it is not saved
 
     @property
@@ -93,30 +106,36 @@ class BoostedTrees(Predictor):
         columns = inputs.summaries(database.shared_by(plan.ranks), task).of(both)
         x, held_x = np.split(columns.values, [len(train)])
 
-        def grow() -> list[np.ndarray]:
-            problem = tree_problem(task, train.labels, val.labels)._replace(weights=weights)
-            forest = Forest.fit(x, held_x, problem, plan.seed)
-            if isinstance(task, Numbers):  # one spread for all rows
-                forest.base[1] = np.log(np.abs(forest.predict(held_x)[:, 0] - problem.held_targets).mean() + 1e-3)
-            return list(forest.arrays().values())
-
-        kept = slice(None, None, 1 + len(x) // _MOST_KEPT_ROWS)
-        typical = np.nan_to_num(np.ma.median(np.ma.masked_invalid(x[:: 1 + len(x) // 2000]), 0).filled(0))
+        kept, blank = slice(None, None, 1 + len(x) // _MOST_KEPT_ROWS), Forest.blank(0, np.zeros(task.outputs))
         sample = TrainingSample(replace(columns, values=x[kept].copy()), train.labels[kept])
-        return [cls(task, inputs, typical.astype(np.float32), Forest(*plan.ranks.by_first(grow)), sample)]
+        start = None if database.database.question is None else fit_rule(task, x, train, len(inputs.chosen[0]))
+        problem = tree_problem(task, train.labels, val.labels)._replace(weights=weights)
+        trees = cls(task, inputs, typical_values(x), blank, start, sample)._grown(x, held_x, problem, plan)
+        if task.kind == Numbers.kind:
+            trees.set_spread(held_x, val.labels)
+        return [trees]
+
+    def _grown(
+        self, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, plan: Plan, rounds: int | None = None
+    ) -> Self:
+        if self.start is not None:
+            problem = problem._replace(starts=(self.start.predict(x), self.start.predict(held_x)))
+        arrays = plan.ranks.by_first(lambda: list(Forest.fit(x, held_x, problem, plan.seed, rounds).arrays().values()))
+        return replace(self, forest=Forest(*arrays))
+
+    def set_spread(self, held_x: np.ndarray, labels: np.ndarray) -> None:
+        """For a number, one for all rows."""
+        errors = self.outputs(held_x)[:, 0].numpy() - self.task.targets(labels)
+        self.forest.base[1] = np.log(np.abs(errors).mean() + 1e-3)
 
     def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:
         places, weights = sample_rows(train.labels, plan.seed)
         x, labels = self.summaries(database.shared_by(plan.ranks)).of(train[places]).values, train.labels[places]
-
-        def grow() -> list[np.ndarray]:
-            problem = tree_problem(self.task, labels, labels[:0])._replace(weights=weights)
-            forest = Forest.fit(x, x[:0], problem, plan.seed, rounds=len(self.forest.features))
-            if isinstance(self.task, Numbers):
-                forest.base[1] = self.forest.base[1]
-            return list(forest.arrays().values())
-
-        return replace(self, forest=Forest(*plan.ranks.by_first(grow)))
+        problem = tree_problem(self.task, labels, labels[:0])._replace(weights=weights)
+        trees = self._grown(x, x[:0], problem, plan, rounds=len(self.forest.features))
+        if self.task.kind == Numbers.kind:
+            trees.forest.base[1] = self.forest.base[1]
+        return trees
 
     def summaries(self, encoded: EncodedDatabase) -> Summaries:
         return self.inputs.summaries(encoded, self.task)
@@ -124,7 +143,10 @@ class BoostedTrees(Predictor):
     def outputs(self, values: np.ndarray) -> Tensor:
         if values.shape[1] != len(self.typical):
             raise MargatError(_OTHER_LINKS)
-        return torch.from_numpy(self.forest.predict(values))
+        outputs = self.forest.predict(values)
+        if self.start is not None:
+            outputs[:, main_output(self.task)] += self.start.predict(values)
+        return torch.from_numpy(outputs)
 
     def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
         return torch.from_numpy(self.summaries(database).mapped(examples, lambda values: self.outputs(values).numpy()))
@@ -137,6 +159,9 @@ class BoostedTrees(Predictor):
         arrays |= {f"chosen.{number}": places for number, places in enumerate(inputs.chosen)}
         arrays["typical"] = self.typical
         arrays["manner"] = np.array([inputs.reads_labels, inputs.in_order, inputs.plain, inputs.directed])
+        if self.start is not None:
+            arrays |= {f"start.{name}": array for name, array in self.start.arrays().items()}
+            arrays["core_only"] = np.array(inputs.core_only)
         if inputs.paths is not None:
             arrays["paths"] = np.array(inputs.paths, np.int64).reshape(-1, 2)
         return {name: torch.tensor(array) for name, array in arrays.items()}
@@ -151,8 +176,9 @@ class BoostedTrees(Predictor):
         chosen = [arrays[f"chosen.{number}"] for number in range(sum(name.startswith("chosen.") for name in arrays))]
         reads_labels, in_order, plain, directed = arrays["manner"].tolist()
         paths = list(map(tuple, arrays["paths"].tolist())) if "paths" in arrays else None
-        inputs = TreeInputs(chosen, reads_labels, in_order, plain, directed, paths)
-        return cls(blueprint.task, inputs, arrays["typical"], forest)
+        inputs = TreeInputs(chosen, reads_labels, in_order, plain, directed, paths, bool(arrays.get("core_only")))
+        start = {name.removeprefix("start."): each for name, each in arrays.items() if name.startswith("start.")}
+        return cls(blueprint.task, inputs, arrays["typical"], forest, Linear(**start) if start else None)
 
 
 class _TreesView(LocalView):
@@ -183,7 +209,8 @@ class _TreesView(LocalView):
         return effects
 
     def readings(self, direction: Tensor) -> list[Reading]:
-        used = np.unique(self.trees.forest.features)
+        start = self.trees.start
+        used = np.union1d(self.trees.forest.features, np.empty(0, np.int64) if start is None else start.places)
         used = used[used >= len(self.places)]
         names, values = self.columns.names, self.columns.values[0]
         return [

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from margat.reading.table_graph import TableGraph
 from margat.tables.columns.labels import label_copies
 from margat.tables.databases.urls import is_database_url
 from margat.tables.formats.locations import graph_at, tables_in
+from margat.tables.schemas.matched import Ask
 from margat.tables.schemas.matching import match
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
@@ -50,12 +51,18 @@ def read_graph(
     time: str | None = None,
     label_delay: str | float | timedelta | None = None,
     table: str | None = None,
+    for_each: str | None = None,
+    predict: str | None = None,
+    within: str | float | timedelta | None = None,
+    active_within: str | float | timedelta | None = None,
+    as_of: str | float | date | None = None,
     seed: int = 0,
 ) -> Graph:
     """Read a node table and any edge tables, each a path or a pandas or Polars frame.
 
     `nodes` may instead be a folder that holds them, a store, a database's URL, or a schema as the path
     of a TOML file or as a dictionary. docs/linked-tables.md has those, and the keywords from `link` on.
+    docs/questions.md has those from `for_each` on, with which the tables need no labels.
 
     `id`, `label`, `split`, `source` and `target` name columns, and default to those of the same or a
     usual name. Several `label` columns of 0 and 1 make a multi-label task. All other columns become
@@ -83,6 +90,11 @@ def read_graph(
         time=time,
         label_delay=label_delay,
         table=table,
+        for_each=for_each,
+        predict=predict,
+        within=within,
+        active_within=active_within,
+        as_of=as_of,
     )
     return load(sources_of(nodes, edges, features, labels), options, seed)
 
@@ -140,14 +152,20 @@ def refuse_table_options(sources: Mapping[str, Any], options: Options) -> None:
 
 
 def load(
-    sources: Mapping[str, Any], options: Options, seed: int, known: Schema | None = None, *, chunked: bool = False
+    sources: Mapping[str, Any],
+    options: Options,
+    seed: int,
+    known: Schema | None = None,
+    *,
+    chunked: bool = False,
+    ask: Ask | None = None,
 ) -> Graph:
     """`known` is a trained run's schema. If `chunked`, the graph is only good for `write_store`."""
     if "store" in sources:
         refuse_table_options(sources, options)
         path = Path(sources["store"])
         return Graph._of(*store.open_store(path))._with(source={"store": str(path.resolve())})
-    tables = match(read_tables(sources, options, known, chunked=chunked), known)
+    tables = match(read_tables(sources, options, known, chunked=chunked), known, ask)
     source = _remembered(sources, tables.given.database, seed)
     if source is not None and "schema" in source:  # so that no output replaces one
         source["tables"] = [str(Path(file).expanduser().resolve()) for file in tables.given.files.values()]
@@ -181,6 +199,8 @@ def _warn_of_label_copies(graph: TableGraph) -> None:
 
 def write_store(graph: Graph, path: Path, schema: Schema | None = None, encoder: Encoder | None = None) -> None:
     """The `schema` and the `encoder` are those of the trained run that is to predict the store."""
+    if graph._base.question is not None:
+        raise MargatError("A store can't hold a question, whose examples depend on when it is asked. Use the tables.")
     if isinstance(graph, TableGraph) and graph._tables.given.chunked:
         encoder = encoder or graph._fit_encoder()
         database, examples = encoder.with_edges_encoded(graph._unencoded()), graph._examples()
@@ -191,8 +211,14 @@ def write_store(graph: Graph, path: Path, schema: Schema | None = None, encoder:
     store.write_store(path, database, examples, chunks)
 
 
-def for_model(graph: Graph, schema: Schema | None, encoder: Encoder | None) -> tuple[Database, Examples]:
+def for_model(
+    graph: Graph, schema: Schema | None, encoder: Encoder | None, ask: Ask | None = None
+) -> tuple[Database, Examples]:
     """A model that was trained on arrays has no schema and no encoder."""
     if schema is None or encoder is None:
         return graph._database(), graph._examples()
+    if schema.question is not None:
+        if not isinstance(graph, TableGraph):
+            raise MargatError("This model answers a question, and so needs tables: no store, data set or arrays.")
+        graph = graph._read_by(schema, ask)
     return graph._read_for(schema, encoder)

@@ -14,7 +14,7 @@ from margat.database.past import in_order_of_time
 from margat.errors import MargatError
 from margat.features.encoder import Encoder
 from margat.reading.graph import Graph
-from margat.tables.schemas.matched import MatchedTables
+from margat.tables.schemas.matched import Ask, MatchedTables
 from margat.tables.schemas.matching import match
 from margat.tables.schemas.schema import Schema
 from margat.tables.split_names import MASKS, parts_of
@@ -107,17 +107,19 @@ class TableGraph(Graph):
                     "tables, and the edit would be lost. Edit the tables before read_graph instead."
                 )
             return replace(self._database(), encoder=encoder), self._examples()
-        graph = self._read_by(schema)
+        graph = self._read_by(schema, self._tables.ask)
         if "_preview" in vars(graph) and graph._preview.encoder is encoder:  # the training graph itself
             return graph._as_previewed(), graph._examples()
         return encoder.encoded(graph._unencoded()), graph._examples()
 
-    def _read_by(self, schema: Schema) -> "TableGraph":
+    def _read_by(self, schema: Schema, ask: Ask | None = None) -> "TableGraph":
         """The same tables under another schema. Labels and masks that the user has edited stay so."""
         tables = self._tables
-        if schema is tables.known or schema is tables.schema:
+        if (schema is tables.known or schema is tables.schema) and ask == tables.ask:
             return self
-        other = TableGraph(match(tables.given, schema), self._seed, self.source)
+        other = TableGraph(match(tables.given, schema, ask), self._seed, self.source)
+        if schema.question is not None:  # which makes examples of its own
+            return other
         read = other._tables.schema
         if read == tables.schema.model_copy(update={"label_format": read.label_format}):
             vars(other).update({name: value for name, value in vars(self).items() if name in _PREVIEW})

@@ -120,30 +120,35 @@ def _plots(analysis: GraphAnalysis, rows: np.ndarray) -> dict[str, str | None]:
     return plots
 
 
-def render(run: Run, source: Any, audit: EdgeScores | None = None) -> str:
+def render(run: Run, source: Any, audit: EdgeScores | None = None, *, as_of: Any = None) -> str:
     """`audit` is the result of `edge_scores`, if the caller has it."""
     graph = run.graph_of(source)
     scoring = analysis = GraphAnalysis(run, run.read(graph, scoring=True))
     # Scores and audits read training labels only. The queue and the nodes are as `review` and `explain` have them.
-    if run.blend.reads_labels and graph.split_drawn:
-        analysis = GraphAnalysis(run, run.read(graph))
+    if (ask := run.asking(as_of)) or (run.blend.reads_labels and graph.split_drawn):
+        analysis = GraphAnalysis(run, run.read(graph, ask=ask))
     explainer, (split, rows) = Explainer(run, analysis.prepared), scores.scored_rows(scoring)
-    queue, labels = _queue(analysis, explainer), _doubtful_labels(scoring, analysis, explainer)
-    suspects = _suspects(scoring, audit)
-    in_turn = zip_longest(queue["nodes"], *suspects["ends"].tolist(), labels["nodes"])
-    listed = [node for nodes in in_turn for node in nodes if node is not None]
-    neighbourhoods = Neighbourhoods(analysis, explainer, listed, suspects["ends"])
+    queue, labels, suspects = _queue(analysis, explainer), None, None
+    listed, ends = queue["nodes"], np.empty((2, 0), np.int64)
+    if run.question is None:  # whose links and labels are made from the rows, and so not in doubt
+        labels, suspects = _doubtful_labels(scoring, analysis, explainer), _suspects(scoring, audit)
+        in_turn, ends = zip_longest(listed, *suspects["ends"].tolist(), labels["nodes"]), suspects["ends"]
+        listed = [node for nodes in in_turn for node in nodes if node is not None]
+    neighbourhoods = Neighbourhoods(analysis, explainer, listed, ends)
     count = len(neighbourhoods.found)
     while len(jinja2.utils.htmlsafe_json_dumps(data := neighbourhoods.data(count))) > _MOST_DATA_BYTES and count > 1:
         count //= 2
 
+    periods = scores.by_period(scoring)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
     return environment.get_template("report.html").render(
-        graph=scoring.given,
+        graph=analysis.given,
+        periods=periods,
+        as_of=run.question and analysis.examples.time is not None and run.question.time_text(analysis.examples.time[0]),
         run=run,
         answer=scores.answer(scoring, split, rows) if split else None,
         members=scores.members(scoring),

@@ -8,8 +8,10 @@ import torch
 
 from margat.analysis.graph_analysis import GraphAnalysis
 from margat.database.aside import without_edges
+from margat.features.windows import Windows
 from margat.models.blend import best_weights
 from margat.models.own import OwnFeatures
+from margat.models.rules import periods_of
 from margat.tables.split_names import TEST, TRAIN, VAL
 from margat.tasks import METRIC_NAMES, Classes, Numbers, Task
 from margat.tasks.uncertainty import confidence_intervals
@@ -20,6 +22,8 @@ _MEMBERS = {
     "network": "The network, which reads the links",
     "own": "The node's own features alone",
     "trees": "Boosted trees on summaries of the surroundings",
+    "linear": "A linear model on fading counts",
+    "rule": "A plain rule",
     "propagation": "Labels spread along the links",
 }
 
@@ -62,6 +66,8 @@ def _verdict(analysis: GraphAnalysis, ours: float | None, alone: float | None, r
     verdict = "made no clear difference"
     if abs(errors) > 2:
         verdict = "helped" if errors > 0 else "hurt"
+    if analysis.run.question is not None:
+        return f"The model {verdict}: {words} against the best plain rule."
     return f"The links {verdict}: {words} against doing without them."
 
 
@@ -101,15 +107,45 @@ def _thresholds(analysis: GraphAnalysis, rows: np.ndarray, toward: int) -> dict[
     return {"name": analysis.task.group_names()[toward], "flagged": flagged.tolist(), "right": right.tolist()}
 
 
+def by_period(analysis: GraphAnalysis) -> list[dict[str, Any]]:
+    """For a question: each past time's rate, and its score if the model didn't train on it."""
+    periods, examples, metric = (
+        periods_of(analysis.database, analysis.examples),
+        analysis.examples,
+        analysis.run.settings.metric,
+    )
+    if periods is None or examples.time is None:
+        return []
+    described = []
+    for period, time in zip(periods.periods, np.unique(examples.time[examples.has_label]), strict=True):
+        rows = examples.flags(VAL, TEST) & (examples.time == time)
+        score = analysis.task.score(metric, examples.labels[rows], analysis.predictions[rows]) if rows.any() else None
+        rate = f"{period.rate:,.4g}" if examples.classes is None else f"{period.rate:.1%}"
+        described.append(
+            period.model_dump() | {"rate": rate, "score": _score_text(analysis, score) if rows.any() else ""}
+        )
+    return described
+
+
+def _rival(analysis: GraphAnalysis, rows: np.ndarray) -> tuple[str, float | None]:
+    """What the model is set beside: a question's best plain rule, or else a model with no links."""
+    run, examples = analysis.run, analysis.examples[rows]
+    if run.question is None or run.periods is None:
+        name, predictions = _without_links(analysis, rows)
+        return name, run.task.score(run.settings.metric, examples.labels, predictions)
+    scores = run.periods.rule.scores(Windows(analysis.database, run.question).rules(examples), examples)
+    return f"The best plain rule: {run.periods.rule.name}", scores.get(run.settings.metric)
+
+
 @torch.no_grad()
 def answer(analysis: GraphAnalysis, split: str, rows: np.ndarray) -> dict[str, Any]:
     examples, task, metric = analysis.examples, analysis.task, analysis.run.settings.metric
     y, known = examples.labels[rows], examples.flags(TRAIN)
-    scores, (rival, alone) = task.scores(y, analysis.predictions[rows]), _without_links(analysis, rows)
+    scores, (rival, alone) = task.scores(y, analysis.predictions[rows]), _rival(analysis, rows)
     constant = np.tile(task.baseline(examples.labels[known if known.any() else rows]), (len(rows), 1))
     values = {
         "This model": scores[metric],
-        rival: task.score(metric, y, alone),
+        rival: alone,
         "Always the mean" if isinstance(task, Numbers) else "Always the majority class": task.score(
             metric, y, constant
         ),

@@ -24,6 +24,8 @@ class LocalModel:
         if run.settings.propagation or not self.encoded.database.x.shape[1]:
             return None
         layers = [int(member.changes.get("layers", run.settings.layers)) for member in run.blend.members]
+        if run.question is not None:  # to its entity, its rows and their rows, with all that those link to
+            return 3
         if run.settings.model == "trees":
             return 1
         # The scorer sees the degree of the last layer's source. In time, one edge may stand for two links.

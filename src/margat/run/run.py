@@ -27,10 +27,12 @@ from margat.models.blend import Blend
 from margat.models.leaks import Findings
 from margat.models.network import GraphNetwork
 from margat.models.predictor import Internals
+from margat.models.rules import Periods
 from margat.reading import sources
 from margat.reading.graph import Graph
-from margat.tables.schemas.options import Options
-from margat.tables.schemas.schema import Schema
+from margat.tables.schemas.matched import Ask
+from margat.tables.schemas.options import Options, time_text
+from margat.tables.schemas.schema import Question, Schema
 from margat.tables.split_names import SPLITS, TEST, TRAIN, VAL
 from margat.tasks import Task
 
@@ -78,6 +80,7 @@ class Run:
     member_scores: list[float | None] = field(default_factory=list)  # each member's alone, on the validation nodes
     aside: SetAside | None = None  # the edges that screening took for false
     refit: Refit | None = None
+    periods: Periods | None = None  # of a question
     findings: Findings = field(default_factory=Findings)
     # Format 1 has neither of these.
     data: DataSummary | None = None
@@ -90,27 +93,54 @@ class Run:
 
     # From a source to what the predictors read
 
-    def load(self, named: dict[str, Any], options: Options, *, chunked: bool = False) -> Graph:
+    def load(self, named: dict[str, Any], options: Options, *, chunked: bool = False, ask: Ask | None = None) -> Graph:
         """Tables, by their roles as `sources.load` takes them, read with this run's schema."""
         if "store" not in named and self.encoder is None:
             warn(
                 "The run was not trained on tables, so these must encode to the very same features, in the same order."
             )
         seed = self.source.get("seed", self.request.seed)
-        return sources.load(named, options, seed, self.schema, chunked=chunked)
+        return sources.load(named, options, seed, self.schema, chunked=chunked, ask=ask)
 
-    def graph_of(self, source: Any) -> Graph:
+    def graph_of(self, source: Any, ask: Ask | None = None) -> Graph:
         """`source` is a graph, a frame, a dictionary of frames, a schema, a path or a database's URL."""
         if isinstance(source, Graph):
             return source
         if (named := sources.sources_for(source, self.schema)) is None:
             raise MargatError(sources.refusal(source, self.schema))
-        return self.load(named, Options())
+        return self.load(named, Options(), ask=ask)
 
-    def read(self, source: Any, *, scoring: bool = False, all_labels: bool = False) -> Prepared:
-        """For `scoring`, only training labels are among the inputs."""
-        database, examples = sources.for_model(self.graph_of(source), self.schema, self.encoder)
+    @property
+    def question(self) -> Question | None:
+        return None if self.schema is None else self.schema.question
+
+    def check_auditable(self) -> None:
+        if self.question is not None:
+            raise MargatError("A question's examples and labels are made from the rows, so there is nothing to audit.")
+
+    def asking(self, as_of: Any = None, ids: Any = None) -> Ask | None:
+        """For a question, what to predict: these entities, or all, as of this time."""
+        if self.question is None:
+            if as_of is not None:
+                raise MargatError("as_of is for a question. Any other row is predicted as of its own time.")
+            return None
+        names = None if ids is None else list(map(str, [ids] if isinstance(ids, str | int) else ids))
+        return Ask(None if as_of is None else time_text(as_of), names)
+
+    def read(self, source: Any, *, scoring: bool = False, all_labels: bool = False, ask: Ask | None = None) -> Prepared:
+        """For `scoring`, only training labels are among the inputs, and a question is asked at its past times."""
+        ask = ask or (None if scoring else self.asking())
+        database, examples = sources.for_model(self.graph_of(source, ask), self.schema, self.encoder, ask)
+        if ask is not None and self.question is not None and examples.time is not None:
+            self._warn_if_learned(self.question, examples.time[0])
         return self.prepared(database, examples, scoring=scoring, all_labels=all_labels)
+
+    def _warn_if_learned(self, question: Question, time: float) -> None:
+        if self.split is not None and time < (self.split.tested_from or -np.inf):
+            warn(
+                f"The model learned from what happened after {question.time_text(time)}, so these predictions flatter "
+                "it. `backtest` trains on what was known at each time."
+            )
 
     def prepared(self, database: Database, examples: Examples, *, scoring: bool, all_labels: bool = False) -> Prepared:
         """From a database with this run's features."""

@@ -32,6 +32,7 @@ from margat.legacy.runs import run_of_format_1, run_of_format_2
 from margat.models.blend import PREDICTORS, Blend, Member
 from margat.models.leaks import Findings
 from margat.models.predictor import Blueprint
+from margat.models.rules import Periods
 from margat.run.folder import CHECKPOINT, MANIFEST, PART
 from margat.run.run import Refit, Run
 from margat.tables.schemas.schema import Schema
@@ -82,6 +83,7 @@ class _Manifest(_Strict):
     screening: str = ""  # the evidence on which edges were set aside
     refit_after: float | None = None
     findings: Findings = Findings()
+    periods: Periods | None = None
     numbering: _Numbering = _Numbering()
     source: dict[str, str | int | list[str]]
     digests: dict[str, str]
@@ -154,6 +156,7 @@ def save_run(run: Run, path: Path) -> None:
         else _Numbering(rows=run.split.rows, marks=run.split.marks, tested_from=run.split.tested_from),
         refit_after=run.refit.after if run.refit else None,
         findings=run.findings,
+        periods=run.periods,
         source=run.source,
         digests=run.digests,
         finished=run.finished,
@@ -281,6 +284,7 @@ def _assembled(
         blend=blend("members"),
         refit=None if manifest.refit_after is None else Refit(blend("refit"), manifest.refit_after),
         findings=manifest.findings,
+        periods=manifest.periods,
         directed=manifest.directed,
         source=manifest.source,
         digests=manifest.digests,

@@ -26,6 +26,7 @@ from margat.features.label_inputs import LabelInputs
 from margat.legacy.training import as_it_trained, format_of
 from margat.models.leaks import examine
 from margat.models.predictor import Driver
+from margat.models.rules import periods_of
 from margat.models.stacking import Stack, fit_stack
 from margat.reading.graph import Graph, check_graph
 from margat.run.folder import CHECKPOINT, MANIFEST, check_free, locked
@@ -221,7 +222,7 @@ def _refit(run: Run, graph: Graph, job: Job, drive: Driver) -> Refit | None:
 
 def _completed(run: Run, graph: Graph, job: Job, driver: _Driver) -> None:
     """Look for leaks, and refit. Neither changes a score."""
-    run.findings = examine(job, run.blend)
+    run.findings, run.periods = examine(job, run.blend), periods_of(graph._database(), graph._examples())
     for warning in run.findings.warnings:
         warn(warning)
     if run.finished:

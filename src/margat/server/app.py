@@ -36,13 +36,14 @@ class Question(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
     ids: list[Text | Whole] = Field([], max_length=MOST_IDS, description="Nodes of the served graph.")
+    as_of: Text | Whole | float | None = Field(None, description="For a question: the time to answer it as of.")
     tables: dict[Text, list[dict[Text, Cell]]] = Field(
         {}, description=f"New rows by table, at most {MOST_ROWS:,} in all. They are not kept."
     )
 
     @model_validator(mode="after")
     def _asks_for_something(self) -> "Question":
-        if not self.model_fields_set:
+        if not self.model_fields_set - {"as_of"}:
             raise ValueError("give `ids` or `tables`")
         if sum(map(len, self.tables.values())) > MOST_ROWS:
             raise ValueError(f"`tables` may hold {MOST_ROWS:,} rows at most")
@@ -125,7 +126,7 @@ def new_app(scorer: Scorer, token: str | None) -> FastAPI:
     def predict(question: Question) -> Any:
         """Score known ids, and then the new rows of the table to predict, as if all new rows were in the graph."""
         try:
-            rows, warnings = scorer.predict(question.ids, question.tables)
+            rows, warnings = scorer.predict(question.ids, question.tables, question.as_of)
         except MargatError as error:
             return _refusal(422, str(error), "body", *(error.field if isinstance(error, FieldError) else ["tables"]))
         for warning in warnings:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from margat._arrays import Matrix
-from margat.database.from_tables import links_of
+from margat.database.from_tables import links_of, measures_of
 from margat.database.links import Links
 from margat.errors import MargatError, choices
 from margat.features.encoder import Encoder
@@ -15,7 +15,7 @@ from margat.tables.columns.ids import plain_spelling
 from margat.tables.formats.frames import column_of
 from margat.tables.schemas.clock import is_duration
 from margat.tables.schemas.keys import joined_key, key_part
-from margat.tables.schemas.matched import GivenTables, MatchedTables
+from margat.tables.schemas.matched import Ask, GivenTables, MatchedTables
 from margat.tables.schemas.matching import match
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema, TableSchema
@@ -49,6 +49,7 @@ class NewRows:
     counts: dict[str, int]  # of each table's rows that are new
     links: Links  # of the new rows alone
     x: Matrix
+    measures: np.ndarray | None
     served: np.ndarray  # each node's number in the served graph, or -1 if it is new
 
     def without_stand_ins(self) -> MatchedTables:
@@ -62,7 +63,7 @@ class RowReader:
     def __init__(self, schema: Schema, encoder: Encoder, served: MatchedTables) -> None:
         self.schema, self.encoder, self.served = schema, encoder, served
         self.ids = {schema.main: served.ids, **served.other_ids}
-        named = [name for name in schema.node_tables if schema.tables[name].id is not None]
+        named = [name for name in schema.node_tables if schema.tables[name].id and not schema.tables[name].asked]
         self.places = {name: {each: place for place, each in enumerate(self.ids[name].to_list())} for name in named}
         self._respelled = {name: _respelled(self.ids[name]) for name in named}
         sizes = [len(self.ids[name]) for name in schema.node_tables]
@@ -72,13 +73,26 @@ class RowReader:
             link, _, column = (roles.time or "").partition(".")
             if link in roles.links and column:
                 self.times[roles.links[link]].add(column)
-            elif roles.time and not roles.late_of:
+            elif roles.time and roles.is_given:
                 self.times[name].add(roles.time)
 
     def _columns(self, name: str) -> list[str]:
         roles = self.schema.tables[name]
-        needed = (roles.id, *roles.links, roles.edge_type, *self.times[name], *roles.features, *self._late(name))
+        needed = (
+            roles.id,
+            *roles.links,
+            roles.edge_type,
+            *self.times[name],
+            *roles.features,
+            *self._late(name),
+            *self._asked(name),
+        )
         return list(dict.fromkeys(filter(None, needed)))
+
+    def _asked(self, name: str) -> list[str]:
+        """The columns that a question names."""
+        named = () if self.schema.question is None else self.schema.question.formats
+        return [key.removeprefix(f"{name}.") for key in named if key.startswith(f"{name}.")]
 
     def _late(self, name: str) -> list[str]:
         """The columns that a new row may lack, since they need not be known yet."""
@@ -142,7 +156,7 @@ class RowReader:
         plain = plain_spelling(pl.Series([cell]))[0]
         return self.places[table].get(plain, self._respelled[table].get(plain))
 
-    def _named(self, tables: dict[str, list[Row]]) -> dict[str, set[int]]:
+    def _named(self, tables: dict[str, list[Row]], ask: Ask | None) -> dict[str, set[int]]:
         """The served rows that the new ones link to, and those that these link to in turn."""
         given, named = self.schema.given_tables, {name: set[int]() for name in self.schema.given_tables}
         new = {
@@ -151,6 +165,13 @@ class RowReader:
             if (column := self.schema.tables[name].id)
         }
         waiting = []
+        if (
+            ask is not None
+            and self.schema.question is not None
+            and (entities := self.schema.question.entities) in given
+        ):
+            places = (self._place(entities, each) for each in ask.ids or ())
+            waiting += [(entities, place) for place in places if place is not None]
         for name, rows in tables.items():
             for column, target in self.schema.tables[name].links.items():
                 for number, row in enumerate(rows if target in given else ()):
@@ -177,28 +198,31 @@ class RowReader:
             cells = [row.get(column) for row in rows]
             if column == roles.id or column in roles.links:
                 cells = [None if cell is None else cell_text(cell) for cell in cells]
-            kept = column == roles.id or column in roles.links or column in self.times[name]
+            kept = column in (roles.id, *roles.links, *self.times[name], *self._asked(name))
             cells += served.values(column).gather(sorted(named)).to_list() if kept and named else [None] * len(named)
             columns.append(column_of(column, cells))
         return pl.DataFrame(columns)
 
-    def read(self, tables: dict[str, list[Row]]) -> NewRows:
+    def read(self, tables: dict[str, list[Row]], ask: Ask | None = None) -> NewRows:
+        """For a question, `ask` names the entities, whose examples are then the new rows to predict."""
         for name, rows in tables.items():
             self._check(name, rows)
         tables = {name: self._with_keys(name, tables) for name in tables}
         for name, rows in tables.items():
             self._check_ids(name, rows)
-        if not tables.get(self.schema.main):
+        if ask is None and not tables.get(self.schema.main):
             raise FieldError("Give at least one new row of the table to predict.", "tables", self.schema.main)
-        named, given, notes = self._named(tables), {}, list[str]()
+        named, given, notes = self._named(tables, ask), {}, list[str]()
         for name in self.schema.given_tables:
             frame = self._frame(name, self.schema.tables[name], tables.get(name, []), named[name])
             table = read_table(frame, name, (), notes)
             given[name] = table.holding(table.lazy)
         matched, counts = (
-            match(GivenTables(given, Options()), self.schema),
+            match(GivenTables(given, Options()), self.schema, ask),
             {name: len(rows) for name, rows in tables.items()},
         )
+        if ask is not None:
+            counts[self.schema.main] = len(matched.ids)
         links = links_of(matched)
         counts |= {name: counts.get(roles.late_of, 0) for name, roles in self.schema.tables.items() if roles.late_of}
         relations = [each.only(each.lines <= counts.get(each.table, 0)) for each in links.relations]
@@ -208,4 +232,11 @@ class RowReader:
             for each in table.ids.to_list()
         ]
         links = replace(links, relations=relations, values=self.encoder.edge_features(matched, notes))
-        return NewRows(matched, counts, links, self.encoder.node_features(matched, notes), np.array(served, np.int64))
+        return NewRows(
+            matched,
+            counts,
+            links,
+            self.encoder.node_features(matched, notes),
+            measures_of(matched, links),
+            np.array(served, np.int64),
+        )

@@ -19,6 +19,8 @@ from margat.features.drift import column_changes
 from margat.run.local import LocalModel
 from margat.run.run import Run
 from margat.server.new_rows import FieldError, NewRows, Row, RowReader, cell_text
+from margat.tables.columns.ids import locate
+from margat.tables.schemas.matched import Ask
 
 _SMALL = 2_000_000  # edges, up to which all known nodes are scored at the start
 _FEWEST_CHECKED = 5  # rows of one table; fewer can't show a change
@@ -103,7 +105,9 @@ class Scorer:
         x = sparse.vstack(blocks, "csr") if any(map(sparse.issparse, blocks)) else np.concatenate(blocks)
         count, predicted = int(links.starts[1] - part.links.starts[1]), part.nodes[: part.links.starts[1]]
         ids = np.concatenate([self.database.ids[predicted], new.tables.ids.head(count).to_numpy()])
-        database = replace(self.database, x=x[order], ids=ids, tables=None).with_links(links)
+        served, added = self.database.measures, new.measures
+        measures = None if served is None or added is None else np.concatenate([served[part.nodes], added[rows]])[order]
+        database = replace(self.database, x=x[order], measures=measures, ids=ids, tables=None).with_links(links)
         encoded = self.run.encoded(database, self.model.labels_of(part).extended(count))
         return self.run.predict(encoded, np.r_[old_numbers[part.places(known)], new_numbers[:count]].astype(np.int64))
 
@@ -113,8 +117,25 @@ class Scorer:
             return []
         return column_changes(replace(self.database, tables=new.without_stand_ins()), self.run.data)
 
-    def predict(self, ids: list[Any], tables: dict[str, list[Row]]) -> tuple[list[Row], list[str]]:
+    def _answers(self, ids: list[str], tables: dict[str, list[Row]], as_of: Any) -> tuple[list[Row], list[str]]:
+        """Of a question, for entities that need examples of their own. By default its time follows every row."""
+        assert self._reader is not None and self.run.question is not None and self.prepared.examples.time is not None
+        if not ids:
+            raise FieldError("Name the entities to answer for.", "ids")
+        served_time = self.prepared.examples.time[0]
+        with self._lock:
+            new = self._reader.read(tables, Ask(None if as_of is None else cell_text(as_of), ids, earliest=served_time))
+            predictions = self._with_new_rows(np.empty(0, np.int64), new)
+        places = locate(new.tables.ids, pl.Series(ids)).to_numpy()
+        return self.run.table(new.tables.ids.to_frame("id")[places], predictions[places]).to_dicts(), self._changes(new)
+
+    def predict(self, ids: list[Any], tables: dict[str, list[Row]], as_of: Any = None) -> tuple[list[Row], list[str]]:
         """A row for each id and then for each new row of the table to predict; and any warnings."""
+        names = list(map(cell_text, ids))
+        if self.run.question is None and as_of is not None:
+            raise FieldError("It is for a question. Any other row is predicted as of its own time.", "as_of")
+        if self.run.question and (as_of is not None or any(tables.values()) or not self._places.keys() >= set(names)):
+            return self._answers(names, tables, as_of)
         known = np.array([self._node(name, "ids", place) for place, name in enumerate(ids)], np.int64)
         keys, changes = self._keys[known], []
         with self._lock:

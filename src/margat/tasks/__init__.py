@@ -2,14 +2,17 @@
 
 import numpy as np
 
+from margat.database import Examples
+from margat.tables.schemas.schema import Question
+from margat.tasks.amounts import Amounts
 from margat.tasks.classes import Classes
 from margat.tasks.multilabel import MultiLabel
 from margat.tasks.numbers import Numbers
 from margat.tasks.task import METRIC_NAMES, Task
 
-TASKS: dict[str, type[Task]] = {task.kind: task for task in (Classes, MultiLabel, Numbers)}
+TASKS: dict[str, type[Task]] = {task.kind: task for task in (Classes, MultiLabel, Numbers, Amounts)}
 
-__all__ = ["METRIC_NAMES", "TASKS", "Classes", "MultiLabel", "Numbers", "Task", "task_for"]
+__all__ = ["METRIC_NAMES", "TASKS", "Amounts", "Classes", "MultiLabel", "Numbers", "Task", "fit_task", "task_for"]
 
 
 def task_for(y: np.ndarray) -> type[Task]:
@@ -17,3 +20,12 @@ def task_for(y: np.ndarray) -> type[Task]:
     if y.ndim == 2:
         return MultiLabel
     return Numbers if y.dtype.kind == "f" else Classes
+
+
+def fit_task(train: Examples, question: Question | None) -> Task:
+    if question is None:
+        return task_for(train.labels).fit(train)
+    if question.comparison is not None:  # what is looked for is that the answer is true, however common that is
+        task = Classes.fit(train)
+        return task.model_copy(update={"positive": task.classes.index("true")})
+    return (Amounts if question.adds_up and Amounts.suits(train.labels) else Numbers).fit(train)

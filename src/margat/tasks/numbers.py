@@ -91,7 +91,7 @@ class Numbers(Task):
         return 2
 
     def as_inputs(self, y: np.ndarray) -> np.ndarray:
-        return np.stack([self.targets(y), np.ones(len(y), np.float32)], 1)
+        return np.stack([self.transform.forward(y), np.ones(len(y))], 1, dtype=np.float32)
 
     def input_names(self) -> list[str]:
         return ["label", "label is known"]
@@ -183,7 +183,7 @@ class Numbers(Task):
         return self.label_memberships(predictions[:, 0])
 
     def label_memberships(self, y: np.ndarray) -> np.ndarray:
-        distances = self.targets(y).clip(_ANCHORS[0], _ANCHORS[-1])[:, None] - _ANCHORS
+        distances = self.transform.forward(y).clip(_ANCHORS[0], _ANCHORS[-1])[:, None] - _ANCHORS
         closeness = np.exp(-np.square(distances / _ALIKE), dtype=np.float32)
         return closeness / np.linalg.norm(closeness, axis=1, keepdims=True)
 

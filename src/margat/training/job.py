@@ -25,7 +25,7 @@ from margat.features.structure import STRUCTURE_NAMES
 from margat.graph.topology import Topology
 from margat.tables.schemas.splits import check_enough, follows_time
 from margat.tables.split_names import NO_PART, TEST, TRAIN, VAL
-from margat.tasks import Task, task_for
+from margat.tasks import Task, fit_task
 from margat.training.kinds import StandIns
 from margat.training.memory import capacity, full_batch_bytes
 from margat.training.screening import screen
@@ -122,7 +122,7 @@ def _labelled_pairs(database: Database, y: np.ndarray) -> np.ndarray:
 
 
 def _profile(database: Database, task: Task, y: np.ndarray, val: np.ndarray, *, later: bool) -> Profile:
-    known, homophily = labelled(y), task.homophily(_labelled_pairs(database, y), y)
+    known, homophily = labelled(y), None if database.question else task.homophily(_labelled_pairs(database, y), y)
     return Profile(
         train_nodes=int(known.sum()),
         features=database.x.shape[1] or len(STRUCTURE_NAMES),
@@ -133,6 +133,7 @@ def _profile(database: Database, task: Task, y: np.ndarray, val: np.ndarray, *, 
         linked=not database.is_plain,
         typed=database.topology.typed,
         dated=database.timed or later,
+        question=database.question is not None,
         featureless=not database.x.shape[1],
         labels=int((known | val).sum()),
         edges=database.num_edges,
@@ -193,7 +194,7 @@ def _job(
     database: Database, examples: Examples, request: Request, ranks: Ranks, digests: dict[str, str], later: bool
 ) -> Job:
     train, val = _train_and_val(database, examples, request.seed)
-    task = task_for(examples.labels).fit(examples[train])
+    task = fit_task(examples[train], database.question)
     shown = LabelInputs.of(examples[train], database.num_nodes, task.as_inputs)
     profile = _profile(database, task, shown.labels, val, later=later)
     settings = _settings(database, task, shown.labels, profile, request, ranks)

@@ -100,17 +100,28 @@ class SqlDatabase:
             ]
             return pl.concat(chunks, how="vertical_relaxed") if chunks else pl.DataFrame(schema=columns)
 
-    def _main_table(self, columns: dict[str, list[str]], asked: str | None, label: str | None) -> str:
+    def _main_table(
+        self, columns: dict[str, list[str]], asked: str | None, label: str | None, for_each: str | None
+    ) -> str:
         if asked is not None:
             if (found := find(list(columns), asked)) is None:
                 raise MargatError(f"{self.name}: has no table {asked!r} (--table). {choices(asked, columns)}")
+            return found
+        if for_each is not None:  # a table, or a column of any
+            owners = (table for table, names in columns.items() if find(names, for_each))
+            if (found := find(list(columns), for_each, for_each.partition(".")[0]) or next(owners, None)) is None:
+                raise MargatError(
+                    f"{self.name}: has no table or column {for_each!r} (--for-each). {choices(for_each, columns)}"
+                )
             return found
         labelled = [table for table, names in columns.items() if find(names, label or "label")]
         if len(labelled) != 1 and len(columns) != 1:
             raise MargatError(f"{self.name}: name the table to predict with --table. {choices('', columns)}")
         return (labelled or list(columns))[0]
 
-    def keys(self, main: str | None, label: str | None, notes: list[str]) -> dict[str, dict[str, Any]]:
+    def keys(
+        self, main: str | None, label: str | None, for_each: str | None, notes: list[str]
+    ) -> dict[str, dict[str, Any]]:
         """The `id` and `links` of the table to predict, and then of each that foreign keys join to it."""
         with self._connected("connect") as connection:
             inspector = sql.inspect(connection)
@@ -145,7 +156,7 @@ class SqlDatabase:
         for name in names:
             if len(primary[name]) == 1:
                 tables[name].setdefault("id", primary[name])
-        reached = [self._main_table(columns, main, label)]
+        reached = [self._main_table(columns, main, label, for_each)]
         for name in reached:  # which grows as it is walked
             joined = [
                 *tables[name]["links"].values(),

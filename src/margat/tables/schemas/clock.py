@@ -11,6 +11,8 @@ from margat.errors import MargatError
 from margat.tables.columns.inference import infer_format
 from margat.tables.columns.parsing import Parser
 from margat.tables.columns.types import ColumnFormat
+from margat.tables.formats.lines import ROW
+from margat.tables.table import Table
 
 _DAYS = {"s": 1 / 86_400, "min": 1 / 1440, "h": 1 / 24, "d": 1.0, "w": 7.0}
 _UNITS = {"second": "s", "sec": "s", "minute": "min", "hour": "h", "hr": "h", "day": "d", "week": "w"}
@@ -201,6 +203,22 @@ def as_trained(moments: Moments, form: ColumnFormat | None, epoch_unit: str | No
 def day_after(times: np.ndarray, clock: Moments) -> np.ndarray:
     """A time that differs from another by less than this may be the same day, written more roughly."""
     return times if clock.unit is None else times + _WHOLE_DAY * TICKS[clock.unit]
+
+
+def moment_of(text: str, clock: Moments, option: str) -> float:
+    """One time that the user gave, on the clock. A date alone is the start of that day."""
+    if clock.is_number and re.fullmatch(r"-?\d+(\.\d*)?(e[+-]?\d+)?", text.strip()):
+        return float(text)
+    cells = pl.DataFrame({ROW: [1], option: [text.strip()]})
+    parser = Parser(Table(option, cells.lazy(), frame=cells))
+    try:
+        given = read_moments(parser, option, ColumnFormat(type="date"))
+    except MargatError:
+        given = None
+    if given is None or clock.unit is None or not len(given.present):
+        example = "a number, as the times are" if clock.unit is None else "2024-01-31 or 2024-01-31T12:00"
+        raise MargatError(f"{option} is {text!r}. Write it as {example}.")
+    return float(on_clock(replace(given, place=option), clock, [], checks_scale=False).at[0])
 
 
 def is_duration(given: str) -> bool:

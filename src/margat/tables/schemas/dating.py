@@ -1,5 +1,6 @@
 """Finds the column that dates each table's rows. Where the data leaves that open, the user must settle it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,9 +22,11 @@ _CONTRADICTED = 0.05  # of the rows. Fewer that are used before their date may b
 _LIFETIME = 30 * 365  # days from the examples, beyond which a large number is no time stamp
 
 
-def _holds_stamps(draft: Draft, numbers: np.ndarray) -> bool:
+def _holds_stamps(draft: Draft, column: str, numbers: np.ndarray) -> bool:
     """Whether these are Unix time stamps from about the examples' years."""
-    unit, examples = clock.stamp_unit(numbers), draft.moments[draft.main]
+    unit, examples = clock.stamp_unit(numbers), draft.clock
+    if examples is None:
+        return clock.is_named_like_a_time(column)
     if unit is None or examples.unit is None or not len(examples.present):
         return False
     days = clock.in_units_of(Moments("", numbers, numbers, "unix", unit, True), "days").present
@@ -48,7 +51,7 @@ def _holds_dates(draft: Draft, name: str, column: str) -> bool:
     if clock.stamp_unit(numbers) is None:
         return False
     kind = infer_format(sample, column).type
-    return kind == "date" or (draft.timed and kind != "category" and _holds_stamps(draft, numbers))
+    return kind == "date" or (draft.timed and kind != "category" and _holds_stamps(draft, column, numbers))
 
 
 def date_columns(draft: Draft, name: str) -> list[str]:
@@ -62,7 +65,7 @@ def date_columns(draft: Draft, name: str) -> list[str]:
 def type_stamps_as_dates(draft: Draft) -> None:
     """As a number, a time stamp would say only how late a row is. As a date it has an age."""
     for name, roles in draft.roles.items():
-        for column in [] if roles.values else date_columns(draft, name):
+        for column in date_columns(draft, name) if roles.is_given else ():
             if column != roles.time and draft.tables[name].plain_numbers(column) is not None:
                 draft.types[name].setdefault(column, "date")
 
@@ -74,7 +77,7 @@ def moments_of(draft: Draft, name: str, column: str) -> Moments:
         if (roles.late_of or table) == name and column in roles.features and roles.columns[column].type == "date":
             chosen = roles.columns[column].spelled
     moments = clock.read_moments(parser, column, clock.time_format(parser, column, chosen))
-    return clock.on_clock(moments, draft.moments[draft.main], [], checks_scale=False)
+    return moments if draft.clock is None else clock.on_clock(moments, draft.clock, [], checks_scale=False)
 
 
 def _time_source(draft: Draft, name: str, time: str) -> tuple[str | None, str, str]:
@@ -105,12 +108,12 @@ def _date_by(draft: Draft, name: str, time: str) -> None:
         if is_needed and (empty := draft.links[name][link] < 0).any():
             raise draft.parser(name).refuse(link, empty, "links to no row, so it has no time", "Fill it in.")
         moments = moments[draft.links[name][link]]
-    if draft.timed and name != draft.main:
+    if draft.timed and draft.clock is not None:
         checks_scale = draft.known is None and chosen is None
-        moments = clock.on_clock(moments, draft.moments[draft.main], draft.notes, checks_scale=checks_scale)
+        moments = clock.on_clock(moments, draft.clock, draft.notes, checks_scale=checks_scale)
     elif draft.timed and draft.known is not None:
         moments = clock.as_trained(moments, roles.time_format, draft.known.epoch_unit)
-    draft.moments[name] = moments
+    draft.moments[name], draft.clock = moments, draft.clock or moments
     time = column if link is None else f"{link}.{column}"
     draft.update(
         name,
@@ -120,9 +123,9 @@ def _date_by(draft: Draft, name: str, time: str) -> None:
     )
 
 
-def first_uses(draft: Draft) -> dict[str, np.ndarray]:
+def first_uses(draft: Draft, field: str = "at") -> dict[str, np.ndarray]:
     """For each row, the time of the first dated row that leads to it by links. It is infinite if none does."""
-    own = draft.row_times("at")
+    own = draft.row_times(field)
     first = {name: np.full(table.frame.height, np.inf) for name, table in draft.tables.items()}
     for _ in draft.links:  # as often as a chain of links can be long
         for name, links in draft.links.items():
@@ -165,7 +168,7 @@ def _guess_for_events(draft: Draft, name: str) -> str | None:
             f"{draft.tables[name].name}: has the dates {', '.join(dates)}, and rows from the future must be told "
             "apart. Name its `time` in a schema, or ignore the other dates."
         )
-    alike = find(draft.free_columns(name), draft.roles[draft.main].time or "")
+    alike = find(draft.free_columns(name), *(draft.roles[each].time or "" for each in list(draft.moments)[:1]))
     if not dates and not alike:
         _check_no_hidden_time(draft, name)
     return dates[0] if dates else alike
@@ -173,7 +176,7 @@ def _guess_for_events(draft: Draft, name: str) -> str | None:
 
 def _check_against_uses(draft: Draft, name: str, column: str, moments: Moments, first_use: np.ndarray) -> None:
     used = np.isfinite(first_use) & ~np.isnan(moments.at)
-    too_late = used & (moments.at > clock.day_after(first_use, draft.moments[draft.main]))
+    too_late = used & (moments.at > clock.day_after(first_use, moments))
     if too_late.sum() > _CONTRADICTED * used.sum():
         row = draft.tables[name].row(int(too_late.argmax()))
         problem = (
@@ -183,12 +186,16 @@ def _check_against_uses(draft: Draft, name: str, column: str, moments: Moments, 
         raise _unsettled(draft, name, problem)
 
 
-def _guess_for_entities(draft: Draft, name: str, first_use: np.ndarray) -> str | None:
+def _guess_for_entities(draft: Draft, name: str, first_use: np.ndarray, *, are_asked_about: bool) -> str | None:
     """The time of a table with no links. A date that precedes every use of its row, as a birthday does, is none."""
     roles, open_dates = draft.roles[name], []
     explained = [*roles.known_ahead, *roles.known_at, *roles.known_at.values()]
-    for column in date_columns(draft, name) if draft.moments[draft.main].unit else ():
-        if not find(explained, column) and ((moments := moments_of(draft, name, column)).known >= first_use).any():
+    for column in date_columns(draft, name) if draft.clock and draft.clock.unit else ():
+        if find(explained, column):
+            continue
+        moments = moments_of(draft, name, column)
+        # An entity is asked about once it exists, so a date among the other rows' says when that is.
+        if (moments.known >= (first_use.min(initial=np.inf) if are_asked_about else first_use)).any():
             _check_against_uses(draft, name, column, moments, first_use)
             open_dates += [] if np.isnan(moments.at).any() else [column]
     if len(open_dates) > 1:
@@ -218,23 +225,23 @@ def _date_by_guess(draft: Draft, name: str, column: str | None) -> None:
         draft.notes.append(f"{draft.tables[name].name}: its rows are dated by column {column!r}.")
 
 
-def date_tables(draft: Draft) -> None:
-    for name, roles in list(draft.roles.items()):
-        if time := roles.time or roles.split_by:
+def date_tables(draft: Draft, first: Sequence[str] = (), entities: str | None = None) -> None:
+    """For a question, one of the `first` tables sets the clock, and `entities` is the table that it asks about."""
+    names = [name for name in dict.fromkeys([*first, *draft.roles]) if draft.roles[name].is_given]
+    for name in names:
+        if time := draft.roles[name].time or draft.roles[name].split_by:
             _date_by(draft, name, time)
     if draft.known is not None:
         return
-    unsaid = [
-        name for name, roles in draft.roles.items() if not (name in draft.moments or roles.undated or roles.values)
-    ]
+    unsaid = [name for name in names if name not in draft.moments and not draft.roles[name].undated]
     with_links = [name for name in unsaid if draft.roles[name].links or name == draft.main]
     for name in with_links:
         _date_by_guess(draft, name, _guess_for_events(draft, name))
     if not draft.timed:
         return
-    first = first_uses(draft)
+    uses = first_uses(draft)
     for name in unsaid:
         if name not in with_links:
-            _date_by_guess(draft, name, _guess_for_entities(draft, name, first[name]))
+            _date_by_guess(draft, name, _guess_for_entities(draft, name, uses[name], are_asked_about=name == entities))
         elif name in draft.moments:
-            _check_against_uses(draft, name, draft.roles[name].time or "", draft.moments[name], first[name])
+            _check_against_uses(draft, name, draft.roles[name].time or "", draft.moments[name], uses[name])

@@ -29,6 +29,7 @@ class Draft:
     links: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
     moments: dict[str, Moments] = field(default_factory=dict)
     holds_dates: dict[tuple[str, str], bool] = field(default_factory=dict)  # by table and column
+    clock: Moments | None = None  # the times that all others are converted to: those of the first table to be dated
     reasons: dict[tuple[str, str], str] = field(default_factory=dict)  # by table and column: why it is no feature
     # Only for a node table and an edge table.
     every_row: Table | None = None  # the columns that have roles, where `tables` may hold only a sample of the nodes

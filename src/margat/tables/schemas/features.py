@@ -1,5 +1,7 @@
 """Decides how each column with no other role is read as a feature."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -15,6 +17,8 @@ from margat.tables.schemas.schema import KNOWN_LATER, Schema, TableSchema
 from margat.tables.table import Table
 
 _MOST_IGNORED_NOTES = 20
+_CODE_NAME = re.compile(r"(?i:(^|[\s_.-])(no|nr|code|sku|ref)$)|[a-z](No|Nr|Code|Ref)$")
+_REPEATS = 5  # rows per value, as for any other category
 _MOST_EDGE_TYPES = 16  # the rest are one kind
 
 
@@ -42,6 +46,16 @@ def _remembered_formats(table: TableSchema, options: Options) -> dict[str, Colum
     return formats
 
 
+def _event_format(parser: Parser, column: str) -> ColumnFormat:
+    """In a question's rows, a code or a name that recurs, as an invoice's or a product's does, is for counting by."""
+    cells = parser.table.values(column)
+    recurs = not cells.dtype.is_nested() and 1 < cells.n_unique() < len(cells) / _REPEATS
+    if recurs and _CODE_NAME.search(column) and not cells.dtype.is_float():
+        return ColumnFormat(type="category")
+    form = infer_format(parser, column)
+    return ColumnFormat(type="category") if recurs and form.type == "text" else form
+
+
 def _inferred_formats(draft: Draft, name: str, table: Table, *, on_edges: bool) -> dict[str, ColumnFormat]:
     """In order of name, so that the columns' order changes nothing."""
     named, types, parser = draft.roles[name], dict(draft.types[name]), Parser(table, draft.options.decimal, draft.notes)
@@ -57,12 +71,16 @@ def _inferred_formats(draft: Draft, name: str, table: Table, *, on_edges: bool) 
         else:
             reasons[named.time] = "it is the time"
     taken = {named.id, named.split, named.graph_id, *named.label, *named.masks, *named.links}
-    formats, unasked = {}, []
+    formats, unasked, is_event = {}, [], draft.roles[draft.main].asked and bool(named.links)
     for column in sorted(set(table.columns) - taken, key=lambda column: (len(column), column.casefold(), column)):
         if column in reasons and types.get(column) != "ignore":
             formats[column] = ColumnFormat(type="ignore", reason=reasons[column])
             continue
-        formats[column] = infer_format(parser, column, types.get(column))
+        formats[column] = (
+            _event_format(parser, column)
+            if is_event and column not in types
+            else infer_format(parser, column, types.get(column))
+        )
         if on_edges and formats[column].type == "text":
             formats[column] = ColumnFormat(type="ignore", reason="text on edges is not supported")
         if formats[column].type == "ignore" and types.get(column) != "ignore":

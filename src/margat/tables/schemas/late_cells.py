@@ -158,7 +158,7 @@ def leave_out_future_dates(draft: Draft, early: dict[str, np.ndarray]) -> None:
     """`early` flags the rows that training sees. A column that is kept still loses any such cell of a later row."""
     at, known, first_use = draft.row_times("at"), draft.row_times("known"), None
     for name, roles in draft.roles.items():
-        for column in [] if roles.values or roles.late_of else _further_dates(draft, name):
+        for column in _further_dates(draft, name) if roles.is_given else ():
             times = at[name] if name == draft.main else known[name]
             if np.isinf(times).any():  # such a row is there for whichever example first reaches it
                 first_use = first_use or first_uses(draft)

@@ -30,6 +30,16 @@ class GivenTables:
 
 
 @dataclass(frozen=True)
+class Ask:
+    """A question at one time, and not at the past times whose answers are known."""
+
+    as_of: str | None = None  # by default just after the last row
+    ids: list[str] | None = None  # by default every entity
+    with_labels: bool = False
+    earliest: float = -np.inf  # that the default may be, where these are only the newest rows
+
+
+@dataclass(frozen=True)
 class MatchedTables:
     given: GivenTables
     known: Schema | None  # the trained run's schema that they were matched by
@@ -45,11 +55,13 @@ class MatchedTables:
     loaded: np.ndarray  # the rows that its `Table` holds: all, unless `given.chunked`
     notes: list[str]
     masks_drawn: bool = False  # by time, and not from a column
+    ask: Ask | None = None
     label_times: np.ndarray | None = None  # when each label becomes known, if the schema says
     # By table again.
     other_ids: dict[str, pl.Series] = field(default_factory=dict)  # or else the rows' numbers
     times: dict[str, np.ndarray] = field(default_factory=dict)
     known_times: dict[str, np.ndarray] = field(default_factory=dict)  # from when each row may be seen
+    measures: dict[str, np.ndarray] = field(default_factory=dict)  # for a question's windows; see `measures_of`
     edge_types: dict[str, np.ndarray] = field(default_factory=dict)  # each row's place among its schema's
 
     def days(self, table: str) -> np.ndarray | None:

@@ -1,5 +1,7 @@
 """Gives every column of the user's tables its role, step by step, and matches their links to rows."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import polars as pl
 
@@ -16,12 +18,15 @@ from margat.tables.schemas.dating import date_tables, note_hidden_parents, type_
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.features import chosen_types, edge_type_codes, find_formats
 from margat.tables.schemas.keys import match_ids, match_links
-from margat.tables.schemas.matched import GivenTables, MatchedTables
+from margat.tables.schemas.matched import Ask, GivenTables, MatchedTables
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.pair import draft_of_pair
 from margat.tables.schemas.schema import Schema
 from margat.tables.schemas.supervision import read_supervision
 from margat.tables.table import Table
+
+if TYPE_CHECKING:
+    from margat.tables.questions.steps import Questioning
 
 _SHARED_OPTIONS = {"decimal", "directed", "drop_unknown_edges", "encoding", "missing_label"}
 
@@ -31,7 +36,7 @@ def _tables_named(names: list[str], given: dict[str, Table]) -> dict[str, Table]
     missing = [name for name in names if name not in given]
     if not missing:
         return {name: given[name] for name in names}
-    if names[0] == next(iter(given), None) == "nodes" and len(given) == len(names):
+    if len(given) == len(names) and next(iter(given)) == "nodes" and (len(names) == 1 or names[0] == "nodes"):
         return dict(zip(names, given.values(), strict=True))
     raise MargatError(
         f"The model was trained with a table {missing[0]!r}, and there is none. Give it, even if empty. It reads "
@@ -43,12 +48,17 @@ def _draft_of_schema(given: GivenTables, known: Schema | None) -> Draft:
     if known is None:
         assert given.draft is not None
         roles = {name: entry.roles() for name, entry in given.draft.tables.items()}
-        options, timed = given.options.over(given.draft.options()), bool(given.draft.main.time)
+        options = given.options.over(given.draft.options())
+        timed = bool(given.draft.main.time) or options.is_question
     else:
         roles = {name: known.tables[name] for name in known.given_tables}
-        options, timed = given.options.over(Options.of(**known.model_dump(include=_SHARED_OPTIONS))), known.timed
+        as_of = given.draft.question.as_of if given.draft else None
+        options, timed = (
+            given.options.over(Options.of(**known.model_dump(include=_SHARED_OPTIONS), as_of=as_of)),
+            known.timed,
+        )
     tables = _tables_named(list(roles), given.tables)
-    if (main := next(iter(tables.values()))).frame.is_empty():
+    if (main := next(iter(tables.values()))).frame.is_empty() and not (known and known.question):
         raise MargatError(f"{main.name}: has a header but no rows.")
     types = {name: chosen_types(options, list(tables.values()), required=known is None) for name in tables}
     for name, entry in given.draft.tables.items() if given.draft else ():
@@ -86,18 +96,44 @@ def _main_ids(draft: Draft) -> pl.Series:
     return made_up_ids(table, list(roles.links), times, features)
 
 
-def match(given: GivenTables, known: Schema | None = None) -> MatchedTables:
-    """With a trained run's `known` schema, nothing that it holds is guessed, and the labels may be absent."""
+def _questioning(draft: Draft) -> "Questioning | None":
+    saved = draft.known.question if draft.known else None
+    if draft.known is not None:
+        asked = {
+            name: getattr(draft.given.options, name) for name in ("for_each", "predict", "within", "active_within")
+        }
+        if other := [name for name, value in asked.items() if value not in (None, getattr(saved, name, None))]:
+            raise MargatError(
+                f"--{other[0].replace('_', '-')} is not what this model was trained for. Leave it out, or train anew."
+            )
+    if saved is None and (draft.known is not None or not draft.options.is_question):
+        if draft.options.as_of is not None:
+            raise MargatError("--as-of is for a question. Any other row is predicted as of its own time.")
+        return None
+    from margat.tables.questions.steps import Questioning  # which loads a parser of SQL
+
+    return Questioning(draft)
+
+
+def match(given: GivenTables, known: Schema | None = None, ask: Ask | None = None) -> MatchedTables:
+    """With a trained run's `known` schema, nothing that it holds is guessed, and the labels may be absent.
+
+    A question is asked at its past times, unless `ask` names one.
+    """
     is_pair = known.is_pair if known is not None else given.draft is None
     draft = draft_of_pair(given, known) if is_pair else _draft_of_schema(given, known)
-    whole, main = dict(draft.tables), draft.main
+    whole, questioning = dict(draft.tables), _questioning(draft)
+    main, label_delay, label_times = draft.main, None, None
     if not is_pair:
         late_cells.name_columns(draft)
         match_ids(draft)
         match_links(draft)
+    if questioning is not None:
+        label_times = questioning.date_and_ask(ask)
+    elif not is_pair:
         date_tables(draft)
-    label_delay = _label_delay(draft)
-    label_times = late_cells.label_times(draft, label_delay) if draft.timed else None
+        label_delay = _label_delay(draft)
+        label_times = late_cells.label_times(draft, label_delay) if draft.timed else None
     labels, masks, drawn, learned = read_supervision(draft, label_times)
     every_row, early = draft.every_row or draft.tables[main], None
     if is_pair:
@@ -110,9 +146,11 @@ def match(given: GivenTables, known: Schema | None = None) -> MatchedTables:
         early = _early_rows(draft, learned)
         late_cells.leave_out_future_dates(draft, early)
     find_formats(draft, early)
+    measures = questioning.measures(early) if questioning and early else {}
     ids, graph_column, examples = _main_ids(draft), draft.roles[main].graph_id, draft.moments.get(main)
     schema = Schema(
         tables=draft.roles,
+        question=questioning.question if questioning else None,
         label_format=None if labels is None else labels.format,
         timed=draft.timed,
         epoch_unit=examples.unit if examples and examples.unit != "days" else None,
@@ -135,6 +173,8 @@ def match(given: GivenTables, known: Schema | None = None) -> MatchedTables:
         loaded=np.searchsorted(every_row.frame[ROW].to_numpy(), draft.tables[main].frame[ROW].to_numpy()),
         notes=list(dict.fromkeys(draft.notes)),
         masks_drawn=drawn,
+        ask=ask,
+        measures=measures,
         label_times=label_times,
         other_ids={name: draft.ids.get(name, table.frame[ROW]) for name, table in draft.tables.items() if name != main},
         times={name: times[name] for name in draft.moments},

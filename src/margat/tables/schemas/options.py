@@ -10,6 +10,13 @@ from margat.tables.columns.types import TYPES, DecimalMark
 from margat.tables.names import END_NAMES, USUAL_NAMES, key
 
 
+def time_text(given: object) -> str:
+    """A time or a duration, as the command would be given it."""
+    if isinstance(given, timedelta):
+        return f"{given.days}d" if given == timedelta(given.days) else f"{given.total_seconds():f}s"
+    return str(given)
+
+
 @dataclass(frozen=True)
 class Options:
     """What is left empty comes from a trained run's schema, or else is found from the tables."""
@@ -33,6 +40,11 @@ class Options:
     time: str | None = None
     label_delay: str | None = None
     table: str | None = None
+    for_each: str | None = None
+    predict: str | None = None
+    within: str | None = None
+    active_within: str | None = None
+    as_of: str | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -51,16 +63,18 @@ class Options:
         if "link" in given:
             groups = [given["link"]] if isinstance(given["link"], str) else given["link"]
             given["link"] = [group if isinstance(group, str) else ",".join(group) for group in groups]
-        if isinstance(delay := given.get("label_delay"), timedelta):
-            given["label_delay"] = f"{delay.total_seconds():f}s"
-        elif delay is not None:
-            given["label_delay"] = str(delay)
+        for name in {"label_delay", "within", "active_within", "as_of"} & set(given):
+            given[name] = time_text(given[name])
         return cls(**given)
 
     @property
     def asks_for_links(self) -> bool:
         """Whether these options say more than a node table and one edge table can."""
-        return bool(self.link or self.edge_type or self.split_by or self.time or self.label_delay)
+        return bool(self.link or self.edge_type or self.split_by or self.time or self.label_delay or self.is_question)
+
+    @property
+    def is_question(self) -> bool:
+        return bool(self.for_each or self.predict or self.within or self.active_within)
 
     def given(self) -> dict[str, Any]:
         """The options that are not empty."""

@@ -2,8 +2,10 @@
 
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from margat.tables.columns.dates import as_iso
 from margat.tables.columns.types import ColumnFormat, DecimalMark
 
 # Why a column is no feature.
@@ -43,15 +45,107 @@ class TableSchema(_Frozen):
     edge_types: list[str] = []  # those that are told apart; any other value is one more kind
     directed: bool = False  # of two links to one table: whether it matters which is which
     query: str | None = None
+    asked: bool = False  # whether it is no table of the user's, but the examples of a question
     values: bool = False  # whether it is no table of the user's, but the distinct values of some link columns
+
+    @property
+    def is_given(self) -> bool:
+        """Whether it is one of the user's tables."""
+        return not (self.values or self.late_of or self.asked)
 
     @property
     def features(self) -> dict[str, ColumnFormat]:
         return {name: form for name, form in self.columns.items() if form.type != "ignore"}
 
 
+Aggregate = Literal["count", "distinct", "sum", "avg", "min", "max"]
+_AGGREGATE_WORDS = {
+    "count": "number of",
+    "distinct": "number of different",
+    "avg": "mean",
+    "min": "least",
+    "max": "greatest",
+}
+_SIGN_WORDS = {"=": "", "!=": "other than ", "<": "under ", "<=": "at most ", ">": "over ", ">=": "at least "}
+
+
+class Question(_Frozen):
+    # As the user asked it.
+    for_each: str
+    predict: str
+    within: str
+    active_within: str | None = None
+    # What it is about.
+    entities: str  # their table
+    table: str  # whose rows are aggregated
+    path: list[str]  # the link columns from that table to the entities
+    aggregate: Aggregate
+    value: str | None = None
+    condition: str | None = None
+    comparison: tuple[str, float] | None = None
+    formats: dict[str, ColumnFormat] = {}  # of the columns that it names
+    distinct: dict[str, list[str]] = {}  # by table, the columns whose different values windows count
+    # When it is asked, on the clock of one table.
+    clock: str = ""
+    day: float | None = None  # a day's length on it; None if its times are plain numbers
+    zoned: bool = False
+    window: float = 0
+    grain: float = 0  # every past time is a multiple of it
+    start: float = 0  # of the rows
+    times: list[float] = []
+    share: float = 1  # of the entities, that are asked about at those times
+
+    @property
+    def adds_up(self) -> bool:
+        """Whether a window with no rows has the answer 0, and not none."""
+        return self.aggregate in ("count", "distinct", "sum")
+
+    @property
+    def aggregate_text(self) -> str:
+        call = (
+            f"count(distinct {self.value})"
+            if self.aggregate == "distinct"
+            else f"{self.aggregate}({self.value or '*'})"
+        )
+        return call if self.condition is None else f"{call} filter (where {self.condition})"
+
+    @property
+    def quantity(self) -> str:
+        """In words."""
+        what = self.table if self.value is None else f"{self.value} in {self.table}"
+        where = "" if self.condition is None else f" where {self.condition}"
+        return f"{_AGGREGATE_WORDS.get(self.aggregate, 'sum of')} {what}{where}"
+
+    @property
+    def sentence(self) -> str:
+        who = self.entities.removesuffix(" (values)") if self.entities.endswith(" (values)") else f"of {self.entities}"
+        active = "" if self.active_within is None else f" with a row in the last {self.active_within}"
+        subject = f"the {self.quantity} over the next {self.length_text(self.window)}"
+        if self.comparison is None:
+            return f"For each {who}{active}: what will {subject} be?"
+        return f"For each {who}{active}: will {subject} be {_SIGN_WORDS[self.comparison[0]]}{self.comparison[1]:,.12g}?"
+
+    def length_text(self, length: float) -> str:
+        if self.day is None:
+            return f"{length:.4g}"
+        days = length / self.day
+        count, unit = next(
+            ((days * parts, unit) for unit, parts in (("day", 1), ("hour", 24)) if days * parts >= 1),
+            (days * 1440, "minute"),
+        )
+        return f"{count:.4g} {unit}{'s' * (count != 1)}"
+
+    def time_text(self, time: float) -> str:
+        """As `--as-of` takes it."""
+        if self.day is None:
+            return f"{time:.15g}"
+        text = as_iso(np.array([time / self.day]))[0]
+        return text + "Z" * (self.zoned and "T" in text)
+
+
 class Schema(_Frozen):
     tables: dict[str, TableSchema]  # the one to predict comes first
+    question: Question | None = None  # that makes the table to predict
     label_format: LabelFormat | None = None
     timed: bool = False  # whether each row is predicted as of its time
     epoch_unit: str | None = None  # of the examples' times, if they are numbers that count from 1970
@@ -69,7 +163,15 @@ class Schema(_Frozen):
 
     @property
     def given_tables(self) -> list[str]:
-        return [name for name, table in self.tables.items() if not table.values and not table.late_of]
+        return [name for name, table in self.tables.items() if table.is_given]
+
+    @property
+    def id_column(self) -> str | None:
+        """What the user calls the ids that predictions carry."""
+        if self.question is None:
+            return self.tables[self.main].id
+        entities = self.tables[self.question.entities]
+        return self.question.path[-1] if entities.values else entities.id
 
     @property
     def is_split_by_time(self) -> bool:
@@ -79,8 +181,11 @@ class Schema(_Frozen):
     def edge_tables(self) -> list[str]:
         """Those whose rows are edges. The rows of all others are nodes, and each of their links an edge.
 
-        Under `timed`, a dated row must be a node to be seen from beyond its own two ends.
+        Under `timed`, a dated row must be a node to be seen from beyond its own two ends. A question's
+        windows read only nodes.
         """
+        if self.tables[self.main].asked:
+            return []
         linked_to = {self.main, *(target for table in self.tables.values() for target in table.links.values())}
         return [
             name
@@ -110,11 +215,11 @@ class Schema(_Frozen):
         main, edge_tables = self.tables[self.main], self.edge_tables
         ends = list(self.tables["edges"].links) if "edges" in edge_tables else []
         source, target = ends or (None, None)
-        roles = {"id": main.id, "source": source, "target": target, "graph_id": main.graph_id}
+        roles: dict[str, object] = {"id": main.id, "source": source, "target": target, "graph_id": main.graph_id}
         roles |= {"time": main.time} if self.timed else {}
         described: dict[str, dict] = {"columns": {}, "edge_columns": {}, "ignored": {}}
         for table_name, table in self.tables.items():
-            for name, form in table.columns.items():
+            for name, form in () if table.asked else table.columns.items():
                 shown = name if table is main else f"{name} ({table_name})"
                 if form.type == "ignore":
                     described["ignored"][shown] = form.reason
@@ -122,4 +227,5 @@ class Schema(_Frozen):
                     described["edge_columns"][name if table_name == "edges" else shown] = form.type
                 else:
                     described["columns"][shown] = form.type
-        return {"roles": roles | {"label": main.label, "split": main.split or main.masks or None}, **described}
+        roles |= {"label": main.label, "split": main.split or main.masks or None}
+        return {"roles": dict.fromkeys(roles) if main.asked else roles, **described}

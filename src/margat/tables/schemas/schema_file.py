@@ -3,6 +3,7 @@
 import difflib
 import tomllib
 from collections.abc import Mapping
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -51,10 +52,21 @@ class TableEntry(BaseModel):
         )
 
 
+class QuestionEntry(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    for_each: str | None = None
+    predict: str | None = None
+    within: str | float | timedelta | None = None
+    active_within: str | float | timedelta | None = None
+    as_of: str | float | datetime | date | None = None
+
+
 class SchemaFile(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    tables: dict[str, TableEntry]  # the one to predict comes first, once the file is checked
+    question: QuestionEntry = QuestionEntry()
+    tables: dict[str, TableEntry] = {}  # the one to predict comes first, once the file is checked
     database: str | None = None
     label_delay: str | float | None = None
     missing_label: Names = []
@@ -69,7 +81,7 @@ class SchemaFile(BaseModel):
 
     def options(self) -> Options:
         """Those that apply to every table."""
-        return Options.of(**self.model_dump(exclude={"tables", "database"}))
+        return Options.of(**self.model_dump(exclude={"tables", "database", "question"}), **self.question.model_dump())
 
 
 def _check_links(name: str, schema: SchemaFile) -> None:
@@ -95,12 +107,16 @@ def checked(content: Mapping[str, Any], name: str, main: str | None = None) -> S
         path, keys = (
             (first["loc"][:3], TableEntry.model_fields) if in_table else (first["loc"], SchemaFile.model_fields)
         )
+        if first["loc"][0] == "question":
+            path, keys = first["loc"][:2], QuestionEntry.model_fields
         place, key, cause = ".".join(map(str, path)), str(path[-1]), f"{first['msg']}."
         if first["type"] == "extra_forbidden":
             cause = f"There is no such key. {choices(key, keys)}"
         elif key in keys and keys[key].description:
             cause = f"It takes {keys[key].description}."
         raise MargatError(f"{name}: {place}: {cause}") from None
+    if schema.database is not None and not schema.tables:  # its foreign keys tell them
+        return schema
     labelled = [table for table, entry in schema.tables.items() if entry.label]
     if len(labelled) > 1 or not schema.tables:
         found = " and ".join(labelled) + " each have one" if labelled else "there is no table"
@@ -155,5 +171,7 @@ def schema_text(schema: Schema, files: Mapping[str, str], database: str | None) 
         if schema.label_format is not None and len(table.label) == 1 and schema.label_format.type == "number":
             types[table.label[0]] = "number"
         tables[name] = entry | ({"types": types} if types else {})
-    shared = schema.model_dump(include=set(SchemaFile.model_fields) - {"tables"}, exclude_defaults=True)
+    shared = schema.model_dump(include=set(SchemaFile.model_fields) - {"tables", "question"}, exclude_defaults=True)
+    if schema.question is not None:
+        shared["question"] = schema.question.model_dump(include=set(QuestionEntry.model_fields), exclude_none=True)
     return tomlkit.dumps({**({"database": database} if database else {}), **shared, "tables": tables})

@@ -91,7 +91,8 @@ def _draft(
     if not draft.tables and known is not None:
         draft.tables = {name: TableEntry(query=known.tables[name].query) for name in known.given_tables}
     elif not draft.tables:
-        keys = database.keys(main, next(iter(options.label), None), notes)
+        for_each = options.for_each or draft.question.for_each
+        keys = database.keys(main, next(iter(options.label), None), for_each, notes)
         draft.tables = {name: TableEntry(**entry) for name, entry in keys.items()}
     return draft.model_copy(update={"database": database.name}), database
 
@@ -111,6 +112,7 @@ def _as_pair(draft: SchemaFile, options: Options) -> Options | None:
         or edges.edge_type
         or oriented
         or options.asks_for_links
+        or draft.options().is_question
     ):
         return None
     if list(edges.links.values()) != ["nodes", "nodes"] or nodes.file is None or edges.file is None:
@@ -145,7 +147,8 @@ def _apply_options(draft: SchemaFile, tables: dict[str, Table], options: Options
         raise MargatError("--graph-id applies to one node table and one edge table, with one kind of edge and no time.")
     main, table = draft.main, next(iter(tables.values()))
     main.id = [options.id] if options.id else main.id
-    for role in ("label", "split", "split_by", "time"):
+    is_question = options.is_question or draft.options().is_question  # whose time is that of the rows it asks about
+    for role in ("label", "split", "split_by") if is_question else ("label", "split", "split_by", "time"):
         setattr(main, role, getattr(options, role) or getattr(main, role))
     for group in options.link:
         columns = [table.column(name, "--link") for name in roles.expand([group], table.columns)]
@@ -176,6 +179,11 @@ def _read_with_options(sources: Mapping[str, Any], options: Options, known: Sche
         is_data = None if name == "nodes" else starts_with_ids(tables["nodes"], options, 2)
         table = read_table(file, role, header_keys, notes, is_data, encoding=encoding)
         tables[name] = table.holding(table.lazy)
+    if options.is_question and known is None and len(files) == 1:  # its name is in the question, and in the reasons
+        file = files["nodes"]
+        stem = Path(file).name.partition(".")[0] if isinstance(file, str | os.PathLike) else ""
+        name = stem if stem.isidentifier() and not find([stem], options.for_each or "") else "events"
+        files, tables = {name: file}, {name: tables["nodes"]}
     paths = {name: str(file) for name, file in files.items() if isinstance(file, str | os.PathLike)}
     given = GivenTables(
         tables, options, sources.get("features"), notes=notes, files=paths, labels=_label_table(sources, options, notes)
@@ -184,8 +192,8 @@ def _read_with_options(sources: Mapping[str, Any], options: Options, known: Sche
 
 
 def _draft_of_options(tables: dict[str, Table], options: Options, notes: list[str]) -> SchemaFile:
-    (_, nodes), *edge_tables = tables.items()
-    draft, some_ends = SchemaFile(tables={"nodes": TableEntry()}), []
+    (first, nodes), *edge_tables = tables.items()
+    draft, some_ends = SchemaFile(tables={first: TableEntry()}), []
     for name, table in edge_tables:
         ends = roles.end_columns(table, options, nodes, notes)
         some_ends += [id_text(table, end).head(50_000) for end in ends]
@@ -197,11 +205,16 @@ def _draft_of_options(tables: dict[str, Table], options: Options, notes: list[st
         raise MargatError(f"No edge table has a column {options.edge_type!r} (--edge-type).")
     if edge_tables:
         draft.main.id = [roles.id_column(nodes, options, pl.concat(some_ends), notes)]
-    elif not options.link:
+    elif not options.link and not options.is_question:
         notes.append(
             f"{nodes.name}: nothing links its rows. Pass --edges FILE, or --link COLUMN for rows that share a value."
         )
-    if options.time and not find(nodes.columns, options.time) and any(entry.time for entry in draft.tables.values()):
+    if (
+        options.time
+        and not options.is_question
+        and not find(nodes.columns, options.time)
+        and any(entry.time for entry in draft.tables.values())
+    ):
         notes.append(
             f"Only the edges have the column {options.time!r}, so every node sees all of them, whatever their time."
         )

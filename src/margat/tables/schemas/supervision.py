@@ -68,7 +68,8 @@ def _find_columns(draft: Draft, label_table: Table | None) -> tuple[Parser, dict
     """Name the label and split columns. The result is a parser of the labels' table, and the masks."""
     main, notes, required = draft.main, draft.notes, draft.known is None
     table, named, types = draft.every_row or draft.tables[main], draft.roles[main], draft.types[main]
-    options = draft.options.over(Options(label=named.label, split=named.split))
+    in_schema = Options(label=named.label, split=named.split)
+    options = in_schema if named.asked else draft.options.over(in_schema)
     taken = {named.id, named.graph_id, *named.links, *(draft.known.tables[main].columns if draft.known else ())}
     free = [name for name in table.columns if name not in taken and types.get(name) != "ignore"]
     parser = Parser(table, options.decimal, notes)
@@ -140,7 +141,7 @@ def read_supervision(draft: Draft, label_times: np.ndarray | None) -> Supervisio
         before, parts = given != NO_PART, splits.without_late_labels(given, _split_times(draft), label_times)
         if moved := int(((given == TRAIN) & (parts == VAL)).sum()):
             draft.notes.append(f"No row could validate, so the latest {moved:,} training rows do.")
-    if late := int((before & (parts == NO_PART)).sum()):
+    if (late := int((before & (parts == NO_PART)).sum())) and not draft.roles[draft.main].asked:
         draft.notes.append(
             f"{late:,} rows neither train nor validate, since their labels were unknown when the next part begins."
         )

@@ -1,0 +1,93 @@
+"""`backtest`, and what the other commands say of a question."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from margat.cli import options
+from margat.cli.options import GraphOptions, check_output, settings_of, with_graph_options
+from margat.cli.output import emit, say, say_table, tell, tell_notes
+
+_MOST_PERIODS = 16
+
+
+def question_lines(about: dict[str, Any], *, has_classes: bool) -> list[str]:
+    """`about` is a `Periods`: the question in words, and its times, each with its share of true answers or its mean."""
+    periods = about["periods"]
+    lines = [
+        about["sentence"],
+        f"It is asked at {len(periods)} past times, from {periods[0]['time']} to {periods[-1]['time']}:",
+    ]
+    width, step = max(len(period["time"]) for period in periods), 1 + len(periods) // _MOST_PERIODS
+    for place, period in enumerate(periods):
+        if place % step == 0 or period["part"] in ("val", "test"):
+            rate = f"{period['rate']:.1%} true" if has_classes else f"mean {period['rate']:,.4g}"
+            lines.append(
+                f"  {period['time']:{width}}  {period['part'] or '':5}  {period['entities']:>9,} entities  {rate}"
+            )
+    return lines
+
+
+def rule_text(about: dict[str, Any], metrics: dict[str, Any] | None = None) -> str:
+    """The best plain rule's scores on the last part, and the model's beside them."""
+    from margat.tasks import METRIC_NAMES
+
+    split, scores = list(about["rule_scores"].items())[-1]
+
+    def listed(values: dict[str, Any]) -> str:
+        return " and ".join(f"{METRIC_NAMES[name]} {values[name] or 0:,.4g}" for name in scores)
+
+    part = split.replace("val", "validation")
+    text = f"The best plain rule is {about['rule']['name']}. On the {part} periods it has {listed(scores)}"
+    return f"{text}, and the model {listed(metrics[split])}." if metrics and split in metrics else f"{text}."
+
+
+@with_graph_options
+def backtest(
+    data: GraphOptions,
+    periods: Annotated[
+        int | None, typer.Option(min=1, help="How many windows; by default 4, if the rows allow.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table, with its plot beside it; or a .png or .svg.")
+    ] = None,
+    model: options.Model = None,
+    preset: options.Preset = "default",
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+    seed: options.Seed = 0,
+    device: options.Device = "cpu",
+    json: options.Json = False,
+) -> None:
+    """Walk forward over a question's last windows, training on what was known at each, beside a plain rule."""
+    from margat import NodeClassifier, NodeRegressor
+    from margat.estimators import backtesting
+    from margat.report.backtest import PLOTS
+    from margat.tables.formats.writing import check_destination, write_table
+
+    table_file = None if out is None or out.suffix.lower() in PLOTS else out
+    plot = (
+        out
+        if table_file is None
+        else table_file.with_name(table_file.name.removesuffix(check_destination(table_file)) + ".png")
+    )
+    params = {"preset": preset, "seed": seed, "device": device, **settings_of(model, config, assignments)}
+    classifier, graph = NodeClassifier(**params), data.load(seed)
+    for path in filter(None, (table_file, plot)):
+        check_output(path, graph)
+    if graph._base.question is not None:
+        tell(graph._base.question.sentence)
+        tell_notes(graph.notes)
+    table = backtesting.backtest(classifier if graph.classes else NodeRegressor(**params), graph, periods, plot=plot)
+    spreads = backtesting.spreads(table)
+    if table_file is not None:
+        write_table(table, table_file)
+    if json:
+        return emit(
+            {"periods": table.to_dicts(), "scores": spreads, "out": out and str(out), "plot": plot and str(plot)}
+        )
+    say_table([name.replace("_", " ") for name in table.columns], table.rows())
+    for name, each in spreads.items():
+        say(f"{name.replace('_', ' ')}: {each['mean']:,.4g} on average, with a spread of {each['spread']:,.3g}.")
+    say("--out FILE writes the table, and a plot." if plot is None else f"The plot is in {plot}.")

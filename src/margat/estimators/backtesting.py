@@ -1,0 +1,94 @@
+"""`backtest`."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from margat.errors import MargatError, warn
+from margat.estimators.estimator import FilePath, NodeEstimator
+from margat.features.windows import Windows
+from margat.models.rules import is_true
+from margat.reading.graph import Graph, check_graph
+from margat.reading.table_graph import TableGraph
+from margat.tables.questions.periods import longest_window
+from margat.tables.schemas.matched import Ask
+from margat.tables.schemas.matching import match
+from margat.tables.schemas.schema import Question
+
+PERIODS = 4
+
+
+def _times(question: Question, periods: int | None) -> list[float]:
+    """The starts of the last whole windows, side by side, as far back as there is enough before them to train on."""
+    if periods is not None and (type(periods) is not int or periods < 1):
+        raise MargatError(f"periods is {periods!r}. Make it a whole number of at least 1.")
+    wanted = [question.times[-1] - back * question.window for back in range(periods or PERIODS)]
+    times = [time for time in wanted if question.window <= longest_window(question.start, time)]
+    if not times:
+        raise MargatError(
+            f"The rows span too little time to train before any window of {question.within}. Shorten --within."
+        )
+    if periods is not None and len(times) < periods:
+        warn(f"The rows span enough time for only {len(times)} of the {periods} periods.")
+    return times[::-1]
+
+
+def _period(estimator: NodeEstimator, graph: TableGraph, time: str) -> dict[str, Any]:
+    given = graph._tables.given
+    past = TableGraph(match(replace(given, options=replace(given.options, as_of=time))), graph._seed, None)
+    run = type(estimator)(**estimator.get_params()).fit(past)._run
+    with warnings.catch_warnings(action="ignore"):  # that the later rows differ from the earlier is what is measured
+        encoded, examples = run.read(graph, ask=Ask(time, with_labels=True))
+    assert run.question is not None and run.periods is not None
+    examples = examples[examples.has_label]
+    row: dict[str, Any] = {"time": time, "entities": len(examples)}
+    if not len(examples):
+        return row
+    predictions, rule = run.predict(encoded, examples.rows), run.periods.rule
+    if examples.classes is None:
+        row |= {"mean": examples.labels.mean(), "predicted": predictions[:, 0].mean()}
+    else:
+        row |= {"rate": is_true(examples).mean(), "predicted": predictions[:, examples.classes.index("true")].mean()}
+    for metric, score in rule.scores(Windows(encoded.database, run.question).rules(examples), examples).items():
+        row |= {metric: run.task.score(metric, examples.labels, predictions), f"rule_{metric}": score}
+    if examples.classes is None:
+        row["coverage"] = run.task.scores(examples.labels, predictions)["coverage"]
+    return row | {"rule": rule.name}
+
+
+def backtest(
+    estimator: NodeEstimator, graph: Graph, periods: int | None = None, *, plot: FilePath | None = None
+) -> pl.DataFrame:
+    """Walk forward over a question's last windows, training a copy of `estimator` on what was known at each.
+
+    The result has a row per period, with the model's scores beside those of the best plain rule. By default there are
+    four periods, or as many as the rows allow. `plot` names a .png or .svg file to draw them in.
+    """
+    check_graph(graph)
+    if not isinstance(graph, TableGraph) or (question := graph._base.question) is None:
+        raise MargatError(
+            "A backtest needs a question: --for-each, --predict and --within. For a label, use cross_validate."
+        )
+    from margat.report.backtest import check_plot, write_plot
+
+    if plot is not None:
+        check_plot(Path(plot))
+    table = pl.DataFrame([_period(estimator, graph, question.time_text(time)) for time in _times(question, periods)])
+    if plot is not None:
+        write_plot(table, question, Path(plot))
+    return table
+
+
+def spreads(table: pl.DataFrame) -> dict[str, dict[str, float]]:
+    """Each score's mean and standard deviation over the periods."""
+    scores = [name for rule in table.columns if rule.startswith("rule_") for name in (rule.removeprefix("rule_"), rule)]
+    values = {name: table[name].drop_nulls().to_numpy() for name in scores}
+    return {
+        name: {"mean": float(np.mean(each)), "spread": float(np.std(each))}
+        for name, each in values.items()
+        if len(each)
+    }

@@ -1,0 +1,102 @@
+"""A linear model on the logarithms of a few inputs. With one input it is a plain rule, on the task's own scale."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+
+from margat.database import Examples
+from margat.features.windows import MEAN_OF_THREE, RULES
+from margat.models.rules import best_rule
+from margat.tasks import Amounts, Task
+
+# Chosen on earlier periods of a shop and of a question site.
+_RIDGE, _RIDGE_OF_AMOUNTS = 0.01, 0.2
+_FLOOR = 0.03  # of the mean amount: what an entity is expected to have after three empty windows
+_MOST_ROWS, _STEPS = 50_000, 12
+
+
+def main_output(task: Task) -> int:
+    """Of two classes, one logit serves both."""
+    return task.outputs - 1 if task.kind == "classes" else 0
+
+
+@dataclass(frozen=True)
+class Linear:
+    places: np.ndarray  # of its inputs among the columns
+    floors: np.ndarray  # an input counts in proportion below its floor, and by its logarithm above
+    lowest: np.ndarray
+    usual: np.ndarray  # each logarithm's mean, which stands in for a missing one
+    weights: np.ndarray
+    bias: np.ndarray
+
+    def _logarithms(self, x: np.ndarray) -> np.ndarray:
+        values = np.maximum(x[:, self.places], self.lowest) / self.floors
+        return np.sign(values) * np.log1p(np.abs(values))
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        logarithms = self._logarithms(x)
+        return np.where(np.isnan(logarithms), self.usual, logarithms) @ self.weights + self.bias.sum()
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def plus(self, other: "Linear") -> "Linear":
+        return Linear(
+            *(np.r_[ours, theirs] for ours, theirs in zip(self.arrays().values(), other.arrays().values(), strict=True))
+        )
+
+
+def _slopes(task: Task, sums: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's first and second derivative of the task's mean loss."""
+    with torch.enable_grad():
+        main = torch.tensor(sums, requires_grad=True)
+        outputs = main[:, None] * (torch.arange(task.outputs) == main_output(task))
+        (first,) = torch.autograd.grad(task.blend_loss(outputs, torch.from_numpy(targets)), main, create_graph=True)
+        (second,) = torch.autograd.grad(first.sum(), main)
+    return first.detach().numpy(), second.numpy()
+
+
+def _fitted(
+    task: Task, x: np.ndarray, labels: np.ndarray, places: np.ndarray, start: Linear | None, ridge: float
+) -> Linear:
+    """By Newton's method, on what `start` leaves over."""
+    x, targets = x[:: 1 + len(x) // _MOST_ROWS], task.targets(labels[:: 1 + len(x) // _MOST_ROWS])
+    sizes = [column[column > 0] for column in np.abs(x[:, places]).T]
+    floors, blank = (
+        np.array([np.median(each) / 4 if len(each) else 1.0 for each in sizes], float),
+        np.zeros(len(places)),
+    )
+    logarithms = Linear(places, floors, blank - np.inf, blank, blank, np.zeros(1))._logarithms(x)
+    present = ~np.isnan(logarithms)
+    usual = np.nansum(logarithms, 0) / present.sum(0).clip(1)
+    centred = np.where(present, logarithms - usual, 0)
+    spreads = np.where(centred.std(0) > 1e-6, centred.std(0), np.inf)
+    inputs, offsets = np.c_[centred / spreads, np.ones(len(x))], 0 if start is None else start.predict(x)
+    weights, pulls = np.zeros(inputs.shape[1]), np.r_[blank + ridge, 1e-6]
+    for _ in range(_STEPS):
+        first, second = _slopes(task, inputs @ weights + offsets, targets)
+        step = np.linalg.solve((inputs.T * second) @ inputs + np.diag(pulls), inputs.T @ first + pulls * weights)
+        change = np.abs(inputs @ step).max()
+        weights -= step / max(1, change / 3)
+        if change < 0.01:
+            break
+    slopes = weights[:-1] / spreads
+    model = Linear(places, floors, blank - np.inf, usual, slopes, weights[-1:] - slopes @ usual)
+    return model if start is None else start.plus(model)
+
+
+def fit_rule(task: Task, x: np.ndarray, train: Examples, first: int) -> Linear:
+    """The `RULES` are the columns of `x` from `first` on."""
+    if isinstance(task, Amounts):  # as it is: fitting it to the many small entities would spoil it for the few large
+        floor, zero = np.array([_FLOOR * task.scale]), np.zeros(1)
+        return Linear(np.array([first + MEAN_OF_THREE]), floor, zero, zero, np.ones(1), np.log([_FLOOR]))
+    sample = np.arange(0, len(x), 1 + len(x) // _MOST_ROWS)
+    rule = best_rule(x[sample, first : first + len(RULES)], train[sample])
+    return _fitted(task, x, train.labels, np.array([first + rule.place]), None, 1e-4)
+
+
+def fit_linear(task: Task, x: np.ndarray, train: Examples, first: int) -> Linear:
+    """On all columns from `first` on."""
+    ridge = _RIDGE_OF_AMOUNTS if isinstance(task, Amounts) else _RIDGE
+    return _fitted(task, x, train.labels, np.arange(first, x.shape[1]), fit_rule(task, x, train, first), ridge)

@@ -1,0 +1,1 @@
+"""Questions about the future, which make their own examples and labels from the tables."""

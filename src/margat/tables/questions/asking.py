@@ -1,0 +1,263 @@
+"""Fills the table of a question's examples: a row for each entity and time, with its label if that is known."""
+
+import math
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from margat.errors import MargatError
+from margat.tables.columns.ids import locate
+from margat.tables.formats.lines import ROW
+from margat.tables.questions import periods, sql
+from margat.tables.questions.measures import followed
+from margat.tables.questions.subject import refusal
+from margat.tables.schemas import clock
+from margat.tables.schemas.dating import first_uses
+from margat.tables.schemas.draft import Draft
+from margat.tables.schemas.matched import Ask
+from margat.tables.schemas.schema import Question, TableSchema
+from margat.tables.table import Table
+
+_TIME, _LABEL = "time", "label"
+
+
+def add_empty_examples(draft: Draft) -> None:
+    """As the table to predict, which comes first."""
+    name = next(name for name in ("examples", "the question's examples") if name not in draft.roles)
+    frame = pl.DataFrame(schema={ROW: pl.UInt32})
+    draft.roles = {name: TableSchema(asked=True)} | draft.roles
+    draft.tables = {name: Table(name, frame.lazy(), frame=frame)} | draft.tables
+    draft.types[name] = {}
+
+
+class _Rows:
+    """The rows that the question aggregates, by entity and in order of time."""
+
+    def __init__(self, draft: Draft, question: Question, values: np.ndarray) -> None:
+        entities, at, known = (
+            followed(draft, question.table, question.path),
+            *(draft.row_times(each)[question.table] for each in ("at", "known")),
+        )
+        if draft.clock is None or (len(at) and not np.isfinite(at).any()):
+            raise MargatError(
+                f"The rows of {question.table} have no time, and so no future to ask about. Name it with --time."
+            )
+        self.all_times, self.all_known = at, known
+        self.frame = pl.DataFrame(
+            {"entity": entities, "at": at, "known": known, "value": pl.Series(values, nan_to_null=True)}
+        )
+        self.frame = self.frame.filter(pl.col("entity") >= 0, pl.col("at").is_finite()).sort("at")
+        self.at, self.count = self.frame["at"].to_numpy(), len(draft.ids[question.entities])
+
+    def between(self, start: float, stop: float) -> pl.DataFrame:
+        first, last = np.searchsorted(self.at, np.array([start, stop]) - 1e-15 * abs(stop))  # whatever a sum's rounding
+        return self.frame[first:last]
+
+    def active(self, time: float, within: float) -> np.ndarray:
+        """Flags the entities that were known to have a row this recently."""
+        return (
+            np.bincount(
+                self.between(time - within, time).filter(pl.col("known") < time)["entity"], minlength=self.count
+            )
+            > 0
+        )
+
+    def aggregate(self, question: Question, time: float) -> tuple[np.ndarray, float]:
+        """Each entity's, over the window from this time; and when all the window's rows were known."""
+        rows, value = self.between(time, time + question.window), pl.col("value")
+        totals = {"count": value.count(), "distinct": value.drop_nulls().n_unique(), "sum": value.sum()}
+        others = {"avg": value.mean(), "min": value.min(), "max": value.max()}
+        found = rows.group_by("entity").agg((totals | others)[question.aggregate].cast(pl.Float64))
+        result = np.full(self.count, 0.0 if question.aggregate in totals else np.nan)
+        result[found["entity"].to_numpy()] = found["value"].to_numpy()
+        just_before_end = time + question.window * (1 - 1e-6)
+        return result, max(just_before_end, rows["known"].to_numpy().max(initial=-np.inf))
+
+
+def _as_of(draft: Draft, text: str | None) -> float | None:
+    assert draft.clock is not None
+    return None if text is None else clock.moment_of(text, draft.clock, "--as-of")
+
+
+def _existing_from(draft: Draft, question: Question) -> np.ndarray:
+    """When each entity was known: at its own time, or else with the first row that leads to it."""
+    if question.entities in draft.moments:
+        return draft.moments[question.entities].known
+    return first_uses(draft, "known")[question.entities]
+
+
+def _length(amount: float, day: float | None) -> str:
+    if day is None:
+        return f"{amount:.3g}"
+    return next(
+        (f"{int(amount / day * parts)}{unit}" for unit, parts in (("d", 1), ("h", 24)) if amount / day * parts >= 1),
+        f"{amount / day * 1440:.2g}min",
+    )
+
+
+def _with_times(draft: Draft, question: Question, rows: _Rows, as_of: float | None) -> Question:
+    """At training: the window, and the past times to ask at."""
+    assert draft.clock is not None
+    window, day = clock.duration(question.within, draft.clock, "--within"), clock.TICKS.get(draft.clock.unit or "")
+    times = periods.without_strays(rows.all_times[rows.all_times < (np.inf if as_of is None else as_of)], window)
+    if not window or not len(times) or not len(rows.at):
+        problem = (
+            "--within is 0"
+            if not window
+            else f"{question.table} has no row of any entity" + " before --as-of" * (as_of is not None)
+        )
+        raise MargatError(f"{problem}, so there is nothing to learn from. Give it more time.")
+    grain = periods.grain_of(times, window, day)
+    goes_on = as_of is not None and (periods.without_strays(rows.all_times, window)[-1] >= as_of)
+    end = as_of if as_of is not None and goes_on else periods.end_of_data(times, grain)
+    if window > (longest := periods.longest_window(times[0], end)):
+        span, shorter = _length(end - times[0], day), _length(0.99 * longest, day)
+        raise MargatError(
+            f"--within {question.within} is too long: the rows of {question.table} span {span}, and training, "
+            f"validation and the test each need a window. One that works: --within {shorter}"
+        )
+    entities = int((_existing_from(draft, question) < end - window).sum())
+    if question.active_within is not None:
+        entities = int(
+            rows.active(end - window, clock.duration(question.active_within, draft.clock, "--active-within")).sum()
+        )
+    past = periods.past_times(times[0], end, window, grain, entities)
+    share = min(1.0, periods.MOST_EXAMPLES / max(1, entities * len(past)))
+    changes = {"window": window, "grain": grain, "start": times[0], "times": past.tolist(), "share": share}
+    return question.model_copy(update=changes | {"day": day, "zoned": draft.clock.kind in ("zoned", "unix")})
+
+
+def _times_with_labels(question: Question, rows: _Rows) -> list[float]:
+    """Those of training, and any later ones that a newer copy of the tables allows."""
+    times = periods.without_strays(rows.all_times, question.window)
+    if not len(times):
+        return []
+    step = max(question.times[-1] - question.times[-2], 0) or question.window
+    end = periods.end_of_data(times, question.grain) + 1e-9 * question.window
+    later = question.times[-1] + step * np.arange(1, (end - question.window - question.times[-1]) // step + 1)
+    return [
+        time
+        for time in (*question.times, *later.tolist())
+        if times[0] < time and time + question.window <= max(end, min(times[-1], question.times[-1] + question.window))
+    ]
+
+
+def _just_after_last_row(question: Question, rows: _Rows, now: Ask) -> float:
+    if not len(times := periods.without_strays(rows.all_known, question.window)):
+        return now.earliest if np.isfinite(now.earliest) else question.times[-1] + question.window
+    tick = question.grain if question.day is None else question.day / 86_400
+    return (math.floor(times[-1] / tick + 1e-5) + 1) * tick
+
+
+def _named_entities(draft: Draft, question: Question, ids: list[str]) -> np.ndarray:
+    """Their rows. A column's value that no row has yet is an entity with no history."""
+    name, wanted = question.entities, pl.Series(ids, dtype=pl.String).str.strip_chars().unique(maintain_order=True)
+    new = wanted.filter(locate(draft.ids[name], wanted).is_null())
+    if len(new) and not draft.roles[name].values:
+        raise MargatError(f"No row of {name} has the id {new[0][:60]!r}. Give one such as {draft.ids[name][0]!r}.")
+    if len(new):
+        draft.notes.append(
+            f"{len(new):,} of these ids, such as {new[0][:60]!r}, are in no row, and so have no history."
+        )
+        draft.ids[name] = pl.concat([draft.ids[name], new])
+        frame = pl.DataFrame({"id": draft.ids[name]}).with_row_index(ROW, 1)
+        draft.tables[name] = replace(draft.tables[name], frame=frame)
+    return locate(draft.ids[name], wanted).to_numpy()
+
+
+def _is_sampled(ids: pl.Series, share: float) -> np.ndarray:
+    """By a checksum of the id, so that an entity is in the sample at all its times, and in any copy of the tables."""
+    if share >= 1:
+        return np.ones(len(ids), bool)
+    return np.array([zlib.crc32(name.encode()) for name in ids]) < share * 2**32
+
+
+def _check_labels_differ(question: Question, totals: np.ndarray, labels: np.ndarray, times: np.ndarray) -> None:
+    trains = (times <= question.times[-1] - 2 * question.window) & ~np.isnan(labels)
+    if len(np.unique(labels[trains])) > 1:
+        return
+    values = np.unique(totals[trains])
+    example = (
+        f"{question.aggregate_text} > {values[(len(values) - 1) // 2]:g}"
+        if len(values) > 1
+        else f"count({question.table}.*)"
+    )
+    if not trains.any():
+        raise refusal(question.predict, "has no answer for any entity in the windows that train", example)
+    answer = f"{labels[trains][0]:g}" if question.comparison is None else str(bool(labels[trains][0])).lower()
+    raise refusal(
+        question.predict, f"has the answer {answer} in every window that trains, so there is nothing to learn", example
+    )
+
+
+def ask(draft: Draft, question: Question, values: np.ndarray, now: Ask | None) -> tuple[Question, np.ndarray]:
+    """At one time, or else at the past ones. The result has each example's time from which its label is known."""
+    named = None if now is None or now.ids is None else _named_entities(draft, question, now.ids)
+    rows = _Rows(draft, question, values)
+    assert draft.clock is not None
+    as_of, ids = _as_of(draft, (now and now.as_of) or draft.options.as_of), draft.ids[question.entities]
+    if draft.known is None:
+        question = _with_times(draft, question, rows, as_of)
+    if now is not None:
+        times = [max(now.earliest, _just_after_last_row(question, rows, now)) if as_of is None else as_of]
+    else:
+        times = question.times if draft.known is None else _times_with_labels(question, rows)
+    exists, eligible = _existing_from(draft, question), _is_sampled(ids, 1.0 if now else question.share)
+    if (
+        now is not None
+        and not now.with_labels
+        and draft.roles[question.entities].is_given
+        and question.entities not in draft.moments
+    ):
+        exists = np.full(len(ids), -np.inf)  # a table with no time lists those with no history too
+    parts = []
+    for time in times:
+        asked = eligible & (exists < time)
+        if question.active_within is not None:
+            asked &= rows.active(time, clock.duration(question.active_within, draft.clock, "--active-within"))
+        entities = np.flatnonzero(asked) if named is None else named
+        totals, known_at = rows.aggregate(question, time)
+        parts.append(
+            pl.DataFrame({"entity": entities, "total": totals[entities]}).with_columns(time=time, known_at=known_at)
+        )
+    if not sum(map(len, parts)):
+        when = "any time with a whole window after it" if now is None else question.time_text(times[0])
+        raise MargatError(
+            f"No entity of {question.entities} can be asked about at {when}. Check the tables and the time."
+        )
+    examples = pl.concat(parts) if now else pl.concat(parts).sort("entity", maintain_order=True)
+    _fill_examples(draft, question, examples, now)
+    return question, examples["known_at"].to_numpy()
+
+
+def _fill_examples(draft: Draft, question: Question, examples: pl.DataFrame, now: Ask | None) -> None:
+    assert draft.clock is not None
+    main, (entities, totals, times) = draft.main, (examples[name].to_numpy() for name in ("entity", "total", "time"))
+    labels = totals
+    if question.comparison is not None:
+        sign, number = question.comparison
+        labels = np.where(np.isnan(totals), np.nan, sql.COMPARISONS[sign](totals, number))
+    if draft.known is None:
+        _check_labels_differ(question, totals, labels, times)
+    moments, places = np.unique(times, return_inverse=True)
+    names, texts = (
+        draft.ids[question.entities].gather(entities),
+        pl.Series(list(map(question.time_text, moments))).gather(places),
+    )
+    columns = {"id": names if now else names + "@" + texts, "entity": names, _TIME: texts}
+    if now is None or now.with_labels:
+        columns[_LABEL] = pl.Series(labels, nan_to_null=True).cast(
+            pl.Float64 if question.comparison is None else pl.Boolean
+        )
+    draft.tables[main] = replace(draft.tables[main], frame=pl.DataFrame(columns).with_row_index(ROW, 1))
+    draft.ids[main], draft.links[main] = columns["id"], {"entity": entities}
+    draft.moments[main] = replace(draft.clock, at=times, known=times)
+    form = draft.roles[question.clock].time_format
+    draft.update(main, id="id", links={"entity": question.entities}, time=_TIME, time_format=form, label=[_LABEL])
+    draft.types[main] = {_LABEL: "number" if question.comparison is None else "category"}
+    if question.day is not None and question.window < 7 * question.day:
+        draft.types[main][_TIME] = "date"
+    else:  # in a longer window the day of the week tells nothing but the period
+        draft.reasons[main, _TIME] = "it is the time"

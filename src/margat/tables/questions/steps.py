@@ -1,0 +1,40 @@
+"""The steps that a question adds to the matching of tables."""
+
+import numpy as np
+
+from margat.tables.questions import asking, measures
+from margat.tables.questions.subject import find_subject, paths_from, refusal
+from margat.tables.schemas.dating import date_tables
+from margat.tables.schemas.draft import Draft
+from margat.tables.schemas.matched import Ask
+from margat.tables.schemas.schema import TELLS_THE_FUTURE, Question
+
+
+class Questioning:
+    def __init__(self, draft: Draft) -> None:
+        """Before ids and links are matched, since `--for-each` may make a link."""
+        self.draft = draft
+        self.question: Question = draft.known.question if draft.known and draft.known.question else find_subject(draft)
+        self.values = np.empty(0)
+        asking.add_empty_examples(draft)
+
+    def date_and_ask(self, now: Ask | None) -> np.ndarray:
+        """Date the tables, and make the examples. The result is when each one's label is known."""
+        draft, question = self.draft, self.question
+        first = [question.clock] if question.clock else [end for _, end in paths_from(draft, question.table)]
+        date_tables(draft, first, question.entities)
+        self.values, formats = measures.measured(draft, question)
+        question = question.model_copy(update={"formats": formats, "clock": next(iter(draft.moments), "")})
+        self.question, label_times = asking.ask(draft, question, self.values, now)
+        return label_times
+
+    def measures(self, early: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Once the columns have their formats."""
+        if self.draft.known is None:
+            for (table, column), reason in self.draft.reasons.items():
+                if reason == TELLS_THE_FUTURE and f"{table}.{column}" in self.question.formats:
+                    problem = f"names {column}, which lies after its row's time. Give those events a table of their own"
+                    raise refusal(self.question.predict, problem, f"count({self.question.table}.*) = 0")
+            distinct = measures.distinct_columns(self.draft, self.question, early)
+            self.question = self.question.model_copy(update={"distinct": distinct})
+        return measures.measures_of(self.draft, self.question, self.values)

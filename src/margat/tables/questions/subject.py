@@ -1,0 +1,162 @@
+"""Finds what a question is about: its entities, the table whose rows it aggregates, and the links between the two."""
+
+from typing import NamedTuple
+
+from sqlglot import exp
+
+from margat.errors import MargatError, choices
+from margat.tables.names import find
+from margat.tables.questions import sql
+from margat.tables.schemas.draft import Draft
+from margat.tables.schemas.options import Options
+from margat.tables.schemas.schema import Question
+
+_FARTHEST = 2  # links
+
+
+class _Entities(NamedTuple):
+    table: str
+    through: tuple[str, str] | None = None  # the table and the link column that must lead to them
+
+
+def refusal(predict: str, problem: object, example: str = "count(*) = 0") -> MargatError:
+    cause = str(problem).rstrip()
+    stop = "" if cause[-1] in ".?" else "."
+    return MargatError(f'The question {predict[:200]!r} {cause}{stop} One that works: --predict "{example}"')
+
+
+def _user_tables(draft: Draft) -> list[str]:
+    return [name for name, roles in draft.roles.items() if roles.is_given]
+
+
+def paths_from(draft: Draft, table: str) -> list[tuple[list[str], str]]:
+    """Each list of link columns that can be followed from a table, the shortest first, and the table at its end."""
+    paths: list[tuple[list[str], str]] = [([], table)]
+    for path, end in paths:  # which grows as it is walked
+        if len(path) < _FARTHEST and end in draft.roles:
+            paths += [([*path, column], target) for column, target in draft.roles[end].links.items()]
+    return paths
+
+
+def _entities(draft: Draft, for_each: str) -> _Entities:
+    """A column that is no link becomes one, to its own values."""
+    tables = _user_tables(draft)
+    shared = [target for name in tables for target in draft.roles[name].links.values()]
+    if table := find([*tables, *shared], for_each):
+        return _Entities(table)
+    prefix, _, column = for_each.partition(".")
+    among, column = ([table], column) if (table := find(tables, prefix)) and column else (tables, for_each)
+    owners = [
+        (name, found)
+        for name in among
+        if (found := find([*draft.roles[name].links, *draft.tables[name].columns], column))
+    ]
+    if not owners:
+        names = dict.fromkeys([*tables, *(each for name in tables for each in draft.tables[name].columns)])
+        raise MargatError(f"No table or column is named {for_each!r} (--for-each). {choices(for_each, names)}")
+    if keyed := [name for name, found in owners if find([draft.roles[name].id or ""], found) and name in shared]:
+        return _Entities(keyed[0])
+    links = {name: find(list(draft.roles[name].links), found) for name, found in owners}
+    target = next((draft.roles[name].links[link] for name, link in links.items() if link), f"{owners[0][1]} (values)")
+    for name, found in owners:
+        if links[name] is None:
+            draft.update(name, links=draft.roles[name].links | {found: target})
+    name, found = owners[0]
+    return _Entities(target, (name, links[name] or found) if len(owners) == 1 else None)
+
+
+def _paths_to(draft: Draft, table: str, entities: _Entities) -> list[list[str]]:
+    """The shortest."""
+    paths = []
+    for path, end in paths_from(draft, table):
+        before_last = table if len(path) < 2 else draft.roles[table].links[path[0]]
+        if path and end == entities.table and entities.through in (None, (before_last, path[-1])):
+            paths.append(path)
+    return [path for path in paths if len(path) == len(paths[0])]
+
+
+def column_place(draft: Draft, table: str, column: exp.Column) -> tuple[list[str], str, str] | None:
+    """The links from `table` to the table that has a column, that table, and the column as it spells it."""
+    for path, end in paths_from(draft, table):
+        is_named = not column.table or find([end], column.table)
+        if is_named and end in _user_tables(draft) and (found := find(draft.tables[end].columns, column.name)):
+            return path, end, found
+    return None
+
+
+def _aggregated_table(draft: Draft, predict: str, parsed: sql.Parsed, entities: _Entities) -> str:
+    linked = [name for name in _user_tables(draft) if _paths_to(draft, name, entities)]
+    if not linked:
+        raise MargatError(
+            f"No table links to {entities.table}, so there are no rows to ask about. Link one in a schema, or name the "
+            "column of the entities with --for-each."
+        )
+    example = "count(*) = 0" if len(linked) == 1 else f"count({linked[0]}.*) = 0"
+    if parsed.star_table and not find(linked, parsed.star_table):
+        problem = f"counts {parsed.star_table!r}, which is no table that links to {entities.table}."
+        raise refusal(predict, f"{problem} {choices(parsed.star_table, linked)}", example)
+    fitting = [name for name in linked if not parsed.star_table or find([name], parsed.star_table)]
+    for column in parsed.columns:
+        if not any(column_place(draft, name, column) for name in fitting):
+            names = dict.fromkeys(each for name in fitting for each in draft.tables[name].columns)
+            raise refusal(
+                predict, f"names {column.sql()}, and there is no such column. {choices(column.name, names)}", example
+            )
+        fitting = [name for name in fitting if column_place(draft, name, column)]
+    # A table that has a column itself comes before one that only links to it.
+    owning = [
+        name
+        for name in fitting
+        if any(place[1] == name for column in parsed.columns if (place := column_place(draft, name, column)))
+    ]
+    nearest = [name for name in fitting if len(_paths_to(draft, name, entities)[0]) == 1]
+    if len(fitting := owning or nearest or fitting) > 1:
+        raise refusal(predict, f"may be about any of the tables {', '.join(fitting)}. Name one", example)
+    return fitting[0]
+
+
+def _check_complete(options: Options) -> None:
+    for name in ("for_each", "predict", "within"):
+        if not getattr(options, name):
+            raise MargatError(
+                f"A question needs --{name.replace('_', '-')} too, as in: --for-each customer --predict "
+                '"count(*) = 0" --within 60d'
+            )
+
+
+def find_subject(draft: Draft) -> Question:
+    """What the names alone tell. The times are filled in once the tables are dated."""
+    options = draft.options
+    _check_complete(options)
+    assert options.for_each and options.predict and options.within
+    has_labels = any(roles.label or roles.split or roles.split_by for roles in draft.roles.values())
+    if has_labels or options.label or options.label_delay or draft.given.labels or draft.given.features is not None:
+        raise MargatError(
+            "A question makes its own labels, split and features. Leave out any label, split or --features."
+        )
+    try:
+        parsed = sql.parse(options.predict)
+    except MargatError as error:
+        raise refusal(options.predict, error) from None
+    entities = _entities(draft, options.for_each)
+    table = _aggregated_table(draft, options.predict, parsed, entities)
+    path, *others = _paths_to(draft, table, entities)
+    if others:
+        raise MargatError(
+            f"{table} leads to {entities.table} by both {'.'.join(path)} and {'.'.join(others[0])}. Name the column "
+            f"to follow, as in --for-each {table if len(path) == 1 else draft.roles[table].links[path[0]]}.{path[-1]}."
+        )
+    if options.time:
+        near = [end for _, end in paths_from(draft, table) if end in draft.tables]
+        dated = next((name for name in near if find(draft.tables[name].columns, options.time)), table)
+        draft.update(dated, time=options.time)
+    return Question(
+        **{name: getattr(options, name) for name in ("for_each", "predict", "within", "active_within")},
+        entities=entities.table,
+        table=table,
+        path=path,
+        aggregate=parsed.aggregate,
+        condition=None if parsed.condition is None else parsed.condition.sql("duckdb"),
+        value=None if parsed.value is None else parsed.value.sql("duckdb"),
+        comparison=parsed.comparison,
+    )

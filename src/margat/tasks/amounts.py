@@ -1,0 +1,88 @@
+"""A total over a window, which is mostly zero and has a long tail. The output is its expected value's logarithm."""
+
+import math
+from typing import Self
+
+import numpy as np
+from pydantic import PositiveFloat
+from torch import Tensor
+
+from margat.database import Examples
+from margat.tasks.numbers import COVERAGE, Numbers
+
+# Of Tweedie's loss. Near 1 it keeps the total right; at 1.5, the shop's largest buyers were predicted far too low.
+POWER = 1.2
+_MOST_NEGATIVE = 0.1  # of the amounts that are not zero. So few, as a shop's returns are, count as zero.
+_ROWS_PER_BIN, _MOST_BINS = 200, 10
+_BEYOND = 10  # times the greatest training label, which no prediction exceeds
+
+
+class Amounts(Numbers):
+    kind = "amounts"
+
+    scale: PositiveFloat = 1.0  # the mean training label
+    # An error is measured between square roots. These are some predictions' roots, and the usual error at each.
+    roots: tuple[float, ...] = (1.0,)
+    spreads: tuple[float, ...] = (1.0,)
+
+    @staticmethod
+    def suits(y: np.ndarray) -> bool:
+        return bool((y > 0).any() and (y < 0).sum() <= _MOST_NEGATIVE * (y != 0).sum())
+
+    @classmethod
+    def fit(cls, train: Examples) -> Self:
+        amounts = train.labels.clip(0)
+        changes = {"scale": float(amounts.mean()), "lowest": 0.0, "highest": _BEYOND * float(amounts.max())}
+        return super().fit(train).model_copy(update=changes)
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    @property
+    def input_width(self) -> int:
+        return 2
+
+    def targets(self, y: np.ndarray) -> np.ndarray:
+        return (y.clip(0) / self.scale).astype(np.float32)
+
+    def blend_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        logs = outputs[:, 0].clamp(-20, 20)
+        losses = targets * ((1 - POWER) * logs).exp() / (POWER - 1) + ((2 - POWER) * logs).exp() / (2 - POWER)
+        return losses.sum() / max(1, len(outputs))
+
+    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        return self.blend_loss(outputs, targets)
+
+    def disagreement(self, outputs: Tensor, teacher: Tensor) -> Tensor:
+        return (outputs - teacher).square().mean()
+
+    def _expected(self, outputs: Tensor) -> Tensor:
+        return (self.scale * outputs[:, 0].double().exp()).clamp(max=self.highest)
+
+    def _usual_error(self, roots: np.ndarray) -> np.ndarray:
+        """Beyond the greatest predictions that were checked, it grows in proportion."""
+        return np.interp(roots, self.roots, self.spreads) * np.maximum(1, roots / self.roots[-1])
+
+    def nonconformity(self, outputs: Tensor, y: np.ndarray) -> np.ndarray:
+        """A negative label lies in no interval."""
+        roots = self._expected(outputs).sqrt().numpy()
+        return np.where(y < 0, 1e9, np.abs(np.sqrt(y.clip(0)) - roots) / self._usual_error(roots))
+
+    def calibrated(self, outputs: Tensor, y: np.ndarray) -> Self:
+        """Split conformal prediction, in bins of the prediction, so that small and large entities are both covered."""
+        roots = self._expected(outputs).sqrt().numpy()
+        errors = np.abs(np.sqrt(y.clip(0)) - roots)
+        bins = np.array_split(np.argsort(roots), int(np.clip(len(y) // _ROWS_PER_BIN, 1, _MOST_BINS)))
+        spreads = [float(np.quantile(errors[rows], COVERAGE)) + 1e-6 * math.sqrt(self.scale) for rows in bins]
+        task = self.model_copy(
+            update={"roots": tuple(float(roots[rows].mean()) for rows in bins), "spreads": tuple(spreads)}
+        )
+        distances = np.sort(task.nonconformity(outputs, y))
+        rank = min(int((y >= 0).sum()), math.ceil(COVERAGE * (len(y) + 1)))
+        return task.model_copy(update={"reach": float(distances[rank - 1])})
+
+    def predictions(self, outputs: Tensor) -> np.ndarray:
+        expected = self._expected(outputs).numpy()
+        reach = self.reach * self._usual_error(roots := np.sqrt(expected))
+        return np.stack([expected, np.square((roots - reach).clip(0)), np.square(roots + reach)], 1)
