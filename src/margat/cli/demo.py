@@ -1,25 +1,49 @@
 """`demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from margat.cli.options import Json
 from margat.cli.output import emit, say, tell
+from margat.cli.questions import rule_text
 from margat.errors import MargatError
 
 _MARK = "README.txt"
-_FILES = "schema.toml nodes.csv edges.csv logins.csv run predictions.csv queue.csv audit.csv report.html"
+_FILES = (
+    "orders.csv leaving leaving.csv "
+    "schema.toml nodes.csv edges.csv logins.csv run predictions.csv queue.csv audit.csv report.html"
+)
 _QUEUE = 20
 _ABOUT = "margat demo wrote this folder. The data is synthetic, generated from a seed, with some false edges planted.\n"
+
+
+def _ask_who_leaves(out: Path) -> tuple[dict[str, Any], list[str]]:
+    """The scores, and what to say of them."""
+    from margat import NodeClassifier, read_graph
+    from margat.datasets.example import orders
+    from margat.tables.formats.writing import write_table
+
+    write_table(orders(), out / "orders.csv")
+    graph = read_graph(out / "orders.csv", time="placed", for_each="customer", predict="count(*) = 0", within="30d")
+    model = NodeClassifier().fit(graph, progress=True)
+    model.save(out / "leaving")
+    write_table(model.predict_table(graph), out / "leaving.csv")
+    metrics, periods = model._run.metrics, model._run.periods
+    assert periods is not None
+    return metrics, [
+        f"A question of {out / 'orders.csv'}. {periods.sentence}",
+        rule_text(periods.model_dump(), metrics),
+        f"Each customer's answer is in {out / 'leaving.csv'}.\n",
+    ]
 
 
 def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path("margat-demo"),
     json: Json = False,
 ) -> None:
-    """Go from a small synthetic set of linked tables to a review queue and a report. It needs no network."""
+    """Ask synthetic orders who will leave, then go from linked tables to a queue and a report. It needs no network."""
     ours = (out / _MARK).is_file() and (out / _MARK).read_bytes() == _ABOUT.encode()
     if not ours and (taken := [name for name in (_MARK, *_FILES.split()) if (out / name).exists()]):
         raise MargatError(f"{out}: already holds {taken[0]}, which the demo would replace. Choose another --out.")
@@ -32,6 +56,7 @@ def demo(
 
     tables, planted = example()
     _files.write(out / _MARK, _ABOUT)
+    question_metrics, answer = _ask_who_leaves(out)
     _files.write(out / "schema.toml", SCHEMA)
     for name, table in tables.items():
         write_table(table, out / f"{name}.csv")
@@ -50,9 +75,12 @@ def demo(
     count = int(planted.sum())
     found = int(planted[audit.filter(table="payments")["edge"].to_numpy()[:count]].sum())
     if json:
-        return emit({"out": str(out), "metrics": metrics, "planted_edges": count, "found_edges": found})
+        edges = {"planted_edges": count, "found_edges": found}
+        return emit({"out": str(out), "metrics": metrics, **edges, "question_metrics": question_metrics})
+    for line in answer:
+        say(line)
     first, score, reasons = queue.row(0)[:3]
-    say(f"Test accuracy on the synthetic example: {metrics['test']['accuracy']:.1%}. See {out / 'predictions.csv'}.")
+    say(f"Test accuracy on who is a fraud: {metrics['test']['accuracy']:.1%}. See {out / 'predictions.csv'}.")
     say(f"The accounts to review are in {out / 'queue.csv'}. The first is {first}, {score:.0%} likely a fraud:")
     say(f"  {reasons}.")
     say(f"{count} false payments were planted. The audit found {found} of them in its top {count}: {out / 'audit.csv'}")

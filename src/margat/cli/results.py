@@ -45,7 +45,11 @@ def predict(
     def listed(run: "Run", graph: "Graph") -> list[str]:
         assert only is not None
         column = None if run.schema is None else run.schema.id_column
-        ids.extend(read_ids(only, column, id_series(graph._base), data.encoding))
+        known = None if run.question else id_series(graph._base)
+        if run.schema is not None and (question := run.question) is not None:
+            entities = run.schema.tables[question.entities]
+            column = entities.id if entities.is_given and isinstance(entities.id, str) else question.path[-1]
+        ids.extend(read_ids(only, column, known, data.encoding))
         return ids
 
     run, (encoded, _) = open_graph(folder, data, device, out, all_labels=all_labels, ids=listed if only else None)

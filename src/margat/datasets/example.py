@@ -1,4 +1,4 @@
-"""The demo's synthetic tables: accounts, payments and logins, with rings of fraud and some false payments."""
+"""The demo's synthetic tables: a shop's orders; and accounts, with rings of fraud and some false payments."""
 
 import datetime
 from typing import NamedTuple
@@ -76,3 +76,19 @@ def example(seed: int = 0) -> Example:
         {"nodes": pl.DataFrame(nodes), "edges": pl.DataFrame(edges), "logins": logins.unique(maintain_order=True)},
         planted,
     )
+
+
+def orders(customers: int = 600, seed: int = 0) -> pl.DataFrame:
+    """A year's. Each customer buys at a rate of their own until they leave, which a late delivery makes likelier."""
+    random, rows = np.random.default_rng(seed), []
+    for number in range(customers):
+        day, gap, size = random.uniform(-100, 330), random.lognormal(2.5, 0.6), random.lognormal(3.5, 0.7)
+        while (day := day + random.exponential(gap)) < 365:
+            is_late = random.random() < 0.15
+            if day >= 0:
+                placed = datetime.datetime(_START.year, 1, 1) + datetime.timedelta(minutes=int(1440 * day))
+                amount = round(size * random.lognormal(0, 0.5), 2)
+                rows.append((f"c{number:04}", placed, amount, "late" if is_late else "on time"))
+            if random.random() < (0.35 if is_late else 0.01):
+                break
+    return pl.DataFrame(rows, ["customer", "placed", "amount", "delivery"], orient="row").sort("placed", "customer")

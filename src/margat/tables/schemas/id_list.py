@@ -10,12 +10,14 @@ from margat.tables.names import USUAL_NAMES, find, key
 from margat.tables.table import read_table
 
 
-def read_ids(path: Path, column: str | None, ids: pl.Series, encoding: str | None) -> list[str]:
-    """`column` is what the training table called its ids, and `ids` are the graph's."""
-    names, notes, ids = [*filter(None, [column]), *USUAL_NAMES["id"]], list[str](), ids.cast(pl.String)
-    table = read_table(
-        path, "ids", set(map(key, names)), notes, lambda cells: are_ids(ids, cells[:1]), encoding=encoding
-    )
+def read_ids(path: Path, column: str | None, ids: pl.Series | None, encoding: str | None) -> list[str]:
+    """`column` is what the training table called its ids. `ids` are the graph's, or None if new ones may be named."""
+    names, notes = [*filter(None, [column]), *USUAL_NAMES["id"]], list[str]()
+
+    def begins_with_id(cells: list[str]) -> bool:
+        return find(cells, *names) is None if ids is None else are_ids(ids.cast(pl.String), cells[:1])
+
+    table = read_table(path, "ids", set(map(key, names)), notes, begins_with_id, encoding=encoding)
     table = table.holding(table.lazy)
     for note in notes:
         if "header" not in note:
@@ -26,4 +28,6 @@ def read_ids(path: Path, column: str | None, ids: pl.Series, encoding: str | Non
     if len(table.columns) == 1 and table.has_header and find([found], *names) is None:
         warn(f"{path}: its first line, {found[:60]!r}, is no id, so it is taken for a header.")
     wanted, graphs = id_text(table, found), find(table.columns, "graph")
-    return (wanted if graphs is None or ids.is_unique().all() else id_text(table, graphs) + "/" + wanted).to_list()
+    if graphs is None or ids is None or ids.is_unique().all():
+        return wanted.to_list()
+    return (id_text(table, graphs) + "/" + wanted).to_list()
