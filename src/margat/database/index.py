@@ -5,12 +5,13 @@ The network, the trees, the label inputs and the server all get their rows from 
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from margat._jit import jit
+from margat._threads import in_threads
 from margat.database.rows import ALWAYS, NodeTable, Relation, Times
 from margat.graph.topology import Topology
 
@@ -32,6 +33,13 @@ class Found:
 
     def only(self, kept: np.ndarray) -> "Found":
         return Found(np.r_[0, np.cumsum(kept)][self.pointer], self.rows[kept], self.others[kept])
+
+
+class Sample(NamedTuple):
+    found: Found  # each key's latest row first
+    places: np.ndarray  # in the index
+    sizes: np.ndarray  # how many rows each stands for: itself, and those just before it in the index
+    slots: np.ndarray  # each one's number among its key's
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +77,10 @@ class LinkIndex:
     @property
     def _is_link_column(self) -> bool:
         return self.relation.table == self.tables[self.relation.types[0]].name
+
+    @property
+    def is_to_one(self) -> bool:
+        return self._is_link_column and self.sides == (0,)
 
     @property
     def against_the_flow(self) -> bool:
@@ -138,16 +150,43 @@ class LinkIndex:
         # A row with no date of its own is a part of the row that it links to, as an order's items are.
         return other == "linked" and self._is_link_column and (self.sides == (1,) or self.owner_type != 0)
 
+    def horizons(self, keys: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
+        """The moments before which these nodes see rows, when asked at `times`, which by default are their own."""
+        assert self.node_times is not None
+        if self._sees_its_own_moment:
+            return np.nextafter(self.node_times.known[keys], np.inf)
+        return self.node_times.at[keys] if times is None else times
+
     def visible(self, keys: np.ndarray, times: np.ndarray | None = None) -> Found:
-        """The rows that these nodes may see when asked at `times`, which by default are their own."""
+        """The rows that these nodes may see, up to their `horizons`."""
         if not self.timed or self.node_times is None:
             return self.all_rows(keys)
-        if self._sees_its_own_moment:
-            times = np.nextafter(self.node_times.known[keys], np.inf)
-        elif times is None:
-            times = self.node_times.at[keys]
         starts = self._starts(keys)
-        return self._between(starts, starts + self.count_before(keys, times))
+        return self._between(starts, starts + self.count_before(keys, self.horizons(keys, times)))
+
+    def sample_before(
+        self, keys: np.ndarray, times: np.ndarray, recent: int, offsets: np.ndarray, burst: float = 0.0
+    ) -> Sample:
+        """Of the rows that `count_before` counts: the `recent` last, and an older one for each column of `offsets`.
+
+        The older rows are cut into that many equal stretches, and an offset from 0 to 1 is a place in its stretch.
+        The rows within one `burst` of time count as one, and the last stands for them.
+        """
+        found, known = self._sorted
+        starts = self._starts(keys)
+        places = np.full((len(keys), recent + offsets.shape[1]), -1)
+        sizes = np.zeros(places.shape, np.int64)
+        stops = starts + self.count_before(keys, times)
+        in_threads(_sample, len(keys), known, starts, stops, recent, offsets, burst, places, sizes)
+        taken = places >= 0
+        pointer, places = np.r_[0, np.cumsum(taken.sum(1))], places[taken]
+        return Sample(
+            Found(pointer, found.rows[places], found.others[places]), places, sizes[taken], taken.nonzero()[1]
+        )
+
+    def running_totals(self, values: np.ndarray) -> np.ndarray:
+        """Of a number for each node: its sum over the rows that precede each of a `Sample`'s places."""
+        return np.r_[0, np.nancumsum(values[self._sorted[0].others], dtype=np.float64)]
 
     def of_labels(self, known_at: np.ndarray) -> "LinkIndex":
         """The same rows, each as late as its label. `known_at` has a time for each row of the table to predict."""
@@ -185,3 +224,34 @@ def _grouped(ends: Any, sides: Any, first: int, count: int) -> Any:
             place = cursor[owner - first]
             rows[place], others[place], cursor[owner - first] = row, ends[1 - side, row], place + 1
     return pointer, rows, others
+
+
+@jit
+def _sample(
+    first: int,
+    last: int,
+    known: Any,
+    starts: Any,
+    stops: Any,
+    recent: int,
+    offsets: Any,
+    burst: float,
+    places: Any,
+    sizes: Any,
+) -> None:
+    for key in range(first, last):
+        start, stop = starts[key], stops[key]
+        for slot in range(places.shape[1]):
+            if stop == start:
+                break
+            row = stop - 1
+            if slot >= recent:
+                stretch = -((start - stop) // (places.shape[1] - slot))
+                row -= int(offsets[key, slot - recent] * stretch)
+            begin, end = row, row + 1
+            if burst and np.isfinite(known[row]):
+                opening = np.floor(known[row] / burst) * burst
+                begin = min(row, start + np.searchsorted(known[start:stop], opening))
+                end = max(end, start + np.searchsorted(known[start:stop], opening + burst))
+            places[key, slot], sizes[key, slot] = end - 1, end - begin
+            stop = begin if slot < recent else min(begin, stop - stretch)

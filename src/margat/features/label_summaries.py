@@ -63,8 +63,11 @@ class LabelSummaries:
         """Flags the rows whose labels one example may read, wherever a link leads to them."""
         if not self.database.timed or example.time is None:
             return self.labels.shown[others] & self._sees(self._folds[example.rows], self._folds[others])
+        return self.known_before(others, example.time)
+
+    def known_before(self, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
         known_at = self.labels.known_at
-        return np.zeros(len(others), bool) if known_at is None else known_at[others] < example.time
+        return np.zeros(len(rows), bool) if known_at is None else self.labels.shown[rows] & (known_at[rows] < times)
 
     def of_neighbours(
         self, link: LinkIndex, examples: Examples, found: Found, neighbours: np.ndarray, places: np.ndarray

@@ -3,33 +3,20 @@
 Each example reads its own ranges and writes its own results, so threads share out the examples.
 """
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import torch
 
 from margat._jit import jit
+from margat._threads import in_threads
 
 RHYTHM = ("since the last", "since the first", "mean gap", "spread of gaps", "last gap")
-_PER_THREAD = 2000  # examples; fewer are done before a thread would start
-
-
-def _in_threads(kernel: Callable[..., None], count: int, *arrays: Any) -> None:
-    threads = min(torch.get_num_threads(), count // _PER_THREAD)
-    if threads < 2:
-        return kernel(0, count, *arrays)
-    bounds = np.linspace(0, count, 8 * threads + 1).astype(int).tolist()  # small parts, since hubs make them uneven
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda part: kernel(*part, *arrays), pairwise(bounds)))
 
 
 def reduce_windows(values: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
     """`[4, examples, windows, columns]`: sum, count, least and greatest. Each window holds the one before."""
     out = np.empty((4, *starts.shape, values.shape[1]), values.dtype)
-    _in_threads(_reduce, len(stops), values, starts, stops, out)
+    in_threads(_reduce, len(stops), values, starts, stops, out)
     return out
 
 
@@ -59,7 +46,7 @@ def _reduce(first: int, last: int, values: Any, starts: Any, stops: Any, out: An
 def next_equal(codes: np.ndarray, pointer: np.ndarray) -> np.ndarray:
     """For each row, the place of its key's next row with the same code. It is past all rows for none, and 0 for NaN."""
     out = np.empty(len(codes), np.int64)
-    _in_threads(_next_equal, len(pointer) - 1, np.ascontiguousarray(codes), pointer, out)
+    in_threads(_next_equal, len(pointer) - 1, np.ascontiguousarray(codes), pointer, out)
     return out
 
 
@@ -84,7 +71,7 @@ def _next_equal(first: int, last: int, codes: Any, pointer: Any, out: Any) -> No
 def count_distinct(following: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
     """`[examples, windows]`. A row counts if the next with its code, from `next_equal`, lies beyond the window."""
     out = np.empty(starts.shape, np.float32)
-    _in_threads(_count_distinct, len(stops), following, starts, stops, out)
+    in_threads(_count_distinct, len(stops), following, starts, stops, out)
     return out
 
 
@@ -113,7 +100,7 @@ def rhythm(
     The rows of one stretch of the length `burst`, as the lines of a day's orders are, count as one event.
     """
     gaps, faded = np.empty((len(stops), len(RHYTHM)), np.float32), np.zeros((2, len(stops), len(fades)))
-    _in_threads(_rhythm, len(stops), times, np.floor(times / burst), amounts, starts, stops, now, fades, gaps, faded)
+    in_threads(_rhythm, len(stops), times, np.floor(times / burst), amounts, starts, stops, now, fades, gaps, faded)
     return gaps, faded
 
 

@@ -52,14 +52,8 @@ class Windows:
         )
 
     @property
-    def _burst(self) -> float:
-        """The time within which rows are one event."""
-        day, window = self.question.day, self.question.window
-        return day if day is not None and window >= 2 * day else min(self.question.grain, window / 2)
-
-    @property
     def _bursts(self) -> str:
-        return "active days" if self._burst == self.question.day else "active times"
+        return "active days" if self.question.burst == self.question.day else "active times"
 
     def _span(self, windows: float) -> str:
         return (
@@ -83,7 +77,9 @@ class Windows:
         """Recency, gaps and fading counts; and the fading means of the `amounts` per window."""
         window, fades = self.question.window, np.array(_FADES)
         first, stops = history.before(np.inf), history.stops
-        gaps, faded = kernels.rhythm(history.times, amounts, first, stops, history.now, self._burst, fades * window)
+        gaps, faded = kernels.rhythm(
+            history.times, amounts, first, stops, history.now, self.question.burst, fades * window
+        )
         faded /= fades * -np.expm1(-self._covered(history.now, np.inf)[:, None] / fades)
         unit, per = ("time", 1) if self.question.day is None else ("days", self.question.day)
         since_last, since_first, mean, spread, last = gaps.T / per
@@ -185,7 +181,9 @@ class Windows:
 
     def _counts(self, history: History) -> Iterator[Columns]:
         name, starts = history.route.name, self._starts(history, _COUNTED)
-        bursts = kernels.next_equal(np.floor(history.times.clip(-1e15 * self._burst) / self._burst), history.bounds)
+        bursts = kernels.next_equal(
+            np.floor(history.times.clip(-1e15 * self.question.burst) / self.question.burst), history.bounds
+        )
         covered = np.stack([self._covered(history.now, each) / (1 if np.isinf(each) else each) for each in _COUNTED], 1)
         covered[:, -1] = 1
         columns: dict[str, np.ndarray] = {}

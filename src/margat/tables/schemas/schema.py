@@ -96,6 +96,11 @@ class Question(_Frozen):
     share: float = 1  # of the entities, that are asked about at those times
 
     @property
+    def burst(self) -> float:
+        """The time within which rows are one event."""
+        return self.day if self.day is not None and self.window >= 2 * self.day else min(self.grain, self.window / 2)
+
+    @property
     def adds_up(self) -> bool:
         """Whether a window with no rows has the answer 0, and not none."""
         return self.aggregate in ("count", "distinct", "sum")
