@@ -82,7 +82,7 @@ def whole_commands(folder: Path) -> None:
     rows = []
     for name, command in commands.items():
         runs = [timed(command) for _ in range(REPEATS)]
-        rows.append({"work": name, "seconds": min(each.seconds for each in runs), "peak GB": runs[-1].gigabytes})
+        rows.append({"work": name, "seconds": min(each.seconds for each in runs), "peak GB": runs[-1].own_gigabytes})
     publish("question-time", rows)
 
 

@@ -102,3 +102,8 @@ def distinct_with_places(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     present = np.zeros(nodes.max() + 1, bool)
     present[nodes] = True
     return np.flatnonzero(present).astype(nodes.dtype), (np.cumsum(present) - 1)[nodes]
+
+
+def under(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    """Those whose names begin with `prefix`, without it."""
+    return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}

@@ -49,6 +49,8 @@ def _conclude(run: "Run | None", out: Path, json: bool, **more: Any) -> None:
     if json:
         facts = {"run": str(out), "finished": run.finished, "epochs": len(run.history), "best_epoch": run.best_epoch}
         facts |= {"refitted": run.refit is not None, "inputs": run.findings.model_dump()}
+        if run.trial is not None:
+            facts["trial"] = run.trial.model_dump()
         if run.periods is not None:
             facts["question"] = run.periods.model_dump()
         if run.aside is not None:
@@ -62,6 +64,8 @@ def _conclude(run: "Run | None", out: Path, json: bool, **more: Any) -> None:
     if len(members := run.members()) > 1:
         say()
         say_table(["member", "weight", f"validation {run.settings.metric}"], (list(each.values()) for each in members))
+    if run.trial is not None:
+        say(run.trial.sentence)
     findings = run.findings
     if findings.shares and run.schema is not None:
         say(f"The trees' gain comes from {findings.with_shares(list(findings.shares))}.")

@@ -9,6 +9,10 @@ from typing import Any
 
 SKEWED = 10  # the imbalance beyond which a class counts as rare
 FEW_LABELS = 64
+HISTORY = 12  # rows per link. On flights, payments and races, 8 scored the same.
+MOST_STEPS = 50  # in an epoch over history, so that a large table validates as often as a small one
+_TRIAL_STEPS = 10
+_FEWEST_FOLDED_LABELS, _MOST_FOLDED_LABELS = 500, 50_000
 _MOST_TREE_EDGES = 5_000_000
 _MOST_TREE_OUTPUTS = 32  # the trees' time grows with their number
 
@@ -30,6 +34,7 @@ class Profile:
     linked: bool = False  # whether edges have kinds, repeats or times
     typed: bool = False  # whether they have kinds
     dated: bool = False  # whether the rows to be scored are later than the training labels
+    timed: bool = False  # whether each is predicted as of its time
     question: bool = False  # whether the examples are a question's
     featureless: bool = False
     labels: int = 1_000  # that training and validation have between them
@@ -80,6 +85,17 @@ class Profile:
         """
         useful = (self.linked or not self.smooth) and (self.typed or self.edges <= _MOST_TREE_EDGES)
         return useful and self.outputs <= _MOST_TREE_OUTPUTS
+
+    @property
+    def suits_tree_folds(self) -> bool:
+        """They take five times as long, which is little while the trees have one output."""
+        is_cheap = self.outputs <= 2 and self.labels <= _MOST_FOLDED_LABELS
+        return is_cheap and self.labels >= _FEWEST_FOLDED_LABELS and not (self.dated or self.collection)
+
+    @property
+    def steps(self) -> int:
+        """In an epoch."""
+        return -(-self.train_nodes // self.batch_size) if self.batch_size else min(self.graphs, 20)
 
     @property
     def self_taught(self) -> bool:
@@ -163,7 +179,7 @@ def _regularisation(profile: Profile) -> dict[str, Any]:
 
 
 def _schedule(profile: Profile) -> dict[str, Any]:
-    steps = -(-profile.train_nodes // profile.batch_size) if profile.batch_size else min(profile.graphs, 20)
+    steps = profile.steps
     full_batch_rate = 0.01 if profile.scarce else 0.02
     return {
         "learning_rate": 0.005 if steps >= 8 else full_batch_rate,
@@ -181,16 +197,25 @@ def _economies(profile: Profile, patience: int, *, trees: bool) -> dict[str, Any
         return {"folds": 5, "epochs": 100, "min_epochs": 100}
     settings: dict[str, Any] = {"max_neighbours": 16 if profile.degree > 40 else None}
     if trees:
-        settings |= {"patience": min(patience, 25), "min_gain": 0.01}
+        settings |= {"patience": min(patience, 25), "min_gain": 0.01, "tree_folds": profile.suits_tree_folds}
+        settings["trial"] = max(1, _TRIAL_STEPS // profile.steps)
     return settings
 
 
+def _for_history(profile: Profile) -> dict[str, Any]:
+    steps = min(MOST_STEPS, -(-profile.train_nodes // 256))
+    network = {"history": HISTORY, "layers": 2, "heads": 4, "hidden": 8, "scorer_hidden": 4}
+    unused = {"own_path": False, "evidence": False, "relations": False, "decoys": 0.0, "self_training": 0.0}
+    constraints = {"structure_weight": 0.0, "boundary_weight": 0.0}
+    learning = {"learning_rate": 0.004, "weight_decay": 0.0, "dropout": 0.1, "input_dropout": 0.1, "averaging": 0.98}
+    schedule = {"epochs": min(100, 1500 // steps), "min_epochs": 1, "patience": min(20, 150 // steps), "min_gain": 0.0}
+    schedule["trial"] = schedule["patience"]
+    metric = "roc_auc" if profile.exclusive and profile.outputs == 2 and not profile.skewed else profile.metric
+    return network | unused | constraints | learning | schedule | {"batch_size": 256, "metric": metric}
+
+
 def _for_a_question(profile: Profile) -> dict[str, Any]:
-    """An example attends once to its entity and that one's last rows. No two examples are linked to compare."""
-    plain = {"layers": 1, "evidence": False, "own_path": False, "structure_weight": 0.0, "boundary_weight": 0.0}
-    schedule = {"batch_size": 1024, "fanout": -1, "epochs": 8, "patience": 2, "learning_rate": 0.01, "averaging": 0.9}
-    metric = "roc_auc" if profile.exclusive else profile.metric
-    return plain | schedule | {"decoys": 0.0, "trees": True, "class_weights": False, "metric": metric, "folds": 1}
+    return {"trees": True, "class_weights": False, "metric": "roc_auc" if profile.exclusive else profile.metric}
 
 
 def default_preset(profile: Profile, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -205,10 +230,11 @@ def default_preset(profile: Profile, chosen: Mapping[str, Any]) -> dict[str, Any
         "metric": profile.metric,
         "class_weights": profile.skewed,
         "calibrate": True,
+        **(_for_history(profile) if profile.timed else {}),
         **(_for_a_question(profile) if profile.question else {}),
     }
 
 
 def best_preset(profile: Profile, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    slower = {"trees": profile.outputs <= _MOST_TREE_OUTPUTS, "min_gain": 0.0, "minutes": 30.0}
+    slower = {"trees": profile.outputs <= _MOST_TREE_OUTPUTS, "min_gain": 0.0, "trial": 0, "minutes": 30.0}
     return default_preset(profile, chosen) | slower | {"folds": 1 if profile.dated else 5}

@@ -56,8 +56,10 @@ class Settings(BaseModel):
     label_inputs: Flag = False
     relations: Flag = False
     trees: Flag = False
+    tree_folds: Flag = False
     propagation: Flag = False
     screening: Flag = False
+    history: OptionalWhole = _whole(None, high=1024)
     scaling: Literal["auto", "words", "rows", "columns", "none"] = "auto"
 
     structure_weight: Number = _number(1.0)
@@ -72,6 +74,7 @@ class Settings(BaseModel):
     epochs: Whole = _whole(1000)
     min_epochs: Whole = _whole(1)
     patience: Whole = _whole(100)
+    trial: Whole = _whole(0, low=0)
     min_gain: Number = _number(0.0, below=1)
     metric: Metric = "accuracy"
     learning_rate: Number = _number(0.005)

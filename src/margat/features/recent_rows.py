@@ -34,6 +34,7 @@ class Rows(NamedTuple):
     """The sampled rows of one way, in order of example."""
 
     owners: np.ndarray  # each one's example
+    keys: np.ndarray  # the node that it was reached from
     nodes: np.ndarray
     values: np.ndarray  # [rows, width]
     has_label: np.ndarray  # flags those whose label the example may know
@@ -56,6 +57,7 @@ class RecentRows:
     span: float  # the age beyond which all are alike
     unit: float  # the usual size of what a question aggregates
     most: int  # rows of one way
+    most_links: int  # in one way
     _tables: dict[str, np.ndarray] = field(default_factory=dict)
     _parents: dict[LinkIndex, np.ndarray] = field(default_factory=dict)
 
@@ -64,10 +66,13 @@ class RecentRows:
         database = self.summaries.database
         links = database.links
         firsts = [link for link in links.indexes_from(0) if not link.against_the_flow]
+        if not self.most_links:
+            return []
         if database.question is not None:
             return [Way(firsts[0], route.index) for route in routes_of(database)]
         ways = [Way(link) for link in firsts]
-        ways += [Way(links.indexes[first], links.indexes[second]) for first, second in self.summaries.paths or ()]
+        if self.most_links > 1:
+            ways += [Way(links.indexes[first], links.indexes[second]) for first, second in self.summaries.paths or ()]
         # A shared value has no cells of its own. What tells is the rows that share it.
         return [way for way in ways if links.tables[way.last.other_type].dating != "first use" or self._has_values(way)]
 
@@ -131,13 +136,13 @@ class RecentRows:
         horizons = way.first.horizons(examples.rows, examples.time)
         if way.second is None:
             sample = self._sample(way.first, examples.rows, horizons, self.most, random)
-            owners = sample.found.owners
+            owners, keys = sample.found.owners, examples.rows[sample.found.owners]
         else:
             branches = 1 if way.first.is_to_one else _BRANCHES
             near = way.first.sample_before(examples.rows, horizons, branches, np.empty((len(examples), 0))).found
             count = 1 if way.second.is_to_one else max(1, self.most // branches)
             sample = self._sample(way.second, near.others, examples.time[near.owners], count, random)
-            owners = near.owners[sample.found.owners]
+            owners, keys = near.owners[sample.found.owners], near.others[sample.found.owners]
         found, now, labels = sample.found, examples.time[owners], self.summaries.labels
         ages = (now - way.last.times(found).at).clip(0, self.span) / self.span
         steps = np.log2(1 + ages.astype(np.float32) * 2.0**_AGES)[:, None] - np.arange(_AGES, dtype=np.float32)
@@ -156,7 +161,7 @@ class RecentRows:
             has_label = labels.known_before(found.others, now)
             columns += [has_label, labels.labels.columns(found.others) * has_label[:, None]]
         values = np.concatenate([each[:, None] if each.ndim == 1 else each for each in columns], 1, dtype=np.float32)
-        return Rows(owners, found.others, values, has_label)
+        return Rows(owners, keys, found.others, values, has_label)
 
     def of(self, examples: Examples, random: np.random.Generator | None = None) -> list[Rows]:
         """For each of the `ways`. Without `random`, the older rows are evenly spaced."""

@@ -44,12 +44,13 @@ def as_it_trained(
 ) -> tuple[Database, Examples, Request]:
     """`identity` is what the checkpoint, the run or the log kept of its data and its settings."""
     request, tables = replace(request, read_as=format_of(identity)), database.tables
-    if request.read_as == 1:  # whose presets were others, and whose encoder saw every row
-        base = {name: value for name, value in identity["settings"].items() if name in Settings.model_fields}
+    base = {name: value for name, value in identity["settings"].items() if name in Settings.model_fields}
+    request = replace(request, base=base)  # since the presets were others
+    if request.read_as == 1:  # whose encoder saw every row
         if tables is not None:
             rows = {name: np.ones(table.frame.height, bool) for name, table in tables.tables.items()}
             database = Encoder.fit_rows(tables, rows, None).encoded(database)
-        return database, examples, replace(request, base=base)
+        return database, examples, request
     if tables is None or examples.time is None or not (database.timed or examples.drawn == "time"):
         return database, examples, request
     if examples.drawn == "time":

@@ -12,6 +12,7 @@ from margat.config import Settings
 from margat.database import Examples
 from margat.errors import MargatError
 from margat.features.encoded import EncodedDatabase
+from margat.models.history import HistoryNetwork
 from margat.models.network import GraphNetwork
 from margat.models.own import OwnFeatures
 from margat.models.plain import LinearModel, PlainRule
@@ -20,17 +21,12 @@ from margat.models.propagation import LabelPropagation
 from margat.models.trees import BoostedTrees
 from margat.tasks import Amounts, Task
 from margat.training.job import Job, Plan
+from margat.training.weights import LEAST, PULL, best_weights
 
-PREDICTORS: dict[str, type[Predictor]] = {
-    each.kind: each for each in (GraphNetwork, OwnFeatures, BoostedTrees, LinearModel, PlainRule, LabelPropagation)
-}
-
-_PULL = 1.0  # towards the first weights, in nodes' worth of loss: a few right answers must not mean certainty
-_OFFSET_PULL = 0.05
 # A question validates on one period, whose entities rise and fall together, and its trees have yet to learn from the
 # latest. So its weights stay near these, by this share of the rows' worth of loss.
-_FOR_A_QUESTION, _QUESTION_PULL = {"network": 0.05, "trees": 0.75, "linear": 0.15, "rule": 0.05}, 0.02
-_FOR_AMOUNTS = {"network": 0.01, "trees": 0.33, "linear": 0.33, "rule": 0.33}
+_FOR_A_QUESTION, _QUESTION_PULL = {"network": 0.4, "trees": 0.45, "linear": 0.1, "rule": 0.05}, 0.02
+_FOR_AMOUNTS = {"network": 0.2, "trees": 0.33, "linear": 0.33, "rule": 0.33}
 
 
 @dataclass(frozen=True)
@@ -50,50 +46,17 @@ class Member:
         return total / len(self.copies)
 
 
+def predictors_for(settings: Settings) -> dict[str, type[Predictor]]:
+    """By kind, in their order in a blend."""
+    network = HistoryNetwork if settings.history else GraphNetwork
+    return {each.kind: each for each in (network, OwnFeatures, BoostedTrees, LinearModel, PlainRule, LabelPropagation)}
+
+
 def fit_predictors(job: Job, drive: Driver) -> list[Predictor]:
-    return [
-        each
-        for predictor in PREDICTORS.values()
-        for each in predictor.fit(job.encoded, job.train, job.val, job.plan, drive)
-    ]
-
-
-def best_weights(
-    outputs: list[Tensor],
-    labels: np.ndarray,
-    task: Task,
-    start: np.ndarray,
-    *,
-    offsets: bool = False,
-    pull: float = _PULL,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The weights, none below 0, of least loss; and, if wanted, a number to add to each output.
-
-    For one member this is temperature scaling. With offsets, each class's mean probability is its share of `labels`.
-    """
-    from scipy.optimize import minimize
-
-    rows, count, extra = task.learnable(labels), len(outputs), task.outputs if offsets else 0
-    stacked, targets = torch.stack(outputs, -1)[rows].double(), torch.from_numpy(task.targets(labels[rows]))
-    start, pulls = np.pad(start, (0, extra)), torch.tensor([pull] * count + [_OFFSET_PULL] * extra)
-
-    def shares(weights: Any) -> Any:
-        """Amounts add up as logarithms, so weights that sum to more than 1 would raise the largest to a power."""
-        return weights / weights.sum() if isinstance(task, Amounts) else weights
-
-    @torch.enable_grad()
-    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = torch.tensor(values, requires_grad=True)
-        penalty = (pulls * (weights - torch.from_numpy(start)).square()).sum() / max(1, len(targets))
-        blended = stacked @ shares(weights[:count]) + (weights[count:] if offsets else 0)
-        total = task.blend_loss(blended, targets) + penalty
-        return total.item(), torch.autograd.grad(total, weights)[0].numpy()
-
-    # On a long tail, a member that is a little better for the many small entities may be far off for the few large.
-    first = (0.002, 0.002) if isinstance(task, Amounts) and start[0] < 0.1 else (0.01, 20)
-    bounds = [first] + [(0, 20)] * (count - 1) + [(-20, 20)] * extra
-    best = minimize(loss, start, jac=True, bounds=bounds).x
-    return shares(best[:count]), best[count:]
+    trees, members = BoostedTrees.fit(job.encoded, job.train, job.val, job.plan, drive), list[Predictor]()
+    for kind in predictors_for(job.plan.settings).values():
+        members += trees if kind is BoostedTrees else kind.fit(job.encoded, job.train, job.val, job.plan, drive, trees)
+    return members
 
 
 def weigh(
@@ -102,15 +65,19 @@ def weigh(
     """A blend's weights and offsets, from the members' `outputs` for nodes that they didn't learn from."""
     # The own path is a fallback, and has no say until the labels give it one.
     start = np.array([member.kind != OwnFeatures.kind for member in members], float)
-    pull = _PULL
+    pull = PULL
     if any(member.kind == PlainRule.kind for member in members):
         shares = _FOR_AMOUNTS if isinstance(task, Amounts) else _FOR_A_QUESTION
         start, pull = np.array([shares.get(member.kind, 0) for member in members]), _QUESTION_PULL * len(labels)
+    if failed := members[0].copies[0].failed_trial:
+        start[0] = LEAST
     start /= start.sum()
     if not settings.calibrate:
         return start, np.empty(0)
     offsets = settings.class_weights and task.loss_weights(labels[task.learnable(labels)]) is not None
-    return best_weights(outputs, labels, task, start, offsets=offsets, pull=pull)
+    return best_weights(
+        outputs, labels, task, start, offsets=offsets, pull=pull, most_for_first=LEAST if failed else 20
+    )
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,11 @@ class Forest:
             forest.leaves[number][: len(values), problem.outputs] = values
         return forest
 
+    @classmethod
+    def mean_of(cls, forests: list["Forest"]) -> "Forest":
+        base, features, thresholds, leaves = zip(*(each.arrays().values() for each in forests), strict=True)
+        return cls(np.mean(base, 0), np.vstack(features), np.vstack(thresholds), np.vstack(leaves) / len(forests))
+
     def arrays(self) -> dict[str, np.ndarray]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 

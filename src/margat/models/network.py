@@ -1,7 +1,7 @@
 """The member that reads the graph: C-GAT, or one of the baselines."""
 
-from dataclasses import replace
-from typing import Self
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from margat.models.neighbourhood import Neighbourhood, NetworkView, affordable_f
 from margat.models.own import OwnFeatures
 from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor
 from margat.nn.network import JointNetworks, Network, OwnPath
+from margat.training.batches import SampledNeighbours, WholeGraphs
 from margat.training.blocks import edge_width
 from margat.training.job import Job, Plan
 from margat.training.loop import Trainer, seed_torch
@@ -31,13 +32,29 @@ def _new_network(blueprint: Blueprint) -> Network:
     return Network(settings, _input_width(blueprint), task.outputs, edge_width(scales, settings), scales.kinds)
 
 
-def new_trainer(job: Job) -> Trainer:
+def new_trainer(job: Job, rival: Tensor | None = None) -> Trainer:
     blueprint, settings = Blueprint(job.plan.settings, job.plan.task, job.encoded.scales), job.plan.settings
     with torch.random.fork_rng(devices=[]):
         seed_torch(torch.device("cpu"), job.plan.seed)
         network = _new_network(blueprint)
         own = OwnPath(settings, _input_width(blueprint), job.plan.task.outputs) if settings.own_path else None
-    return Trainer(job, JointNetworks(network, own, settings.input_dropout))
+    batches = SampledNeighbours(job) if settings.batch_size else WholeGraphs(job)
+    return Trainer(job, JointNetworks(network, own, settings.input_dropout), batches, rival)
+
+
+def rival_outputs(fitted: Sequence[Predictor], job: Job) -> Tensor | None:
+    """For the network's trial: what the trees say of the validation examples."""
+    if not (job.plan.settings.trial and fitted):
+        return None
+    return fitted[0].predict(job.with_validation_labels.shared_by(job.plan.ranks), job.val)
+
+
+def trained(trainer: Trainer, drive: Driver) -> Any:
+    """The trainer's networks, at their best. The caller's random state is left alone."""
+    device = trainer.ranks.device
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+        drive(trainer)
+    return trainer.result()
 
 
 class GraphNetwork(Predictor):
@@ -49,26 +66,25 @@ class GraphNetwork(Predictor):
 
     @classmethod
     def fit(
-        cls, database: EncodedDatabase, train: Examples, val: Examples, plan: Plan, drive: Driver
+        cls,
+        database: EncodedDatabase,
+        train: Examples,
+        val: Examples,
+        plan: Plan,
+        drive: Driver,
+        fitted: Sequence[Predictor] = (),
     ) -> list[Predictor]:
         if plan.settings.model == "trees":
             return []
-        trainer, device = new_trainer(Job(database, train, val, plan)), plan.ranks.device
-        # The caller's random state is left alone.
-        with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
-            drive(trainer)
-        trained = trainer.result()
-        members: list[Predictor] = [cls(trained.network, plan.settings, trainer.progress.best_epoch)]
-        if trained.own is not None:
+        job = Job(database, train, val, plan)
+        trainer = new_trainer(job, rival_outputs(fitted, job))
+        networks = trained(trainer, drive)
+        members: list[Predictor] = [cls(networks.network, plan.settings, trainer.progress.best_epoch)]
+        members[0].failed_trial = trainer.failed_trial
+        if networks.own is not None:
             blueprint = Blueprint(plan.settings, plan.task, database.scales)
-            members.append(OwnFeatures.restored(blueprint, trained.own.state_dict(), device))
+            members.append(OwnFeatures.restored(blueprint, networks.own.state_dict(), plan.ranks.device))
         return members
-
-    def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:
-        fixed = dict.fromkeys(("epochs", "min_epochs", "patience"), max(1, self.epochs)) | {"own_path": False}
-        plan = replace(plan, settings=self.settings.model_copy(update=fixed))
-        # The last epoch is kept, so one example will do to validate: it shows only whether training diverges.
-        return self.fit(database, train, train[np.arange(1)], plan, drive)[0]
 
     def _outputs(
         self, encoded: EncodedDatabase, nodes: np.ndarray | None, internals: Internals | None = None

@@ -1,5 +1,6 @@
 """A question's two plain members: its rule, and a linear model on fading counts. Each is a start with no trees."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +24,13 @@ class PlainRule(BoostedTrees):
 
     @classmethod
     def fit(
-        cls, database: EncodedDatabase, train: Examples, val: Examples, plan: Plan, drive: Driver
+        cls,
+        database: EncodedDatabase,
+        train: Examples,
+        val: Examples,
+        plan: Plan,
+        drive: Driver,
+        fitted: Sequence[Predictor] = (),
     ) -> list[Predictor]:
         if database.database.question is None or not plan.settings.has_trees:
             return []

@@ -1,7 +1,7 @@
 """What every member of a blend can do, and what only some can."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from margat.config import Settings
 from margat.database import Examples
+from margat.errors import MargatError
 from margat.features.encoded import EncodedDatabase
 from margat.features.scales import Scales
 from margat.tasks import Task
@@ -82,12 +83,22 @@ class LocalView(ABC):
 class Predictor(ABC):
     kind: ClassVar[str]  # its name in a saved run
     reads_labels: bool = False  # of other nodes
+    failed_trial: bool = False  # of a network that has just been fitted
 
     @classmethod
     def fit(
-        cls, database: EncodedDatabase, train: Examples, val: Examples, plan: Plan, drive: Driver
+        cls,
+        database: EncodedDatabase,
+        train: Examples,
+        val: Examples,
+        plan: Plan,
+        drive: Driver,
+        fitted: Sequence["Predictor"] = (),
     ) -> list["Predictor"]:
-        """The members of this kind that the plan's settings ask for, and any that train along with them."""
+        """The members of this kind that the plan's settings ask for, and any that train along with them.
+
+        `fitted` has the trees, if there are any, since they are fitted first.
+        """
         return []
 
     def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> "Predictor":
@@ -97,6 +108,10 @@ class Predictor(ABC):
     @abstractmethod
     def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
         """The task's outputs. No example's own label is among its inputs."""
+
+    def embed(self, encoded: EncodedDatabase) -> np.ndarray:
+        """A vector for each row of the table to predict."""
+        raise MargatError("The model trees has no network, and so no vectors. Train another model.")
 
     @abstractmethod
     def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:

@@ -1,5 +1,6 @@
 """The member that spreads the known labels along the edges. It has no weights to learn, so few labels suffice."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -33,7 +34,13 @@ class LabelPropagation(Predictor):
 
     @classmethod
     def fit(
-        cls, database: EncodedDatabase, train: Examples, val: Examples, plan: Plan, drive: Driver
+        cls,
+        database: EncodedDatabase,
+        train: Examples,
+        val: Examples,
+        plan: Plan,
+        drive: Driver,
+        fitted: Sequence[Predictor] = (),
     ) -> list[Predictor]:
         return [cls()] if plan.settings.propagation else []
 

@@ -39,7 +39,7 @@ def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack
     settings, ranks = job.plan.settings, job.plan.ranks
     deadline = time.monotonic() + 60 * (settings.minutes or math.inf)
     folds, members, held_out = job.folds(), list[Member](), list[Tensor]()
-    everywhere = list[Tensor]()
+    everywhere, scored = list[Tensor](), job.with_validation_labels
     for changes in _variants(settings):
         trained: list[list[Predictor]] = []
         for fold in folds:
@@ -55,7 +55,7 @@ def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack
             members.append(Member(list(copies), changes))
             if settings.folds == 1 and not job.encoded.database.timed:
                 # The run is about to score every node, and its validation nodes alone would cost nearly as much.
-                everywhere.append(copies[0].predict(job.encoded.shared_by(ranks), job.encoded.examples()))
+                everywhere.append(copies[0].predict(scored.shared_by(ranks), scored.examples()))
                 held_out.append(everywhere[-1][job.val.rows])
                 continue
             outputs = [

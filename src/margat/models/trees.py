@@ -1,5 +1,6 @@
 """The member that runs boosted trees on a node's own columns and on summaries of its surroundings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -7,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from margat._arrays import under
 from margat.database import Examples
 from margat.errors import MargatError
 from margat.features.encoded import EncodedDatabase
+from margat.features.label_inputs import FOLDS
 from margat.features.label_summaries import LabelSummaries
 from margat.features.readable import Columns, ReadableColumns
 from margat.features.selection import choose_features, choose_paths
@@ -20,11 +23,11 @@ from margat.models.linear import Linear, fit_rule, main_output
 from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor, Reading
 from margat.models.tree_problem import TreeProblem, sample_rows, tree_problem
 from margat.tasks import Numbers, Task
-from margat.training.job import Plan
+from margat.training.job import Job, Plan
 
 _MOST_LABEL_COLUMNS = 32  # with more, the neighbours' labels are not summarised
 _MOST_KEPT_ROWS = 5000  # of the training inputs, from which their medians and shares are measured
-_OTHER_LINKS = "This graph's links are not of the kinds that the model was trained on. Give it the same tables."
+OTHER_LINKS = "This graph's links are not of the kinds that the model was trained on. Give it the same tables."
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,22 @@ class TreeInputs:
         paths, more = choose_paths(replace(inputs.summaries(encoded, plan.task), paths=None), train, targets)
         return replace(inputs, paths=paths, notes=notes + more)
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        arrays = {f"chosen.{number}": places for number, places in enumerate(self.chosen)}
+        arrays["manner"] = np.array([self.reads_labels, self.in_order, self.plain, self.directed])
+        if self.core_only:
+            arrays["core_only"] = np.array(True)
+        if self.paths is not None:
+            arrays["paths"] = np.array(self.paths, np.int64).reshape(-1, 2)
+        return arrays
+
+    @classmethod
+    def of_arrays(cls, arrays: dict[str, np.ndarray]) -> "TreeInputs":
+        chosen = [arrays[f"chosen.{number}"] for number in range(len(under("chosen.", arrays)))]
+        reads_labels, in_order, plain, directed = arrays["manner"].tolist()
+        paths = list(map(tuple, arrays["paths"].tolist())) if "paths" in arrays else None
+        return cls(chosen, reads_labels, in_order, plain, directed, paths, bool(arrays.get("core_only")))
+
     def summaries(self, encoded: EncodedDatabase, task: Task) -> Summaries:
         database = encoded.database.as_plain_graph(directed=self.directed) if self.plain else encoded.database
         labels = LabelSummaries(database, encoded.known_labels, task.input_names(), self.in_order)
@@ -65,7 +84,7 @@ class TreeInputs:
         if self.paths is None:
             return replace(summaries, paths=first_paths(summaries))
         if any(max(path) >= len(database.links.indexes) for path in self.paths):
-            raise MargatError(_OTHER_LINKS)
+            raise MargatError(OTHER_LINKS)
         return summaries
 
 
@@ -88,6 +107,8 @@ class BoostedTrees(Predictor):
     forest: Forest
     start: Linear | None = None  # for a question: the rule that the trees correct
     sample: TrainingSample | None = None  # of what it was just fitted on; it is not saved
+    # With `tree_folds`: a forest without each fold of the labels, which answers that fold. `forest` is their mean.
+    by_fold: tuple[Forest, ...] = ()
 
     @property
     def reads_labels(self) -> bool:  # type: ignore[override]
@@ -95,13 +116,33 @@ class BoostedTrees(Predictor):
 
     @classmethod
     def fit(
-        cls, database: EncodedDatabase, train: Examples, val: Examples, plan: Plan, drive: Driver
+        cls,
+        database: EncodedDatabase,
+        train: Examples,
+        val: Examples,
+        plan: Plan,
+        drive: Driver,
+        fitted: Sequence[Predictor] = (),
     ) -> list[Predictor]:
         if not plan.settings.has_trees:
             return []
+        inputs = TreeInputs.choose(database, train[sample_rows(train.labels, plan.seed)[0]], plan)
+        if not plan.settings.tree_folds:
+            return [cls._fitted(inputs, database, train, val, plan)]
+        examples, database = train.joined(val), Job(database, train, val, plan).with_validation_labels
+        examples = examples[plan.task.learnable(examples.labels)]
+        folds, copies = database.known_labels.folds(database.database)[examples.rows], list[BoostedTrees]()
+        for fold in range(FOLDS):
+            held = examples[folds == fold]
+            learned, own_plan = examples[folds != fold], replace(plan, seed=plan.seed + fold)
+            copies.append(cls._fitted(inputs, database.hiding(held.rows), learned, held, own_plan))
+        forests = [each.forest for each in copies]
+        return [replace(copies[0], forest=Forest.mean_of(forests), by_fold=tuple(forests))]
+
+    @classmethod
+    def _fitted(cls, inputs: TreeInputs, database: EncodedDatabase, train: Examples, val: Examples, plan: Plan) -> Self:
         task, (places, weights) = plan.task, sample_rows(train.labels, plan.seed)
         train = train[places]
-        inputs = TreeInputs.choose(database, train, plan)
         both = database.examples(np.r_[train.rows, val.rows])
         columns = inputs.summaries(database.shared_by(plan.ranks), task).of(both)
         x, held_x = np.split(columns.values, [len(train)])
@@ -113,7 +154,7 @@ class BoostedTrees(Predictor):
         trees = cls(task, inputs, typical_values(x), blank, start, sample)._grown(x, held_x, problem, plan)
         if task.kind == Numbers.kind:
             trees.set_spread(held_x, val.labels)
-        return [trees]
+        return trees
 
     def _grown(
         self, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, plan: Plan, rounds: int | None = None
@@ -142,43 +183,47 @@ class BoostedTrees(Predictor):
 
     def outputs(self, values: np.ndarray) -> Tensor:
         if values.shape[1] != len(self.typical):
-            raise MargatError(_OTHER_LINKS)
+            raise MargatError(OTHER_LINKS)
         outputs = self.forest.predict(values)
         if self.start is not None:
             outputs[:, main_output(self.task)] += self.start.predict(values)
         return torch.from_numpy(outputs)
 
     def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
-        return torch.from_numpy(self.summaries(database).mapped(examples, lambda values: self.outputs(values).numpy()))
+        def by_each_forest(values: np.ndarray) -> np.ndarray:
+            forests = self.by_fold or [self.forest]
+            return np.stack([replace(self, forest=each).outputs(values).numpy() for each in forests], 1)
+
+        outputs, folds = self.summaries(database).mapped(examples, by_each_forest), self._folds(database, examples.rows)
+        answers, learned = outputs.mean(1), folds < FOLDS
+        answers[learned] = outputs[learned, folds[learned]]
+        return torch.from_numpy(answers)
+
+    def _folds(self, encoded: EncodedDatabase, rows: np.ndarray) -> np.ndarray:
+        """`FOLDS` for a row that all the forests answer."""
+        return encoded.known_labels.folds(encoded.database)[rows] if self.by_fold else np.full(len(rows), FOLDS)
 
     def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
-        return _TreesView(self, encoded, node)
+        (fold,) = self._folds(encoded, np.array([node]))
+        return _TreesView(replace(self, forest=self.by_fold[fold]) if fold < FOLDS else self, encoded, node)
 
     def state(self) -> dict[str, Tensor]:
-        inputs, arrays = self.inputs, {f"forest.{name}": array for name, array in self.forest.arrays().items()}
-        arrays |= {f"chosen.{number}": places for number, places in enumerate(inputs.chosen)}
-        arrays["typical"] = self.typical
-        arrays["manner"] = np.array([inputs.reads_labels, inputs.in_order, inputs.plain, inputs.directed])
+        arrays = self.inputs.arrays() | {"typical": self.typical}
+        forests = {f"fold.{fold}": each for fold, each in enumerate(self.by_fold)} or {"forest": self.forest}
+        arrays |= {f"{key}.{name}": array for key, each in forests.items() for name, array in each.arrays().items()}
         if self.start is not None:
             arrays |= {f"start.{name}": array for name, array in self.start.arrays().items()}
-            arrays["core_only"] = np.array(inputs.core_only)
-        if inputs.paths is not None:
-            arrays["paths"] = np.array(inputs.paths, np.int64).reshape(-1, 2)
         return {name: torch.tensor(array) for name, array in arrays.items()}
 
     @classmethod
     def restored(cls, blueprint: Blueprint, state: dict[str, Tensor], device: torch.device) -> Self:
         arrays = {name: tensor.numpy() for name, tensor in state.items()}
-        forest = Forest(
-            **{name.removeprefix("forest."): each for name, each in arrays.items() if name.startswith("forest.")}
-        )
-        forest.check(len(arrays["typical"]))
-        chosen = [arrays[f"chosen.{number}"] for number in range(sum(name.startswith("chosen.") for name in arrays))]
-        reads_labels, in_order, plain, directed = arrays["manner"].tolist()
-        paths = list(map(tuple, arrays["paths"].tolist())) if "paths" in arrays else None
-        inputs = TreeInputs(chosen, reads_labels, in_order, plain, directed, paths, bool(arrays.get("core_only")))
-        start = {name.removeprefix("start."): each for name, each in arrays.items() if name.startswith("start.")}
-        return cls(blueprint.task, inputs, arrays["typical"], forest, Linear(**start) if start else None)
+        by_fold = [Forest(**under(f"fold.{fold}.", arrays)) for fold in range(FOLDS) if under("fold.", arrays)]
+        forest = Forest.mean_of(by_fold) if by_fold else Forest(**under("forest.", arrays))
+        for each in (forest, *by_fold):
+            each.check(len(arrays["typical"]))
+        start = Linear(**found) if (found := under("start.", arrays)) else None
+        return cls(blueprint.task, TreeInputs.of_arrays(arrays), arrays["typical"], forest, start, None, tuple(by_fold))
 
 
 class _TreesView(LocalView):

@@ -28,6 +28,8 @@ class LocalModel:
             return 3
         if run.settings.model == "trees":
             return 1
+        if run.settings.history:  # which also compares what its farthest rows link to
+            return 2
         # The scorer sees the degree of the last layer's source. In time, one edge may stand for two links.
         return max(layers) * 2 + 1 if self.encoded.database.timed else max(layers)
 
@@ -36,7 +38,7 @@ class LocalModel:
         """Grouped as on the whole graph."""
         known = self.encoded.known_labels
         self.encoded.label_halves()
-        if self.run.blend.reads_labels:
+        if self.run.blend.reads_labels or self.run.settings.tree_folds:
             known.folds(self.encoded.database)
         if not self.encoded.database.is_plain:
             known.folds(self.encoded.database, in_order=True)

@@ -25,7 +25,6 @@ from margat.features.label_inputs import LabelInputs
 from margat.features.scales import Scales
 from margat.models.blend import Blend
 from margat.models.leaks import Findings
-from margat.models.network import GraphNetwork
 from margat.models.predictor import Internals
 from margat.models.rules import Periods
 from margat.reading import sources
@@ -35,6 +34,7 @@ from margat.tables.schemas.options import Options, time_text
 from margat.tables.schemas.schema import Question, Schema
 from margat.tables.split_names import SPLITS, TEST, TRAIN, VAL
 from margat.tasks import Task
+from margat.training.trial import Trial
 
 _MOST_WARNINGS = 10
 
@@ -81,6 +81,7 @@ class Run:
     aside: SetAside | None = None  # the edges that screening took for false
     refit: Refit | None = None
     periods: Periods | None = None  # of a question
+    trial: Trial | None = None  # of the network
     findings: Findings = field(default_factory=Findings)
     # Format 1 has neither of these.
     data: DataSummary | None = None
@@ -128,7 +129,7 @@ class Run:
         return Ask(None if as_of is None else time_text(as_of), names)
 
     def read(self, source: Any, *, scoring: bool = False, all_labels: bool = False, ask: Ask | None = None) -> Prepared:
-        """For `scoring`, only training labels are among the inputs, and a question is asked at its past times."""
+        """For `scoring`, no test label is among the inputs, and a question is asked at its past times."""
         ask = ask or (None if scoring else self.asking())
         database, examples = sources.for_model(self.graph_of(source, ask), self.schema, self.encoder, ask)
         if ask is not None and self.question is not None and examples.time is not None:
@@ -154,7 +155,8 @@ class Run:
             examples = _without_a_split(examples)
         if self.settings.folds > 1:  # the validation nodes have trained too
             examples = replace(examples, part=np.where(examples.part == VAL, TRAIN, examples.part))
-        shown = examples[self.task.learnable(examples.labels) & (every_label | (examples.part == TRAIN))]
+        is_input = np.isin(examples.part, (TRAIN, VAL) if self.settings.tree_folds else TRAIN)
+        shown = examples[self.task.learnable(examples.labels) & (every_label | is_input)]
         if self.blend.reads_labels and not len(shown):
             warn(
                 "This model reads the training labels of a node's neighbours, and the graph has none, so it "
@@ -208,10 +210,7 @@ class Run:
         return self.task.predictions(self.outputs(encoded, rows))
 
     def embed(self, encoded: EncodedDatabase) -> np.ndarray:
-        network = self.blend.members[0].copies[0]
-        if not isinstance(network, GraphNetwork):
-            raise MargatError("The model trees has no network, and so no vectors. Train another model.")
-        return network.embed(encoded)
+        return self.blend.members[0].copies[0].embed(encoded)
 
     def conformal_bound(self, coverage: float) -> float:
         """The nonconformity that this share of new labels stays within, if they are like the held-out ones."""

@@ -20,6 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 import margat
 from margat import _files
+from margat._arrays import under
 from margat.config import Request, Settings
 from margat.database.aside import SetAside
 from margat.database.split import Split
@@ -29,7 +30,7 @@ from margat.features.encoder import Encoder
 from margat.features.scales import Scales
 from margat.features.scaling import Scaler
 from margat.legacy.runs import run_of_format_1, run_of_format_2
-from margat.models.blend import PREDICTORS, Blend, Member
+from margat.models.blend import Blend, Member, predictors_for
 from margat.models.leaks import Findings
 from margat.models.predictor import Blueprint
 from margat.models.rules import Periods
@@ -37,6 +38,7 @@ from margat.run.folder import CHECKPOINT, MANIFEST, PART
 from margat.run.run import Refit, Run
 from margat.tables.schemas.schema import Schema
 from margat.tasks import TASKS
+from margat.training.trial import Trial
 
 FORMAT_VERSION = 3
 _SUFFIXES = {"weights": ".safetensors", "encoder": ".json", "split": ".parquet", "aside": ".parquet"}
@@ -84,6 +86,7 @@ class _Manifest(_Strict):
     refit_after: float | None = None
     findings: Findings = Findings()
     periods: Periods | None = None
+    trial: Trial | None = None
     numbering: _Numbering = _Numbering()
     source: dict[str, str | int | list[str]]
     digests: dict[str, str]
@@ -157,6 +160,7 @@ def save_run(run: Run, path: Path) -> None:
         refit_after=run.refit.after if run.refit else None,
         findings=run.findings,
         periods=run.periods,
+        trial=run.trial,
         source=run.source,
         digests=run.digests,
         finished=run.finished,
@@ -204,10 +208,6 @@ def _read_part(path: Path, part: str, name: str) -> bytes:
     return content
 
 
-def _under(prefix: str, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
-
-
 def _scaler(state: dict[str, torch.Tensor]) -> Scaler:
     scale = state["scale"].numpy()
     return Scaler(state["shift"].numpy().reshape(scale.shape), scale, bool(state["unit_rows"]))
@@ -244,7 +244,10 @@ def load_run(path: Path, device: torch.device) -> Run:
 
 def _member(saved: _Member, blueprint: Blueprint, tensors: dict[str, torch.Tensor], device: torch.device) -> Member:
     own = blueprint._replace(settings=Settings.model_validate(blueprint.settings.model_dump() | saved.changes))
-    copies = [PREDICTORS[saved.kind].restored(own, _under(f"{copy}.", tensors), device) for copy in range(saved.copies)]
+    copies = [
+        predictors_for(own.settings)[saved.kind].restored(own, under(f"{copy}.", tensors), device)
+        for copy in range(saved.copies)
+    ]
     return Member(copies, saved.changes)
 
 
@@ -255,9 +258,9 @@ def _assembled(
     split: Split | None,
     device: torch.device,
 ) -> Run:
-    edges = _under("edges.", tensors)
+    edges = under("edges.", tensors)
     scales = Scales(
-        _scaler(_under("nodes.", tensors)), _scaler(edges) if edges else None, manifest.cosine, manifest.kinds
+        _scaler(under("nodes.", tensors)), _scaler(edges) if edges else None, manifest.cosine, manifest.kinds
     )
     task = TASKS[manifest.task.pop("kind")].model_validate(manifest.task)
     blueprint = Blueprint(Settings.model_validate(manifest.settings), task, scales)
@@ -268,7 +271,7 @@ def _assembled(
 
     def blend(prefix: str) -> Blend:
         members = [
-            _member(member, blueprint, _under(f"{prefix}.{place}.", tensors), device)
+            _member(member, blueprint, under(f"{prefix}.{place}.", tensors), device)
             for place, member in enumerate(manifest.members)
         ]
         return Blend(members, [member.weight for member in manifest.members], manifest.offsets)
@@ -285,6 +288,7 @@ def _assembled(
         refit=None if manifest.refit_after is None else Refit(blend("refit"), manifest.refit_after),
         findings=manifest.findings,
         periods=manifest.periods,
+        trial=manifest.trial,
         directed=manifest.directed,
         source=manifest.source,
         digests=manifest.digests,

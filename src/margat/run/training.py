@@ -40,6 +40,7 @@ from margat.training.checkpoint import Checkpoint
 from margat.training.display import announce, progress_bar
 from margat.training.job import Job, prepare_job
 from margat.training.loop import Progress, Trainer
+from margat.training.trial import Trial
 
 _SOONEST = 1.0  # seconds between checkpoints
 _OVERHEAD = 0.02  # the share of the time that they may take
@@ -178,6 +179,7 @@ def _concluded(graph: Graph, request: Request, job: Job, aside: SetAside | None,
         history=driver.progress.history,
         best_epoch=driver.progress.best_epoch,
         finished=driver.finished,
+        trial=Trial(**driver.progress.trial) if driver.progress.trial else None,
         member_scores=[
             task.score(plan.settings.metric, stack.labels, task.predictions(each)) for each in stack.held_out
         ],
@@ -186,7 +188,7 @@ def _concluded(graph: Graph, request: Request, job: Job, aside: SetAside | None,
     encoded, scored = run.prepared(database, given, scoring=True).shared_by(plan.ranks)
     run.data = summarise_data(database, job.encoded.database if database.timed else database, examples.learned)
     run.nonconformity = np.sort(run.task.nonconformity(held_out, stack.labels)).astype(np.float64)
-    reusable = stack.everywhere and encoded.has_inputs_of(job.encoded)
+    reusable = stack.everywhere and encoded.has_inputs_of(job.with_validation_labels)
     predictions = run.task.predictions(run.blend.combine(stack.everywhere)) if reusable else run.predict(encoded)
     run.metrics = run.scores(examples, predictions)
     if folded:

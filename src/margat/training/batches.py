@@ -3,8 +3,9 @@
 A batch depends only on the seed, the epoch and the step, so a resumed run meets the same ones.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from margat._arrays import labelled
 from margat.database.noise import add_random_edges
 from margat.features.encoded import EncodedDatabase
 from margat.features.label_inputs import draw_hidden
+from margat.nn.history import HistoryInputs
 from margat.nn.linear import FeatureMatrix
 from margat.nn.network import Block
 from margat.training.blocks import hop_block, whole_block
@@ -25,11 +27,11 @@ from margat.training.sampler import Hop, Sampler
 
 @dataclass(frozen=True)
 class Batch:
-    x: FeatureMatrix
+    x: FeatureMatrix | HistoryInputs
     blocks: list[Block]
     nodes: np.ndarray  # of the output's rows
     # The rest is for training only.
-    constraints: list[Constraint] = field(default_factory=list)  # per layer
+    constraints: Sequence[Constraint] = field(default_factory=list)  # per layer
     rows: Tensor | None = None  # the output's rows whose labels this rank learns from
     targets: Tensor | None = None  # of those rows
     unknown: Tensor | None = None  # the rows without a training label
@@ -44,7 +46,11 @@ class Batches:
         self.encoded, self.settings, self.task, self.val = job.encoded, job.plan.settings, job.plan.task, job.validates
         self.seed, self.ranks = job.plan.seed, job.plan.ranks
         self.known, self.targets = labelled(job.labels), job.plan.task.targets(job.labels)
-        self.constraints = ConstraintMaker(job) if job.plan.settings.constrained else None
+        self.job = job
+
+    @cached_property
+    def constraints(self) -> ConstraintMaker | None:
+        return ConstraintMaker(self.job) if self.settings.constrained else None
 
     def batch(self, epoch: int, step: int) -> Batch:
         raise NotImplementedError

@@ -10,7 +10,7 @@ from margat._arrays import labelled
 from margat.features.encoded import EncodedDatabase
 from margat.features.evidence import edge_evidence
 from margat.graph import Adjacency
-from margat.nn.negatives import Pool, Shortlist
+from margat.nn.negatives import NegativeSource, Pool, Shortlist
 from margat.nn.network import Block
 from margat.nn.relations import Relations, sort_edges
 from margat.training.blocks import in_graph
@@ -19,7 +19,7 @@ from margat.training.kinds import KindPool, StandIns, draw_focus, relations_by_k
 
 _SHORTLIST = 8  # candidates per negative
 
-Constraint = tuple[Relations, Pool | Shortlist | KindPool]
+Constraint = tuple[Relations, NegativeSource]
 
 
 def _pair_evidence(encoded: EncodedDatabase, ids: Tensor | None, pairs: Adjacency) -> Tensor:

@@ -14,16 +14,19 @@ _LINE_EVERY = 10  # seconds, where there is no terminal to draw on
 
 def announce(trainer: Trainer) -> None:
     settings, progress = trainer.settings, trainer.progress
-    how = "full-batch"
-    if settings.batch_size:
-        how = f"in sampled batches of {settings.batch_size:,} with fan-out {list(settings.fanout)}"
-    backend = backend_name(next(trainer.networks.parameters()))
-    needed = full_batch_bytes(trainer.job.encoded.database, settings, trainer.task.outputs, trainer.ranks.device) / 1e9
-    print(
-        f"Training {settings.model} {how}, on the {backend} kernels. A full batch needs about {needed:,.2f} of this "
-        f"device's {capacity(trainer.ranks.device) / 1e9:.0f} GB.",
-        file=sys.stderr,
-    )
+    backend, device = backend_name(next(trainer.networks.parameters())), trainer.ranks.device
+    if settings.history:
+        text = f"on up to {settings.history} earlier rows per link, on the {backend} kernels."
+    else:
+        how = "full-batch"
+        if settings.batch_size:
+            how = f"in sampled batches of {settings.batch_size:,} with fan-out {list(settings.fanout)}"
+        needed = full_batch_bytes(trainer.job.encoded.database, settings, trainer.task.outputs, device) / 1e9
+        text = (
+            f"{how}, on the {backend} kernels. A full batch needs about {needed:,.2f} of this "
+            f"device's {capacity(device) / 1e9:.0f} GB."
+        )
+    print(f"Training {settings.model} {text}", file=sys.stderr)
     if progress.epoch or progress.step:
         print(f"Resuming after epoch {progress.epoch}, step {progress.step}.", file=sys.stderr)
 

@@ -1,7 +1,7 @@
 """From a database, its examples and a request to all that a predictor is fitted on. No test label gets past here."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ import torch
 from margat._arrays import Matrix, labelled
 from margat._ranks import Ranks
 from margat.config import Profile, Request, Settings
-from margat.config.default import FEW_LABELS
+from margat.config.default import FEW_LABELS, HISTORY
 from margat.database import Database, Examples
 from margat.database.aside import SetAside, without_edges
 from margat.database.digests import data_digests
@@ -63,6 +63,15 @@ class Job(NamedTuple):
     def validates(self) -> np.ndarray:
         """A flag per row."""
         return np.isin(np.arange(len(self.labels)), self.val.rows)
+
+    @property
+    def with_validation_labels(self) -> EncodedDatabase:
+        """Which shows those of `val` too, if the trees learn from them. No member shows a row its own."""
+        if not self.plan.settings.tree_folds:
+            return self.encoded
+        task, examples = self.plan.task, self.train.joined(self.val)
+        shown = LabelInputs.of(examples[task.learnable(examples.labels)], len(self.labels), task.as_inputs)
+        return replace(self.encoded, known_labels=shown)
 
     def folds(self) -> list["Job"]:
         """The job itself, or one that validates on each fold of all its labels."""
@@ -133,6 +142,7 @@ def _profile(database: Database, task: Task, y: np.ndarray, val: np.ndarray, *, 
         linked=not database.is_plain,
         typed=database.topology.typed,
         dated=database.timed or later,
+        timed=database.timed,
         question=database.question is not None,
         featureless=not database.x.shape[1],
         labels=int((known | val).sum()),
@@ -172,6 +182,10 @@ def _settings(
         raise MargatError("screening and propagation need one undated graph, one kind of edge and one class per node.")
     if settings.folds > 1 and profile.dated:
         raise MargatError("Folds would learn from later rows and score earlier ones. Leave folds at 1.")
+    if settings.tree_folds and (profile.dated or profile.collection or profile.few):
+        raise MargatError(f"tree_folds needs one undated graph with {FEW_LABELS} labels or more. Leave it off.")
+    if settings.history and not database.timed:
+        raise MargatError("history is for rows that are predicted as of their time. Give --time, or leave it out.")
     size = settings.batch_size
     if size is None:
         needed = full_batch_bytes(database, settings, task.outputs, ranks.device)
@@ -179,7 +193,11 @@ def _settings(
         size = _BATCH_SIZE if too_large or "fanout" in request.overrides else 0
     settings = request.overridden({"batch_size": size}).resolve(replace(profile, batch_size=size))
 
-    changes = {}
+    changes: dict[str, Any] = {}
+    if settings.folds > 1 or not settings.has_trees:
+        changes["tree_folds"] = False
+    if database.timed and not settings.history and request.base is None:  # only an earlier release's work does without
+        changes["history"] = HISTORY
     if settings.scaling == "auto" and database.encoder is not None and database.encoder.scaled:
         changes["scaling"] = "none"
     elif settings.scaling == "auto" and _length_tells_class(database.x, task.groups(y)):

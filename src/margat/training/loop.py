@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from margat.errors import MargatError, warn
-from margat.nn.network import JointNetworks
-from margat.training.batches import Batch, SampledNeighbours, WholeGraphs
+from margat.training.batches import Batch, Batches
 from margat.training.job import Job
 from margat.training.objective import Objective
+from margat.training.trial import Trial, judged
 
 _RAMP = 50  # steps over which self-training sets in
 
@@ -32,14 +32,15 @@ class Progress:
     best_epoch: int = 0
     last_gain: list[float] | None = None  # the epoch and shortfall of the last rise by `min_gain`
     history: list[dict[str, Any]] = field(default_factory=list)
+    trial: dict[str, Any] | None = None  # a `Trial`, once it has been held
 
 
 class Trainer:
-    def __init__(self, job: Job, networks: JointNetworks) -> None:
+    def __init__(self, job: Job, networks: nn.Module, batches: Batches, rival: Tensor | None = None) -> None:
+        """`networks` answer as `JointNetworks` do. `rival` has the trees' validation outputs, for the trial."""
         settings, device = job.plan.settings, job.plan.ranks.device
         self.job, self.settings, self.task, self.ranks = job, settings, job.plan.task, job.plan.ranks
-        self.networks = networks.to(device)
-        self.batches = SampledNeighbours(job) if settings.batch_size else WholeGraphs(job)
+        self.networks, self.batches, self.rival = networks.to(device), batches, rival
         self._val_rows = np.cumsum(self.batches.val) - 1
         weights = job.plan.task.loss_weights(job.train.labels) if settings.class_weights else None
         self.objective: torch.nn.Module = Objective(
@@ -62,8 +63,18 @@ class Trainer:
         self._seen: tuple[Batch, dict[str, Tensor]] | None = None  # the average's last outputs, until it changes
 
     @property
+    def trial(self) -> Trial | None:
+        return None if self.progress.trial is None else Trial(**self.progress.trial)
+
+    @property
+    def failed_trial(self) -> bool:
+        return self.trial is not None and self.trial.verdict == "failed"
+
+    @property
     def done(self) -> bool:
         progress, settings = self.progress, self.settings
+        if self.failed_trial:
+            return True
         since = progress.last_gain[0] if progress.last_gain and settings.min_gain else progress.best_epoch
         return progress.epoch >= settings.epochs or progress.epoch - since >= settings.patience
 
@@ -137,6 +148,12 @@ class Trainer:
             progress.best, progress.best_epoch = standing, progress.epoch
             self._keep("network")
             self._note_gain(row["val_score"])
+        is_on_trial = self.trial is None or self.trial.verdict == "open"
+        if self.rival is not None and is_on_trial and progress.epoch % self.settings.trial == 0:
+            trial = judged(
+                task, network[learnable], self.rival[learnable], labels[learnable], progress.epoch, self.trial
+            )
+            progress.trial = trial.model_dump()
         if own_loss < progress.best_own:  # the own path peaks at an epoch of its own
             progress.best_own = own_loss
             self._keep("own")
@@ -174,7 +191,7 @@ class Trainer:
         self.optimiser.load_state_dict(state)
         self.progress = progress
 
-    def result(self) -> JointNetworks:
+    def result(self) -> nn.Module:
         """With the best weights so far."""
         self.networks.load_state_dict(self.best if self.progress.history else self.average.state_dict())
         return self.networks.eval()

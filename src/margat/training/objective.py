@@ -4,7 +4,6 @@ from torch import Tensor, nn
 
 from margat.config import Settings
 from margat.nn.margin import Constraints
-from margat.nn.network import JointNetworks
 from margat.tasks import Task
 from margat.training.batches import Batch
 
@@ -12,7 +11,7 @@ from margat.training.batches import Batch
 class Objective(nn.Module):
     """The whole loss is one forward pass, so that DistributedDataParallel sees every use of a weight."""
 
-    def __init__(self, networks: JointNetworks, settings: Settings, task: Task, weights: Tensor | None) -> None:
+    def __init__(self, networks: nn.Module, settings: Settings, task: Task, weights: Tensor | None) -> None:
         super().__init__()
         self.networks, self.task, self.weights = networks, task, weights
         self.constraints = Constraints(

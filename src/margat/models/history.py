@@ -1,0 +1,279 @@
+"""The network's member for dated tables. It reads an example's cells, the trees' best inputs, and its recent rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from margat._arrays import under
+from margat.config import Settings
+from margat.database import Examples
+from margat.errors import MargatError
+from margat.features.encoded import EncodedDatabase
+from margat.features.quantiles import Quantiles
+from margat.features.readable import Columns
+from margat.features.recent_rows import RecentRows, Rows
+from margat.features.summaries import Summaries
+from margat.kernels import reference
+from margat.models.linear import Linear, main_output
+from margat.models.network import rival_outputs, trained
+from margat.models.predictor import Blueprint, Driver, EdgeWeights, Internals, LocalView, Predictor, Reading
+from margat.models.tree_problem import tree_problem
+from margat.models.trees import OTHER_LINKS, BoostedTrees, TreeInputs, typical_values
+from margat.nn.history import HistoryAttention, HistoryInputs, Opinions
+from margat.nn.network import Block
+from margat.tasks import Task
+from margat.training.history import CHUNK, Cells, HistoryBatches, joined_rows, network_inputs
+from margat.training.job import Job, Plan
+from margat.training.loop import Trainer, seed_torch
+
+_SUMMARIES = 48  # of the trees' inputs, by their gain
+_MOST_TRAINING, _MOST_VALIDATION = 200_000, 6000  # examples
+
+
+def _thinned(examples: Examples, most: int, seed: int) -> Examples:
+    if len(examples) <= most:
+        return examples
+    return examples[np.sort(np.random.default_rng(seed).choice(len(examples), most, replace=False))]
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """How tables become the network's inputs."""
+
+    task: Task
+    settings: Settings
+    inputs: TreeInputs
+    own: Quantiles
+    summarised: Quantiles
+    typical: np.ndarray  # each column's median in training
+    scales: np.ndarray  # the `span` and the `unit` of `RecentRows`
+    start: Linear | None  # a question's rule. On a long tail, the network errs far less when it only corrects that.
+
+    def summaries(self, encoded: EncodedDatabase) -> Summaries:
+        return self.inputs.summaries(encoded, self.task)
+
+    def recent_rows(self, summaries: Summaries) -> RecentRows:
+        links = 0 if self.settings.model == "mlp" else self.settings.layers
+        span, unit = self.scales.tolist()
+        return RecentRows(summaries, span, unit, self.settings.history or 0, links)
+
+    def columns(self, summaries: Summaries, examples: Examples) -> Columns:
+        return summaries.of(examples) if self.settings.trees else summaries.readable.own(examples.rows)
+
+    def cells(self, values: np.ndarray) -> Cells:
+        if values.shape[1] != len(self.typical):
+            raise MargatError(OTHER_LINKS)
+        start = torch.zeros(len(values), self.task.outputs)
+        if self.start is not None:
+            start[:, main_output(self.task)] = torch.from_numpy(self.start.predict(values))
+        return Cells(self.own.of(values), self.summarised.of(values), start)
+
+    def all_cells(self, summaries: Summaries, examples: Examples) -> Cells:
+        if not self.settings.trees:
+            return self.cells(self.columns(summaries, examples).values)
+        joined = summaries.mapped(examples, lambda values: torch.cat(self.cells(values), 1).numpy())
+        return Cells(*torch.from_numpy(joined).split([self.own.width, self.summarised.width, self.task.outputs], 1))
+
+
+def _fitted_reader(job: Job, trees: BoostedTrees | None) -> _Reader:
+    encoded, train, _, plan = job
+    database = encoded.database
+    inputs = TreeInputs.choose(encoded, train, plan) if trees is None else trees.inputs
+    own, best = np.arange(len(inputs.chosen[0])), np.arange(0)
+    if trees is None or trees.sample is None:
+        x = inputs.summaries(encoded, plan.task).readable.own(train.rows[:: 1 + len(train) // 5000]).values
+    else:
+        x = trees.sample.columns.values
+        best = len(own) + np.argsort(-trees.forest.gains(x)[len(own) :], kind="stable")[:_SUMMARIES]
+    assert database.links.times is not None and train.time is not None
+    dated = [database.links.times.at, *(each.times.at for each in database.links.relations if each.times)]
+    first = min(times.min(initial=np.inf, where=np.isfinite(times)) for times in dated)
+    sizes = np.ones(1) if database.measures is None else np.abs(database.measures[:, 0])
+    scales = np.array([max(train.time.max() - first, 0) or 1, np.nanmean(sizes) or 1])
+    start = None if trees is None else trees.start
+    return _Reader(
+        plan.task,
+        plan.settings,
+        inputs,
+        Quantiles.fit(x, own),
+        Quantiles.fit(x, best),
+        typical_values(x),
+        scales,
+        start,
+    )
+
+
+def _usual_outputs(task: Task, labels: np.ndarray) -> Tensor:
+    """Adam's steps are small, and would take long to reach a rare class's odds."""
+    return torch.tensor(tree_problem(task, labels, labels[:0]).constant, dtype=torch.float32).clamp(-8, 8)
+
+
+@dataclass(frozen=True)
+class HistoryNetwork(Predictor):
+    kind = "network"
+
+    reader: _Reader
+    network: HistoryAttention
+    widths: list[int]  # of each way's rows
+    epochs: int = 0
+    failed_trial: bool = False
+
+    @property
+    def reads_labels(self) -> bool:  # type: ignore[override]
+        return self.reader.inputs.reads_labels and self.reader.settings.model != "mlp"
+
+    @classmethod
+    def fit(
+        cls,
+        database: EncodedDatabase,
+        train: Examples,
+        val: Examples,
+        plan: Plan,
+        drive: Driver,
+        fitted: Sequence[Predictor] = (),
+    ) -> list[Predictor]:
+        if plan.settings.model == "trees":
+            return []
+        job = Job(database, train, _thinned(val, _MOST_VALIDATION, plan.seed), plan)
+        trees = next((each for each in fitted if isinstance(each, BoostedTrees)), None)
+        return [cls._trained(_fitted_reader(job, trees), job, drive, rival_outputs(fitted, job))]
+
+    @classmethod
+    def _trained(cls, reader: _Reader, job: Job, drive: Driver, rival: Tensor | None) -> Self:
+        plan, job = job.plan, job._replace(train=_thinned(job.train, _MOST_TRAINING, job.plan.seed))
+        summaries = reader.summaries(job.encoded.shared_by(plan.ranks))
+        both, recent = job.encoded.examples(np.r_[job.train.rows, job.val.rows]), reader.recent_rows(summaries)
+        widths = [rows.values.shape[1] for rows in recent.of(both[np.arange(1)])]
+        with torch.random.fork_rng(devices=[]):
+            seed_torch(torch.device("cpu"), plan.seed)
+            network = HistoryAttention(
+                plan.settings, reader.own.width, reader.summarised.width, widths, plan.task.outputs
+            )
+        if reader.start is None:
+            network.bias.data = _usual_outputs(plan.task, job.train.labels)
+        batches = HistoryBatches(job, recent, reader.all_cells(summaries, both))
+        trainer = Trainer(job, Opinions(network), batches, rival)
+        return cls(reader, trained(trainer, drive).network, widths, trainer.progress.best_epoch, trainer.failed_trial)
+
+    def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:
+        fixed = dict.fromkeys(("epochs", "min_epochs", "patience"), max(1, self.epochs))
+        plan = replace(plan, settings=self.reader.settings.model_copy(update=fixed))
+        # The last epoch is kept, so one example will do to validate: it shows only whether training diverges.
+        return self._trained(self.reader, Job(database, train, train[np.arange(1)], plan), drive, None)
+
+    def on_device(self, cells: Cells, ways: list[Rows]) -> tuple[HistoryInputs, Block]:
+        if [rows.values.shape[1] for rows in ways] != self.widths:
+            raise MargatError(OTHER_LINKS)
+        x, block = network_inputs(cells, ways, attends=self.reader.settings.attends)
+        return x.to(self.network.bias.device), block.to(self.network.bias.device)
+
+    def _chunks(self, encoded: EncodedDatabase, examples: Examples) -> Iterator[tuple[HistoryInputs, Block]]:
+        summaries = self.reader.summaries(encoded)
+        recent, cells = self.reader.recent_rows(summaries), self.reader.all_cells(summaries, examples)
+        for part in np.split(np.arange(len(examples)), range(CHUNK, len(examples), CHUNK)):
+            yield self.on_device(cells.at(part), recent.of(examples[part]))
+
+    @torch.no_grad()
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
+        if not len(examples):
+            return torch.empty(0, self.reader.task.outputs)
+        return torch.cat([self.network(*chunk)[0].mean(0).cpu() for chunk in self._chunks(database, examples)])
+
+    @torch.no_grad()
+    def embed(self, encoded: EncodedDatabase) -> np.ndarray:
+        """The last opinion's last hidden layer."""
+        chunks = self._chunks(encoded, encoded.examples())
+        return torch.cat([self.network.hidden(*chunk)[0][-1].cpu() for chunk in chunks]).numpy()
+
+    def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
+        return _HistoryView(self, encoded, node)
+
+    def state(self) -> dict[str, Tensor]:
+        reader = self.reader
+        arrays = reader.inputs.arrays() | {"typical": reader.typical, "scales": reader.scales}
+        for name, part in (("own", reader.own), ("summarised", reader.summarised), ("start", reader.start)):
+            arrays |= {f"{name}.{each.name}": getattr(part, each.name) for each in (fields(part) if part else ())}
+        tensors = {name: torch.tensor(array) for name, array in arrays.items()}
+        weights = {f"network.{name}": tensor for name, tensor in self.network.state_dict().items()}
+        return tensors | weights | {"widths": torch.tensor(self.widths, dtype=torch.int64)}
+
+    @classmethod
+    def restored(cls, blueprint: Blueprint, state: dict[str, Tensor], device: torch.device) -> Self:
+        (settings, task, _), arrays = blueprint, {name: tensor.numpy() for name, tensor in state.items()}
+        own, summarised = (Quantiles(**under(f"{name}.", arrays)) for name in ("own", "summarised"))
+        start = Linear(**found) if (found := under("start.", arrays)) else None
+        inputs, widths = TreeInputs.of_arrays(arrays), state["widths"].tolist()
+        reader = _Reader(task, settings, inputs, own, summarised, arrays["typical"], arrays["scales"], start)
+        with torch.random.fork_rng(devices=[]):
+            network = HistoryAttention(settings, own.width, summarised.width, widths, task.outputs)
+        network.load_state_dict(under("network.", state))
+        return cls(reader, network.to(device).eval(), widths)
+
+
+class _HistoryView(LocalView):
+    """As for the trees, an input that is left out takes its typical value."""
+
+    def __init__(self, member: HistoryNetwork, encoded: EncodedDatabase, node: int) -> None:
+        self.member, self.reader, self.encoded, self.node = member, member.reader, encoded, node
+        self.summaries, self.example = member.reader.summaries(encoded), encoded.examples(np.array([node]))
+        self.columns, self.recent = (
+            self.reader.columns(self.summaries, self.example),
+            self.reader.recent_rows(self.summaries),
+        )
+        self.ways = self.recent.of(self.example)
+
+    def _outputs(self, values: np.ndarray, ways: list[Rows]) -> Tensor:
+        return self.member.network(*self.member.on_device(self.reader.cells(values), ways))[0].mean(0).cpu()
+
+    def outputs(self, own: bool = True, others: bool = True) -> Tensor:
+        kept = np.where(np.arange(len(self.columns.names)) < len(self.reader.own.places), own, others)
+        ways = self.ways if others else [Rows(*(each[:0] for each in rows)) for rows in self.ways]
+        return self._outputs(np.where(kept, self.columns.values, self.reader.typical), ways)[0]
+
+    def _effects(self, columns: np.ndarray, direction: Tensor) -> np.ndarray:
+        effects, differ = np.zeros(len(columns), np.float32), self.columns.values[0] != self.reader.typical
+        varied = columns[differ[columns]]
+        values = np.repeat(self.columns.values, 1 + len(varied), 0)
+        values[1 + np.arange(len(varied)), varied] = self.reader.typical[varied]
+        outputs = self._outputs(values, self.recent.of(self.example[np.zeros(len(values), int)]))
+        effects[differ[columns]] = ((outputs[0] - outputs[1:]) @ direction).detach().numpy()
+        return effects
+
+    def feature_effects(self, direction: Tensor) -> np.ndarray:
+        effects = np.zeros(self.encoded.x.shape[1], np.float32)
+        effects[self.summaries.readable.own_places] = self._effects(self.reader.own.places, direction)
+        return effects
+
+    def readings(self, direction: Tensor) -> list[Reading]:
+        start, used = self.reader.start, self.reader.summarised.places
+        used = used if start is None else np.union1d(used, start.places)
+        names, values = self.columns.names, self.columns.values[0]
+        return [
+            Reading(names[column], float(values[column]), float(self.reader.typical[column]), float(effect))
+            for column, effect in zip(used, self._effects(used, direction), strict=True)
+        ]
+
+    def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
+        rows = joined_rows(self.ways, 1)
+        return np.isin(others, rows.nodes[rows.has_label])
+
+    def edge_weights(self) -> EdgeWeights | None:
+        """Those of the rows that the graph has edges from. A row that was reached by several ways has their sum."""
+        settings, topology = self.reader.settings, self.encoded.topology
+        trace = self.member.network(*self.member.on_device(self.reader.cells(self.columns.values), self.ways))[1]
+        pointer, sources = topology.adjacency.arrays()
+        entries = slice(pointer[self.node], pointer[self.node + 1])
+        is_row = (sources[entries, None] == joined_rows(self.ways, 1).nodes).astype(np.float32)
+        if trace is None:
+            weights, kept = np.ones((len(is_row), 1), np.float32), np.ones((len(is_row), 1), bool)
+            note = f"This {settings.model} model has no attention here: all rows weigh the same."
+        else:
+            selected = reference.select(trace.adjacency, trace.scores, settings.top_k or max(1, len(trace.scores)))
+            weights, kept = is_row @ trace.weights.cpu().numpy() + 1e-9, is_row @ ~selected.cpu().numpy() == 0
+            note = "The network attends to older rows too. The weights are shares among those that are listed."
+        weights, kept = (np.tile(each, (settings.layers, 1, 1)) for each in (weights / weights.sum(0), kept))
+        return EdgeWeights(sources[entries], weights, kept, topology.edge_ids[entries], [note])

@@ -1,0 +1,49 @@
+"""Whether a network is worth more epochs, judged by what it adds to the trees on the validation labels."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor
+
+from margat.tasks import Task
+from margat.training.weights import best_weights
+
+_BEYOND_CHANCE = 1.35  # in the summed loss: a useless member gains more than this one time in twenty
+# A network that will lead in the end may add nothing at first. On minesweeper, one halved its lag in ten epochs.
+_CATCHING_UP = 2 / 3
+
+
+class Trial(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    epochs: int
+    gain: float  # by how much a blend with the network lowers the trees' loss per label
+    lag: float  # by how much the network's own loss is higher than theirs
+    verdict: Literal["open", "passed", "failed"]
+
+    @property
+    def sentence(self) -> str:
+        after = f"After a trial of {self.epochs} epochs, the network"
+        if self.verdict == "failed":
+            return f"{after} added nothing to the trees, so it stopped there. --set trial=0 trains it in full."
+        if self.verdict == "open":
+            return f"{after} had yet to show that it adds to the trees."
+        return f"{after} lowered the trees' validation loss by {self.gain:.2g}, so it trained on."
+
+
+def _least_loss(outputs: list[Tensor], labels: np.ndarray, task: Task) -> float:
+    weights, offsets = best_weights(outputs, labels, task, np.full(len(outputs), 1 / len(outputs)), offsets=True)
+    blended = torch.stack(outputs, -1).double() @ torch.tensor(weights) + torch.tensor(offsets)
+    return float(task.blend_loss(blended, torch.from_numpy(task.targets(labels))))
+
+
+def judged(task: Task, network: Tensor, trees: Tensor, labels: np.ndarray, epochs: int, last: Trial | None) -> Trial:
+    """`last` is how it stood some epochs ago."""
+    theirs, own, together = (_least_loss(each, labels, task) for each in ([trees], [network], [network, trees]))
+    gain, lag = theirs - together, own - theirs
+    if gain * len(labels) > _BEYOND_CHANCE:
+        return Trial(epochs=epochs, gain=gain, lag=lag, verdict="passed")
+    is_catching_up = last is None or lag < _CATCHING_UP * last.lag
+    return Trial(epochs=epochs, gain=gain, lag=lag, verdict="open" if is_catching_up else "failed")
