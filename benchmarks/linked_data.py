@@ -14,7 +14,8 @@ def _schema(folder: str, **tables: dict[str, Any]) -> dict[str, Any]:
     return {"tables": {name: {"file": files[name], **entry} for name, entry in tables.items()}}
 
 
-def dblp() -> margat.Graph:
+def dblp(**frames: Any) -> margat.Graph:
+    """`frames` take the place of the tables that they name."""
     schema = _schema(
         "dblp",
         authors={"id": "id", "label": "field"},
@@ -22,6 +23,8 @@ def dblp() -> margat.Graph:
         writes={"links": {"author": "authors", "paper": "papers"}},
         terms={"links": {"paper": "papers", "term": "word"}},
     )
+    for name, frame in frames.items():
+        schema["tables"][name]["file"] = frame
     return margat.read_graph(schema)
 
 

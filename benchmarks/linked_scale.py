@@ -49,8 +49,8 @@ def reading(schema: Path) -> dict[str, float]:
 
 
 def training(schema: Path) -> dict[str, float]:
-    run = timed([sys.executable, "-m", "margat", "train", schema, "--set", "epochs=1", "--out", schema.parent / "run"])
-    return {"train for one epoch, s": run.seconds, "train, GB": run.gigabytes}
+    run = timed([sys.executable, "-m", "margat", "train", schema, "--out", schema.parent / "run"])
+    return {"train, s": run.seconds, "train, GB": run.gigabytes}
 
 
 if __name__ == "__main__":

@@ -100,7 +100,7 @@ def graph_of(tables, **options):
 @pytest.fixture(scope="module")
 def model():
     model = NodeClassifier(epochs=4, calibrate=False).fit(graph_of(WORLD))
-    assert model.settings["evidence"] and model.settings["relations"] and model._run.blend.reads_labels
+    assert model.settings["history"] and model._run.blend.reads_labels
     return model
 
 

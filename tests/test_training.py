@@ -15,10 +15,10 @@ from margat import Graph, MargatError, MargatWarning, NodeClassifier, read_graph
 from margat.config import MODELS, PRESETS
 from margat.features.evidence import edge_evidence
 from margat.graph import Adjacency
-from margat.models.blend import best_weights
 from margat.reproduce.corruptions import corrupt
 from margat.tasks import Classes
 from margat.training import job
+from margat.training.weights import best_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model predicts the same class")
 

@@ -12,7 +12,7 @@ FEW_LABELS = 64
 HISTORY = 12  # rows per link. On flights, payments and races, 8 scored the same.
 MOST_STEPS = 50  # in an epoch over history, so that a large table validates as often as a small one
 _TRIAL_STEPS = 10
-_FEWEST_FOLDED_LABELS, _MOST_FOLDED_LABELS = 500, 50_000
+_FEWEST_FOLDED_LABELS, _MOST_FOLDED_LABELS = 200, 50_000
 _MOST_TREE_EDGES = 5_000_000
 _MOST_TREE_OUTPUTS = 32  # the trees' time grows with their number
 

@@ -1,7 +1,7 @@
 """The network's member for dated tables. It reads an example's cells, the trees' best inputs, and its recent rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from margat.features.recent_rows import RecentRows, Rows
 from margat.features.summaries import Summaries
 from margat.kernels import reference
 from margat.models.linear import Linear, main_output
-from margat.models.network import rival_outputs, trained
+from margat.models.network import for_refit, rival_outputs, trained
 from margat.models.predictor import Blueprint, Driver, EdgeWeights, Internals, LocalView, Predictor, Reading
 from margat.models.tree_problem import tree_problem
 from margat.models.trees import OTHER_LINKS, BoostedTrees, TreeInputs, typical_values
@@ -160,9 +160,7 @@ class HistoryNetwork(Predictor):
         return cls(reader, trained(trainer, drive).network, widths, trainer.progress.best_epoch, trainer.failed_trial)
 
     def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:
-        fixed = dict.fromkeys(("epochs", "min_epochs", "patience"), max(1, self.epochs))
-        plan = replace(plan, settings=self.reader.settings.model_copy(update=fixed))
-        # The last epoch is kept, so one example will do to validate: it shows only whether training diverges.
+        plan = for_refit(plan, self.reader.settings, self.epochs)
         return self._trained(self.reader, Job(database, train, train[np.arange(1)], plan), drive, None)
 
     def on_device(self, cells: Cells, ways: list[Rows]) -> tuple[HistoryInputs, Block]:

@@ -1,6 +1,7 @@
 """The member that reads the graph: C-GAT, or one of the baselines."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -57,6 +58,12 @@ def trained(trainer: Trainer, drive: Driver) -> Any:
     return trainer.result()
 
 
+def for_refit(plan: Plan, settings: Settings, epochs: int) -> Plan:
+    """The last epoch is kept, so one example will do to validate: it shows only whether training diverges."""
+    fixed = dict.fromkeys(("epochs", "min_epochs", "patience"), max(1, epochs)) | {"own_path": False}
+    return replace(plan, settings=settings.model_copy(update=fixed))
+
+
 class GraphNetwork(Predictor):
     kind = "network"
 
@@ -85,6 +92,9 @@ class GraphNetwork(Predictor):
             blueprint = Blueprint(plan.settings, plan.task, database.scales)
             members.append(OwnFeatures.restored(blueprint, networks.own.state_dict(), plan.ranks.device))
         return members
+
+    def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:
+        return self.fit(database, train, train[np.arange(1)], for_refit(plan, self.settings, self.epochs), drive)[0]
 
     def _outputs(
         self, encoded: EncodedDatabase, nodes: np.ndarray | None, internals: Internals | None = None

@@ -9,12 +9,12 @@ import torch
 from margat.analysis.graph_analysis import GraphAnalysis
 from margat.database.aside import without_edges
 from margat.features.windows import Windows
-from margat.models.blend import best_weights
 from margat.models.own import OwnFeatures
 from margat.models.rules import periods_of
 from margat.tables.split_names import TEST, TRAIN, VAL
 from margat.tasks import METRIC_NAMES, Classes, Numbers, Task
 from margat.tasks.uncertainty import confidence_intervals
+from margat.training.weights import best_weights
 
 MOST_CLASSES = 15  # in the confusion matrix
 THRESHOLDS = 1000  # steps from 0 to 1
