@@ -1,9 +1,7 @@
-"""The default preset beside LightGBM on neighbour aggregates: scores, and CPU seconds on one thread.
+"""The trees, the network and their blend, beside LightGBM: scores, and CPU seconds on one thread.
 
-    pip install lightgbm
-    python benchmarks/against_trees.py [MODEL,... [DATA,...]]
-
-The model "earlier" is the default of whichever margat is imported. Run it with PYTHONPATH set to release 1.
+pip install lightgbm
+python benchmarks/against_trees.py [MODEL,... [DATA,...]]
 """
 
 import sys
@@ -12,13 +10,14 @@ import warnings
 from functools import cache, partial
 from typing import Any
 
+import dated_labels
 import linked_data
 import numpy as np
 import polars as pl
 import torch
 import tree_peer
 from harness import publish
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 from trials import finished, mean_text, once
 
 import margat
@@ -34,15 +33,36 @@ TABLES = {
     "reddit": (partial(_pair, "reddit", label="anomaly"), "ROC AUC"),
     "tolokers": (partial(_pair, "tolokers", label="banned"), "ROC AUC"),
     "bitcoin-otc": (partial(_pair, "bitcoin-otc", label="fraud", directed=True), "ROC AUC"),
-    "imdb": (linked_data.imdb, "accuracy"),
     "house": (partial(_pair, "house", label="value"), "RMSE"),
+    "imdb": (linked_data.imdb, "accuracy"),
 }
-# `margat reproduce accuracy` scores the default on these, so here it has one seed, for its time.
+LINKED = {
+    "dblp": (linked_data.dblp, "accuracy"),
+    "bank": (linked_data.bank, "PR AUC"),
+    "ffsd": (linked_data.ffsd, "ROC AUC"),
+    "f1": (linked_data.f1, "ROC AUC"),
+    "flights": (dated_labels.late_flights, "ROC AUC"),
+    "oulad": (dated_labels.failing_students, "ROC AUC"),
+}
+BY_HAND = {"flights": dated_labels.flights_by_hand, "oulad": dated_labels.students_by_hand}
+# `margat reproduce accuracy` scores the default on these.
 PUBLIC = ("cora", "citeseer", "chameleon-filtered", "actor", "pubmed", "amazon-photo", "minesweeper")
-DATA = TABLES | {
-    name: (partial(margat.load_dataset, name), "ROC AUC" if name == "minesweeper" else "accuracy") for name in PUBLIC
+DATA = (
+    TABLES
+    | LINKED
+    | {
+        name: (partial(margat.load_dataset, name), "ROC AUC" if name == "minesweeper" else "accuracy")
+        for name in PUBLIC
+    }
+)
+MODELS = {
+    "peer": {},
+    "trees": {"model": "trees"},
+    "network": {"trees": False},
+    "default": {},
+    "best": {"preset": "best"},
 }
-MODELS = {"peer": {}, "trees": {"model": "trees"}, "default": {}, "best": {"preset": "best"}, "earlier": {}}
+TITLES = {"peer": "LightGBM", "trees": "`--model trees`", "network": "`--set trees=false`", "default": "the default"}
 
 
 @cache
@@ -55,14 +75,24 @@ def _graph(data: str) -> margat.Graph:
 def _score(metric: str, y: np.ndarray, predictions: np.ndarray) -> float:
     if metric == "RMSE":
         return float(np.sqrt(np.mean((predictions - y) ** 2)))
-    return float(roc_auc_score(y, predictions[:, 1]) if metric == "ROC AUC" else np.mean(predictions.argmax(1) == y))
+    if metric == "accuracy":
+        return float(np.mean(predictions.argmax(1) == y))
+    return float((roc_auc_score if metric == "ROC AUC" else average_precision_score)(y, predictions[:, 1]))
+
+
+def _by_hand(data: str, seed: int) -> dict[str, float]:
+    table, start = BY_HAND[data](), time.process_time()
+    score = roc_auc_score(*dated_labels.script_predictions(table, seed))
+    return {"score": score, "seconds": time.process_time() - start}
 
 
 def measure(data: str, model: str, seed: int) -> dict[str, Any]:
+    if model == "peer" and data in BY_HAND:
+        return _by_hand(data, seed)
     graph, metric, more = _graph(data), DATA[data][1], {}
     estimator = partial(margat.NodeRegressor if metric == "RMSE" else margat.NodeClassifier, seed=seed, **MODELS[model])
-    if seed == 0 and model in ("default", "earlier"):  # compile the kernels first
-        estimator(epochs=2, **({"trees": False} if model == "default" else {})).fit(graph)
+    if seed == 0 and model in ("default", "network"):  # compile the kernels first
+        estimator(epochs=1, trees=False).fit(graph)
     start = time.process_time()
     if model == "peer":
         predictions = tree_peer.predict(graph, seed, 1)
@@ -77,27 +107,35 @@ def measure(data: str, model: str, seed: int) -> dict[str, Any]:
     if model == "default" and metric == "RMSE":
         low, high = fitted.predict_interval(graph)[graph.test_mask].T
         more = {"covered": float(np.mean((low <= y) & (y <= high)))}
-    elif model == "default":
+    elif model == "default" and data in TABLES:
         sets = fitted.predict_table(graph, coverage=0.9)["set"].filter(graph.test_mask).str.split("|")
         more["covered"] = float(np.mean([fitted.classes[label] in each for label, each in zip(y, sets, strict=True)]))
     return {"score": _score(metric, y, test), "seconds": seconds, **more}
 
 
+def _seeds(data: str, model: str) -> range:
+    if model == "peer" and data in LINKED:  # whose aggregates would read the future
+        return range(3 if data in BY_HAND else 0)
+    if model == "best":
+        return range(data not in LINKED)
+    return range(model in ("peer", "trees") if data in PUBLIC else 3)
+
+
 def _publish(rows: pl.DataFrame) -> None:
-    scores, times = [], []
+    tables, graphs = [], []
     for data, (_, metric) in DATA.items():
         of = {model: rows.filter(data=data, model=model) for model in MODELS}
         form = (1, 3) if metric == "RMSE" else (100, 1)
         cells = {model: mean_text(each["score"], *form) for model, each in of.items()}
+        row, best = {"data": data, "metric": metric}, {"`--preset best`": cells["best"]}
         if data in PUBLIC:
-            cells["default"] = "see below"
-        columns = {"LightGBM": "peer", "`--model trees`": "trees", "default": "default", "`--preset best`": "best"}
-        scores.append({"data": data, "metric": metric} | {title: cells[model] for title, model in columns.items()})
-        seconds = {model: each["seconds"].median() or "" for model, each in of.items()}
-        timed = {title: model for title, model in columns.items() if model != "best"} | {"release 1": "earlier"}
-        times.append({"data": data} | {title: seconds[model] for title, model in timed.items()})
-    publish("against-trees", scores)
-    publish("training-time", times)
+            graphs.append(row | {TITLES[model]: cells[model] for model in ("peer", "trees")} | best)
+            continue
+        for model, title in TITLES.items():
+            row[title] = cells[model] and f"{cells[model]} ({of[model]['seconds'].median():.2g} s)"
+        tables.append(row | best)
+    publish("against-trees", tables)
+    publish("against-trees-graphs", graphs)
     covered = rows.filter(pl.col("data").is_in(list(TABLES)), model="default").group_by("data", maintain_order=True)
     publish("coverage", [{"data": data, "covered, %": mean_text(each["covered"])} for (data,), each in covered])
 
@@ -105,9 +143,9 @@ def _publish(rows: pl.DataFrame) -> None:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    models = sys.argv[1].split(",") if len(sys.argv) > 1 else [name for name in MODELS if name != "earlier"]
+    models = sys.argv[1].split(",") if len(sys.argv) > 1 else MODELS
     for data in sys.argv[2].split(",") if len(sys.argv) > 2 else DATA:
         for model in filter(None, models):
-            for seed in range(5 if data in TABLES and model not in ("best", "earlier") else 1):
+            for seed in _seeds(data, model):
                 once("against-trees", measure, data=data, model=model, seed=seed)
     _publish(finished("against-trees"))

@@ -93,13 +93,3 @@ def oulad(**registration: Any) -> margat.Graph:
         student_assessment={"links": {"id_assessment": "assessment", its_student: "student"}},
     )
     return margat.read_graph(schema)
-
-
-# Each with the metric that it is judged by.
-LINKED = {
-    "dblp": (dblp, "accuracy"),
-    "imdb": (imdb, "accuracy"),
-    "ffsd": (ffsd, "roc_auc"),
-    "f1": (f1, "roc_auc"),
-    "bank": (bank, "pr_auc"),
-}

@@ -4,6 +4,7 @@ import time
 
 import hand_made
 import polars as pl
+import torch
 from harness import publish
 from question_data import QUESTIONS, Case
 from trials import finished, mean_text, once
@@ -12,7 +13,8 @@ import margat
 from margat.features.windows import Windows
 
 SEEDS = (0, 1, 2)
-METHODS = ("the best plain rule", "hand-made, with LightGBM", "`--model trees`", "the default")
+METHODS = ("the best plain rule", "hand-made, with LightGBM", "`--model trees`", "`--set trees=false`", "the default")
+SETTINGS = {"`--set trees=false`": {"trees": False}, "the default": {}}
 
 
 def _answers(case: Case, method: str, seed: int) -> tuple[pl.Series, object]:
@@ -20,7 +22,7 @@ def _answers(case: Case, method: str, seed: int) -> tuple[pl.Series, object]:
         return hand_made.predict(case.events, case.cutoff, case.days, case.label, seed)
     graph = case.read()
     estimator = margat.NodeClassifier if graph.classes else margat.NodeRegressor
-    model = estimator("cgat" if method == "the default" else "trees", seed=seed).fit(graph)
+    model = estimator(seed=seed, **SETTINGS.get(method, {"model": "trees"})).fit(graph)
     table, run = model.predict_table(graph, as_of=case.cutoff), model._run
     if method != "the best plain rule":
         return table["id"], table["p_true" if graph.classes else "prediction"].cast(float).to_numpy()
@@ -36,6 +38,7 @@ def measure(question: str, method: str, seed: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)
     for question in QUESTIONS:
         for method in METHODS:
             for seed in SEEDS[:1] if method == METHODS[0] else SEEDS:

@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch_geometric.nn
 from helpers import ROOT, command, python, shop, small_graph, write_schema
+from test_history import graph_of, payments
 
 import margat
 from margat import nn
@@ -91,3 +92,11 @@ def test_the_commands_answer_on_the_gpu_as_on_the_cpu(tables, tmp_path, linked):
     ):
         result = command(more[0], run, *more[1:], "--device", "cuda")
         assert result.status == 0, result.err
+
+
+def test_the_network_for_dated_tables_trains_with_its_constraints_and_predicts_as_on_the_cpu(tmp_path):
+    graph = graph_of(payments(), label_delay="5")
+    model = margat.NodeClassifier(device="cuda", structure_weight=0.1, boundary_weight=0.1, top_k=8).fit(graph)
+    model.save(tmp_path)
+    on_cpu = margat.NodeClassifier.load(tmp_path).predict_proba(graph)
+    np.testing.assert_allclose(model.predict_proba(graph), on_cpu, atol=1e-3)

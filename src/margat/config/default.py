@@ -10,8 +10,9 @@ from typing import Any
 SKEWED = 10  # the imbalance beyond which a class counts as rare
 FEW_LABELS = 64
 HISTORY = 12  # rows per link. On flights, payments and races, 8 scored the same.
-MOST_STEPS = 50  # in an epoch over history, so that a large table validates as often as a small one
+_EPOCH_STEPS = 50  # beside the trees, so that a large table validates as often as a small one
 _TRIAL_STEPS = 10
+_HISTORY_BATCH = 256
 _FEWEST_FOLDED_LABELS, _MOST_FOLDED_LABELS = 200, 50_000
 _MOST_TREE_EDGES = 5_000_000
 _MOST_TREE_OUTPUTS = 32  # the trees' time grows with their number
@@ -191,19 +192,25 @@ def _schedule(profile: Profile) -> dict[str, Any]:
     }
 
 
-def _economies(profile: Profile, patience: int, *, trees: bool) -> dict[str, Any]:
+def _economies(profile: Profile, schedule: dict[str, Any], *, trees: bool) -> dict[str, Any]:
     """Beside the trees, the network's last small gains add nothing to the blend."""
     if profile.few:  # a dozen labels would choose the epoch by luck, and then flatter the score
         return {"folds": 5, "epochs": 100, "min_epochs": 100}
     settings: dict[str, Any] = {"max_neighbours": 16 if profile.degree > 40 else None}
     if trees:
-        settings |= {"patience": min(patience, 25), "min_gain": 0.01, "tree_folds": profile.suits_tree_folds}
+        settings |= {
+            "patience": min(schedule["patience"], 25),
+            "min_gain": 0.01,
+            "tree_folds": profile.suits_tree_folds,
+        }
         settings["trial"] = max(1, _TRIAL_STEPS // profile.steps)
+    if trees and profile.steps > _EPOCH_STEPS:
+        settings |= {"epoch_steps": _EPOCH_STEPS, "epochs": schedule["epochs"] * profile.steps // _EPOCH_STEPS}
     return settings
 
 
 def _for_history(profile: Profile) -> dict[str, Any]:
-    steps = min(MOST_STEPS, -(-profile.train_nodes // 256))
+    steps = min(_EPOCH_STEPS, -(-profile.train_nodes // _HISTORY_BATCH))
     network = {"history": HISTORY, "layers": 2, "heads": 4, "hidden": 8, "scorer_hidden": 4}
     unused = {"own_path": False, "evidence": False, "relations": False, "decoys": 0.0, "self_training": 0.0}
     constraints = {"structure_weight": 0.0, "boundary_weight": 0.0}
@@ -211,7 +218,8 @@ def _for_history(profile: Profile) -> dict[str, Any]:
     schedule = {"epochs": min(100, 1500 // steps), "min_epochs": 1, "patience": min(20, 150 // steps), "min_gain": 0.0}
     schedule["trial"] = schedule["patience"]
     metric = "roc_auc" if profile.exclusive and profile.outputs == 2 and not profile.skewed else profile.metric
-    return network | unused | constraints | learning | schedule | {"batch_size": 256, "metric": metric}
+    batches = {"batch_size": _HISTORY_BATCH, "epoch_steps": _EPOCH_STEPS}
+    return network | unused | constraints | learning | schedule | batches | {"metric": metric}
 
 
 def _for_a_question(profile: Profile) -> dict[str, Any]:
@@ -226,7 +234,7 @@ def default_preset(profile: Profile, chosen: Mapping[str, Any]) -> dict[str, Any
         **_constraints(profile),
         **_regularisation(profile),
         **schedule,
-        **(_economies(profile, schedule["patience"], trees=trees) if chosen["model"] == "cgat" else {}),
+        **(_economies(profile, schedule, trees=trees) if chosen["model"] == "cgat" else {}),
         "metric": profile.metric,
         "class_weights": profile.skewed,
         "calibrate": True,

@@ -74,6 +74,7 @@ class Settings(BaseModel):
     epochs: Whole = _whole(1000)
     min_epochs: Whole = _whole(1)
     patience: Whole = _whole(100)
+    epoch_steps: OptionalWhole = _whole(None)
     trial: Whole = _whole(0, low=0)
     min_gain: Number = _number(0.0, below=1)
     metric: Metric = "accuracy"

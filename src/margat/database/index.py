@@ -244,14 +244,20 @@ def _sample(
         for slot in range(places.shape[1]):
             if stop == start:
                 break
-            row = stop - 1
+            row, stretch = stop - 1, 1
             if slot >= recent:
                 stretch = -((start - stop) // (places.shape[1] - slot))
                 row -= int(offsets[key, slot - recent] * stretch)
-            begin, end = row, row + 1
-            if burst and np.isfinite(known[row]):
-                opening = np.floor(known[row] / burst) * burst
-                begin = min(row, start + np.searchsorted(known[start:stop], opening))
-                end = max(end, start + np.searchsorted(known[start:stop], opening + burst))
+            begin, end = _burst_around(known, start, stop, row, burst)
             places[key, slot], sizes[key, slot] = end - 1, end - begin
-            stop = begin if slot < recent else min(begin, stop - stretch)
+            stop = _burst_around(known, start, stop, stop - stretch, burst)[0]
+
+
+@jit
+def _burst_around(known: Any, start: int, stop: int, row: int, burst: float) -> tuple[int, int]:
+    if not burst or np.isinf(known[row]):
+        return row, row + 1
+    opening, rows = np.floor(known[row] / burst) * burst, known[start:stop]
+    return min(row, start + np.searchsorted(rows, opening)), max(
+        row + 1, start + np.searchsorted(rows, opening + burst)
+    )

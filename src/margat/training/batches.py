@@ -59,6 +59,10 @@ class Batches:
         """This rank's share of batches that together cover the validation nodes."""
         raise NotImplementedError
 
+    def _steps_of(self, examples: int, batch_size: int) -> int:
+        whole_pass = -(-examples // batch_size)
+        return min(whole_pass, self.settings.epoch_steps or whole_pass)
+
     def _random(self, *keys: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, *keys])
 
@@ -185,7 +189,7 @@ class SampledNeighbours(Batches):
         unknown = ~self.known if groups is None else ~self.known & np.isin(groups, groups[self.known])
         self._unknown = np.flatnonzero(unknown)
         self._order = (-1, self._train)
-        self.steps = -(-len(self._train) // self._size)
+        self.steps = self._steps_of(len(self._train), self._size)
 
     def _sample(
         self, encoded: EncodedDatabase, seeds: np.ndarray, random: np.random.Generator, decoys: float

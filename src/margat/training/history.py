@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from margat.config.default import MOST_STEPS
 from margat.database import Examples
 from margat.features.recent_rows import RecentRows, Rows
 from margat.graph import Adjacency
@@ -62,7 +61,7 @@ class OthersRows:
         totals = torch.cat([weights.new_zeros(1), weights + 1e-3]).cumsum(0)
         per_way = targets // (len(self.bounds) - 1) * count
         starts, stops = (each.repeat_interleave(per_way) for each in (self.bounds[:-1], self.bounds[1:]))
-        chances = torch.lerp(totals[starts], totals[stops], torch.rand(len(starts), device=weights.device))
+        chances = torch.lerp(totals[starts], totals[stops], torch.rand_like(totals[starts]))
         drawn = torch.searchsorted(totals[1:], chances).clamp(max=len(weights) - 1)
         own = self.pointer[:-1].clamp(max=len(weights) - 1).repeat_interleave(count)
         found = (self.keys[drawn] != self.keys[own]) & (starts <= drawn) & (drawn < stops)
@@ -77,7 +76,7 @@ class HistoryBatches(Batches):
         super().__init__(job)
         self._recent, self._cells = recent, cells
         self._size = min(self.settings.batch_size or len(job.train), len(job.train))
-        self.steps = min(MOST_STEPS, -(-len(job.train) // self._size))
+        self.steps = self._steps_of(len(job.train), self._size)
 
     def _of(self, examples: Examples, places: np.ndarray, ways: list[Rows]) -> Batch:
         x, block = network_inputs(self._cells.at(places), ways, attends=self.settings.attends)
