@@ -4,7 +4,9 @@ import re
 import runpy
 import shlex
 import shutil
+from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from helpers import ROOT, command, frames, python, shop, write_tables
@@ -46,6 +48,17 @@ def test_the_pages_on_data_audits_and_decisions_run_as_written(monkeypatch, demo
     assert set(names["names"]) == {"fraud", "honest"} and (tmp_path / "chosen.csv").read_text().count("\n") == 11
 
 
+def test_the_first_example_and_the_page_on_questions_run_as_written(monkeypatch, demo, tmp_path):
+    monkeypatch.chdir(shutil.copytree(demo[0], tmp_path / "shop"))
+    for line in blocks("README.md", "sh")[1].splitlines():
+        assert (result := command(*shlex.split(line)[1:])).status == 0, (line, result.err)
+    np.testing.assert_allclose(*(pl.read_csv(each / "leaving.csv")["p_true"] for each in (Path(), demo[0])), atol=1e-5)
+    monkeypatch.chdir(tmp_path)
+    run_as_written("questions")
+    exec(blocks("docs/questions.md", "python")[0], names := {})
+    assert len(names["periods"]) == 2 and names["spending"]["low"].min() >= 0
+
+
 def test_the_tutorial_goes_from_tables_to_a_served_model(monkeypatch, demo, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -67,7 +80,7 @@ def test_the_readmes_commands_and_python_run_as_written(monkeypatch, tmp_path):
     fill("sqlite:///shop.db")
     payments = shop(100)["payments"].rename({"sender_id": "card", "receiver_id": "shop"})
     payments.with_columns(fraud=pl.col("card").str.contains("[05]$")).write_csv("payments.csv")
-    lines = [shlex.split(line, comments=True)[1:] for line in blocks("README.md", "sh")[1].splitlines() if line]
+    lines = [shlex.split(line, comments=True)[1:] for line in blocks("README.md", "sh")[2].splitlines() if line]
     trainings, uses = lines[:3], [line for line in lines[3:] if line[0] != "serve"]
     for training in trainings:  # they are alternatives
         shutil.rmtree("run", ignore_errors=True)
