@@ -26,7 +26,7 @@ READ = "import sys, margat; graph = margat.read_graph(sys.argv[1]); graph.x, gra
 def write_tables(folder: Path, accounts: int) -> Path:
     """Fraudulent accounts pay more, and a few accounts receive many of the payments."""
     folder.mkdir()
-    random, payments = np.random.default_rng(0), 10 * accounts
+    random, payments = np.random.default_rng(2024), 10 * accounts
     ids, fraud = "a" + pl.int_range(accounts, eager=True).cast(pl.String), random.random(accounts) < 0.05
     columns = {"age": random.integers(18, 90, accounts), "plan": random.choice(["free", "plus", "pro"], accounts)}
     pl.DataFrame({"account_id": ids, **columns, "is_fraud": fraud}).write_csv(folder / "accounts.csv")

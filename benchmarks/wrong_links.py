@@ -52,7 +52,8 @@ def _graph(data: str, share: float) -> margat.Graph:
 
 
 def network_score(data: str, part: str, share: float, seed: int) -> dict[str, float]:
-    model = margat.NodeClassifier(seed=seed, trial=0, metric="roc_auc", **PARTS[part]).fit(_graph(data, share))
+    settings = {"trial": 0, "metric": "roc_auc", "top_k": 0} | PARTS[part]
+    model = margat.NodeClassifier(seed=seed, **settings).fit(_graph(data, share))
     return {"score": model._run.member_scores[0]}
 
 

@@ -213,7 +213,7 @@ def _for_history(profile: Profile) -> dict[str, Any]:
     steps = min(_EPOCH_STEPS, -(-profile.train_nodes // _HISTORY_BATCH))
     network = {"history": HISTORY, "layers": 2, "heads": 4, "hidden": 8, "scorer_hidden": 4}
     unused = {"own_path": False, "evidence": False, "relations": False, "decoys": 0.0, "self_training": 0.0}
-    constraints = {"structure_weight": 0.0, "boundary_weight": 0.0}
+    constraints = {"top_k": HISTORY // 2, "structure_weight": 0.0, "boundary_weight": 0.0}  # see docs/history.md
     learning = {"learning_rate": 0.004, "weight_decay": 0.0, "dropout": 0.1, "input_dropout": 0.1, "averaging": 0.98}
     schedule = {"epochs": min(100, 1500 // steps), "min_epochs": 1, "patience": min(20, 150 // steps), "min_gain": 0.0}
     schedule["trial"] = schedule["patience"]

@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 from sqlglot import exp
 
-from margat.errors import MargatError
 from margat.tables.columns import dates
 from margat.tables.columns.inference import infer_format
 from margat.tables.columns.parsing import as_text
@@ -36,9 +35,9 @@ class _Cells:
 
     def _place(self, column: exp.Column) -> tuple[list[str], str, str]:
         if (place := column_place(self.draft, self.table, column)) is None:
-            raise MargatError(f"names {column.sql()}, which these tables lack")
+            raise sql.QuestionError(f"names {column.sql()}, which these tables lack")
         if place[2] in self.draft.roles[place[1]].known_at:
-            raise MargatError(
+            raise sql.QuestionError(
                 f"names {column.sql()}, which is known only later. Give such cells a dated table of their own"
             )
         return place
@@ -69,14 +68,14 @@ class _Cells:
                 pl.Boolean if wanted == "boolean" else pl.Float64
             )
         elif form.type == "date" or (form.type != "number" and parser.table.plain_numbers(name) is None):
-            raise MargatError(f"needs numbers in {column.sql()}, which holds none")
+            raise sql.QuestionError(f"needs numbers in {column.sql()}, which holds none")
         else:
             cells = pl.Series(parser.numbers(name, form.decimal), nan_to_null=True).cast(pl.Float64)
         return cells.extend_constant(None, 1).gather(followed(self.draft, self.table, path)) if path else cells
 
     def days(self, text: str) -> float:
         if (days := dates.iso_days(pl.Series([text]))) is None:
-            raise MargatError(f"compares a date with {text!r}. Write that as 2024-01-31")
+            raise sql.QuestionError(f"compares a date with {text!r}. Write that as 2024-01-31")
         return days[0]
 
 
@@ -96,7 +95,7 @@ def measured(draft: Draft, question: Question) -> tuple[np.ndarray, dict[str, Co
             value = sql.value_of(parsed.value, sql.type_of(parsed.value, columns) if counts else "number", columns)
         if parsed.condition is not None:
             value = pl.when(sql.value_of(parsed.condition, "boolean", columns)).then(value)
-    except MargatError as error:
+    except sql.QuestionError as error:
         raise refusal(question.predict, error, f"count({question.table}.*) = 0") from None
     cells = rows.with_columns(value=value)["value"]
     if parsed.aggregate == "distinct":

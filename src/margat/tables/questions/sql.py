@@ -57,6 +57,10 @@ _LONGEST = 2000  # characters
 Type = Literal["number", "text", "boolean", "date"]
 
 
+class QuestionError(MargatError):
+    """Its message says what is wrong with the question, as the end of a sentence about it."""
+
+
 class Columns(Protocol):
     """The cells that a question names, with one for each row that it aggregates."""
 
@@ -92,33 +96,32 @@ def _without_comparison(node: exp.Expr) -> tuple[exp.Expr, tuple[str, float] | N
         return left, (sign, number)
     if (number := _number(left)) is not None:
         return right, (_MIRRORED.get(sign, sign), number)
-    raise MargatError("compares with something that is no number")
+    raise QuestionError("compares with something that is no number")
 
 
 def _statement(text: str) -> exp.Expr:
     if ";" in re.sub(r"'[^']*'|\"[^\"]*\"", "", text).rstrip("; \n"):
-        raise MargatError("holds a second statement")
+        raise QuestionError("holds a second statement")
     if len(text) > _LONGEST:
-        raise MargatError(f"is longer than {_LONGEST:,} characters")
+        raise QuestionError(f"is longer than {_LONGEST:,} characters")
     if re.match(r"\s*(list|array_agg)\s*\(", text, re.IGNORECASE):
-        raise MargatError("asks for a list, which margat can't predict yet")
+        raise QuestionError("asks for a list, which margat can't predict yet")
     try:
         tree = sqlglot.parse_one(text.rstrip("; \n"), dialect="duckdb", into=exp.Condition)
     except (sqlglot.errors.SqlglotError, RecursionError):
-        raise MargatError("is no single aggregate that SQL can read") from None
+        raise QuestionError("is no single aggregate that SQL can read") from None
     if tree.find(exp.Query):
-        raise MargatError("holds a subquery")
+        raise QuestionError("holds a subquery")
     return tree.unnest()
 
 
 def parse(text: str) -> Parsed:
-    """An error's message says what is wrong with the question, as the end of a sentence about it."""
     node, comparison = _without_comparison(_statement(text))
     condition = star_table = None
     if isinstance(node, exp.Filter):
         node, condition = node.this, node.expression.this
     if type(node) not in _AGGREGATES or node.expressions:
-        raise MargatError("is no single aggregate of count, sum, avg, min and max")
+        raise QuestionError("is no single aggregate of count, sum, avg, min and max")
     aggregate, value = _AGGREGATES[type(node)], node.this
     if aggregate == "count" and isinstance(value, exp.Distinct) and len(value.expressions) == 1:
         aggregate, value = "distinct", value.expressions[0]
@@ -126,7 +129,7 @@ def parse(text: str) -> Parsed:
         star_table, value = value.table if isinstance(value, exp.Column) else None, None
     for each in (each for part in (value, condition) if part for each in part.walk()):
         if not isinstance(each, _ALLOWED):
-            raise MargatError(f"uses {each.sql('duckdb')[:60]}, which a question may not")
+            raise QuestionError(f"uses {each.sql('duckdb')[:60]}, which a question may not")
     return Parsed(aggregate, value, condition, comparison, star_table)
 
 
@@ -161,7 +164,7 @@ def _common_type(nodes: list[exp.Expr], columns: Columns) -> Type:
 
 def _like(pattern: exp.Expr, *, any_case: bool) -> str:
     if not pattern.is_string:
-        raise MargatError("has a LIKE whose pattern is not in quotes")
+        raise QuestionError("has a LIKE whose pattern is not in quotes")
     parts = [{"%": ".*", "_": "."}.get(letter) or pl.escape_regex(letter) for letter in pattern.name]
     return f"(?s{'i' * any_case})^{''.join(parts)}$"
 
@@ -207,7 +210,7 @@ def _amount(node: exp.Expr, columns: Columns) -> pl.Expr:
     if isinstance(node, exp.Literal):
         return pl.lit(float(node.name), pl.Float64)
     if isinstance(node, exp.If):
-        raise MargatError("uses if(), which a question may not: write it with `case when`")
+        raise QuestionError("uses if(), which a question may not: write it with `case when`")
     left = value_of(node.this, "number", columns)
     if isinstance(node, exp.Neg | exp.Abs):
         return -left if isinstance(node, exp.Neg) else left.abs()
@@ -228,7 +231,7 @@ def value_of(node: exp.Expr, wanted: Type, columns: Columns) -> pl.Expr:
     if node.is_string and wanted == "date":
         return pl.lit(columns.days(node.name))
     if kind != wanted and (kind, wanted) != ("boolean", "number"):
-        raise MargatError(f"has {node.sql('duckdb')[:60]} where it needs a {wanted.replace('boolean', 'condition')}")
+        raise QuestionError(f"has {node.sql('duckdb')[:60]} where it needs a {wanted.replace('boolean', 'condition')}")
     if kind == "boolean":
         test = ~_test(node, columns) if node.args.get("negate") else _test(node, columns)
         return test.cast(pl.Float64) if wanted == "number" else test

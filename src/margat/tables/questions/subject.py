@@ -136,7 +136,7 @@ def find_subject(draft: Draft) -> Question:
         )
     try:
         parsed = sql.parse(options.predict)
-    except MargatError as error:
+    except sql.QuestionError as error:
         raise refusal(options.predict, error) from None
     entities = _entities(draft, options.for_each)
     table = _aggregated_table(draft, options.predict, parsed, entities)
