@@ -1,6 +1,7 @@
 """What a release saved still opens, predicts the same and resumes, and the paper presets train as they did.
 
-Each release wrote its own fixtures: format 1 from `nodes.csv` and `edges.csv`, format 2 from `shop/` and `orders/`.
+Each release wrote its own fixtures: format 1 from `nodes.csv` and `edges.csv`, format 2 from `shop/` and `orders/`,
+and format 3 from `orders/` and `purchases.csv`.
 """
 
 import json
@@ -18,6 +19,7 @@ FIXTURES = Path(__file__).with_name("fixtures")
 PROBABILITIES = json.loads((FIXTURES / "release-1-probabilities.json").read_text())
 LOSSES = json.loads((FIXTURES / "release-1-losses.json").read_text())
 PREDICTIONS = json.loads((FIXTURES / "release-2-predictions.json").read_text())
+PREDICTIONS |= json.loads((FIXTURES / "format-3-predictions.json").read_text())
 SMALL = ("--set", "hidden=2", "--set", "heads=2", "--set", "layers=2")
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
@@ -133,5 +135,34 @@ def test_a_timed_checkpoint_of_format_2_goes_on_from_its_epoch(tmp_path):
     assert result.status == 0 and "Resuming after epoch 4" in result.err, result.err
     resumed, whole = (
         json.loads((each / "run.json").read_text())["history"] for each in (run, FIXTURES / "run-2-timed")
+    )
+    assert [row["loss"] for row in resumed] == pytest.approx([row["loss"] for row in whole], rel=2e-3)
+
+
+@pytest.mark.parametrize("source", ["orders/schema.toml", "store-3"])
+def test_a_timed_run_and_a_store_of_format_3_give_the_predictions_they_gave(source):
+    actual = NodeClassifier.load(FIXTURES / "run-3-timed").predict_proba(read_graph(FIXTURES / source))
+    np.testing.assert_allclose(actual[:, 1], PREDICTIONS["run-3-timed"], atol=1e-4)
+
+
+def test_trees_on_folds_of_format_3_give_the_predictions_they_gave():
+    actual = NodeClassifier.load(FIXTURES / "run-3-folds").predict_proba(FIXTURES / "orders" / "orders.csv")
+    np.testing.assert_allclose(actual[:, 1], PREDICTIONS["run-3-folds"], atol=1e-4)
+
+
+def test_a_question_of_format_3_gives_the_answers_it_gave():
+    model, source = NodeRegressor.load(FIXTURES / "run-3-question"), FIXTURES / "purchases.csv"
+    actual = np.c_[model.predict(source), model.predict_interval(source)]
+    np.testing.assert_allclose(actual, PREDICTIONS["run-3-question"], rtol=1e-3, atol=1e-3)
+
+
+def test_a_checkpoint_of_format_3_goes_on_from_its_epoch(tmp_path):
+    run = shutil.copytree(FIXTURES / "checkpoint-3", tmp_path / "run")
+    result = command(
+        "train", FIXTURES / "orders" / "schema.toml", "--set", "epochs=8", *SMALL, "--out", run, "--resume"
+    )
+    assert result.status == 0 and "Resuming after epoch 4" in result.err, result.err
+    resumed, whole = (
+        json.loads((each / "run.json").read_text())["history"] for each in (run, FIXTURES / "run-3-timed")
     )
     assert [row["loss"] for row in resumed] == pytest.approx([row["loss"] for row in whole], rel=2e-3)
