@@ -101,7 +101,8 @@ def measure(data: str, model: str, seed: int) -> dict[str, Any]:
         fitted = estimator().fit(graph)
         seconds = time.process_time() - start
         predictions = fitted.predict(graph) if metric == "RMSE" else fitted.predict_proba(graph)
-    y, test = graph.y[graph.test_mask], predictions[graph.test_mask]
+    tested = graph.test_mask & (graph.y >= 0)  # a cancelled flight has no label
+    y, test = graph.y[tested], predictions[tested]
     if model == "default" and metric == "ROC AUC":
         more = {"mean probability": float(test[:, 1].mean()), "rate": float(y.mean())}
     if model == "default" and metric == "RMSE":

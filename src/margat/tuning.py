@@ -56,6 +56,7 @@ _CGAT_SPACE: dict[str, tuple[Any, ...]] = {
     "self_training": (0.0, 0.5, 1.0, 2.0),
     "top_k": (None, 4, 8),
 }
+_NOT_FOR_HISTORY = ("layers", "residual", "activation", "readout", "scaling", "decoys", "self_training")
 
 
 def _validation_score(run: Run) -> float:
@@ -88,6 +89,9 @@ class Search:
     def _space(self, start: Settings, database: Database) -> dict[str, list[Any]]:
         space = _SPACE | (_ATTENTION_SPACE if start.attends else {}) | (_CGAT_SPACE if start.model == "cgat" else {})
         fixed = set(self.request.overrides)
+        if start.history:
+            space = space | {"history": (6, 12, 24), "hidden": (8, 16)}
+            fixed.update(_NOT_FOR_HISTORY)
         if len(start.fanout) > 1:
             fixed.add("layers")
         if database.graph_id is not None or database.timed:  # which can't have label inputs

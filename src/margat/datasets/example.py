@@ -14,7 +14,7 @@ label = "label"
 
 [tables.payments]
 file = "edges.csv"
-time = "paid"
+time = false
 links = { source = "accounts", target = "accounts" }
 
 [tables.logins]

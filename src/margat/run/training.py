@@ -70,7 +70,7 @@ class _Driver:
         self, folder: Path | None, start: Checkpoint | None, watch: Callable[[Trainer], None] | None, *, shown: bool
     ) -> None:
         self.folder, self.start, self.watch, self.shown = folder, start, watch, shown
-        self.progress, self.finished, self.interrupted = Progress(), True, False
+        self.progress, self.finished, self.interrupted, self.announces = Progress(), True, False, True
         self._due = 0.0  # when to write the next checkpoint
 
     def _save(self, trainer: Trainer) -> None:
@@ -82,7 +82,7 @@ class _Driver:
     def __call__(self, trainer: Trainer) -> None:
         if self.start is not None:
             self.start.restore(trainer)
-        if self.shown:
+        if self.shown and self.announces:
             announce(trainer)
         with deferred_interrupt() as interrupt, progress_bar(trainer, shown=self.shown) as update:
             self._save(trainer)
@@ -229,6 +229,7 @@ def _completed(run: Run, graph: Graph, job: Job, driver: _Driver) -> None:
         warn(warning)
     if run.finished:
         again = _Driver(None, None, None, shown=driver.shown)
+        again.announces = False
         refitted = _refit(run, graph, job, again)
         driver.interrupted, run.finished = again.interrupted, again.finished
         run.refit = refitted if run.finished else None
