@@ -122,6 +122,10 @@ def _seeds(data: str, model: str) -> range:
     return range(model in ("peer", "trees") if data in PUBLIC else 3)
 
 
+def _two_digits(number: float) -> str:
+    return f"{float(f'{number:.2g}'):g}"
+
+
 def _publish(rows: pl.DataFrame) -> None:
     tables, graphs = [], []
     for data, (_, metric) in DATA.items():
@@ -133,7 +137,7 @@ def _publish(rows: pl.DataFrame) -> None:
             graphs.append(row | {TITLES[model]: cells[model] for model in ("peer", "trees")} | best)
             continue
         for model, title in TITLES.items():
-            row[title] = cells[model] and f"{cells[model]} ({of[model]['seconds'].median():.2g} s)"
+            row[title] = cells[model] and f"{cells[model]} ({_two_digits(of[model]['seconds'].median())} s)"
         tables.append(row | best)
     publish("against-trees", tables)
     publish("against-trees-graphs", graphs)

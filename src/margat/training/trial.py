@@ -11,8 +11,9 @@ from margat.tasks import Task
 from margat.training.weights import best_weights
 
 _BEYOND_CHANCE = 1.35  # in the summed loss: a useless member gains more than this one time in twenty
-# A network that will lead in the end may add nothing at first. On minesweeper, one halved its lag in ten epochs.
-_CATCHING_UP = 2 / 3
+# A network that will lead in the end may add nothing at first. On minesweeper, one closed a quarter of its lag at each
+# of four checks before it gained.
+_CATCHING_UP = 0.8
 
 
 class Trial(BaseModel):
