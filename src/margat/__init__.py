@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from margat.estimators.classifier import NodeClassifier
     from margat.estimators.conversion import convert
     from margat.estimators.cross_validation import cross_validate
+    from margat.estimators.link_predictor import LinkPredictor
     from margat.estimators.regressor import NodeRegressor
     from margat.reading.graph import Graph
     from margat.reading.sources import read_graph
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Graph",
+    "LinkPredictor",
     "MargatError",
     "MargatWarning",
     "NodeClassifier",
@@ -34,6 +36,7 @@ __all__ = [
 # Loaded on first use, so that `margat --help` needs no PyTorch and `margat.nn` no Polars.
 _HOMES = {
     "Graph": "margat.reading.graph",
+    "LinkPredictor": "margat.estimators.link_predictor",
     "NodeClassifier": "margat.estimators.classifier",
     "NodeRegressor": "margat.estimators.regressor",
     "backtest": "margat.estimators.backtesting",

@@ -11,9 +11,9 @@ import torch
 _PER_THREAD = 2000  # items; fewer are done before a thread would start
 
 
-def in_threads(kernel: Callable[..., None], count: int, *arguments: Any) -> None:
+def in_threads(kernel: Callable[..., None], count: int, *arguments: Any, per_thread: int = _PER_THREAD) -> None:
     """`kernel(first, last, *arguments)` must write the results of those items alone."""
-    threads = min(torch.get_num_threads(), count // _PER_THREAD)
+    threads = min(torch.get_num_threads(), count // per_thread)
     if threads < 2:
         return kernel(0, count, *arguments)
     bounds = np.linspace(0, count, 8 * threads + 1).astype(int).tolist()  # small parts, since hubs make them uneven

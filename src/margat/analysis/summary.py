@@ -7,8 +7,10 @@ import numpy as np
 from margat.analysis.links import describe_tables
 from margat.database import Database, Examples
 from margat.database.past import in_order_of_time
+from margat.links.summary import about_links
 from margat.models.rules import periods_of
 from margat.reading.graph import Graph
+from margat.run.link_training import link_graph
 from margat.tables.split_names import TRAIN
 from margat.tasks import task_for
 from margat.tasks.categorical import class_names
@@ -42,6 +44,19 @@ def _labels(examples: Examples) -> dict[str, Any]:
     return {"multi_label": y.ndim == 2, "classes": dict(zip(class_names(examples, len(counts)), counts, strict=True))}
 
 
+def _columns(database: Database) -> dict[str, Any]:
+    columns: dict[str, Any] = {"roles": {}, "columns": {}, "edge_columns": {}, "ignored": {}}
+    tables = {} if database.tables is None else database.tables.given.tables
+    lines = {name: {"file": table.name, **table.lines.summary()} for name, table in tables.items()}
+    return {"lines": lines, **(columns if database.schema is None else database.schema.describe())}
+
+
+def summarise_links(graph: Graph) -> dict[str, Any]:
+    links = link_graph(graph)
+    sizes = {"nodes": links.size, "edges": links.links.ends.shape[1], "classes": {}, "tables": []}
+    return {"links": about_links(links), **sizes, **_columns(links.database), "warnings": links.database.notes}
+
+
 def summarise(graph: Graph) -> dict[str, Any]:
     database = graph._database()
     topology, examples = database.topology, in_order_of_time(database, graph._examples())
@@ -50,8 +65,6 @@ def summarise(graph: Graph) -> dict[str, Any]:
         examples[examples.part == TRAIN].labels_by_row(database.num_nodes),
     )
     periods = periods_of(database, examples)
-    columns: dict[str, Any] = {"roles": {}, "columns": {}, "edge_columns": {}, "ignored": {}}
-    tables = {} if database.tables is None else database.tables.given.tables
     summary = {
         "nodes": database.num_nodes,
         "edges": database.num_edges,
@@ -68,8 +81,7 @@ def summarise(graph: Graph) -> dict[str, Any]:
         "split_drawn": examples.drawn is not None,
         "split_drawn_by": examples.drawn,
         "edges_within_class": None if homophily is None else homophily[0],
-        "lines": {name: {"file": table.name, **table.lines.summary()} for name, table in tables.items()},
-        **(columns if database.schema is None else database.schema.describe()),
+        **_columns(database),
         "tables": describe_tables(database),
         "question": None if periods is None else periods.model_dump(),
     }

@@ -4,13 +4,15 @@ Commands import their work inside the function, so that `--help` loads no PyTorc
 """
 
 import gc
+import os
 import sys
 import warnings
 
 import typer
 
 import margat
-from margat.cli import data, demo, questions, reasons, reproduce, results, serve, training
+from margat import _progress
+from margat.cli import data, demo, links, questions, reasons, reproduce, results, serve, training
 from margat.cli.output import show_warning, tell
 from margat.errors import MargatError
 
@@ -28,6 +30,7 @@ for command in (
     training.tune,
     questions.backtest,
     results.predict,
+    links.recommend,
     results.review,
     results.evaluate,
     reasons.explain,
@@ -56,7 +59,7 @@ def _root(
 
 def run(arguments: list[str] | None = None) -> None:
     """Always ends in `SystemExit`."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _progress.shown(os.environ.get("RANK", "0") == "0"):
         warnings.showwarning = show_warning()
         try:
             app(arguments, prog_name="margat")

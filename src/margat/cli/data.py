@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from margat.cli.links import about_lines
 from margat.cli.options import GraphOptions, Json, Seed, check_output, open_run, with_graph_options
 from margat.cli.output import emit, headline, say, say_table, tell, tell_notes
 from margat.cli.questions import question_lines, rule_text
@@ -74,15 +75,17 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Show what margat understands of a graph."""
-    from margat.analysis.summary import summarise
+    from margat.analysis.summary import summarise, summarise_links
 
     graph = data.load(seed)
     if schema_out is not None:
         _write_schema(graph, schema_out)
-    summary = summarise(graph)
+    summary = summarise_links(graph) if data.predict_links or graph._base.link_question else summarise(graph)
     if json:
         return emit(summary)
-    if about := summary["question"]:
+    if "links" in summary:
+        say(about_lines(summary["links"]))
+    elif about := summary["question"]:
         say("\n".join([*question_lines(about, has_classes=bool(summary["classes"])), rule_text(about)]))
     else:
         say(headline(summary))
@@ -90,7 +93,7 @@ def inspect(
     for lines in summary["lines"].values():
         say(_account(lines))
 
-    if graph._base.schema is not None and not graph._base.schema.is_pair:
+    if summary["tables"] and graph._base.schema is not None and not graph._base.schema.is_pair:
         _say_tables(summary["tables"], timed=graph._base.timed)
     rows = [
         [", ".join(name) if isinstance(name, list) else name, role] for role, name in summary["roles"].items() if name

@@ -14,6 +14,7 @@ from margat.errors import MargatError, warn
 
 if TYPE_CHECKING:
     from margat.reading.graph import Graph
+    from margat.run.base import BaseRun
     from margat.run.run import Run
     from margat.tables.schemas.matched import Ask
     from margat.tables.schemas.options import Options
@@ -97,7 +98,7 @@ class GraphOptions:
     ] = None
     predict: Annotated[
         str | None,
-        _option("--predict", "SQL", 'An aggregate of their next rows, as "count(*) = 0" or "sum(price)".', "Question"),
+        _option("--predict", "SQL", 'Of their next rows, as "count(*) = 0", "sum(price)" or "list(item)".', "Question"),
     ] = None
     within: Annotated[str | None, _option("--within", "DURATION", "The window, such as 60d.", "Question")] = None
     active_within: Annotated[
@@ -108,22 +109,28 @@ class GraphOptions:
         str | None, _option("--as-of", "TIME", "Use only what was known before this; by default, all.", "Question")
     ] = None
 
+    predict_links: Annotated[
+        bool, _option("--predict-links", None, "Predict the edges themselves. They need no node table.", "Question")
+    ] = False
+
     def _options(self) -> "Options":
         from margat.tables.schemas.options import Options
 
         given = {name: value for name, value in asdict(self).items() if name not in ("graph", *_FILES)}
         return Options.of(**given | {"types": _pairs(self.types or [], "--type", "COLUMN=TYPE")})
 
-    def _sources(self, run: "Run | None") -> dict[str, Any]:
+    def _sources(self, run: "BaseRun | None") -> dict[str, Any]:
         if self.graph and (self.nodes or self.edges):
             raise MargatError("Both GRAPH and --nodes or --edges name a graph. Give one or the other.")
-        if self.edges and not self.nodes:
-            raise MargatError("--edges needs --nodes. Give both.")
+        is_for_links = self.predict_links or (run is not None and run.schema is not None and run.schema.links)
+        if self.edges and not self.nodes and not is_for_links:
+            raise MargatError("--edges needs --nodes. Give both, or pass --predict-links.")
         files = {role: getattr(self, role) for role in _FILES if getattr(self, role)}
-        if self.graph or self.nodes:
-            return (
-                _graph_named(self.graph, bool(self.link or self.for_each or self.predict), run) if self.graph else {}
-            ) | files
+        if self.graph:
+            has_links = bool(self.link or self.for_each or self.predict or self.predict_links)
+            return _graph_named(self.graph, has_links, run) | files
+        if self.nodes or (self.edges and (run is None or "nodes" not in run.source)):
+            return files
         if run is None or not run.source:
             cause = "No graph was named" if run is None else "This run was trained on a graph in memory"
             raise MargatError(f"{cause}. Give a data set, a folder or a store, or --nodes FILE --edges FILE.")
@@ -133,7 +140,7 @@ class GraphOptions:
         return run.source | files
 
     def load(
-        self, seed: int = 0, run: "Run | None" = None, *, chunked: bool = False, ask: "Ask | None" = None
+        self, seed: int = 0, run: "BaseRun | None" = None, *, chunked: bool = False, ask: "Ask | None" = None
     ) -> "Graph":
         """The graph. With a run, its schema applies, and its own graph is the default."""
         from margat.datasets.public import load_dataset
@@ -148,7 +155,7 @@ class GraphOptions:
         return run.load(sources, options, chunked=chunked, ask=ask)
 
 
-def _graph_named(name: str, has_links: bool, run: "Run | None") -> dict[str, Any]:
+def _graph_named(name: str, has_links: bool, run: "BaseRun | None") -> dict[str, Any]:
     """A folder that holds a graph wins over a data set of its name."""
     from margat.datasets.public import DATASETS
     from margat.reading.sources import sources_for
@@ -239,7 +246,12 @@ def open_run(path: Path, device: str) -> "Run":
     return run
 
 
-def check_output(path: Path, graph: "Graph", run: "Run | None" = None, folder: Path | None = None) -> None:
+def check_not_input(out: Path, *inputs: Path | None) -> None:
+    if any(each is not None and out.exists() and each.exists() and out.samefile(each) for each in inputs):
+        raise MargatError(f"{out}: is also read by this command. Choose another name for the output.")
+
+
+def check_output(path: Path, graph: "Graph", run: "BaseRun | None" = None, folder: Path | None = None) -> None:
     """Refuse to write over a file of the graph, of the one that the run was trained on, or of the run's `folder`."""
     from margat.run.folder import is_run_file
 

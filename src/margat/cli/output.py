@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from margat._progress import erase
+
 _MOST_NOTES = 12
 
 
@@ -15,14 +17,17 @@ def _printable(text: str) -> str:
 
 
 def say(text: str = "") -> None:
+    erase()
     print(_printable(text))
 
 
 def tell(text: str) -> None:
+    erase()
     print(_printable(text), file=sys.stderr)
 
 
 def emit(result: dict[str, Any]) -> None:
+    erase()
     print(json.dumps(result))
 
 
@@ -66,6 +71,7 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, longest: 
         table.add_column(Text(name))
     for row in rows:
         table.add_row(*(Text(_cell(value, longest)) for value in row))
+    erase()
     console = Console()
     (console if console.is_terminal else Console(width=400)).print(table)
 

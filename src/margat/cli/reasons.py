@@ -7,10 +7,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from margat.cli import links
 from margat.cli.opening import TableFile, open_graph, open_inputs, sharing
-from margat.cli.options import AllLabels, Device, GraphOptions, Json, RunFolder, check_output, with_graph_options
+from margat.cli.options import (
+    AllLabels,
+    Device,
+    GraphOptions,
+    Json,
+    RunFolder,
+    check_not_input,
+    check_output,
+    with_graph_options,
+)
 from margat.cli.output import emit, say, say_table, tell_notes
 from margat.errors import MargatError, warn
+from margat.run.folder import holds_links
 
 if TYPE_CHECKING:
     import polars as pl
@@ -54,6 +65,9 @@ def explain(
     from margat.analysis.explain import as_record
     from margat.analysis.explain import explain as explanation
 
+    if holds_links(folder):
+        links.refuse("rows", attention=attention, heads=heads, all_labels=all_labels)
+        return links.explain(folder, data, node, device, json=json)
     run, prepared = open_graph(folder, data, device, all_labels=all_labels, ids=lambda run, graph: [node])
     about = as_record(explanation(run, prepared, node, heads=heads))
     if json:
@@ -119,6 +133,9 @@ def audit(
     ] = None,
     threshold: Annotated[float, typer.Option(min=0, max=1, help="Edges above this suspicion are suspects.")] = 0.5,
     labels_out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write every label's suspicion.")] = None,
+    reviewed: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For links: verdicts as source,target,false.")
+    ] = None,
     device: Device = "cpu",
     json: Json = False,
 ) -> None:
@@ -135,6 +152,11 @@ def audit(
         raise MargatError("--out, --cleaned and --labels-out must name different files.")
     for path in paths:
         check_destination(path)
+        check_not_input(path, reviewed)
+    if holds_links(folder):
+        links.refuse("rows", labels_out=labels_out)
+        return links.audit(folder, data, out, reviewed, cleaned, threshold, device, json=json)
+    links.refuse("links", reviewed=reviewed)
     run, graph = open_inputs(folder, data, device, *paths)
     run.check_auditable()
     files = {} if cleaned is None else _cleaned_files(cleaned, graph)
@@ -180,12 +202,15 @@ def report(
 ) -> None:
     """Write one HTML page on how good the model is, what to look at, and why. It works offline."""
     from margat import _files
-    from margat.report.page import render
+    from margat.report import links as link_page
+    from margat.report import page
     from margat.tables.formats.writing import check_destination
 
     check_destination(out, (".html", ".htm"))
-    run, graph = open_inputs(folder, data, device, out)
-    _files.write(out, render(run, graph))
+    if holds_links(folder):
+        _files.write(out, link_page.render(*links.open_inputs(folder, data, device, out)))
+    else:
+        _files.write(out, page.render(*open_inputs(folder, data, device, out)))
     if json:
         return emit({"out": str(out)})
     say(f"Wrote {out}. Open it in a browser.")

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from margat.cli import links
 from margat.cli.opening import TableFile, open_graph, sharing
-from margat.cli.options import AllLabels, Device, GraphOptions, Json, RunFolder, with_graph_options
+from margat.cli.options import AllLabels, Device, GraphOptions, Json, RunFolder, check_not_input, with_graph_options
 from margat.cli.output import emit, say, say_metrics, say_table
-from margat.errors import MargatError, warn
+from margat.errors import warn
+from margat.run.folder import holds_links
 
 if TYPE_CHECKING:
     from margat.reading.graph import Graph
@@ -27,19 +29,26 @@ def predict(
     data: GraphOptions,
     out: TableFile,
     only: Annotated[Path | None, typer.Option(metavar="IDS_FILE", help="Score only the nodes that it lists.")] = None,
+    pairs: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For links: each source and target to score.")
+    ] = None,
+    reasons: links.Reasons = False,
     all_labels: AllLabels = False,
     coverage: Coverage = None,
     device: Device = "cpu",
     json: Json = False,
 ) -> None:
-    """Write each node's prediction: with class probabilities, or with an interval for a number."""
+    """Write each node's prediction: with class probabilities, or with an interval for a number. Or score pairs."""
     from margat.database.ids import find_nodes, id_series
     from margat.tables.formats.writing import check_destination, write_table
     from margat.tables.schemas.id_list import read_ids
 
     check_destination(out)
-    if only is not None and out.exists() and only.exists() and out.samefile(only):
-        raise MargatError(f"{out}: is the list of ids. Choose another name for the output.")
+    check_not_input(out, only, pairs)
+    if holds_links(folder):
+        links.refuse("rows", only=only, all_labels=all_labels, coverage=coverage)
+        return links.predict(folder, data, out, pairs, device, reasons=reasons, json=json)
+    links.refuse("links", pairs=pairs, reasons=reasons)
     ids: list[str] = []
 
     def listed(run: "Run", graph: "Graph") -> list[str]:
@@ -49,7 +58,7 @@ def predict(
         if run.schema is not None and (question := run.question) is not None:
             entities = run.schema.tables[question.entities]
             column = entities.id if entities.is_given and isinstance(entities.id, str) else question.path[-1]
-        ids.extend(read_ids(only, column, known, data.encoding))
+        ids.extend(read_ids(only, [column] if column else [], known, data.encoding))
         return ids
 
     run, (encoded, _) = open_graph(folder, data, device, out, all_labels=all_labels, ids=listed if only else None)
@@ -153,12 +162,19 @@ def evaluate(
     recall: Annotated[float | None, typer.Option(help="Find the threshold for this recall.")] = None,
     class_name: ClassName = None,
     coverage: Coverage = None,
+    top: Annotated[int | None, typer.Option(min=1, help="For links: how long the lists are; 10 by default.")] = None,
     device: Device = "cpu",
     json: Json = False,
 ) -> None:
-    """Score a run on a graph's labels."""
+    """Score a run on a graph's labels, or on its held-out links."""
     from margat.analysis.decisions import decision_scores
 
+    if holds_links(folder):
+        links.refuse(
+            "rows", budget=budgets, precision=precision, recall=recall, coverage=coverage, **{"class": class_name}
+        )
+        return links.evaluate(folder, data, top or 10, device, json=json)
+    links.refuse("links", top=top)
     run, (encoded, examples) = open_graph(folder, data, device, scoring=True)
     with sharing(device) as ranks:
         outputs = run.outputs(encoded.shared_by(ranks))

@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
+from margat.cli import links
 from margat.cli.options import AllLabels, Device, GraphOptions, Json, RunFolder, open_run, with_graph_options
 from margat.cli.output import emit, say, tell_notes
 from margat.errors import MargatError
+from margat.run.folder import holds_links
 
 
 @with_graph_options
@@ -26,9 +28,17 @@ def serve(
     except ModuleNotFoundError as error:
         raise MargatError(f"serve needs {error.name}. In margat's folder, run: pip install '.[serve]'") from None
 
-    token, run = app.token_for(host), open_run(folder, device)
-    scorer = app.Scorer(run, data.load(run=run, ask=run.asking()), all_labels=all_labels)
-    tell_notes(scorer.database.notes)
+    token = app.token_for(host)
+    if holds_links(folder):
+        from margat.server.links import new_link_app
+
+        links.refuse("rows", all_labels=all_labels)
+        routes = new_link_app(*links.open_links(folder, data, device), token)
+    else:
+        run = open_run(folder, device)
+        scorer = app.Scorer(run, data.load(run=run, ask=run.asking()), all_labels=all_labels)
+        tell_notes(scorer.database.notes)
+        routes = app.new_app(scorer, token)
 
     def announce(address: str) -> None:
         if json:
@@ -37,4 +47,4 @@ def serve(
             say(f"Listening on {address}. Its routes are described at {address}/docs.")
         sys.stdout.flush()
 
-    app.serve(app.new_app(scorer, token), host, port, announce)
+    app.serve(routes, host, port, announce)

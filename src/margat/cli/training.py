@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from margat.cli import options
+from margat.cli import links, options
 from margat.cli.options import GraphOptions, settings_of, with_graph_options
 from margat.cli.output import emit, headline, say, say_metrics, say_table, tell, tell_notes
 from margat.cli.questions import question_lines, rule_text
@@ -21,16 +21,22 @@ _MOST_UNCHANGING = 20
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The folder for the trained model.")]
 
 
-def _prepare(data: GraphOptions, **params: Any) -> tuple["NodeEstimator", "Graph"]:
-    """The graph, and the estimator that its labels call for."""
+def _graph(data: GraphOptions, params: dict[str, Any]) -> "Graph":
+    from margat import NodeClassifier
+    from margat._ranks import warnings_of_first
+
+    NodeClassifier(**params)  # which checks the arguments before the graph loads
+    with warnings_of_first():
+        return data.load(params["seed"])
+
+
+def _estimator(graph: "Graph", params: dict[str, Any]) -> "NodeEstimator":
+    """The one that the graph's labels call for."""
     from margat import NodeClassifier, NodeRegressor
-    from margat._ranks import is_first, warnings_of_first
+    from margat._ranks import is_first
     from margat.analysis.summary import summarise
     from margat.tasks import Numbers, task_for
 
-    classifier = NodeClassifier(**params)  # which checks the arguments before the graph loads
-    with warnings_of_first():
-        graph = data.load(params["seed"])
     if (tables := graph._base.tables) is not None and tables.labels is not None and tables.labels.doubt:
         raise MargatError(tables.labels.doubt)
     if is_first():
@@ -38,7 +44,7 @@ def _prepare(data: GraphOptions, **params: Any) -> tuple["NodeEstimator", "Graph
         about = summary["question"]
         tell("\n".join(question_lines(about, has_classes=bool(summary["classes"]))) if about else headline(summary))
         tell_notes(summary["warnings"])
-    return NodeRegressor(**params) if task_for(graph.y) is Numbers else classifier, graph
+    return (NodeRegressor if task_for(graph.y) is Numbers else NodeClassifier)(**params)
 
 
 def _conclude(run: "Run | None", out: Path, json: bool, **more: Any) -> None:
@@ -94,10 +100,13 @@ def train(
     """Train a model, and save it as a run."""
     from margat.run.folder import check_free
 
-    settings = settings_of(model, config, assignments)
+    params = {"preset": preset, "seed": seed, "device": device, **settings_of(model, config, assignments)}
     if "RANK" not in os.environ:  # before the graph loads. Several ranks must agree, which comes later.
         check_free(out, resume=resume, overwrite=overwrite)
-    estimator, graph = _prepare(data, preset=preset, seed=seed, device=device, **settings)
+    graph = _graph(data, params)
+    if data.predict_links or graph._base.link_question is not None:
+        return links.train(graph, out, params, resume=resume, overwrite=overwrite, json=json)
+    estimator = _estimator(graph, params)
     try:
         estimator.fit(graph, progress=True, out=out, resume=resume, overwrite=overwrite)
     except KeyboardInterrupt:
@@ -128,7 +137,10 @@ def tune(
     json: options.Json = False,
 ) -> None:
     """Search for settings on validation scores, and save the best model as a run. Run it again to go on."""
-    settings = settings_of(model, config, assignments)
-    estimator, graph = _prepare(data, preset=preset, seed=seed, device=device, **settings)
+    params = {"preset": preset, "seed": seed, "device": device, **settings_of(model, config, assignments)}
+    graph = _graph(data, params)
+    if data.predict_links or graph._base.link_question is not None:
+        raise MargatError("Links have no search for settings. Use `margat train`.")
+    estimator = _estimator(graph, params)
     estimator.tune(graph, out, trials=trials, minutes=minutes, overwrite=overwrite, progress=True)
     _conclude(estimator._run, out, json, trials=estimator.trials_)

@@ -12,7 +12,7 @@ from margat.database.examples import Examples
 from margat.database.links import Links
 from margat.graph.topology import Topology
 from margat.tables.schemas.matched import MatchedTables
-from margat.tables.schemas.schema import Question, Schema
+from margat.tables.schemas.schema import LinkQuestion, Question, Schema
 from margat.tables.split_names import NO_PART
 
 
@@ -47,6 +47,10 @@ class Database:
     @property
     def question(self) -> Question | None:
         return None if self.schema is None else self.schema.question
+
+    @property
+    def link_question(self) -> LinkQuestion | None:
+        return None if self.schema is None else self.schema.links
 
     @property
     def timed(self) -> bool:

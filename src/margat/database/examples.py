@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from margat._arrays import labelled
-from margat.tables.split_names import SPLITS, TRAIN, VAL, parts_of
+from margat.tables.split_names import NO_PART, SPLITS, TRAIN, VAL, parts_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +19,18 @@ class Examples:
     classes: list[str] | None = None
     class_type: str = "text"
     drawn: Literal["seed", "time"] | None = None  # how the parts were drawn, unless they are the user's own
+    targets: np.ndarray | None = None  # of pairs, whose `rows` are their sources. Both are then numbered as nodes.
+
+    @classmethod
+    def of_pairs(cls, sources: np.ndarray, targets: np.ndarray, time: np.ndarray | None) -> "Examples":
+        """With no labels."""
+        labels, part = np.full(len(sources), -1, np.int8), np.full(len(sources), NO_PART, np.int8)
+        return cls(sources.astype(np.int64), time, labels, None, part, targets=targets.astype(np.int64))
+
+    @property
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.targets is not None
+        return self.rows, self.targets
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -29,7 +41,7 @@ class Examples:
         return replace(self, **arrays)
 
     def _arrays(self) -> dict[str, Any]:
-        arrays = {name: getattr(self, name) for name in ("rows", "time", "labels", "known_at", "part")}
+        arrays = {name: getattr(self, name) for name in ("rows", "time", "labels", "known_at", "part", "targets")}
         return {name: array for name, array in arrays.items() if array is not None}
 
     def joined(self, others: "Examples") -> "Examples":

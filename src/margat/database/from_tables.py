@@ -30,6 +30,18 @@ def _own_times(matched: MatchedTables, name: str) -> Times | None:
     return Times(matched.times[name], matched.known_times[name]) if name in matched.times else None
 
 
+def _predicted_relation(matched: MatchedTables, starts: dict[str, int]) -> Relation:
+    question, linked = matched.schema.links, matched.link_rows
+    assert question is not None and linked is not None
+    name, lines = question.table, matched.tables[question.table].frame[ROW].to_numpy()
+    ends = (linked.ends + [[starts[table]] for table in question.tables]).astype(np.int32)
+    roles, rows = (question.paths[0][-1], question.paths[1][-1]), np.arange(len(lines), dtype=np.int32)
+    whole = Relation(
+        name, name, roles, (0, len(starts) - 1), question.directed, ends, rows, lines, _own_times(matched, name)
+    )
+    return whole.only(linked.ends.min(0) >= 0)
+
+
 def _relations(matched: MatchedTables, starts: dict[str, int]) -> Iterator[Relation]:
     schema, types = matched.schema, {name: place for place, name in enumerate(starts)}
     for name, table in schema.tables.items():
@@ -103,7 +115,8 @@ def _date_by_first_use(times: Times, links: Links) -> None:
 def links_of(matched: MatchedTables) -> Links:
     schema, tables = matched.schema, _node_tables(matched)
     starts = {table.name: int(start) for table, start in zip(tables, Links(tables, []).starts, strict=False)}
-    links = Links(tables, list(_relations(matched, starts)), timed=schema.timed, one_way=schema.directed)
+    relations = [_predicted_relation(matched, starts)] if schema.links else list(_relations(matched, starts))
+    links = Links(tables, relations, timed=schema.timed, one_way=schema.directed)
     if not matched.times:
         return links
     times = Times.joined([_own_times(matched, table.name) or Times.always(len(table.ids)) for table in tables])
@@ -132,7 +145,7 @@ def database_of(matched: MatchedTables) -> Database:
     return Database(
         ids=matched.ids.to_numpy(),
         topology=topology,
-        typed_links=links if topology.typed or topology.history is not None else None,
+        typed_links=links if topology.typed or topology.history is not None or matched.link_rows else None,
         graph_id=None if graphs is None else graphs.rank("dense").to_numpy().astype(np.int64) - 1,
         graph_names=None if graphs is None else graphs.unique().sort().to_numpy(),
         measures=measures_of(matched, links),

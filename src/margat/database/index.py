@@ -42,6 +42,16 @@ class Sample(NamedTuple):
     slots: np.ndarray  # each one's number among its key's
 
 
+class SortedRows(NamedTuple):
+    """An index as a kernel reads it. A key's rows begin at its `pointer`, and `visible_end` says where to stop."""
+
+    pointer: np.ndarray
+    others: np.ndarray
+    known: np.ndarray  # empty without time, as is `at`
+    at: np.ndarray
+    outgoing: np.ndarray  # whether the key is the row's first end
+
+
 @dataclass(frozen=True, eq=False)
 class LinkIndex:
     """A relation's rows by the node at one end, which is their key, in the order in which they became known."""
@@ -109,6 +119,12 @@ class LinkIndex:
         order = pl.DataFrame(columns).select(pl.arg_sort_by(list(columns), maintain_order=True)).to_series().to_numpy()
         return Found(found.pointer, found.rows[order], found.others[order]), known[order]
 
+    def for_kernels(self) -> "SortedRows":
+        found, known = self._sorted
+        times = self.relation.times
+        at = times.at[found.rows] if self.timed and times is not None else np.empty(0)
+        return SortedRows(found.pointer, found.others, known, at, found.others == self.relation.ends[1][found.rows])
+
     def _starts(self, keys: np.ndarray) -> np.ndarray:
         return self._sorted[0].pointer[keys - self.keys.start]
 
@@ -130,6 +146,31 @@ class LinkIndex:
         """For each key and time, how many of the key's rows were known strictly earlier."""
         found, known = self._sorted
         return _counts_below(found.pointer, known, keys - self.keys.start, np.maximum(times, _FIRST_MOMENT))
+
+    def earlier(self, keys: np.ndarray, times: np.ndarray) -> Found:
+        """The rows that `count_before` counts."""
+        starts = self._starts(keys)
+        return self._between(starts, starts + self.count_before(keys, times))
+
+    def count_with(self, keys: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """How many of each key's rows lead to that other node, whatever their time."""
+        wanted = keys.astype(np.int64) << 32 | others
+        if not len(wanted):
+            return wanted
+        return np.searchsorted(self._pairs, wanted, "right") - np.searchsorted(self._pairs, wanted)
+
+    @cached_property
+    def _pairs(self) -> np.ndarray:
+        found = self._sorted[0]
+        return np.sort(found.owners + self.keys.start << 32 | found.others)
+
+    def first_and_last(self, keys: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """`[2, keys]`: the times of those of the rows that `count_before` counts, or NaN."""
+        assert self.relation.times is not None
+        starts, counts, result = self._starts(keys), self.count_before(keys, times), np.full((2, len(keys)), np.nan)
+        places = np.stack([starts, starts + counts - 1])[:, counts > 0]
+        result[:, counts > 0] = self.relation.times.at[self._sorted[0].rows[places]]
+        return result
 
     def latest_before(self, keys: np.ndarray, times: np.ndarray, count: int) -> Found:
         """The last `count` of those that have a date."""
@@ -161,8 +202,7 @@ class LinkIndex:
         """The rows that these nodes may see, up to their `horizons`."""
         if not self.timed or self.node_times is None:
             return self.all_rows(keys)
-        starts = self._starts(keys)
-        return self._between(starts, starts + self.count_before(keys, self.horizons(keys, times)))
+        return self.earlier(keys, self.horizons(keys, times))
 
     def sample_before(
         self, keys: np.ndarray, times: np.ndarray, recent: int, offsets: np.ndarray, burst: float = 0.0
@@ -203,10 +243,18 @@ def ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 @jit
+def visible_end(pointer: Any, known: Any, key: int, time: float) -> int:
+    """The place after the last of the key's rows that was known strictly before `time`."""
+    if not len(known):
+        return pointer[key + 1]
+    return pointer[key] + np.searchsorted(known[pointer[key] : pointer[key + 1]], time)
+
+
+@jit
 def _counts_below(pointer: Any, values: Any, groups: Any, limits: Any) -> Any:
     counts = np.empty(len(groups), np.int64)
     for place, group in enumerate(groups):
-        counts[place] = np.searchsorted(values[pointer[group] : pointer[group + 1]], limits[place])
+        counts[place] = visible_end(pointer, values, group, limits[place]) - pointer[group]
     return counts
 
 

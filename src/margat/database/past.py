@@ -7,6 +7,7 @@ import numpy as np
 from margat.database.database import Database
 from margat.database.examples import Examples
 from margat.database.rows import Times
+from margat.tables.schemas.matched import MatchedTables
 from margat.tables.schemas.splits import without_late_labels
 from margat.tables.split_names import NO_PART, TRAIN
 
@@ -51,6 +52,14 @@ def visible_rows(database: Database, learned: Examples) -> dict[str, np.ndarray]
         if database.timed and name in tables.times:
             rows[name] &= _before_last(database, learned, Times(tables.times[name], tables.known_times[name]))
     return rows
+
+
+def rows_before_test(tables: MatchedTables) -> dict[str, np.ndarray]:
+    """The same where links are predicted."""
+    question = tables.schema.links
+    assert question is not None
+    rows = {name: np.ones(table.frame.height, bool) for name, table in tables.tables.items()}
+    return rows | {name: known < question.times[-1] for name, known in tables.known_times.items()}
 
 
 def as_it_stood(database: Database, examples: Examples, learned: Examples) -> tuple[Database, Examples]:

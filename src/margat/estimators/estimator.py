@@ -1,6 +1,5 @@
 """What `NodeClassifier` and `NodeRegressor` share. The command calls these same methods."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -12,9 +11,9 @@ import polars as pl
 
 from margat import _files
 from margat._ranks import Ranks, device_named, joined, restarts
-from margat.config import Request
 from margat.database.ids import find_nodes
 from margat.errors import MargatError
+from margat.estimators.base import Estimator, FilePath, Source
 from margat.features.encoded import EncodedDatabase
 from margat.reading.graph import Graph, check_graph
 from margat.run.folder import locked
@@ -26,61 +25,20 @@ from margat.tasks import Task
 if TYPE_CHECKING:
     from margat.analysis.graph_analysis import GraphAnalysis
 
-Source = Any  # a `Graph`; or a frame, a dictionary of frames or a path, which the model reads with its own schema
-FilePath = str | os.PathLike[str]
 _DEFAULT_TRIALS = 30
 
 
-class NodeEstimator(ABC):
+def _check_has_rows(graph: Graph) -> None:
+    check_graph(graph)
+    if graph._base.link_question is not None:
+        raise MargatError("These tables were read to predict links. Use `margat train`, or LinkPredictor.")
+
+
+class NodeEstimator(Estimator[Run], ABC):
     """`settings` override the preset's; see docs/settings.md."""
 
     _task_type: ClassVar[type[Task]]
-    _sklearn_type: ClassVar[str]
     _score_metric: ClassVar[str]
-
-    def __init__(
-        self, model: str = "cgat", preset: str = "default", seed: int = 0, *, device: str = "cpu", **settings: Any
-    ) -> None:
-        self._params: dict[str, Any] = {}
-        self._fitted: Run | None = None
-        self.set_params(model=model, preset=preset, seed=seed, device=device, **settings)
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments, as they were given."""
-        return dict(self._params)
-
-    def set_params(self, **params: Any) -> Self:
-        """Change arguments of the constructor. They take effect at the next `fit`."""
-        settings = self._params | params
-        preset, seed, device = (settings.pop(name) for name in ("preset", "seed", "device"))
-        self._request, self._device = Request.of(preset, seed, **settings), device_named(device)
-        self._params |= params
-        return self
-
-    def __repr__(self) -> str:
-        settings = ", ".join(f"{name}={value!r}" for name, value in self._request.overrides.items())
-        return f"{type(self).__name__}({settings}, preset={self._request.preset!r}, seed={self._request.seed})"
-
-    # Inheriting these from scikit-learn would add a second of imports to every prediction.
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return self._fitted is not None
-
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import Tags, TargetTags
-
-        return Tags(estimator_type=self._sklearn_type, target_tags=TargetTags(required=False))
-
-    @property
-    def _run(self) -> Run:
-        if self._fitted is None:
-            raise MargatError("This model is not trained yet. Call fit(graph) first.")
-        return self._fitted
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """Every setting that training used."""
-        return self._run.settings.model_dump()
 
     @abstractmethod
     def _for_training(self, graph: Graph) -> Graph:
@@ -100,7 +58,7 @@ class NodeEstimator(ABC):
         With `out`, checkpoints and then the run go into that folder, `resume` goes on from them, and
         processes that `torchrun` started share the work. Only the first of those gets the model.
         """
-        check_graph(graph)
+        _check_has_rows(graph)
         if out is None and resume:
             raise MargatError("resume=True needs the folder of the run to resume. Pass it as out=.")
         graph = self._for_training(graph)
@@ -131,7 +89,7 @@ class NodeEstimator(ABC):
         """
         from margat.tuning import Search
 
-        check_graph(graph)
+        _check_has_rows(graph)
         if trials is None and minutes is None:
             trials = _DEFAULT_TRIALS
         search = Search(self._for_training(graph), Path(out), self._request, self._device, progress)

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 from scipy import sparse
 
 from margat._arrays import Matrix, as_matrix, finite
 from margat.database import Database, Examples
 from margat.database.edges import edge_attr_of
-from margat.database.past import visible_rows
+from margat.database.past import rows_before_test, visible_rows
 from margat.errors import MargatError
 from margat.features.columns import Column, encode_column, feature_names, fit_column
 from margat.features.dates import Trend, encode_date, fit_date, runs_ahead
@@ -22,7 +23,7 @@ from margat.tables.names import find
 from margat.tables.schemas import chunks
 from margat.tables.schemas.matched import MatchedTables
 from margat.tables.split_names import TRAIN, VAL
-from margat.tables.table import Table
+from margat.tables.table import ROW, Table
 
 _NODE_CATEGORIES, _EDGE_CATEGORIES = 2000, 16  # the most frequent are kept
 _NARROW_MAP = 10_000  # a wider feature map that is mostly gaps keeps only the indices in use
@@ -80,6 +81,31 @@ def _fit_identity(matched: MatchedTables, name: str, rows: Mapping[str, np.ndarr
     return [fit_column(Parser(common), column, _CATEGORY, _NODE_CATEGORIES)]
 
 
+def _fit_namesakes_together(
+    matched: MatchedTables, columns: dict[str, list[Column]], rows: Mapping[str, np.ndarray]
+) -> None:
+    """So that a link's two ends can be compared by a column that both their tables have."""
+    first, second = matched.schema.node_tables
+    theirs = {(column["name"], column["type"]): place for place, column in enumerate(columns[second])}
+    for place, column in enumerate(columns[first]):
+        name, kind = column["name"], column["type"]
+        if (name, kind) not in theirs or kind not in ("text", "category", "number"):
+            continue
+        parts = []
+        for table in (first, second):
+            parser, form = (
+                Parser(matched.tables[table], matched.schema.decimal),
+                matched.schema.tables[table].columns[name],
+            )
+            cells = pl.Series(parser.numbers(name, form.decimal)) if kind == "number" else parser.text(name)
+            parts.append(cells.filter(rows[table]))
+        frame = pl.DataFrame({name: pl.concat(parts)}).with_row_index(ROW, 1)
+        both = fit_column(
+            Parser(Table(first, frame.lazy(), frame=frame)), name, ColumnFormat(type=kind), _NODE_CATEGORIES
+        )
+        columns[first][place] = columns[second][theirs[name, kind]] = both
+
+
 @dataclass(frozen=True)
 class Encoder:
     """With several tables of nodes, each has features of its own, and one that says that a node is of it."""
@@ -93,6 +119,8 @@ class Encoder:
     def fit(cls, database: Database, examples: Examples) -> "Encoder":
         """On what the training and validation examples may see."""
         assert database.tables is not None
+        if database.tables.link_rows is not None:
+            return cls.fit_rows(database.tables, rows_before_test(database.tables), None)
         rows = visible_rows(database, examples.learned)
         return cls.fit_rows(database.tables, rows, [examples.part == TRAIN, examples.part == VAL])
 
@@ -110,8 +138,10 @@ class Encoder:
             else:
                 columns[name] = _fit_table(matched, name, rows[name], None)
                 is_asked_about = schema.question is not None and name == schema.question.entities
-                if not columns[name] and name in node_tables and not is_asked_about:
+                if not columns[name] and name in node_tables and not is_asked_about and schema.links is None:
                     columns[name] = _fit_identity(matched, name, rows)
+        if schema.links is not None and len(node_tables) > 1:
+            _fit_namesakes_together(matched, columns, rows)
         linked = len(node_tables) > 1 or schema.timed
         state: dict[str, Any] | None = None
         if matched.matrix is not None:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from margat._jit import jit
+from margat._threads import in_threads
 from margat.models.tree_problem import TreeProblem
 
 _DEPTH, _PATIENCE, _MOST_ROUNDS = 6, 40, 1000
@@ -32,12 +33,13 @@ def _boosted(
     # A split costs time for each leaf and output, however few the rows. Coarser trees then validate as well,
     # as they do when they only correct a rule.
     coarse = len(problem.outputs) > 3 and len(x) < _MANY_ROWS
+    deepest = 4 if coarse or problem.starts else _DEPTH
     model = CatBoost(
         {
             "loss_function": problem.loss,
             "iterations": rounds or int(np.clip(2 * len(x), 100, _MOST_ROUNDS if held_out else _MOST_ROUNDS // 5)),
             "learning_rate": 0.16 if coarse else 0.08 * np.clip(len(x) / _MANY_ROWS, 1, 4) ** 0.5,
-            "depth": int(np.clip(np.log2(len(x) / _ROWS_PER_LEAF), 3, 4 if coarse or problem.starts else _DEPTH)),
+            "depth": int(np.clip(np.log2(len(x) / _ROWS_PER_LEAF), 3, problem.depth or deepest)),
             "rsm": np.clip(2 / np.sqrt(x.shape[1]), 0.05, 0.4).item(),
             "border_count": 31 if coarse else 63,
             "leaf_estimation_iterations": 1,
@@ -52,7 +54,8 @@ def _boosted(
     )
     start, held_start = problem.starts or (None, None)
     rows = Pool(x, problem.targets, weight=problem.weights, baseline=start)
-    held_rows = held_out and Pool(*held_out, baseline=None if held_start is None else held_start[problem.held_rows])
+    held_start = None if held_start is None else held_start[problem.held_rows]
+    held_rows = held_out and Pool(*held_out, weight=problem.held_weights, baseline=held_start)
     model.fit(rows, eval_set=held_rows, early_stopping_rounds=_PATIENCE // 2 if coarse else _PATIENCE)
     with tempfile.TemporaryDirectory() as folder:
         model.save_model(path := str(Path(folder, "trees.json")), format="json")
@@ -125,15 +128,20 @@ class Forest:
             raise ValueError("its trees are malformed")
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        return _walk(np.ascontiguousarray(x, np.float32), *self.arrays().values()).astype(np.float32)
+        result = np.empty((len(x), len(self.base)))
+        in_threads(
+            _walk, len(x), np.ascontiguousarray(x, np.float32), *self.arrays().values(), result, per_thread=10_000
+        )
+        return result.astype(np.float32)
 
 
 @jit
-def _walk(x: Any, base: Any, features: Any, thresholds: Any, leaves: Any) -> Any:
+def _walk(first: int, last: int, x: Any, base: Any, features: Any, thresholds: Any, leaves: Any, result: Any) -> None:
     """A block of rows at a time, by column, so that one instruction asks many rows the same question."""
-    result, reached = np.empty((len(x), len(base))), np.empty(_BLOCK, np.int32)
-    for start in range(0, len(x), _BLOCK):
-        columns, totals = np.ascontiguousarray(x[start : start + _BLOCK].T), result[start : start + _BLOCK]
+    reached = np.empty(_BLOCK, np.int32)
+    for start in range(first, last, _BLOCK):
+        stop = min(last, start + _BLOCK)
+        columns, totals = np.ascontiguousarray(x[start:stop].T), result[start:stop]
         totals[:] = base
         for tree in range(len(features)):
             reached[: len(totals)] = 0
@@ -144,7 +152,6 @@ def _walk(x: Any, base: Any, features: Any, thresholds: Any, leaves: Any) -> Any
             for output in range(len(base)):
                 for row in range(len(totals)):
                     totals[row, output] += leaves[tree, reached[row], output]
-    return result
 
 
 @jit

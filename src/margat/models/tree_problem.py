@@ -18,7 +18,9 @@ class TreeProblem(NamedTuple):
     held_rows: np.ndarray  # flags the held-out labels that can check the trees
     held_targets: np.ndarray  # of those
     weights: np.ndarray | None = None  # of the training rows
+    held_weights: np.ndarray | None = None
     starts: tuple[np.ndarray, np.ndarray] | None = None  # the outputs that the trees add to: in training, and held out
+    depth: int | None = None  # at most, where the usual doesn't suit
 
 
 def _of_classes(task: Classes, y: np.ndarray, held: np.ndarray) -> TreeProblem:

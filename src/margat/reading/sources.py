@@ -27,7 +27,7 @@ FILE_ROLES = ("nodes", "edges", "features", "labels", "schema")
 
 
 def read_graph(
-    nodes: Any,
+    nodes: Any = None,
     edges: Any = None,
     *,
     id: str | None = None,
@@ -56,13 +56,15 @@ def read_graph(
     within: str | float | timedelta | None = None,
     active_within: str | float | timedelta | None = None,
     as_of: str | float | date | None = None,
+    predict_links: bool = False,
     seed: int = 0,
 ) -> Graph:
     """Read a node table and any edge tables, each a path or a pandas or Polars frame.
 
     `nodes` may instead be a folder that holds them, a store, a database's URL, or a schema as the path
     of a TOML file or as a dictionary. docs/linked-tables.md has those, and the keywords from `link` on.
-    docs/questions.md has those from `for_each` on, with which the tables need no labels.
+    docs/questions.md has those from `for_each` on, with which the tables need no labels. With `predict_links`
+    the `edges` are enough; see docs/links.md.
 
     `id`, `label`, `split`, `source` and `target` name columns, and default to those of the same or a
     usual name. Several `label` columns of 0 and 1 make a multi-label task. All other columns become
@@ -95,7 +97,10 @@ def read_graph(
         within=within,
         active_within=active_within,
         as_of=as_of,
+        predict_links=predict_links,
     )
+    if nodes is None and edges is None:
+        raise MargatError("read_graph needs a table, a schema or a database's URL. Give one.")
     return load(sources_of(nodes, edges, features, labels), options, seed)
 
 
@@ -131,7 +136,8 @@ def sources_for(source: Any, schema: Schema | None) -> dict[str, Any] | None:
     path = Path(source).expanduser()
     if schema is not None and not schema.is_pair and (files := tables_in(path, names)):
         return {"by_name": files}
-    return whole_graph(source) or ({"nodes": source} if path.is_file() and len(names) == 1 else None)
+    role = "edges" if names == ["edges"] else "nodes"
+    return whole_graph(source) or ({role: source} if path.is_file() and len(names) == 1 else None)
 
 
 def refusal(source: Any, schema: Schema | None) -> str:
@@ -145,7 +151,8 @@ def refusal(source: Any, schema: Schema | None) -> str:
 
 
 def refuse_table_options(sources: Mapping[str, Any], options: Options) -> None:
-    given = [*options.given(), *(role for role in ("features", "labels") if role in sources)]
+    given = [name for name in options.given() if name != "predict_links"]
+    given += [role for role in ("features", "labels") if role in sources]
     if given:
         flag = "--type" if given[0] == "types" else "--" + given[0].replace("_", "-")
         raise MargatError(f"{flag} applies to tables, and this graph is a data set or a store. Leave it out.")
@@ -165,12 +172,14 @@ def load(
         refuse_table_options(sources, options)
         path = Path(sources["store"])
         return Graph._of(*store.open_store(path))._with(source={"store": str(path.resolve())})
+    if options.predict_links and "nodes" in sources and "edges" not in sources:  # one table holds the links
+        sources = {"edges" if role == "nodes" else role: each for role, each in sources.items()}
     tables = match(read_tables(sources, options, known, chunked=chunked), known, ask)
     source = _remembered(sources, tables.given.database, seed)
     if source is not None and "schema" in source:  # so that no output replaces one
         source["tables"] = [str(Path(file).expanduser().resolve()) for file in tables.given.files.values()]
     graph = TableGraph(tables, seed, source)
-    if known is None:
+    if known is None and tables.link_rows is None:
         _warn_of_label_copies(graph)
     return graph
 
@@ -199,6 +208,8 @@ def _warn_of_label_copies(graph: TableGraph) -> None:
 
 def write_store(graph: Graph, path: Path, schema: Schema | None = None, encoder: Encoder | None = None) -> None:
     """The `schema` and the `encoder` are those of the trained run that is to predict the store."""
+    if graph._base.link_question is not None:
+        raise MargatError("A store can't hold links to predict. Use the tables.")
     if graph._base.question is not None:
         raise MargatError("A store can't hold a question, whose examples depend on when it is asked. Use the tables.")
     if isinstance(graph, TableGraph) and graph._tables.given.chunked:
@@ -217,6 +228,10 @@ def for_model(
     """A model that was trained on arrays has no schema and no encoder."""
     if schema is None or encoder is None:
         return graph._database(), graph._examples()
+    if schema.links is not None and not isinstance(graph, TableGraph):
+        raise MargatError(
+            "This model learned its links from tables, and so needs tables: no store, data set or arrays."
+        )
     if schema.question is not None:
         if not isinstance(graph, TableGraph):
             raise MargatError("This model answers a question, and so needs tables: no store, data set or arrays.")

@@ -118,7 +118,7 @@ class TableGraph(Graph):
         if (schema is tables.known or schema is tables.schema) and ask == tables.ask:
             return self
         other = TableGraph(match(tables.given, schema, ask), self._seed, self.source)
-        if schema.question is not None:  # which makes examples of its own
+        if schema.question is not None or schema.links is not None:  # which make examples of its own
             return other
         read = other._tables.schema
         if read == tables.schema.model_copy(update={"label_format": read.label_format}):

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -17,6 +16,7 @@ from margat.analysis.labels import audit_labels
 from margat.analysis.review import Queue, in_words
 from margat.report import figures, scores
 from margat.report.neighbourhoods import MOST_NEIGHBOURS, Neighbourhoods, clipped, node_keys
+from margat.report.template import filled
 from margat.run.run import Run
 from margat.tasks import METRIC_NAMES
 
@@ -140,12 +140,8 @@ def render(run: Run, source: Any, audit: EdgeScores | None = None, *, as_of: Any
         count //= 2
 
     periods = scores.by_period(scoring)
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    return environment.get_template("report.html").render(
+    return filled(
+        "report.html",
         graph=analysis.given,
         periods=periods,
         as_of=run.question and analysis.examples.time is not None and run.question.time_text(analysis.examples.time[0]),

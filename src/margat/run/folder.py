@@ -1,5 +1,6 @@
 """A run's folder: the files that mark its state, and the lock that keeps two writers apart."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,11 +10,18 @@ from margat import _files
 from margat.errors import MargatError
 
 MANIFEST, CHECKPOINT, _LOCK = "run.json", "checkpoint.safetensors", ".lock"
-PART = re.compile(r"(weights|encoder|split|aside)-[0-9a-f]{16}\.\w+")
+PART = re.compile(r"(weights|encoder|split|aside|verdicts)-[0-9a-f]{16}\.\w+")
 
 
 def is_run_file(name: str) -> bool:
     return name in (MANIFEST, CHECKPOINT) or PART.fullmatch(name) is not None
+
+
+def holds_links(path: Path) -> bool:
+    """Whether it is a run that predicts links. Loading any other says what is wrong with it."""
+    with suppress(OSError, ValueError, TypeError):
+        return "links" in json.loads((path / MANIFEST).read_bytes())
+    return False
 
 
 def check_free(path: Path, *, resume: bool, overwrite: bool) -> None:

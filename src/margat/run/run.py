@@ -10,7 +10,6 @@ import polars as pl
 from torch import Tensor
 
 from margat._ranks import Ranks
-from margat.config import Request, Settings
 from margat.database import Database, Examples
 from margat.database.aside import SetAside, without_edges
 from margat.database.digests import label_digest
@@ -20,7 +19,6 @@ from margat.database.split import Split
 from margat.errors import MargatError, warn
 from margat.features.drift import DataSummary, column_changes, degree_changes
 from margat.features.encoded import EncodedDatabase, GivenEdges, node_matrix
-from margat.features.encoder import Encoder
 from margat.features.label_inputs import LabelInputs
 from margat.features.scales import Scales
 from margat.models.blend import Blend
@@ -28,10 +26,10 @@ from margat.models.leaks import Findings
 from margat.models.predictor import Internals
 from margat.models.rules import Periods
 from margat.reading import sources
-from margat.reading.graph import Graph
+from margat.run.base import BaseRun
 from margat.tables.schemas.matched import Ask
-from margat.tables.schemas.options import Options, time_text
-from margat.tables.schemas.schema import Question, Schema
+from margat.tables.schemas.options import time_text
+from margat.tables.schemas.schema import Question
 from margat.tables.split_names import SPLITS, TEST, TRAIN, VAL
 from margat.tasks import Task
 from margat.training.trial import Trial
@@ -60,23 +58,17 @@ class Refit(NamedTuple):
     after: float  # when its last label was known. It answers only the examples that are later.
 
 
-@dataclass
-class Run:
-    request: Request
-    settings: Settings
-    schema: Schema | None  # None for a graph of arrays, as is the encoder
-    encoder: Encoder | None
+@dataclass(kw_only=True)
+class Run(BaseRun):
     scales: Scales
     split: Split | None  # None in format 1, which didn't keep it
     task: Task
     blend: Blend
     directed: bool | None  # None where format 1 didn't keep it
-    source: dict[str, Any]  # how to load the training graph again; empty if it was in memory
     digests: dict[str, str]
     history: list[dict[str, Any]] = field(default_factory=list)
     best_epoch: int = 0
     finished: bool = True
-    metrics: dict[str, Any] = field(default_factory=dict)
     member_scores: list[float | None] = field(default_factory=list)  # each member's alone, on the validation nodes
     aside: SetAside | None = None  # the edges that screening took for false
     refit: Refit | None = None
@@ -93,23 +85,6 @@ class Run:
         return [{"kind": member.kind, "weight": weight, "score": score} for member, weight, score in rows]
 
     # From a source to what the predictors read
-
-    def load(self, named: dict[str, Any], options: Options, *, chunked: bool = False, ask: Ask | None = None) -> Graph:
-        """Tables, by their roles as `sources.load` takes them, read with this run's schema."""
-        if "store" not in named and self.encoder is None:
-            warn(
-                "The run was not trained on tables, so these must encode to the very same features, in the same order."
-            )
-        seed = self.source.get("seed", self.request.seed)
-        return sources.load(named, options, seed, self.schema, chunked=chunked, ask=ask)
-
-    def graph_of(self, source: Any, ask: Ask | None = None) -> Graph:
-        """`source` is a graph, a frame, a dictionary of frames, a schema, a path or a database's URL."""
-        if isinstance(source, Graph):
-            return source
-        if (named := sources.sources_for(source, self.schema)) is None:
-            raise MargatError(sources.refusal(source, self.schema))
-        return self.load(named, Options(), ask=ask)
 
     @property
     def question(self) -> Question | None:

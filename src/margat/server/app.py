@@ -68,7 +68,7 @@ class Refusal(BaseModel):
     detail: list[Fault]
 
 
-def _refusal(status: int, message: str, *field: str | int, headers: Any = None) -> JSONResponse:
+def refusal(status: int, message: str, *field: str | int, headers: Any = None) -> JSONResponse:
     path = [part.encode(errors="replace").decode()[:200] if isinstance(part, str) else part for part in field]
     return JSONResponse({"detail": [{"loc": path, "msg": message.encode(errors="replace").decode()}]}, status, headers)
 
@@ -105,46 +105,55 @@ def _guard(token: str | None) -> Callable[..., None]:
     return by_token if token else by_host
 
 
-def new_app(scorer: Scorer, token: str | None) -> FastAPI:
+def guarded(token: str | None, *statuses: int) -> dict[str, Any]:
+    """The arguments of a route that needs the token, and that may answer with these statuses too."""
+    responses = {status: {"model": Refusal} for status in (400, 401, 422, *statuses)}
+    return {"dependencies": [Depends(_guard(token))], "responses": responses}
+
+
+def bare_app() -> FastAPI:
+    """With the limits, the refusals and the route that every kind of run has."""
     app = FastAPI(title="margat", version=margat.__version__, redoc_url=None)
     app.add_middleware(_LimitedBodies)
-
-    def guarded(*statuses: int) -> dict[str, Any]:
-        responses = {status: {"model": Refusal} for status in (400, 401, 422, *statuses)}
-        return {"dependencies": [Depends(_guard(token))], "responses": responses}
 
     @app.exception_handler(RequestValidationError)
     def malformed(request: Request, error: RequestValidationError) -> JSONResponse:
         first = error.errors()[0]
-        return _refusal(422, first["msg"], *first["loc"])
+        return refusal(422, first["msg"], *first["loc"])
 
     @app.exception_handler(PlainHTTPException)
     def refused(request: Request, error: PlainHTTPException) -> JSONResponse:
-        return _refusal(error.status_code, error.detail, headers=error.headers)
-
-    @app.post("/predict", response_model=Answer, response_model_exclude_defaults=True, **guarded(413))
-    def predict(question: Question) -> Any:
-        """Score known ids, and then the new rows of the table to predict, as if all new rows were in the graph."""
-        try:
-            rows, warnings = scorer.predict(question.ids, question.tables, question.as_of)
-        except MargatError as error:
-            return _refusal(422, str(error), "body", *(error.field if isinstance(error, FieldError) else ["tables"]))
-        for warning in warnings:
-            logging.getLogger("uvicorn.error").warning(warning)
-        return Answer(predictions=rows, warnings=warnings)
-
-    @app.get("/explain/{id:path}", response_model=dict[str, Any], **guarded(404))
-    def explain(id: str) -> Any:
-        """What `margat explain --json` prints."""
-        try:
-            return scorer.explain(id)
-        except FieldError as error:
-            return _refusal(404, str(error), "path", *error.field)
+        return refusal(error.status_code, error.detail, headers=error.headers)
 
     @app.get("/health")
     async def health() -> Health:
         """It needs no token."""
         return Health(status="ok")
+
+    return app
+
+
+def new_app(scorer: Scorer, token: str | None) -> FastAPI:
+    app = bare_app()
+
+    @app.post("/predict", response_model=Answer, response_model_exclude_defaults=True, **guarded(token, 413))
+    def predict(question: Question) -> Any:
+        """Score known ids, and then the new rows of the table to predict, as if all new rows were in the graph."""
+        try:
+            rows, warnings = scorer.predict(question.ids, question.tables, question.as_of)
+        except MargatError as error:
+            return refusal(422, str(error), "body", *(error.field if isinstance(error, FieldError) else ["tables"]))
+        for warning in warnings:
+            logging.getLogger("uvicorn.error").warning(warning)
+        return Answer(predictions=rows, warnings=warnings)
+
+    @app.get("/explain/{id:path}", response_model=dict[str, Any], **guarded(token, 404))
+    def explain(id: str) -> Any:
+        """What `margat explain --json` prints."""
+        try:
+            return scorer.explain(id)
+        except FieldError as error:
+            return refusal(404, str(error), "path", *error.field)
 
     return app
 

@@ -9,4 +9,11 @@ function add(parent, tag, attributes = {}, text = undefined) {
   return element;
 }
 
-const addressOf = (id) => `#node=${encodeURIComponent(id)}`;
+const addressOf = (id) => `#node=${encodeURIComponent(id).replaceAll("%2F", "/")}`;
+const addLink = (parent, id) => add(parent, "a", { class: "node", href: addressOf(id) }, id);
+
+// The command that explains an id, quoted so that a shell takes it as text.
+function commandFor(id) {
+  const word = /^\w[\w./@:-]*$/.test(id) ? id : `'${id.replaceAll("'", "'\\''")}'`;
+  return `margat explain RUN --node ${word}`;
+}

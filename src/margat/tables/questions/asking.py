@@ -88,15 +88,6 @@ def _existing_from(draft: Draft, question: Question) -> np.ndarray:
     return first_uses(draft, "known")[question.entities]
 
 
-def _length(amount: float, day: float | None) -> str:
-    if day is None:
-        return f"{amount:.3g}"
-    return next(
-        (f"{int(amount / day * parts)}{unit}" for unit, parts in (("d", 1), ("h", 24)) if amount / day * parts >= 1),
-        f"{amount / day * 1440:.2g}min",
-    )
-
-
 def _with_times(draft: Draft, question: Question, rows: _Rows, as_of: float | None) -> Question:
     """At training: the window, and the past times to ask at."""
     assert draft.clock is not None
@@ -112,12 +103,7 @@ def _with_times(draft: Draft, question: Question, rows: _Rows, as_of: float | No
     grain = periods.grain_of(times, window, day)
     goes_on = as_of is not None and (periods.without_strays(rows.all_times, window)[-1] >= as_of)
     end = as_of if as_of is not None and goes_on else periods.end_of_data(times, grain)
-    if window > (longest := periods.longest_window(times[0], end)):
-        span, shorter = _length(end - times[0], day), _length(0.99 * longest, day)
-        raise MargatError(
-            f"--within {question.within} is too long: the rows of {question.table} span {span}, and training, "
-            f"validation and the test each need a window. One that works: --within {shorter}"
-        )
+    periods.check_window(question.within, question.table, window, end - times[0], day)
     entities = int((_existing_from(draft, question) < end - window).sum())
     if question.active_within is not None:
         entities = int(

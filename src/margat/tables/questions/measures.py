@@ -8,11 +8,12 @@ from margat.tables.columns import dates
 from margat.tables.columns.inference import infer_format
 from margat.tables.columns.parsing import as_text
 from margat.tables.columns.types import ColumnFormat
+from margat.tables.formats.lines import ROW
 from margat.tables.names import find
 from margat.tables.questions import sql
 from margat.tables.questions.subject import column_place, refusal
 from margat.tables.schemas.draft import Draft
-from margat.tables.schemas.schema import Question
+from margat.tables.schemas.schema import Asked, Question
 
 MOST_DISTINCT = 3  # columns of one table
 _FEWEST_VALUES = 10  # a column with fewer is better split by value
@@ -30,7 +31,7 @@ def followed(draft: Draft, table: str, path: list[str]) -> np.ndarray:
 class _Cells:
     """The `sql.Columns` of a question. It keeps each column's format, so that a run reads new rows alike."""
 
-    def __init__(self, draft: Draft, question: Question) -> None:
+    def __init__(self, draft: Draft, question: Asked) -> None:
         self.draft, self.table, self.formats = draft, question.table, dict(question.formats)
 
     def _place(self, column: exp.Column) -> tuple[list[str], str, str]:
@@ -104,6 +105,18 @@ def measured(draft: Draft, question: Question) -> tuple[np.ndarray, dict[str, Co
         np.where(cells.is_null(), np.nan, 1.0) if parsed.aggregate == "count" else cells.cast(pl.Float64).to_numpy()
     )
     return values, columns.formats
+
+
+def passing(draft: Draft, question: Asked, predict: str) -> tuple[np.ndarray, dict[str, ColumnFormat]]:
+    """Flags the rows that pass the filter of a list; and the formats of its columns."""
+    parsed, columns = sql.parse_list(predict), _Cells(draft, question)
+    assert parsed.value is not None
+    try:
+        test = pl.lit(True) if parsed.condition is None else sql.value_of(parsed.condition, "boolean", columns)
+    except sql.QuestionError as error:
+        raise refusal(predict, error, f"list({parsed.value.sql()})") from None
+    rows = draft.tables[question.table].frame.select(ROW).with_columns(passes=test.fill_null(False))
+    return rows["passes"].to_numpy(), columns.formats
 
 
 def distinct_columns(draft: Draft, question: Question, early: dict[str, np.ndarray]) -> dict[str, list[str]]:

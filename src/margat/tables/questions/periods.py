@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from margat.errors import MargatError
+
 _FEWEST_TIMES, _MOST_TIMES = 8, 40
 MOST_EXAMPLES = 240_000  # so that the trees' sample holds all that train
 _STRAYS = 0.001  # of the rows. So few, far from all others, are taken for wrong dates.
@@ -29,8 +31,25 @@ def end_of_data(times: np.ndarray, grain: float) -> float:
     return math.floor(times[-1] / grain + 1e-9) * grain
 
 
+def _length(amount: float, day: float | None) -> str:
+    if day is None:
+        return f"{amount:.3g}"
+    return next(
+        (f"{int(amount / day * parts)}{unit}" for unit, parts in (("d", 1), ("h", 24)) if amount / day * parts >= 1),
+        f"{amount / day * 1440:.2g}min",
+    )
+
+
 def longest_window(start: float, end: float) -> float:
     return (end - start) / _WINDOWS_NEEDED
+
+
+def check_window(within: str, table: str, window: float, span: float, day: float | None) -> None:
+    if window > (longest := longest_window(0, span)):
+        raise MargatError(
+            f"--within {within} is too long: the rows of {table} span {_length(span, day)}, and training, "
+            f"validation and the test each need a window. One that works: --within {_length(0.99 * longest, day)}"
+        )
 
 
 def past_times(start: float, end: float, window: float, grain: float, entities: int) -> np.ndarray:

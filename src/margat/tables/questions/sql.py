@@ -72,7 +72,7 @@ class Columns(Protocol):
 
 
 class Parsed(NamedTuple):
-    aggregate: Aggregate
+    aggregate: Aggregate  # a list of links is the "distinct" values of a column
     value: exp.Expr | None  # None for `count(*)`
     condition: exp.Expr | None
     comparison: tuple[str, float] | None
@@ -104,8 +104,6 @@ def _statement(text: str) -> exp.Expr:
         raise QuestionError("holds a second statement")
     if len(text) > _LONGEST:
         raise QuestionError(f"is longer than {_LONGEST:,} characters")
-    if re.match(r"\s*(list|array_agg)\s*\(", text, re.IGNORECASE):
-        raise QuestionError("asks for a list, which margat can't predict yet")
     try:
         tree = sqlglot.parse_one(text.rstrip("; \n"), dialect="duckdb", into=exp.Condition)
     except (sqlglot.errors.SqlglotError, RecursionError):
@@ -115,22 +113,39 @@ def _statement(text: str) -> exp.Expr:
     return tree.unnest()
 
 
+def _without_filter(node: exp.Expr) -> tuple[exp.Expr, exp.Expr | None]:
+    return (node.this, node.expression.this) if isinstance(node, exp.Filter) else (node, None)
+
+
+def _check_allowed(*parts: exp.Expr | None) -> None:
+    for each in (each for part in parts if part for each in part.walk()):
+        if not isinstance(each, _ALLOWED):
+            raise QuestionError(f"uses {each.sql('duckdb')[:60]}, which a question may not")
+
+
 def parse(text: str) -> Parsed:
     node, comparison = _without_comparison(_statement(text))
-    condition = star_table = None
-    if isinstance(node, exp.Filter):
-        node, condition = node.this, node.expression.this
+    (node, condition), star_table = _without_filter(node), None
     if type(node) not in _AGGREGATES or node.expressions:
-        raise QuestionError("is no single aggregate of count, sum, avg, min and max")
+        raise QuestionError("is no single aggregate of count, sum, avg, min, max and list")
     aggregate, value = _AGGREGATES[type(node)], node.this
     if aggregate == "count" and isinstance(value, exp.Distinct) and len(value.expressions) == 1:
         aggregate, value = "distinct", value.expressions[0]
     elif aggregate == "count" and (value is None or value.is_star):
         star_table, value = value.table if isinstance(value, exp.Column) else None, None
-    for each in (each for part in (value, condition) if part for each in part.walk()):
-        if not isinstance(each, _ALLOWED):
-            raise QuestionError(f"uses {each.sql('duckdb')[:60]}, which a question may not")
+    _check_allowed(value, condition)
     return Parsed(aggregate, value, condition, comparison, star_table)
+
+
+def parse_list(text: str) -> Parsed:
+    node, condition = _without_filter(_statement(text))
+    values = [node.this] if isinstance(node, exp.ArrayAgg) else []
+    if values and isinstance(values[0], exp.Distinct):
+        values = values[0].expressions
+    if len(values) != 1 or not isinstance(values[0], exp.Column) or values[0].is_star:
+        raise QuestionError("is no list of one column")
+    _check_allowed(condition)
+    return Parsed("distinct", values[0], condition, None, None)
 
 
 def _branches(node: exp.Expr) -> list[exp.Expr]:

@@ -14,7 +14,7 @@ from margat.tables.schemas.schema import Question
 _FARTHEST = 2  # links
 
 
-class _Entities(NamedTuple):
+class Entities(NamedTuple):
     table: str
     through: tuple[str, str] | None = None  # the table and the link column that must lead to them
 
@@ -38,12 +38,12 @@ def paths_from(draft: Draft, table: str) -> list[tuple[list[str], str]]:
     return paths
 
 
-def _entities(draft: Draft, for_each: str) -> _Entities:
+def find_entities(draft: Draft, for_each: str) -> Entities:
     """A column that is no link becomes one, to its own values."""
     tables = _user_tables(draft)
     shared = [target for name in tables for target in draft.roles[name].links.values()]
     if table := find([*tables, *shared], for_each):
-        return _Entities(table)
+        return Entities(table)
     prefix, _, column = for_each.partition(".")
     among, column = ([table], column) if (table := find(tables, prefix)) and column else (tables, for_each)
     owners = [
@@ -55,17 +55,17 @@ def _entities(draft: Draft, for_each: str) -> _Entities:
         names = dict.fromkeys([*tables, *(each for name in tables for each in draft.tables[name].columns)])
         raise MargatError(f"No table or column is named {for_each!r} (--for-each). {choices(for_each, names)}")
     if keyed := [name for name, found in owners if find([draft.roles[name].id or ""], found) and name in shared]:
-        return _Entities(keyed[0])
+        return Entities(keyed[0])
     links = {name: find(list(draft.roles[name].links), found) for name, found in owners}
     target = next((draft.roles[name].links[link] for name, link in links.items() if link), f"{owners[0][1]} (values)")
     for name, found in owners:
         if links[name] is None:
             draft.update(name, links=draft.roles[name].links | {found: target})
     name, found = owners[0]
-    return _Entities(target, (name, links[name] or found) if len(owners) == 1 else None)
+    return Entities(target, (name, links[name] or found) if len(owners) == 1 else None)
 
 
-def _paths_to(draft: Draft, table: str, entities: _Entities) -> list[list[str]]:
+def paths_to(draft: Draft, table: str, entities: Entities) -> list[list[str]]:
     """The shortest."""
     paths = []
     for path, end in paths_from(draft, table):
@@ -84,8 +84,8 @@ def column_place(draft: Draft, table: str, column: exp.Column) -> tuple[list[str
     return None
 
 
-def _aggregated_table(draft: Draft, predict: str, parsed: sql.Parsed, entities: _Entities) -> str:
-    linked = [name for name in _user_tables(draft) if _paths_to(draft, name, entities)]
+def aggregated_table(draft: Draft, predict: str, parsed: sql.Parsed, entities: Entities) -> str:
+    linked = [name for name in _user_tables(draft) if paths_to(draft, name, entities)]
     if not linked:
         raise MargatError(
             f"No table links to {entities.table}, so there are no rows to ask about. Link one in a schema, or name the "
@@ -109,10 +109,27 @@ def _aggregated_table(draft: Draft, predict: str, parsed: sql.Parsed, entities: 
         for name in fitting
         if any(place[1] == name for column in parsed.columns if (place := column_place(draft, name, column)))
     ]
-    nearest = [name for name in fitting if len(_paths_to(draft, name, entities)[0]) == 1]
+    nearest = [name for name in fitting if len(paths_to(draft, name, entities)[0]) == 1]
     if len(fitting := owning or nearest or fitting) > 1:
         raise refusal(predict, f"may be about any of the tables {', '.join(fitting)}. Name one", example)
     return fitting[0]
+
+
+def only_path(draft: Draft, table: str, entities: str, paths: list[list[str]]) -> list[str]:
+    path, *others = paths
+    if others:
+        raise MargatError(
+            f"{table} leads to {entities} by both {'.'.join(path)} and {'.'.join(others[0])}. Name the column "
+            f"to follow, as in --for-each {table if len(path) == 1 else draft.roles[table].links[path[0]]}.{path[-1]}."
+        )
+    return path
+
+
+def name_time(draft: Draft, table: str) -> None:
+    """`--time` dates the nearest table that has such a column."""
+    if time := draft.options.time:
+        near = [end for _, end in paths_from(draft, table) if end in draft.tables]
+        draft.update(next((name for name in near if find(draft.tables[name].columns, time)), table), time=time)
 
 
 def _check_complete(options: Options) -> None:
@@ -138,18 +155,10 @@ def find_subject(draft: Draft) -> Question:
         parsed = sql.parse(options.predict)
     except sql.QuestionError as error:
         raise refusal(options.predict, error) from None
-    entities = _entities(draft, options.for_each)
-    table = _aggregated_table(draft, options.predict, parsed, entities)
-    path, *others = _paths_to(draft, table, entities)
-    if others:
-        raise MargatError(
-            f"{table} leads to {entities.table} by both {'.'.join(path)} and {'.'.join(others[0])}. Name the column "
-            f"to follow, as in --for-each {table if len(path) == 1 else draft.roles[table].links[path[0]]}.{path[-1]}."
-        )
-    if options.time:
-        near = [end for _, end in paths_from(draft, table) if end in draft.tables]
-        dated = next((name for name in near if find(draft.tables[name].columns, options.time)), table)
-        draft.update(dated, time=options.time)
+    entities = find_entities(draft, options.for_each)
+    table = aggregated_table(draft, options.predict, parsed, entities)
+    path = only_path(draft, table, entities.table, paths_to(draft, table, entities))
+    name_time(draft, table)
     return Question(
         **{name: getattr(options, name) for name in ("for_each", "predict", "within", "active_within")},
         entities=entities.table,

@@ -13,7 +13,7 @@ from margat.tables.names import find
 from margat.tables.schemas import roles
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.options import Options
-from margat.tables.schemas.schema import KNOWN_LATER, Schema, TableSchema
+from margat.tables.schemas.schema import KNOWN_LATER, TableSchema
 from margat.tables.table import Table
 
 _MOST_IGNORED_NOTES = 20
@@ -101,9 +101,8 @@ def _find_edge_types(draft: Draft, name: str, table: Table) -> None:
     draft.update(name, edge_type=column, edge_types=sorted(counts["value"][:_MOST_EDGE_TYPES]))
 
 
-def find_formats(draft: Draft, early: dict[str, np.ndarray] | None) -> None:
+def find_formats(draft: Draft, early: dict[str, np.ndarray] | None, edge_tables: list[str]) -> None:
     """From the rows that training sees: those flagged `early`, or all."""
-    edge_tables = Schema(tables=draft.roles, timed=draft.timed).edge_tables
     for name, table in draft.tables.items():
         if draft.known is not None:
             draft.update(name, columns=_remembered_formats(draft.known.tables[name], draft.options))

@@ -10,9 +10,9 @@ from margat.tables.names import USUAL_NAMES, find, key
 from margat.tables.table import read_table
 
 
-def read_ids(path: Path, column: str | None, ids: pl.Series | None, encoding: str | None) -> list[str]:
-    """`column` is what the training table called its ids. `ids` are the graph's, or None if new ones may be named."""
-    names, notes = [*filter(None, [column]), *USUAL_NAMES["id"]], list[str]()
+def read_ids(path: Path, columns: list[str], ids: pl.Series | None, encoding: str | None) -> list[str]:
+    """`columns` are what the run calls the ids. `ids` are the graph's, or None if new ones may be named."""
+    names, notes = [*columns, *USUAL_NAMES["id"]], list[str]()
 
     def begins_with_id(cells: list[str]) -> bool:
         return find(cells, *names) is None if ids is None else are_ids(ids.cast(pl.String), cells[:1])

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from margat.tables.columns.labels import Labels
-from margat.tables.schemas.clock import TICKS
+from margat.tables.schemas.clock import TICKS, Moments
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
 from margat.tables.schemas.schema_file import SchemaFile
@@ -40,6 +40,15 @@ class Ask:
 
 
 @dataclass(frozen=True)
+class LinkRows:
+    """Of the table whose links are to be predicted."""
+
+    ends: np.ndarray  # [2, rows]: each one's row among the sources and among the targets; -1 if it is no link
+    clock: Moments | None
+    as_of: float | None
+
+
+@dataclass(frozen=True)
 class MatchedTables:
     given: GivenTables
     known: Schema | None  # the trained run's schema that they were matched by
@@ -57,6 +66,7 @@ class MatchedTables:
     masks_drawn: bool = False  # by time, and not from a column
     ask: Ask | None = None
     label_times: np.ndarray | None = None  # when each label becomes known, if the schema says
+    link_rows: LinkRows | None = None
     # By table again.
     other_ids: dict[str, pl.Series] = field(default_factory=dict)  # or else the rows' numbers
     times: dict[str, np.ndarray] = field(default_factory=dict)

@@ -19,7 +19,7 @@ from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.features import chosen_types, edge_type_codes, find_formats
 from margat.tables.schemas.keys import match_ids, match_links
 from margat.tables.schemas.matched import Ask, GivenTables, MatchedTables
-from margat.tables.schemas.options import Options
+from margat.tables.schemas.options import SHARED_OPTIONS, Options
 from margat.tables.schemas.pair import draft_of_pair
 from margat.tables.schemas.schema import Schema
 from margat.tables.schemas.supervision import read_supervision
@@ -28,15 +28,13 @@ from margat.tables.table import Table
 if TYPE_CHECKING:
     from margat.tables.questions.steps import Questioning
 
-_SHARED_OPTIONS = {"decimal", "directed", "drop_unknown_edges", "encoding", "missing_label"}
-
 
 def _tables_named(names: list[str], given: dict[str, Table]) -> dict[str, Table]:
     """A run's tables are found by name. Files of edges may have other names, if they come in the same order."""
     missing = [name for name in names if name not in given]
     if not missing:
         return {name: given[name] for name in names}
-    if len(given) == len(names) and next(iter(given)) == "nodes" and (len(names) == 1 or names[0] == "nodes"):
+    if len(given) == len(names) and (len(names) == 1 or next(iter(given)) == names[0] == "nodes"):
         return dict(zip(names, given.values(), strict=True))
     raise MargatError(
         f"The model was trained with a table {missing[0]!r}, and there is none. Give it, even if empty. It reads "
@@ -54,11 +52,11 @@ def _draft_of_schema(given: GivenTables, known: Schema | None) -> Draft:
         roles = {name: known.tables[name] for name in known.given_tables}
         as_of = given.draft.question.as_of if given.draft else None
         options, timed = (
-            given.options.over(Options.of(**known.model_dump(include=_SHARED_OPTIONS), as_of=as_of)),
+            given.options.over(Options.of(**known.model_dump(include=SHARED_OPTIONS), as_of=as_of)),
             known.timed,
         )
     tables = _tables_named(list(roles), given.tables)
-    if (main := next(iter(tables.values()))).frame.is_empty() and not (known and known.question):
+    if (main := next(iter(tables.values()))).frame.is_empty() and not (known and (known.question or known.links)):
         raise MargatError(f"{main.name}: has a header but no rows.")
     types = {name: chosen_types(options, list(tables.values()), required=known is None) for name in tables}
     for name, entry in given.draft.tables.items() if given.draft else ():
@@ -122,6 +120,10 @@ def match(given: GivenTables, known: Schema | None = None, ask: Ask | None = Non
     """
     is_pair = known.is_pair if known is not None else given.draft is None
     draft = draft_of_pair(given, known) if is_pair else _draft_of_schema(given, known)
+    if (known is None and draft.options.is_about_links) or (known is not None and known.links is not None):
+        from margat.tables.questions.link_matching import match_for_links  # which loads a parser of SQL
+
+        return match_for_links(draft)
     whole, questioning = dict(draft.tables), _questioning(draft)
     main, label_delay, label_times = draft.main, None, None
     if not is_pair:
@@ -145,7 +147,7 @@ def match(given: GivenTables, known: Schema | None = None, ask: Ask | None = Non
         late_cells.move_late_cells(draft)
         early = _early_rows(draft, learned)
         late_cells.leave_out_future_dates(draft, early)
-    find_formats(draft, early)
+    find_formats(draft, early, Schema(tables=draft.roles, timed=draft.timed).edge_tables)
     measures = questioning.measures(early) if questioning and early else {}
     ids, graph_column, examples = _main_ids(draft), draft.roles[main].graph_id, draft.moments.get(main)
     schema = Schema(
@@ -155,7 +157,7 @@ def match(given: GivenTables, known: Schema | None = None, ask: Ask | None = Non
         timed=draft.timed,
         epoch_unit=examples.unit if examples and examples.unit != "days" else None,
         label_delay=label_delay,
-        **{name: getattr(draft.options, name) for name in _SHARED_OPTIONS},
+        **{name: getattr(draft.options, name) for name in SHARED_OPTIONS},
     )
     times, known_times = (draft.row_times(field) if draft.moments else {} for field in ("at", "known"))
     return MatchedTables(

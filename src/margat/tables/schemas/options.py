@@ -1,5 +1,6 @@
 """What the user said about their tables: the table options of the command, and the keywords of `read_graph`."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
@@ -8,6 +9,9 @@ from typing import Any
 from margat.errors import MargatError, choices
 from margat.tables.columns.types import TYPES, DecimalMark
 from margat.tables.names import END_NAMES, USUAL_NAMES, key
+
+# Those that apply to every table, and that a run keeps.
+SHARED_OPTIONS = {"decimal", "directed", "drop_unknown_edges", "encoding", "missing_label"}
 
 
 def time_text(given: object) -> str:
@@ -45,6 +49,7 @@ class Options:
     within: str | None = None
     active_within: str | None = None
     as_of: str | None = None
+    predict_links: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -74,7 +79,11 @@ class Options:
 
     @property
     def is_question(self) -> bool:
-        return bool(self.for_each or self.predict or self.within or self.active_within)
+        return bool(self.for_each or self.predict or self.within or self.active_within or self.predict_links)
+
+    @property
+    def is_about_links(self) -> bool:
+        return self.predict_links or re.match(r"[\s(]*(list|array_agg)\s*\(", self.predict or "", re.I) is not None
 
     def given(self) -> dict[str, Any]:
         """The options that are not empty."""

@@ -30,7 +30,7 @@ def named_column(table: Table, name: str | None, option: str, *, required: bool)
     return table.column(name, option) if required else find(table.columns, name)
 
 
-def end_columns(edges: Table, options: Options, nodes: Table, notes: list[str]) -> list[str]:
+def end_columns(edges: Table, options: Options, nodes: Table | None, notes: list[str]) -> list[str]:
     given = [
         name and edges.column(name, f"--{end}")
         for name, end in ((options.source, "source"), (options.target, "target"))
@@ -41,7 +41,9 @@ def end_columns(edges: Table, options: Options, nodes: Table, notes: list[str]) 
             return [found[0], found[1]]
     rest = [column for column in edges.columns if column not in given and not column.startswith("Unnamed: ")]
     needed = given.count(None)
-    if len(rest) > needed and edges.has_header:  # those that hold nodes' ids
+    if nodes is None and options.time:
+        rest = [column for column in rest if column != find(rest, options.time)]
+    if nodes is not None and len(rest) > needed and edges.has_header:  # those that hold nodes' ids
         sample = edges.frame.head(1000)
         rest = [
             name

@@ -69,22 +69,12 @@ _AGGREGATE_WORDS = {
 _SIGN_WORDS = {"=": "", "!=": "other than ", "<": "under ", "<=": "at most ", ">": "over ", ">=": "at least "}
 
 
-class Question(_Frozen):
-    # As the user asked it.
-    for_each: str
-    predict: str
-    within: str
-    active_within: str | None = None
-    # What it is about.
-    entities: str  # their table
-    table: str  # whose rows are aggregated
-    path: list[str]  # the link columns from that table to the entities
-    aggregate: Aggregate
-    value: str | None = None
+class Asked(_Frozen):
+    """What a question and a list of links have in common."""
+
+    table: str  # whose rows are asked about
     condition: str | None = None
-    comparison: tuple[str, float] | None = None
     formats: dict[str, ColumnFormat] = {}  # of the columns that it names
-    distinct: dict[str, list[str]] = {}  # by table, the columns whose different values windows count
     # When it is asked, on the clock of one table.
     clock: str = ""
     day: float | None = None  # a day's length on it; None if its times are plain numbers
@@ -93,12 +83,68 @@ class Question(_Frozen):
     grain: float = 0  # every past time is a multiple of it
     start: float = 0  # of the rows
     times: list[float] = []
-    share: float = 1  # of the entities, that are asked about at those times
 
     @property
     def burst(self) -> float:
         """The time within which rows are one event."""
         return self.day if self.day is not None and self.window >= 2 * self.day else min(self.grain, self.window / 2)
+
+    def length_text(self, length: float, *, rounded: bool = False) -> str:
+        if self.day is None:
+            return f"{length:.4g}"
+        days = length / self.day
+        count, unit = next(
+            ((days * parts, unit) for unit, parts in (("day", 1), ("hour", 24)) if days * parts >= 1),
+            (days * 1440, "minute"),
+        )
+        count = round(count) if rounded else count
+        return f"{count:.4g} {unit}{'s' * (count != 1)}"
+
+    def time_text(self, time: float) -> str:
+        """As `--as-of` takes it."""
+        if self.day is None:
+            return f"{time:.15g}"
+        text = as_iso(np.array([time / self.day]))[0]
+        return text + "Z" * (self.zoned and "T" in text)
+
+
+class LinkQuestion(Asked):
+    """With no `window`, each dated link is asked about at its own time, and `times` begin validation and the test."""
+
+    for_each: str | None = None
+    predict: str | None = None
+    within: str | None = None
+    active_within: str | None = None
+    tables: tuple[str, str]  # of the sources and of the targets
+    paths: tuple[list[str], list[str]]  # the link columns that lead to each from `table`
+    directed: bool
+    active: float | None = None  # `active_within`, on the clock
+
+    @property
+    def sentence(self) -> str:
+        source, target = (name.removesuffix(" (values)") for name in self.tables)
+        links = f"links between {source}" if source == target else f"links from {source} to {target}"
+        rows = self.table if self.condition is None else f"{self.table} where {self.condition}"
+        if not self.clock:
+            return f"Which {links} are missing from {rows}?"
+        when = f"in the next {self.length_text(self.window)}" if self.window else "next"
+        return f"Which {links} will {rows} have {when}?"
+
+
+class Question(Asked):
+    # As the user asked it.
+    for_each: str
+    predict: str
+    within: str
+    active_within: str | None = None
+    # What it is about.
+    entities: str  # their table
+    path: list[str]  # the link columns from `table` to the entities
+    aggregate: Aggregate
+    value: str | None = None
+    comparison: tuple[str, float] | None = None
+    distinct: dict[str, list[str]] = {}  # by table, the columns whose different values windows count
+    share: float = 1  # of the entities, that are asked about at its `times`
 
     @property
     def adds_up(self) -> bool:
@@ -130,27 +176,11 @@ class Question(_Frozen):
             return f"For each {who}{active}: what will {subject} be?"
         return f"For each {who}{active}: will {subject} be {_SIGN_WORDS[self.comparison[0]]}{self.comparison[1]:,.12g}?"
 
-    def length_text(self, length: float) -> str:
-        if self.day is None:
-            return f"{length:.4g}"
-        days = length / self.day
-        count, unit = next(
-            ((days * parts, unit) for unit, parts in (("day", 1), ("hour", 24)) if days * parts >= 1),
-            (days * 1440, "minute"),
-        )
-        return f"{count:.4g} {unit}{'s' * (count != 1)}"
-
-    def time_text(self, time: float) -> str:
-        """As `--as-of` takes it."""
-        if self.day is None:
-            return f"{time:.15g}"
-        text = as_iso(np.array([time / self.day]))[0]
-        return text + "Z" * (self.zoned and "T" in text)
-
 
 class Schema(_Frozen):
     tables: dict[str, TableSchema]  # the one to predict comes first
     question: Question | None = None  # that makes the table to predict
+    links: LinkQuestion | None = None  # if those are what is predicted. The sources' table then comes first.
     label_format: LabelFormat | None = None
     timed: bool = False  # whether each row is predicted as of its time
     epoch_unit: str | None = None  # of the examples' times, if they are numbers that count from 1970
@@ -189,6 +219,8 @@ class Schema(_Frozen):
         Under `timed`, a dated row must be a node to be seen from beyond its own two ends. A question's
         windows read only nodes.
         """
+        if self.links is not None:
+            return [self.links.table]
         if self.tables[self.main].asked:
             return []
         linked_to = {self.main, *(target for table in self.tables.values() for target in table.links.values())}
@@ -203,13 +235,15 @@ class Schema(_Frozen):
 
     @property
     def node_tables(self) -> list[str]:
+        if self.links is not None:
+            return list(dict.fromkeys(self.links.tables))
         edge_tables = self.edge_tables
         return [name for name in self.tables if name not in edge_tables]
 
     @property
     def is_pair(self) -> bool:
         """One table of nodes and one of edges, with one kind of edge and no time."""
-        if list(self.tables) != ["nodes", "edges"]:
+        if list(self.tables) != ["nodes", "edges"] or self.links is not None:
             return False
         nodes, edges = self.tables.values()
         linked = nodes.links or set(edges.links.values()) - {"nodes"} or edges.edge_type or edges.directed
@@ -219,6 +253,8 @@ class Schema(_Frozen):
         """The roles and types of the columns, as `inspect` reports them."""
         main, edge_tables = self.tables[self.main], self.edge_tables
         ends = list(self.tables["edges"].links) if "edges" in edge_tables else []
+        if self.links is not None:
+            ends = [".".join(path) for path in self.links.paths]
         source, target = ends or (None, None)
         roles: dict[str, object] = {"id": main.id, "source": source, "target": target, "graph_id": main.graph_id}
         roles |= {"time": main.time} if self.timed else {}

@@ -74,6 +74,7 @@ class SchemaFile(BaseModel):
     encoding: str | None = None
     directed: bool = False
     drop_unknown_edges: bool = False
+    predict_links: bool = False
 
     @property
     def main(self) -> TableEntry:
@@ -155,7 +156,7 @@ def schema_text(schema: Schema, files: Mapping[str, str], database: str | None) 
             continue
         entry: dict[str, Any] = {"file": files[name]} if name in files else {}
         entry |= table.model_dump(include=set(TableEntry.model_fields) - {"directed"}, exclude_defaults=True)
-        if name == schema.main and not schema.timed:
+        if name == schema.main and not schema.timed and schema.links is None:
             entry.pop("time", None)
         if table.undated:
             entry["time"] = False
@@ -174,4 +175,7 @@ def schema_text(schema: Schema, files: Mapping[str, str], database: str | None) 
     shared = schema.model_dump(include=set(SchemaFile.model_fields) - {"tables", "question"}, exclude_defaults=True)
     if schema.question is not None:
         shared["question"] = schema.question.model_dump(include=set(QuestionEntry.model_fields), exclude_none=True)
+    if schema.links is not None:
+        shared["question"] = schema.links.model_dump(include=set(QuestionEntry.model_fields), exclude_none=True)
+        shared |= {} if schema.links.predict else {"predict_links": True}
     return tomlkit.dumps({**({"database": database} if database else {}), **shared, "tables": tables})

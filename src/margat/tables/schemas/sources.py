@@ -28,6 +28,8 @@ def read_tables(sources: Mapping[str, Any], options: Options, known: Schema | No
                 f"The model reads a node table and an edge table, and {min(missing)!r} is missing. Give both."
             )
         sources = {**sources, **sources["by_name"]}
+    if "edges" in sources and "nodes" not in sources:
+        return _read_edges_alone(sources, options, known)
     if "nodes" in sources:
         edges = sources.get("edges")
         several = isinstance(edges, list) and len(edges) > 1 and all(map(is_table, edges))
@@ -40,6 +42,9 @@ def read_tables(sources: Mapping[str, Any], options: Options, known: Schema | No
     if list(draft.tables) == ["nodes", "edges"] and (pair := _as_pair(draft, options)) is not None:
         files = {name: entry.file for name, entry in draft.tables.items()}
         return read_pair({**sources, **files}, pair, known, chunked=chunked)
+    if list(draft.tables) == ["nodes", "edges"] and options.over(draft.options()).predict_links:
+        edges = draft.tables["edges"]  # which go both ways, as for any other such pair
+        edges.directed = edges.directed and "directed" in edges.model_fields_set
     encoding = options.encoding or draft.encoding or (known.encoding if known else None)
     tables = {name: _read(name, entry, database, encoding, notes) for name, entry in draft.tables.items()}
     if tables:
@@ -189,6 +194,22 @@ def _read_with_options(sources: Mapping[str, Any], options: Options, known: Sche
         tables, options, sources.get("features"), notes=notes, files=paths, labels=_label_table(sources, options, notes)
     )
     return given if known is not None else replace(given, draft=_draft_of_options(tables, options, notes))
+
+
+def _read_edges_alone(sources: Mapping[str, Any], options: Options, known: Schema | None) -> GivenTables:
+    """To predict links, the nodes may be no more than the edges' ends."""
+    files, notes = _edge_tables(sources["edges"]), list[str]()
+    if len(files) > 1 or not (options.predict_links or (known is not None and known.links is not None)):
+        raise MargatError("--edges needs --nodes. Give both; or one table of edges, with --predict-links.")
+    header_keys = options.header_keys("edges") | {key(options.time or "time")}
+    encoding = options.encoding or (known.encoding if known else None)
+    table = read_table(files["edges"], "edges", header_keys, notes, encoding=encoding)
+    table, draft = table.holding(table.lazy), None
+    if known is None:
+        ends = roles.end_columns(table, options, None, notes)
+        draft = SchemaFile(tables={"edges": TableEntry(links=dict.fromkeys(ends, "nodes"), directed=False)})
+    paths = {name: str(file) for name, file in files.items() if isinstance(file, str | os.PathLike)}
+    return GivenTables({"edges": table}, options, sources.get("features"), notes=notes, draft=draft, files=paths)
 
 
 def _draft_of_options(tables: dict[str, Table], options: Options, notes: list[str]) -> SchemaFile:

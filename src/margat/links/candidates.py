@@ -1,0 +1,140 @@
+"""The targets that are worth scoring for a source: the best of several cheap lists, taken in turn."""
+
+from typing import Any
+
+import numpy as np
+
+from margat._jit import jit
+from margat._threads import in_threads
+from margat.database.index import visible_end
+from margat.links import walks
+from margat.links.graph import LinkGraph, Views
+from margat.links.heap import new_heap, replace_lowest, sort_heap
+from margat.links.inputs import PairReader
+from margat.links.profiles import profiles
+
+COUNT = 150  # for each source
+_PAST = np.array([walks.SENT_LONG, walks.SENT_SHORT])
+_LISTS = np.array(
+    [
+        *_PAST,
+        walks.RECEIVED,
+        walks.WALK_2,
+        walks.WALK_3,
+        walks.SIMILAR_3,
+        walks.EVEN_5,
+        walks.RECENT_3,
+        walks.VIA_ALIKE,
+        walks.FLOW,
+    ]
+)
+_SPARE = 1000  # popular targets, in case a source has the first ones already
+
+
+def _by_popularity(graph: LinkGraph, span: float, time: float, count: int) -> np.ndarray:
+    """Lately, where there is time. Those with no link at all come last, and then -1."""
+    targets, index = graph.existing(graph.targets, time), graph.indexes_by_way[-1]
+    times = np.full(len(targets), time)
+    ever = index.count_before(targets, times)
+    lately = ever - index.count_before(targets, times - span) if graph.dated else ever
+    best = targets[np.lexsort((graph.hashes[targets], -ever, -lately))[:count]]
+    return np.pad(best, (0, count - len(best)), constant_values=-1)
+
+
+def _popular(reader: PairReader, views: Views, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Some lists, and each view's place among them. Sources that are asked at their own times share a recent one."""
+    question, times, span = reader.graph.question, views.times, reader.spans[1]
+    if reader.graph.dated and question is not None and not question.window:
+        span = reader.spans[2]
+        times = np.floor(times / (span / 4)) * (span / 4)
+    moments, places = np.unique(times, return_inverse=True)
+    return np.stack([_by_popularity(reader.graph, span, time, count + _SPARE) for time in moments]), places
+
+
+def _merged(
+    reader: PairReader, views: Views, count: int, new_only: bool, lists: np.ndarray, nearest: np.ndarray
+) -> np.ndarray:
+    graph, out = reader.graph, np.full((len(views.nodes), count), -1)
+    rules = graph.targets.start, graph.known_from, new_only
+    extra = nearest, *_popular(reader, views, count)
+    in_threads(_merge, len(out), reader.walk_arguments(views), rules, lists, extra, out, per_thread=50)
+    return out
+
+
+def candidates(reader: PairReader, views: Views, count: int, *, new_only: bool) -> np.ndarray:
+    """`[views, count]`, the likeliest first, and then -1. With `new_only`, no known link is among them."""
+    graph, columns, nearest = reader.graph, reader.columns, np.empty((len(views.nodes), 0), np.int64)
+    if columns.width:
+        wanted = np.ascontiguousarray(profiles(graph, columns.vectors, views)[:, -1])
+        nearest = columns.cells[1].nearest(wanted, views, graph.known_from, count // 2)[1]
+    return _merged(reader, views, count, new_only, _LISTS, nearest)
+
+
+def most_popular(reader: PairReader, views: Views, count: int, *, new_only: bool) -> np.ndarray:
+    return _merged(reader, views, count, new_only, _LISTS[:0], np.empty((len(views.nodes), 0), np.int64))
+
+
+def own_recent(reader: PairReader, views: Views, count: int) -> np.ndarray:
+    """A source's earlier targets, by a count that fades with age; and after them the most popular."""
+    return _merged(reader, views, count, False, _PAST[:1], np.empty((len(views.nodes), 0), np.int64))
+
+
+@jit
+def _rule_out_known(links: Any, scratch: Any, walker: Any, both_ways: bool) -> None:
+    for place in range(
+        links.pointer[walker.source], visible_end(links.pointer, links.known, walker.source, walker.time)
+    ):
+        if both_ways or links.outgoing[place]:
+            walks.touch(scratch.totals, scratch.touched, links.others[place])
+            scratch.totals[links.others[place], walks.LINKED] = 1
+
+
+@jit
+def _best_targets(scratch: Any, first_target: int, lists: Any, count: int) -> Any:
+    totals, (scores, nodes) = scratch.totals, new_heap(len(lists) * count)
+    scores, nodes = scores.reshape(len(lists), count), nodes.reshape(len(lists), count)
+    for node in walks.touched_nodes(scratch):
+        if node >= first_target and not totals[node, walks.LINKED]:
+            for number in range(len(lists)):
+                if totals[node, lists[number]] > scores[number, 0]:
+                    replace_lowest(scores[number], nodes[number], totals[node, lists[number]], node)
+    for number in range(len(lists)):
+        sort_heap(scores[number], nodes[number])
+    return nodes
+
+
+@jit
+def _merge(first: int, last: int, arguments: Any, rules: Any, lists: Any, extra: Any, out: Any) -> None:
+    links, events, views, spans, both_ways, alike = arguments
+    (first_target, known_from, new_only), (nearest, popular, popular_places) = rules, extra
+    scratch, count = walks.new_scratch(len(links.pointer) - 1), out.shape[1]
+    totals, touched = scratch.totals, scratch.touched
+    for view in range(first, last):
+        walker, found = walks.walker_for(links, views.nodes[view], views.times[view], -1), 0
+        if len(lists) > 1:
+            walks.walk(links, events, scratch, walker, spans, both_ways, (alike[0][view], alike[1][view]))
+        elif len(lists):
+            walks.own_past(events, scratch, walker, spans, both_ways)
+        if new_only:  # without time, a link either way is known
+            _rule_out_known(links, scratch, walker, both_ways or not len(links.known))
+        walks.touch(totals, touched, walker.source)
+        totals[walker.source, walks.LINKED] = 1
+        best, favourites = _best_targets(scratch, first_target, lists, count), popular[popular_places[view]]
+        # Among several lists the popular targets take a turn for a while. In the end they fill what is left.
+        for turn in range(count + len(favourites)):
+            for number in range(len(lists) + 2):
+                node = -1
+                if number < len(lists) and turn < count:
+                    node = best[number, turn]
+                elif number == len(lists) and turn < nearest.shape[1]:
+                    node = nearest[view, turn]
+                elif number > len(lists) and turn >= count:
+                    node = favourites[turn - count]
+                elif number > len(lists) > 1 and turn < count // 3:
+                    node = favourites[turn]
+                if found < count and node >= 0 and not totals[node, walks.LINKED] and known_from[node] < walker.time:
+                    walks.touch(totals, touched, node)
+                    out[view, found], totals[node, walks.LINKED], found = node, 1, found + 1
+            if found == count:
+                break
+        walks.clear(scratch)

@@ -1,0 +1,141 @@
+"""Holds links out, to learn from them and to score: by a hash of their ends, or by time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from margat.database import Examples
+from margat.errors import MargatError
+from margat.links.graph import LinkGraph, Views, mixed
+from margat.tables.questions import periods
+
+FOLDS = 10
+_FEWEST_LINKS = 50
+_MOST_WINDOWS = 12  # the latest are learned from
+
+
+class Round(NamedTuple):
+    """Some links to find, and the graph to find them in. With time, it may hold later rows, which no example sees."""
+
+    graph: LinkGraph
+    links: Examples  # each at the time that it is asked. An undirected one is there both ways.
+    time: float | None = None  # of all, unless each has its own
+    asks_all: bool = True  # whether the sources that gain no link are asked too
+
+    def sources(self) -> tuple[Views, np.ndarray]:
+        """Those that gain a link, and each link's place among them."""
+        return Views.of(self.links.rows, self.links.time).distinct()
+
+    def idle_sources(self) -> np.ndarray:
+        return (
+            np.setdiff1d(asked_sources(self.graph, self.time), self.links.rows)
+            if self.asks_all
+            else np.empty(0, np.int64)
+        )
+
+
+class Holdout(NamedTuple):
+    train: list[Round]
+    val: Round
+    test: Round
+    whole: list[Round]  # what the model that serves learns from
+
+
+def asked_sources(graph: LinkGraph, time: float | None) -> np.ndarray:
+    sources, question = graph.existing(graph.sources, time), graph.question
+    if time is None or question is None or question.active is None:
+        return sources
+    index, times = graph.indexes_by_way[0], np.full(len(sources), time)
+    return sources[index.count_before(sources, times) > index.count_before(sources, times - question.active)]
+
+
+def _pairs(graph: LinkGraph, ends: np.ndarray, times: np.ndarray | None) -> Examples:
+    if graph.links.oriented:
+        return Examples.of_pairs(ends[0], ends[1], times)
+    return Examples.of_pairs(ends.ravel(), ends[::-1].ravel(), None if times is None else np.tile(times, 2))
+
+
+def _hiding(graph: LinkGraph, given: np.ndarray, hidden: np.ndarray) -> Round:
+    return Round(graph.only(given & ~hidden), _pairs(graph, graph.links.ends[:, given & hidden], None))
+
+
+def _by_hash(graph: LinkGraph, seed: int, rounds: int) -> Holdout:
+    """A link and its reverse share a fold, which is the same in any copy of the tables."""
+    nodes = mixed(graph.hashes + np.uint64(seed))
+    folds = mixed(nodes[graph.links.ends].sum(0)) % np.uint64(FOLDS)
+    # Some nodes lose all their links, so that the model learns what to do with a new one.
+    has_columns = graph.database.x.shape[1] > 2 * graph.has_two_tables
+    as_new = (nodes % np.uint64(20 * FOLDS))[graph.links.ends]
+
+    def of_training(given: np.ndarray, first: int) -> list[Round]:
+        chosen = range(first, min(FOLDS, first + rounds))
+        return [_hiding(graph, given, (folds == fold) | (has_columns & (as_new == fold).any(0))) for fold in chosen]
+
+    every = np.ones(len(folds), bool)
+    val, test = _hiding(graph, folds != 0, folds == 1), _hiding(graph, every, folds == 0)
+    return Holdout(of_training(folds > 1, 2), val, test, of_training(every, 0))
+
+
+def in_window(graph: LinkGraph, time: float) -> Round:
+    assert graph.events is not None and graph.events.times is not None and graph.question is not None
+    at = graph.events.times.at
+    ends = graph.events.ends[:, (at >= time) & (at < time + graph.question.window * (1 - 1e-9))]
+    ends = np.unique(ends if graph.links.oriented else np.sort(ends, 0), axis=1)
+    links = _pairs(graph, ends, np.full(ends.shape[1], time))
+    return Round(graph, links[np.isin(links.rows, asked_sources(graph, time))], time)
+
+
+def _at_their_times(graph: LinkGraph, start: float, stop: float) -> Round:
+    assert graph.events is not None and graph.events.times is not None
+    times = graph.events.times
+    inside = (times.at >= start) & (times.known < stop)
+    return Round(graph, _pairs(graph, graph.events.ends[:, inside], times.at[inside]), asks_all=False)
+
+
+def _by_time(graph: LinkGraph) -> Holdout:
+    question = graph.question
+    assert question is not None
+    if not question.window:
+        val, test = question.times
+        parts = ((-np.inf, val), (val, test), (test, np.inf), (-np.inf, np.inf))
+        train, held, tested, whole = (_at_their_times(graph, *part) for part in parts)
+        return Holdout([train], held, tested, [whole])
+
+    def ending_by(time: float) -> list[float]:
+        return [each for each in question.times if each + question.window * (1 - 1e-9) <= time]
+
+    def spread(times: list[float]) -> list[Round]:
+        """No closer than half a window, since more would repeat the same links."""
+        step = max(1, round(question.window / 2 / (times[-1] - times[-2]))) if len(times) > 1 else 1
+        return [in_window(graph, time) for time in times[::-step][:_MOST_WINDOWS]]
+
+    test = question.times[-1]
+    val = ending_by(test)[-1]
+    return Holdout(spread(ending_by(val)), in_window(graph, val), in_window(graph, test), spread(question.times))
+
+
+def holdout_of(graph: LinkGraph, seed: int, most_links: int) -> Holdout:
+    """Without time, there are only as many training rounds as `most_links` needs."""
+    count = graph.links.ends.shape[1]
+    rounds = -(-most_links * FOLDS // max(1, count * (2 - graph.links.oriented)))
+    holdout = _by_time(graph) if graph.dated else _by_hash(graph, seed, rounds)
+    sizes = [sum(len(each.links) for each in part) for part in (holdout.train, [holdout.val], [holdout.test])]
+    if count < _FEWEST_LINKS or not all(sizes):
+        raise MargatError(
+            f"The graph has {count:,} distinct links, which leaves {sizes[0]:,} pairs to train, {sizes[1]:,} to "
+            f"validate "
+            f"and {sizes[2]:,} to test. That is too few to hold links out: give at least {_FEWEST_LINKS}, with some "
+            f"in each part."
+        )
+    return holdout
+
+
+def held_out(graph: LinkGraph, seed: int) -> dict[str, Round]:
+    """The parts that validate and test. In a copy with later rows, the last whole window tests."""
+    holdout, question = _by_time(graph) if graph.dated else _by_hash(graph, seed, 0), graph.question
+    test = holdout.test
+    if question is not None and question.window and graph.events is not None and graph.events.times is not None:
+        times = periods.without_strays(graph.events.times.at, question.window)
+        latest = periods.end_of_data(times, question.grain) - question.window if len(times) else -np.inf
+        test = in_window(graph, latest) if latest > question.times[-1] else test
+    return {"val": holdout.val, "test": test}

@@ -1,0 +1,115 @@
+"""Scores pairs with a blend of boosted trees and the network."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.optimize import minimize_scalar
+from torch import Tensor
+
+from margat._arrays import under
+from margat._progress import step
+from margat.config import Settings
+from margat.errors import warn
+from margat.links.inputs import Inputs
+from margat.links.network import LinkNetwork, loss_of
+from margat.links.sampling import Sample
+from margat.models.forest import Forest
+from margat.models.tree_problem import TreeProblem
+
+_MOST_ROUNDS = 400
+_BEYOND_CHANCE = 4.0  # in the summed loss, in which an undirected link counts twice
+
+
+def _constant(sample: Sample) -> float:
+    """The best logit for all pairs alike."""
+    return float(minimize_scalar(lambda logit: loss_of(logit, sample), bounds=(-30, 10), options={"xatol": 0.01}).x)
+
+
+def _fit_trees(train: Sample, val: Sample | None, start: float, seed: int, rounds: int) -> Forest:
+    held = val or Sample(train.inputs._replace(x=train.inputs.x[:0]), *(each[:0] for each in train[1:]))
+    problem = TreeProblem(
+        loss="Logloss",
+        targets=train.labels.astype(np.int64),
+        outputs=[0],
+        constant=np.zeros(1),
+        held_rows=np.ones(len(held.labels), bool),
+        held_targets=held.labels.astype(np.int64),
+        weights=train.weights,
+        held_weights=held.weights,
+        starts=(train.offsets + start, held.offsets + start),
+        depth=6,
+    )
+    with step("Fitting the trees"):
+        forest = Forest.fit(train.inputs.x, held.inputs.x, problem, seed, rounds)
+    return replace(forest, base=forest.base + start)
+
+
+@dataclass(frozen=True, eq=False)
+class Ranker:
+    trees: Forest | None
+    network: LinkNetwork | None
+    share: float  # the network's, of the logit
+    usual: np.ndarray  # each input's median among random pairs
+
+    @classmethod
+    def fit(
+        cls, train: Sample, val: Sample, topics: np.ndarray, settings: Settings, seed: int, device: torch.device
+    ) -> "Ranker":
+        start, trees, network = _constant(train), None, None
+        if settings.has_trees:
+            trees = _fit_trees(train, val, start, seed, _MOST_ROUNDS)
+        if settings.model != "trees":
+            network = LinkNetwork.fit(train, val, topics, settings, start, seed, device)
+        share = float(trees is None)
+        if trees is not None and network is not None:
+            ours, theirs = network.predict(val.inputs, topics), trees.predict(val.inputs.x)[:, 0]
+            share = min(np.arange(11) / 10, key=lambda share: loss_of(share * ours + (1 - share) * theirs, val))
+        random = train.inputs.x[train.is_random] if train.is_random.any() else train.inputs.x
+        usual = np.sort(random[:: 1 + len(random) // 10_000], 0)  # in which NaN comes last
+        ranker = cls(trees if share < 1 else None, network if share > 0 else None, float(share), usual[len(usual) // 2])
+        gain = loss_of(np.array(_constant(val)), val) - loss_of(ranker.logits(val.inputs, topics), val)
+        if gain * val.weights.sum() > _BEYOND_CHANCE:
+            return ranker
+        # All that it has learned is its training links by heart.
+        warn("Nothing tells the held-out links from other pairs, so every pair gets the same score.")
+        return replace(ranker, trees=Forest.blank(0, np.array([start])), network=None, share=0.0)
+
+    def refitted(
+        self, train: Sample, topics: np.ndarray, settings: Settings, seed: int, device: torch.device
+    ) -> "Ranker":
+        """On more links, for as long as validation once chose."""
+        start, trees, network = _constant(train), self.trees, self.network
+        if trees is not None and len(trees.features):
+            trees = _fit_trees(train, None, start, seed, len(trees.features))
+        if network is not None:
+            network = LinkNetwork.fit(
+                train, None, topics, settings.model_copy(update={"epochs": network.epochs}), start, seed, device
+            )
+        return replace(self, trees=trees, network=network)
+
+    def logits(self, inputs: Inputs, topics: np.ndarray) -> np.ndarray:
+        total = np.zeros(len(inputs.x))
+        if self.trees is not None:
+            total += (1 - self.share) * self.trees.predict(inputs.x)[:, 0]
+        if self.network is not None:
+            total += self.share * self.network.predict(inputs, topics)
+        return total
+
+    def state(self) -> dict[str, Tensor]:
+        state = {"share": torch.tensor(self.share, dtype=torch.float64), "usual": torch.tensor(self.usual)}
+        if self.trees is not None:
+            state |= {f"trees.{name}": torch.tensor(each) for name, each in self.trees.arrays().items()}
+        if self.network is not None:
+            state |= {f"network.{name}": each for name, each in self.network.state().items()}
+        return state
+
+    @classmethod
+    def restored(cls, state: dict[str, Tensor], settings: Settings, columns: int, device: torch.device) -> "Ranker":
+        trees = network = None
+        if saved := under("trees.", state):
+            trees = Forest(**{name: each.numpy() for name, each in saved.items()})
+            trees.check(len(state["usual"]))
+        if saved := under("network.", state):
+            network = LinkNetwork.restored(saved, settings, columns, device)
+        return cls(trees, network, float(state["share"]), state["usual"].numpy())

@@ -1,0 +1,80 @@
+"""A ranker on one graph: it scores given pairs, and finds each source's best targets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from margat._progress import step
+from margat.database import Examples
+from margat.errors import MargatError
+from margat.links.candidates import COUNT, candidates
+from margat.links.graph import LinkGraph, Views
+from margat.links.inputs import Inputs, PairReader
+from margat.links.ranker import Ranker
+from margat.links.sampling import pairs_of
+
+_CHUNK = 300_000  # pairs, whose inputs are in memory at a time
+_MOST_VIEWS = 60_000  # that a chunk of given pairs may need
+_SPARE = 5  # targets beyond the best, that are scored from their own end too
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    reader: PairReader
+    ranker: Ranker
+
+    @property
+    def graph(self) -> LinkGraph:
+        return self.reader.graph
+
+    def of_inputs(self, inputs: Inputs) -> np.ndarray:
+        if inputs.x.shape[1] != len(self.ranker.usual):
+            raise MargatError(
+                "These links are not of the kind that the model learned. Give it the same columns and direction."
+            )
+        return self.ranker.logits(inputs, self.reader.columns.topics)
+
+    def _from_source(self, pairs: Examples) -> np.ndarray:
+        return self.of_inputs(self.reader.inputs(pairs)) if len(pairs) else np.empty(0)
+
+    def logits(self, pairs: Examples) -> np.ndarray:
+        """An undirected pair gets the mean of the views from its two ends."""
+        ways = [pairs] if self.graph.links.oriented else [pairs, Examples.of_pairs(*pairs.ends[::-1], pairs.time)]
+        logits = np.zeros(len(pairs))
+        with step("Scoring pairs", len(pairs) * len(ways)) as progress:
+            for way in ways:
+                for chunk in np.array_split(np.argsort(way.rows, kind="stable"), 1 + len(way) // _MOST_VIEWS):
+                    logits[chunk] += self._from_source(way[chunk]) / len(ways)
+                    progress.done += len(chunk)
+        return logits
+
+    def _best_of(
+        self, views: Views, found: np.ndarray, count: int, *, both_ways: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        owners, ranks = np.nonzero(found >= 0)
+        logits, pairs = np.full(found.shape, -np.inf), pairs_of(self.graph, views, owners, found[owners, ranks])
+        logits[owners, ranks] = self.logits(pairs) if both_ways else self._from_source(pairs)
+        order = np.argsort(-logits, 1, kind="stable")[:, :count]
+        return np.take_along_axis(found, order, 1), np.take_along_axis(logits, order, 1)
+
+    def ranked(self, views: Views, found: np.ndarray, top: int) -> tuple[np.ndarray, np.ndarray]:
+        """Of the candidates that were `found`: the `top` targets of each source, and their logits."""
+        if self.graph.links.oriented:
+            return self._best_of(views, found, top, both_ways=False)
+        shortlist = self._best_of(views, found, top + _SPARE, both_ways=False)[0]
+        return self._best_of(views, shortlist, top, both_ways=True)
+
+    def candidates(self, views: Views, top: int, *, new_only: bool) -> np.ndarray:
+        return candidates(self.reader, views, min(max(COUNT, 3 * top), len(self.graph.targets)), new_only=new_only)
+
+    def best(self, views: Views, top: int, *, new_only: bool) -> tuple[Examples, np.ndarray, np.ndarray]:
+        """Each source's `top` pairs, with their ranks from 1 and their logits."""
+        size, parts = max(1, _CHUNK // max(COUNT, 3 * top)), []
+        with step("Ranking targets", len(views.nodes)) as progress:
+            for start in range(0, len(views.nodes), size):
+                some = views.take(slice(start, start + size))
+                parts.append(self.ranked(some, self.candidates(some, top, new_only=new_only), top))
+                progress.done += size
+        targets, logits = (np.vstack(each) for each in zip(*parts, strict=True))
+        owners, ranks = np.nonzero(targets >= 0)
+        return pairs_of(self.graph, views, owners, targets[owners, ranks]), ranks + 1, logits[owners, ranks]

@@ -1,0 +1,77 @@
+"""How well held-out links are found: among every target, beside plain lists; and, second, against random targets."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from margat._progress import step
+from margat.links.candidates import most_popular, own_recent
+from margat.links.graph import LinkGraph, Views
+from margat.links.holdout import Round
+from margat.links.sampling import pairs_of, random_targets, some_sources
+from margat.links.scorer import Scorer
+
+_MOST_SOURCES, _MOST_PAIRS = 2000, 4000
+NAMES = {"recall": "recall", "ndcg": "NDCG", "map": "MAP"}
+
+
+def list_scores(hits: np.ndarray, counts: np.ndarray, top: int) -> dict[str, float]:
+    """`hits` flags each source's list, and `counts` says how many links each has to find."""
+    ranks, possible = np.arange(1, hits.shape[1] + 1), np.minimum(counts, top)
+    gains = 1 / np.log2(np.arange(top) + 2)
+    return {
+        "recall": float(np.mean(hits.sum(1) / counts)),
+        "ndcg": float(np.mean(hits @ gains[: len(ranks)] / gains.cumsum()[possible - 1])),
+        "map": float(np.mean((hits * hits.cumsum(1) / ranks).sum(1) / possible)),
+    }
+
+
+def _hits(graph: LinkGraph, lists: np.ndarray, links: np.ndarray) -> np.ndarray:
+    return np.isin(graph.keys(np.arange(len(lists))[:, None], lists), links) & (lists >= 0)
+
+
+def _against_random(
+    scorer: Scorer, views: Views, links: np.ndarray, random: np.random.Generator
+) -> dict[str, float | None]:
+    """Each link against one random target of its source."""
+    from sklearn.metrics import average_precision_score, roc_auc_score
+
+    graph = scorer.graph
+    places, targets = np.divmod(random.permutation(links)[:_MOST_PAIRS], graph.size)
+    others = random_targets(graph, views.times[places], random)[0]
+    is_no_link = (others >= 0) & (others != views.nodes[places]) & ~np.isin(graph.keys(places, others), links)
+    if not graph.dated:
+        is_no_link &= ~graph.are_linked(views.nodes[places], others)
+    if not is_no_link.any():
+        return {"roc_auc": None, "average_precision": None}
+    logits = scorer.logits(
+        pairs_of(graph, views, np.r_[places, places[is_no_link]], np.r_[targets, others[is_no_link]])
+    )
+    labels = np.arange(len(logits)) < len(places)
+    return {
+        "roc_auc": float(roc_auc_score(labels, logits)),
+        "average_precision": float(average_precision_score(labels, logits)),
+    }
+
+
+def scores_of(scorer: Scorer, held: Round, top: int, *, new_only: bool) -> dict[str, Any]:
+    """Means over the sources that gain a link. A link that is no candidate counts as missed."""
+    scorer, graph = replace(scorer, reader=replace(scorer.reader, graph=held.graph)), held.graph
+    random = np.random.default_rng(0)
+    views, links = some_sources(held, _MOST_SOURCES, random)
+    counts = np.bincount(links // graph.size)
+    with step("Scoring the held-out links"):
+        found = scorer.candidates(views, top, new_only=new_only)
+        plain = {"most popular": most_popular(scorer.reader, views, top, new_only=new_only)}
+        if not new_only:
+            plain["own recent"] = own_recent(scorer.reader, views, top)
+        return {
+            "sources": len(counts),
+            "links": len(links),
+            "top": top,
+            **list_scores(_hits(graph, scorer.ranked(views, found, top)[0], links), counts, top),
+            "candidate_recall": float(np.mean(_hits(graph, found, links).sum(1) / counts)),
+            "baselines": {name: list_scores(_hits(graph, each, links), counts, top) for name, each in plain.items()},
+            "against_random": _against_random(scorer, views, links, random),
+        }

@@ -1,0 +1,72 @@
+"""From a graph to a `LinkRun`."""
+
+import numpy as np
+import torch
+
+from margat.config import Request
+from margat.config.links import link_settings
+from margat.errors import warn
+from margat.links.columns import NodeColumns, Topics
+from margat.links.graph import LinkGraph
+from margat.links.holdout import Round, holdout_of
+from margat.links.inputs import PairReader, spans_for
+from margat.links.ranker import Ranker
+from margat.links.sampling import sample_of
+from margat.links.scorer import Scorer
+from margat.links.scores import scores_of
+from margat.reading.graph import Graph
+from margat.run.link_run import LinkRun
+
+_TRAINING_LINKS, _VALIDATION_LINKS = 40_000, 8000
+_REPEATS = 0.01  # of the links: with fewer, repeats are not recommended
+_TOP = 10
+
+
+def _repeat_share(graph: LinkGraph, rounds: list[Round]) -> float:
+    if graph.links.times is None:
+        return 0.0
+    are_repeats = [graph.links.times.known[graph.places_of(*held.links.ends)] < held.links.time for held in rounds]
+    return float(np.concatenate(are_repeats).mean())
+
+
+def link_graph(given: Graph) -> LinkGraph:
+    """With what training may see."""
+    graph = LinkGraph.of(given._database())
+    return graph if graph.as_of is None else graph.before(graph.as_of)
+
+
+def train_links(given: Graph, request: Request, device: torch.device) -> LinkRun:
+    settings, seed, graph = link_settings(request), request.seed, link_graph(given)
+    database, holdout, spans = graph.database, holdout_of(graph, seed, _TRAINING_LINKS), spans_for(graph)
+    topics = Topics.fit(graph, graph.question.times[-1] if graph.dated and graph.question else None)
+    reader = PairReader.of(graph, NodeColumns(graph, topics), spans, settings)
+    vectors, repeats = reader.columns.topics, _repeat_share(graph, holdout.train) >= _REPEATS
+
+    train = sample_of(reader, holdout.train, _TRAINING_LINKS, new_only=not repeats, seed=seed)
+    val = sample_of(reader, [holdout.val], _VALIDATION_LINKS, new_only=not repeats, seed=seed)
+    ranker = Ranker.fit(train, val, vectors, settings, seed, device)
+    parts = {"val": holdout.val, "test": holdout.test}
+    metrics = {
+        split: scores_of(Scorer(reader, ranker), held, _TOP, new_only=not repeats) for split, held in parts.items()
+    }
+    for name, plain in metrics["val"]["baselines"].items():
+        if plain["ndcg"] > metrics["val"]["ndcg"]:
+            warn(f"On the validation links, the model does no better than the plain list {name!r}.")
+
+    train = sample_of(reader, holdout.whole, _TRAINING_LINKS, new_only=not repeats, seed=seed)
+    times = None if graph.events is None else graph.events.times
+    return LinkRun(
+        request=request,
+        settings=settings,
+        schema=None if database.encoder is None else database.schema,
+        encoder=database.encoder,
+        source=given.source or {},
+        metrics=metrics,
+        directed=graph.links.oriented,
+        topics=topics,
+        spans=spans,
+        repeats=repeats,
+        ranker=ranker,
+        refit=ranker.refitted(train, vectors, settings, seed, device),
+        learned_until=None if times is None else float(times.at.max()),
+    )
