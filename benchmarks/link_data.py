@@ -32,17 +32,14 @@ class Pairs(NamedTuple):
 
 class Lists(NamedTuple):
     graph: margat.Graph
-    seen: pl.DataFrame  # source and target, as text, as are the other two
+    seen: pl.DataFrame  # source and target, as text, as are those of `wanted`
     wanted: pl.DataFrame
-    barred: pl.DataFrame  # the validation links, which the published scores leave out of a list
     top: int
     measure: str
 
     def score(self, lists: pl.DataFrame) -> float:
         """`lists` has each source's targets in order."""
-        lists = lists.select(pl.col("source", "target").cast(str)).join(
-            self.barred, on=["source", "target"], how="anti", maintain_order="left"
-        )
+        lists = lists.select(pl.col("source", "target").cast(str))
         ranked, scores = dict(lists.group_by("source").agg("target").rows()), []
         for source, targets in self.wanted.group_by("source").agg("target").rows():
             hits = np.isin(ranked.get(source, [""])[: self.top], targets)
@@ -105,7 +102,7 @@ def lastfm(seed: int, develop: bool = False) -> Lists:
     parts = [pl.read_parquet(LINKS / "lastfm" / f"{part}.parquet") for part in ("train", "valid", "test")]
     graph = margat.read_graph(parts[0], for_each="user", predict="list(artist)")
     seen, valid, test = (_as_text(part, "user", "artist") for part in parts)
-    return Lists(graph, seen, valid if develop else test, valid.clear() if develop else valid, 20, "NDCG@20")
+    return Lists(graph, seen, valid if develop else test, 20, "NDCG@20")
 
 
 def retail(seed: int, develop: bool = False) -> Lists:
@@ -118,7 +115,7 @@ def retail(seed: int, develop: bool = False) -> Lists:
     )
     following = lines.filter(pl.col("InvoiceDate").is_between(cutoff, cutoff + datetime.timedelta(30), "left"))
     seen, wanted = (_as_text(each, "CustomerID", "StockCode") for each in (past, following))
-    return Lists(graph, seen, wanted.unique().join(seen, on="source", how="semi"), wanted.clear(), 12, "MAP@12")
+    return Lists(graph, seen, wanted.unique().join(seen, on="source", how="semi"), 12, "MAP@12")
 
 
 CASES: dict[str, Callable[..., Pairs | Lists]] = {
@@ -134,4 +131,4 @@ def score_of(model: margat.LinkPredictor, case: Pairs | Lists) -> float:
     if isinstance(case, Pairs):
         return case.score(model.predict(case.later, case.pairs)["score"].to_numpy())
     sources = case.wanted.join(case.seen, on="source", how="semi")["source"].unique()
-    return case.score(model.recommend(case.graph, sources, top=2 * case.top))
+    return case.score(model.recommend(case.graph, sources, top=case.top))

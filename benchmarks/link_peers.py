@@ -18,7 +18,7 @@ def least_squares(case: Lists, seed: int) -> pl.DataFrame:
     counts.data = np.log2(1 + counts.data)
     model = AlternatingLeastSquares(64, regularization=20, alpha=5, num_threads=1, random_state=seed)
     model.fit(counts, show_progress=False)
-    best = model.recommend(np.arange(len(sources)), counts, 2 * case.top, not case.measure.startswith("MAP"))[0]
+    best = model.recommend(np.arange(len(sources)), counts, case.top, not case.measure.startswith("MAP"))[0]
     return pl.DataFrame(
         {"source": np.repeat(sources, best.shape[1]).tolist(), "target": targets[best.ravel()].tolist()}
     )

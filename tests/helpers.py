@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import networkx as nx
 import numpy as np
 import polars as pl
 import pytest
@@ -205,3 +206,21 @@ def write_schema(folder, tables, roles=SHOP):
         frame.write_csv(folder / f"{name}.csv")
     (folder / "schema.toml").write_text(tomlkit.dumps(schema_of({name: f"{name}.csv" for name in tables}, roles)))
     return folder / "schema.toml"
+
+
+def pair_frame(sources, targets):
+    return pl.DataFrame({"source": sources, "target": targets}).cast(pl.String)
+
+
+def clubs(count=240, size=12, seed=0):
+    """Members of one club are often linked, and their names begin alike."""
+    graph = nx.planted_partition_graph(count // size, size, 0.55, 0.0, seed=seed)
+    random = np.random.default_rng(seed)
+    words = ["".join(random.choice(list("abcdefghijklmnop"), 7)) for _ in range(count // size)]
+    names = [
+        f"{words[node // size]} {random.choice(['north', 'south', 'club', 'old'])} {node}" for node in range(count)
+    ]
+    nodes = pl.DataFrame(
+        {"id": [f"n{node}" for node in range(count)], "name": names, "noise": random.normal(size=count)}
+    )
+    return nodes, pair_frame(*([f"n{node}" for node in ends] for ends in zip(*graph.edges, strict=True)))

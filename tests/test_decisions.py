@@ -83,7 +83,7 @@ def test_the_queue_ranks_the_unlabelled_by_the_rarer_class_with_the_users_own_va
     assert "usually" in queue["reasons"][0] and model.review(graph, top=1, class_name="0")["prediction"][0] == "0"
     payments = tables["payments"].filter(receiver_id="a175").vstack(tables["payments"].filter(sender_id="a175"))
     expected = {
-        f"payments {'to ' + receiver if sender == 'a175' else 'from ' + sender} (amount {amount:.3g}, ts {str(ts)[:10]}"
+        f"payments {'to ' + receiver if sender == 'a175' else 'from ' + sender} (amount {amount:g}, ts {str(ts)[:10]}"
         for sender, receiver, amount, ts in payments.rows()
     }
     told = [

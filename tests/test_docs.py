@@ -59,6 +59,14 @@ def test_the_first_example_and_the_page_on_questions_run_as_written(monkeypatch,
     assert len(names["periods"]) == 2 and names["spending"]["low"].min() >= 0
 
 
+def test_the_page_on_links_runs_as_written(monkeypatch, demo, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(demo[0], "shop")
+    run_as_written("links")
+    exec(blocks("docs/links.md", "python")[0], names := {})
+    np.testing.assert_allclose(names["scores"]["score"], names["best"]["score"], 1e-4)
+
+
 def test_the_tutorial_goes_from_tables_to_a_served_model(monkeypatch, demo, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("no_proxy", "127.0.0.1")

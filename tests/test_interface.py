@@ -104,7 +104,10 @@ def test_every_released_json_field_is_still_there(trained, tables, tmp_path):
 
 
 def test_the_public_surface_grows_only_on_purpose():
-    assert set(margat.__all__) - set(RELEASED["margat"]) == {"NodeRegressor", "backtest", "convert", "cross_validate"}
+    new = {"LinkPredictor", "NodeRegressor", "backtest", "convert", "cross_validate"}
+    assert set(margat.__all__) - set(RELEASED["margat"]) == new
+    shared = {"audit", "evaluate", "fit", "get_params", "load", "predict", "report", "save", "set_params", "settings"}
+    assert public(margat.LinkPredictor) == shared | {"recommend"}
     classifier = public(margat.NodeClassifier)
     added = classifier - set(RELEASED["NodeClassifier attributes"])
     assert added == {"classes_", "embed", "get_params", "predict_table", "review", "score", "set_params", "tune"}

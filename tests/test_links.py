@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 import polars as pl
 import pytest
-from helpers import command
+from helpers import clubs, command, pair_frame
 from sklearn.metrics import ndcg_score, roc_auc_score
 from test_server import serving
 
@@ -27,24 +27,6 @@ def few_pairs():
         patch.setattr("margat.run.link_training._TRAINING_LINKS", 2500)
         patch.setattr("margat.links.ranker._MOST_ROUNDS", 60)
         yield
-
-
-def pair_frame(sources, targets):
-    return pl.DataFrame({"source": sources, "target": targets}).cast(pl.String)
-
-
-def clubs(count=240, size=12, seed=0):
-    """Members of one club are often linked, and their names begin alike."""
-    graph = nx.planted_partition_graph(count // size, size, 0.55, 0.0, seed=seed)
-    random = np.random.default_rng(seed)
-    words = ["".join(random.choice(list("abcdefghijklmnop"), 7)) for _ in range(count // size)]
-    names = [
-        f"{words[node // size]} {random.choice(['north', 'south', 'club', 'old'])} {node}" for node in range(count)
-    ]
-    nodes = pl.DataFrame(
-        {"id": [f"n{node}" for node in range(count)], "name": names, "noise": random.normal(size=count)}
-    )
-    return nodes, pair_frame(*([f"n{node}" for node in ends] for ends in zip(*graph.edges, strict=True)))
 
 
 def purchases(customers=90, seed=0):

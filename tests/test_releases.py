@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 from helpers import assert_same_graph, command, small_graph
 
-from margat import NodeClassifier, NodeRegressor, read_graph
+from margat import LinkPredictor, NodeClassifier, NodeRegressor, read_graph
 
 FIXTURES = Path(__file__).with_name("fixtures")
 PROBABILITIES = json.loads((FIXTURES / "release-1-probabilities.json").read_text())
@@ -166,3 +166,9 @@ def test_a_checkpoint_of_format_3_goes_on_from_its_epoch(tmp_path):
         json.loads((each / "run.json").read_text())["history"] for each in (run, FIXTURES / "run-3-timed")
     )
     assert [row["loss"] for row in resumed] == pytest.approx([row["loss"] for row in whole], rel=2e-3)
+
+
+@pytest.mark.parametrize(("name", "source"), [("run-3-links", FIXTURES), ("run-3-list", FIXTURES / "purchases.csv")])
+def test_a_run_of_links_of_format_3_gives_the_scores_it_gave(name, source):
+    scores = LinkPredictor.load(FIXTURES / name).predict(source, pl.DataFrame(PREDICTIONS[name]))["score"]
+    np.testing.assert_allclose(scores, PREDICTIONS[name]["score"], 0.002 if name == "run-3-list" else 0.02)

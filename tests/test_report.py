@@ -6,12 +6,12 @@ from urllib.parse import quote
 import numpy as np
 import polars as pl
 import pytest
-from helpers import ROOT, communities, frames, masks, require, schema_of, shop
+from helpers import ROOT, clubs, communities, frames, masks, require, schema_of, shop
 from playwright.sync_api import expect, sync_playwright
 
-from margat import Graph, NodeClassifier, NodeRegressor, read_graph
-from margat.report import neighbourhoods
-from margat.report import page as report
+from margat import Graph, LinkPredictor, NodeClassifier, NodeRegressor, read_graph
+from margat.datasets.example import orders
+from margat.report import lists, views
 from margat.training.loop import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
@@ -24,9 +24,9 @@ LONG = "customer-of-the-northern-branch-{}-personal"
 def browser():
     require(shutil.which("chromium"), "chromium is not on the PATH")
     with sync_playwright() as playwright, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(report, "_SAMPLE", 4)  # so that each page is quick
-        patch.setattr(report, "_MOST_LISTED", 4)
-        patch.setattr(neighbourhoods, "_WORK_FOR_OTHERS", 20_000)
+        patch.setattr(lists, "_MOST_LISTED", 4)  # so that each page is quick
+        patch.setattr(views, "_MOST_EXPLAINED", 3)
+        patch.setattr(views, "_WORK_FOR_OTHERS", 20_000)
         yield playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=["--disable-gpu", "--disable-quic"]
         )
@@ -78,7 +78,7 @@ def test_the_page_answers_in_order_works_offline_and_keeps_text_as_text(browser,
     tested, decided = graph.test_mask & (graph.y >= 0), model.predict(graph)
     counts = np.bincount(3 * graph.y[tested] + decided[tested], minlength=9)
     assert page.locator("#confusion td").all_inner_texts() == list(map(str, counts))
-    assert page.locator("#queue a").all_inner_texts() == model.review(graph, top=4)["id"].to_list()
+    assert page.locator("#queue td:first-child a").all_inner_texts() == model.review(graph, top=4)["id"].to_list()
     assert page.locator("#labels a").first.inner_text() == LONG.format("n11")
     assert NASTY_CLASS in page.inner_text("#classes") and "of 10 unlabelled" in page.inner_text("#queue")
     open_node(page, NASTY_ID)
@@ -105,8 +105,9 @@ def test_back_and_reload_keep_the_node_and_the_keyboard_reaches_all(browser, cla
     page.keyboard.press("Tab")
     page.keyboard.type(first := LONG.format("n7"))
     page.keyboard.press("Enter")
-    second = neighbours(page)[0]
+    expect(page.locator("#found")).to_contain_text(first)
     page.keyboard.press("Tab")
+    second = page.locator(":focus").inner_text()
     page.keyboard.press("Enter")
     expect(page.locator("#found")).to_contain_text(second)
     assert page.url.endswith(f"#node={quote(second, safe='')}")
@@ -114,6 +115,26 @@ def test_back_and_reload_keep_the_node_and_the_keyboard_reaches_all(browser, cla
     expect(page.locator("#found")).to_contain_text(second)
     page.go_back()
     expect(page.locator("#found")).to_contain_text(first)
+    expect(page.locator("#view a:focus")).to_have_text(second)
+    page.go_back()
+    expect(page.locator("#search")).to_be_focused()
+    (link := page.locator("#suspects a").first).click()
+    expect(page.locator("#found")).to_be_in_viewport()
+    page.go_back()
+    expect(link).to_be_focused()
+    page.fill("#search", first)
+    expect(page.locator("#preview")).to_contain_text(f"{first} is labelled")
+    expect(page.locator("#preview")).to_be_in_viewport()
+
+
+def test_a_doubtful_label_has_a_reason_and_the_same_figures_in_its_view(browser, classes):
+    page, _ = opened(browser, classes[2])
+    _, suspicion, label, suggested, reasons = page.locator("#labels tbody tr").first.locator("td").all_inner_texts()
+    assert reasons and not reasons.startswith(("Against", "Nothing"))
+    page.locator("#labels a").first.click()
+    expect(page.locator("#found")).to_contain_text(f"is labelled {label}, and")
+    assert f"suspicion of {suspicion}: the audit suggests {suggested}" in page.inner_text("#found")
+    assert "colour" in page.inner_text("#cells") and page.locator("#reasons li").count() > 1
 
 
 def assert_usable(browser, path):
@@ -131,6 +152,8 @@ def assert_usable(browser, path):
     hiding = "each => getComputedStyle(each).overflow != 'visible' && each.querySelector('table')"
     assert not page.evaluate(f"[...document.querySelectorAll('main *')].filter({hiding}).length") and not trouble
     page.emulate_media(media="screen")
+    cited = "[...document.querySelectorAll('section:not(#browser) a.node')].map(link => link.textContent)"
+    assert not page.evaluate(f"{cited}.filter(id => !openable.has(id))")
     return page
 
 
@@ -139,7 +162,7 @@ def test_the_page_is_usable_for_everyone(browser, classes):
 
 
 def test_two_classes_in_several_tables_get_a_threshold_to_move(browser, tmp_path):
-    graph = read_graph(schema_of(shop(200)))
+    graph = read_graph(schema_of(tables := shop(200)))
     (model := NodeClassifier(epochs=3).fit(graph)).report(graph, tmp_path / "report.html")
     page = assert_usable(browser, tmp_path / "report.html")
     page.fill("#cut", "0.03")
@@ -147,7 +170,16 @@ def test_two_classes_in_several_tables_get_a_threshold_to_move(browser, tmp_path
     expected = f"Precision is {truth[flagged].mean():.1%}, and recall is {flagged[truth].mean():.1%}."
     assert expected in page.inner_text("#cut-result") and "Boosted trees" in page.inner_text("#members")
     open_node(page, "a5")
-    assert "device: d-1" in neighbours(page) and page.locator("#matters .bar").count() > 2
+    expect(page.locator("#found")).to_contain_text("a5 is labelled")
+    assert "is_fraud" in page.inner_text("h1") and page.locator("#matters .bar").count() > 2
+    paid = tables["payments"].filter((pl.col("sender_id") == "a5") | (pl.col("receiver_id") == "a5"))
+    assert page.locator("#timeline li").first.inner_text().startswith(str(paid["ts"].max())[:10])
+    page.click("#neighbours a:text-is('device/d-1')")
+    expect(page.locator("#found")).to_contain_text("device/d-1 is not of the table to predict")
+    assert set(neighbours(page)) == set(tables["logins"].filter(device_id="d-1")["account_id"])
+    assert page.url.endswith("#node=device/d-1")
+    pairs = [frozenset(row.locator("a").all_inner_texts()) for row in page.locator("#suspects tbody tr").all()]
+    assert len(set(pairs)) == len(pairs)
 
 
 @pytest.mark.parametrize(
@@ -165,16 +197,57 @@ def test_every_task_has_its_page(browser, tmp_path, kind, expected):
     graph = Graph(x, edges, y, **masks(150))
     model = (NodeRegressor if kind == "number" else NodeClassifier)(epochs=3, layers=1, trees=False).fit(graph)
     model.report(Graph(x, edges) if kind == "none" else graph, tmp_path / "report.html")
-    assert expected in assert_usable(browser, tmp_path / "report.html").inner_text("#answer")
+    page = assert_usable(browser, tmp_path / "report.html")
+    assert expected in page.inner_text("#answer")
+    if kind == "number":
+        errors = np.abs(model.predict(graph) - y) * graph.test_mask
+        assert page.locator("#misses td:first-child").all_inner_texts() == list(map(str, np.argsort(-errors)[:4]))
+        assert sum(map(int, page.locator("#ranges td:nth-child(2)").all_inner_texts())) == graph.test_mask.sum()
+        assert "class" not in page.inner_text("main") and page.locator("#waiting tbody tr").count() == 4
 
 
-def test_a_large_graph_is_sampled_and_a_missing_node_is_called_so(browser, tmp_path):
-    graph = Graph(*communities(6000, degree=1), **masks(6000))
+@pytest.mark.parametrize("predict", ["count(*) = 0", "sum(amount)"])
+def test_a_question_has_its_periods_first_and_each_entity_a_timeline(browser, tmp_path, predict):
+    graph = read_graph(lines := orders(120), time="placed", for_each="customer", predict=predict, within="30d")
+    (NodeRegressor if "sum" in predict else NodeClassifier)("trees").fit(graph).report(graph, tmp_path / "report.html")
+    page = assert_usable(browser, tmp_path / "report.html")
+    assert "over the next 30 days" in page.inner_text("h1") and "(test)" in page.inner_text("#headline")
+    (link := page.locator("#waiting a").first).click()
+    last = lines.filter(customer=link.inner_text()).row(-1, named=True)
+    expect(page.locator("#timeline li").first).to_contain_text(f"{last['placed']:%Y-%m-%d %H:%M}")
+
+
+def test_links_have_both_kinds_of_list(browser, tmp_path):
+    edges = clubs(96)[1].with_columns(pl.all().replace({"n0": NASTY_ID}))
+    graph = read_graph(edges=edges.vstack(pl.DataFrame({"source": NASTY_ID, "target": "n50"})), predict_links=True)
+    (model := LinkPredictor("trees").fit(graph)).report(graph, tmp_path / "report.html")
+    page = assert_usable(browser, tmp_path / "report.html")
+    assert page.locator("#suspects a").all_inner_texts()[:2] == [NASTY_ID, "n50"] and "shares" in page.inner_text(
+        "#queue"
+    )
+    page.locator("#suspects a").first.click()
+    expect(page.locator("#found")).to_contain_text(NASTY_ID)
+    assert (
+        page.locator("#targets td:first-child").all_inner_texts()
+        == model.recommend(graph, [NASTY_ID], top=5)["target"].to_list()
+    )
+    assert page.evaluate("window.hacked") is None
+
+
+def test_a_large_graph_is_sampled_and_says_what_it_left_out(browser, tmp_path):
+    """With 20 classes, ids of 80 characters, and a node with 10,000 links."""
+    x, edges, _ = communities(10_200, degree=1)
+    ids, hub = [f"{number:0>80}" for number in range(10_200)], np.stack([np.zeros(10_000, int), np.arange(1, 10_001)])
+    graph = Graph(x, np.hstack([edges, hub]), np.where(np.arange(10_200) > 0, np.arange(10_200) % 20, -1), ids=ids)
     NodeClassifier("gcn", epochs=1, layers=1).fit(graph).report(graph, tmp_path / "report.html")
-    page, trouble = opened(browser, tmp_path / "report.html")
-    assert "of the 6,000 nodes can be opened" in page.inner_text("#browser")
-    present = set(page.evaluate("data.ids.slice(0, data.links.length)"))
-    missing = next(node for node in map(str, range(600)) if node not in present and f"{node}1" in present)
-    open_node(page, missing)
-    assert page.inner_text("#found") == f"{missing} is not on this page." and not neighbours(page) and not trouble
-    assert (tmp_path / "report.html").stat().st_size < 10e6
+    page = assert_usable(browser, tmp_path / "report.html")
+    assert "of the 10,200 rows to predict can be opened" in page.inner_text("#browser")
+    open_node(page, ids[0])
+    expect(page.locator("#extent")).to_contain_text("It has 10,000 links")
+    absent = page.locator("#neighbours a.left-out").first.inner_text()
+    page.locator("#neighbours a.left-out").first.click()
+    expect(page.locator("#found")).to_contain_text(f"{absent} was left out of this page")
+    assert page.inner_text("#command") == f"margat explain RUN --node {absent}"
+    open_node(page, "it's")
+    expect(page.locator("#found")).to_have_text("it's is not on this page.")
+    assert page.inner_text("#command").endswith("'it'\\''s'") and (tmp_path / "report.html").stat().st_size < 10e6

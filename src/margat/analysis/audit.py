@@ -20,6 +20,7 @@ from margat.database.noise import add_copies
 from margat.errors import warn
 from margat.run.run import Prepared, Run
 from margat.tables.split_names import VAL
+from margat.tasks import Numbers, Task
 from margat.training.memory import large_zeros
 
 MEANING = "An edge counts as false if it looks like a link between unrelated nodes, or one made to cross classes."
@@ -137,10 +138,19 @@ def _signs(analysis: GraphAnalysis, scores: EdgeScores) -> np.ndarray:
     return np.packbits(np.stack(signs), 0, "little")[0]
 
 
-def _reasons(signs: np.ndarray) -> pl.Series:
+def for_task(task: Task, text: str) -> str:
+    """A number has no classes."""
+    if not isinstance(task, Numbers):
+        return text
+    return text.replace("be of different classes", "have very different values").replace(
+        "cross classes", "join unlike values"
+    )
+
+
+def _reasons(task: Task, signs: np.ndarray) -> pl.Series:
     texts = ["; ".join(text for bit, text in enumerate(_SIGNS) if code >> bit & 1) for code in range(1 << len(_SIGNS))]
     texts[0] = "no single sign stands out"
-    return pl.Series(texts).gather(signs)
+    return pl.Series([for_task(task, text) for text in texts]).gather(signs)
 
 
 def audit_chunks(analysis: GraphAnalysis, scores: EdgeScores) -> Iterator[pl.DataFrame]:
@@ -162,7 +172,7 @@ def audit_chunks(analysis: GraphAnalysis, scores: EdgeScores) -> Iterator[pl.Dat
             **{f"{end}_{kind}": text.gather(nodes) for kind, text in labels.items() for end, nodes in ends.items()},
             **graph_column(database, ends["source"]),
             **link_columns(database, edges),
-            "reason": _reasons(signs[order]),
+            "reason": _reasons(analysis.task, signs[order]),
             "edge": edges,
         }
         yield pl.DataFrame(columns).with_columns(pl.col("shared_neighbours").cast(pl.Int32))

@@ -4,30 +4,29 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 import torch
 from torch import Tensor
 
+from margat._progress import step
 from margat.analysis.effects import Removal, outputs_without
 from margat.analysis.links import link_columns
-from margat.analysis.wording import Wording, reading_text
-from margat.database.ids import find_node, graph_column, id_series, node_names
+from margat.analysis.rows import Row
+from margat.analysis.summary_reasons import SummaryReason
+from margat.analysis.wording import Wording
 from margat.graph.topology import Topology
-from margat.models.predictor import EdgeWeights, LocalView, Reading
+from margat.models.predictor import EdgeWeights, LocalView
+from margat.models.readings import Reading
 from margat.run.local import LocalModel
 from margat.run.run import Prepared, Run
 from margat.tasks import Numbers
 
-# The columns that are about the node, and so the same in every row. Some apply to some tasks only.
-_NODE_COLUMNS = "node node_prediction confidence low high own_share own_features reasons note graph"
-
 _WORK = 3_000_000  # for one node's explanation
 _NODE_COST = 2000  # the work of finding a node's surroundings, however small
 _FEWEST_REMOVED, _MOST_REMOVED = 4, 200
-_MOST_FEATURES, _MOST_REASONS = 10, 8
+_MOST_FEATURES, _MOST_REASONS, _MOST_LINKS = 10, 8, 3
 _SLIGHT = 0.02  # of the largest effect
 
 Margin = Callable[[Tensor], Tensor]
@@ -37,6 +36,7 @@ class Reason(NamedTuple):
     text: str
     effect: float
     topic: str  # the column, summary or kind of link that it is about
+    rows: list[Row]  # that it cites
 
 
 @dataclass
@@ -174,43 +174,66 @@ class Explainer:
         `work` bounds what each node may cost, and then the Shapley values are left out.
         """
         pairs = zip(nodes.tolist(), outputs, strict=True)
-        explanations = [self._viewed(node, each, toward, work or _WORK, shares=work is None) for node, each in pairs]
+        explanations = []
+        with step("Finding reasons", len(nodes)) as progress:
+            for node, each in pairs:
+                explanations.append(self._viewed(node, each, toward, work or _WORK, shares=work is None))
+                progress.done += 1
         for found in explanations if work is None else ():
             self.measure_in_full([found], _WORK)
         self._measure([(found, self._removals(found, work, 0)) for found in explanations] if work else [])
         return explanations
 
-    def reasons(self, explanation: Explanation) -> list[Reason]:
-        """The strongest first, whether for or against."""
-        node, edges, effects = explanation.node, explanation.edges, explanation.effects
+    def _of_links(self, explanation: Explanation) -> list[Reason]:
+        edges, effects, book = explanation.edges, explanation.effects, self.wording.book
         measured = np.flatnonzero(~np.isnan(effects))
         measured = measured[np.unique(edges.sources[measured], return_index=True)[1]]  # one for all its kinds
-        measured = measured[np.argsort(-np.abs(effects[measured]))[:_MOST_REASONS]]
+        if explanation.readings and self.run.question is not None:  # whose windows tell of the same rows, and better
+            return []
+        if explanation.readings:  # which say what it is about a shop or a device that counts; its link says nothing
+            measured = measured[~np.isin(edges.sources[measured], book.parents_of(explanation.node))]
+        measured = measured[np.argsort(-np.abs(effects[measured]))[:_MOST_LINKS]]
         texts = self.wording.links(edges.edge_ids[measured], edges.sources[measured], explanation.read[measured])
         kinds = link_columns(self.encoded.database, edges.edge_ids[measured]).get("link", ["edges"] * len(texts))
-        reasons = [
-            Reason(text, float(effects[place]), "links" if kind == "edges" else f"links in {kind}")
+        return [
+            Reason(
+                text,
+                float(effects[place]),
+                "links" if kind == "edges" else f"links in {kind}",
+                [book.node(int(edges.sources[place]))],
+            )
             for text, place, kind in zip(texts, measured, kinds, strict=True)
         ]
+
+    def _of_columns(self, explanation: Explanation) -> list[Reason]:
+        topics: dict[str, tuple[int, float]] = {}
         for name, place, effect in explanation.features:
-            reasons.append(Reason(self.wording.feature(node, name, place), effect, name.partition(": ")[0]))
-        reasons += [Reason(reading_text(each), each.effect, each.name) for each in explanation.readings]
+            first, total = topics.get(topic := self.wording.topic(name), (place, 0.0))
+            topics[topic] = first, total + effect
+        return [
+            Reason(self.wording.feature(explanation.node, topic, place), effect, topic.partition(": ")[0], [])
+            for topic, (place, effect) in topics.items()
+        ]
+
+    def _of_summaries(self, explanation: Explanation) -> list[Reason]:
+        """Those that come to the same words, as all do where there are no rows, are one."""
+        example, reasons = self.encoded.examples(np.array([explanation.node])), dict[str, Reason]()
+        for reading in sorted(explanation.readings, key=lambda each: -abs(each.effect))[: _MOST_REASONS + 4]:
+            text, rows = SummaryReason(
+                self.wording.book, self.task, self.wording.examples.labels, example, reading
+            ).in_words()
+            key = text.partition(" (usually")[0]
+            earlier = reasons.get(key, Reason(text, 0, reading.meaning.topic, rows))
+            reasons[key] = earlier._replace(
+                text=max(text, earlier.text, key=len), effect=earlier.effect + reading.effect
+            )
+        return list(reasons.values())
+
+    def reasons(self, explanation: Explanation) -> list[Reason]:
+        """The strongest first, whether for or against."""
+        reasons = self._of_links(explanation) + self._of_columns(explanation) + self._of_summaries(explanation)
         reasons.sort(key=lambda reason: -abs(reason.effect))
         return [each for each in reasons[:_MOST_REASONS] if abs(each.effect) > _SLIGHT * abs(reasons[0].effect)]
-
-
-def _weight_columns(edges: EdgeWeights, *, heads: bool) -> dict[str, np.ndarray]:
-    count = len(edges.sources)
-    columns = {
-        "weight": edges.weights.mean((0, 2)),
-        "uniform": np.full(count, 1 / count),
-        "dropped": ~edges.kept.any((0, 2)),
-    }
-    for layer, (weights, kept) in enumerate(zip(edges.weights, edges.kept, strict=True), 1):
-        columns |= {f"weight_{layer}": weights.mean(1), f"dropped_{layer}": ~kept.any(1)}
-        if heads:
-            columns |= {f"weight_{layer}_head_{head}": share for head, share in enumerate(weights.T, 1)}
-    return columns
 
 
 def neighbour_order(run: Run, explanation: Explanation) -> np.ndarray:
@@ -220,56 +243,3 @@ def neighbour_order(run: Run, explanation: Explanation) -> np.ndarray:
     influence = np.abs(explanation.effects) if isinstance(run.task, Numbers) else explanation.effects
     keys = (-edges.weights.mean((0, 2)), -np.nan_to_num(influence, nan=-np.inf), edges.sources == explanation.node)
     return np.lexsort(keys)
-
-
-def explain(run: Run, prepared: Prepared, node: Any, *, heads: bool = False) -> pl.DataFrame:
-    """A row for each of the node's edges, and its own last."""
-    encoded, examples = prepared
-    database, task, index = encoded.database, run.task, find_node(encoded.database, node)
-    explainer, seeds = Explainer(run, prepared), np.array([index])
-    (found,) = explainer.explain(seeds, run.outputs(encoded, seeds))
-    edges, is_self = found.edges, found.edges.sources == index
-    blank = pl.Series(edges.sources >= database.num_nodes)  # a node of another table has no label and no prediction
-    rows, itself = np.where(blank, index, edges.sources), np.full(len(is_self), index)
-    predictions = run.predict(encoded, rows)
-    predicted = task.text(task.decide(predictions))
-    if encoded.given is not None and (
-        count := (encoded.given.database.edge_index[:, encoded.given.aside] == index).sum()
-    ):
-        edges.notes.append(f"The model does without {count} more of its edges, which screening took for false.")
-
-    def on_own_row(key: str, pairs: list[tuple[str, float]]) -> pl.Series:
-        items = [{key: text, "effect": effect} for text, effect in pairs]
-        kind = pl.List(pl.Struct({key: pl.String, "effect": pl.Float64}))
-        return pl.Series([items if flag else None for flag in is_self], dtype=kind)
-
-    frame = pl.DataFrame(
-        {
-            "neighbour": node_names(database, edges.sources),
-            "is_self": is_self,
-            "label": task.text(examples.labels[rows], examples.classes).set(blank, None),
-            "prediction": predicted.set(blank, None),
-            "effect": pl.Series(np.where(is_self, found.own, found.effects), nan_to_null=True),
-            **_weight_columns(edges, heads=heads),
-            **link_columns(database, edges.edge_ids),
-            "label_read": found.read,
-        }
-    ).with_columns(
-        node=id_series(database).gather(itself),
-        node_prediction=pl.lit(predicted[int(is_self.argmax())]),
-        **{name: pl.lit(float(values[0])) for name, values in task.certainty(predictions[is_self]).items()},
-        own_share=pl.lit(abs(found.own) / (abs(found.own) + abs(found.others) or 1)),
-        own_features=on_own_row("feature", [(name, effect) for name, _, effect in found.features]),
-        reasons=on_own_row("reason", [each[:2] for each in explainer.reasons(found)]),
-        note=pl.lit(" ".join(edges.notes) or None, pl.String),
-        **graph_column(database, itself),
-    )
-    return frame[neighbour_order(run, found)]
-
-
-def as_record(frame: pl.DataFrame) -> dict[str, Any]:
-    """An explanation with what is about the node said once."""
-    about = {name: value for name, value in frame.row(-1, named=True).items() if name in _NODE_COLUMNS.split()}
-    neighbours = frame.drop(list(about)).to_dicts()
-    about["prediction"] = about.pop("node_prediction")
-    return {**about, "neighbours": neighbours}

@@ -1,44 +1,24 @@
 """A graph's links, labels and columns in the words of a reviewer."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from margat.analysis.links import link_columns
+from margat.analysis.rows import Row, RowBook, table_name
+from margat.analysis.words import rounded, shown, with_usual
 from margat.database.ids import node_names
-from margat.features.columns import Column, original_numbers
-from margat.models.predictor import Reading
+from margat.features.columns import Column, empty_sign, original_numbers
 from margat.run.run import Prepared
 from margat.tables.formats.lines import ROW
 from margat.tasks import Task
 
-_MOST_CELLS = 3  # of a link's row
-_LONGEST = 40
-
-
-def shown(value: Any) -> str:
-    if isinstance(value, float | np.floating):
-        if np.isnan(value):
-            return "missing"
-        return f"{value:,.0f}" if abs(float(value)) >= 1000 else f"{value:.3g}"
-    text = str(value).removesuffix(" 00:00:00")
-    return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
-
-
-def reading_text(reading: Reading) -> str:
-    return f"{reading.name} is {shown(reading.value)} (usually {shown(reading.usual)})"
-
 
 class Wording:
     def __init__(self, prepared: Prepared, task: Task) -> None:
-        self.encoded, self.database, self.examples, self.task = (
-            prepared.encoded,
-            prepared.database,
-            prepared.examples,
-            task,
-        )
+        self.encoded, self.examples = prepared
+        self.database, self.task, self.book = prepared.database, task, RowBook(prepared.database)
 
     @cached_property
     def feature_names(self) -> list[str]:
@@ -55,26 +35,52 @@ class Wording:
         encoder = self.database.encoder
         return bool(self.database.x.shape[1] and (encoder is None or self._columns or encoder.matrix))
 
+    def topic(self, name: str) -> str:
+        """Features of one topic are one reason: all of a category, a number and its being empty, or one word."""
+        for column in self._columns.values():
+            if name == f"{column['name']} is missing" or (
+                column["type"] == "category" and name.startswith(f"{column['name']}: ")
+            ):
+                return column["name"]
+        return name
+
+    def _sample(self, places: slice) -> np.ndarray:
+        count = self.database.num_nodes
+        rows = self.database.x[: count : 1 + count // 1000][:, places]
+        return rows.toarray() if sparse.issparse(rows) else rows
+
+    def _category(self, node: int, column: Column) -> str:
+        name, values = column["name"], column["values"]
+        first = self.feature_names.index(f"{name}: {values[0]}")
+        own = sparse.csr_array(self.database.x[[node]][:, first : first + len(values)]).toarray()[0]
+        counts = self._sample(slice(first, first + len(values))).mean(0)
+        cell = self._cell(node, name) or (shown(values[own.argmax()]) if own.any() else "missing")
+        sentence = f"{name} is {cell if cell == 'missing' else repr(cell)}"
+        if counts.max() < 0.5:
+            return sentence
+        return with_usual(
+            sentence, repr(shown(values[own.argmax()])) if own.any() else "", repr(shown(values[counts.argmax()]))
+        )
+
     def feature(self, node: int, name: str, place: int) -> str:
-        """The node's value of the feature at this `place`, beside what is usual."""
+        """The node's value of the feature at this `place`, beside what is usual. `name` is its `topic`."""
         value, column = float(self.database.x[node, place]), self._columns.get(name)
         if column is None:
             owner = next((each for each in self._columns.values() if name.startswith(f"{each['name']}: ")), None)
             if owner is not None:
-                verbs = ("lacks", "has") if owner["type"] == "text" else ("is not", "is")
-                return f"{owner['name']} {verbs[bool(value)]} {shown(name[len(owner['name']) + 2 :])!r}"
-            if name.endswith(" is missing"):
-                return name if value else name.replace(" is missing", " is given")
-            usual = (
-                0.0
-                if sparse.issparse(self.database.x)
-                else np.median(self.database.x[:: 1 + len(self.database.x) // 1000, place])
-            )
-            return f"{name} is {shown(value)} (usually {shown(usual)})"
-        cell = self._cell(node, name)
+                word = name[len(owner["name"]) + 2 :].replace("…", "")
+                return f"{owner['name']} {'has' if value else 'lacks'} {shown(word)!r}"
+            usual = np.median(self._sample(slice(place, place + 1)))
+            return with_usual(f"{name} is {shown(value)}", shown(value), shown(usual))
+        if column["type"] == "category":
+            return self._category(node, column)
+        cell, first = self._cell(node, name), self.feature_names.index(name)
+        value = float(self.database.x[node, first])
         if column["type"] == "number":
-            given = cell or shown(original_numbers(np.array([value]), column)[0])
-            return f"{name} is {given} (usually {shown(float(column['median']))})"
+            sign_place, sign = empty_sign(first, column)
+            is_empty = self.database.x[node, sign_place] == np.float32(sign)
+            given = "missing" if is_empty else rounded(cell) or shown(original_numbers(np.array([value]), column)[0])
+            return with_usual(f"{name} is {given}", given, shown(float(column["median"])))
         if column["type"] == "boolean":
             return f"{name} is {cell or ('true' if value else 'false')}"
         return f"{name} is {cell}" if cell and column["type"] == "date" else f"its {name}"
@@ -85,28 +91,39 @@ class Wording:
             return None
         return "missing" if (cell := table.values(name)[node]) is None else shown(cell)
 
-    def _row(self, table: str, line: int) -> str:
-        """The time and the first few columns of one of the user's rows."""
+    def _edge_row(self, table: str, line: int | None) -> Row | None:
+        """The user's row that made an edge, if that is of a table of edges."""
         tables = self.database.tables
-        if tables is None or table not in tables.tables or table == tables.schema.main:
-            return ""
-        roles, frame = tables.schema.tables[table], tables.tables[table].frame
-        row = frame.row(min(int(np.searchsorted(frame[ROW].to_numpy(), line)), len(frame) - 1), named=True)
-        names = [*[name for name in roles.features if name != roles.time][:_MOST_CELLS], roles.time or ""]
-        return ", ".join(f"{name} {shown(row[name])}" for name in names if row.get(name) is not None)
+        if tables is None or line is None or table not in tables.schema.edge_tables:
+            return None
+        lines = tables.tables[table].frame[ROW].to_numpy()
+        return Row(min(int(np.searchsorted(lines, line)), len(lines) - 1), table)
+
+    def _details(self, row: Row) -> str:
+        """Its first few columns, and its time."""
+        roles = None if self.book.schema is None else self.book.schema.tables.get(self.book.table_of(row))
+        time = self.book.cells(row).get(roles.time or "") if roles else None
+        return ", ".join(filter(None, [self.book.in_brief(row), f"{roles.time} {time}" if roles and time else ""]))
 
     def _way(self, edge: int, other: int) -> str:
         """The words before the other end's id."""
         topology = self.database.topology
         if other >= self.database.num_nodes:
-            links = self.database.links
-            return f"with {links.tables[links.node_type[other]].name.removesuffix(' (values)')}"
+            return f"with {table_name(self.book.table_of(Row(other)))}"
         oriented = (
             topology.directed if topology.edge_type is None else topology.kinds[topology.edge_type[edge]].oriented
         )
         if not oriented or topology.timed:
             return "with"
         return "from" if topology.index[0, edge] == other else "to"
+
+    def _linked_row(self, kind: str, other: int, name: str) -> str:
+        """A row that a column links it with; or an earlier one, that a column links to the same."""
+        table, details = table_name(self.book.table_of(Row(other))), self._details(Row(other))
+        text = f"{table} {name}" if table != "nodes" else f"row {name}"
+        if kind.startswith("earlier ") and self.database.question is None:
+            text = f"the earlier {text}, with the same {kind.rpartition('.')[2]}"
+        return text + (f" ({details})" if details else "")
 
     def links(self, edges: np.ndarray, others: np.ndarray, read: np.ndarray) -> list[str]:
         """For each edge: its kind and row, the node at its other end, and that node's label, if the model `read` it."""
@@ -119,10 +136,15 @@ class Wording:
         labels, texts = self.task.text(self.examples.labels[np.where(read, others, 0)], self.examples.classes), []
         for place, name in enumerate(node_names(database, others)):
             kind, table, line, rows = (columns[key][place] for key in ("link", "table", "row", "rows"))
-            cells = "" if line is None else self._row(table, line)
-            if rows and rows > 1:
-                cells = f"{rows:,} rows" + (f"; the first has {cells}" if cells else "")
-            text = f"{'link' if kind == 'edges' else kind} {self._way(edges[place], others[place])} {shown(str(name))}"
-            text += f" ({cells})" if cells else ""
+            if table in (each.name for each in database.links.tables):
+                text = self._linked_row(kind, int(others[place]), shown(str(name)))
+            else:
+                details = "" if (row := self._edge_row(table, line)) is None else self._details(row)
+                if rows and rows > 1:
+                    details = f"{rows:,} rows" + (f"; the first has {details}" if details else "")
+                text = (
+                    f"{'link' if kind == 'edges' else kind} {self._way(edges[place], others[place])} {shown(str(name))}"
+                )
+                text += f" ({details})" if details else ""
             texts.append(text + (f", which is labelled {shown(labels[place])}" if read[place] else ""))
         return texts

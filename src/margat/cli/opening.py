@@ -18,6 +18,24 @@ if TYPE_CHECKING:
 TableFile = Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .xlsx file.")]
 
 
+class IdList:
+    """The ids of `--only`, which are read once the run says what its ids are called."""
+
+    def __init__(self, path: Path | None, encoding: str | None) -> None:
+        self.path, self.encoding = path, encoding
+        self.ids: list[str] | None = None
+
+    def __call__(self, run: "Run", graph: "Graph") -> list[str] | None:
+        from margat.database.ids import id_series
+        from margat.tables.schemas.id_list import read_ids
+
+        if self.path is not None:
+            column = None if run.schema is None else run.schema.id_column
+            known = None if run.question else id_series(graph._base)
+            self.ids = read_ids(self.path, [column] if column else [], known, self.encoding)
+        return self.ids
+
+
 def open_inputs(
     folder: Path, data: GraphOptions, device: str, *outputs: Path | None, scoring: bool = False
 ) -> tuple["Run", "Graph"]:
@@ -38,7 +56,7 @@ def open_graph(
     *outputs: Path | None,
     scoring: bool = False,
     all_labels: bool = False,
-    ids: Callable[["Run", "Graph"], list[str]] | None = None,
+    ids: Callable[["Run", "Graph"], list[str] | None] | None = None,
 ) -> tuple["Run", "Prepared"]:
     """`ids` gives the rows that will be asked for, since a question makes an example for any entity that is named."""
     from margat._ranks import is_first, warnings_of_first

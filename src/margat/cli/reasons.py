@@ -50,11 +50,22 @@ def _say_neighbours(records: list[dict[str, Any]], *, attention: bool) -> None:
         say(f"... and {len(neighbours) - _MOST_NEIGHBOURS:,} more neighbours; --json lists all.")
 
 
+def _say_other_row(about: dict[str, Any]) -> None:
+    cells = ", ".join(f"{each['column']} {each['value']}" for each in about["cells"] if each["value"])
+    say(f"{about['node']} is not of the table to predict." + (f" It has {cells}." if cells else ""))
+    for each in about["reasons"]:
+        say(f"  {each['reason']}")
+    say()
+    _say_neighbours(about["neighbours"], attention=False)
+
+
 @with_graph_options
 def explain(
     folder: RunFolder,
     data: GraphOptions,
-    node: Annotated[str, typer.Option(metavar="ID", help="The node to explain; GRAPH/ID if graphs reuse ids.")],
+    node: Annotated[
+        str, typer.Option(metavar="ID", help="An id; TABLE/ID for another table's; GRAPH/ID if graphs reuse ids.")
+    ],
     attention: Annotated[bool, typer.Option("--attention", help="Show each layer's attention too.")] = False,
     heads: Annotated[bool, typer.Option("--heads", help="Show the attention of each head too.")] = False,
     all_labels: AllLabels = False,
@@ -62,16 +73,21 @@ def explain(
     json: Json = False,
 ) -> None:
     """Show a node's prediction, and the links and columns behind it."""
-    from margat.analysis.explain import as_record
-    from margat.analysis.explain import explain as explanation
+    from margat.analysis.explanation_table import as_record
+    from margat.analysis.explanation_table import explain as explanation
+    from margat.analysis.rows import entities_named
 
     if holds_links(folder):
         links.refuse("rows", attention=attention, heads=heads, all_labels=all_labels)
         return links.explain(folder, data, node, device, json=json)
-    run, prepared = open_graph(folder, data, device, all_labels=all_labels, ids=lambda run, graph: [node])
+    run, prepared = open_graph(
+        folder, data, device, all_labels=all_labels, ids=lambda run, graph: entities_named(run.schema, node)
+    )
     about = as_record(explanation(run, prepared, node, heads=heads))
     if json:
         return emit(about)
+    if about["prediction"] is None:
+        return _say_other_row(about)
     if run.question is not None and prepared.examples.time is not None:
         say(f"{run.question.sentence} As of {run.question.time_text(prepared.examples.time[0])}:")
     name = f"{about['node']} of graph {about['graph']}" if "graph" in about else about["node"]
@@ -82,6 +98,8 @@ def explain(
         say(f"Node {name} is predicted to be {about['prediction']:.6g}, and likely lies from {interval}.")
     for each in about["reasons"]:
         say(f"  {each['effect']:+8.3g}  {each['reason']}")
+        if each["rows"]:
+            say(f"{'':12}See {', '.join(each['rows'])}.")
     say(f"An effect is how far {run.task.effect_unit} would fall without that link, or with a usual value.")
     if about["own_features"]:
         say(f"Its own features decided {about['own_share']:.0%} of the prediction, and other nodes' the rest.")
@@ -140,7 +158,7 @@ def audit(
     json: Json = False,
 ) -> None:
     """Rank the edges by how likely they are to be false, and list the labels that look wrong."""
-    from margat.analysis.audit import MEANING, audit_chunks, cleaning_effects, edge_scores
+    from margat.analysis.audit import MEANING, audit_chunks, cleaning_effects, edge_scores, for_task
     from margat.analysis.graph_analysis import GraphAnalysis
     from margat.analysis.label_noise import DOUBTFUL
     from margat.analysis.labels import audit_labels
@@ -183,7 +201,7 @@ def audit(
         counts = {"edges": count, "suspect_edges": len(suspects), "false_share": scores.false_share}
         return emit({"out": str(out), **counts, "cleaning": effects, "suspect_labels": doubtful.head(1000).to_dicts()})
     if scores.false_share is not None:
-        say(f"About {scores.false_share:.1%} of the edges are estimated to be false. {MEANING}")
+        say(f"About {scores.false_share:.1%} of the edges are estimated to be false. {for_task(run.task, MEANING)}")
     say(f"{len(suspects):,} of {count:,} edges have a suspicion above {threshold:g}. All are ranked in {out}.")
     _say_top(top, ["source", "target", "suspicion", "reason"])
     if effects is not None:

@@ -1,25 +1,22 @@
 """The commands that predict with a trained run: `predict`, `review`, `embed` and `evaluate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from margat.cli import links
-from margat.cli.opening import TableFile, open_graph, sharing
+from margat.cli.opening import IdList, TableFile, open_graph, sharing
 from margat.cli.options import AllLabels, Device, GraphOptions, Json, RunFolder, check_not_input, with_graph_options
 from margat.cli.output import emit, say, say_metrics, say_table
 from margat.errors import warn
 from margat.run.folder import holds_links
 
-if TYPE_CHECKING:
-    from margat.reading.graph import Graph
-    from margat.run.run import Run
-
 Coverage = Annotated[
     float | None, typer.Option(help="Give sets of classes, or intervals, that hold this share, as 0.9.")
 ]
 ClassName = Annotated[str | None, typer.Option("--class", metavar="NAME", help="Of two classes, the rarer by default.")]
+Only = Annotated[Path | None, typer.Option(metavar="IDS_FILE", help="Score only the nodes that it lists.")]
 _SHOWN = 3
 
 
@@ -28,7 +25,7 @@ def predict(
     folder: RunFolder,
     data: GraphOptions,
     out: TableFile,
-    only: Annotated[Path | None, typer.Option(metavar="IDS_FILE", help="Score only the nodes that it lists.")] = None,
+    only: Only = None,
     pairs: Annotated[
         Path | None, typer.Option(metavar="FILE", help="For links: each source and target to score.")
     ] = None,
@@ -39,9 +36,8 @@ def predict(
     json: Json = False,
 ) -> None:
     """Write each node's prediction: with class probabilities, or with an interval for a number. Or score pairs."""
-    from margat.database.ids import find_nodes, id_series
+    from margat.database.ids import find_nodes
     from margat.tables.formats.writing import check_destination, write_table
-    from margat.tables.schemas.id_list import read_ids
 
     check_destination(out)
     check_not_input(out, only, pairs)
@@ -49,20 +45,9 @@ def predict(
         links.refuse("rows", only=only, all_labels=all_labels, coverage=coverage)
         return links.predict(folder, data, out, pairs, device, reasons=reasons, json=json)
     links.refuse("links", pairs=pairs, reasons=reasons)
-    ids: list[str] = []
-
-    def listed(run: "Run", graph: "Graph") -> list[str]:
-        assert only is not None
-        column = None if run.schema is None else run.schema.id_column
-        known = None if run.question else id_series(graph._base)
-        if run.schema is not None and (question := run.question) is not None:
-            entities = run.schema.tables[question.entities]
-            column = entities.id if entities.is_given and isinstance(entities.id, str) else question.path[-1]
-        ids.extend(read_ids(only, [column] if column else [], known, data.encoding))
-        return ids
-
-    run, (encoded, _) = open_graph(folder, data, device, out, all_labels=all_labels, ids=listed if only else None)
-    nodes = None if only is None else find_nodes(encoded.database, ids)
+    listed = IdList(only, data.encoding)
+    run, (encoded, _) = open_graph(folder, data, device, out, all_labels=all_labels, ids=listed)
+    nodes = None if listed.ids is None else find_nodes(encoded.database, listed.ids)
     with sharing(device) as ranks:
         table = run.predicted_table(encoded.shared_by(ranks), nodes, coverage)
     if ranks.rank:
@@ -80,21 +65,31 @@ def review(
     out: TableFile,
     top: Annotated[int, typer.Option(min=1, help="How many nodes to write.")] = 100,
     class_name: ClassName = None,
+    only: Only = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only rows from this time; or 7d, for the last week's.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Only rows before this time.")] = None,
     all_labels: AllLabels = False,
     device: Device = "cpu",
     json: Json = False,
 ) -> None:
     """Rank the unlabelled nodes for a person to look at, each with its reasons."""
     from margat.analysis.review import review as ranked
+    from margat.analysis.review import waiting_rows
     from margat.tables.formats.writing import check_destination, write_table
 
     check_destination(out)
-    run, prepared = open_graph(folder, data, device, out, all_labels=all_labels)
-    table, queue = ranked(run, prepared, top, class_name)
+    check_not_input(out, only)
+    listed = IdList(only, data.encoding)
+    run, prepared = open_graph(folder, data, device, out, all_labels=all_labels, ids=listed)
+    table, queue = ranked(run, prepared, waiting_rows(prepared, listed.ids, since, until), top, class_name)
     write_table(table, out)
     name = None if queue.toward is None else run.task.group_names()[queue.toward]
     if not len(queue.nodes):
-        warn("Every node has a label, so none waits for a review.")
+        warn(
+            f"Every node{' that was chosen' if only or since or until else ''} has a label, so none waits for a review."
+        )
     if json:
         return emit({"out": str(out), "nodes": len(table), "unlabelled": len(queue.nodes), "class": name})
     order = "the least certain first" if name is None else f"by their probability of {name!r}"

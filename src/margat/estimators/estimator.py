@@ -132,12 +132,18 @@ class NodeEstimator(Estimator[Run], ABC):
         class_name: str | None = None,
         all_labels: bool = False,
         as_of: Any = None,
+        nodes: Any = None,
+        since: Any = None,
+        until: Any = None,
     ) -> pl.DataFrame:
-        """The `top` unlabelled nodes with their reasons: by a class's probability, or else the least certain first."""
-        from margat.analysis.review import review
+        """The `top` unlabelled nodes with their reasons: by a class's probability, or else the least certain first.
 
-        prepared = self._run.read(graph, all_labels=all_labels, ask=self._run.asking(as_of))
-        return review(self._run, prepared, top, class_name)[0]
+        Only the ids of `nodes` count, and only rows from `since` up to `until`. Each is a time, or an age such as "7d".
+        """
+        from margat.analysis.review import review, waiting_rows
+
+        prepared = self._run.read(graph, all_labels=all_labels, ask=self._run.asking(as_of, nodes))
+        return review(self._run, prepared, waiting_rows(prepared, nodes, since, until), top, class_name)[0]
 
     def embed(self, graph: Source, *, as_of: Any = None) -> np.ndarray:
         """`[nodes, width]`: the vector that the network has learned for each node."""
@@ -184,10 +190,12 @@ class NodeEstimator(Estimator[Run], ABC):
     def explain(
         self, graph: Source, node: Any, *, heads: bool = False, all_labels: bool = False, as_of: Any = None
     ) -> pl.DataFrame:
-        """A row for the node with this id and for each neighbour. `heads` adds the weights per head."""
-        from margat.analysis.explain import explain
+        """A row for the node with this id, or `TABLE/ID`, and for each neighbour. `heads` adds the weights per head."""
+        from margat.analysis.explanation_table import explain
+        from margat.analysis.rows import entities_named
 
-        prepared = self._run.read(graph, all_labels=all_labels, ask=self._run.asking(as_of, [node]))
+        ask = self._run.asking(as_of, entities_named(self._run.schema, node))
+        prepared = self._run.read(graph, all_labels=all_labels, ask=ask)
         return explain(self._run, prepared, node, heads=heads)
 
     def _analysis(self, graph: Source) -> "GraphAnalysis":

@@ -8,8 +8,11 @@ import numpy as np
 from margat.database import Database, Examples
 from margat.database.index import Found, LinkIndex
 from margat.features.label_inputs import FOLDS, LabelInputs
+from margat.features.meanings import Meaning
 from margat.features.readable import LABELS, Columns, Parent
 from margat.features.reductions import RUNNING, running_statistics, segment_statistics
+
+_OF_COUNT = [Meaning(topic="count")]  # of the known labels
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,9 @@ class LabelSummaries:
 
     def _named(self, link: LinkIndex, values: np.ndarray, template: str) -> Columns:
         columns = {template.replace("{}", name): column for name, column in zip(self.names, values.T, strict=True)}
-        return Columns.of(Parent(link.relation.name, LABELS), columns)
+        return Columns.of(
+            Parent(link.relation.name, LABELS), columns, [Meaning.of("labels", labels=self)] * len(columns)
+        )
 
     def _shares(
         self, link: LinkIndex, examples: Examples, found: Found, labels: np.ndarray, rows: np.ndarray, suffix: str
@@ -57,7 +62,7 @@ class LabelSummaries:
         if not self.database.timed:
             # A labelled row sees fewer labels than the others. Unless that is made up for, the count tells them apart.
             known = known * np.where(self._folds[examples.rows] < FOLDS, FOLDS / (FOLDS - 1), 1)
-        return Columns.joined([shares, Columns.of(shares.parents[0], {f"count of labels{suffix}": known})])
+        return Columns.joined([shares, Columns.of(shares.parents[0], {f"count of labels{suffix}": known}, _OF_COUNT)])
 
     def read_by(self, example: Examples, others: np.ndarray) -> np.ndarray:
         """Flags the rows whose labels one example may read, wherever a link leads to them."""
@@ -90,7 +95,11 @@ class LabelSummaries:
         seen = self._sees(np.arange(FOLDS + 1), self._folds[nodes, None])
         labels = (seen[:, :, None] * self._matrix(nodes)[:, None, :]).reshape(len(nodes), self.width_by_fold)
         means = np.nan_to_num(segment_statistics(found.pointer, places, labels)[1])
-        return Columns.of(Parent("", LABELS), {str(place): column for place, column in enumerate(means.T)})
+        return Columns.of(
+            Parent("", LABELS),
+            {str(place): column for place, column in enumerate(means.T)},
+            [Meaning()] * means.shape[1],
+        )
 
     def from_folds(
         self, link: LinkIndex, examples: Examples, found: Found, by_fold: np.ndarray, places: np.ndarray, suffix: str
@@ -113,5 +122,5 @@ class LabelSummaries:
             self._named(link, statistics[name][:, :-1], f"{name} {{}}{suffix}")
             for name in ("mean of", "recent mean of")
         ]
-        count = Columns.of(means[0].parents[0], {f"count of labels{suffix}": statistics["sum of"][:, -1]})
+        count = Columns.of(means[0].parents[0], {f"count of labels{suffix}": statistics["sum of"][:, -1]}, _OF_COUNT)
         return Columns.joined([*means, count])

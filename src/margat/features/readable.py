@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +12,7 @@ from margat._arrays import Matrix
 from margat.database import Database
 from margat.features.columns import empty_sign, original_numbers
 from margat.features.encoder import Feature
+from margat.features.meanings import Meaning
 
 LABELS = "\0labels"  # in the place of a column: the labels of other rows
 QUANTITY = "\0quantity"  # likewise: what a question aggregates
@@ -30,22 +31,24 @@ class Columns:
     parents: list[Parent]
     values: np.ndarray  # [rows, columns] float32
     is_number: np.ndarray  # a flag per column: whether its sum and extremes mean anything
+    meanings: list[Meaning]
 
     @classmethod
-    def of(cls, parent: Parent, numbers: Mapping[str, np.ndarray]) -> "Columns":
+    def of(cls, parent: Parent, numbers: Mapping[str, np.ndarray], meanings: list[Meaning]) -> "Columns":
         values = np.stack(list(numbers.values()), 1, dtype=np.float32)
-        return cls(list(numbers), [parent] * len(numbers), values, np.ones(len(numbers), bool))
+        return cls(list(numbers), [parent] * len(numbers), values, np.ones(len(numbers), bool), meanings)
 
     @classmethod
     def empty(cls, rows: int) -> "Columns":
-        return cls([], [], np.empty((rows, 0), np.float32), np.empty(0, bool))
+        return cls([], [], np.empty((rows, 0), np.float32), np.empty(0, bool), [])
 
     @classmethod
     def joined(cls, parts: list["Columns"]) -> "Columns":
         names = [name for part in parts for name in part.names]
         parents = [parent for part in parts for parent in part.parents]
         values = np.hstack([part.values for part in parts], dtype=np.float32)
-        return cls(names, parents, values, np.concatenate([part.is_number for part in parts]))
+        meanings = [meaning for part in parts for meaning in part.meanings]
+        return cls(names, parents, values, np.concatenate([part.is_number for part in parts]), meanings)
 
     def renamed(self, template: str, values: np.ndarray) -> "Columns":
         """With other values, and each name put in the place of the template's first `{}`."""
@@ -53,7 +56,11 @@ class Columns:
 
     def only(self, places: np.ndarray) -> "Columns":
         names, parents = [self.names[place] for place in places], [self.parents[place] for place in places]
-        return Columns(names, parents, self.values.take(places, 1), self.is_number[places])
+        meanings = [self.meanings[place] for place in places]
+        return Columns(names, parents, self.values.take(places, 1), self.is_number[places], meanings)
+
+    def meaning(self, **changes: Any) -> "Columns":
+        return replace(self, meanings=[each._replace(**changes) for each in self.meanings])
 
     def prefixed(self, prefix: str) -> "Columns":
         return replace(self, names=[prefix + name for name in self.names])
@@ -96,7 +103,11 @@ def _read(table: str, features: list[Feature], rows: Matrix, *, skips_empty: boo
     for (number, (_, sign)), column in zip(signs.items(), read[:, len(features) :].T, strict=True):
         values[column == sign, number] = np.nan
     names, parents = [feature.name for feature in features], [parent_of(table, feature) for feature in features]
-    return Columns(names, parents, values, np.array([feature.is_number for feature in features], bool))
+    meanings = [
+        Meaning.of_column(table, parent.column or "", feature=feature)
+        for parent, feature in zip(parents, features, strict=True)
+    ]
+    return Columns(names, parents, values, np.array([feature.is_number for feature in features], bool), meanings)
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,22 @@ from margat._ranks import ALONE, Ranks
 from margat.database import Database, Examples
 from margat.database.index import Found, LinkIndex
 from margat.features.label_summaries import LabelSummaries
+from margat.features.meanings import Meaning
 from margat.features.readable import Columns, Parent, ReadableColumns
 from margat.features.reductions import RUNNING, TIMING, running_statistics, segment_statistics
 from margat.features.windows import Windows
 
 _CHUNK = 1 << 15  # examples
 _TIMED_CHUNKS = 6  # times as many, where each chunk reads its neighbours' whole history
+
+_OF_TIMING = [
+    Meaning.of("count"),
+    Meaning.of("since last"),
+    Meaning(topic="count"),
+    Meaning(topic="count"),
+    Meaning.of("since first"),
+]
+_OF_RUNNING = {"mean of": "mean", "last": "latest", "sum of": "sum", "least": "least", "greatest": "greatest"}
 
 Path = tuple[int, int]  # a first and a second link, by their places in `Links.indexes`
 _ByRow = Callable[[np.ndarray], np.ndarray]
@@ -39,9 +49,11 @@ class _FirstLink(NamedTuple):
 def _reduced(columns: Columns, found: Found, rows: np.ndarray, suffix: str, *, sums: bool = False) -> Columns:
     """The mean of each column over each example's `rows` of it, and the extremes of the numbers."""
     total, mean, least, most = segment_statistics(found.pointer, rows, columns.values)
-    parts = [columns.renamed(f"mean of {{}}{suffix}", mean)]
+    parts = [columns.renamed(f"mean of {{}}{suffix}", mean).meaning(statistic="mean")]
     for name, values in (("least", least), ("greatest", most), *([("sum of", total)] if sums else [])):
-        parts.append(columns.renamed(f"{name} {{}}{suffix}", values).numbers())
+        parts.append(
+            columns.renamed(f"{name} {{}}{suffix}", values).numbers().meaning(statistic=name.removesuffix(" of"))
+        )
     return Columns.joined(parts)
 
 
@@ -119,10 +131,14 @@ class Summaries:
         if self.windows is not None and self.core_only:
             return Columns.joined([own, self.windows.core(examples)])
         firsts = self._first_links(examples)
-        near = [columns for first in firsts.values() for columns in self._near(first)]
+        near = [columns.meaning(way=(first.link,)) for first in firsts.values() for columns in self._near(first)]
         if self.windows is not None:
             near.insert(0, self.windows.of(examples, self.readable))
-        far = [self._far(firsts[first], second) for first, second in self._paths]
+        indexes = self.database.links.indexes
+        far = [
+            self._far(firsts[first], second).meaning(way=(indexes[first], indexes[second]))
+            for first, second in self._paths
+        ]
         return Columns.joined([own, *near, *far])
 
     def by_path(self, examples: Examples) -> Iterator[tuple[Path, Columns]]:
@@ -145,13 +161,13 @@ class Summaries:
     def _near(self, first: _FirstLink) -> Iterator[Columns]:
         link, examples, found, neighbours, places = first
         if self.windows is not None:  # an example has its one entity
-            yield _means(self.readable.of_nodes(link.other_type, neighbours), found, places)
+            yield _means(self.readable.of_nodes(link.other_type, neighbours), found, places).meaning(statistic="mean")
             yield self._timing(link, examples, found)
             return
         pairs = distinct(found.owners * len(neighbours) + places)
         linked = np.bincount(pairs // max(1, len(neighbours)), minlength=len(examples))
         counts = {f"count of {link.name}": np.diff(found.pointer), f"distinct links in {link.name}": linked}
-        yield Columns.of(Parent(link.relation.name), counts)
+        yield Columns.of(Parent(link.relation.name), counts, [Meaning.of("count"), Meaning(topic="count")])
         is_one_kind = link.relation.name != link.relation.table  # of several in its table
         role = f" in {link.name}" if is_one_kind else link.name.removeprefix(link.relation.name)
         yield _reduced(self._row_columns(link, found.rows), found, np.arange(len(found.rows)), role, sums=True)
@@ -176,13 +192,17 @@ class Summaries:
         }
         if self.windows is not None and examples.time is not None:
             return Columns.of(
-                Parent(link.relation.name), {f"age in {link.tables[link.other_type].name}": examples.time - last}
+                Parent(link.relation.name),
+                {f"age in {link.tables[link.other_type].name}": examples.time - last},
+                [Meaning.of("since first")],
             )
+        meanings = [Meaning.of("span"), Meaning.of("gap")]
         if examples.time is not None:
+            meanings += [Meaning.of("since first"), Meaning(topic="since first"), Meaning.of("since last")]
             own = np.where(np.isfinite(examples.time), examples.time, np.nan)
             for name, moment in (("first", first), ("mean", mean), ("last", last)):
                 gaps[f"time from {name} of {link.name} to its own"] = own - moment
-        return Columns.of(Parent(link.relation.name), gaps)
+        return Columns.of(Parent(link.relation.name), gaps, meanings)
 
     def _far(self, first: _FirstLink, place: int) -> Columns:
         second = self.database.links.indexes[place]
@@ -196,9 +216,11 @@ class Summaries:
         labels = self.labels if second.other_type == 0 else None
         width = len(beyond.names) - (labels.width_by_fold if labels else 0)
         path = f" through {first.link.name}, then {second.name}"
+        counts = _reduced(beyond.only(np.arange(1)), first.found, first.places, f" through {first.link.name}")
+        means = _means(beyond.only(np.arange(1, width)), first.found, first.places, path).prefixed("mean of ")
         parts = [
-            _reduced(beyond.only(np.arange(1)), first.found, first.places, f" through {first.link.name}"),
-            _means(beyond.only(np.arange(1, width)), first.found, first.places, path).prefixed("mean of "),
+            replace(counts, meanings=[Meaning(topic="count"), Meaning(topic="count"), Meaning.of("busiest")]),
+            means.meaning(statistic="mean"),
         ]
         if labels is not None:
             by_fold = beyond.values[:, width:]
@@ -210,7 +232,7 @@ class Summaries:
         beyond = link.visible(nodes)
         far_nodes, far_places = distinct_with_places(beyond.others)
         parts = [
-            Columns.of(Parent(link.relation.name), {f"count of {link.name}": np.diff(beyond.pointer)}),
+            Columns.of(Parent(link.relation.name), {f"count of {link.name}": np.diff(beyond.pointer)}, [Meaning()]),
             _means(self._row_columns(link, beyond.rows), beyond, np.arange(len(beyond.rows))),
             _means(self.readable.of_nodes(link.other_type, far_nodes), beyond, far_places),
         ]
@@ -232,15 +254,16 @@ class Summaries:
             events.pointer, second.times(events).at, columns.values, places, counts, now
         )
         gaps = {f"{name}{of}": values for name, values in zip(TIMING, timing, strict=True)}
-        parts = [Columns.of(Parent(second.relation.name), gaps)]
+        parts = [Columns.of(Parent(second.relation.name), gaps, _OF_TIMING)]
         for (name, for_flags), values in zip(RUNNING.items(), running, strict=True):
-            part = columns.renamed(f"{name} {{}}{of}", values)
+            part = columns.renamed(f"{name} {{}}{of}", values).meaning(statistic=_OF_RUNNING.get(name, ""))
             parts.append(part if for_flags else part.numbers())
         if second.other_type == 0:  # rows like the example itself
             own = self.readable.of_nodes(0, examples.rows[found.owners]).values
             for name, values in zip(("mean", "last value"), running, strict=False):
                 usual = values[:, values.shape[1] - own.shape[1] :]
-                parts.append(others.renamed(f"{{}} less its {name}{of}", own - usual).numbers())
+                differences = others.renamed(f"{{}} less its {name}{of}", own - usual).numbers()
+                parts.append(differences.meaning(statistic="above mean" if name == "mean" else ""))
             if self.labels is not None:
                 parts.append(self.labels.of_history(second, neighbours, places, now, of))
         return _means(Columns.joined(parts), found, np.arange(len(places)))

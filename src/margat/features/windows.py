@@ -1,15 +1,17 @@
 """A question's inputs: what each entity did in windows before the example's time, scaled to the question's own."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from margat._arrays import distinct_with_places
 from margat.database import Database, Examples
+from margat.database.index import LinkIndex
 from margat.features import window_kernels as kernels
 from margat.features.histories import History, Route, routes_of
+from margat.features.meanings import Meaning
 from margat.features.readable import QUANTITY, Columns, Parent, ReadableColumns
 from margat.tables.schemas.schema import Question
 
@@ -109,6 +111,21 @@ class Windows:
             results.append({"avg": _ratio(total, count), "min": least, "max": most, "sum": total, "count": total}[kind])
         return np.stack(results, 1)
 
+    @property
+    def _of_rhythm(self) -> list[Meaning]:
+        """For the columns of `_rhythm`."""
+        day = self.question.day or 1
+        durations = [
+            Meaning.of("since last", unit=day),
+            Meaning.of("since first", unit=day),
+            Meaning.of("gap", unit=day),
+        ]
+        others = [Meaning(topic="gap"), Meaning(topic="gap"), Meaning(topic="since last")]
+        return durations + others + [Meaning.of("fading")] * len(_FADES)
+
+    def _way(self, history: History) -> tuple[LinkIndex, LinkIndex]:
+        return self.database.links.indexes_from(0)[0], history.route.index
+
     def _own_quantity(self, history: History) -> Columns:
         """The question's answers in past windows, and the rhythm of the rows that count. The `RULES` come first."""
         question, window, now = self.question, self.question.window, history.now
@@ -157,18 +174,37 @@ class Windows:
             others[f"{quantity} in the same {length} a year ago"] = np.where(
                 now - year < question.start, np.nan, totals[:, -1]
             )
-        times = list(timing)
+        times, of_timing = list(timing), dict(zip(timing, self._of_rhythm, strict=True))
         first = {key: timing.pop(key) for key in (times[-2], times[0])}
         own, links = Parent(question.table, QUANTITY), Parent(history.route.index.relation.name)
-        return Columns.joined(
-            [Columns.of(own, rules), Columns.of(links, first), Columns.of(own, others), Columns.of(links, timing)]
+        topic = "count" if question.aggregate == "count" and not question.condition else "quantity"
+        rest, rates = (
+            Meaning(topic=topic),
+            [Meaning("quantity per window", topic, window=each * window) for each in (3, 6)],
+        )
+        parts = [
+            Columns.of(own, rules, [Meaning("quantity", topic, window=window), *rates, rest, rest]),
+            Columns.of(links, first, [of_timing[key] for key in first]),
+            Columns.of(own, others, [rest] * len(others)),
+            Columns.of(links, timing, [of_timing[key] for key in timing]),
+        ]
+        columns = Columns.joined(parts).meaning(way=self._way(history))
+        if question.condition is None:
+            return columns
+        return replace(
+            columns,
+            meanings=[each._replace(topic=f"{each.topic} that counts", counts=True) for each in columns.meanings],
         )
 
     def _core(self, histories: list[History]) -> Columns:
         parts = [self._own_quantity(histories[0])]
         for history in histories if self.question.condition else histories[1:]:
             timing = self._rhythm(history, np.zeros(len(history.nodes)), history.route.name)[0]
-            parts.append(Columns.of(Parent(history.route.index.relation.name), timing))
+            parts.append(
+                Columns.of(Parent(history.route.index.relation.name), timing, self._of_rhythm).meaning(
+                    way=self._way(history)
+                )
+            )
         return Columns.joined(parts)
 
     def core(self, examples: Examples) -> Columns:
@@ -187,6 +223,9 @@ class Windows:
         covered = np.stack([self._covered(history.now, each) / (1 if np.isinf(each) else each) for each in _COUNTED], 1)
         covered[:, -1] = 1
         columns: dict[str, np.ndarray] = {}
+        windows, meanings = np.array(_COUNTED) * self.question.window, list[Meaning]()
+        for statistic in ("count", "active"):
+            meanings += [*(Meaning.of(statistic, window=each) for each in windows), Meaning(topic="count")]
         for what, counts in (
             (name, history.stops[:, None] - starts),
             (f"{self._bursts} in {name}", kernels.count_distinct(bursts, starts, history.stops)),
@@ -199,13 +238,15 @@ class Windows:
                 counts[:, _COUNTED.index(1)], counts[:, -1]
             )
         columns[f"{name} on each of its {self._bursts}"] = _ratio(history.stops - starts[:, -1], counts[:, -1])
-        yield Columns.of(Parent(history.route.index.relation.name), columns)
+        yield Columns.of(Parent(history.route.index.relation.name), columns, [*meanings, Meaning(topic="count")])
         starts = starts[:, [_COUNTED.index(each) for each in _SUMMARISED]]
         for place, column in enumerate(self.question.distinct.get(history.route.table, ()), 1):
             following = kernels.next_equal(self._measures(history, place), history.bounds)
             counts = kernels.count_distinct(following, starts, history.stops)
             names = [f"different {column} in {name} {self._span(each)}" for each in _SUMMARISED]
-            yield Columns.of(Parent(history.route.table, column), dict(zip(names, counts.T, strict=True)))
+            meaning = Meaning.of_column(history.route.table, column, statistic="different")
+            meanings = [meaning._replace(window=each * self.question.window) for each in _SUMMARISED]
+            yield Columns.of(Parent(history.route.table, column), dict(zip(names, counts.T, strict=True)), meanings)
 
     def _row_columns(self, history: History, readable: ReadableColumns) -> Columns:
         """The rows' own, and those of the rows that they link to."""
@@ -227,16 +268,22 @@ class Windows:
         of = "" if history.route.name == history.route.table else f" in {history.route.name}"
         flags = np.flatnonzero(~columns.is_number)
         for place, windows in enumerate(_SUMMARISED):
-            span = f"{of} {self._span(windows)}"
+            span, within = f"{of} {self._span(windows)}", columns.meaning(window=windows * self.question.window)
             if windows != 3:
-                yield columns.renamed(f"mean of {{}}{span}", _ratio(total[:, place], count[:, place]))
+                yield within.renamed(f"mean of {{}}{span}", _ratio(total[:, place], count[:, place])).meaning(
+                    statistic="mean"
+                )
             if np.isfinite(windows):  # for a flag, it counts the rows of one category
                 rates = total[:, place] * (windows / self._covered(history.now, windows))[:, None]
-                sums = columns.renamed(f"sum of {{}}{span}", rates)
+                sums = within.renamed(f"sum of {{}}{span}", rates).meaning(statistic="sum")
                 yield sums if windows == 3 else sums.numbers()
         for name, values in (("least", least), ("greatest", most)):
-            yield columns.renamed(f"{name} {{}}{of} so far", values[:, -1]).numbers()
-        yield columns.renamed(f"latest {{}}{of}", self._latest(history, columns.values)).numbers()
+            yield columns.renamed(f"{name} {{}}{of} so far", values[:, -1]).numbers().meaning(statistic=name)
+        yield (
+            columns.renamed(f"latest {{}}{of}", self._latest(history, columns.values))
+            .numbers()
+            .meaning(statistic="latest")
+        )
         if history.route is self._routes[0] and self.question.aggregate == "sum" and len(flags):
             split = (columns.values[:, flags] * self._measures(history, 0)[:, None]).astype(np.float32)
             totals = kernels.reduce_windows(split, starts[:, 1:2], history.stops)[0, :, 0]
@@ -257,5 +304,6 @@ class Windows:
         histories = [History.of(self.database, route, examples) for route in self._routes]
         parts = [self._core(histories)]
         for history in histories:
-            parts += [*self._counts(history), *self._column_windows(history, readable)]
+            own = [*self._counts(history), *self._column_windows(history, readable)]
+            parts += [each.meaning(way=self._way(history)) for each in own]
         return Columns.joined(parts)

@@ -24,7 +24,7 @@ def _ends(graph: LinkGraph) -> tuple[End, End]:
 
 def _clock(graph: LinkGraph) -> clock.Moments | None:
     tables = graph.database.tables
-    return None if tables is None or tables.link_rows is None else tables.link_rows.clock
+    return tables.clock if tables is not None and graph.dated else None
 
 
 def time_of(graph: LinkGraph, as_of: Any) -> float | None:

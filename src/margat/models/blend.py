@@ -16,8 +16,9 @@ from margat.models.history import HistoryNetwork
 from margat.models.network import GraphNetwork
 from margat.models.own import OwnFeatures
 from margat.models.plain import LinearModel, PlainRule
-from margat.models.predictor import Driver, EdgeWeights, Internals, LocalView, Predictor, Reading
+from margat.models.predictor import Driver, EdgeWeights, Internals, LocalView, Predictor
 from margat.models.propagation import LabelPropagation
+from margat.models.readings import Reading, merged
 from margat.models.trees import BoostedTrees
 from margat.tasks import Amounts, Task
 from margat.training.job import Job, Plan
@@ -148,12 +149,7 @@ class _BlendView(LocalView):
         return np.logical_or.reduce([view.reads_labels_of(others) for _, view in self.views])
 
     def readings(self, direction: Tensor) -> list[Reading]:
-        totals: dict[str, Reading] = {}
-        for weight, view in self.views:
-            for each in view.readings(weight * direction):
-                earlier = totals[each.name].effect if each.name in totals else 0
-                totals[each.name] = each._replace(effect=each.effect + earlier)
-        return list(totals.values())
+        return merged([each for weight, view in self.views for each in view.readings(weight * direction)])
 
     def edge_weights(self) -> EdgeWeights | None:
         return next(filter(None, (view.edge_weights() for _, view in self.views)), None)

@@ -20,7 +20,8 @@ from margat.features.summaries import Summaries
 from margat.kernels import reference
 from margat.models.linear import Linear, main_output
 from margat.models.network import for_refit, rival_outputs, trained
-from margat.models.predictor import Blueprint, Driver, EdgeWeights, Internals, LocalView, Predictor, Reading
+from margat.models.predictor import Blueprint, Driver, EdgeWeights, Internals, LocalView, Predictor
+from margat.models.readings import Reading, readings_of, with_typical
 from margat.models.tree_problem import tree_problem
 from margat.models.trees import OTHER_LINKS, BoostedTrees, TreeInputs, typical_values
 from margat.nn.history import HistoryAttention, HistoryInputs, Opinions
@@ -232,28 +233,21 @@ class _HistoryView(LocalView):
         ways = self.ways if others else [Rows(*(each[:0] for each in rows)) for rows in self.ways]
         return self._outputs(np.where(kept, self.columns.values, self.reader.typical), ways)[0]
 
-    def _effects(self, columns: np.ndarray, direction: Tensor) -> np.ndarray:
-        effects, differ = np.zeros(len(columns), np.float32), self.columns.values[0] != self.reader.typical
-        varied = columns[differ[columns]]
-        values = np.repeat(self.columns.values, 1 + len(varied), 0)
-        values[1 + np.arange(len(varied)), varied] = self.reader.typical[varied]
+    def _effects(self, sets: list[np.ndarray], direction: Tensor) -> np.ndarray:
+        values = with_typical(self.columns.values, self.reader.typical, sets)
         outputs = self._outputs(values, self.recent.of(self.example[np.zeros(len(values), int)]))
-        effects[differ[columns]] = ((outputs[0] - outputs[1:]) @ direction).detach().numpy()
-        return effects
+        return ((outputs[0] - outputs[1:]) @ direction).detach().numpy()
 
     def feature_effects(self, direction: Tensor) -> np.ndarray:
-        effects = np.zeros(self.encoded.x.shape[1], np.float32)
-        effects[self.summaries.readable.own_places] = self._effects(self.reader.own.places, direction)
+        effects, own = np.zeros(self.encoded.x.shape[1], np.float32), self.reader.own.places
+        own = own[self.columns.values[0, own] != self.reader.typical[own]]
+        effects[np.array(self.summaries.readable.own_places, int)[own]] = self._effects(list(own[:, None]), direction)
         return effects
 
     def readings(self, direction: Tensor) -> list[Reading]:
         start, used = self.reader.start, self.reader.summarised.places
         used = used if start is None else np.union1d(used, start.places)
-        names, values = self.columns.names, self.columns.values[0]
-        return [
-            Reading(names[column], float(values[column]), float(self.reader.typical[column]), float(effect))
-            for column, effect in zip(used, self._effects(used, direction), strict=True)
-        ]
+        return readings_of(self.columns, self.reader.typical, used, lambda sets: self._effects(sets, direction))
 
     def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
         rows = joined_rows(self.ways, 1)

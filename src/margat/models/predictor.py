@@ -14,6 +14,7 @@ from margat.database import Examples
 from margat.errors import MargatError
 from margat.features.encoded import EncodedDatabase
 from margat.features.scales import Scales
+from margat.models.readings import Reading
 from margat.tasks import Task
 from margat.training.job import Plan
 from margat.training.loop import Trainer
@@ -47,15 +48,6 @@ class EdgeWeights:
     kept: np.ndarray  # likewise: whether top-k kept each
     edge_ids: np.ndarray  # -1 for the loop
     notes: list[str] = field(default_factory=list)
-
-
-class Reading(NamedTuple):
-    """One summary of a node's surroundings, and what it adds by not being the usual."""
-
-    name: str
-    value: float
-    usual: float
-    effect: float
 
 
 class LocalView(ABC):

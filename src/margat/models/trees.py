@@ -20,7 +20,8 @@ from margat.features.summaries import Path, Summaries
 from margat.legacy.trees import first_paths
 from margat.models.forest import Forest
 from margat.models.linear import Linear, fit_rule, main_output
-from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor, Reading
+from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor
+from margat.models.readings import Reading, readings_of, with_typical
 from margat.models.tree_problem import TreeProblem, sample_rows, tree_problem
 from margat.tasks import Numbers, Task
 from margat.training.job import Job, Plan
@@ -243,22 +244,16 @@ class _TreesView(LocalView):
         kept = np.where(np.arange(len(self.columns.names)) < len(self.places), own, others)
         return self.trees.outputs(np.where(kept, self.columns.values, self.trees.typical))[0]
 
-    def _effects(self, columns: np.ndarray, direction: Tensor) -> np.ndarray:
-        rows = np.repeat(self.columns.values, len(columns), 0)
-        rows[np.arange(len(columns)), columns] = self.trees.typical[columns]
-        return ((self.outputs() - self.trees.outputs(rows)) @ direction).numpy()
+    def _effects(self, sets: list[np.ndarray], direction: Tensor) -> np.ndarray:
+        outputs = self.trees.outputs(with_typical(self.columns.values, self.trees.typical, sets))
+        return ((outputs[0] - outputs[1:]) @ direction).numpy()
 
     def feature_effects(self, direction: Tensor) -> np.ndarray:
         effects = np.zeros(self.width, np.float32)
-        effects[self.places] = self._effects(np.arange(len(self.places)), direction)
+        effects[self.places] = self._effects(list(np.arange(len(self.places))[:, None]), direction)
         return effects
 
     def readings(self, direction: Tensor) -> list[Reading]:
         start = self.trees.start
         used = np.union1d(self.trees.forest.features, np.empty(0, np.int64) if start is None else start.places)
-        used = used[used >= len(self.places)]
-        names, values = self.columns.names, self.columns.values[0]
-        return [
-            Reading(names[column], float(values[column]), float(self.trees.typical[column]), float(effect))
-            for column, effect in zip(used, self._effects(used, direction), strict=True)
-        ]
+        return readings_of(self.columns, self.trees.typical, used, lambda sets: self._effects(sets, direction))

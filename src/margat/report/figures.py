@@ -30,6 +30,7 @@ STYLE: Any = {
     "legend.frameon": False,
 }
 _MOST_ENTRIES = 500_000
+_WORST = 100  # misses, that a sample of the points always has
 
 
 def _short(name: str) -> str:
@@ -68,7 +69,9 @@ def calibration(axes: Any, analysis: GraphAnalysis, rows: np.ndarray) -> None:
 
 
 def errors(axes: Any, analysis: GraphAnalysis, rows: np.ndarray) -> None:
-    rows = rows[:: 1 + len(rows) // MOST_PLOTTED]
+    worst = np.argsort(-np.abs(analysis.examples.labels[rows] - analysis.decided[rows]), kind="stable")
+    others = np.random.default_rng(0).permutation(worst[_WORST:])
+    rows = rows[np.r_[worst[:_WORST], others][:MOST_PLOTTED]]
     y, (predicted, low, high) = analysis.examples.labels[rows], analysis.predictions[rows].T
     inside = (low <= y) & (y <= high)
     for name, chosen in (("Within its interval", inside), ("Outside it", ~inside)):

@@ -10,7 +10,7 @@ from margat.links.naming import find_sources, time_of
 from margat.links.scores import NAMES
 from margat.links.summary import about_links
 from margat.links.verdicts import audit_table
-from margat.report.template import filled
+from margat.report.template import data_name, filled
 from margat.run.link_run import LinkRun
 
 _SOURCES, _TOP, _LISTED, _MOST_OWN = 150, 5, 15, 12
@@ -26,7 +26,8 @@ def _own_links(graph: LinkGraph, node: int, time: float | None) -> dict[str, Any
 
 
 def render(run: LinkRun, source: Any, as_of: Any = None) -> str:
-    scorer = run.read(source)
+    given = run.graph_of(source)
+    scorer = run.read(given)
     graph, time = scorer.graph, time_of(scorer.graph, as_of)
     suspects, asked, about = None, asked_sources(graph, time), about_links(graph)
     nodes = asked[np.argsort(graph.hashes[asked])[:_SOURCES]]
@@ -54,6 +55,7 @@ def render(run: LinkRun, source: Any, as_of: Any = None) -> str:
         "links.html",
         run=run,
         title=about["sentence"],
+        data_name=data_name(given.source),
         about=about,
         as_of=None if time is None or graph.question is None else graph.question.time_text(time),
         scores=run.metrics["test"],

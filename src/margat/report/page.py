@@ -1,104 +1,55 @@
 """Gathers the page's parts, in the order of its reader's questions. A large graph is sampled, and the page says so."""
 
 from collections import Counter
-from itertools import zip_longest
 from typing import Any
 
 import jinja2
 import numpy as np
-import polars as pl
 
-from margat.analysis.audit import MEANING, EdgeScores, audit_table, edge_scores
+from margat._progress import step
+from margat.analysis.audit import EdgeScores
 from margat.analysis.explain import Explainer
 from margat.analysis.graph_analysis import MOST_PLOTTED, GraphAnalysis
-from margat.analysis.label_noise import DOUBTFUL
-from margat.analysis.labels import audit_labels
-from margat.analysis.review import Queue, in_words
-from margat.report import figures, scores
-from margat.report.neighbourhoods import MOST_NEIGHBOURS, Neighbourhoods, clipped, node_keys
-from margat.report.template import filled
+from margat.report import figures, lists, scores
+from margat.report.template import data_name, filled
+from margat.report.views import MOST_NEIGHBOURS, Views
 from margat.run.run import Run
-from margat.tasks import METRIC_NAMES
+from margat.tasks import METRIC_NAMES, Numbers
 
-_MOST_AUDITED, _MOST_LISTED, _MOST_CLASSES = 500_000, 15, 150
-_SAMPLE, _MOST_TOPICS = 30, 10  # for what matters
-_WORK = 60_000  # for each node's reasons
+_MOST_CLASSES, _MOST_TOPICS = 150, 10
 _MOST_DATA_BYTES = 5 << 20
 
 
-def _reasons(analysis: GraphAnalysis, explainer: Explainer, nodes: np.ndarray, toward: int | None) -> list[str]:
-    found = explainer.explain(nodes, analysis.outputs[nodes], toward=toward, work=_WORK)
-    return [in_words(explainer.reasons(each)) for each in found]
+def _title(run: Run) -> str:
+    if run.question is not None:
+        return run.question.sentence
+    if run.schema is None or not (labels := run.schema.tables[run.schema.main].label):
+        return "What is each node's " + ("value?" if isinstance(run.task, Numbers) else "label?")
+    named = ", ".join(labels[:4]) + (f" and {len(labels) - 4} more" if len(labels) > 4 else "")
+    return f"What is {named} for each {'node' if run.schema.main == 'nodes' else f'row of {run.schema.main}'}?"
 
 
-def _queue(analysis: GraphAnalysis, explainer: Explainer) -> dict[str, Any]:
-    queue = Queue.of(analysis.run, analysis.examples, analysis.predictions)
-    nodes = queue.nodes[:_MOST_LISTED]
-    columns = (
-        node_keys(analysis.database, nodes),
-        queue.scores.tolist(),
-        clipped(analysis.text(analysis.decided[nodes])),
-        _reasons(analysis, explainer, nodes, queue.toward),
-    )
-    name = None if queue.toward is None else analysis.task.group_names()[queue.toward]
-    return {"nodes": nodes.tolist(), "rows": list(zip(*columns, strict=False)), "total": len(queue.nodes), "name": name}
-
-
-def _doubtful_labels(scoring: GraphAnalysis, analysis: GraphAnalysis, explainer: Explainer) -> dict[str, Any]:
-    labels = audit_labels(scoring)
-    doubtful = labels.filter(pl.col("suspicion") > DOUBTFUL)
-    top, reasons = doubtful.head(_MOST_LISTED), []
-    nodes, has_classes = top["node"].to_numpy(), scoring.task.groups(scoring.examples.labels) is not None
-    for node, suggested in top.select("node", "suggested").rows():
-        toward = scoring.task.class_of_interest(suggested) if has_classes else None
-        reasons += _reasons(analysis, explainer, np.array([node]), toward)
-    columns = (
-        node_keys(scoring.database, nodes),
-        top["suspicion"],
-        clipped(top["label"]),
-        clipped(top["suggested"]),
-        reasons,
-    )
-    return {
-        "nodes": nodes.tolist(),
-        "rows": list(zip(*columns, strict=True)),
-        "total": len(doubtful),
-        "of": len(labels),
-    }
-
-
-def _suspects(scoring: GraphAnalysis, found: EdgeScores | None) -> dict[str, Any]:
-    database = scoring.given
-    sampled = found is None and database.num_edges > _MOST_AUDITED
-    if found is None:
-        random = np.random.default_rng(scoring.seed)
-        found = edge_scores(
-            scoring, np.sort(random.choice(database.num_edges, _MOST_AUDITED, replace=False)) if sampled else None
-        )
-    top = audit_table(scoring, found).head(_MOST_LISTED)
-    ends = database.edge_index[:, top["edge"].to_numpy()]
-    kinds = top["link"] if database.topology.typed else [None] * len(top)
-    return {
-        "ends": ends,
-        "rows": list(
-            zip(*(node_keys(database, each) for each in ends), kinds, top["suspicion"], top["reason"], strict=True)
-        ),
-        "total": int((found.suspicion > 0.5).sum()),
-        "of": len(found.edges),
-        "sampled": sampled,
-        "false_share": found.false_share,
-        "meaning": MEANING,
-    }
-
-
-def _what_matters(analysis: GraphAnalysis, explainer: Explainer) -> list[tuple[str, float]]:
-    """For a model with no trees: each column's or kind of link's share of the effects among some nodes' reasons."""
-    nodes = np.random.default_rng(0).permutation(analysis.database.num_nodes)[:_SAMPLE]
+def _what_matters(views: Views) -> list[tuple[str, float]]:
+    """For a model with no trees: each column's or kind of link's share of the effects among the page's reasons."""
     totals = Counter[str]()
-    for found in explainer.explain(nodes, analysis.outputs[nodes], work=_WORK):
-        for reason in explainer.reasons(found):
+    for _, reasons, _ in views.explained.values():
+        for reason in reasons:
             totals[reason.topic] += abs(reason.effect)  # type: ignore[assignment]
     return [(topic, total / totals.total()) for topic, total in totals.most_common(_MOST_TOPICS)]
+
+
+def _data(views: Views) -> dict[str, Any]:
+    """Of as many rows as fit, and at least those that the lists cite."""
+    rows, made = views.rows(), {}
+    with step("Describing the rows", len(rows)) as progress:
+        for row in rows:
+            made[row] = views.view(row)
+            progress.done += 1
+    while len(jinja2.utils.htmlsafe_json_dumps(data := views.data(made))) > _MOST_DATA_BYTES and len(made) > len(
+        views.cited
+    ):
+        made = {row: made[row] for row in rows[: max(len(views.cited), len(made) // 2)]}
+    return data
 
 
 def _plots(analysis: GraphAnalysis, rows: np.ndarray) -> dict[str, str | None]:
@@ -120,6 +71,7 @@ def _plots(analysis: GraphAnalysis, rows: np.ndarray) -> dict[str, str | None]:
     return plots
 
 
+@step("Making the report")
 def render(run: Run, source: Any, audit: EdgeScores | None = None, *, as_of: Any = None) -> str:
     """`audit` is the result of `edge_scores`, if the caller has it."""
     graph = run.graph_of(source)
@@ -127,33 +79,30 @@ def render(run: Run, source: Any, audit: EdgeScores | None = None, *, as_of: Any
     # Scores and audits read training labels only. The queue and the nodes are as `review` and `explain` have them.
     if (ask := run.asking(as_of)) or (run.blend.reads_labels and graph.split_drawn):
         analysis = GraphAnalysis(run, run.read(graph, ask=ask))
-    explainer, (split, rows) = Explainer(run, analysis.prepared), scores.scored_rows(scoring)
-    queue, labels, suspects = _queue(analysis, explainer), None, None
-    listed, ends = queue["nodes"], np.empty((2, 0), np.int64)
+    views, (split, rows) = Views(analysis, Explainer(run, analysis.prepared)), scores.scored_rows(scoring)
+    is_number, queue, labels, suspects = isinstance(run.task, Numbers), lists.queue(views), None, None
+    misses = lists.misses(views, scoring, rows) if is_number and split else None
     if run.question is None:  # whose links and labels are made from the rows, and so not in doubt
-        labels, suspects = _doubtful_labels(scoring, analysis, explainer), _suspects(scoring, audit)
-        in_turn, ends = zip_longest(listed, *suspects["ends"].tolist(), labels["nodes"]), suspects["ends"]
-        listed = [node for nodes in in_turn for node in nodes if node is not None]
-    neighbourhoods = Neighbourhoods(analysis, explainer, listed, ends)
-    count = len(neighbourhoods.found)
-    while len(jinja2.utils.htmlsafe_json_dumps(data := neighbourhoods.data(count))) > _MOST_DATA_BYTES and count > 1:
-        count //= 2
-
-    periods = scores.by_period(scoring)
+        labels, suspects = lists.doubtful_labels(views, scoring), lists.suspect_links(views, scoring, audit)
+    data, times = _data(views), analysis.examples.time
     return filled(
         "report.html",
+        title=_title(run),
+        data_name=data_name(graph.source),
         graph=analysis.given,
-        periods=periods,
-        as_of=run.question and analysis.examples.time is not None and run.question.time_text(analysis.examples.time[0]),
+        periods=scores.by_period(scoring),
+        as_of=run.question and times is not None and run.question.time_text(times[0]),
         run=run,
+        is_number=is_number,
         answer=scores.answer(scoring, split, rows) if split else None,
         members=scores.members(scoring),
-        matters=list(run.findings.shares.items())[:_MOST_TOPICS] or _what_matters(analysis, explainer),
+        matters=list(run.findings.shares.items())[:_MOST_TOPICS] or _what_matters(views),
         queue=queue,
+        misses=misses,
         labels=labels,
         suspects=suspects,
         plots=_plots(scoring, rows),
         data=data,
-        openable=sum(each.node < analysis.database.num_nodes for each in neighbourhoods.found[:count]),
-        most={"plotted": MOST_PLOTTED, "classes": _MOST_CLASSES, "neighbours": MOST_NEIGHBOURS, "sample": _SAMPLE},
+        openable=sum(each is not None for each in data["predictions"][: len(data["views"])]),
+        most={"plotted": MOST_PLOTTED, "classes": _MOST_CLASSES, "neighbours": MOST_NEIGHBOURS},
     )

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 from margat.analysis.graph_analysis import GraphAnalysis
+from margat.analysis.rows import RowBook
+from margat.analysis.words import shown
 from margat.database.aside import without_edges
 from margat.features.windows import Windows
 from margat.models.own import OwnFeatures
@@ -137,6 +139,40 @@ def _rival(analysis: GraphAnalysis, rows: np.ndarray) -> tuple[str, float | None
     return f"The best plain rule: {run.periods.rule.name}", scores.get(run.settings.metric)
 
 
+def _in_plain_words(analysis: GraphAnalysis, score: str, naive: str) -> str:
+    task, metric = analysis.task, analysis.run.settings.metric
+    chosen = None if isinstance(task, Numbers) else task.class_of_interest(None)
+    kind = "of a class" if chosen is None else f"labelled {RowBook(analysis.database).class_name(task, chosen)}"
+    meanings = {
+        "accuracy": f"It is right {score} of the time",
+        "roc_auc": f"Given one row {kind} and one that isn't, it ranks the right one higher {score} of the time",
+        "pr_auc": f"Of the rows that it ranks highest, {score} are {kind}, on average over all depths",
+        "micro_f1": f"It scores {score} for finding the true labels while adding no false ones",
+        "macro_f1": f"It scores {score} for finding each class while adding no other, with rare classes counted in "
+        "full",
+        "rmse": f"It is typically off by {score}, with large misses counted more",
+        "mae": f"It is off by {score} on average",
+        "r2": f"It accounts for {score} of how the values vary",
+    }
+    return f"{meanings[metric]} ({METRIC_NAMES[metric]}). The same answer for every row would get {naive}."
+
+
+def _errors_by_range(y: np.ndarray, predictions: np.ndarray) -> list[dict[str, Any]]:
+    """By fifths of the true values, or fewer parts where many are the same."""
+    parts, ranges = np.searchsorted(np.quantile(y, (0.2, 0.4, 0.6, 0.8)), y), []
+    for part in np.unique(parts):
+        values, (predicted, low, high) = y[parts == part], predictions[parts == part].T
+        figures = {
+            "low": values.min(),
+            "high": values.max(),
+            "error": np.abs(predicted - values).mean(),
+            "bias": (predicted - values).mean(),
+        }
+        covered = np.mean((low <= values) & (values <= high))
+        ranges.append({name: shown(each) for name, each in figures.items()} | {"rows": len(values), "covered": covered})
+    return ranges
+
+
 @torch.no_grad()
 def answer(analysis: GraphAnalysis, split: str, rows: np.ndarray) -> dict[str, Any]:
     examples, task, metric = analysis.examples, analysis.task, analysis.run.settings.metric
@@ -161,6 +197,8 @@ def answer(analysis: GraphAnalysis, split: str, rows: np.ndarray) -> dict[str, A
         "interval": [_score_text(analysis, end) for end in interval],
         "by_folds": _score_text(analysis, folds[metric]) if "folds" in folds else None,
         "verdict": _verdict(analysis, scores[metric], values[rival], len(rows)),
+        "words": _in_plain_words(analysis, *(_score_text(analysis, list(values.values())[place]) for place in (0, -1))),
+        "ranges": _errors_by_range(y, analysis.predictions[rows]) if isinstance(task, Numbers) else None,
         "scores": scores,
         "confusion": _confusion(analysis, rows) if isinstance(task, Classes) else None,
         "thresholds": None if toward is None else _thresholds(analysis, rows, toward),

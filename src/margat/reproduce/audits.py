@@ -7,7 +7,7 @@ from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
 from margat.analysis.audit import edge_scores
-from margat.analysis.explain import explain
+from margat.analysis.explanation_table import explain
 from margat.analysis.graph_analysis import GraphAnalysis
 from margat.analysis.labels import audit_labels
 from margat.config import Request

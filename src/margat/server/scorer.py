@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from margat.analysis.explain import as_record, explain
+from margat.analysis.explain import Explainer
+from margat.analysis.explanation_table import as_record, explain
 from margat.database.from_tables import first_uses
 from margat.database.ids import find_node, id_series, key_columns, keys_without_id
 from margat.database.links import Links
@@ -72,6 +73,7 @@ class Scorer:
         self.run, self.prepared = run, run.read(source, all_labels=all_labels)
         self.encoded = self.prepared.encoded
         self.database, self.model = self.encoded.database, LocalModel(run, self.encoded)
+        self._explainer = Explainer(run, self.prepared)
         self._keys, self._reader = key_columns(self.database), None
         self._lock = threading.Lock()  # the kernels use every core, and share their scratch memory
         tables = self.database.tables
@@ -157,6 +159,8 @@ class Scorer:
         return self.run.table(keys, predictions).to_dicts(), changes
 
     def explain(self, name: str) -> dict[str, Any]:
-        self._node(name, "id")
         with self._lock:
-            return as_record(explain(self.run, self.prepared, name))
+            try:
+                return as_record(explain(self.run, self.prepared, name, explainer=self._explainer))
+            except MargatError as error:
+                raise FieldError(str(error).partition(" Give one")[0], "id") from None

@@ -1,5 +1,6 @@
 // One source's likeliest targets, and its own links.
 const openable = new Map(data.sources);
+const plainId = (id) => id;
 
 function describe(id) {
   if (!openable.has(id)) return `${id} is not on this page.`;

@@ -1,6 +1,7 @@
 // Opens the id that the address names, so that Back, a reload and a shared link all work.
-// Each kind of page supplies `openable`, a Map by id; `describe(id)`, a sentence; and `fillView(id)`.
-function show(id) {
+// Each kind of page supplies `openable`, a Map by id, and the functions `plainId`, `describe` and `fillView`.
+function show(given) {
+  const id = plainId(given);
   byId("found").textContent = describe(id);
   byId("view").hidden = !openable.has(id);
   byId("absent").hidden = openable.has(id);
@@ -41,7 +42,7 @@ function openId(id, from) {
 }
 
 byId("search").addEventListener("input", () => {
-  const text = byId("search").value.trim();
+  const text = plainId(byId("search").value.trim());
   const near = [...openable.keys()].filter((id) => id.toLowerCase().includes(text.toLowerCase())).slice(0, 20);
   byId("matches").replaceChildren(...near.map((id) => new Option(id)));
   const isUnfinished = near.length && !openable.has(text);

@@ -21,7 +21,7 @@ function drawNode(node, x, y, radius) {
   const fill = data.palette[data.colours[node]];
   const circle = add(byId("star"), "circle", { cx: x, cy: y, r: radius, fill, stroke: "#3e4c59" });
   add(circle, "title", {}, data.ids[node]);
-  circle.addEventListener("click", () => (location.hash = addressOf(data.ids[node])));
+  circle.addEventListener("click", () => openId(data.ids[node], byId("browser-title")));
 }
 
 function drawLegend(nodes) {

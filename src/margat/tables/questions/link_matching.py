@@ -137,5 +137,6 @@ def match_for_links(draft: Draft) -> MatchedTables:
         other_ids={name: draft.ids.get(name, table.frame[ROW]) for name, table in draft.tables.items() if name != main},
         times={name: times[name] for name in dated},
         known_times={name: known_times[name] for name in dated},
-        link_rows=LinkRows(ends, draft.clock, as_of),
+        clock=draft.clock,
+        link_rows=LinkRows(ends, as_of),
     )

@@ -44,7 +44,6 @@ class LinkRows:
     """Of the table whose links are to be predicted."""
 
     ends: np.ndarray  # [2, rows]: each one's row among the sources and among the targets; -1 if it is no link
-    clock: Moments | None
     as_of: float | None
 
 
@@ -66,6 +65,7 @@ class MatchedTables:
     masks_drawn: bool = False  # by time, and not from a column
     ask: Ask | None = None
     label_times: np.ndarray | None = None  # when each label becomes known, if the schema says
+    clock: Moments | None = None  # that a time which the user names is put on
     link_rows: LinkRows | None = None
     # By table again.
     other_ids: dict[str, pl.Series] = field(default_factory=dict)  # or else the rows' numbers

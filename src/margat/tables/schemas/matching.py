@@ -176,6 +176,7 @@ def match(given: GivenTables, known: Schema | None = None, ask: Ask | None = Non
         notes=list(dict.fromkeys(draft.notes)),
         masks_drawn=drawn,
         ask=ask,
+        clock=examples,
         measures=measures,
         label_times=label_times,
         other_ids={name: draft.ids.get(name, table.frame[ROW]) for name, table in draft.tables.items() if name != main},
