@@ -22,7 +22,7 @@ for name in ["", *(each.callback.__name__ for each in app.registered_commands)]:
         run([*name.split(), "--help"])
 assert not {"torch", "polars", "numba", "numpy"} & set(sys.modules)
 """
-    assert python("-c", script).stdout.count("Usage") == 16
+    assert python("-c", script).stdout.count("Usage") == 17
 
 
 def test_a_run_remembers_its_columns_and_its_graph(monkeypatch, tmp_path):
