@@ -59,6 +59,15 @@ def test_the_first_example_and_the_page_on_questions_run_as_written(monkeypatch,
     assert len(names["periods"]) == 2 and names["spending"]["low"].min() >= 0
 
 
+def test_the_nightly_commands_run_as_written(monkeypatch, demo, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    rows = pl.read_csv(demo[0] / "orders.csv").sort("placed")
+    rows[:-50].write_csv("orders.csv"), rows[-50:].write_csv("last-night.csv")
+    for line in blocks("docs/scaling.md", "sh")[0].splitlines():
+        assert (result := command(*shlex.split(line)[1:])).status == 0, (line, result.err)
+    assert set(pl.read_csv("leaving.csv")["id"]) == set(rows["customer"])
+
+
 def test_the_page_on_links_runs_as_written(monkeypatch, demo, tmp_path):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(demo[0], "shop")

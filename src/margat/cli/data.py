@@ -128,20 +128,35 @@ def inspect(
         say(f"Note: {warning}")
 
 
+def _say_rows(store: Path, counts: dict[str, int], json: bool) -> None:
+    if json:
+        return emit({"store": str(store), "rows": counts})
+    say(f"{store} holds {', '.join(f'{count:,} rows of {name}' for name, count in counts.items())}.")
+
+
 @with_graph_options
 def convert(
     data: GraphOptions,
     out: Annotated[Path, typer.Option(metavar="STORE", help="The folder to create.")],
     like: Annotated[Path | None, typer.Option(metavar="RUN", help="Encode the features for this trained run.")] = None,
+    append: Annotated[bool, typer.Option("--append", help="Add new rows to a store of a question's tables.")] = False,
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
-    """Write a graph as a memory-mapped store, which opens quickly and may exceed the memory."""
-    from margat.estimators.conversion import write_store
+    """Write a graph, or a question's tables, as a store, which opens quickly and may exceed the memory."""
+    from margat.reading import table_stores
     from margat.reading.store import check_free
 
+    if append:
+        if not (rows := data.graph or data.nodes):
+            raise MargatError("--append needs the new rows: a file, or a folder with a file for each table.")
+        return _say_rows(out, table_stores.append(out, rows, data.encoding), json)
     check_free(out)
     run = None if like is None else open_run(like, "cpu")
+    if table_stores.is_for_tables(data._sources(run), data._options(), None if run is None else run.schema):
+        return _say_rows(out, table_stores.build(out, data._sources(run), data._options()), json)
+    from margat.estimators.conversion import write_store
+
     graph = write_store(data.load(seed, run, chunked=True), out, run)
     tell_notes(graph.notes)
     if json:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from margat.cli.opening import TableFile
+from margat.cli.opening import TableFile, sharing
 from margat.cli.options import Device, GraphOptions, Json, RunFolder, check_not_input, check_output, with_graph_options
 from margat.cli.output import emit, say, say_table, tell, tell_notes
 from margat.errors import MargatError
@@ -66,10 +66,13 @@ def _say_scores(metrics: dict[str, Any]) -> None:
 
 def train(graph: "Graph", out: Path, params: dict[str, Any], *, resume: bool, overwrite: bool, json: bool) -> None:
     from margat import LinkPredictor
+    from margat._ranks import is_first
     from margat.links.summary import about_links
     from margat.run.folder import holds_links
     from margat.run.link_training import link_graph
 
+    if not is_first():  # under `torchrun`, the first rank trains alone
+        return None
     if resume and not overwrite and holds_links(out):
         raise MargatError(f"{out}: already holds a finished run, and links train in one go. Pass --overwrite.")
     estimator, about = LinkPredictor(**params), about_links(link_graph(graph))
@@ -117,7 +120,10 @@ def recommend(
     check_not_input(out, only)
     run, scorer = open_links(folder, data, device, out)
     ids = None if only is None else read_ids(only, run.source_columns, id_series(scorer.graph.database), data.encoding)
-    table = run.recommend(scorer, ids, top=top, new_only=new_only, reasons=reasons)
+    with sharing(device) as ranks:
+        table = run.recommend(scorer, ids, top=top, new_only=new_only, reasons=reasons, ranks=ranks)
+    if ranks.rank:
+        return None
     write_table(table, out)
     if json:
         return emit({"out": str(out), "sources": table["source"].n_unique(), "rows": len(table)})

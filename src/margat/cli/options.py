@@ -163,7 +163,7 @@ def _graph_named(name: str, has_links: bool, run: "BaseRun | None") -> dict[str,
     path = Path(name).expanduser()
     if sources := sources_for(name, None if run is None else run.schema):
         return sources
-    if path.is_file() and has_links:
+    if has_links and (path.is_file() or (path.is_dir() and any(path.rglob("*.parquet")))):
         return {"nodes": name}
     if name.lower() in DATASETS:
         return {"dataset": name.lower(), "split": 0}

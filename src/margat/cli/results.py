@@ -1,16 +1,20 @@
 """The commands that predict with a trained run: `predict`, `review`, `embed` and `evaluate`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from margat.cli import links
-from margat.cli.opening import IdList, TableFile, open_graph, sharing
+from margat.cli.opening import IdList, TableFile, open_graph, open_inputs, sharing
 from margat.cli.options import AllLabels, Device, GraphOptions, Json, RunFolder, check_not_input, with_graph_options
-from margat.cli.output import emit, say, say_metrics, say_table
+from margat.cli.output import emit, say, say_metrics, say_table, tell_notes
 from margat.errors import warn
 from margat.run.folder import holds_links
+
+if TYPE_CHECKING:
+    from margat.reading.graph import Graph
+    from margat.run.run import Run
 
 Coverage = Annotated[
     float | None, typer.Option(help="Give sets of classes, or intervals, that hold this share, as 0.9.")
@@ -36,7 +40,6 @@ def predict(
     json: Json = False,
 ) -> None:
     """Write each node's prediction: with class probabilities, or with an interval for a number. Or score pairs."""
-    from margat.database.ids import find_nodes
     from margat.tables.formats.writing import check_destination, write_table
 
     check_destination(out)
@@ -45,13 +48,13 @@ def predict(
         links.refuse("rows", only=only, all_labels=all_labels, coverage=coverage)
         return links.predict(folder, data, out, pairs, device, reasons=reasons, json=json)
     links.refuse("links", pairs=pairs, reasons=reasons)
-    listed = IdList(only, data.encoding)
-    run, (encoded, _) = open_graph(folder, data, device, out, all_labels=all_labels, ids=listed)
-    nodes = None if listed.ids is None else find_nodes(encoded.database, listed.ids)
+    run, graph = open_inputs(folder, data, device, out)
     with sharing(device) as ranks:
-        table = run.predicted_table(encoded.shared_by(ranks), nodes, coverage)
+        answers = run.answers(graph, IdList(only, data.encoding)(run, graph), all_labels=all_labels, ranks=ranks)
+        table = run.predicted_table(answers, coverage)
     if ranks.rank:
         return None
+    tell_notes(answers.notes)
     write_table(table, out)
     if json:
         return emit({"out": str(out), "nodes": len(table)})
@@ -75,14 +78,18 @@ def review(
     json: Json = False,
 ) -> None:
     """Rank the unlabelled nodes for a person to look at, each with its reasons."""
+    from margat.analysis.review import first_of_slices, waiting_rows
     from margat.analysis.review import review as ranked
-    from margat.analysis.review import waiting_rows
     from margat.tables.formats.writing import check_destination, write_table
 
     check_destination(out)
     check_not_input(out, only)
     listed = IdList(only, data.encoding)
-    run, prepared = open_graph(folder, data, device, out, all_labels=all_labels, ids=listed)
+
+    def chosen(run: "Run", graph: "Graph") -> list[str] | None:
+        return listed(run, graph) if only else first_of_slices(run, graph, top, class_name)
+
+    run, prepared = open_graph(folder, data, device, out, all_labels=all_labels, ids=chosen)
     table, queue = ranked(run, prepared, waiting_rows(prepared, listed.ids, since, until), top, class_name)
     write_table(table, out)
     name = None if queue.toward is None else run.task.group_names()[queue.toward]

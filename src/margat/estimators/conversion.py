@@ -4,21 +4,32 @@ from pathlib import Path
 from typing import Any
 
 from margat.errors import MargatError
-from margat.estimators.estimator import FilePath, NodeEstimator
-from margat.reading import sources, store
+from margat.estimators.base import FilePath
+from margat.estimators.estimator import NodeEstimator
+from margat.reading import sources, store, table_stores
 from margat.reading.graph import Graph
 from margat.run.run import Run
 from margat.tables.schemas.options import Options
 
 
 def convert(
-    nodes: Any, edges: Any = None, *, out: FilePath, like: NodeEstimator | None = None, **options: Any
+    nodes: Any = None,
+    edges: Any = None,
+    *,
+    out: FilePath,
+    like: NodeEstimator | None = None,
+    append: bool = False,
+    **options: Any,
 ) -> Graph:
-    """Write a memory-mapped store to the folder `out`, and return its graph.
+    """Write a store to the folder `out`, and return its graph.
 
     Give a `Graph`, or the arguments of `read_graph`, whose node features then need not fit the memory.
-    `like` is the trained model that is to predict the store.
+    `like` is the trained model that is to predict the store. For a question, the store holds the tables themselves.
+    With `append`, `nodes` are new rows for such a store: a table, or a dictionary or a folder of them.
     """
+    if append:
+        table_stores.append(Path(out), nodes, options.get("encoding"))
+        return sources.load({"store": out}, Options(), 0)
     store.check_free(Path(out))
     run = None if like is None else like._run
     if isinstance(nodes, Graph):
@@ -27,6 +38,9 @@ def convert(
         return write_store(nodes, Path(out), run)
     named = sources.sources_of(nodes, edges, options.pop("features", None), options.pop("labels", None))
     seed, known = options.pop("seed", 0), None if run is None else run.schema
+    if table_stores.is_for_tables(named, Options.of(**options), known):
+        table_stores.build(Path(out), named, Options.of(**options))
+        return sources.load({"store": out}, Options(), seed)
     return write_store(sources.load(named, Options.of(**options), seed, known, chunked=True), Path(out), run)
 
 

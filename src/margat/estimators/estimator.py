@@ -11,10 +11,8 @@ import polars as pl
 
 from margat import _files
 from margat._ranks import Ranks, device_named, joined, restarts
-from margat.database.ids import find_nodes
 from margat.errors import MargatError
 from margat.estimators.base import Estimator, FilePath, Source
-from margat.features.encoded import EncodedDatabase
 from margat.reading.graph import Graph, check_graph
 from margat.run.folder import locked
 from margat.run.run import Run
@@ -96,14 +94,8 @@ class NodeEstimator(Estimator[Run], ABC):
         self._fitted, self.trials_ = search.run(trials, minutes, overwrite=overwrite)
         return self
 
-    def _read(
-        self, graph: Source, nodes: Any, all_labels: bool, as_of: Any
-    ) -> tuple[EncodedDatabase, np.ndarray | None]:
-        encoded = self._run.read(graph, all_labels=all_labels, ask=self._run.asking(as_of, nodes)).encoded
-        return encoded, None if nodes is None else find_nodes(encoded.database, nodes)
-
     def _predictions(self, graph: Source, nodes: Any, all_labels: bool, as_of: Any) -> np.ndarray:
-        return self._run.predict(*self._read(graph, nodes, all_labels, as_of))
+        return self._run.task.predictions(self._run.answers(graph, nodes, as_of=as_of, all_labels=all_labels).outputs)
 
     def predict_table(
         self,
@@ -122,7 +114,7 @@ class NodeEstimator(Estimator[Run], ABC):
         or intervals, that hold that share of the true labels. A question is answered for each entity `as_of` a time,
         by default just after the last row.
         """
-        return self._run.predicted_table(*self._read(graph, nodes, all_labels, as_of), coverage)
+        return self._run.predicted_table(self._run.answers(graph, nodes, as_of=as_of, all_labels=all_labels), coverage)
 
     def review(
         self,
@@ -140,8 +132,10 @@ class NodeEstimator(Estimator[Run], ABC):
 
         Only the ids of `nodes` count, and only rows from `since` up to `until`. Each is a time, or an age such as "7d".
         """
-        from margat.analysis.review import review, waiting_rows
+        from margat.analysis.review import first_of_slices, review, waiting_rows
 
+        graph = self._run.graph_of(graph, self._run.asking(as_of, nodes))
+        nodes = first_of_slices(self._run, graph, top, class_name, as_of) if nodes is None else nodes
         prepared = self._run.read(graph, all_labels=all_labels, ask=self._run.asking(as_of, nodes))
         return review(self._run, prepared, waiting_rows(prepared, nodes, since, until), top, class_name)[0]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from margat._progress import step
+from margat._ranks import ALONE, Ranks
 from margat.database import Examples
 from margat.errors import MargatError
 from margat.links.candidates import COUNT, candidates
@@ -67,14 +68,20 @@ class Scorer:
     def candidates(self, views: Views, top: int, *, new_only: bool) -> np.ndarray:
         return candidates(self.reader, views, min(max(COUNT, 3 * top), len(self.graph.targets)), new_only=new_only)
 
-    def best(self, views: Views, top: int, *, new_only: bool) -> tuple[Examples, np.ndarray, np.ndarray]:
+    def best(
+        self, views: Views, top: int, *, new_only: bool, ranks: Ranks = ALONE
+    ) -> tuple[Examples, np.ndarray, np.ndarray]:
         """Each source's `top` pairs, with their ranks from 1 and their logits."""
         size, parts = max(1, _CHUNK // max(COUNT, 3 * top)), []
+
+        def of_chunk(start: int) -> tuple[np.ndarray, np.ndarray]:
+            some = views.take(slice(start, start + size))
+            return self.ranked(some, self.candidates(some, top, new_only=new_only), top)
+
         with step("Ranking targets", len(views.nodes)) as progress:
-            for start in range(0, len(views.nodes), size):
-                some = views.take(slice(start, start + size))
-                parts.append(self.ranked(some, self.candidates(some, top, new_only=new_only), top))
+            for part in ranks.in_turns(range(0, len(views.nodes), size), of_chunk):
+                parts.append(part)
                 progress.done += size
         targets, logits = (np.vstack(each) for each in zip(*parts, strict=True))
-        owners, ranks = np.nonzero(targets >= 0)
-        return pairs_of(self.graph, views, owners, targets[owners, ranks]), ranks + 1, logits[owners, ranks]
+        owners, places = np.nonzero(targets >= 0)
+        return pairs_of(self.graph, views, owners, targets[owners, places]), places + 1, logits[owners, places]

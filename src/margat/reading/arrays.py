@@ -46,6 +46,7 @@ def class_type(values: Any) -> str:
 def as_mask(mask: Any, name: str, nodes: int) -> np.ndarray:
     """A flag per node, from flags or from node numbers."""
     mask = as_numpy([] if mask is None else mask)
+    mask = mask[:, 0] if mask.ndim == 2 and mask.shape[1] == 1 else mask
     if mask.shape == (nodes,) and (mask.dtype == bool or (nodes > 2 and np.isin(mask, (0, 1)).all())):
         return mask.astype(bool)
     if mask.size and (mask.ndim != 1 or mask.dtype.kind not in "iu" or mask.min() < 0 or mask.max() >= nodes):

@@ -39,6 +39,7 @@ class Graph:
 
     source: dict[str, Any] | None = None  # how to load it again: a "dataset", a "store", or its files
     _label_times: np.ndarray | None = None  # when each label becomes known
+    _slices = 1  # in which its tables are read
 
     def __init__(
         self,

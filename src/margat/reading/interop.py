@@ -1,5 +1,6 @@
 """To and from other libraries' graphs. Those that come in become the arguments of `Graph`."""
 
+import datetime
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from scipy import sparse
 
 from margat.database import Database, Examples
-from margat.errors import MargatError
+from margat.errors import MargatError, warn
 from margat.tables.split_names import SPLIT_NAMES, SPLITS, masks_of
 
 
@@ -46,8 +47,12 @@ def _numbers(records: list[dict[str, Any]], names: Sequence[str]) -> np.ndarray 
 
 
 def _numeric_names(records: list[dict[str, Any]]) -> list[str]:
-    kinds = {(name, isinstance(value, str)) for record in records for name, value in record.items()}
-    return sorted({name for name, _ in kinds} - {name for name, text in kinds if text})
+    """Text is left out, and so is what no row of numbers can hold, with a warning."""
+    kinds = {(name, type(value)) for record in records for name, value in record.items()}
+    odd = {name for name, kind in kinds if issubclass(kind, set | frozenset | dict | bytes | datetime.date)}
+    if odd:
+        warn(f"The attribute {min(odd)!r} holds no numbers, so it is left out. As a table, read_graph could encode it.")
+    return sorted({name for name, _ in kinds} - odd - {name for name, kind in kinds if issubclass(kind, str)})
 
 
 def from_networkx(graph: Any, label: str, split: str, features: Sequence[str] | None) -> dict[str, Any]:

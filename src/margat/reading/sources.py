@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,11 @@ from margat.features.encoder import Encoder
 from margat.reading import store
 from margat.reading.graph import Graph
 from margat.reading.table_graph import TableGraph
+from margat.tables import limits
 from margat.tables.columns.labels import label_copies
 from margat.tables.databases.urls import is_database_url
-from margat.tables.formats.locations import graph_at, tables_in
-from margat.tables.schemas.matched import Ask
+from margat.tables.formats.locations import graph_at, holds_tables, tables_in
+from margat.tables.schemas.matched import Ask, GivenTables
 from margat.tables.schemas.matching import match
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
@@ -137,7 +139,8 @@ def sources_for(source: Any, schema: Schema | None) -> dict[str, Any] | None:
     if schema is not None and not schema.is_pair and (files := tables_in(path, names)):
         return {"by_name": files}
     role = "edges" if names == ["edges"] else "nodes"
-    return whole_graph(source) or ({role: source} if path.is_file() and len(names) == 1 else None)
+    is_table_there = path.is_file() or (path.is_dir() and any(path.rglob("*.parquet")))
+    return whole_graph(source) or ({role: source} if is_table_there and len(names) == 1 else None)
 
 
 def refusal(source: Any, schema: Schema | None) -> str:
@@ -158,6 +161,28 @@ def refuse_table_options(sources: Mapping[str, Any], options: Options) -> None:
         raise MargatError(f"{flag} applies to tables, and this graph is a data set or a store. Leave it out.")
 
 
+def given_tables(
+    sources: Mapping[str, Any],
+    options: Options,
+    known: Schema | None,
+    *,
+    chunked: bool = False,
+    as_of: str | None = None,
+) -> GivenTables:
+    """Of a large table, only the first rows are loaded yet. A database may leave out the rows from `as_of` on."""
+    if "store" in sources:
+        from margat.tables.stores.slices import Slices
+        from margat.tables.stores.table_store import TableStore
+
+        tables = TableStore.open(Path(sources["store"]))
+        return replace(tables.given(options), slices=Slices(tables))
+    if options.predict_links and "nodes" in sources and "edges" not in sources:  # one table holds the links
+        sources = {"edges" if role == "nodes" else role: each for role, each in sources.items()}
+    return read_tables(
+        sources, replace(options, as_of=as_of) if as_of and "database" in sources else options, known, chunked=chunked
+    )
+
+
 def load(
     sources: Mapping[str, Any],
     options: Options,
@@ -168,13 +193,18 @@ def load(
     ask: Ask | None = None,
 ) -> Graph:
     """`known` is a trained run's schema. If `chunked`, the graph is only good for `write_store`."""
-    if "store" in sources:
+    if "store" in sources and not holds_tables(Path(sources["store"])):
         refuse_table_options(sources, options)
         path = Path(sources["store"])
         return Graph._of(*store.open_store(path))._with(source={"store": str(path.resolve())})
-    if options.predict_links and "nodes" in sources and "edges" not in sources:  # one table holds the links
-        sources = {"edges" if role == "nodes" else role: each for role, each in sources.items()}
-    tables = match(read_tables(sources, options, known, chunked=chunked), known, ask)
+    given = given_tables(sources, options, known, chunked=chunked, as_of=ask.as_of if ask else None)
+    if given.slices is None and sum(table.lines.rows for table in given.tables.values()) > limits.ROWS_AT_ONCE:
+        from margat.tables.stores.slices import in_slices
+
+        given = in_slices(given, known)
+    if given.slices is not None and ask is not None and ask.ids is None:  # the caller goes on to the other slices
+        ask = replace(ask, slice=0)
+    tables = match(given, known, ask)
     source = _remembered(sources, tables.given.database, seed)
     if source is not None and "schema" in source:  # so that no output replaces one
         source["tables"] = [str(Path(file).expanduser().resolve()) for file in tables.given.files.values()]
@@ -186,6 +216,8 @@ def load(
 
 def _remembered(sources: Mapping[str, Any], database: str | None, seed: int) -> dict[str, Any] | None:
     """How to read the graph again, unless some of it was in memory. `database` is a URL without its password."""
+    if "store" in sources:
+        return {"store": str(Path(sources["store"]).resolve()), "seed": seed}
     source: dict[str, Any] = {"database": database} if "database" in sources else {}
     for role in (role for role in FILE_ROLES if role in sources):
         files = sources[role] if isinstance(sources[role], list) else [sources[role]]
@@ -208,10 +240,8 @@ def _warn_of_label_copies(graph: TableGraph) -> None:
 
 def write_store(graph: Graph, path: Path, schema: Schema | None = None, encoder: Encoder | None = None) -> None:
     """The `schema` and the `encoder` are those of the trained run that is to predict the store."""
-    if graph._base.link_question is not None:
-        raise MargatError("A store can't hold links to predict. Use the tables.")
-    if graph._base.question is not None:
-        raise MargatError("A store can't hold a question, whose examples depend on when it is asked. Use the tables.")
+    if graph._base.link_question is not None or graph._base.question is not None:
+        raise MargatError("A store of a question or of links holds its tables. Convert those, and not their Graph.")
     if isinstance(graph, TableGraph) and graph._tables.given.chunked:
         encoder = encoder or graph._fit_encoder()
         database, examples = encoder.with_edges_encoded(graph._unencoded()), graph._examples()
@@ -229,11 +259,9 @@ def for_model(
     if schema is None or encoder is None:
         return graph._database(), graph._examples()
     if schema.links is not None and not isinstance(graph, TableGraph):
-        raise MargatError(
-            "This model learned its links from tables, and so needs tables: no store, data set or arrays."
-        )
+        raise MargatError("This model learned its links from tables, and so needs those, or a store of them.")
     if schema.question is not None:
         if not isinstance(graph, TableGraph):
-            raise MargatError("This model answers a question, and so needs tables: no store, data set or arrays.")
+            raise MargatError("This model answers a question, and so needs its tables, or a store of them.")
         graph = graph._read_by(schema, ask)
     return graph._read_for(schema, encoder)

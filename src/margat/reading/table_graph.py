@@ -28,6 +28,7 @@ class TableGraph(Graph):
         self._tables, self._seed, self.source, self.notes = tables, seed, source, list(tables.notes)
         self._set_links(database_of(tables))
         self.ids, self.graph_id, self.graph_names = self._base.ids, self._base.graph_id, self._base.graph_names
+        self._slices = 1 if tables.given.slices is None else tables.given.slices.count_for(tables.given, tables.known)
         labels, self._label_times = tables.labels, tables.label_times
         self.y = np.full(len(self.ids), -1) if labels is None else labels.y.copy()
         self.classes = None if labels is None else labels.classes

@@ -1,6 +1,7 @@
 """Gathers the page's parts, in the order of its reader's questions. A large graph is sampled, and the page says so."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import jinja2
@@ -78,7 +79,7 @@ def render(run: Run, source: Any, audit: EdgeScores | None = None, *, as_of: Any
     scoring = analysis = GraphAnalysis(run, run.read(graph, scoring=True))
     # Scores and audits read training labels only. The queue and the nodes are as `review` and `explain` have them.
     if (ask := run.asking(as_of)) or (run.blend.reads_labels and graph.split_drawn):
-        analysis = GraphAnalysis(run, run.read(graph, ask=ask))
+        analysis = GraphAnalysis(run, run.read(graph, ask=ask and replace(ask, slice=0)))
     views, (split, rows) = Views(analysis, Explainer(run, analysis.prepared)), scores.scored_rows(scoring)
     is_number, queue, labels, suspects = isinstance(run.task, Numbers), lists.queue(views), None, None
     misses = lists.misses(views, scoring, rows) if is_number and split else None
@@ -94,6 +95,7 @@ def render(run: Run, source: Any, audit: EdgeScores | None = None, *, as_of: Any
         as_of=run.question and times is not None and run.question.time_text(times[0]),
         run=run,
         is_number=is_number,
+        is_sample=graph._slices > 1,
         answer=scores.answer(scoring, split, rows) if split else None,
         members=scores.members(scoring),
         matters=list(run.findings.shares.items())[:_MOST_TOPICS] or _what_matters(views),

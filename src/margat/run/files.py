@@ -61,6 +61,11 @@ def _file_name(part: str, content: bytes) -> str:
     return f"{part}-{hashlib.sha256(content).hexdigest()[:16]}{_SUFFIXES.get(part, '.parquet')}"
 
 
+def _checksum(fields: dict[str, Any]) -> str:
+    """Of all but where the training graph lies, which a user may correct."""
+    return hashlib.sha256(json.dumps(fields | {"source": None}, sort_keys=True).encode()).hexdigest()[:16]
+
+
 def write_run(
     path: Path,
     run: BaseRun,
@@ -92,7 +97,8 @@ def write_run(
     )
     for part, written in parts.items():
         _files.write(path / manifest.files[part], written)
-    _files.write(path / MANIFEST, json.dumps(manifest.model_dump(exclude_defaults=True), indent=1))
+    fields = json.loads(json.dumps(manifest.model_dump(exclude_defaults=True)))
+    _files.write(path / MANIFEST, json.dumps(fields | {"checksum": _checksum(fields)}, indent=1))
     for file in path.iterdir():
         if PART.fullmatch(file.name) and file.name not in manifest.files.values():
             file.unlink()
@@ -144,4 +150,6 @@ def read_run(path: Path) -> tuple[dict[str, Any], dict[str, bytes]]:
                 f"{path}: a newer margat wrote this run (format {version}; this one reads up to {FORMAT_VERSION}). "
                 "Upgrade margat."
             )
+        if fields.pop("checksum", None) != _checksum(fields) and version > 2:
+            raise ValueError(f"{MANIFEST} fails its checksum")
         return fields, {part: _read_part(path, part, name) for part, name in fields["files"].items()}

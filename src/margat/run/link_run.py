@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
+from margat._ranks import ALONE, Ranks
 from margat.database import Examples
 from margat.errors import MargatError, warn
 from margat.links.columns import NodeColumns, Topics
@@ -84,6 +85,7 @@ class LinkRun(BaseRun):
         as_of: Any = None,
         new_only: bool = False,
         reasons: bool = False,
+        ranks: Ranks = ALONE,
     ) -> pl.DataFrame:
         check_top(top)
         graph, time = scorer.graph, time_of(scorer.graph, as_of)
@@ -91,9 +93,11 @@ class LinkRun(BaseRun):
         if not len(nodes):
             raise MargatError("No source can be asked about at that time. Check the tables and --as-of.")
         self._warn_if_learned(None if time is None else np.array([time]))
-        pairs, ranks, logits = scorer.best(Views.of(nodes, time), top, new_only=new_only or not self.repeats)
+        pairs, places, logits = scorer.best(
+            Views.of(nodes, time), top, new_only=new_only or not self.repeats, ranks=ranks
+        )
         names = {"source": graph.names(pairs.ends[0]), "target": graph.names(pairs.ends[1])}
-        return _scored(scorer, pl.DataFrame(names | {"rank": ranks}), pairs, logits, reasons=reasons)
+        return _scored(scorer, pl.DataFrame(names | {"rank": places}), pairs, logits, reasons=reasons)
 
     def score_pairs(self, scorer: Scorer, given: Any, *, as_of: Any = None, reasons: bool = False) -> pl.DataFrame:
         table, pairs = read_given_pairs(scorer.graph, given, time_of(scorer.graph, as_of))

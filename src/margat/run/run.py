@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 from torch import Tensor
 
-from margat._ranks import Ranks
+from margat._ranks import ALONE, Ranks
 from margat.database import Database, Examples
 from margat.database.aside import SetAside, without_edges
 from margat.database.digests import label_digest
-from margat.database.ids import key_columns
+from margat.database.ids import find_nodes, key_columns
 from margat.database.past import in_order_of_time
 from margat.database.split import Split
 from margat.errors import MargatError, warn
@@ -27,6 +27,7 @@ from margat.models.predictor import Internals
 from margat.models.rules import Periods
 from margat.reading import sources
 from margat.run.base import BaseRun
+from margat.run.slices import by_slice
 from margat.tables.schemas.matched import Ask
 from margat.tables.schemas.options import time_text
 from margat.tables.schemas.schema import Question
@@ -49,6 +50,12 @@ class Prepared(NamedTuple):
 
     def shared_by(self, ranks: Ranks) -> "Prepared":
         return self._replace(encoded=self.encoded.shared_by(ranks))
+
+
+class Answers(NamedTuple):
+    keys: pl.DataFrame  # the columns that tell each row
+    outputs: Tensor
+    notes: list[str]
 
 
 class Refit(NamedTuple):
@@ -206,15 +213,26 @@ class Run(BaseRun):
         columns = {"prediction": task.text(task.decide(predictions)), **task.certainty(predictions)}
         return pl.DataFrame({**keys.to_dict(), **columns, **task.details(predictions)})
 
-    def predicted_table(
-        self, encoded: EncodedDatabase, rows: np.ndarray | None, coverage: float | None
-    ) -> pl.DataFrame:
+    def answers(
+        self, source: Any, ids: Any = None, *, as_of: Any = None, all_labels: bool = False, ranks: Ranks = ALONE
+    ) -> Answers:
+        """For these ids, or for all. Tables that exceed the memory are read a slice at a time."""
+        ask = self.asking(as_of, ids)
+        graph = self.graph_of(source, ask)
+        if ask is not None and ids is None and (count := graph._slices) > 1:
+            return Answers(*by_slice(self, graph, ask, count, ranks), graph.notes)
+        encoded = self.read(graph, all_labels=all_labels, ask=ask).encoded
+        rows, keys = None if ids is None else find_nodes(encoded.database, ids), key_columns(encoded.database)
+        return Answers(
+            keys if rows is None else keys[rows], self.outputs(encoded.shared_by(ranks), rows), encoded.database.notes
+        )
+
+    def predicted_table(self, answers: Answers, coverage: float | None) -> pl.DataFrame:
         bound = None if coverage is None else self.conformal_bound(coverage)
         if bound is not None and self.schema is not None and self.schema.is_split_by_time:
             warn("The coverage holds only as far as later rows are like those that validated. `evaluate` measures it.")
-        outputs, keys = self.outputs(encoded, rows), key_columns(encoded.database)
-        table = self.table(keys if rows is None else keys[rows], self.task.predictions(outputs))
-        return table if bound is None else table.with_columns(**self.task.covering(outputs, bound))
+        table = self.table(answers.keys, self.task.predictions(answers.outputs))
+        return table if bound is None else table.with_columns(**self.task.covering(answers.outputs, bound))
 
     def scores(self, examples: Examples, predictions: np.ndarray) -> dict[str, Any]:
         """The metrics of each split that has labels."""

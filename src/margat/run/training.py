@@ -156,6 +156,13 @@ def _fold_metrics(run: Run, stack: Stack, *, tested: bool) -> dict[str, Any]:
     return {"val": scores} if tested else {"val": scores, "test": scores}
 
 
+def _warn_of_unseen_classes(examples: Examples) -> None:
+    if examples.labels.ndim == 1 and examples.labels.dtype.kind == "i":
+        unseen = np.setdiff1d(examples.labels[examples.flags(TEST)], examples.learned.labels)
+        if names := [examples.classes[each] if examples.classes else str(each) for each in unseen[:5]]:
+            warn(f"Only test rows have the class {' or '.join(map(repr, names))}, so the model never predicts it.")
+
+
 def _concluded(graph: Graph, request: Request, job: Job, aside: SetAside | None, stack: Stack, driver: _Driver) -> Run:
     """Calibrate on the held-out labels, and then score every split."""
     database, given, plan = graph._database(), graph._examples(), job.plan
@@ -201,6 +208,7 @@ def _concluded(graph: Graph, request: Request, job: Job, aside: SetAside | None,
                 f"With only {len(stack.labels)} labels, none is kept aside, and the graph's drawn masks are not used. "
                 "The validation and test scores come from folds; folds=1 turns that off."
             )
+    _warn_of_unseen_classes(examples)
     decided = run.task.decide(predictions)
     if (decided == decided[0]).all():
         warn("The model predicts the same class for every node. Rank by its probabilities, or add labels or features.")

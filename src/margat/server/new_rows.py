@@ -12,6 +12,7 @@ from margat.database.links import Links
 from margat.errors import MargatError, choices
 from margat.features.encoder import Encoder
 from margat.tables.columns.ids import plain_spelling
+from margat.tables.columns.parsing import as_text
 from margat.tables.formats.frames import column_of
 from margat.tables.schemas.clock import is_duration
 from margat.tables.schemas.keys import joined_key, key_part
@@ -82,6 +83,7 @@ class RowReader:
             roles.id,
             *roles.links,
             roles.edge_type,
+            *self._referred(name),
             *self.times[name],
             *roles.features,
             *self._late(name),
@@ -93,6 +95,11 @@ class RowReader:
         """The columns that a question names."""
         named = () if self.schema.question is None else self.schema.question.formats
         return [key.removeprefix(f"{name}.") for key in named if key.startswith(f"{name}.")]
+
+    def _referred(self, name: str) -> list[str]:
+        """The columns besides its id that links name."""
+        tables = self.schema.tables.values()
+        return [column for table in tables for link, column in table.refers_to.items() if table.links[link] == name]
 
     def _late(self, name: str) -> list[str]:
         """The columns that a new row may lack, since they need not be known yet."""
@@ -177,7 +184,10 @@ class RowReader:
                 for number, row in enumerate(rows if target in given else ()):
                     if row.get(column) is None or (cell := cell_text(row[column])) in new.get(target, ()):
                         continue
-                    if (place := self._place(target, cell)) is not None:
+                    if referred := self.schema.tables[name].refers_to.get(column):
+                        served = as_text(self.served.tables[target].values(referred))
+                        waiting += [(target, place) for place in (served == cell).arg_true()]
+                    elif (place := self._place(target, cell)) is not None:
                         waiting.append((target, place))
                     elif not self.schema.drop_unknown_edges:
                         raise FieldError(
@@ -198,7 +208,7 @@ class RowReader:
             cells = [row.get(column) for row in rows]
             if column == roles.id or column in roles.links:
                 cells = [None if cell is None else cell_text(cell) for cell in cells]
-            kept = column in (roles.id, *roles.links, *self.times[name], *self._asked(name))
+            kept = column in (roles.id, *roles.links, *self.times[name], *self._asked(name), *self._referred(name))
             cells += served.values(column).gather(sorted(named)).to_list() if kept and named else [None] * len(named)
             columns.append(column_of(column, cells))
         return pl.DataFrame(columns)

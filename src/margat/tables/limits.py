@@ -8,6 +8,8 @@ from margat.errors import MargatError
 FIELD_LENGTH = 1_000_000  # characters
 LINE_LENGTH = 1 << 26  # bytes
 COLUMNS = 50_000
+ROWS_AT_ONCE = 4_000_000  # of a question's tables. More are read in slices.
+_LEAST_BYTES = 150  # of memory for each row that is loaded, however narrow
 CLASSES = 10_000
 FEATURE_INDEX = 10_000_000
 UNPACKED_BYTES = 1 << 38
@@ -37,4 +39,15 @@ def check_columns(name: str, count: int) -> None:
     if count > COLUMNS:
         raise MargatError(
             f"{name}: has {count:,} columns, and the limit is {COLUMNS:,}. Pass wide data with --features."
+        )
+
+
+def check_rows(name: str, count: int) -> None:
+    """Before a table is loaded whole."""
+    import psutil
+
+    if count > (most := psutil.virtual_memory().total // _LEAST_BYTES):
+        raise MargatError(
+            f"{name}: has {count:,} rows, and the limit for this machine's memory is {most:,}. Only a question's "
+            "tables are read in slices. Give fewer rows."
         )

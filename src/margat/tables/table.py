@@ -1,5 +1,6 @@
 """Reads a table from any supported file or data frame."""
 
+import math
 import os
 import re
 import shutil
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from margat._progress import step
 from margat.errors import MargatError, choices
 from margat.tables import limits
 from margat.tables.columns.numbers import plain_numbers
@@ -26,6 +28,7 @@ from margat.tables.formats.lines import ROW, Lines
 from margat.tables.names import find
 
 STANDARD_INPUT = "-"
+_FIRST_ROWS = 1000
 
 
 @dataclass
@@ -39,6 +42,10 @@ class Table:
     lines: Lines = field(default_factory=Lines)
     directed: bool = False  # whether the file says that its edges are
     matrix_rows: int | None = None  # if the edges' ends are a matrix's rows, numbered from 1: how many it has
+    unread: list[str] = field(default_factory=list)  # the ignored columns that were never fetched
+    is_partial: bool = False  # whether only its first rows are loaded
+    # Each column's dates, as `Parser` reads them. They are kept, since several steps ask for them.
+    dates: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
     _plain_numbers: dict[str, np.ndarray | None] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -75,6 +82,14 @@ class Table:
     def with_columns(self, columns: Mapping[str, pl.Series]) -> "Table":
         """With these loaded columns added, or in the place of those of their names."""
         return replace(self, frame=pl.DataFrame(self.frame.to_dict() | dict(columns)))
+
+    def loaded(self, *, at_most: float = math.inf) -> "Table":
+        """With all its rows; or, if it has more than that, with the first few."""
+        is_partial = self.lines.rows > at_most
+        with step(f"Reading {self.name}"):
+            return replace(
+                self.holding(self.lazy.head(_FIRST_ROWS) if is_partial else self.lazy), is_partial=is_partial
+            )
 
     def holding(self, rows: pl.LazyFrame | pl.DataFrame) -> "Table":
         """The same table with these rows loaded."""
@@ -121,6 +136,21 @@ def _from_frame(source: Any, role: str) -> Table:
         ) from None
 
 
+def _part_of_apoc_export(table: Table, role: str) -> Table:
+    """Neo4j's APOC writes the nodes and the edges to one file, each in columns of their own."""
+    columns = table.lazy.collect_schema().names()
+    if not {"_id", "_start", "_end"} <= set(columns):
+        return table
+    first = columns.index("_start")
+    kept = columns[first:] if role == "edges" else columns[:first]
+    return replace(
+        table,
+        lazy=table.lazy.drop_nulls(kept[0] if role == "edges" else "_id").select(
+            pl.selectors.by_name(*dict.fromkeys([ROW, *kept]))
+        ),
+    )
+
+
 def _regular_file(name: str, scratch: Path) -> Path:
     """The file, or a copy of a pipe, which can be read only once."""
     path = Path(name).expanduser()
@@ -146,7 +176,7 @@ def _from_file(
     path = plaintext.unpacked(_regular_file(name, scratch), name, scratch)
     start = plaintext.head(path, exports.START)
     if start.startswith(b"PAR1"):
-        return _typed(name, pl.scan_parquet(path, glob=False))
+        return _typed(name, frames.scan_parquet(path))
     if start.startswith(b"ARROW1"):
         return _typed(name, pl.scan_ipc(path, glob=False))
     if start.startswith(b"\xff\xff\xff\xff"):
@@ -172,7 +202,7 @@ def _from_file(
         lines = Lines()
         return _typed(name, frames.read_json_lines(path, name, lines), lines)
     rows, header, lines, separator = read_delimited(path, name, scratch, known, is_data, notes)
-    return Table(name, rows, header.row is not None, separator, lines=lines)
+    return _part_of_apoc_export(Table(name, rows, header.row is not None, separator, lines=lines), role)
 
 
 def read_table(

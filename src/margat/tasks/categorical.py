@@ -22,6 +22,9 @@ def class_names(examples: Examples, count: int) -> list[str]:
     return list(map(str, range(count))) if examples.classes is None else examples.classes[:count]
 
 
+_OTHER_SPELLING = {"true": "1", "false": "0", "1": "true", "0": "false"}
+
+
 class Categorical(Task):
     metrics = ("accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc")
     effect_unit = "the prediction's log-odds"
@@ -54,10 +57,13 @@ class Categorical(Task):
             return replace(examples, labels=self._unlabelled(len(examples.labels)), classes=self.classes)
         if examples.classes is None:
             return self._numbered(examples)
-        known = set(map(class_key, self.classes))
-        names = self.classes + [name for name in examples.classes if class_key(name) not in known]
-        number = {class_key(name): place for place, name in enumerate(names)}
-        return self._renumbered(examples, np.array([number[class_key(name)] for name in examples.classes]), names)
+        number = {class_key(name): place for place, name in enumerate(self.classes)}
+        # One file writes True and False, and another 1 and 0.
+        number = {_OTHER_SPELLING[key]: place for key, place in number.items() if key in _OTHER_SPELLING} | number
+        new = [name for name in examples.classes if class_key(name) not in number]
+        number |= {class_key(name): place for place, name in enumerate(new, len(self.classes))}
+        places = np.array([number[class_key(name)] for name in examples.classes])
+        return self._renumbered(examples, places, self.classes + new)
 
     @abstractmethod
     def _unlabelled(self, nodes: int) -> np.ndarray: ...

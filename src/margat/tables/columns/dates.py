@@ -9,6 +9,8 @@ _TIMES = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%
 _NAMED = ("%Y-%m-%d", "%d-%B-%y", "%d-%B-%Y", "%B-%d-%Y")
 _ORDERS = {"dmy": ("%d-%m-%y", "%d-%m-%Y"), "mdy": ("%m-%d-%y", "%m-%d-%Y")}
 _ISO = ("%Y-%m-%d", *(f"%Y-%m-%d{gap}%H:%M:%S{end}" for end in ("", "Z", "%.f", "%.fZ") for gap in " T"))
+_MICROSECONDS = 86_400_000_000  # in a day
+_LONG = 20_000  # cells
 _YEAR_1000 = -350_000  # in days, roughly
 _NAME, _GAP = "[A-Za-z]{3,9}", "(?:st|nd|rd|th)?[-/., ]+"
 _DAY = rf"^(?:{_NAME},? )??(\d{{1,4}}|{_NAME}){_GAP}(\d{{1,2}}|{_NAME}){_GAP}(\d{{1,4}})"
@@ -26,7 +28,7 @@ def _from_stamps(text: pl.Series) -> pl.Series:
 
 
 def _epoch_days(times: pl.Series) -> pl.Series:
-    return times.cast(pl.Datetime("us")).dt.epoch("us") / 86_400_000_000
+    return times.cast(pl.Datetime("us")).dt.epoch("us") / _MICROSECONDS
 
 
 def iso_days(column: pl.Series) -> pl.Series | None:
@@ -52,6 +54,27 @@ def days(column: pl.Series, order: str) -> pl.Series:
         parsed = _epoch_days(text.str.to_datetime(day + time, strict=False, time_unit="us"))
         result = result.fill_null(parsed.set((parsed < _YEAR_1000).fill_null(False), None))  # a two-digit year as %Y
     return result
+
+
+def _microseconds(text: pl.Series, order: str, before: str = "") -> pl.Series:
+    """Each different text is read once."""
+    distinct = text.drop_nulls().unique()
+    return text.replace_strict(
+        distinct, (days(before + distinct, order) * _MICROSECONDS).round(), default=None, return_dtype=pl.Float64
+    )
+
+
+def readings(column: pl.Series) -> dict[str, pl.Series]:
+    """`days` in either order. A long column has few different days and times of day, so those are read apart."""
+    if len(column) < _LONG:
+        return {order: days(column, order) for order in _ORDERS}
+    cells = pl.DataFrame({"cell": column, "at": column.str.find(r"(?:, | |T)\d{1,2}:")})
+    if not column.str.len_bytes().equals(column.str.len_chars()):  # the one counts bytes, and slices count characters
+        return {order: days(column, order) for order in _ORDERS}
+    at = pl.col("at").fill_null(pl.col("cell").str.len_bytes())
+    day, time = cells.select(day=pl.col("cell").str.slice(0, at), time=pl.col("cell").str.slice(at))
+    since_midnight = _microseconds(time, "dmy", "1970-01-01")
+    return {order: (_microseconds(day, order) + since_midnight) / _MICROSECONDS for order in _ORDERS}
 
 
 def as_iso(days: np.ndarray) -> pl.Series:

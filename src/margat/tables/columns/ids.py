@@ -11,6 +11,7 @@ from margat.errors import MargatError
 from margat.tables.columns.parsing import as_text
 from margat.tables.table import Table
 
+_ROUNDED = r"^\d(\.\d+)?e\+(1[6-9]|[23]\d)$"  # as Python writes such a float
 _FEW_IDS = 1000  # for which starting a join takes longer than looking each up
 _JOINED = 1 << 23  # ids at a time, since a join needs several times their memory
 
@@ -69,16 +70,39 @@ def ids_of_matrix_rows(edges: Table, ids: pl.Series, notes: list[str]) -> pl.Ser
     return ids
 
 
+def check_digits(table: Table, column: str) -> None:
+    """A long id that has passed through a float has lost its last digits, even if it is text again by now."""
+    values = table.values(column)
+    if values.dtype.is_float():
+        large = values.abs() > 2 ** (53 if values.dtype == pl.Float64 else 24)
+    elif values.dtype == pl.String and values.head(10_000).str.contains(_ROUNDED).any():
+        large = values.str.contains(_ROUNDED)
+    else:
+        return
+    if large.any():
+        raise MargatError(
+            f"{table.name}: row {table.row(large.arg_true()[0])}, column {column!r} is a floating-point number too "
+            "large to keep all its digits. Store ids as text or integers."
+        )
+
+
+def hint_about_zeros(ids: pl.Series, unknown: pl.Series) -> str | None:
+    """If most of the `unknown` ids are known ones but for their leading zeros."""
+    bare, wanted = (each.str.strip_chars_start("0") for each in (ids, unknown.head(1000)))
+    found = _lookup(bare, wanted)
+    if 2 * found.count() <= len(wanted):
+        return None
+    first = found.is_not_null().arg_true()[0]
+    pair = f"{unknown[first][:60]!r} and {ids[found[first]][:60]!r}"
+    return f"The leading zeros differ, as in {pair}. Export the ids as text, or write them alike."
+
+
 def id_text(table: Table, column: str, within: str | None = None) -> pl.Series:
     """A column of ids; joined with the graph's id, if they are distinct only `within` each graph."""
     values = table.values(column)
     if values.dtype.is_nested():
         raise MargatError(f"{table.name}: column {column!r} holds lists or records. Give one id per row.")
-    if values.dtype.is_float() and (large := values.abs() > 2 ** (53 if values.dtype == pl.Float64 else 24)).any():
-        raise MargatError(
-            f"{table.name}: row {table.row(large.arg_true()[0])}, column {column!r} is a floating-point number too "
-            "large to keep all its digits. Store ids as text or integers."
-        )
+    check_digits(table, column)
     text = as_text(values)
     if text.null_count():
         row = table.row(text.is_null().arg_true()[0])
@@ -141,6 +165,9 @@ def match_edges(
         examples.setdefault(ends[int(pairs[0, row] >= 0)][int(row)].rpartition("\0")[2], edges.row(row))
     listed = "; ".join(f"{name[:60]!r}, row {row}" for name, row in list(examples.items())[:3])
     problem = f"{edges.name}: {len(bad):,} of {len(kept):,} edges name an id that {nodes.name} lacks (first: {listed})."
+    unknown = pl.concat([end.filter(pair < 0) for end, pair in zip(ends, pairs, strict=True)])
+    if not drop and (hint := hint_about_zeros(ids, unknown)):
+        raise MargatError(f"{problem} {hint}")
     column, share = best_id_column(nodes, pl.concat(ends))
     if column not in (None, id_column) and share > (pairs >= 0).mean() and (not drop or share > 0.99):
         raise MargatError(

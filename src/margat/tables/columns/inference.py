@@ -111,7 +111,7 @@ def _from_text(parser: Parser, name: str) -> _Verdict:
     if unique and _INDEX_NAME.fullmatch(name):
         return _ROW_INDEX
     sample = present.gather_every(max(1, len(present) // _SAMPLE))
-    if looks_like_dates(sample) and any(days(sample, way).count() >= _MOSTLY * len(sample) for way in ("dmy", "mdy")):
+    if looks_like_dates(sample) and days(sample, "dmy").fill_null(days(sample, "mdy")).count() >= _MOSTLY * len(sample):
         return "date", ""
     if _ID_NAME.search(name) and _share(sample, r"\s|^-?\d*[.,]\d+$") < 0.5:
         return _ids(parser, name, distinct / len(present))
@@ -120,6 +120,7 @@ def _from_text(parser: Parser, name: str) -> _Verdict:
     if _holds_vectors(sample):
         return "embedding", ""
 
+    _note_amounts(parser, name, sample)
     with_digits = _share(sample, r"\d")
     if unique and with_digits == 1 and _share(sample, r"^[A-Za-z0-9_.:/-]+$") == 1:
         return _SECOND_ID
@@ -129,6 +130,19 @@ def _from_text(parser: Parser, name: str) -> _Verdict:
     if (distinct <= 20 and not unique) or (distinct <= len(present) / 5 and (short or distinct <= 100)):
         return "category", ""
     return "text", ""
+
+
+def _note_amounts(parser: Parser, name: str, sample: pl.Series) -> None:
+    """A column that is not read as numbers, though many of its cells are different ones."""
+    is_number = numbers(sample, ".").is_not_null() | numbers(sample, ",").is_not_null()
+    others = sample.filter(~is_number)
+    are_words_or_amounts = others.n_unique() <= 5 or _share(others, r"^\W?\d+([.,]\d+)? ?([kKmMbB]|bn)$") > 0.5
+    if is_number.sum() >= len(sample) / 4 and sample.filter(is_number).n_unique() > 12 and are_words_or_amounts:
+        parser.note(
+            name,
+            f"has numbers, but too many cells such as {others[0][:40]!r} to be read as numbers. With --type "
+            f"'{name}=number' those count as missing.",
+        )
 
 
 def _share(text: pl.Series, pattern: str) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from margat.errors import MargatError
-from margat.tables.columns.ids import locate
+from margat.tables.columns.ids import check_digits, hint_about_zeros, locate
 from margat.tables.columns.parsing import Parser, as_text
 from margat.tables.formats.lines import ROW
 from margat.tables.table import Table
@@ -15,6 +15,7 @@ from margat.tables.table import Table
 def link_cells(table: Table, column: str) -> pl.Series:
     if table.values(column).dtype.is_nested():
         raise MargatError(f"{table.name}: the link column {column!r} holds lists or records. Give one id per row.")
+    check_digits(table, column)
     return as_text(table.values(column))
 
 
@@ -29,6 +30,8 @@ def rows_named(table: Table, column: str, target: Table, ids: pl.Series, *, drop
             f"{table.name}: {unknown.sum():,} of {len(cells):,} rows name an id in column {column!r} that "
             f"{target.name} lacks (first: {cells[first][:60]!r}, row {table.row(first)})."
         )
+        if (not drop or not rows.count()) and (hint := hint_about_zeros(ids, cells.filter(unknown))):
+            raise MargatError(f"{problem} {hint}")
         if not rows.count():
             raise MargatError(f"{problem} Check that the column holds that table's ids.")
         if not drop:
@@ -37,15 +40,33 @@ def rows_named(table: Table, column: str, target: Table, ids: pl.Series, *, drop
     return rows.fill_null(-1).to_numpy()
 
 
-def shared_values(name: str, columns: list[tuple[Table, str]]) -> tuple[Table, list[np.ndarray]]:
+def _shared_cells(table: Table, column: str) -> pl.Series:
+    if table.values(column).dtype.is_integer():
+        return table.values(column)
+    link_cells(table, column)
+    return Parser(table).text(column)
+
+
+def shared_values(name: str, columns: list[tuple[Table, str]], notes: list[str]) -> tuple[Table, list[np.ndarray]]:
     """A table of the columns' distinct values, and each cell's row in it. An empty cell has -1."""
-    cells = []
-    for table, column in columns:
-        link_cells(table, column)
-        cells.append(Parser(table).text(column).str.replace(r"^(-?\d+)\.0+$", "$1"))  # as pandas writes 12
-    values = pl.concat(cells).drop_nulls().unique().sort()
+    cells = [_shared_cells(table, column) for table, column in columns]
+    distinct = [each.drop_nulls().unique() for each in cells]
+    # As pandas writes 12.
+    spelled = [as_text(each).str.replace(r"^(-?\d+)\.0+$", "$1") for each in distinct]
+    values = pl.concat(spelled).unique().sort()
+    if len(alike := values.filter(values.str.to_lowercase().is_duplicated())):
+        first, second = alike.filter(alike.str.to_lowercase() == alike[0].lower())[:2]
+        notes.append(
+            f"{columns[0][0].name}: {len(alike):,} values of column {columns[0][1]!r} differ from another only in "
+            f"case, as "
+            f"{first[:40]!r} and {second[:40]!r} do. They are different values."
+        )
     frame = pl.DataFrame({"id": values}).with_row_index(ROW, 1)
-    return Table(name, frame.lazy(), frame=frame), [locate(values, each).fill_null(-1).to_numpy() for each in cells]
+    rows = [
+        each.replace_strict(own, locate(values, text), default=-1, return_dtype=pl.Int32).to_numpy()
+        for each, own, text in zip(cells, distinct, spelled, strict=True)
+    ]
+    return Table(name, frame.lazy(), frame=frame), rows
 
 
 def made_up_ids(table: Table, links: list[str], times: pl.Series | None, others: list[str]) -> pl.Series:
@@ -57,9 +78,10 @@ def made_up_ids(table: Table, links: list[str], times: pl.Series | None, others:
         cells = pl.DataFrame({str(place): as_text(table.values(name)) for place, name in enumerate(sorted(others))})
         parts.append(pl.Series([f"{zlib.crc32(repr(row).encode()):08x}" for row in cells.iter_rows()]))
     frame = pl.DataFrame({str(place): part for place, part in enumerate(parts)} or {"0": ["row"] * table.frame.height})
-    frame = frame.select(id=pl.concat_str(pl.all(), separator="/")).with_columns(
-        repeat=pl.int_range(pl.len()).over("id")
-    )
+    frame = frame.select(id=pl.concat_str(pl.all(), separator="/"))
+    if frame["id"].hash().n_unique() == len(frame):
+        return frame["id"]
+    frame = frame.with_columns(repeat=pl.int_range(pl.len()).over("id"))
     return frame.select(
         pl.when(repeat=0).then("id").otherwise(pl.format("{}#{}", "id", pl.col("repeat") + 1))
     ).to_series()

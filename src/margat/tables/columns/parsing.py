@@ -14,6 +14,7 @@ from margat.tables.columns.types import DateOrder, DecimalMark
 from margat.tables.table import Table
 
 _SURE_POINT = r"^[+-]?(0\d*|\d{4,})?\.|\.(\d{0,2}|\d{4,})$|\..*[eE]"  # any but the one in 1.234
+STRAYS = "and count as missing"
 _EITHER_MARK = r"^[^:\n]*\d[.,]\d{3}"
 
 
@@ -36,6 +37,11 @@ def as_text(column: pl.Series) -> pl.Series:
     if column.dtype.is_float():
         text = text.str.strip_suffix(".0")
     return text if name.startswith("^") else text.alias(name)  # Polars would take such a name for a pattern
+
+
+def bytes_as_text(column: pl.Series) -> pl.Series:
+    """In hexadecimal, and 16 bytes as a UUID."""
+    return column.bin.encode("hex").str.replace(r"^(\w{8})(\w{4})(\w{4})(\w{4})(\w{12})$", "$1-$2-$3-$4-$5")
 
 
 def _shown_order(column: pl.Series, readings: dict[str, pl.Series], known: DateOrder | None) -> DateOrder | None:
@@ -81,13 +87,13 @@ class Parser:
     def _without_strays(self, name: str, text: pl.Series, values: pl.Series, kind: str) -> np.ndarray:
         """A few words among the values count as missing. More than that show a column of another type."""
         strays = values.is_null() & text.is_not_null()
-        if 2 * strays.sum() > text.count():
+        if 4 * strays.sum() > 3 * text.count():
             raise self._refuse_type(name, strays, kind)
         if strays.any():
             first = strays.arg_true()[0]
             self.note(
                 name,
-                f"has cells that are not {kind} and count as missing, {strays.sum():,} in all (first: "
+                f"has cells that are not {kind} {STRAYS}, {strays.sum():,} in all (first: "
                 f"{text[first][:40]!r}, row {self.table.row(first)}). --type '{name}=category' keeps them.",
             )
         return values.to_numpy()
@@ -198,10 +204,12 @@ class Parser:
         return values.to_numpy()
 
     def _date_readings(self, name: str) -> tuple[pl.Series, dict[str, pl.Series]]:
-        column = self.table.values(name)
-        column = column if column.dtype in (pl.Date, pl.Datetime) else self.text(name)
-        iso = dates.iso_days(column)
-        return column, {order: dates.days(column, order) if iso is None else iso for order in ("dmy", "mdy")}
+        if name not in self.table.dates:
+            column = self.table.values(name)
+            column = column if column.dtype in (pl.Date, pl.Datetime) else self.text(name)
+            iso = dates.iso_days(column)
+            self.table.dates[name] = column, dates.readings(column) if iso is None else {"dmy": iso, "mdy": iso}
+        return self.table.dates[name]
 
     def date_order(self, name: str) -> DateOrder | None:
         """The order of day and month, if the column shows it."""
@@ -211,6 +219,8 @@ class Parser:
         """Days since 1970, with NaN where missing. The `known` order applies unless the values only fit the other."""
         column, readings = self._date_readings(name)
         order = _shown_order(column, readings, known)
+        if order is None and (readings["dmy"].is_null() != readings["mdy"].is_null()).any():
+            order = "dmy"  # as many rows fit only the one order as only the other, which is refused below
         if order is None and (differ := (readings["dmy"] != readings["mdy"]).fill_null(False)).any():
             remedy = f"Pass --type '{name}=date-dmy' or --type '{name}=date-mdy'."
             raise self.refuse(name, differ, "may have the day or the month first", remedy)
@@ -218,6 +228,14 @@ class Parser:
         if values.null_count() > column.null_count():
             # With a digit it is a date gone wrong, perhaps in the other order, and no stray word.
             wrong = values.is_null() & as_text(column).str.contains(r"\d").fill_null(False)
+            if (other := wrong & readings["mdy" if order == "dmy" else "dmy"].is_not_null()).any():
+                first, second = ("day", "month") if order == "mdy" else ("month", "day")
+                raise self.refuse(
+                    name,
+                    other,
+                    f"has the {first} first, and other rows have the {second} first",
+                    "Write all in one order.",
+                )
             if wrong.any():
                 raise self._refuse_type(name, wrong, "a date")
         return self._without_strays(name, column, values, "a date")

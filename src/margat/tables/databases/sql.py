@@ -1,170 +1,126 @@
-"""Reads a database's tables, and its keys, through SQLAlchemy. Nothing is written, and no password is shown."""
+"""Reads a database's tables and keys within one read-only snapshot. No secret is shown."""
 
-from collections.abc import Iterator
+import datetime
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
+from typing import Any, NamedTuple
 
 import polars as pl
-import sqlalchemy as sql
 
+from margat._progress import step
 from margat.errors import MargatError, choices
-from margat.tables.names import find
-
-_CHUNK_ROWS = 100_000
-_SECRETS = ("password", "passwd", "pwd", "sslpassword", "token", "odbc_connect")  # as keys of a URL's query
-
-
-def _parsed(url: str, folder: Path) -> sql.URL:
-    """A relative SQLite path starts from `folder`."""
-    try:
-        parsed = sql.make_url(url)
-    except (sql.exc.ArgumentError, ValueError):
-        parsed = None
-    if parsed is None or "@" in (parsed.host or ""):
-        raise MargatError(
-            "The database's URL can't be read. Write it as dialect://user:password@host/name, with any @ in the "
-            "password as %40."
-        )
-    if parsed.get_backend_name() == "sqlite" and parsed.database and "uri" not in parsed.query:
-        return parsed.set(database=str((folder / Path(parsed.database).expanduser()).resolve()))
-    return parsed
+from margat.tables.databases import keys, urls
+from margat.tables.databases.engine import Catalogue, Engine, tidied
+from margat.tables.names import find, key
 
 
-def _partitions(connection: sql.Connection) -> set[str]:
-    """The tables whose rows are read through their parent, and would else be read twice, labels and all."""
-    if connection.dialect.name != "postgresql":
-        return set()
-    query = "SELECT relname FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE pg_table_is_visible(oid)"
-    return set(connection.execute(sql.text(query)).scalars())
+class Wanted(NamedTuple):
+    """What is read of one table."""
+
+    query: str | None = None
+    unused: Collection[str] = ()  # the `key` of each column to leave out
+    before: tuple[str, datetime.date] | None = None  # a column, and the day from which its rows are not needed
+
+
+def _engine(url: Any) -> Engine:
+    if url.get_backend_name() == "duckdb":
+        from margat.tables.databases.duck import Duck
+
+        return Duck(url)
+    from margat.tables.databases.alchemy import Alchemy
+    from margat.tables.databases.postgres import Postgres
+
+    return Postgres(url) if url.get_backend_name() == "postgresql" else Alchemy(url)
 
 
 class SqlDatabase:
-    def __init__(self, url: str, folder: Path = Path()) -> None:
-        self._url = _parsed(url, folder)
-        public = self._url.difference_update_query([key for key in self._url.query if key.lower() in _SECRETS])
-        self.name = public._replace(password=None).render_as_string()  # safe to print and to save
+    """Close it once every table is read."""
+
+    def __init__(self, url: str, folder: Path, tables: list[str]) -> None:
+        """The names of the `tables` that will be asked for tell which schemas to look into."""
+        self._url, self._schemas = urls.parsed(url, folder), [name.partition(".")[0] for name in tables if "." in name]
+        self.name = urls.public_name(self._url)  # safe to print and to save
+        with self._explained("connect"):
+            self._engine = _engine(self._url)
 
     @contextmanager
-    def _connected(self, doing: str) -> Iterator[sql.Connection]:
-        url, engine = self._url, None
-        if url.get_backend_name() == "sqlite" and url.database and "uri" not in url.query:
-            url = url.set(database=f"file:{quote(url.database)}", query={"mode": "ro", "uri": "true"})
+    def _explained(self, doing: str) -> Iterator[None]:
         try:
-            engine = sql.create_engine(url)
-            with engine.connect() as connection:  # which rolls back when it closes
-                yield connection.execution_options(postgresql_readonly=True)
-        except (ImportError, sql.exc.NoSuchModuleError) as error:
-            raise MargatError(
-                f"{self.name}: its driver is not installed ({error}). margat's extra `postgres` has one."
-            ) from None
-        except (sql.exc.SQLAlchemyError, pl.exceptions.PolarsError) as error:
-            cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
-            cause = cause.replace(self._url.password, "***") if self._url.password else cause
+            yield
+        except MargatError:
+            raise
+        except Exception as error:  # each driver has its own, and any may repeat a secret
+            cause = (
+                urls.without_secrets(str(getattr(error, "orig", None) or error), self._url).strip().partition("\n")[0]
+            )
+            if isinstance(error, ImportError) or type(error).__name__ == "NoSuchModuleError":
+                raise MargatError(
+                    f"{self.name}: its driver is not installed ({cause}). margat's extras `postgres`, `mysql` and "
+                    f"`duckdb` have one each."
+                ) from None
             raise MargatError(
                 f"{self.name}: can't {doing} ({cause}). Check the URL. A run keeps no password, so give the URL again "
                 "after RUN if it needs one."
             ) from None
-        finally:
-            if engine is not None:
-                engine.dispose()
 
-    def _select(self, connection: sql.Connection, name: str) -> Any:
-        inspector = sql.inspect(connection)
-        if name not in (known := [*inspector.get_table_names(), *inspector.get_view_names()]):
-            raise MargatError(f"{self.name}: has no table {name!r}. {choices(name, known)}")
-        columns = []
-        for column in inspector.get_columns(name):
-            # Untyped, so that each value comes as it is stored. What Polars has no type for comes as text.
-            as_text = isinstance(column["type"], sql.Uuid | sql.JSON) or type(column["type"]).__name__ in (
-                "INET",
-                "CIDR",
-            )
-            plain: Any = sql.column(column["name"])
-            columns.append(sql.cast(plain, sql.Text).label(column["name"]) if as_text else plain)
-        key = inspector.get_pk_constraint(name)["constrained_columns"]
-        return sql.select(*columns).select_from(sql.table(name)).order_by(*map(sql.column, key))
+    def close(self) -> None:
+        with self._explained("close the connection"):
+            self._engine.close()
 
-    def read(self, name: str, query: str | None = None) -> pl.DataFrame:
-        """A table or a view, or the result of a query."""
-        with self._connected(f"read {name!r}") as connection:
-            statement = self._select(connection, name) if query is None else sql.text(query.replace(":", r"\:"))
-            result = connection.execution_options(stream_results=True).execute(statement)
-            columns = list(result.keys())
-            chunks = [
-                pl.DataFrame(
-                    [tuple(row) for row in rows], columns, orient="row", infer_schema_length=None, strict=False
-                )
-                for rows in result.partitions(_CHUNK_ROWS)
-            ]
-            return pl.concat(chunks, how="vertical_relaxed") if chunks else pl.DataFrame(schema=columns)
+    @cached_property
+    def _catalogue(self) -> Catalogue:
+        with self._explained("list its tables"):
+            return self._engine.catalogue(self._schemas)
 
-    def _main_table(
-        self, columns: dict[str, list[str]], asked: str | None, label: str | None, for_each: str | None
-    ) -> str:
-        if asked is not None:
-            if (found := find(list(columns), asked)) is None:
-                raise MargatError(f"{self.name}: has no table {asked!r} (--table). {choices(asked, columns)}")
-            return found
-        if for_each is not None:  # a table, or a column of any
-            owners = (table for table, names in columns.items() if find(names, for_each))
-            if (found := find(list(columns), for_each, for_each.partition(".")[0]) or next(owners, None)) is None:
-                raise MargatError(
-                    f"{self.name}: has no table or column {for_each!r} (--for-each). {choices(for_each, columns)}"
-                )
-            return found
-        labelled = [table for table, names in columns.items() if find(names, label or "label")]
-        if len(labelled) != 1 and len(columns) != 1:
-            raise MargatError(f"{self.name}: name the table to predict with --table. {choices('', columns)}")
-        return (labelled or list(columns))[0]
-
-    def keys(
+    def entries(
         self, main: str | None, label: str | None, for_each: str | None, notes: list[str]
     ) -> dict[str, dict[str, Any]]:
-        """The `id` and `links` of the table to predict, and then of each that foreign keys join to it."""
-        with self._connected("connect") as connection:
-            inspector = sql.inspect(connection)
-            partitions = _partitions(connection) - {main}
-            names = [name for name in inspector.get_table_names() if name not in partitions]
-            columns = {name: [column["name"] for column in inspector.get_columns(name)] for name in names}
-            primary = {name: inspector.get_pk_constraint(name)["constrained_columns"] for name in names}
-            foreign = [
-                (name, key)
-                for name in names
-                for key in inspector.get_foreign_keys(name)
-                if key["referred_table"] not in partitions
-            ]
-        if not names:
-            raise MargatError(f"{self.name}: has no tables. Check the URL.")
-        tables: dict[str, dict[str, Any]] = {name: {"links": {}} for name in names}
-        for name, key in foreign:
-            target = find(names, key["referred_table"])
-            referred = key["referred_columns"] or primary.get(target or "", [])
-            own = key["constrained_columns"]
-            if (
-                target is None
-                or len(referred) != len(own)
-                or set(tables[target].setdefault("id", referred)) != set(referred)
-            ):
-                notes.append(
-                    f"The foreign key {name}({', '.join(own)}) is not followed: a link leads to a table's one id."
-                )
-            else:
-                in_order = [own[referred.index(column)] for column in tables[target]["id"]]
-                tables[name]["links"][",".join(in_order)] = target
-        for name in names:
-            if len(primary[name]) == 1:
-                tables[name].setdefault("id", primary[name])
-        reached = [self._main_table(columns, main, label, for_each)]
-        for name in reached:  # which grows as it is walked
-            joined = [
-                *tables[name]["links"].values(),
-                *(each for each in names if name in tables[each]["links"].values()),
-            ]
-            reached += [each for each in dict.fromkeys(joined) if each not in reached]
-        if left := [name for name in names if name not in reached]:
-            notes.append(
-                f"No foreign key joins {', '.join(left[:10])} to {reached[0]}. To use them, link them in a schema."
-            )
-        return {name: tables[name] for name in reached}
+        return keys.entries_from(
+            self._catalogue, keys.main_table(self._catalogue, self.name, main, label, for_each), notes
+        )
+
+    def _source(self, name: str, query: str | None) -> tuple[str, list[str]]:
+        """What to select from, and its primary key."""
+        if query is not None:
+            return f"({query.rstrip('; ' + chr(10))}\n) AS given", []
+        if (table := keys.table_named(self._catalogue, name)) is None:
+            raise MargatError(f"{self.name}: has no table {name!r}. {choices(name, self._catalogue.columns)}")
+        return ".".join(map(self._engine.quoted, self._catalogue.places[table])), self._catalogue.primary.get(table, [])
+
+    def read(self, name: str, wanted: Wanted) -> tuple[pl.DataFrame, list[str]]:
+        """A table, a view or a query, in the order of its primary key; and the columns that were not read."""
+        (source, primary), engine = self._source(name, wanted.query), self._engine
+        with self._explained(f"read {name!r}"), step(f"Reading {name}"):
+            every = engine.describe(source)
+            columns = [each for each in every if key(each.name) not in wanted.unused or each.name in primary]
+            columns = columns or every[:1]
+            listed = ", ".join(f"{each.expression} AS {engine.quoted(each.name)}" for each in columns)
+            statement = f"SELECT {listed} FROM {source}"
+            if wanted.before and (time := find([each.name for each in columns if each.is_time], wanted.before[0])):
+                time = engine.quoted(time)
+                statement += f" WHERE {time} < '{wanted.before[1].isoformat()}' OR {time} IS NULL"
+            frame = pl.DataFrame(list(map(tidied, engine.rows(statement), columns)))
+        if primary and not (len(primary) == 1 and frame[primary[0]].is_sorted()):
+            parts = pl.DataFrame({str(place): frame[each] for place, each in enumerate(primary)})
+            frame = frame[parts.select(pl.arg_sort_by(parts.columns)).to_series()]
+        return frame, [each.name for each in every if each not in columns]
+
+    def as_key_spells(self, cells: pl.Series, name: str, query: str | None, ids: pl.Series) -> pl.Series:
+        """A link's cells, respelled where the database takes them for the `ids` of a table in another case."""
+        if cells.dtype != pl.String or ids.dtype != pl.String:
+            return cells
+        with self._explained(f"read {name!r}"):
+            if not self._engine.ignores_case(self._source(name, query)[0], ids.name):
+                return cells
+        odd = cells.filter(~cells.is_in(ids.implode())).unique()
+        for fold in (lambda text: text.str.to_lowercase(), _without_accents):
+            known = pl.DataFrame({"folded": fold(ids), "id": ids}).unique("folded", keep="none")
+            found = pl.DataFrame({"cell": odd, "folded": fold(odd)}).join(known, on="folded")
+            cells = cells.replace(found["cell"], found["id"])
+        return cells
+
+
+def _without_accents(text: pl.Series) -> pl.Series:
+    return text.str.to_lowercase().str.normalize("NFKD").str.replace_all(r"\p{M}", "").str.strip_chars_end()

@@ -1,9 +1,11 @@
 """Reads tables whose columns have types of their own: data frames, Parquet, Arrow and JSON."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import polars as pl
 
@@ -11,6 +13,9 @@ from margat.errors import MargatError
 from margat.tables import limits
 from margat.tables.formats.lines import ROW, Lines
 from margat.tables.names import find
+
+# Without this, Polars panics at a zone such as +05:30. `tidy` puts such times in UTC.
+os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 
 
 def _plain(item: Any) -> Any:
@@ -64,6 +69,31 @@ def _natural_order(path: Path) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(20), str(path))
 
 
+def scan_parquet(path: Path) -> pl.LazyFrame:
+    frame = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+    if any(isinstance(kind, pl.Decimal) and (kind.precision or 0) > 38 for kind in frame.collect_schema().values()):
+        import pyarrow as pa
+        from pyarrow import parquet
+
+        table = parquet.ParquetFile(path).read()  # Polars has no decimal of 256 bits
+        fields = [each.with_type(pa.string()) if pa.types.is_decimal256(each.type) else each for each in table.schema]
+        return pl.DataFrame(table.cast(pa.schema(fields))).lazy()
+    return frame
+
+
+def _with_partitions(part: Path, folder: Path) -> pl.LazyFrame:
+    """Their values stay text, as in a CSV file, so that `branch=007` keeps its zeros."""
+    frame, pairs = (
+        scan_parquet(part),
+        (each.partition("=") for each in part.parent.relative_to(folder).parts if "=" in each),
+    )
+    values = {
+        unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, _, value in pairs
+    }
+    own = frame.collect_schema().names()
+    return frame.with_columns(pl.lit(value, pl.String).alias(name) for name, value in values.items() if name not in own)
+
+
 def scan_parts(folder: Path, name: str) -> pl.LazyFrame:
     """A folder of Parquet files, as Spark, Dask and PyArrow write one, with any partitions' columns."""
     if (folder / "_delta_log").exists():
@@ -81,8 +111,14 @@ def scan_parts(folder: Path, name: str) -> pl.LazyFrame:
             parts.append(path)
     if not parts:
         raise MargatError(f"{name}: the folder holds no Parquet parts. Name the table's file.")
-    partitioned = any("=" in str(part.parent.relative_to(folder)) for part in parts)
-    return pl.scan_parquet(parts, glob=False, hive_partitioning=partitioned)
+    frames = [_with_partitions(part, folder) for part in parts]
+    names = [set(frame.collect_schema().names()) for frame in frames]
+    if odd := [(part, own ^ names[0]) for part, own in zip(parts, names, strict=True) if own != names[0]]:
+        raise MargatError(
+            f"{name}: only one of {parts[0].name} and {odd[0][0].name} has a column {min(odd[0][1])!r}. Give all "
+            f"parts the same."
+        )
+    return pl.concat(frames, how="diagonal_relaxed")
 
 
 def _json_rows(text: str, name: str, row: int) -> list[dict[str, Any]]:
@@ -131,6 +167,11 @@ def tidy(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
     if not set(columns) - {ROW}:
         raise MargatError(f"{name}: the table has no columns.")
     text = pl.selectors.by_dtype(pl.String, pl.Null) | pl.selectors.categorical() | pl.selectors.enum()
+    offsets = [
+        name for name, kind in frame.collect_schema().items() if str(getattr(kind, "time_zone", ""))[:1] in ("+", "-")
+    ]
     return frame.with_columns(
-        pl.col(pl.Float32, pl.Float64).fill_nan(None), text.cast(pl.String).str.strip_chars().replace("", None)
+        pl.selectors.by_name(offsets).dt.convert_time_zone("UTC"),
+        pl.col(pl.Float32, pl.Float64).fill_nan(None),
+        text.cast(pl.String).str.strip_chars().replace("", None),
     )

@@ -1,5 +1,7 @@
 """What a path stands for when it names a whole graph: a folder of tables, a GraphML file, or a store."""
 
+import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -41,11 +43,21 @@ def tables_in(folder: Path, names: list[str]) -> dict[str, str] | None:
     return files if len(files) == len(names) else None
 
 
+def holds_tables(path: Path) -> bool:
+    """Whether a store holds tables, and not a graph's arrays. Opening any other says what is wrong with it."""
+    try:
+        return "layout" in json.loads((path / "store.json").read_bytes())
+    except (OSError, ValueError, TypeError):
+        return any(path.glob("?" * 16 + ".parquet"))
+
+
 def graph_at(path: Path) -> dict[str, Any] | None:
     """The "store", or the "nodes" and "edges", that `path` holds. None if it holds no whole graph."""
     if path.is_file():
         start = plaintext.head(path, exports.START)
         if exports.is_graphml(start) or ".graphml" in path.name.lower():  # which may be packed
+            return dict.fromkeys(_ROLES, str(path))
+        if re.match(rb'(\xef\xbb\xbf)?"?_id"?,.*\b_start"?,"?_end\b', start):  # Neo4j's APOC
             return dict.fromkeys(_ROLES, str(path))
         exports.refuse_unreadable(start, str(path))
     if not path.is_dir():

@@ -14,9 +14,9 @@ from margat.tables.questions import periods, sql
 from margat.tables.questions.measures import followed
 from margat.tables.questions.subject import refusal
 from margat.tables.schemas import clock
-from margat.tables.schemas.dating import first_uses
+from margat.tables.schemas.dating import first_uses, time_source
 from margat.tables.schemas.draft import Draft
-from margat.tables.schemas.matched import Ask
+from margat.tables.schemas.matched import Ask, NoEntitiesError
 from margat.tables.schemas.schema import Question, TableSchema
 from margat.tables.table import Table
 
@@ -130,8 +130,23 @@ def _times_with_labels(question: Question, rows: _Rows) -> list[float]:
     ]
 
 
-def _just_after_last_row(question: Question, rows: _Rows, now: Ask) -> float:
-    if not len(times := periods.without_strays(rows.all_known, question.window)):
+def _last_times(draft: Draft, question: Question, rows: _Rows) -> np.ndarray:
+    """When the last rows became known, in order. A slice must look beyond its own."""
+    if draft.given.slices is None or draft.clock is None:
+        return periods.without_strays(rows.all_known, question.window)
+    roles, (_, table, column) = (
+        draft.roles[question.clock],
+        time_source(draft, question.clock, draft.roles[question.clock].time or ""),
+    )
+    assert roles.time_format is not None
+    parser = draft.given.slices.latest(table, column, roles.time_format, draft.parser(table))
+    moments = clock.read_moments(parser, column, roles.time_format, whole_days=roles.whole_days)
+    times = np.sort(clock.on_clock(moments, draft.clock, [], checks_scale=False).known)
+    return times[: np.r_[np.flatnonzero(np.diff(times) > question.window) + 1, len(times)][0]]
+
+
+def _just_after_last_row(question: Question, times: np.ndarray, now: Ask) -> float:
+    if not len(times):
         return now.earliest if np.isfinite(now.earliest) else question.times[-1] + question.window
     tick = question.grain if question.day is None else question.day / 86_400
     return (math.floor(times[-1] / tick + 1e-5) + 1) * tick
@@ -187,7 +202,11 @@ def ask(draft: Draft, question: Question, values: np.ndarray, now: Ask | None) -
     if draft.known is None:
         question = _with_times(draft, question, rows, as_of)
     if now is not None:
-        times = [max(now.earliest, _just_after_last_row(question, rows, now)) if as_of is None else as_of]
+        times = [
+            max(now.earliest, _just_after_last_row(question, _last_times(draft, question, rows), now))
+            if as_of is None
+            else as_of
+        ]
     else:
         times = question.times if draft.known is None else _times_with_labels(question, rows)
     exists, eligible = _existing_from(draft, question), _is_sampled(ids, 1.0 if now else question.share)
@@ -198,6 +217,8 @@ def ask(draft: Draft, question: Question, values: np.ndarray, now: Ask | None) -
         and question.entities not in draft.moments
     ):
         exists = np.full(len(ids), -np.inf)  # a table with no time lists those with no history too
+    if draft.given.slices is not None:  # the other entities are there only because a row links to them
+        eligible &= draft.given.part.holds(ids)
     parts = []
     for time in times:
         asked = eligible & (exists < time)
@@ -210,7 +231,7 @@ def ask(draft: Draft, question: Question, values: np.ndarray, now: Ask | None) -
         )
     if not sum(map(len, parts)):
         when = "any time with a whole window after it" if now is None else question.time_text(times[0])
-        raise MargatError(
+        raise NoEntitiesError(
             f"No entity of {question.entities} can be asked about at {when}. Check the tables and the time."
         )
     examples = pl.concat(parts) if now else pl.concat(parts).sort("entity", maintain_order=True)

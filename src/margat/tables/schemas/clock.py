@@ -64,9 +64,9 @@ def later_by(times: np.ndarray, wait: float) -> np.ndarray:
 def time_format(parser: Parser, name: str, chosen: str | None) -> ColumnFormat:
     """A date, or a number that counts up."""
     if chosen is None or not chosen.startswith(("date", "number")):
-        values = parser.table.values(name)
-        sample = parser.text(name).drop_nulls().head(1000)
-        counts = not values.dtype.is_temporal() and 2 * sample.cast(float, strict=False).count() > len(sample)
+        is_typed = parser.table.values(name).dtype.is_temporal()
+        sample = pl.Series(dtype=pl.String) if is_typed else parser.text(name).drop_nulls().head(1000)
+        counts = 2 * sample.cast(float, strict=False).count() > len(sample)
         chosen = "number" if counts and not holds_packed_dates(sample) else "date"
     return infer_format(Parser(parser.table, parser.decimal), name, chosen)
 

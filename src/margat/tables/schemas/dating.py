@@ -80,7 +80,7 @@ def moments_of(draft: Draft, name: str, column: str) -> Moments:
     return moments if draft.clock is None else clock.on_clock(moments, draft.clock, [], checks_scale=False)
 
 
-def _time_source(draft: Draft, name: str, time: str) -> tuple[str | None, str, str]:
+def time_source(draft: Draft, name: str, time: str) -> tuple[str | None, str, str]:
     """The link to follow, if any, and the table and column that hold the time."""
     link, _, column = time.partition(".")
     link_column = find(list(draft.roles[name].links), link)
@@ -95,7 +95,7 @@ def _time_source(draft: Draft, name: str, time: str) -> tuple[str | None, str, s
 
 
 def _date_by(draft: Draft, name: str, time: str) -> None:
-    roles, (link, source, column) = draft.roles[name], _time_source(draft, name, time)
+    roles, (link, source, column) = draft.roles[name], time_source(draft, name, time)
     parser, chosen = draft.parser(source), draft.types[source].get(column)
     form = roles.time_format
     if form is None or chosen or (form.type == "number" and parser.table.plain_numbers(column) is None):

@@ -7,7 +7,7 @@ import polars as pl
 
 from margat.errors import MargatError, choices
 from margat.tables.columns.inference import infer_format
-from margat.tables.columns.parsing import Parser, as_text
+from margat.tables.columns.parsing import STRAYS, Parser, as_text
 from margat.tables.columns.types import ColumnFormat
 from margat.tables.names import find
 from margat.tables.schemas import roles
@@ -27,7 +27,9 @@ def chosen_types(options: Options, tables: list[Table], *, required: bool) -> di
     columns = [column for table in tables for column in table.columns]
     result: dict[str, str] = {}
     for name, kind in (options.types | dict.fromkeys(roles.expand(options.ignore, columns), "ignore")).items():
-        found = [column for table in tables if (column := find(table.columns, name, f"column_{name}"))]
+        found = [
+            column for table in tables if (column := find([*table.columns, *table.unread], name, f"column_{name}"))
+        ]
         if required and not found:
             option = "--ignore" if kind == "ignore" else "--type"
             names = " nor ".join(table.name for table in tables)
@@ -85,6 +87,7 @@ def _inferred_formats(draft: Draft, name: str, table: Table, *, on_edges: bool) 
             formats[column] = ColumnFormat(type="ignore", reason="text on edges is not supported")
         if formats[column].type == "ignore" and types.get(column) != "ignore":
             unasked.append(column)
+    formats |= dict.fromkeys(table.unread, ColumnFormat(type="ignore", reason="as asked"))
     for column in unasked[:_MOST_IGNORED_NOTES]:
         shown = column if name == draft.main else f"{column} ({name})"
         draft.notes.append(f"Column {shown!r} is not used as a feature: {formats[column].reason}.")
@@ -107,6 +110,7 @@ def find_formats(draft: Draft, early: dict[str, np.ndarray] | None, edge_tables:
         if draft.known is not None:
             draft.update(name, columns=_remembered_formats(draft.known.tables[name], draft.options))
             continue
+        notes = len(draft.notes)
         if early is not None and not early[name].all():
             table = table.holding(table.frame.filter(early[name]))
         if draft.roles[name].edge_type is not None:
@@ -116,6 +120,8 @@ def find_formats(draft: Draft, early: dict[str, np.ndarray] | None, edge_tables:
                 )
             _find_edge_types(draft, name, table)
         draft.update(name, columns=_inferred_formats(draft, name, table, on_edges=name in edge_tables))
+        if table is not draft.tables[name]:  # the stray words of all its rows are counted once it is encoded
+            draft.notes[notes:] = [note for note in draft.notes[notes:] if STRAYS not in note]
 
 
 def edge_type_codes(draft: Draft, name: str) -> np.ndarray:

@@ -1,18 +1,21 @@
 """Matches ids and links. A key of several columns becomes one more column, named for its parts, such as `a,b`."""
 
 import re
+from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from margat.errors import MargatError
 from margat.tables.columns.dates import as_iso, looks_like_dates
-from margat.tables.columns.ids import check_distinct, id_text, plain_spelling
+from margat.tables.columns.ids import check_distinct, id_text, locate, plain_spelling
 from margat.tables.columns.links import link_cells, rows_named, shared_values
 from margat.tables.columns.parsing import Parser
 from margat.tables.names import USUAL_NAMES, find
+from margat.tables.schemas.dating import date_columns
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.schema import TableSchema
-from margat.tables.table import Table
+from margat.tables.table import ROW, Table
 
 _ID_NAME = re.compile(r"(?i:(^|[\s_.-])id($|[\s_.-]))|[a-z](Id|ID)$")
 
@@ -90,8 +93,43 @@ def match_ids(draft: Draft) -> None:
             check_distinct(draft.tables[name], column, draft.ids[name])
 
 
-def _match_link(draft: Draft, name: str, column: str, target: str) -> None:
-    id_column = draft.roles[target].id or ""
+def _may_grow(draft: Draft, target: str) -> bool:
+    """A table that only describes things, such as planes, and of whose rows none needs a time."""
+    roles = draft.roles[target]
+    if draft.known is not None:
+        return roles.grows
+    is_plain = target != draft.main and not (roles.links or roles.time or roles.known_at or roles.keys)
+    is_asked_about = draft.roles[draft.main].asked and find([target, roles.id or ""], draft.options.for_each or "")
+    return draft.options.drop_unknown_edges and is_plain and not is_asked_about and not date_columns(draft, target)
+
+
+def _add_unknown_rows(draft: Draft, name: str, column: str, target: str) -> None:
+    """The rows that name one unknown id still have it in common."""
+    cells = plain_spelling(draft.parser(name).text(column).drop_nulls().unique()).unique().sort()
+    new, table = cells.filter(locate(draft.ids[target], cells).is_null()), draft.tables[target]
+    draft.update(target, grows=True)
+    if not len(new) or (len(new) == len(cells) and not draft.known):  # none at all is known: the wrong column
+        return
+    id_column, draft.ids[target] = draft.roles[target].id or "", pl.concat([draft.ids[target], new.alias("value")])
+    numbers = pl.DataFrame({ROW: np.arange(len(new), dtype=np.uint32) + 1 + table.frame[ROW].to_numpy().max(initial=0)})
+    frame = pl.concat([table.frame, numbers], how="diagonal_relaxed")
+    draft.tables[target] = replace(table, frame=frame).with_columns({id_column: draft.ids[target]})
+    draft.notes.append(
+        f"{draft.tables[name].name}: {len(new):,} ids in column {column!r}, such as {new[0][:60]!r}, are not in "
+        f"{target}. "
+        "Each is linked to as a row with no columns."
+    )
+
+
+def _match_link(draft: Draft, name: str, column: str, target: str, refers_to: str | None) -> None:
+    if refers_to is None and _may_grow(draft, target):
+        _add_unknown_rows(draft, name, column, target)
+    id_column = _key_column(draft, target, refers_to, "key") if refers_to else draft.roles[target].id or ""
+    ids = link_cells(draft.tables[target], id_column) if refers_to else draft.ids[target]
+    if refers_to and ids.drop_nulls().is_duplicated().any():
+        raise MargatError(
+            f"{draft.tables[target].name}: column {id_column!r} repeats a value, so {name}.{column} can't refer to it."
+        )
     ours, theirs = draft.roles[name].keys.get(column, [column]), draft.roles[target].keys.get(id_column, [id_column])
     if len(ours) != len(theirs) and draft.known is None:
         raise MargatError(
@@ -99,9 +137,7 @@ def _match_link(draft: Draft, name: str, column: str, target: str) -> None:
             f"{id_column!r}, has {len(theirs)}. Name as many, in the same order."
         )
     table, drop = draft.tables[name], draft.options.drop_unknown_edges
-    draft.links[name][column] = rows_named(
-        table, column, draft.tables[target], draft.ids[target], drop=drop, notes=draft.notes
-    )
+    draft.links[name][column] = rows_named(table, column, draft.tables[target], ids, drop=drop, notes=draft.notes)
 
 
 def match_links(draft: Draft) -> None:
@@ -113,15 +149,16 @@ def match_links(draft: Draft) -> None:
             column = columns[key] = _key_column(draft, name, key, "link")
             draft.update(name, links=draft.roles[name].links | {column: links[key]})
             if links[key] in given:
-                _match_link(draft, name, column, links[key])
-        draft.update(name, links={columns[key]: target for key, target in links.items()})
+                _match_link(draft, name, column, links[key], draft.roles[name].refers_to.get(key))
+        refers_to = {columns[key]: each for key, each in draft.roles[name].refers_to.items() if key in columns}
+        draft.update(name, links={columns[key]: target for key, target in links.items()}, refers_to=refers_to)
     shared: dict[str, list[tuple[str, str]]] = {}
     for name in given:
         for column, target in draft.roles[name].links.items():
             if target not in given:
                 shared.setdefault(target, []).append((name, column))
     for target, users in shared.items():
-        table, rows = shared_values(target, [(draft.tables[name], column) for name, column in users])
+        table, rows = shared_values(target, [(draft.tables[name], column) for name, column in users], draft.notes)
         draft.tables[target], draft.ids[target], draft.types[target] = table, table.values("id"), {}
         draft.roles[target] = TableSchema(id="id", values=True)
         for (name, column), each in zip(users, rows, strict=True):

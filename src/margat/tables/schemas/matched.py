@@ -1,17 +1,23 @@
 """Tables whose columns have their roles, and whose links are matched to rows. Nothing is fitted yet."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from margat.errors import MargatError
+from margat.tables import limits
 from margat.tables.columns.labels import Labels
 from margat.tables.schemas.clock import TICKS, Moments
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
 from margat.tables.schemas.schema_file import SchemaFile
 from margat.tables.table import Table
+
+
+class NoEntitiesError(MargatError):
+    """None can be asked about, which is no fault in a single slice."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,21 @@ class GivenTables:
     files: dict[str, str] = field(default_factory=dict)  # by table, of those that came from one
     database: str | None = None  # its URL, without the password
     labels: Table | None = None  # from `--labels`, beside a draft
+    slices: Any = None  # the `Slices` that the tables' rows come from, if they are too many for the memory
+    part: Any = None  # which of them are loaded
+
+    def ready_for(self, known: Schema | None, ask: "Ask | None") -> "GivenTables":
+        """With the rows loaded that this run, or else training, needs."""
+        if self.slices is not None:
+            return self.slices.loaded(self, known, ask)
+        partial = {name: table for name, table in self.tables.items() if table.is_partial}
+        for table in partial.values():
+            limits.check_rows(table.name, table.lines.rows)
+        return (
+            replace(self, tables=self.tables | {name: table.loaded() for name, table in partial.items()})
+            if partial
+            else self
+        )
 
 
 @dataclass(frozen=True)
@@ -36,6 +57,7 @@ class Ask:
     as_of: str | None = None  # by default just after the last row
     ids: list[str] | None = None  # by default every entity
     with_labels: bool = False
+    slice: int | None = None  # of tables that are read in slices: only the entities of this one
     earliest: float = -np.inf  # that the default may be, where these are only the newest rows
 
 

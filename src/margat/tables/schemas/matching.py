@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from margat.tables.questions.steps import Questioning
 
 
-def _tables_named(names: list[str], given: dict[str, Table]) -> dict[str, Table]:
+def tables_named(names: list[str], given: dict[str, Table]) -> dict[str, Table]:
     """A run's tables are found by name. Files of edges may have other names, if they come in the same order."""
     missing = [name for name in names if name not in given]
     if not missing:
@@ -42,7 +42,7 @@ def _tables_named(names: list[str], given: dict[str, Table]) -> dict[str, Table]
     )
 
 
-def _draft_of_schema(given: GivenTables, known: Schema | None) -> Draft:
+def draft_of_schema(given: GivenTables, known: Schema | None) -> Draft:
     if known is None:
         assert given.draft is not None
         roles = {name: entry.roles() for name, entry in given.draft.tables.items()}
@@ -55,7 +55,7 @@ def _draft_of_schema(given: GivenTables, known: Schema | None) -> Draft:
             given.options.over(Options.of(**known.model_dump(include=SHARED_OPTIONS), as_of=as_of)),
             known.timed,
         )
-    tables = _tables_named(list(roles), given.tables)
+    tables = tables_named(list(roles), given.tables)
     if (main := next(iter(tables.values()))).frame.is_empty() and not (known and (known.question or known.links)):
         raise MargatError(f"{main.name}: has a header but no rows.")
     types = {name: chosen_types(options, list(tables.values()), required=known is None) for name in tables}
@@ -118,8 +118,9 @@ def match(given: GivenTables, known: Schema | None = None, ask: Ask | None = Non
 
     A question is asked at its past times, unless `ask` names one.
     """
+    given = given.ready_for(known, ask)
     is_pair = known.is_pair if known is not None else given.draft is None
-    draft = draft_of_pair(given, known) if is_pair else _draft_of_schema(given, known)
+    draft = draft_of_pair(given, known) if is_pair else draft_of_schema(given, known)
     if (known is None and draft.options.is_about_links) or (known is not None and known.links is not None):
         from margat.tables.questions.link_matching import match_for_links  # which loads a parser of SQL
 

@@ -1,5 +1,6 @@
 """Decides which column holds the ids, the labels, the split and the edges' ends."""
 
+import numpy as np
 import polars as pl
 
 from margat.errors import MargatError
@@ -30,6 +31,22 @@ def named_column(table: Table, name: str | None, option: str, *, required: bool)
     return table.column(name, option) if required else find(table.columns, name)
 
 
+def _refuse_matrix(edges: Table) -> None:
+    """With or without names down its side and across its top."""
+    if edges.frame.height < 4 or abs(len(edges.columns) - edges.frame.height) > 1:
+        return
+    cells = [edges.plain_numbers(column) for column in edges.columns[1:]]
+    if (
+        all(each is not None for each in cells)
+        and np.mean([np.isin(each[1:], (0, 1)) for each in cells if each is not None]) > 0.5
+    ):
+        raise MargatError(
+            f"{edges.name}: looks like an adjacency matrix of {edges.frame.height:,} rows. Give a row for each edge, "
+            f"with "
+            "its source and its target; or save the matrix in Matrix Market's format."
+        )
+
+
 def end_columns(edges: Table, options: Options, nodes: Table | None, notes: list[str]) -> list[str]:
     given = [
         name and edges.column(name, f"--{end}")
@@ -39,6 +56,7 @@ def end_columns(edges: Table, options: Options, nodes: Table | None, notes: list
         found = [column or find(edges.columns, name) for column, name in zip(given, pair, strict=True)]
         if found[0] and found[1] and found[0] != found[1]:
             return [found[0], found[1]]
+    _refuse_matrix(edges)
     rest = [column for column in edges.columns if column not in given and not column.startswith("Unnamed: ")]
     needed = given.count(None)
     if nodes is None and options.time:

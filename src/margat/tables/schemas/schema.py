@@ -31,6 +31,7 @@ class TableSchema(_Frozen):
     masks: list[str] = []  # columns such as `train_mask`
     graph_id: str | None = None
     links: dict[str, str] = {}  # each link column, and the table whose ids it holds; a source before its target
+    refers_to: dict[str, str] = {}  # by link: the other table's column that it names, where that is not the id
     keys: dict[str, list[str]] = {}  # the parts of the id and of each link that is several columns
     columns: dict[str, ColumnFormat] = {}  # all the others
     time: str | None = None  # a column, or `link.column`
@@ -45,6 +46,7 @@ class TableSchema(_Frozen):
     edge_types: list[str] = []  # those that are told apart; any other value is one more kind
     directed: bool = False  # of two links to one table: whether it matters which is which
     query: str | None = None
+    grows: bool = False  # whether an id that links name and it lacks becomes a row with no columns
     asked: bool = False  # whether it is no table of the user's, but the examples of a question
     values: bool = False  # whether it is no table of the user's, but the distinct values of some link columns
 

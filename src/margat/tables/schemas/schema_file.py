@@ -37,6 +37,9 @@ class TableEntry(BaseModel):
     )
     known_ahead: Names = []
     links: dict[str, str] = Field(default={}, description='columns and their tables, as in { buyer = "customers" }')
+    refers_to: dict[str, str] = Field(
+        default={}, description='links and the columns that they name, as in { buyer = "email" }'
+    )
     edge_type: Name = None
     directed: bool = True
     ignore: Names = []

@@ -1,5 +1,6 @@
 """Reads the tables that files, frames, a schema or a database stand for."""
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,6 +19,8 @@ from margat.tables.schemas.pair import read_pair, starts_with_ids
 from margat.tables.schemas.schema import Schema
 from margat.tables.schemas.schema_file import SchemaFile, TableEntry, checked, read_schema_file
 from margat.tables.table import Table, read_table
+
+_LOADED_AT_ONCE = 1_000_000  # rows. The caller loads a larger table, whole or in slices.
 
 
 def read_tables(sources: Mapping[str, Any], options: Options, known: Schema | None, *, chunked: bool) -> GivenTables:
@@ -38,7 +41,7 @@ def read_tables(sources: Mapping[str, Any], options: Options, known: Schema | No
             return read_pair({**sources, "edges": only}, options, known, chunked=chunked)
         return _read_with_options(sources, options, known)
     notes: list[str] = []
-    draft, database = _draft(sources, options, known, notes)
+    draft, fetched = _draft(sources, options, known, notes)
     if list(draft.tables) == ["nodes", "edges"] and (pair := _as_pair(draft, options)) is not None:
         files = {name: entry.file for name, entry in draft.tables.items()}
         return read_pair({**sources, **files}, pair, known, chunked=chunked)
@@ -46,11 +49,10 @@ def read_tables(sources: Mapping[str, Any], options: Options, known: Schema | No
         edges = draft.tables["edges"]  # which go both ways, as for any other such pair
         edges.directed = edges.directed and "directed" in edges.model_fields_set
     encoding = options.encoding or draft.encoding or (known.encoding if known else None)
-    tables = {name: _read(name, entry, database, encoding, notes) for name, entry in draft.tables.items()}
+    tables = {name: fetched.get(name) or _read(name, entry, encoding, notes) for name, entry in draft.tables.items()}
     if tables:
         _apply_options(draft, tables, options)
     files = {name: str(entry.file) for name, entry in draft.tables.items() if isinstance(entry.file, str | os.PathLike)}
-    name = None if database is None else database.name
     return GivenTables(
         tables,
         options,
@@ -58,7 +60,7 @@ def read_tables(sources: Mapping[str, Any], options: Options, known: Schema | No
         notes=notes,
         draft=draft,
         files=files,
-        database=name,
+        database=draft.database,
         labels=_label_table(sources, options, notes),
     )
 
@@ -76,8 +78,8 @@ def is_table(source: Any) -> bool:
 
 def _draft(
     sources: Mapping[str, Any], options: Options, known: Schema | None, notes: list[str]
-) -> tuple[SchemaFile, Any]:
-    """The schema as it was given or as a database's keys have it, and its `SqlDatabase`, if any."""
+) -> tuple[SchemaFile, dict[str, Table]]:
+    """The schema as it was given or as a database's keys have it, and the tables of its database."""
     folder, main = Path(), options.table
     if "by_name" in sources:
         draft = SchemaFile(tables={name: TableEntry(file=table) for name, table in sources["by_name"].items()})
@@ -88,18 +90,10 @@ def _draft(
     else:
         draft = SchemaFile(tables={}, database=sources["database"])
     if draft.database is None:
-        return draft, None
+        return draft, {}
+    from margat.tables.schemas.from_database import read_database  # which loads SQLAlchemy
 
-    from margat.tables.databases.sql import SqlDatabase
-
-    database = SqlDatabase(draft.database, folder)
-    if not draft.tables and known is not None:
-        draft.tables = {name: TableEntry(query=known.tables[name].query) for name in known.given_tables}
-    elif not draft.tables:
-        for_each = options.for_each or draft.question.for_each
-        keys = database.keys(main, next(iter(options.label), None), for_each, notes)
-        draft.tables = {name: TableEntry(**entry) for name, entry in keys.items()}
-    return draft.model_copy(update={"database": database.name}), database
+    return read_database(draft, folder, options, known, notes)
 
 
 def _as_pair(draft: SchemaFile, options: Options) -> Options | None:
@@ -130,20 +124,17 @@ def _as_pair(draft: SchemaFile, options: Options) -> Options | None:
     return options.over(own).over(draft.options())
 
 
-def _read(name: str, entry: TableEntry, database: Any, encoding: str | None, notes: list[str]) -> Table:
-    if entry.file is None:
-        table = replace(read_table(database.read(name, entry.query), name, (), notes), name=name)
-    else:
-        named = (
-            *(entry.id or ()),
-            entry.time,
-            *entry.label,
-            *",".join(entry.links).split(","),
-            *USUAL_NAMES["id"],
-            "split",
-        )
-        table = read_table(entry.file, name, {key(column) for column in named if column}, notes, encoding=encoding)
-    return table.holding(table.lazy)
+def _read(name: str, entry: TableEntry, encoding: str | None, notes: list[str]) -> Table:
+    named = (
+        *(entry.id or ()),
+        entry.time,
+        *entry.label,
+        *",".join(entry.links).split(","),
+        *USUAL_NAMES["id"],
+        "split",
+    )
+    table = read_table(entry.file, name, {key(column) for column in named if column}, notes, encoding=encoding)
+    return table.loaded(at_most=_LOADED_AT_ONCE)
 
 
 def _apply_options(draft: SchemaFile, tables: dict[str, Table], options: Options) -> None:
@@ -183,7 +174,7 @@ def _read_with_options(sources: Mapping[str, Any], options: Options, known: Sche
         header_keys = options.header_keys(role) | {key(each) for each in (options.time, *options.link) if each}
         is_data = None if name == "nodes" else starts_with_ids(tables["nodes"], options, 2)
         table = read_table(file, role, header_keys, notes, is_data, encoding=encoding)
-        tables[name] = table.holding(table.lazy)
+        tables[name] = table.loaded(at_most=_LOADED_AT_ONCE if len(files) == 1 else math.inf)
     if options.is_question and known is None and len(files) == 1:  # its name is in the question, and in the reasons
         file = files["nodes"]
         stem = Path(file).name.partition(".")[0] if isinstance(file, str | os.PathLike) else ""
