@@ -8,11 +8,14 @@ from helpers import require, write_tables
 from hypothesis import HealthCheck, settings
 
 import margat
+from margat import _jit, _progress
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+_jit.Announcer.spoke, _progress._FIRST_LINE = True, 1e9  # so that what a command prints doesn't depend on its speed
 
 if folder := os.environ.get("MARGAT_DATA"):
     os.environ["MARGAT_DATA"] = str(Path(folder).resolve())  # tests change directory

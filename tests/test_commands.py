@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 import zipfile
 
@@ -11,18 +12,32 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 
 from margat import NodeClassifier
+from margat.cli.help import EXAMPLES
+from margat.datasets.names import NAMES
+from margat.datasets.public import DATASETS
 
 
-def test_help_loads_no_pytorch():
+def test_help_and_mistyped_names_load_no_pytorch():
     script = """
 import sys, pytest
 from margat.cli import app, run
 for name in ["", *(each.callback.__name__ for each in app.registered_commands)]:
     with pytest.raises(SystemExit, match="0"):
         run([*name.split(), "--help"])
+for line in ("train --epocs 3", "train absent.csv --out run", "inspect --nodes absent", "predict absent --out a.csv"):
+    with pytest.raises(SystemExit, match="2"):
+        run(line.split())
 assert not {"torch", "polars", "numba", "numpy"} & set(sys.modules)
 """
-    assert python("-c", script).stdout.count("Usage") == 17
+    helps = python("-c", script).stdout
+    assert (helps.count("Usage"), helps.count("Example")) == (17, 16) and not re.search(r"<\w+|\[x>", helps)
+
+
+def test_the_examples_in_the_help_name_real_options():
+    for name, example in EXAMPLES.items():
+        flags = [word for word in example.split() if word.startswith("--")]
+        assert not set(flags) - set(command(name, "--help").out.partition("Example")[0].split())
+    assert set(NAMES) == set(DATASETS)
 
 
 def test_a_run_remembers_its_columns_and_its_graph(monkeypatch, tmp_path):

@@ -10,6 +10,7 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.metrics import accuracy_score
 from sklearn.utils.class_weight import compute_class_weight
 
+import margat
 from margat import Graph, MargatError, NodeClassifier, NodeRegressor, cross_validate, read_graph
 from margat.tasks import Classes, MultiLabel
 
@@ -98,3 +99,17 @@ def test_self_training_is_the_squared_distance_from_a_sharpened_teacher():
     # At half the temperature, odds of 3 become 9.
     expected = (2 * (0.9 - 0.5) ** 2 + 2 * (0.5 - 0.2) ** 2) / 2
     assert Classes(classes=["a", "b"]).disagreement(student, teacher).item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("kind", [int, str])
+def test_pandas_users_get_frames_that_merge_with_their_own(kind):
+    nodes, edges = (each.to_pandas() for each in frames())
+    nodes = nodes.assign(id=nodes["id"].str[1:].astype(kind), label=nodes["label"] == "art")
+    edges = edges.map(lambda name: kind(name[1:]))
+    model = clone(NodeClassifier(epochs=3).set_output(transform="pandas")).fit(graph := margat.read_graph(nodes, edges))
+    merged = nodes.merge(model.predict_table({"nodes": nodes, "edges": edges}), on="id")
+    assert len(merged) == len(nodes) and merged["prediction"].dtype == bool
+    assert merged["prediction"].tolist() == model.classes_[model.predict(graph)].tolist()
+    assert len(edges.merge(model.audit(graph), on=["source", "target"])) == graph.num_edges
+    assert len(nodes.merge(model.audit_labels(graph), on=["id", "label"])) == len(nodes)
+    assert isinstance(model.set_output(transform="default").predict_table(graph), pl.DataFrame)

@@ -1,5 +1,6 @@
 """The server: its answers against `predict` on the joined tables, and a real process on loopback."""
 
+import asyncio
 import json
 import os
 import signal
@@ -18,7 +19,7 @@ import pytest
 from helpers import command, frames, schema_of, shop
 
 from margat import NodeClassifier, NodeRegressor, read_graph
-from margat.server import scorer
+from margat.server import app, scorer
 from margat.server.scorer import Scorer
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model predicts the same class")
@@ -225,3 +226,61 @@ def test_the_token_guards_and_sigterm_lets_a_request_finish(trained):
         headers = {"Authorization": "Bearer s3cret", "Content-Type": "application/json"}
         assert client.post("/predict", content=slowly(), headers=headers).json()["predictions"][0]["id"] == "new"
         assert process.wait(60) == 0
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ({"age": float("nan")}, "nan is no number"),
+        ({"age": {"years": 3}}, "no object"),
+        ({"title": "a" * 2_000_000}, "2,000,000 characters"),
+        ({"title": ["a", 1]}, "only numbers, or only texts"),
+        ({"age": True}, "is a number, and can't be true or false"),
+        ({"colour": ["red"]}, "is a category, and can't be a list"),
+    ],
+)
+def test_a_bad_cell_is_refused_with_its_field_and_its_cause(client, cells, cause):
+    body, headers = json.dumps({"tables": {"nodes": [NEW | cells]}}), {"content-type": "application/json"}
+    status, refusal = answer(client, "post", "/predict", content=body, headers=headers)
+    assert status == 422 and cause in refusal["detail"][0]["msg"]
+    assert refusal["detail"][0]["loc"] == ["body", "tables", "nodes", 0, *cells]
+
+
+def test_a_list_of_texts_is_scored_as_in_a_table():
+    nodes, edges = frames()
+    nodes = nodes.with_columns(pl.col("title").str.split(" "))
+    edges = edges.filter((pl.col("source") != "n239") & (pl.col("target") != "n239"))
+    model = NodeClassifier(epochs=4, calibrate=False).fit(graph := read_graph(nodes[:-1], edges))
+    question = app.Question(tables={"nodes": records(nodes[-1:].drop("label", "split"))})
+    rows, _ = Scorer(model._run, graph).predict([], question.tables)
+    unlabelled = nodes.with_columns(pl.when(pl.col("id") != "n239").then(pl.col("label", "split")).name.keep())
+    assert_rows(rows, model.predict_table(read_graph(unlabelled, edges), ["n239"]))
+
+
+def test_past_the_queue_requests_get_503_and_the_rest_are_answered(monkeypatch, trained):
+    monkeypatch.setattr(app, "MOST_WAITING", 3)
+    server = Scorer(trained[0]._run, trained[1])
+
+    async def ask():
+        transport = httpx.ASGITransport(app.new_app(server, None))
+        async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
+            with server._lock:
+                asked = [asyncio.ensure_future(client.post("/predict", json=QUESTION)) for _ in range(4)]
+                (refused,), _ = await asyncio.wait(asked, return_when=asyncio.FIRST_COMPLETED, timeout=60)
+                assert refused.result().headers["retry-after"] and (await client.get("/health")).is_success
+            answers = [*await asyncio.gather(*asked), await client.post("/predict", json=QUESTION)]
+            return sorted(each.status_code for each in answers)
+
+    assert asyncio.run(ask()) == [200, 200, 200, 200, 503]
+
+
+@pytest.mark.slow
+def test_a_stalled_upload_does_not_keep_the_server_from_ending(trained):
+    with (
+        serving(trained[2]) as (process, client),
+        socket.create_connection(("127.0.0.1", client.base_url.port)) as slow,
+    ):
+        slow.sendall(b"POST /predict HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: 99\r\n\r\n{")
+        assert client.get("/health").is_success
+        process.terminate()
+        assert process.wait(10 * app.GRACE) == 0

@@ -1,4 +1,4 @@
-"""Predicts the labels of nodes in graphs whose edges can't all be trusted."""
+"""Learns from linked data whose links can't all be trusted."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from margat.reading.graph import Graph
     from margat.reading.sources import read_graph
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "Graph",
     "LinkPredictor",

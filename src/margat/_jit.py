@@ -9,10 +9,31 @@ from types import ModuleType
 from typing import Any
 
 import numba
+from numba.core import event
 
 # For a small function that is given arrays in an inner loop. Counting references to them would treble the loop's time.
 IN_LOOPS = {"forceinline": True, "_nrt": False}
 _with_kernels: set[str] = set()  # modules
+
+
+class Announcer(event.Listener):
+    """Explains the pause, the first time that the cache on disk lacks a kernel."""
+
+    spoke = False
+
+    def __init__(self, *, of_any: bool) -> None:
+        self.of_any = of_any  # or else only of the functions that `jit` made
+
+    def on_start(self, event: Any) -> None:
+        if not Announcer.spoke and (self.of_any or event.data["dispatcher"].py_func.__module__ in _with_kernels):
+            Announcer.spoke = True
+            print("margat: compiling kernels for this CPU. They are kept, so only this run waits.", file=sys.stderr)
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+event.register("numba:compile", Announcer(of_any=False))
 
 
 @cache

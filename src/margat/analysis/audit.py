@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from margat._progress import step
 from margat.analysis.decoys import KINDS, draw_decoys
 from margat.analysis.edge_features import EVIDENCE, SHOWN, EdgeFeatures
 from margat.analysis.graph_analysis import GraphAnalysis
@@ -92,6 +93,7 @@ def _judged(features: EdgeFeatures, judge: Judge | None, edges: np.ndarray, part
     return [shown, np.full(len(part), 0.5) if judge is None else judge.suspicion(rows)]
 
 
+@step("Weighing the edges")
 def edge_scores(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> EdgeScores:
     """Of each of the user's edges, or of the `chosen` ones."""
     database, own = analysis.given, given_edges(analysis.given)

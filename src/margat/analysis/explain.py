@@ -210,10 +210,13 @@ class Explainer:
         for name, place, effect in explanation.features:
             first, total = topics.get(topic := self.wording.topic(name), (place, 0.0))
             topics[topic] = first, total + effect
-        return [
-            Reason(self.wording.feature(explanation.node, topic, place), effect, topic.partition(": ")[0], [])
-            for topic, (place, effect) in topics.items()
-        ]
+        reasons = []
+        for topic, (place, effect) in topics.items():
+            similar = self.wording.similar_rows(explanation.node, topic)
+            text, rows = similar or (self.wording.feature(explanation.node, topic, place), [])
+            column = topic.removeprefix("meaning of ") if similar else topic.partition(": ")[0]
+            reasons.append(Reason(text, effect, column, rows))
+        return reasons
 
     def _of_summaries(self, explanation: Explanation) -> list[Reason]:
         """Those that come to the same words, as all do where there are no rows, are one."""

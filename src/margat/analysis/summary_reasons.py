@@ -206,6 +206,8 @@ class SummaryReason:
             return f"no {column} is given in {self._rows}"
         if kind in ("text", "category", "boolean") or feature.name.endswith(" is missing"):
             return self._of_flag(feature.name, kind)
+        if feature.column and "source" in feature.column:
+            return f"what the {column} of {self._rows} says"
         texts = [shown(value), shown(usual)]
         if meaning.statistic in ("least", "greatest") and kind == "number":  # the input itself is clipped far out
             texts[0] = next((rounded(self.book.cells(row).get(column)) for row in self._cited()), None) or texts[0]

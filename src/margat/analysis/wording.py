@@ -14,6 +14,8 @@ from margat.run.run import Prepared
 from margat.tables.formats.lines import ROW
 from margat.tasks import Task
 
+_MOST_COMPARED, _MOST_SIMILAR = 20_000, 3  # labelled rows
+
 
 class Wording:
     def __init__(self, prepared: Prepared, task: Task) -> None:
@@ -84,6 +86,26 @@ class Wording:
         if column["type"] == "boolean":
             return f"{name} is {cell or ('true' if value else 'false')}"
         return f"{name} is {cell}" if cell and column["type"] == "date" else f"its {name}"
+
+    def similar_rows(self, node: int, topic: str) -> tuple[str, list[Row]] | None:
+        """If the topic is a text's meaning: the labelled rows whose text is most like the node's."""
+        if (column := self._columns.get(topic)) is None or "source" not in column:
+            return None
+        labels, time = self.encoded.known_labels, self.encoded.examples(np.array([node])).time
+        is_known = labels.shown if time is None or labels.known_at is None else labels.shown & (labels.known_at < time)
+        known = np.setdiff1d(np.flatnonzero(is_known), node)[-_MOST_COMPARED:]
+        places = slice(first := self.feature_names.index(topic), first + len(column["mean"]))
+        own, others = (sparse.csr_array(self.database.x[rows][:, places]).toarray() for rows in ([node], known))
+        if not own.any():
+            return f"{column['source']} is empty", []
+        if not len(known) or (self.database.timed and labels.known_at is None):
+            return f"what its {column['source']} says", []
+        cosines = others @ own[0] / np.linalg.norm(others, axis=1).clip(1e-9)
+        nearest = known[np.argsort(-cosines, kind="stable")[:_MOST_SIMILAR]]
+        texts = self.task.text(self.examples.labels[nearest], self.examples.classes)
+        pairs = zip(node_names(self.database, nearest), texts, strict=True)
+        listed = ", ".join(f"{shown(str(name))} (labelled {shown(label)})" for name, label in pairs)
+        return f"{column['source']} reads most like that of {listed}", [Row(each) for each in nearest.tolist()]
 
     def _cell(self, node: int, name: str) -> str | None:
         tables = self.database.tables

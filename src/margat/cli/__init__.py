@@ -13,15 +13,17 @@ import typer
 import margat
 from margat import _progress
 from margat.cli import data, demo, links, questions, reasons, reproduce, results, serve, training
+from margat.cli.help import Command
 from margat.cli.output import show_warning, tell
 from margat.errors import MargatError
 
 app = typer.Typer(
-    help="Predict the labels of the nodes in a graph whose edges can't all be trusted. Start with `margat demo`.",
+    help="Predict a column, ask about the future, or find missing and false links. Start with `margat demo`.",
+    rich_markup_mode=None,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 for command in (
     demo.demo,
@@ -41,7 +43,7 @@ for command in (
     data.convert,
     reproduce.reproduce,
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 def _version(asked: bool) -> None:

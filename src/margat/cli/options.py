@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from margat.datasets.names import NAMES
 from margat.errors import MargatError, warn
+from margat.run.folder import check_finished, is_run_file
+from margat.tables.databases.urls import is_database_url
 
 if TYPE_CHECKING:
     from margat.reading.graph import Graph
@@ -43,7 +46,8 @@ class GraphOptions:
     graph: Annotated[
         str | None,
         typer.Argument(
-            help="A schema.toml, a database's URL, a folder with nodes.* and edges.*, a store, or a data set.",
+            metavar="GRAPH",
+            help="One table, a schema.toml, a database's URL, a folder of tables, a store, or a data set.",
             show_default=False,
         ),
     ] = None
@@ -113,6 +117,17 @@ class GraphOptions:
         bool, _option("--predict-links", None, "Predict the edges themselves. They need no node table.", "Question")
     ] = False
 
+    def _check_paths(self) -> None:
+        """Before anything heavy is loaded, so that a mistyped name is refused at once."""
+        for name in (self.nodes, *(self.edges or ()), self.features, self.labels):
+            if name and name != "-" and not is_database_url(name) and not Path(name).expanduser().exists():
+                raise MargatError(f"{name}: there is no such file. Check the path.")
+        name = self.graph
+        if name and name.lower() not in NAMES and not is_database_url(name) and not Path(name).expanduser().exists():
+            raise MargatError(
+                f"{name}: is no file, and neither a folder nor a data set ({', '.join(NAMES)}). Check the path."
+            )
+
     def _options(self) -> "Options":
         from margat.tables.schemas.options import Options
 
@@ -157,7 +172,6 @@ class GraphOptions:
 
 def _graph_named(name: str, has_links: bool, run: "BaseRun | None") -> dict[str, Any]:
     """A folder that holds a graph wins over a data set of its name."""
-    from margat.datasets.public import DATASETS
     from margat.reading.sources import sources_for
 
     path = Path(name).expanduser()
@@ -165,17 +179,13 @@ def _graph_named(name: str, has_links: bool, run: "BaseRun | None") -> dict[str,
         return sources
     if has_links and (path.is_file() or (path.is_dir() and any(path.rglob("*.parquet")))):
         return {"nodes": name}
-    if name.lower() in DATASETS:
+    if name.lower() in NAMES:
         return {"dataset": name.lower(), "split": 0}
     if path.is_dir():
         raise MargatError(
             f"{name}: the folder needs a nodes.* and an edges.* file. Or name them with --nodes and --edges."
         )
-    if path.exists():
-        raise MargatError(
-            f"{name}: is one file, and a graph needs two. Pass --nodes FILE --edges FILE, or --link COLUMN."
-        )
-    raise MargatError(f"{name}: is neither a folder nor a data set ({', '.join(DATASETS)}). Check the path.")
+    raise MargatError(f"{name}: is one file, and a graph needs two. Pass --nodes FILE --edges FILE, or --link COLUMN.")
 
 
 def _paths(sources: dict[str, Any]) -> list[Path]:
@@ -196,6 +206,9 @@ def with_graph_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
         data = GraphOptions(**{name: arguments.pop(name) for name in fields})
+        if "folder" in arguments:
+            check_finished(arguments["folder"])
+        data._check_paths()
         command(data=data, **arguments)
 
     wrapper.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
@@ -253,8 +266,6 @@ def check_not_input(out: Path, *inputs: Path | None) -> None:
 
 def check_output(path: Path, graph: "Graph", run: "BaseRun | None" = None, folder: Path | None = None) -> None:
     """Refuse to write over a file of the graph, of the one that the run was trained on, or of the run's `folder`."""
-    from margat.run.folder import is_run_file
-
     if not path.exists():
         return
     files = _paths(graph.source or {}) + ([] if run is None else _paths(run.source))

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from margat.run.run import Run
 
 _MOST_UNCHANGING = 20
+_MANY_LABELS = 10_000
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The folder for the trained model.")]
 
 
@@ -47,11 +48,25 @@ def _estimator(graph: "Graph", params: dict[str, Any]) -> "NodeEstimator":
     return (NodeRegressor if task_for(graph.y) is Numbers else NodeClassifier)(**params)
 
 
+def _about_text(run: "Run") -> list[str]:
+    """With many labels, the words alone do nearly as well."""
+    from margat.features.sentences.files import SUGGESTED
+
+    if run.encoder is None or run.split is None or run.encoder.meanings or not run.encoder.text_columns:
+        return []
+    if (labels := len(run.split.nodes)) > _MANY_LABELS:
+        return []
+    return [
+        f"Column {run.encoder.text_columns[0][1]!r} is text, and {labels:,} labels teach little about its words. A "
+        f"pretrained model may do better: pip install 'margat[text]', and train with --set text_model={SUGGESTED}"
+    ]
+
+
 def _conclude(run: "Run | None", out: Path, json: bool, **more: Any) -> None:
     """Of several ranks, only the first has a run."""
     if run is None:
         return
-    tell_notes(run.findings.notes)
+    tell_notes(run.findings.notes + _about_text(run))
     if json:
         facts = {"run": str(out), "finished": run.finished, "epochs": len(run.history), "best_epoch": run.best_epoch}
         facts |= {"refitted": run.refit is not None, "inputs": run.findings.model_dump()}

@@ -5,6 +5,7 @@ from margat.config.settings import Settings, validated
 from margat.errors import MargatError
 
 _DEFAULTS = {
+    "text_model": None,
     "model": "cgat",
     "trees": True,
     "hidden": 32,

@@ -1,5 +1,6 @@
 """Every setting, under the one name that it has in TOML, `--set` and Python."""
 
+import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, get_args
 
@@ -18,6 +19,10 @@ def plain(value: Any) -> Any:
     """NumPy's scalars and arrays as Python's, and the word "none" of TOML files as None."""
     value = value.tolist() if hasattr(value, "tolist") else value
     return None if isinstance(value, str) and value == "none" else value
+
+
+def _name(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else plain(value)
 
 
 def _whole(default: int | None, low: int = 1, high: int = _LARGEST) -> Any:
@@ -60,6 +65,9 @@ class Settings(BaseModel):
     propagation: Flag = False
     screening: Flag = False
     history: OptionalWhole = _whole(None, high=1024)
+    text_model: Annotated[str | None, BeforeValidator(_name)] = Field(
+        None, min_length=1, description="a name on Hugging Face, or a folder"
+    )
     scaling: Literal["auto", "words", "rows", "columns", "none"] = "auto"
 
     structure_weight: Number = _number(1.0)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from margat._progress import step
 from margat.database.database import Database
 from margat.database.edges import topology_of
 from margat.database.links import Links
@@ -138,6 +139,7 @@ def measures_of(matched: MatchedTables, links: Links) -> np.ndarray | None:
     return measures
 
 
+@step("Indexing the links")
 def database_of(matched: MatchedTables) -> Database:
     """With no features yet: an `Encoder` makes those."""
     links = links_of(matched)

@@ -1,11 +1,16 @@
 """The arguments and the fitted run of any estimator, as scikit-learn expects them."""
 
 import os
+from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import polars as pl
 
 from margat._ranks import device_named
 from margat.config import Request
 from margat.errors import MargatError
+from margat.estimators.frames import Frame, as_pandas
+from margat.reading.graph import Graph
 from margat.run.base import BaseRun
 
 Source = Any  # a `Graph`; or a frame, a dictionary of frames or a path, which the model reads with its own schema
@@ -21,6 +26,7 @@ class Estimator(Generic[AnyRun]):
     ) -> None:
         self._params: dict[str, Any] = {}
         self._fitted: AnyRun | None = None
+        self._sklearn_output_config: dict[str, str] = {}  # under the name that `clone` copies
         self.set_params(model=model, preset=preset, seed=seed, device=device, **settings)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -34,6 +40,25 @@ class Estimator(Generic[AnyRun]):
         self._request, self._device = Request.of(preset, seed, **settings), device_named(device)
         self._params |= params
         return self
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """With "pandas", tables come back as pandas frames, with whole ids and classes in their own types.
+
+        "polars" and "default" undo that, and None changes nothing.
+        """
+        if transform not in (None, "default", "pandas", "polars"):
+            raise MargatError(f"transform is {transform!r}. Make it 'pandas', 'polars' or 'default'.")
+        if transform is not None:
+            self._sklearn_output_config = {"transform": transform}
+        return self
+
+    def _class_values(self) -> Mapping[str, Any]:
+        """By name."""
+        return {}
+
+    def _output(self, table: pl.DataFrame, graph: Graph) -> Frame:
+        wants_pandas = self._sklearn_output_config.get("transform") == "pandas"
+        return as_pandas(table, graph._base, self._class_values()) if wants_pandas else table
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self._request.overrides.items())

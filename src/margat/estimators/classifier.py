@@ -1,5 +1,6 @@
 """`NodeClassifier`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,10 @@ class NodeClassifier(NodeEstimator):
         if self._fitted is None:
             raise AttributeError("This model is not trained yet, so it has no classes_. Call fit(graph) first.")
         return self._task.typed_classes()
+
+    def _class_values(self) -> Mapping[str, Any]:
+        is_one_each = self._task.kind == "classes"
+        return dict(zip(self.classes, self._task.typed_classes().tolist(), strict=True)) if is_one_each else {}
 
     def predict_proba(
         self, graph: Source, nodes: Any = None, *, all_labels: bool = False, as_of: Any = None

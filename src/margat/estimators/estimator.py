@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import polars as pl
 
 from margat import _files
 from margat._ranks import Ranks, device_named, joined, restarts
 from margat.errors import MargatError
 from margat.estimators.base import Estimator, FilePath, Source
+from margat.estimators.frames import Frame
 from margat.reading.graph import Graph, check_graph
 from margat.run.folder import locked
 from margat.run.run import Run
@@ -105,7 +105,7 @@ class NodeEstimator(Estimator[Run], ABC):
         all_labels: bool = False,
         coverage: float | None = None,
         as_of: Any = None,
-    ) -> pl.DataFrame:
+    ) -> Frame:
         """What `margat predict` writes.
 
         Here and in the other ways to predict, `graph` may be a frame, a dictionary of frames by table, or a path.
@@ -114,7 +114,9 @@ class NodeEstimator(Estimator[Run], ABC):
         or intervals, that hold that share of the true labels. A question is answered for each entity `as_of` a time,
         by default just after the last row.
         """
-        return self._run.predicted_table(self._run.answers(graph, nodes, as_of=as_of, all_labels=all_labels), coverage)
+        graph = self._run.graph_of(graph, self._run.asking(as_of, nodes))
+        answers = self._run.answers(graph, nodes, as_of=as_of, all_labels=all_labels)
+        return self._output(self._run.predicted_table(answers, coverage), graph)
 
     def review(
         self,
@@ -127,7 +129,7 @@ class NodeEstimator(Estimator[Run], ABC):
         nodes: Any = None,
         since: Any = None,
         until: Any = None,
-    ) -> pl.DataFrame:
+    ) -> Frame:
         """The `top` unlabelled nodes with their reasons: by a class's probability, or else the least certain first.
 
         Only the ids of `nodes` count, and only rows from `since` up to `until`. Each is a time, or an age such as "7d".
@@ -137,7 +139,8 @@ class NodeEstimator(Estimator[Run], ABC):
         graph = self._run.graph_of(graph, self._run.asking(as_of, nodes))
         nodes = first_of_slices(self._run, graph, top, class_name, as_of) if nodes is None else nodes
         prepared = self._run.read(graph, all_labels=all_labels, ask=self._run.asking(as_of, nodes))
-        return review(self._run, prepared, waiting_rows(prepared, nodes, since, until), top, class_name)[0]
+        queue, _ = review(self._run, prepared, waiting_rows(prepared, nodes, since, until), top, class_name)
+        return self._output(queue, graph)
 
     def embed(self, graph: Source, *, as_of: Any = None) -> np.ndarray:
         """`[nodes, width]`: the vector that the network has learned for each node."""
@@ -183,14 +186,14 @@ class NodeEstimator(Estimator[Run], ABC):
 
     def explain(
         self, graph: Source, node: Any, *, heads: bool = False, all_labels: bool = False, as_of: Any = None
-    ) -> pl.DataFrame:
+    ) -> Frame:
         """A row for the node with this id, or `TABLE/ID`, and for each neighbour. `heads` adds the weights per head."""
         from margat.analysis.explanation_table import explain
         from margat.analysis.rows import entities_named
 
         ask = self._run.asking(as_of, entities_named(self._run.schema, node))
-        prepared = self._run.read(graph, all_labels=all_labels, ask=ask)
-        return explain(self._run, prepared, node, heads=heads)
+        prepared = self._run.read(graph := self._run.graph_of(graph, ask), all_labels=all_labels, ask=ask)
+        return self._output(explain(self._run, prepared, node, heads=heads), graph)
 
     def _analysis(self, graph: Source) -> "GraphAnalysis":
         from margat.analysis.graph_analysis import GraphAnalysis
@@ -198,17 +201,19 @@ class NodeEstimator(Estimator[Run], ABC):
         self._run.check_auditable()
         return GraphAnalysis(self._run, self._run.read(graph, scoring=True))
 
-    def audit(self, graph: Source) -> pl.DataFrame:
+    def audit(self, graph: Source) -> Frame:
         """A row for each distinct edge, the most suspicious first."""
         from margat.analysis.audit import audit_edges
 
-        return audit_edges(self._analysis(graph)).drop("edge")
+        graph = self._run.graph_of(graph)
+        return self._output(audit_edges(self._analysis(graph)).drop("edge"), graph)
 
-    def audit_labels(self, graph: Source) -> pl.DataFrame:
+    def audit_labels(self, graph: Source) -> Frame:
         """A row for each labelled node, the most doubtful label first."""
         from margat.analysis.labels import audit_labels
 
-        return audit_labels(self._analysis(graph)).drop("node")
+        graph = self._run.graph_of(graph)
+        return self._output(audit_labels(self._analysis(graph)).drop("node"), graph)
 
     def report(self, graph: Source, path: FilePath, *, as_of: Any = None) -> None:
         """Write one HTML file that works offline."""

@@ -4,12 +4,11 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Self
 
-import polars as pl
-
 from margat import _files, _progress
 from margat._ranks import device_named
 from margat.config.links import link_settings
 from margat.estimators.base import Estimator, FilePath, Source
+from margat.estimators.frames import Frame
 from margat.links.verdicts import audit_table, with_verdicts
 from margat.reading.graph import Graph, check_graph
 from margat.run.folder import check_free, locked
@@ -53,34 +52,37 @@ class LinkPredictor(Estimator[LinkRun]):
         as_of: Any = None,
         new_only: bool = False,
         reasons: bool = False,
-    ) -> pl.DataFrame:
+    ) -> Frame:
         """The `top` targets of these sources, or of all: source, target, rank and score.
 
         Known links come up only where they have times and repeat, and with `new_only` never.
         """
-        run = self._run
-        return run.recommend(run.read(graph), sources, top=top, as_of=as_of, new_only=new_only, reasons=reasons)
+        run, graph = self._run, self._run.graph_of(graph)
+        best = run.recommend(run.read(graph), sources, top=top, as_of=as_of, new_only=new_only, reasons=reasons)
+        return self._output(best, graph)
 
-    def predict(self, graph: Source, pairs: Any, *, as_of: Any = None, reasons: bool = False) -> pl.DataFrame:
+    def predict(self, graph: Source, pairs: Any, *, as_of: Any = None, reasons: bool = False) -> Frame:
         """Score a frame or a file of `source` and `target`, in its order.
 
         With the time column, each is as of its own.
         """
-        return self._run.score_pairs(self._run.read(graph), pairs, as_of=as_of, reasons=reasons)
+        run, graph = self._run, self._run.graph_of(graph)
+        return self._output(run.score_pairs(run.read(graph), pairs, as_of=as_of, reasons=reasons), graph)
 
     def evaluate(self, graph: Source, *, top: int = 10) -> dict[str, dict[str, Any]]:
         """How well the held-out links are found among the `top`, as in `result["test"]["ndcg"]`."""
         return self._run.evaluate(self._run.read(graph), top)
 
-    def audit(self, graph: Source, reviewed: Any = None) -> pl.DataFrame:
+    def audit(self, graph: Source, reviewed: Any = None) -> Frame:
         """A row for each distinct link, the most suspicious first.
 
         `reviewed` is a frame or a file of `source`, `target` and `false`. The model learns from it, and keeps it.
         """
-        run, scorer = self._run, self._run.read(graph)
+        run, graph = self._run, self._run.graph_of(graph)
+        scorer = run.read(graph)
         if reviewed is not None:
             run.verdicts = with_verdicts(scorer.graph, run.verdicts, reviewed)
-        return audit_table(scorer, run.verdicts, run.request.seed).drop("link")
+        return self._output(audit_table(scorer, run.verdicts, run.request.seed).drop("link"), graph)
 
     def report(self, graph: Source, path: FilePath, *, as_of: Any = None) -> None:
         """Write one HTML file that works offline."""

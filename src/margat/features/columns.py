@@ -100,6 +100,11 @@ def fit_column(parser: Parser, name: str, form: ColumnFormat, most_categories: i
     return state | {"mean": mean.tolist(), "deviation": deviation or 1.0}
 
 
+def source_of(state: Column) -> str:
+    """The table's column that it is made from. A text's meaning has a name of its own."""
+    return state["source" if "source" in state else "name"]
+
+
 def feature_names(state: Column, *, distinct: bool = False) -> list[str]:
     """The parts of an embedding, or of a date, share its name unless they are to be `distinct`."""
     name, kind = state["name"], state["type"]
@@ -124,6 +129,10 @@ def encode_column(parser: Parser, name: str, form: ColumnFormat, state: Column) 
     kind = state["type"]
     if kind == "text":
         return encode_text(as_text(parser.table.values(name)).fill_null("").to_list(), state), 0
+    if "source" in state:
+        from margat.features.sentences.components import encode_meaning
+
+        return encode_meaning(parser, name, state), 0
     if kind == "category":  # one that training never saw is all zeros
         codes = _folded(parser, name).cast(pl.Enum(state["values"]), strict=False).to_physical()
         known = codes.is_not_null().to_numpy()

@@ -9,11 +9,12 @@ import polars as pl
 from scipy import sparse
 
 from margat._arrays import Matrix, as_matrix, finite
+from margat._progress import step
 from margat.database import Database, Examples
 from margat.database.edges import edge_attr_of
 from margat.database.past import rows_before_test, visible_rows
 from margat.errors import MargatError
-from margat.features.columns import Column, encode_column, feature_names, fit_column
+from margat.features.columns import Column, encode_column, feature_names, fit_column, source_of
 from margat.features.dates import Trend, encode_date, fit_date, runs_ahead
 from margat.features.scaling import Scaler, sample_rows
 from margat.tables.columns.parsing import Parser
@@ -116,13 +117,16 @@ class Encoder:
     linked: bool = False  # whether each table of nodes has that one feature
 
     @classmethod
-    def fit(cls, database: Database, examples: Examples) -> "Encoder":
+    @step("Looking at the columns")
+    def fit(cls, database: Database, examples: Examples, text_model: str | None = None) -> "Encoder":
         """On what the training and validation examples may see."""
         assert database.tables is not None
         if database.tables.link_rows is not None:
-            return cls.fit_rows(database.tables, rows_before_test(database.tables), None)
-        rows = visible_rows(database, examples.learned)
-        return cls.fit_rows(database.tables, rows, [examples.part == TRAIN, examples.part == VAL])
+            rows, split = rows_before_test(database.tables), None
+        else:
+            rows, split = visible_rows(database, examples.learned), [examples.part == TRAIN, examples.part == VAL]
+        encoder = cls.fit_rows(database.tables, rows, split)
+        return encoder if text_model is None else encoder.with_meanings(database.tables, rows, text_model)
 
     @classmethod
     def fit_rows(
@@ -154,6 +158,29 @@ class Encoder:
             if columns[main] or linked:
                 state |= _fit_matrix(name, matrix if rows[main].all() else matrix[np.flatnonzero(rows[main])])
         return cls(columns, state, schema.edge_tables, linked)
+
+    @property
+    def meanings(self) -> list[Column]:
+        return [column for columns in self.columns.values() for column in columns if "source" in column]
+
+    @property
+    def text_columns(self) -> list[tuple[str, str]]:
+        """With their tables."""
+        return [(name, each["name"]) for name, own in self.columns.items() for each in own if each["type"] == "text"]
+
+    def with_meanings(self, matched: MatchedTables, rows: Mapping[str, np.ndarray], model: str) -> "Encoder":
+        """Each text column is then read by this sentence model too. Columns of one name share their directions."""
+        from margat.features.sentences.components import fit_meaning, texts_of
+        from margat.features.sentences.files import pinned
+
+        pin, columns = pinned(model), {name: list(own) for name, own in self.columns.items()}
+        for column in dict.fromkeys(column for _, column in self.text_columns):
+            tables = [table for table, name in self.text_columns if name == column]
+            texts = pl.concat([texts_of(Parser(matched.tables[name]), column).filter(rows[name]) for name in tables])
+            if meaning := fit_meaning(pin, texts, column):
+                for table in tables:
+                    columns[table].append(meaning)
+        return replace(self, columns=columns)
 
     @property
     def _node_tables(self) -> list[str]:
@@ -209,6 +236,7 @@ class Encoder:
         attr = edge_attr_of(links, database.topology)
         return replace(database, edge_attr=attr, typed_links=links, encoder=self, notes=notes)
 
+    @step("Encoding the columns")
     def encoded(self, database: Database) -> Database:
         database = self.with_edges_encoded(database)
         assert database.tables is not None
@@ -264,7 +292,7 @@ class Encoder:
         parser, names, blocks = Parser(table, matched.schema.decimal, notes), table.columns, []
         exact, formats = set(names), matched.schema.tables[table_name].columns
         for column in self.columns[table_name]:
-            name = column["name"] if column["name"] in exact else find(names, column["name"])
+            name = source_of(column) if source_of(column) in exact else find(names, source_of(column))
             if name is None:
                 raise MargatError(
                     f"{table.name}: lacks the column {column['name']!r}, which the model was trained on. Add it, "

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from margat._arrays import Matrix
 from margat.database import Database
-from margat.features.columns import empty_sign, original_numbers
+from margat.features.columns import empty_sign, original_numbers, source_of
 from margat.features.encoder import Feature
 from margat.features.meanings import Meaning
 
@@ -85,7 +85,7 @@ def features_by_table(database: Database) -> dict[str, list[Feature]]:
 
 
 def parent_of(table: str, feature: Feature) -> Parent:
-    return Parent(table, feature.name if feature.column is None else feature.column["name"])
+    return Parent(table, feature.name if feature.column is None else source_of(feature.column))
 
 
 def _read(table: str, features: list[Feature], rows: Matrix, *, skips_empty: bool) -> Columns:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from margat._arrays import Matrix
+from margat._progress import step
 from margat.database import Database, Examples
 from margat.database.index import Found, LinkIndex
 from margat.features.encoder import Feature
@@ -21,6 +22,7 @@ _MOST_COLUMNS = 600  # of summaries. Second links get half of that, however many
 _MOST_ROWS = 50_000  # on which features are chosen
 _MOST_EXAMPLES = 2000  # on which links are
 _MOST_NAMED = 8
+_MOST_COMPONENTS = 16  # of a text's meaning
 
 
 class Choice(NamedTuple):
@@ -79,11 +81,21 @@ def _best(features: list[Feature], among: list[int], merit: np.ndarray | None, c
     return sorted(ranked[:count])
 
 
+def _for_trees(features: list[Feature]) -> dict[int, Feature]:
+    """By their places. Of a text's meaning, only the first components are worth splitting on."""
+    firsts, usable = dict[str, int](), {}
+    for number, each in enumerate(features):
+        is_meaning = each.column is not None and "source" in each.column
+        if not is_meaning or number - firsts.setdefault(each.name.rpartition("[")[0], number) < _MOST_COMPONENTS:
+            usable[number] = each
+    return usable
+
+
 def _by_kind(database: Database, features: list[Feature]) -> list[list[int]]:
     """The places of the numbers, and those of the flags. In a window, a date's place in the year is only the period."""
     usable = [
         number
-        for number, each in enumerate(features)
+        for number, each in _for_trees(features).items()
         if database.question is None or each.is_number or not each.column or each.column["type"] != "date"
     ]
     return [[number for number in usable if features[number].is_number == kind] for kind in (True, False)]
@@ -104,6 +116,7 @@ def _left_out(table: str, features: list[Feature], chosen: list[int]) -> list[st
     return [f"{table} is wide, so the trees leave out the columns that go least with the label: {_listed([*names])}."]
 
 
+@step("Choosing the trees' inputs")
 def choose_features(database: Database, train: Examples, targets: np.ndarray) -> Choice:
     """`targets` are the labels of `train`, as numbers."""
     (main, own), *others = features_by_table(database).items()
@@ -118,7 +131,7 @@ def choose_features(database: Database, train: Examples, targets: np.ndarray) ->
     # A number may matter in ways that no correlation shows.
     own_merit = merits[main].copy()
     own_merit[[each.place for each in own if each.is_number]] += own_merit.max(initial=0)
-    chosen = [_best(own, list(range(len(own))), own_merit, _MOST_OWN)]
+    chosen = [_best(own, list(_for_trees(own)), own_merit, _MOST_OWN)]
     notes = _left_out(main, own, chosen[0])
     for table, features in [(main, own), *others]:
         most = (_MOST_SUMMARISED,) * 2 if database.question and table == database.question.entities else limits

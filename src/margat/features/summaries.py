@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from margat._arrays import distinct, distinct_with_places
+from margat._progress import step
 from margat._ranks import ALONE, Ranks
 from margat.database import Database, Examples
 from margat.database.index import Found, LinkIndex
@@ -115,8 +116,12 @@ class Summaries:
     ) -> np.ndarray:
         size = _CHUNK * (_TIMED_CHUNKS if self.database.timed else 1)
         parts = np.array_split(numbers, max(1, -(-len(numbers) // size)))
-        chunks = self.ranks.in_turns(parts, lambda part: [function(columns(part).values)])
-        return np.concatenate([values for (values,) in chunks])
+        chunks = []
+        with step("Summarising the linked rows", len(parts)) as progress:
+            for (values,) in self.ranks.in_turns(parts, lambda part: [function(columns(part).values)]):
+                chunks.append(values)
+                progress.done += 1
+        return np.concatenate(chunks)
 
     def _first_links(self, examples: Examples) -> dict[int, _FirstLink]:
         firsts = {}

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from margat import _borrowed
 from margat._jit import jit
 from margat.graph.adjacency import Adjacency, append_loops
 
@@ -38,7 +39,7 @@ def _contents(edges: Tensor) -> object:
         # The version counter misses writes through NumPy or `.data`, so read the list itself.
         return _fingerprint(edges.numpy().ravel())
     # Reading would stall an accelerator. Inference tensors have no counter, and are never reused.
-    return object() if edges.is_inference() else (edges.data_ptr(), edges._version)
+    return object() if edges.is_inference() or not _borrowed.HAS_VERSION_COUNTER else (edges.data_ptr(), edges._version)
 
 
 @jit

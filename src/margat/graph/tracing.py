@@ -1,7 +1,8 @@
 """Tells when a tensor's memory can't be handed to a kernel."""
 
 import torch
-from torch.autograd import forward_ad
+
+from margat import _borrowed
 
 
 def needs_plain_operations() -> bool:
@@ -10,8 +11,8 @@ def needs_plain_operations() -> bool:
     None of them can see into a kernel. `torch.compile` is not among them: it calls custom operators.
     """
     return (
-        torch._C._are_functorch_transforms_active()
+        _borrowed.transforms_are_active()
         or torch.jit.is_tracing()
-        or torch.compiler._is_exporting_flag  # `is_exporting()` is true under `torch.compile` too, in PyTorch 2.11
-        or forward_ad._current_level >= 0
+        or _borrowed.is_exporting()
+        or _borrowed.in_dual_level()
     )

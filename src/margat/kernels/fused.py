@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from margat import _borrowed
 from margat.graph import Adjacency
 from margat.graph.tracing import needs_plain_operations
 from margat.kernels import reference
@@ -17,7 +18,7 @@ Maybe = Tensor | None
 
 def needs_plain_backward(grad: Tensor) -> bool:
     """Whether the gradient is itself being differentiated, or is one of a vectorised Jacobian's."""
-    return torch.is_grad_enabled() or needs_plain_operations() or torch._C._functorch.is_legacy_batchedtensor(grad)
+    return torch.is_grad_enabled() or needs_plain_operations() or _borrowed.is_batched(grad)
 
 
 def _reference_backward(call: AttentionCall, given: Inputs, upstream: Upstream) -> list[Maybe]:
@@ -72,8 +73,7 @@ class Attention(torch.autograd.Function):
         return None, None, *context.backend.backward(context.call, inputs, scores, weights, upstream, for_edge)
 
 
-# `Attention.apply` without its Python wrapper, which serves only `torch.func` and counts on a small graph.
-apply_attention = super(torch.autograd.Function, Attention).apply  # type: ignore[attr-defined]
+apply_attention = _borrowed.bare_apply(Attention)  # the wrapper's cost counts on a small graph
 
 
 class Aggregate(torch.autograd.Function):

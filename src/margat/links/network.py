@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from margat import _borrowed
 from margat._arrays import distinct_with_places, under
 from margat._progress import step
 from margat.config import Settings
@@ -122,7 +123,7 @@ class LinkNetwork:
                         logits + offsets[batch], labels[batch], weights[batch]
                     ).backward()
                     optimiser.step()
-                    torch._foreach_lerp_(averaged, learned, 1 - min(_AVERAGING, number / (number + 8)))
+                    _borrowed.lerp_all(averaged, learned, 1 - min(_AVERAGING, number / (number + 8)))
                 progress.done = average.epochs = average.epochs + 1
                 loss = -average.epochs if val is None else loss_of(average.predict(val.inputs, topics), val)
                 if loss < least - 1e-4 * abs(loss):

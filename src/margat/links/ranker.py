@@ -8,7 +8,6 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 
 from margat._arrays import under
-from margat._progress import step
 from margat.config import Settings
 from margat.errors import warn
 from margat.links.inputs import Inputs
@@ -40,8 +39,7 @@ def _fit_trees(train: Sample, val: Sample | None, start: float, seed: int, round
         starts=(train.offsets + start, held.offsets + start),
         depth=6,
     )
-    with step("Fitting the trees"):
-        forest = Forest.fit(train.inputs.x, held.inputs.x, problem, seed, rounds)
+    forest = Forest.fit(train.inputs.x, held.inputs.x, problem, seed, rounds)
     return replace(forest, base=forest.base + start)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from margat._progress import step
 from margat.config import Settings
 from margat.database import Examples
 from margat.errors import MargatError
@@ -105,6 +106,7 @@ class Blend:
         """From each member's."""
         return self._total(zip(self.weights, outputs, strict=True))
 
+    @step("Predicting")
     def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
         """`internals` are those of the first member."""
         outputs = self._total(

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from margat._jit import jit
+from margat._progress import step
 from margat._threads import in_threads
 from margat.models.tree_problem import TreeProblem
 
@@ -75,6 +76,7 @@ class Forest:
         return cls(base, *levels, np.zeros((trees, 2**_DEPTH, len(base)), np.float32))
 
     @classmethod
+    @step("Fitting the trees")
     def fit(
         cls, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, seed: int, rounds: int | None = None
     ) -> "Forest":

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from margat._progress import step
 from margat.database import Database
 from margat.features.readable import LABELS, QUANTITY, Columns, Parent
 from margat.models.blend import Blend
@@ -165,6 +166,7 @@ def _sample_without_trees(job: Job) -> TrainingSample:
     return TrainingSample(summaries.of(train), train.labels)
 
 
+@step("Looking for leaks")
 def examine(job: Job, blend: Blend) -> Findings:
     """Of a blend that has just been fitted. It reads the training examples alone."""
     database, schema = job.encoded.database, job.encoded.database.schema

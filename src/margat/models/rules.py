@@ -3,6 +3,7 @@
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from margat._progress import step
 from margat.database import Database, Examples
 from margat.features.windows import RULES, RULES_OF_AMOUNT, Windows
 from margat.tables.split_names import SPLITS, TRAIN, VAL
@@ -66,6 +67,7 @@ def best_rule(rules: np.ndarray, examples: Examples) -> Rule:
     return Rule(name=name, sign=1 if scores[name] >= 0.5 else -1)
 
 
+@step("Scoring the plain rules")
 def periods_of(database: Database, examples: Examples) -> Periods | None:
     """None unless the examples are a question's past ones."""
     question, examples = database.question, examples[examples.has_label]

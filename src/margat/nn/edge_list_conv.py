@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from margat import kernels
+from margat import _borrowed, kernels
 from margat.errors import MargatError, warn
 from margat.graph import Adjacency
 from margat.graph.tracing import needs_plain_operations
@@ -23,7 +23,7 @@ def _in_reentrant_checkpoint() -> bool:
     """Such a checkpoint runs its function inside an autograd `Function`, which turns both modes of AD off."""
     if torch.compiler.is_compiling() or torch.is_grad_enabled():
         return False
-    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+    return not _borrowed.forward_mode_is_enabled() and not torch.is_inference_mode_enabled()
 
 
 def _fits(sizes: Sequence[int], wanted: Sequence[int | None]) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from margat import kernels
+from margat import _borrowed, kernels
 from margat.errors import MargatError
 from margat.graph import Adjacency
 from margat.kernels import Margins
@@ -92,7 +92,7 @@ class MarginLoss(nn.Module):
         self._labels = torch.empty(0)
         self._relations: dict[Adjacency, Relations] = {}
 
-    @torch._disable_dynamo
+    @_borrowed.never_compiled
     def forward(self, y: Tensor, train_mask: Tensor | None = None, batch: Tensor | None = None) -> Tensor:
         """`y` has a row per source node, and is read only where `train_mask` is set and it is not -1.
 

@@ -113,6 +113,12 @@ class Graph:
         arrays = {name: getattr(self, name) for name in ("x", "edge_attr", "ids", "graph_id", "notes")}
         return replace(self._base, **arrays)
 
+    def _with_text_model(self, name: str) -> Database:
+        """As `_database`, with the text columns read by a sentence model too."""
+        if self._base.encoder is None or not self._base.encoder.meanings:
+            raise MargatError("text_model reads the text columns of tables, and this graph has none. Leave it out.")
+        return self._database()
+
     def _read_for(self, schema: Schema, encoder: Encoder) -> tuple[Database, Examples]:
         """As a trained run reads it."""
         if self._base.encoder not in (None, encoder):

@@ -175,7 +175,7 @@ def given_tables(
         from margat.tables.stores.table_store import TableStore
 
         tables = TableStore.open(Path(sources["store"]))
-        return replace(tables.given(options), slices=Slices(tables))
+        return replace(tables.given(options, is_for_run=known is not None), slices=Slices(tables))
     if options.predict_links and "nodes" in sources and "edges" not in sources:  # one table holds the links
         sources = {"edges" if role == "nodes" else role: each for role, each in sources.items()}
     return read_tables(

@@ -11,7 +11,7 @@ from margat.database import Database, Examples
 from margat.database.digests import digest
 from margat.database.from_tables import database_of
 from margat.database.past import in_order_of_time
-from margat.errors import MargatError
+from margat.errors import MargatError, warn
 from margat.features.encoder import Encoder
 from margat.reading.graph import Graph
 from margat.tables.schemas.matched import Ask, MatchedTables
@@ -47,9 +47,9 @@ class TableGraph(Graph):
     def _unencoded(self) -> Database:
         return replace(self._base, ids=self.ids, graph_id=self.graph_id, notes=self.notes)
 
-    def _fit_encoder(self) -> Encoder:
+    def _fit_encoder(self, text_model: str | None = None) -> Encoder:
         """On what this graph's split lets training see."""
-        return Encoder.fit(self._base, in_order_of_time(self._base, self._examples()))
+        return Encoder.fit(self._base, in_order_of_time(self._base, self._examples()), text_model)
 
     @cached_property
     def _preview(self) -> Database:
@@ -99,6 +99,17 @@ class TableGraph(Graph):
                 raise MargatError(f"{name} has {edited[name].shape[0]} rows, but the graph needs {rows}.")
         reshaped = any(np.shape(value) != np.shape(getattr(preview, name)) for name, value in edited.items())
         return replace(preview, **edited, encoder=None if reshaped else preview.encoder)
+
+    def _with_text_model(self, name: str) -> Database:
+        if self._edited_features():
+            raise MargatError("The graph's features were edited, and text_model would make them anew. Edit the tables.")
+        encoder = self._fit_encoder(name)
+        if not encoder.meanings:
+            raise MargatError("No column is read as text, so text_model has nothing to do. Pass --type COLUMN=text.")
+        database = encoder.encoded(self._unencoded())
+        for note in (note for note in database.notes if note not in self.notes):
+            warn(note)
+        return database
 
     def _read_for(self, schema: Schema, encoder: Encoder) -> tuple[Database, Examples]:
         if edited := self._edited_features():

@@ -22,7 +22,7 @@ from margat.config import Request, Settings
 from margat.errors import MargatError
 from margat.features.encoder import Encoder
 from margat.run.base import BaseRun
-from margat.run.folder import CHECKPOINT, MANIFEST, PART
+from margat.run.folder import MANIFEST, PART, check_finished
 from margat.tables.schemas.schema import Schema
 
 FORMAT_VERSION = 3
@@ -138,11 +138,7 @@ def _read_part(path: Path, part: str, name: str) -> bytes:
 
 def read_run(path: Path) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The manifest's fields as they were written, and the parts."""
-    if not (path / MANIFEST).is_file():
-        remedy = "Give the folder that `margat train --out` wrote."
-        if (path / CHECKPOINT).exists():
-            remedy = "Finish it with `margat train ... --resume`."
-        raise MargatError(f"{path}: there is no {MANIFEST} here, so this is no finished run. {remedy}")
+    check_finished(path)
     with reading(path):
         fields = json.loads((path / MANIFEST).read_bytes())
         if (version := fields["format_version"]) > FORMAT_VERSION:

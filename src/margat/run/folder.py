@@ -24,6 +24,14 @@ def holds_links(path: Path) -> bool:
     return False
 
 
+def check_finished(path: Path) -> None:
+    if not (path / MANIFEST).is_file():
+        remedy = "Give the folder that `margat train --out` wrote."
+        if (path / CHECKPOINT).exists():
+            remedy = "Finish it with `margat train ... --resume`."
+        raise MargatError(f"{path}: there is no {MANIFEST} here, so this is no finished run. {remedy}")
+
+
 def check_free(path: Path, *, resume: bool, overwrite: bool) -> None:
     if path.exists() and not path.is_dir():
         raise MargatError(f"{path}: is a file, and a run is a folder. Choose another --out.")

@@ -29,14 +29,15 @@ def _repeat_share(graph: LinkGraph, rounds: list[Round]) -> float:
     return float(np.concatenate(are_repeats).mean())
 
 
-def link_graph(given: Graph) -> LinkGraph:
+def link_graph(given: Graph, text_model: str | None = None) -> LinkGraph:
     """With what training may see."""
-    graph = LinkGraph.of(given._database())
+    graph = LinkGraph.of(given._database() if text_model is None else given._with_text_model(text_model))
     return graph if graph.as_of is None else graph.before(graph.as_of)
 
 
 def train_links(given: Graph, request: Request, device: torch.device) -> LinkRun:
-    settings, seed, graph = link_settings(request), request.seed, link_graph(given)
+    settings, seed = link_settings(request), request.seed
+    graph = link_graph(given, settings.text_model)
     database, holdout, spans = graph.database, holdout_of(graph, seed, _TRAINING_LINKS), spans_for(graph)
     topics = Topics.fit(graph, graph.question.times[-1] if graph.dated and graph.question else None)
     reader = PairReader.of(graph, NodeColumns(graph, topics), spans, settings)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from margat import _files
+from margat import _files, _progress
 from margat._ranks import Ranks, warnings_of_first
 from margat.config import Request
 from margat.config.presets import READING
@@ -132,7 +132,8 @@ def _identity_of_saved_run(destination: Destination) -> bytes:
 
 def training_data(graph: Graph, request: Request, earlier: dict[str, Any] | None = None) -> tuple[Graph, Request]:
     """The graph with its features fixed. `earlier` is the identity of the work to go on with."""
-    database, examples = graph._database(), graph._examples()
+    text_model, examples = request.overrides.get("text_model"), graph._examples()
+    database = graph._database() if text_model is None else graph._with_text_model(text_model)
     if earlier is not None and format_of(earlier) < READING:
         database, examples, request = as_it_trained(database, examples, request, earlier)
     return Graph._of(database, examples)._with(source=graph.source), request
@@ -260,7 +261,7 @@ def train(
     check_graph(graph)
     ranks, start, earlier = ranks or Ranks(), None, None
     first, folder = ranks.rank == 0, None if destination is None else destination.path
-    with ExitStack() as stack:
+    with _progress.shown(progress and first), ExitStack() as stack:
         if destination is not None and (content := _from_first(ranks, lambda: _open(destination, stack))):
             start = Checkpoint(content, str(folder))
             earlier = start.identity

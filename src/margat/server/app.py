@@ -4,10 +4,11 @@ import gc
 import hmac
 import ipaddress
 import logging
+import math
 import os
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any
 
 import uvicorn
@@ -15,7 +16,7 @@ from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from starlette.exceptions import HTTPException as PlainHTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -25,11 +26,32 @@ from margat.server.new_rows import FieldError
 from margat.server.scorer import Scorer
 
 TOKEN = "MARGAT_TOKEN"
-MOST_BYTES, MOST_IDS, MOST_ROWS = 4_000_000, 1000, 10_000
+MOST_BYTES, MOST_IDS, MOST_ROWS, MOST_LETTERS = 4_000_000, 1000, 10_000, 100_000
+MOST_WAITING = 64  # requests
+GRACE = 10  # seconds, that requests in hand get after a signal
+
+
+def _checked_cell(cell: Any) -> Any:
+    """Or else the error would be that of the union's first type."""
+    items = cell if isinstance(cell, list) else [cell]
+    for item in items:
+        if isinstance(item, dict | list):
+            raise ValueError("a cell holds a value or a list of values, and no object or list of lists")
+        if isinstance(item, float) and not math.isfinite(item):
+            raise ValueError(f"{item} is no number. Give null for a missing one")
+        if isinstance(item, int) and abs(item) >= 2**63:
+            raise ValueError("the number has over 63 bits. Give it as text")
+        if isinstance(item, str) and len(item) > MOST_LETTERS:
+            raise ValueError(f"the text has {len(item):,} characters, and the limit is {MOST_LETTERS:,}")
+    kinds = {type(item) for item in items}
+    if isinstance(cell, list) and not (kinds <= {str} or kinds <= {int, float}):
+        raise ValueError("a list holds only numbers, or only texts")
+    return cell
+
 
 Whole = Annotated[int, Field(gt=-(2**63), lt=2**63)]
-Text = Annotated[str, Field(max_length=100_000)]
-Cell = bool | Whole | float | Text | list[float] | None
+Text = Annotated[str, Field(max_length=MOST_LETTERS)]
+Cell = Annotated[bool | Whole | float | Text | list[float] | list[Text] | None, BeforeValidator(_checked_cell)]
 
 
 class Question(BaseModel):
@@ -92,12 +114,14 @@ class _LimitedBodies:
         await self.app(scope, counted, send)
 
 
-def _guard(token: str | None) -> Callable[..., None]:
-    def by_token(given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]) -> None:
+def _guard(token: str | None) -> Callable[..., Any]:
+    async def by_token(
+        given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+    ) -> None:
         if given is None or not hmac.compare_digest(given.credentials.encode(), (token or "").encode()):
             raise HTTPException(401, "Send the header `Authorization: Bearer TOKEN`.", {"WWW-Authenticate": "Bearer"})
 
-    def by_host(request: Request) -> None:
+    async def by_host(request: Request) -> None:
         # A page in the user's browser can point its own name at this address.
         if not is_loopback(request.url.hostname or ""):
             raise HTTPException(400, f"The header `Host` must name loopback. To serve other names, set {TOKEN}.")
@@ -105,21 +129,34 @@ def _guard(token: str | None) -> Callable[..., None]:
     return by_token if token else by_host
 
 
+async def _queued(request: Request) -> AsyncIterator[None]:
+    """It runs on the event loop's one thread, once the body has come, so a stalled client takes no place."""
+    state = request.app.state
+    if state.waiting >= MOST_WAITING:
+        raise HTTPException(503, f"{MOST_WAITING} requests are waiting. Try again shortly.", {"Retry-After": "1"})
+    state.waiting += 1
+    try:
+        yield
+    finally:
+        state.waiting -= 1
+
+
 def guarded(token: str | None, *statuses: int) -> dict[str, Any]:
     """The arguments of a route that needs the token, and that may answer with these statuses too."""
-    responses = {status: {"model": Refusal} for status in (400, 401, 422, *statuses)}
-    return {"dependencies": [Depends(_guard(token))], "responses": responses}
+    responses = {status: {"model": Refusal} for status in (400, 401, 422, 503, *statuses)}
+    return {"dependencies": [Depends(_queued), Depends(_guard(token))], "responses": responses}
 
 
 def bare_app() -> FastAPI:
     """With the limits, the refusals and the route that every kind of run has."""
     app = FastAPI(title="margat", version=margat.__version__, redoc_url=None)
     app.add_middleware(_LimitedBodies)
+    app.state.waiting = 0
 
     @app.exception_handler(RequestValidationError)
     def malformed(request: Request, error: RequestValidationError) -> JSONResponse:
         first = error.errors()[0]
-        return refusal(422, first["msg"], *first["loc"])
+        return refusal(422, first["msg"].removeprefix("Value error, "), *first["loc"])
 
     @app.exception_handler(PlainHTTPException)
     def refused(request: Request, error: PlainHTTPException) -> JSONResponse:
@@ -173,13 +210,13 @@ def token_for(host: str) -> str | None:
 
 
 def serve(app: FastAPI, host: str, port: int, announce: Callable[[str], None]) -> None:
-    """Until SIGTERM or Ctrl-C, after which the requests in hand are finished."""
+    """Until SIGTERM or Ctrl-C, after which the requests in hand have `GRACE` to finish."""
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise MargatError(f"Can't listen on {host}, port {port} ({error.strerror}). Choose another --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a small answer waits for an acknowledgement
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=GRACE))
     for number in (signal.SIGTERM, signal.SIGINT):  # Uvicorn raises it again when it is done
         signal.signal(number, server.handle_exit)
     # A request's arrays hang in reference cycles, so collect them often, and never search what was loaded before.

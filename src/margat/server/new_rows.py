@@ -23,6 +23,7 @@ from margat.tables.schemas.schema import Schema, TableSchema
 from margat.tables.table import read_table
 
 Row = dict[str, Any]
+_TAKE_LISTS, _TAKE_BOOLEANS = ("text", "embedding"), ("boolean", "category", "key")
 
 
 class FieldError(MargatError):
@@ -149,6 +150,11 @@ class RowReader:
                 raise FieldError(
                     "The model reads this column. Give it, even if null.", "tables", name, number, missing[0]
                 )
+            for column in (column for column in parts if isinstance(row.get(column), bool | list)):
+                kind = roles.columns[column].type if column in roles.features else "key"
+                if kind not in (_TAKE_LISTS if isinstance(row[column], list) else _TAKE_BOOLEANS):
+                    given = "a list" if isinstance(row[column], list) else "true or false"
+                    raise FieldError(f"This column is a {kind}, and can't be {given}.", "tables", name, number, column)
 
     def _check_ids(self, name: str, rows: list[Row]) -> None:
         column = self.schema.tables[name].id

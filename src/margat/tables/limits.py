@@ -46,7 +46,7 @@ def check_rows(name: str, count: int) -> None:
     """Before a table is loaded whole."""
     import psutil
 
-    if count > (most := psutil.virtual_memory().total // _LEAST_BYTES):
+    if count > ROWS_AT_ONCE and count > (most := psutil.virtual_memory().total // _LEAST_BYTES):
         raise MargatError(
             f"{name}: has {count:,} rows, and the limit for this machine's memory is {most:,}. Only a question's "
             "tables are read in slices. Give fewer rows."

@@ -85,7 +85,8 @@ class Table:
 
     def loaded(self, *, at_most: float = math.inf) -> "Table":
         """With all its rows; or, if it has more than that, with the first few."""
-        is_partial = self.lines.rows > at_most
+        if not (is_partial := self.lines.rows > at_most):
+            limits.check_rows(self.name, self.lines.rows)
         with step(f"Reading {self.name}"):
             return replace(
                 self.holding(self.lazy.head(_FIRST_ROWS) if is_partial else self.lazy), is_partial=is_partial

@@ -1,15 +1,13 @@
 """How training goes, on standard error."""
 
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from margat import _progress
 from margat.kernels.backends import backend_name
 from margat.training.loop import Trainer
 from margat.training.memory import capacity, full_batch_bytes
-
-_LINE_EVERY = 10  # seconds, where there is no terminal to draw on
 
 
 def announce(trainer: Trainer) -> None:
@@ -26,6 +24,7 @@ def announce(trainer: Trainer) -> None:
             f"{how}, on the {backend} kernels. A full batch needs about {needed:,.2f} of this "
             f"device's {capacity(device) / 1e9:.0f} GB."
         )
+    _progress.erase()
     print(f"Training {settings.model} {text}", file=sys.stderr)
     if progress.epoch or progress.step:
         print(f"Resuming after epoch {progress.epoch}, step {progress.step}.", file=sys.stderr)
@@ -42,25 +41,14 @@ def _status(trainer: Trainer) -> str:
 @contextmanager
 def progress_bar(trainer: Trainer, *, shown: bool) -> Iterator[Callable[[], None]]:
     """Yields the function to call after each step."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console, last = Console(stderr=True), time.monotonic()
-    with Progress(console=console, transient=True, disable=not (shown and console.is_terminal)) as bar:
-        task = bar.add_task("Training")
+    with _progress.shown(shown), _progress.step(_status(trainer)) as current:
 
         def update() -> None:
-            nonlocal last
             progress, settings = trainer.progress, trainer.settings
-            end = min(settings.epochs, progress.best_epoch + settings.patience)
-            bar.update(
-                task,
-                description=_status(trainer),
-                total=end,
-                completed=progress.epoch + progress.step / trainer.batches.steps,
+            current.text, current.total = (
+                _status(trainer),
+                min(settings.epochs, progress.best_epoch + settings.patience),
             )
-            if shown and not console.is_terminal and time.monotonic() - last > _LINE_EVERY:
-                last = time.monotonic()
-                print(_status(trainer), file=sys.stderr)
+            current.done = progress.epoch + progress.step / trainer.batches.steps
 
         yield update

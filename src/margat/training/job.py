@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from margat import _borrowed
 from margat._arrays import Matrix, labelled
 from margat._ranks import Ranks
 from margat.config import Profile, Request, Settings
@@ -89,7 +90,7 @@ class Job(NamedTuple):
 
 
 def has_bfloat16() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.backends.mkldnn.is_available() and _borrowed.cpu_has_bfloat16()
 
 
 def _train_and_val(database: Database, examples: Examples, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from margat import _borrowed
 from margat.errors import MargatError, warn
 from margat.training.batches import Batch, Batches
 from margat.training.job import Job
@@ -108,7 +109,7 @@ class Trainer:
             loss = self.objective(batch, teacher, settings.self_training * min(1.0, updates / _RAMP))
         (loss * (batch.share * self.ranks.size)).backward()  # the ranks' gradients get averaged
         self.optimiser.step()
-        torch._foreach_lerp_(self._averaged, self._weights, 1 - min(settings.averaging, updates / (updates + 4)))
+        _borrowed.lerp_all(self._averaged, self._weights, 1 - min(settings.averaging, updates / (updates + 4)))
         self._seen = None
         progress.step += 1
         progress.loss += loss.item()

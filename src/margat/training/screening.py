@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from margat._progress import step
 from margat.features.encoded import EncodedDatabase
 from margat.features.evidence import PairClues
 from margat.features.topics import topics
@@ -90,6 +91,7 @@ def _at_training_nodes(witness: Witness, ends: np.ndarray, clues: np.ndarray) ->
     return (witness.at_training & ~supported) | tainted
 
 
+@step("Looking for false edges")
 def screen(encoded: EncodedDatabase, y: np.ndarray, val: np.ndarray) -> Finding | None:
     """`y` has the classes of the training nodes, and of those that `val` flags."""
     database, train = encoded.database, encoded.known_labels.shown

@@ -9,7 +9,6 @@ import hashlib
 import inspect
 import os
 import struct
-import sys
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -25,7 +24,7 @@ from numba.core import event
 from numba.extending import register_jitable
 from torch import Tensor
 
-from margat._jit import jit
+from margat._jit import Announcer, jit
 from margat.graph import Adjacency
 from margat.kernels import dropout
 from margat.kernels.cpu import search, vector
@@ -156,23 +155,6 @@ def _type(entry: Any) -> Any:
     return types.none if entry is None else Real() if entry is float else types.int64
 
 
-class _Announcer(event.Listener):
-    """Explains the pause, the first time that the cache on disk lacks a kernel."""
-
-    spoke = False
-
-    def on_start(self, event: Any) -> None:
-        if not self.spoke:
-            self.spoke = True
-            print("margat: compiling kernels for this CPU and layer shape (once).", file=sys.stderr)
-
-    def on_end(self, event: Any) -> None:
-        pass
-
-
-_announcer = _Announcer()
-
-
 @cache
 def _helpers() -> bytes:
     return b"".join(Path(str(module.__file__)).read_bytes() for module in (vector, search, dropout))
@@ -186,7 +168,7 @@ def _compile(function: Any, arguments: list[Any]) -> Any:
     copy.__qualname__ = f"{function.__name__}_{digest}"
     signature = types.void(types.int64, types.int64, types.int64, *arguments)
 
-    with event.install_listener("numba:run_pass", _announcer):
+    with event.install_listener("numba:run_pass", Announcer(of_any=True)):
         try:
             return numba.cfunc(signature, cache=True, error_model="numpy")(copy)
         except (RuntimeError, OSError):  # nowhere to cache it

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from margat import _borrowed
 from margat.kernels.cpu.memory import empty
 
 _PARTS = 16
@@ -23,7 +24,7 @@ def prefers_onednn() -> bool:
     return (
         "AuthenticAMD" in vendor
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and _borrowed.HAS_ONEDNN_PRODUCT
     )
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from margat.errors import MargatError
-from margat.tables import limits
 from margat.tables.columns.labels import Labels
 from margat.tables.schemas.clock import TICKS, Moments
 from margat.tables.schemas.options import Options
@@ -41,13 +40,8 @@ class GivenTables:
         if self.slices is not None:
             return self.slices.loaded(self, known, ask)
         partial = {name: table for name, table in self.tables.items() if table.is_partial}
-        for table in partial.values():
-            limits.check_rows(table.name, table.lines.rows)
-        return (
-            replace(self, tables=self.tables | {name: table.loaded() for name, table in partial.items()})
-            if partial
-            else self
-        )
+        loaded = {name: table.loaded() for name, table in partial.items()}
+        return replace(self, tables=self.tables | loaded) if loaded else self
 
 
 @dataclass(frozen=True)

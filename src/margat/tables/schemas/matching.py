@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from margat._progress import step
 from margat.errors import MargatError
 from margat.tables.columns.dates import as_iso
 from margat.tables.columns.ids import check_no_total, id_text
@@ -113,6 +114,7 @@ def _questioning(draft: Draft) -> "Questioning | None":
     return Questioning(draft)
 
 
+@step("Matching the tables")
 def match(given: GivenTables, known: Schema | None = None, ask: Ask | None = None) -> MatchedTables:
     """With a trained run's `known` schema, nothing that it holds is guessed, and the labels may be absent.
 

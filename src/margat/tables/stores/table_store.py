@@ -149,13 +149,11 @@ class TableStore:
         )
         return replace(table.holding(self.every_row(name).head(1000)), is_partial=True)
 
-    def given(self, options: Options) -> GivenTables:
+    def given(self, options: Options, *, is_for_run: bool) -> GivenTables:
+        """A trained run brings its own options, so one store serves any question about its entities."""
         draft = None if self.manifest.draft is None else SchemaFile.model_validate(self.manifest.draft)
-        return GivenTables(
-            {name: self.table(name) for name in self.layout.ids},
-            options.over(Options(**self.manifest.options)),
-            draft=draft,
-        )
+        options = options if is_for_run else options.over(Options(**self.manifest.options))
+        return GivenTables({name: self.table(name) for name in self.layout.ids}, options, draft=draft)
 
     def _hashes(self, rows: pl.DataFrame, order: Order) -> np.ndarray:
         """A row that leads to no entity may lie anywhere."""

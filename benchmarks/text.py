@@ -1,0 +1,78 @@
+"""Few labels on text, with and without a sentence model; and the speed of encoding beside sentence-transformers'."""
+
+import sys
+import time
+import warnings
+from typing import Any
+
+import numpy as np
+import polars as pl
+from harness import publish
+from linked_data import TABLES
+from trials import finished, mean_text, once
+
+import margat
+from margat.features.sentences.files import SUGGESTED, pinned
+from margat.features.sentences.vectors import encoded_batches, loaded
+
+CASES = [("m10", 200), ("m10", 1000), ("m10", 5000), ("facebook", 200)]
+
+
+def tables(data: str) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The nodes have an id, a title and a label."""
+    if data == "m10":
+        return pl.read_parquet(TABLES / data / "nodes.parquet"), pl.read_parquet(TABLES / data / "edges.parquet")
+    nodes = pl.read_csv(TABLES / data / "facebook_target.csv").select("id", title="page_name", label="page_type")
+    return nodes, pl.read_csv(TABLES / data / "facebook_edges.csv", new_columns=["source", "target"])
+
+
+def measure(data: str, labels: int, text_model: str, seed: int, among: int = 1, **settings: Any) -> dict[str, float]:
+    """A fifth of the labels validate, and all other nodes test.
+
+    To develop, only one node `among` several takes part.
+    """
+    nodes, edges = tables(data)
+    place = np.random.default_rng(seed).permutation(len(nodes))
+    place = np.where(np.arange(len(nodes)) % among == 0, place // among, -1)
+    split = np.select([place < 0, place < 0.8 * labels, place < labels], ["", "train", "val"], "test")
+    graph = margat.read_graph(nodes.with_columns(split=split), edges, types={"title": "text", "label": "category"})
+    model = margat.NodeClassifier(seed=seed, text_model=text_model, **settings).fit(graph)
+    return {"accuracy": model.score(graph)}
+
+
+def speed() -> list[dict[str, Any]]:
+    pin, texts = pinned(SUGGESTED), tables("m10")[0]["title"].drop_nulls().unique().sort().to_list()
+    ways = {
+        "margat": lambda: list(encoded_batches(pin, texts)),
+        "sentence-transformers": lambda: loaded(pin).encode(texts),
+    }
+    loaded(pin).encode(texts[:64])
+    seconds = dict.fromkeys(ways, np.inf)
+    for name, way in [*ways.items()] * 2:
+        start = time.perf_counter()
+        way()
+        seconds[name] = min(seconds[name], time.perf_counter() - start)
+    speed_up = seconds["sentence-transformers"] / seconds["margat"]
+    return [{"texts": len(texts), **{f"{name}, s": each for name, each in seconds.items()}, "speed-up": speed_up}]
+
+
+def accuracy() -> list[dict[str, Any]]:
+    for data, labels in CASES:
+        for text_model in ("none", SUGGESTED):
+            for seed in range(3):
+                once("text", measure, data=data, labels=labels, text_model=text_model, seed=seed)
+    rows, table = finished("text"), []
+    for data, labels in CASES:
+        alone, both = (
+            rows.filter(data=data, labels=labels, text_model=each)["accuracy"] for each in ("none", SUGGESTED)
+        )
+        table.append(
+            {"data": data, "labels": labels, "words alone": mean_text(alone), "with the model": mean_text(both)}
+        )
+    return table
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for name in sys.argv[1:] or ("accuracy", "speed"):
+        publish(f"text-{name}", {"accuracy": accuracy, "speed": speed}[name]())

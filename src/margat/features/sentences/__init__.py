@@ -1,0 +1,1 @@
+"""Text as vectors, by a pretrained sentence model. It needs the extra `text`."""
