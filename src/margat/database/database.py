@@ -28,9 +28,7 @@ class Database:
     graph_id: np.ndarray | None = None  # in a collection, each node's graph
     graph_names: np.ndarray | None = None
     # A graph of arrays has none of these.
-    measures: np.ndarray | None = (
-        None  # by node: what a question aggregates, and then codes to count distinct values by
-    )
+    measures: np.ndarray | None = None  # by node: what a question aggregates, then codes to count distinct values by
     schema: Schema | None = None
     tables: MatchedTables | None = None
     encoder: Any = None  # the `Encoder` that made `x` and `edge_attr`
@@ -81,10 +79,14 @@ class Database:
 
     def examples(self, rows: np.ndarray | None = None) -> Examples:
         """These rows of the table to predict, or all, each asked at its own time. None has a label."""
-        rows, links = np.arange(self.num_nodes) if rows is None else rows, self.typed_links
-        is_dated = links is not None and links.tables[0].dating == "own"
-        time = links.times.at[rows] if links and links.times and is_dated else None
-        return Examples(rows, time, np.full(len(rows), -1), None, np.full(len(rows), NO_PART, np.int8))
+        if rows is None:
+            rows = np.arange(self.num_nodes)
+        links = self.typed_links
+        time = None
+        if links is not None and links.times is not None and links.tables[0].dating == "own":
+            time = links.times.at[rows]
+        part = np.full(len(rows), NO_PART, np.int8)
+        return Examples(rows, time, labels=np.full(len(rows), -1), known_at=None, part=part)
 
     def with_links(self, links: Links) -> "Database":
         topology = topology_of(links)

@@ -34,11 +34,18 @@ def _own_times(matched: MatchedTables, name: str) -> Times | None:
 def _predicted_relation(matched: MatchedTables, starts: dict[str, int]) -> Relation:
     question, linked = matched.schema.links, matched.link_rows
     assert question is not None and linked is not None
-    name, lines = question.table, matched.tables[question.table].frame[ROW].to_numpy()
-    ends = (linked.ends + [[starts[table]] for table in question.tables]).astype(np.int32)
-    roles, rows = (question.paths[0][-1], question.paths[1][-1]), np.arange(len(lines), dtype=np.int32)
+    name = question.table
+    lines = matched.tables[name].frame[ROW].to_numpy()
     whole = Relation(
-        name, name, roles, (0, len(starts) - 1), question.directed, ends, rows, lines, _own_times(matched, name)
+        name=name,
+        table=name,
+        roles=(question.paths[0][-1], question.paths[1][-1]),
+        types=(0, len(starts) - 1),
+        oriented=question.directed,
+        ends=(linked.ends + [[starts[table]] for table in question.tables]).astype(np.int32),
+        rows=np.arange(len(lines), dtype=np.int32),
+        lines=lines,
+        times=_own_times(matched, name),
     )
     return whole.only(linked.ends.min(0) >= 0)
 
@@ -61,7 +68,9 @@ def _relations(matched: MatchedTables, starts: dict[str, int]) -> Iterator[Relat
                 )
                 yield whole.only(pairs[1] >= 0)
             continue
-        (first, second), pairs = table.links, np.stack(list(ends.values()), dtype=np.int32)
+        # A table of edges: its two link columns are the ends of one relation.
+        first, second = table.links
+        pairs = np.stack([ends[first], ends[second]], dtype=np.int32)
         ends_types = (types[table.links[first]], types[table.links[second]])
         oriented = table.directed or schema.directed or ends_types[0] != ends_types[1]
         whole = Relation(

@@ -162,12 +162,15 @@ class LinkIndex:
     @cached_property
     def _pairs(self) -> np.ndarray:
         found = self._sorted[0]
-        return np.sort(found.owners + self.keys.start << 32 | found.others)
+        keys = found.owners + self.keys.start
+        return np.sort((keys << 32) | found.others)  # each key and its other node, packed into one number
 
     def first_and_last(self, keys: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """`[2, keys]`: the times of those of the rows that `count_before` counts, or NaN."""
+        """`[2, keys]`: the times of the first and the last row that `count_before` counts, or NaN if it counts none."""
         assert self.relation.times is not None
-        starts, counts, result = self._starts(keys), self.count_before(keys, times), np.full((2, len(keys)), np.nan)
+        starts = self._starts(keys)
+        counts = self.count_before(keys, times)
+        result = np.full((2, len(keys)), np.nan)
         places = np.stack([starts, starts + counts - 1])[:, counts > 0]
         result[:, counts > 0] = self.relation.times.at[self._sorted[0].rows[places]]
         return result
@@ -305,7 +308,8 @@ def _sample(
 def _burst_around(known: Any, start: int, stop: int, row: int, burst: float) -> tuple[int, int]:
     if not burst or np.isinf(known[row]):
         return row, row + 1
-    opening, rows = np.floor(known[row] / burst) * burst, known[start:stop]
-    return min(row, start + np.searchsorted(rows, opening)), max(
-        row + 1, start + np.searchsorted(rows, opening + burst)
-    )
+    opening = np.floor(known[row] / burst) * burst  # the time at which the row's burst begins
+    times = known[start:stop]
+    begin = start + np.searchsorted(times, opening)
+    end = start + np.searchsorted(times, opening + burst)
+    return min(row, begin), max(row + 1, end)

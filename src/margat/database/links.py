@@ -56,7 +56,9 @@ class Links:
         indexes = []
         for relation in self.relations:
             ends_differ = relation.oriented or relation.types[0] != relation.types[1]
-            for sides in [(0,), (1,)] if ends_differ else [(0, 1)]:
+            # An index from each end; or, where the ends are alike, one that takes either for its key.
+            ways: list[tuple[int, ...]] = [(0,), (1,)] if ends_differ else [(0, 1)]
+            for sides in ways:
                 indexes.append(
                     LinkIndex(relation, sides, self.tables, self.times, self.timed, self.one_way, self.topology)
                 )

@@ -116,7 +116,9 @@ class Split:
         self, examples: Examples, learned: tuple[np.ndarray, np.ndarray] | None, ids: np.ndarray, *, warns: bool
     ) -> Examples:
         """With parts for scoring. The user's own stand, except where they would test a `learned` label."""
-        trained, validated = learned or np.zeros((2, len(examples)), bool)
+        if learned is None:
+            learned = np.zeros(len(examples), bool), np.zeros(len(examples), bool)
+        trained, validated = learned
         if examples.drawn:
             test = examples.has_label
             if self.tested_from is not None and examples.time is not None and trained.any():

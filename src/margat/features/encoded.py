@@ -48,7 +48,7 @@ class EncodedDatabase:
     known_labels: LabelInputs
     label_inputs: bool  # whether the network has them among its features
     _cosine: Callable[[], Cosine]  # made at first use, and shared by all copies with the same nodes
-    given: GivenEdges | None = None  # if `graph` lacks some of the user's edges
+    given: GivenEdges | None = None  # if `database` lacks some of the user's edges
     ranks: Ranks = ALONE  # that share each pass over the whole graph
 
     @classmethod

@@ -53,14 +53,19 @@ def _trend(matched: MatchedTables, table: str, column: str, days: np.ndarray, sp
 def _fit_table(matched: MatchedTables, name: str, rows: np.ndarray, split: list[np.ndarray] | None) -> list[Column]:
     schema, table = matched.schema, matched.tables[name]
     parser = Parser(table if rows.all() else table.holding(table.frame.filter(rows)), schema.decimal)
-    most, columns = _EDGE_CATEGORIES if name in schema.edge_tables else _NODE_CATEGORIES, []
+    most_categories = _EDGE_CATEGORIES if name in schema.edge_tables else _NODE_CATEGORIES
+    columns = []
     for column, form in schema.tables[name].features.items():
         if form.type == "date":
-            days, now = parser.days(column, form.date_order), matched.days(name)
-            trend = _trend(matched, name, column, days, None if split is None else [mask[rows] for mask in split])
-            columns.append({"name": column, "type": "date"} | fit_date(days, None if now is None else now[rows], trend))
+            days = parser.days(column, form.date_order)
+            row_days = matched.days(name)
+            if row_days is not None:
+                row_days = row_days[rows]
+            split_of_rows = None if split is None else [mask[rows] for mask in split]
+            trend = _trend(matched, name, column, days, split_of_rows)
+            columns.append({"name": column, "type": "date"} | fit_date(days, row_days, trend))
         else:
-            columns.append(fit_column(parser, column, form, most))
+            columns.append(fit_column(parser, column, form, most_categories))
     return columns
 
 
@@ -94,10 +99,8 @@ def _fit_namesakes_together(
             continue
         parts = []
         for table in (first, second):
-            parser, form = (
-                Parser(matched.tables[table], matched.schema.decimal),
-                matched.schema.tables[table].columns[name],
-            )
+            parser = Parser(matched.tables[table], matched.schema.decimal)
+            form = matched.schema.tables[table].columns[name]
             cells = pl.Series(parser.numbers(name, form.decimal)) if kind == "number" else parser.text(name)
             parts.append(cells.filter(rows[table]))
         frame = pl.DataFrame({name: pl.concat(parts)}).with_row_index(ROW, 1)
@@ -149,11 +152,13 @@ class Encoder:
         linked = len(node_tables) > 1 or schema.timed
         state: dict[str, Any] | None = None
         if matched.matrix is not None:
-            (name, matrix), state = matched.matrix, {}
+            name, matrix = matched.matrix
+            state = {}
             if isinstance(matrix, FeatureMap):
                 used = np.unique(matrix.indices)
                 if matrix.shape[1] > max(_NARROW_MAP, 2 * len(used)):
-                    matrix, state["indices"] = matrix.with_columns(used), used.tolist()
+                    matrix = matrix.with_columns(used)
+                    state["indices"] = used.tolist()
             state["width"] = matrix.shape[1]
             if columns[main] or linked:
                 state |= _fit_matrix(name, matrix if rows[main].all() else matrix[np.flatnonzero(rows[main])])

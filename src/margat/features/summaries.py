@@ -51,10 +51,10 @@ def _reduced(columns: Columns, found: Found, rows: np.ndarray, suffix: str, *, s
     """The mean of each column over each example's `rows` of it, and the extremes of the numbers."""
     total, mean, least, most = segment_statistics(found.pointer, rows, columns.values)
     parts = [columns.renamed(f"mean of {{}}{suffix}", mean).meaning(statistic="mean")]
-    for name, values in (("least", least), ("greatest", most), *([("sum of", total)] if sums else [])):
-        parts.append(
-            columns.renamed(f"{name} {{}}{suffix}", values).numbers().meaning(statistic=name.removesuffix(" of"))
-        )
+    parts.append(columns.renamed(f"least {{}}{suffix}", least).numbers().meaning(statistic="least"))
+    parts.append(columns.renamed(f"greatest {{}}{suffix}", most).numbers().meaning(statistic="greatest"))
+    if sums:
+        parts.append(columns.renamed(f"sum of {{}}{suffix}", total).numbers().meaning(statistic="sum"))
     return Columns.joined(parts)
 
 
@@ -88,9 +88,12 @@ class Summaries:
         firsts = [(place, link) for place, link in followed if link.owner_type == 0]
         if self.windows is not None:  # which cover the rows that link to an entity
             followed = [(place, link) for place, link in followed if link.sides == (0,)]
-        return [
-            (one, two) for one, first in firsts for two, second in followed if second.owner_type == first.other_type
-        ]
+        paths = []
+        for first_place, first in firsts:
+            for second_place, second in followed:
+                if second.owner_type == first.other_type:
+                    paths.append((first_place, second_place))
+        return paths
 
     def path_name(self, path: Path) -> str:
         return " then ".join(self.database.links.indexes[place].name for place in path)

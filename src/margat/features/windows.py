@@ -174,14 +174,16 @@ class Windows:
             others[f"{quantity} in the same {length} a year ago"] = np.where(
                 now - year < question.start, np.nan, totals[:, -1]
             )
-        times, of_timing = list(timing), dict(zip(timing, self._of_rhythm, strict=True))
-        first = {key: timing.pop(key) for key in (times[-2], times[0])}
-        own, links = Parent(question.table, QUANTITY), Parent(history.route.index.relation.name)
+        timing_names = list(timing)
+        of_timing = dict(zip(timing_names, self._of_rhythm, strict=True))
+        # The last two of the `RULES` are columns of the rhythm, so they move up to follow the other five.
+        fading_count, since_last = timing_names[-2], timing_names[0]
+        first = {fading_count: timing.pop(fading_count), since_last: timing.pop(since_last)}
+        own = Parent(question.table, QUANTITY)
+        links = Parent(history.route.index.relation.name)
         topic = "count" if question.aggregate == "count" and not question.condition else "quantity"
-        rest, rates = (
-            Meaning(topic=topic),
-            [Meaning("quantity per window", topic, window=each * window) for each in (3, 6)],
-        )
+        rest = Meaning(topic=topic)
+        rates = [Meaning("quantity per window", topic, window=each * window) for each in (3, 6)]
         parts = [
             Columns.of(own, rules, [Meaning("quantity", topic, window=window), *rates, rest, rest]),
             Columns.of(links, first, [of_timing[key] for key in first]),
@@ -226,18 +228,15 @@ class Windows:
         windows, meanings = np.array(_COUNTED) * self.question.window, list[Meaning]()
         for statistic in ("count", "active"):
             meanings += [*(Meaning.of(statistic, window=each) for each in windows), Meaning(topic="count")]
-        for what, counts in (
-            (name, history.stops[:, None] - starts),
-            (f"{self._bursts} in {name}", kernels.count_distinct(bursts, starts, history.stops)),
-        ):
-            columns |= {
-                f"count of {what} {self._span(each)}": (counts / covered)[:, place]
-                for place, each in enumerate(_COUNTED)
-            }
-            columns[f"share of all {what} that lie {self._span(1)}"] = _ratio(
-                counts[:, _COUNTED.index(1)], counts[:, -1]
-            )
-        columns[f"{name} on each of its {self._bursts}"] = _ratio(history.stops - starts[:, -1], counts[:, -1])
+        row_counts = history.stops[:, None] - starts
+        burst_counts = kernels.count_distinct(bursts, starts, history.stops)
+        for what, counts in ((name, row_counts), (f"{self._bursts} in {name}", burst_counts)):
+            scaled = counts / covered
+            for place, each in enumerate(_COUNTED):
+                columns[f"count of {what} {self._span(each)}"] = scaled[:, place]
+            in_last_window = counts[:, _COUNTED.index(1)]
+            columns[f"share of all {what} that lie {self._span(1)}"] = _ratio(in_last_window, counts[:, -1])
+        columns[f"{name} on each of its {self._bursts}"] = _ratio(row_counts[:, -1], burst_counts[:, -1])
         yield Columns.of(Parent(history.route.index.relation.name), columns, [*meanings, Meaning(topic="count")])
         starts = starts[:, [_COUNTED.index(each) for each in _SUMMARISED]]
         for place, column in enumerate(self.question.distinct.get(history.route.table, ()), 1):
@@ -294,9 +293,8 @@ class Windows:
         begins = np.r_[True, history.times[1:] != history.times[:-1]][: len(history.times)]
         run_starts = np.r_[np.maximum.accumulate(np.arange(len(begins)) * begins), 0]
         starts = np.maximum(run_starts[history.stops - 1], history.before(np.inf))
-        total, count = kernels.reduce_windows(values, np.minimum(starts, history.stops)[:, None], history.stops)[
-            :2, :, 0
-        ]
+        starts = np.minimum(starts, history.stops)  # an entity with no rows yet has an empty window
+        total, count = kernels.reduce_windows(values, starts[:, None], history.stops)[:2, :, 0]
         return _ratio(total, count)
 
     def of(self, examples: Examples, readable: ReadableColumns) -> Columns:

@@ -55,9 +55,14 @@ def predictors_for(settings: Settings) -> dict[str, type[Predictor]]:
 
 
 def fit_predictors(job: Job, drive: Driver) -> list[Predictor]:
-    trees, members = BoostedTrees.fit(job.encoded, job.train, job.val, job.plan, drive), list[Predictor]()
+    """In their order in a blend. The trees are fitted first, since the others may read them."""
+    trees = BoostedTrees.fit(job.encoded, job.train, job.val, job.plan, drive)
+    members: list[Predictor] = []
     for kind in predictors_for(job.plan.settings).values():
-        members += trees if kind is BoostedTrees else kind.fit(job.encoded, job.train, job.val, job.plan, drive, trees)
+        if kind is BoostedTrees:
+            members += trees
+        else:
+            members += kind.fit(job.encoded, job.train, job.val, job.plan, drive, trees)
     return members
 
 
@@ -109,11 +114,12 @@ class Blend:
     @step("Predicting")
     def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
         """`internals` are those of the first member."""
-        outputs = self._total(
-            (weight, member.predict(database, examples, None if place else internals))
-            for place, (weight, member) in enumerate(zip(self.weights, self.members, strict=True))
-            if weight
-        )
+        terms = []
+        for place, (weight, member) in enumerate(zip(self.weights, self.members, strict=True)):
+            if weight:
+                own_internals = internals if place == 0 else None
+                terms.append((weight, member.predict(database, examples, own_internals)))
+        outputs = self._total(terms)
         if outputs.isnan().any():  # a store of format 1 has no checksums
             raise MargatError(
                 "Some predictions are not numbers. If the graph is a store, it is damaged: convert it again."

@@ -81,7 +81,9 @@ class Forest:
         cls, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, seed: int, rounds: int | None = None
     ) -> "Forest":
         """The held-out rows choose the number of rounds, unless that is given."""
-        base = np.array(problem.constant, np.float64).clip(_UNSEEN, -_UNSEEN) * (problem.starts is None)
+        base = np.array(problem.constant, np.float64).clip(_UNSEEN, -_UNSEEN)
+        if problem.starts is not None:  # the trees correct a rule, which takes the place of the constant
+            base *= 0
         varies = (np.nan_to_num(x, nan=-np.inf) != np.nan_to_num(x[:1], nan=-np.inf)).any()
         if not varies or not problem.outputs:
             return cls.blank(0, base)

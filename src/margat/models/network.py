@@ -100,8 +100,11 @@ class GraphNetwork(Predictor):
         self, encoded: EncodedDatabase, nodes: np.ndarray | None, internals: Internals | None = None
     ) -> Tensor:
         """With the labels that `encoded` shows, even a node's own."""
-        if nodes is not None and max(fanouts := affordable_fanouts(encoded.database, nodes, self.settings.layers)) < 0:
-            return Neighbourhood(self.network, self.settings, encoded, nodes, fanouts).outputs()
+        if nodes is not None:
+            fanouts = affordable_fanouts(encoded.database, nodes, self.settings.layers)
+            reads_every_neighbour = max(fanouts) < 0
+            if reads_every_neighbour:
+                return Neighbourhood(self.network, self.settings, encoded, nodes, fanouts).outputs()
         outputs = layerwise.predict(self.network, self.settings, encoded, internals)
         return outputs if nodes is None else outputs[nodes]
 

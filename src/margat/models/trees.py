@@ -90,7 +90,10 @@ class TreeInputs:
 
 
 def typical_values(x: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(np.ma.median(np.ma.masked_invalid(x[:: 1 + len(x) // 2000]), 0).filled(0)).astype(np.float32)
+    """Each column's median over at most 2,000 evenly spaced rows, or 0 where those are all empty."""
+    sample = x[:: 1 + len(x) // 2000]
+    medians = np.ma.median(np.ma.masked_invalid(sample), axis=0)
+    return np.nan_to_num(medians.filled(0)).astype(np.float32)
 
 
 class TrainingSample(NamedTuple):
@@ -130,12 +133,16 @@ class BoostedTrees(Predictor):
         inputs = TreeInputs.choose(database, train[sample_rows(train.labels, plan.seed)[0]], plan)
         if not plan.settings.tree_folds:
             return [cls._fitted(inputs, database, train, val, plan)]
-        examples, database = train.joined(val), Job(database, train, val, plan).with_validation_labels
+        # The training and validation labels are pooled, and a forest is fitted without each fold of them.
+        examples = train.joined(val)
         examples = examples[plan.task.learnable(examples.labels)]
-        folds, copies = database.known_labels.folds(database.database)[examples.rows], list[BoostedTrees]()
+        database = Job(database, train, val, plan).with_validation_labels
+        folds = database.known_labels.folds(database.database)[examples.rows]
+        copies: list[BoostedTrees] = []
         for fold in range(FOLDS):
             held = examples[folds == fold]
-            learned, own_plan = examples[folds != fold], replace(plan, seed=plan.seed + fold)
+            learned = examples[folds != fold]
+            own_plan = replace(plan, seed=plan.seed + fold)
             copies.append(cls._fitted(inputs, database.hiding(held.rows), learned, held, own_plan))
         forests = [each.forest for each in copies]
         return [replace(copies[0], forest=Forest.mean_of(forests), by_fold=tuple(forests))]
@@ -195,8 +202,11 @@ class BoostedTrees(Predictor):
             forests = self.by_fold or [self.forest]
             return np.stack([replace(self, forest=each).outputs(values).numpy() for each in forests], 1)
 
-        outputs, folds = self.summaries(database).mapped(examples, by_each_forest), self._folds(database, examples.rows)
-        answers, learned = outputs.mean(1), folds < FOLDS
+        outputs = self.summaries(database).mapped(examples, by_each_forest)  # [examples, forests, outputs]
+        answers = outputs.mean(1)
+        # A row whose label was learned is answered by the one forest that didn't learn it.
+        folds = self._folds(database, examples.rows)
+        learned = folds < FOLDS
         answers[learned] = outputs[learned, folds[learned]]
         return torch.from_numpy(answers)
 

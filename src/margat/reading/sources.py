@@ -138,9 +138,13 @@ def sources_for(source: Any, schema: Schema | None) -> dict[str, Any] | None:
     path = Path(source).expanduser()
     if schema is not None and not schema.is_pair and (files := tables_in(path, names)):
         return {"by_name": files}
-    role = "edges" if names == ["edges"] else "nodes"
+    if whole := whole_graph(source):
+        return whole
     is_table_there = path.is_file() or (path.is_dir() and any(path.rglob("*.parquet")))
-    return whole_graph(source) or ({role: source} if is_table_there and len(names) == 1 else None)
+    if not is_table_there or len(names) != 1:
+        return None
+    role = "edges" if names == ["edges"] else "nodes"
+    return {role: source}
 
 
 def refusal(source: Any, schema: Schema | None) -> str:
@@ -178,9 +182,9 @@ def given_tables(
         return replace(tables.given(options, is_for_run=known is not None), slices=Slices(tables))
     if options.predict_links and "nodes" in sources and "edges" not in sources:  # one table holds the links
         sources = {"edges" if role == "nodes" else role: each for role, each in sources.items()}
-    return read_tables(
-        sources, replace(options, as_of=as_of) if as_of and "database" in sources else options, known, chunked=chunked
-    )
+    if as_of and "database" in sources:
+        options = replace(options, as_of=as_of)
+    return read_tables(sources, options, known, chunked=chunked)
 
 
 def load(
@@ -192,7 +196,10 @@ def load(
     chunked: bool = False,
     ask: Ask | None = None,
 ) -> Graph:
-    """`known` is a trained run's schema. If `chunked`, the graph is only good for `write_store`."""
+    """Read the sources and match their tables, or open their store, as a `Graph`.
+
+    `known` is a trained run's schema. If `chunked`, the graph is only good for `write_store`.
+    """
     if "store" in sources and not holds_tables(Path(sources["store"])):
         refuse_table_options(sources, options)
         path = Path(sources["store"])

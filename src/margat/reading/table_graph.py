@@ -25,11 +25,17 @@ _PREVIEW = (*_FEATURES, "_preview", "_previewed", "_handed_out")
 
 class TableGraph(Graph):
     def __init__(self, tables: MatchedTables, seed: int, source: dict[str, Any] | None) -> None:
-        self._tables, self._seed, self.source, self.notes = tables, seed, source, list(tables.notes)
+        self._tables = tables
+        self._seed = seed
+        self.source = source
+        self.notes = list(tables.notes)
         self._set_links(database_of(tables))
-        self.ids, self.graph_id, self.graph_names = self._base.ids, self._base.graph_id, self._base.graph_names
+        self.ids = self._base.ids
+        self.graph_id = self._base.graph_id
+        self.graph_names = self._base.graph_names
         self._slices = 1 if tables.given.slices is None else tables.given.slices.count_for(tables.given, tables.known)
-        labels, self._label_times = tables.labels, tables.label_times
+        self._label_times = tables.label_times
+        labels = tables.labels
         self.y = np.full(len(self.ids), -1) if labels is None else labels.y.copy()
         self.classes = None if labels is None else labels.classes
         self.class_type = "text" if labels is None else labels.class_type

@@ -107,7 +107,9 @@ class Run(BaseRun):
             if as_of is not None:
                 raise MargatError("as_of is for a question. Any other row is predicted as of its own time.")
             return None
-        names = None if ids is None else list(map(str, [ids] if isinstance(ids, str | int) else ids))
+        if isinstance(ids, str | int):
+            ids = [ids]
+        names = None if ids is None else [str(each) for each in ids]
         return Ask(None if as_of is None else time_text(as_of), names)
 
     def read(self, source: Any, *, scoring: bool = False, all_labels: bool = False, ask: Ask | None = None) -> Prepared:
@@ -119,7 +121,8 @@ class Run(BaseRun):
         return self.prepared(database, examples, scoring=scoring, all_labels=all_labels)
 
     def _warn_if_learned(self, question: Question, time: float) -> None:
-        if self.split is not None and time < (self.split.tested_from or -np.inf):
+        tested_from = None if self.split is None else self.split.tested_from
+        if tested_from is not None and time < tested_from:
             warn(
                 f"The model learned from what happened after {question.time_text(time)}, so these predictions flatter "
                 "it. `backtest` trains on what was known at each time."
@@ -222,10 +225,12 @@ class Run(BaseRun):
         if ask is not None and ids is None and (count := graph._slices) > 1:
             return Answers(*by_slice(self, graph, ask, count, ranks), graph.notes)
         encoded = self.read(graph, all_labels=all_labels, ask=ask).encoded
-        rows, keys = None if ids is None else find_nodes(encoded.database, ids), key_columns(encoded.database)
-        return Answers(
-            keys if rows is None else keys[rows], self.outputs(encoded.shared_by(ranks), rows), encoded.database.notes
-        )
+        rows = None if ids is None else find_nodes(encoded.database, ids)
+        keys = key_columns(encoded.database)
+        if rows is not None:
+            keys = keys[rows]
+        outputs = self.outputs(encoded.shared_by(ranks), rows)
+        return Answers(keys, outputs, encoded.database.notes)
 
     def predicted_table(self, answers: Answers, coverage: float | None) -> pl.DataFrame:
         bound = None if coverage is None else self.conformal_bound(coverage)

@@ -34,6 +34,7 @@ from margat.run.interrupt import deferred_interrupt
 from margat.run.run import Refit, Run
 from margat.run.saving import load_run, save_run
 from margat.tables.split_names import NO_PART, SPLITS, TEST, TRAIN
+from margat.tasks import Numbers
 from margat.tasks.uncertainty import confidence_intervals
 from margat.training import checkpoint
 from margat.training.checkpoint import Checkpoint
@@ -70,7 +71,10 @@ class _Driver:
         self, folder: Path | None, start: Checkpoint | None, watch: Callable[[Trainer], None] | None, *, shown: bool
     ) -> None:
         self.folder, self.start, self.watch, self.shown = folder, start, watch, shown
-        self.progress, self.finished, self.interrupted, self.announces = Progress(), True, False, True
+        self.progress = Progress()
+        self.finished = True
+        self.interrupted = False
+        self.announces = True
         self._due = 0.0  # when to write the next checkpoint
 
     def _save(self, trainer: Trainer) -> None:
@@ -166,8 +170,12 @@ def _warn_of_unseen_classes(examples: Examples) -> None:
 
 def _concluded(graph: Graph, request: Request, job: Job, aside: SetAside | None, stack: Stack, driver: _Driver) -> Run:
     """Calibrate on the held-out labels, and then score every split."""
-    database, given, plan = graph._database(), graph._examples(), job.plan
-    task, examples, folded = plan.task, _usable(database, given, request), plan.settings.folds > 1
+    database = graph._database()
+    given = graph._examples()
+    examples = _usable(database, given, request)
+    plan = job.plan
+    task = plan.task
+    folded = plan.settings.folds > 1
     if folded:  # every label of the job has then trained
         trained = np.isin(examples.rows, job.train.joined(job.val).rows)
         examples = replace(examples, part=np.select([trained, examples.part == TEST], [TRAIN, TEST], NO_PART))
@@ -212,7 +220,10 @@ def _concluded(graph: Graph, request: Request, job: Job, aside: SetAside | None,
     _warn_of_unseen_classes(examples)
     decided = run.task.decide(predictions)
     if (decided == decided[0]).all():
-        warn("The model predicts the same class for every node. Rank by its probabilities, or add labels or features.")
+        if isinstance(run.task, Numbers):
+            warn("The model predicts the same number for every node. Add labels or features.")
+        else:
+            warn("The model predicts the same class for every node. Rank by probability, or add labels or features.")
     return run
 
 
@@ -259,8 +270,11 @@ def train(
     `watch` is called after each step. `completes` says, once the scores are known, whether the run will be kept.
     """
     check_graph(graph)
-    ranks, start, earlier = ranks or Ranks(), None, None
-    first, folder = ranks.rank == 0, None if destination is None else destination.path
+    ranks = ranks or Ranks()
+    first = ranks.rank == 0
+    folder = None if destination is None else destination.path
+    start = None  # the checkpoint to go on from
+    earlier = None  # the identity of the work that is resumed
     with _progress.shown(progress and first), ExitStack() as stack:
         if destination is not None and (content := _from_first(ranks, lambda: _open(destination, stack))):
             start = Checkpoint(content, str(folder))

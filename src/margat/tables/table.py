@@ -85,12 +85,12 @@ class Table:
 
     def loaded(self, *, at_most: float = math.inf) -> "Table":
         """With all its rows; or, if it has more than that, with the first few."""
-        if not (is_partial := self.lines.rows > at_most):
+        is_partial = self.lines.rows > at_most
+        if not is_partial:
             limits.check_rows(self.name, self.lines.rows)
+        rows = self.lazy.head(_FIRST_ROWS) if is_partial else self.lazy
         with step(f"Reading {self.name}"):
-            return replace(
-                self.holding(self.lazy.head(_FIRST_ROWS) if is_partial else self.lazy), is_partial=is_partial
-            )
+            return replace(self.holding(rows), is_partial=is_partial)
 
     def holding(self, rows: pl.LazyFrame | pl.DataFrame) -> "Table":
         """The same table with these rows loaded."""

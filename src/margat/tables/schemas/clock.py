@@ -79,8 +79,14 @@ def holds_packed_dates(text: pl.Series) -> bool:
 def stamp_unit(numbers: np.ndarray) -> str | None:
     """The unit in which these numbers are Unix time stamps, if any."""
     present = numbers[~np.isnan(numbers)]
-    middle, (first, last) = np.median(present) if len(present) else 0, _STAMP_DAYS
-    return next((unit for unit, ticks in TICKS.items() if ticks > 1 and first <= middle / ticks < last), None)
+    if not len(present):
+        return None
+    middle = np.median(present)
+    first_day, last_day = _STAMP_DAYS
+    for unit, ticks in TICKS.items():
+        if unit != "days" and first_day <= middle / ticks < last_day:
+            return unit
+    return None
 
 
 def _spelling(parser: Parser, name: str) -> tuple[Kind, np.ndarray, np.ndarray]:
@@ -92,17 +98,24 @@ def _spelling(parser: Parser, name: str) -> tuple[Kind, np.ndarray, np.ndarray]:
         midnight = (values.dt.time().to_physical() == 0).fill_null(False).to_numpy()
         return "zoned" if values.dtype.time_zone else "local", np.zeros(len(values), bool), midnight
     text = parser.text(name)
-    patterns = (
-        r"\d:\d\d",
-        r":\d\d[\d.]* ?(Z|UTC|[+-]\d\d(:?\d\d)?)$",
-        r"^\d{9,}",
-        r"[ T](0?0:00(:00(\.0+)?)?($|[^:.\d])|12:00(:00)? AM)",
-    )
-    has_clock, has_zone, is_stamp, midnight = (text.str.contains(each).fill_null(False).to_numpy() for each in patterns)
+
+    def matches(pattern: str) -> np.ndarray:
+        return text.str.contains(pattern).fill_null(False).to_numpy()
+
+    has_clock = matches(r"\d:\d\d")
+    has_zone = matches(r":\d\d[\d.]* ?(Z|UTC|[+-]\d\d(:?\d\d)?)$")
+    is_stamp = matches(r"^\d{9,}")
+    midnight = matches(r"[ T](0?0:00(:00(\.0+)?)?($|[^:.\d])|12:00(:00)? AM)")
     if has_zone.any() and (bare := has_clock & ~has_zone).any():
         raise parser.refuse(name, bare, "has no time zone, and other rows have one", "Give all a zone, or none.")
-    kinds: list[tuple[Kind, np.ndarray]] = [("zoned", has_zone), ("local", has_clock), ("unix", is_stamp)]
-    return next((kind for kind, cells in kinds if cells.any()), "day"), ~has_clock & ~is_stamp, midnight
+    date_only = ~has_clock & ~is_stamp
+    if has_zone.any():
+        return "zoned", date_only, midnight
+    if has_clock.any():
+        return "local", date_only, midnight
+    if is_stamp.any():
+        return "unix", date_only, midnight
+    return "day", date_only, midnight
 
 
 def _stands_for_a_date(midnight: np.ndarray, other_days: np.ndarray) -> bool:
@@ -160,7 +173,7 @@ def in_units_of(moments: Moments, unit: str) -> Moments:
 
 
 def on_clock(moments: Moments, clock: Moments, notes: list[str], *, checks_scale: bool) -> Moments:
-    """`clock` is the examples' times."""
+    """The same moments in the unit of `clock`, which is the examples' times. Kinds that can't meet are refused."""
     if not len(moments.present) or not len(clock.present):
         return moments
     if moments.unit is None or clock.unit is None:

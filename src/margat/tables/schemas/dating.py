@@ -42,10 +42,12 @@ def _holds_dates(draft: Draft, name: str, column: str) -> bool:
         return values.dtype in (pl.Date, pl.Datetime) and values.count() > 0
     filled = (without_missing(values) if values.dtype == pl.String else values).is_not_null().arg_true()
     sample = Parser(replace(table, frame=table.frame[filled[:_SAMPLE], [ROW, column]]), draft.options.decimal)
-    if not len(filled) or (numbers := sample.table.plain_numbers(column)) is None:
-        return looks_like_dates(text := sample.text(column)) and (
-            text.n_unique() == 1 or infer_format(sample, column).type == "date"
-        )
+    numbers = sample.table.plain_numbers(column) if len(filled) else None
+    if numbers is None:
+        text = sample.text(column)
+        if not looks_like_dates(text):
+            return False
+        return text.n_unique() == 1 or infer_format(sample, column).type == "date"
     if draft.timed and clock.holds_packed_dates(sample.text(column)):
         return True
     if clock.stamp_unit(numbers) is None:
@@ -73,9 +75,11 @@ def type_stamps_as_dates(draft: Draft) -> None:
 def moments_of(draft: Draft, name: str, column: str) -> Moments:
     """A column's times, on the examples' clock."""
     parser, chosen = draft.parser(name), draft.types[name].get(column)
-    for table, roles in draft.known.tables.items() if draft.known and not chosen else ():
-        if (roles.late_of or table) == name and column in roles.features and roles.columns[column].type == "date":
-            chosen = roles.columns[column].spelled
+    if draft.known is not None and not chosen:  # read it as training did
+        for table, roles in draft.known.tables.items():
+            given_table = roles.late_of or table
+            if given_table == name and column in roles.features and roles.columns[column].type == "date":
+                chosen = roles.columns[column].spelled
     moments = clock.read_moments(parser, column, clock.time_format(parser, column, chosen))
     return moments if draft.clock is None else clock.on_clock(moments, draft.clock, [], checks_scale=False)
 
@@ -168,10 +172,15 @@ def _guess_for_events(draft: Draft, name: str) -> str | None:
             f"{draft.tables[name].name}: has the dates {', '.join(dates)}, and rows from the future must be told "
             "apart. Name its `time` in a schema, or ignore the other dates."
         )
-    alike = find(draft.free_columns(name), *(draft.roles[each].time or "" for each in list(draft.moments)[:1]))
-    if not dates and not alike:
+    if dates:
+        return dates[0]
+    namesake = None  # a column named like the time of the first table to be dated
+    if draft.moments:
+        first_dated = next(iter(draft.moments))
+        namesake = find(draft.free_columns(name), draft.roles[first_dated].time or "")
+    if not namesake:
         _check_no_hidden_time(draft, name)
-    return dates[0] if dates else alike
+    return namesake
 
 
 def _check_against_uses(draft: Draft, name: str, column: str, moments: Moments, first_use: np.ndarray) -> None:
@@ -195,9 +204,11 @@ def _guess_for_entities(draft: Draft, name: str, first_use: np.ndarray, *, are_a
             continue
         moments = moments_of(draft, name, column)
         # An entity is asked about once it exists, so a date among the other rows' says when that is.
-        if (moments.known >= (first_use.min(initial=np.inf) if are_asked_about else first_use)).any():
+        used_from = first_use.min(initial=np.inf) if are_asked_about else first_use
+        if (moments.known >= used_from).any():
             _check_against_uses(draft, name, column, moments, first_use)
-            open_dates += [] if np.isnan(moments.at).any() else [column]
+            if not np.isnan(moments.at).any():  # a column with empty cells can't date every row
+                open_dates.append(column)
     if len(open_dates) > 1:
         raise _unsettled(draft, name, f"any of the columns {', '.join(open_dates)} may be its time.")
     return open_dates[0] if open_dates else None

@@ -64,5 +64,7 @@ class Draft:
         for _ in undated:  # as often as a chain of links can be long
             for name in undated:
                 for column, rows in self.links[name].items():
-                    times[name] = np.maximum(times[name], np.r_[times[self.roles[name].links[column]], -np.inf][rows])
+                    target = self.roles[name].links[column]
+                    target_times = np.r_[times[target], -np.inf]  # an empty link is -1, and so reads the last
+                    times[name] = np.maximum(times[name], target_times[rows])
         return times

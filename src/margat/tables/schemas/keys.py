@@ -54,9 +54,9 @@ def _part(draft: Draft, table: str, part: str) -> tuple[str, pl.Series]:
         return name, key_part(draft.tables[table], name)
     target = draft.roles[table].links[link]
     column = draft.column(target, column, "key")
-    return f"{link}.{column}", key_part(draft.tables[target], column).extend_constant(None, 1).gather(
-        draft.links[table][link]
-    )
+    # An empty link is -1, and so reads the null that is added at the end.
+    cells = key_part(draft.tables[target], column).extend_constant(None, 1)
+    return f"{link}.{column}", cells.gather(draft.links[table][link])
 
 
 def _key_column(draft: Draft, table: str, key: str, role: str) -> str:
@@ -110,7 +110,8 @@ def _add_unknown_rows(draft: Draft, name: str, column: str, target: str) -> None
     draft.update(target, grows=True)
     if not len(new) or (len(new) == len(cells) and not draft.known):  # none at all is known: the wrong column
         return
-    id_column, draft.ids[target] = draft.roles[target].id or "", pl.concat([draft.ids[target], new.alias("value")])
+    id_column = draft.roles[target].id or ""
+    draft.ids[target] = pl.concat([draft.ids[target], new.alias("value")])
     numbers = pl.DataFrame({ROW: np.arange(len(new), dtype=np.uint32) + 1 + table.frame[ROW].to_numpy().max(initial=0)})
     frame = pl.concat([table.frame, numbers], how="diagonal_relaxed")
     draft.tables[target] = replace(table, frame=frame).with_columns({id_column: draft.ids[target]})
@@ -144,9 +145,13 @@ def match_links(draft: Draft) -> None:
     """A link to no table makes a table of its values."""
     given = list(draft.tables)
     for name in given:
-        links, columns, draft.links[name] = draft.roles[name].links, {}, {}
-        for key in sorted(links, key=lambda key: "," in key):  # a key of several parts may follow a simple link
-            column = columns[key] = _key_column(draft, name, key, "link")
+        links = draft.roles[name].links
+        columns: dict[str, str] = {}  # by key as it was written: the column that holds it
+        draft.links[name] = {}
+        # Simple links come first, since a key of several parts may follow one.
+        for key in sorted(links, key=lambda key: "," in key):
+            column = _key_column(draft, name, key, "link")
+            columns[key] = column
             draft.update(name, links=draft.roles[name].links | {column: links[key]})
             if links[key] in given:
                 _match_link(draft, name, column, links[key], draft.roles[name].refers_to.get(key))

@@ -61,8 +61,12 @@ def label_times(draft: Draft, delay: float | None) -> np.ndarray | None:
         for column, when in roles.known_at.items()
         if find(labels, column)
     ]
-    times += [] if delay is None else [clock.later_by(row_times[draft.main], delay)]
-    return np.nan_to_num(np.max([row_times[draft.main], *times], 0), nan=np.inf, posinf=np.inf) if times else None
+    if delay is not None:
+        times.append(clock.later_by(row_times[draft.main], delay))
+    if not times:
+        return None
+    latest = np.max([row_times[draft.main], *times], axis=0)
+    return np.nan_to_num(latest, nan=np.inf, posinf=np.inf)
 
 
 def _emptied(draft: Draft, name: str, column: str, rows: np.ndarray) -> None:
@@ -103,10 +107,8 @@ def move_late_cells(draft: Draft) -> None:
             )
         hidden: dict[str, np.ndarray] = {}
         for when in dict.fromkeys(cells.values()):
-            columns, moments = (
-                [column for column in cells if cells[column] == when],
-                _when_known(draft, name, when, known),
-            )
+            columns = [column for column in cells if cells[column] == when]
+            moments = _when_known(draft, name, when, known)
             # An example is asked before its own moment is known. Any other row is seen only after it.
             in_time = moments.known < at[name] if name == draft.main else moments.known <= known[name]
             filled = np.any([draft.tables[name].values(column).is_not_null().to_numpy() for column in columns], 0)
@@ -151,7 +153,9 @@ def _tells_the_future(moments: Moments, row_times: np.ndarray) -> bool:
     if moments.unit is None:  # a number with such a name may be a length of time, which is only now and then the larger
         return 2 * later.sum() > filled.sum()
     # A date that only some rows have, and that is never an earlier day, marks what happened on the day itself.
-    return bool(later.any() or (not filled.all() and filled.any() and (moments.known > row_times)[filled].all()))
+    is_partly_filled = filled.any() and not filled.all()
+    marks_the_day = is_partly_filled and (moments.known > row_times)[filled].all()
+    return bool(later.any() or marks_the_day)
 
 
 def leave_out_future_dates(draft: Draft, early: dict[str, np.ndarray]) -> None:
@@ -162,9 +166,8 @@ def leave_out_future_dates(draft: Draft, early: dict[str, np.ndarray]) -> None:
             times = at[name] if name == draft.main else known[name]
             if np.isinf(times).any():  # such a row is there for whichever example first reaches it
                 first_use = first_use or first_uses(draft)
-                undated = np.where(
-                    np.isfinite(first_use[name]), first_use[name], np.inf if not roles.links else at[draft.main].min()
-                )
+                if_never_used = at[draft.main].min() if roles.links else np.inf
+                undated = np.where(np.isfinite(first_use[name]), first_use[name], if_never_used)
                 times = np.where(np.isinf(times), undated, times)
             moments = _as_further_date(draft, name, column)
             if draft.known is None and _tells_the_future(moments[np.flatnonzero(early[name])], times[early[name]]):

@@ -52,12 +52,13 @@ def draft_of_schema(given: GivenTables, known: Schema | None) -> Draft:
     else:
         roles = {name: known.tables[name] for name in known.given_tables}
         as_of = given.draft.question.as_of if given.draft else None
-        options, timed = (
-            given.options.over(Options.of(**known.model_dump(include=SHARED_OPTIONS), as_of=as_of)),
-            known.timed,
-        )
+        saved_options = Options.of(**known.model_dump(include=SHARED_OPTIONS), as_of=as_of)
+        options = given.options.over(saved_options)
+        timed = known.timed
     tables = tables_named(list(roles), given.tables)
-    if (main := next(iter(tables.values()))).frame.is_empty() and not (known and (known.question or known.links)):
+    main = next(iter(tables.values()))
+    may_be_empty = known is not None and (known.question is not None or known.links is not None)
+    if main.frame.is_empty() and not may_be_empty:
         raise MargatError(f"{main.name}: has a header but no rows.")
     types = {name: chosen_types(options, list(tables.values()), required=known is None) for name in tables}
     for name, entry in given.draft.tables.items() if given.draft else ():
@@ -121,14 +122,23 @@ def match(given: GivenTables, known: Schema | None = None, ask: Ask | None = Non
     A question is asked at its past times, unless `ask` names one.
     """
     given = given.ready_for(known, ask)
-    is_pair = known.is_pair if known is not None else given.draft is None
+    # A pair is one table of nodes and one of edges, which needs no schema.
+    is_pair = given.draft is None
+    if known is not None:
+        is_pair = known.is_pair
     draft = draft_of_pair(given, known) if is_pair else draft_of_schema(given, known)
-    if (known is None and draft.options.is_about_links) or (known is not None and known.links is not None):
+    predicts_links = draft.options.is_about_links
+    if known is not None:
+        predicts_links = known.links is not None
+    if predicts_links:
         from margat.tables.questions.link_matching import match_for_links  # which loads a parser of SQL
 
         return match_for_links(draft)
-    whole, questioning = dict(draft.tables), _questioning(draft)
-    main, label_delay, label_times = draft.main, None, None
+    whole = dict(draft.tables)  # before the steps below replace them
+    questioning = _questioning(draft)
+    main = draft.main
+    label_delay = None
+    label_times = None
     if not is_pair:
         late_cells.name_columns(draft)
         match_ids(draft)
@@ -152,7 +162,9 @@ def match(given: GivenTables, known: Schema | None = None, ask: Ask | None = Non
         late_cells.leave_out_future_dates(draft, early)
     find_formats(draft, early, Schema(tables=draft.roles, timed=draft.timed).edge_tables)
     measures = questioning.measures(early) if questioning and early else {}
-    ids, graph_column, examples = _main_ids(draft), draft.roles[main].graph_id, draft.moments.get(main)
+    ids = _main_ids(draft)
+    graph_column = draft.roles[main].graph_id
+    examples = draft.moments.get(main)  # the times of the table to predict, if it has any
     schema = Schema(
         tables=draft.roles,
         question=questioning.question if questioning else None,

@@ -36,14 +36,14 @@ def _refuse_matrix(edges: Table) -> None:
     if edges.frame.height < 4 or abs(len(edges.columns) - edges.frame.height) > 1:
         return
     cells = [edges.plain_numbers(column) for column in edges.columns[1:]]
-    if (
-        all(each is not None for each in cells)
-        and np.mean([np.isin(each[1:], (0, 1)) for each in cells if each is not None]) > 0.5
-    ):
+    numeric = [each for each in cells if each is not None]
+    if len(numeric) < len(cells):
+        return
+    binary_share = np.mean([np.isin(each[1:], (0, 1)) for each in numeric])
+    if binary_share > 0.5:
         raise MargatError(
             f"{edges.name}: looks like an adjacency matrix of {edges.frame.height:,} rows. Give a row for each edge, "
-            f"with "
-            "its source and its target; or save the matrix in Matrix Market's format."
+            "with its source and its target; or save the matrix in Matrix Market's format."
         )
 
 

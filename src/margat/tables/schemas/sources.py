@@ -117,9 +117,14 @@ def _as_pair(draft: SchemaFile, options: Options) -> Options | None:
     if list(edges.links.values()) != ["nodes", "nodes"] or nodes.file is None or edges.file is None:
         return None
     source, target = edges.links
-    ignore, types = [*nodes.ignore, *edges.ignore, *(edges.id or [])], nodes.types | edges.types
     own = Options(
-        ",".join(nodes.id or ()) or None, nodes.label, nodes.split, source, target, ignore=ignore, types=types
+        id=",".join(nodes.id or ()) or None,
+        label=nodes.label,
+        split=nodes.split,
+        source=source,
+        target=target,
+        ignore=[*nodes.ignore, *edges.ignore, *(edges.id or [])],
+        types=nodes.types | edges.types,
     )
     return options.over(own).over(draft.options())
 
@@ -143,8 +148,11 @@ def _apply_options(draft: SchemaFile, tables: dict[str, Table], options: Options
         raise MargatError("--graph-id applies to one node table and one edge table, with one kind of edge and no time.")
     main, table = draft.main, next(iter(tables.values()))
     main.id = [options.id] if options.id else main.id
-    is_question = options.is_question or draft.options().is_question  # whose time is that of the rows it asks about
-    for role in ("label", "split", "split_by") if is_question else ("label", "split", "split_by", "time"):
+    overruled = ["label", "split", "split_by"]
+    is_question = options.is_question or draft.options().is_question
+    if not is_question:  # a question's time is that of the rows it asks about
+        overruled.append("time")
+    for role in overruled:
         setattr(main, role, getattr(options, role) or getattr(main, role))
     for group in options.link:
         columns = [table.column(name, "--link") for name in roles.expand([group], table.columns)]
@@ -157,11 +165,10 @@ def _edge_tables(edges: Any) -> dict[str, Any]:
     if len(edges) == 1:
         return {"edges": edges[0]}
     stems = [Path(each).name.partition(".")[0] if isinstance(each, str | os.PathLike) else "" for each in edges]
-    usable = len({*stems, "", "nodes"}) == len(edges) + 2
-    return {
-        stem if usable else f"edges {number}": each
-        for number, (stem, each) in enumerate(zip(stems, edges, strict=True), 1)
-    }
+    are_distinct = len(set(stems)) == len(stems)
+    if are_distinct and "" not in stems and "nodes" not in stems:
+        return dict(zip(stems, edges, strict=True))
+    return {f"edges {number}": each for number, each in enumerate(edges, 1)}
 
 
 def _read_with_options(sources: Mapping[str, Any], options: Options, known: Schema | None) -> GivenTables:

@@ -66,8 +66,12 @@ def _label_table(draft: Draft) -> Table | None:
 
 def _find_columns(draft: Draft, label_table: Table | None) -> tuple[Parser, dict[str, np.ndarray]]:
     """Name the label and split columns. The result is a parser of the labels' table, and the masks."""
-    main, notes, required = draft.main, draft.notes, draft.known is None
-    table, named, types = draft.every_row or draft.tables[main], draft.roles[main], draft.types[main]
+    main = draft.main
+    notes = draft.notes
+    required = draft.known is None  # beside a trained run, the labels and the split may be absent
+    table = draft.every_row or draft.tables[main]
+    named = draft.roles[main]
+    types = draft.types[main]
     in_schema = Options(label=named.label, split=named.split)
     options = in_schema if named.asked else draft.options.over(in_schema)
     taken = {named.id, named.graph_id, *named.links, *(draft.known.tables[main].columns if draft.known else ())}
@@ -81,7 +85,9 @@ def _find_columns(draft: Draft, label_table: Table | None) -> tuple[Parser, dict
         parser = Parser(label_table, options.decimal, notes)
         free = [name for name in label_table.columns if types.get(name) != "ignore"]
         own_split, own_flags, own_masks = _split(parser, free, options, required=required and split is None)
-        split, flags, masks = split or own_split, flags or own_flags, own_masks or masks
+        split = split or own_split
+        flags = flags or own_flags
+        masks = own_masks or masks  # where both tables give a split, that of the label table counts
         free = [name for name in free if name != own_split and name not in own_flags]
         label = _columns_of_label_table(label_table, free, options, notes)
         if own := find(draft.tables[main].columns, *label, "label"):
@@ -138,10 +144,13 @@ def read_supervision(draft: Draft, label_times: np.ndarray | None) -> Supervisio
         masks = masks_of(parts)
     else:
         given = np.where(has_label, parts_of(**masks), NO_PART)
-        before, parts = given != NO_PART, splits.without_late_labels(given, _split_times(draft), label_times)
-        if moved := int(((given == TRAIN) & (parts == VAL)).sum()):
+        before = given != NO_PART
+        parts = splits.without_late_labels(given, _split_times(draft), label_times)
+        moved = np.count_nonzero((given == TRAIN) & (parts == VAL))
+        if moved:
             draft.notes.append(f"No row could validate, so the latest {moved:,} training rows do.")
-    if (late := int((before & (parts == NO_PART)).sum())) and not draft.roles[draft.main].asked:
+    late = np.count_nonzero(before & (parts == NO_PART))
+    if late and not draft.roles[draft.main].asked:
         draft.notes.append(
             f"{late:,} rows neither train nor validate, since their labels were unknown when the next part begins."
         )
