@@ -85,7 +85,7 @@ def main(library: str, store: Path) -> None:
         from margat._ranks import Ranks, joined
 
         if library == "ranks":  # the default preset, under torchrun
-            with joined(torch.device("cpu")) as ranks:
+            with joined("cpu") as ranks:
                 epoch = margat_epoch(store, {"model": "cgat"}, ranks)
                 rates = [rate(epoch) for _ in range(2)]
             return print(rates[-1]) if ranks.rank == 0 else None

@@ -41,7 +41,7 @@ def gradients(trainer):
 
 
 def compare():
-    with joined(torch.device("cpu")) as ranks:
+    with joined("cpu") as ranks:
         graph = small_graph()
         graph.y[::7] = 0  # so that the class boundary has pairs
         sampled = {"batch_size": 143, "fanout": -1, "boundary_weight": 0}

@@ -10,7 +10,7 @@ import torch
 from helpers import ROOT, python, small_graph
 
 import margat
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels import Members, backends, reference, selfcheck
 from margat.nn import CGATConv, GATConv
 from margat.nn.margin import Constraints

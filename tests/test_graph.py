@@ -22,7 +22,7 @@ def test_edges_merge_as_in_networkx(edges, directed):
         expected.number_of_edges(),
         len(edges) - expected.number_of_edges(),
     )
-    pointer, sources = graph._database().topology.adjacency.arrays()
+    pointer, sources = graph._database().topology.neighbours.arrays()
     for node in range(7):
         assert sources[pointer[node] : pointer[node + 1]].tolist() == sorted(
             {node, *(expected.pred if directed else expected.adj)[node]}
@@ -36,7 +36,7 @@ def test_a_graph_with_edges_added_is_the_graph_built_with_them(edges, more, dire
 
     grown = add_copies(built(edges)._database(), np.array(more).T, np.zeros(len(more), int))[0].topology
     expected = built(edges + [(source, target) for source, target in more if source != target])._database().topology
-    np.testing.assert_equal(*((each.index, each.edge_ids, *each.adjacency.arrays()) for each in (grown, expected)))
+    np.testing.assert_equal(*((each.index, each.edge_ids, *each.neighbours.arrays()) for each in (grown, expected)))
 
 
 def test_repeats_in_either_direction_are_one_edge_with_their_mean_features():

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from margat import kernels
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels import Dropout, Scorer, cpu, reference
 from margat.kernels.backends import backend_name, load_backend
 

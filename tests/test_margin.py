@@ -11,7 +11,7 @@ from scipy.stats import chisquare
 from torch.nn.functional import cross_entropy, leaky_relu
 
 from margat import MargatError, nn
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.nn.negatives import Pool, Shortlist, importance
 from margat.nn.relations import relate
 

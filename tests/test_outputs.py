@@ -171,11 +171,11 @@ def test_a_ranks_memory_is_its_share_of_the_tightest_control_group(monkeypatch, 
     limits = list(memory._control_group_limits(tmp_path))
     monkeypatch.setattr(memory, "_control_group_limits", lambda: limits)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    assert memory.capacity(torch.device("cpu")) == 1000
+    assert memory.capacity("cpu") == 1000
 
 
 def test_the_memory_estimate_counts_the_messages_that_the_reference_backend_keeps(monkeypatch):
-    arguments = ((graph := small_graph())._database(), Settings(hidden=32, heads=4), 3, torch.device("cpu"))
+    arguments = ((graph := small_graph())._database(), Settings(hidden=32, heads=4), 3, "cpu")
     fused = memory.full_batch_bytes(*arguments)
     monkeypatch.setenv("MARGAT_BACKEND", "reference")
     messages = 2 * graph._database().topology.adjacency.num_edges * 128 * 4

@@ -51,7 +51,7 @@ def test_skewed_and_heavy_values_become_about_normal_and_come_back(shape):
     transform = Transform.fit(y)
     standard = transform.forward(y)
     assert stats.kstest(standard, "norm").statistic < 0.06
-    np.testing.assert_allclose(transform.inverse(torch.from_numpy(standard)), y, rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(transform.inverse(standard), y, rtol=1e-9, atol=1e-9)
 
 
 def test_neighbours_with_near_values_are_alike_for_the_boundary_loss():

@@ -14,7 +14,7 @@ from torch_geometric import nn as pyg
 from margat import Graph, MargatError, MargatWarning, NodeClassifier, read_graph
 from margat.config import MODELS, PRESETS
 from margat.features.evidence import edge_evidence
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.reproduce.corruptions import corrupt
 from margat.tasks import Classes
 from margat.training import job

@@ -1,10 +1,10 @@
 """Checks and converts matrices, dense or sparse, and tells what an array of labels holds."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from margat.errors import MargatError
@@ -12,10 +12,14 @@ from margat.errors import MargatError
 Matrix = Any  # a float32 NumPy array, which may be memory-mapped, or a SciPy CSR matrix
 
 
+def _is_tensor(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
 def as_numpy(value: Any) -> np.ndarray:
-    if isinstance(value, torch.Tensor):
+    if _is_tensor(value):
         value = value.detach().cpu()
-        return (value.float() if value.dtype == torch.bfloat16 else value).numpy()
+        return (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy()
     return np.asarray(value)
 
 
@@ -27,7 +31,7 @@ def row_chunks(x: Matrix, entries: int = 1 << 23) -> Iterator[slice]:
 
 
 def as_matrix(x: Any, name: str) -> Matrix:
-    if isinstance(x, torch.Tensor) and x.layout != torch.strided:
+    if _is_tensor(x) and str(x.layout) != "torch.strided":
         x = x.detach().cpu().to_sparse_coo().coalesce()
         x = sparse.coo_array((as_numpy(x.values()), tuple(x.indices().numpy())), shape=tuple(x.shape))
     try:

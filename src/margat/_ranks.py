@@ -8,12 +8,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import safetensors.numpy
-import torch
-from torch import Tensor, distributed
 
 from margat.errors import MargatError, MargatWarning
 
@@ -22,39 +20,48 @@ _JOINING = 1800  # seconds
 Part = TypeVar("Part")
 
 
-def device_named(name: str | torch.device) -> torch.device:
+def device_named(name: object) -> str:
     """Under `torchrun`, "cuda" is this rank's own GPU."""
-    own = f"cuda:{os.environ['LOCAL_RANK']}" if str(name) == "cuda" and "LOCAL_RANK" in os.environ else name
+    if str(name) == "cpu":
+        return "cpu"
+    import torch
+
+    own = f"cuda:{os.environ['LOCAL_RANK']}" if str(name) == "cuda" and "LOCAL_RANK" in os.environ else str(name)
     try:
         probe = torch.ones(1, device=own)
         probe.add(1).cpu()  # some devices exist by name alone
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).strip().partition("\n")[0][:200]
-        raise MargatError(f"The device {str(own)!r} is not available to PyTorch here ({cause}). Use cpu.") from None
-    return probe.device
+        raise MargatError(f"The device {own!r} is not available to PyTorch here ({cause}). Use cpu.") from None
+    return str(probe.device)
 
 
 class Ranks(NamedTuple):
     rank: int = 0
     size: int = 1
-    device: torch.device = torch.device("cpu")
+    device: str = "cpu"
 
-    def sum(self, values: Tensor) -> Tensor:
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        """It may overwrite `values`."""
         if self.size == 1:
             return values
-        shared = values.to(self.device)
-        distributed.all_reduce(shared)
-        return shared.to(values.device)
+        import torch
+
+        shared = torch.from_numpy(values).to(self.device)
+        torch.distributed.all_reduce(shared)
+        return shared.cpu().numpy()
 
     def any(self, flag: bool) -> bool:
-        return flag if self.size == 1 else bool(self.sum(torch.tensor(float(flag))))
+        return flag if self.size == 1 else bool(self.sum(np.array(float(flag))))
 
     def _from(self, owner: int, content: bytes) -> bytes:
-        size = int(self.sum(torch.tensor(len(content) if self.rank == owner else 0)))
+        size = int(self.sum(np.array(len(content) if self.rank == owner else 0)))
         if self.size == 1 or size == 0:
             return content[:size]
+        import torch
+
         buffer = torch.frombuffer(bytearray(content if self.rank == owner else size), dtype=torch.uint8).to(self.device)
-        distributed.broadcast(buffer, owner)
+        torch.distributed.broadcast(buffer, owner)
         return content if self.rank == owner else buffer.cpu().numpy().tobytes()
 
     def from_first(self, content: bytes) -> bytes:
@@ -98,7 +105,7 @@ def restarts() -> int:
     return int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
 
 
-def _fresh_name(store: distributed.Store, rank: int, size: int) -> str:
+def _fresh_name(store: Any, rank: int, size: int) -> str:
     """One that all ranks of this attempt agree on, and no earlier attempt used.
 
     The store outlives a restart, and each agent counts restarts in its own way. So every other rank asks under a
@@ -121,17 +128,20 @@ def _fresh_name(store: distributed.Store, rank: int, size: int) -> str:
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[Ranks]:
+def joined(device: str) -> Iterator[Ranks]:
     """Join the other ranks, if this process is one of several."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
         yield Ranks(device=device)
         return
-    if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    import torch
+    from torch import distributed
+
+    if device.startswith("cuda"):
+        device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
         torch.cuda.set_device(device)
     store, rank, size = next(distributed.rendezvous("env://"))
     distributed.init_process_group(
-        "nccl" if device.type == "cuda" else "gloo",
+        "nccl" if device.startswith("cuda") else "gloo",
         store=distributed.PrefixStore(_fresh_name(store, rank, size), store),
         rank=rank,
         world_size=size,

@@ -1,19 +1,29 @@
-"""Runs a compiled function over a range of items, on as many threads as PyTorch may use."""
+"""Runs a compiled function over a range of items, on several threads."""
 
+import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
+import numba
 import numpy as np
-import torch
 
 _PER_THREAD = 2000  # items; fewer are done before a thread would start
 
 
+def thread_count() -> int:
+    """PyTorch's, if it is loaded, so that one call sets them all."""
+    if "torch" in sys.modules:
+        return sys.modules["torch"].get_num_threads()
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    return int(wanted) if wanted.isdecimal() and int(wanted) else numba.config.NUMBA_NUM_THREADS
+
+
 def in_threads(kernel: Callable[..., None], count: int, *arguments: Any, per_thread: int = _PER_THREAD) -> None:
     """`kernel(first, last, *arguments)` must write the results of those items alone."""
-    threads = min(torch.get_num_threads(), count // per_thread)
+    threads = min(thread_count(), count // per_thread)
     if threads < 2:
         return kernel(0, count, *arguments)
     bounds = np.linspace(0, count, 8 * threads + 1).astype(int).tolist()  # small parts, since hubs make them uneven

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import optuna
-import torch
 from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 from optuna.trial import TrialState
@@ -23,7 +22,7 @@ from margat.run.folder import MANIFEST, check_free, locked
 from margat.run.run import Run
 from margat.run.saving import load_run, save_run
 from margat.run.training import job_for, train, training_data
-from margat.training import checkpoint
+from margat.training.identity import check_same, identity_of
 from margat.training.job import Job
 from margat.training.loop import Trainer
 
@@ -79,7 +78,7 @@ class Search:
     graph: Graph
     path: Path
     request: Request  # its settings stay fixed
-    device: torch.device
+    device: str
     progress: bool = False
 
     def _tell(self, text: str) -> None:
@@ -190,11 +189,11 @@ class Search:
             before = study.user_attrs.get("identity")
             self.graph, self.request = training_data(self.graph, self.request, before)
             job = job_for(self.graph, self.request, Ranks(device=self.device))[0]
-            space, identity = self._space(job.plan.settings, job.encoded.database), checkpoint.identity_of(job.plan)
+            space, identity = self._space(job.plan.settings, job.encoded.database), identity_of(job.plan)
             if self._needs_folds(job):
                 self.request = self.request.overridden({"folds": _FOLDS})
             identity["settings"]["fixed"] = fixed
-            checkpoint.check_same(before or identity, identity, str(self.path))
+            check_same(before or identity, identity, str(self.path))
             study.set_user_attr("identity", before or identity)
             start = {name: getattr(job.plan.settings, name) for name in space}
             repeats = 0

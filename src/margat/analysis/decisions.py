@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from margat.database import Examples
 from margat.errors import MargatError, warn
@@ -41,7 +40,7 @@ def threshold_for(truth: np.ndarray, scores: np.ndarray, goal: str, wanted: floa
     return float(reached[0 if goal == "precision" else -1]) if len(reached) else None
 
 
-def _coverage(run: Run, outputs: Tensor, y: np.ndarray, wanted: float, split: str) -> dict[str, Any]:
+def _coverage(run: Run, outputs: np.ndarray, y: np.ndarray, wanted: float, split: str) -> dict[str, Any]:
     covered = run.task.nonconformity(outputs, y) <= run.conformal_bound(wanted)
     if share_interval(float(covered.mean()), len(y), 0.99)[1] < wanted and split == "test":
         warn(
@@ -54,7 +53,7 @@ def _coverage(run: Run, outputs: Tensor, y: np.ndarray, wanted: float, split: st
 def decision_scores(
     run: Run,
     examples: Examples,
-    outputs: Tensor,
+    outputs: np.ndarray,
     metrics: dict[str, Any],
     *,
     budgets: Sequence[int] | None = None,

@@ -31,7 +31,7 @@ class EdgeFeatures:
         self.analysis, self.original, self.topology = analysis, original, analysis.database.topology
         self.topics = original.topics
         self.around = original.topics_around if analysis is original else analysis.summed_around(self.topics)
-        pointer, sources = self.topology.adjacency.arrays()
+        pointer, sources = self.topology.neighbours.arrays()
         self.sizes = np.diff(pointer).astype(np.float32)
         # Each edge's weight at its second end and at its first; 0 where no message flows.
         self.weights = large_zeros(2, self.topology.num_edges)

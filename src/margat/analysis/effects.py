@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from margat.database.parts import Part, joined
 from margat.run.local import LocalModel
@@ -32,13 +30,13 @@ def _batches(removals: list[Removal], *, alone: bool) -> Iterator[list[Removal]]
         yield batch
 
 
-def outputs_without(model: LocalModel, removals: list[Removal]) -> Tensor:
+def outputs_without(model: LocalModel, removals: list[Removal]) -> np.ndarray:
     """`[removals, outputs]`. Each has its own copy of the node's surroundings."""
-    outputs = [torch.empty(0, model.run.task.outputs)]
+    outputs = [np.empty((0, model.run.task.outputs), np.float32)]
     for batch in _batches(removals, alone=model.hops is None):
         part, copies = joined([each.around for each in batch]), np.arange(len(batch))
         nodes = part.places(np.array([each.node for each in batch]), copies)
         neighbours = part.places(np.array([each.neighbour for each in batch]), copies)
         cut = np.stack([np.where([each.whole_row for each in batch], -1, nodes), neighbours])
         outputs.append(model.outputs(part.without(cut), nodes))
-    return torch.cat(outputs)
+    return np.concatenate(outputs)

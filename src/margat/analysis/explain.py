@@ -7,8 +7,6 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from margat._progress import step
 from margat.analysis.effects import Removal, outputs_without
@@ -29,7 +27,7 @@ _FEWEST_REMOVED, _MOST_REMOVED = 4, 200
 _MOST_FEATURES, _MOST_REASONS, _MOST_LINKS = 10, 8, 3
 _SLIGHT = 0.02  # of the largest effect
 
-Margin = Callable[[Tensor], Tensor]
+Margin = Callable[[np.ndarray], float]
 
 
 class Reason(NamedTuple):
@@ -42,7 +40,7 @@ class Reason(NamedTuple):
 @dataclass
 class Explanation:
     node: int
-    outputs: Tensor
+    outputs: np.ndarray
     margin: Margin  # the number whose changes are the effects
     edges: EdgeWeights
     read: np.ndarray  # flags the neighbours whose labels the model read
@@ -77,13 +75,13 @@ def _own_features(effects: np.ndarray, names: list[str]) -> list[tuple[str, int,
 def _shares(view: LocalView, margin: Margin) -> tuple[float, float]:
     """The Shapley values of two players: the node's features, and everyone else's."""
     players = ((True, True), (True, False), (False, True), (False, False))
-    both, alone, absent, neither = (float(margin(view.outputs(*present))) for present in players)
+    both, alone, absent, neither = (margin(view.outputs(*present)) for present in players)
     return (both - absent + alone - neither) / 2, (both - alone + absent - neither) / 2
 
 
 def _mean_weights(topology: Topology, node: int, attention: np.ndarray | None = None) -> EdgeWeights:
     """From the `attention` of a whole prediction. Without any, all edges weigh the same."""
-    pointer, sources = topology.adjacency.arrays()
+    pointer, sources = topology.neighbours.arrays()
     row = slice(pointer[node], pointer[node + 1])
     count = row.stop - row.start
     weights = (np.full(count, 1 / count, np.float32) if attention is None else attention[row])[None, :, None]
@@ -100,28 +98,27 @@ class Explainer:
         self.run, self.encoded, self.task, self.topology = run, encoded, run.task, encoded.topology
         self.model, self.wording = LocalModel(run, encoded), Wording(prepared, run.task)
 
-    def _begun(self, node: int, outputs: Tensor, toward: int | None, edges: EdgeWeights) -> Explanation:
+    def _begun(self, node: int, outputs: np.ndarray, toward: int | None, edges: EdgeWeights) -> Explanation:
         @cache
         def prediction() -> np.ndarray:
             return self.task.predictions(outputs[None])[0]
 
-        def margin(varied: Tensor) -> Tensor:
+        def margin(varied: np.ndarray) -> float:
             return self.task.margin(varied, prediction(), toward)
 
         count = len(edges.sources)
         return Explanation(node, outputs, margin, edges, np.zeros(count, bool), np.full(count, np.nan))
 
-    def outline(self, node: int, outputs: Tensor, attention: np.ndarray | None) -> Explanation:
+    def outline(self, node: int, outputs: np.ndarray, attention: np.ndarray | None) -> Explanation:
         """With only the edges' weights, from a prediction of the whole graph. The node may be of any table."""
         edges = _mean_weights(self.topology, node, attention)
         return self._begun(node, outputs[min(node, len(outputs) - 1)], None, edges)
 
-    def _viewed(self, node: int, outputs: Tensor, toward: int | None, work: int, *, shares: bool) -> Explanation:
+    def _viewed(self, node: int, outputs: np.ndarray, toward: int | None, work: int, *, shares: bool) -> Explanation:
         """With all but the edges' effects."""
         view = self.run.blend_for(self.encoded.examples(np.array([node]))).local_view(self.encoded, node, work)
         found = self._begun(node, outputs, toward, view.edge_weights() or _mean_weights(self.topology, node))
-        with torch.enable_grad():
-            (direction,) = torch.autograd.grad(found.margin(varied := outputs.clone().requires_grad_()), varied)
+        direction = self.task.margin_slopes(outputs, self.task.predictions(outputs[None])[0], toward)
         predicted = (found.edges.sources < self.encoded.database.num_nodes) & (found.edges.sources != node)
         found.read[predicted] = view.reads_labels_of(found.edges.sources[predicted])
         found.readings = view.readings(direction)
@@ -146,13 +143,12 @@ class Explainer:
         count = int(np.clip(work // around.size, fewest, _MOST_REMOVED))
         return [Removal(node, around, other, not is_direct) for other, is_direct in list(direct.items())[:count]]
 
-    @torch.no_grad()
     def _measure(self, planned: list[tuple[Explanation, list[Removal]]]) -> None:
         after = iter(outputs_without(self.model, [removal for _, removals in planned for removal in removals]))
         for found, removals in planned:
             for removal in removals:
                 effect = found.margin(found.outputs) - found.margin(next(after))
-                found.effects[found.edges.sources == removal.neighbour] = float(effect)
+                found.effects[found.edges.sources == removal.neighbour] = effect
 
     def measure_in_full(self, explanations: list[Explanation], work: int) -> None:
         """The edges' effects as one node's explanation has them, from the first node on, until `work` is spent."""
@@ -165,9 +161,8 @@ class Explainer:
                 work -= _NODE_COST + sum(removal.around.size for removal in planned[-1][1])
         self._measure(planned)
 
-    @torch.no_grad()
     def explain(
-        self, nodes: np.ndarray, outputs: Tensor, *, toward: int | None = None, work: int | None = None
+        self, nodes: np.ndarray, outputs: np.ndarray, *, toward: int | None = None, work: int | None = None
     ) -> list[Explanation]:
         """`outputs` are the nodes' own. Effects are `toward` a class, or else toward what each node is predicted to be.
 

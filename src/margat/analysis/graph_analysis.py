@@ -5,7 +5,6 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 from scipy import sparse
-from torch import Tensor
 
 from margat.analysis.smoothing import spread
 from margat.database import Database
@@ -44,9 +43,9 @@ class GraphAnalysis:
     def of_other_edges(self, database: Database) -> "GraphAnalysis":
         return GraphAnalysis(self.run, self.prepared._replace(encoded=self.encoded.with_database(database)))
 
-    def _watch(self, hidden: Tensor) -> None:
+    def _watch(self, hidden: np.ndarray) -> None:
         self.spreads.append(spread(hidden))
-        self.hidden.append(hidden[self.plotted].numpy())
+        self.hidden.append(hidden[self.plotted])
 
     def text(self, labels: np.ndarray, nodes: np.ndarray | None = None) -> pl.Series:
         """These labels as the user reads them; or those of some `nodes`, with null for a node of another table."""
@@ -94,7 +93,7 @@ class GraphAnalysis:
     def neighbours(self) -> sparse.csr_array:
         """A row per node that weighs its neighbours, itself aside: by attention, where the model has any."""
         topology = self.database.topology
-        pointer, sources = topology.adjacency.arrays()
+        pointer, sources = topology.neighbours.arrays()
         weights = large_zeros(len(sources))
         np.add(1 if self.attention is None else self.attention, np.float32(1e-6), weights, where=topology.edge_ids >= 0)
         pointer = pointer.astype(np.int32) if len(sources) < 2**31 else pointer

@@ -2,14 +2,13 @@
 
 import numpy as np
 from scipy import sparse
-from torch import Tensor
 
 from margat.database import Database
 
 _SAMPLE = 20_000
 
 
-def spread(hidden: np.ndarray | Tensor) -> float:
+def spread(hidden: np.ndarray) -> float:
     """The mean cosine distance between two nodes: 0 once all point the same way."""
     rows = np.asarray(hidden[:: max(1, len(hidden) // _SAMPLE)], np.float64)
     centre = (rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-30)).mean(0)
@@ -24,7 +23,7 @@ def lazy_walk(database: Database, steps: int) -> tuple[list[float], list[float]]
     """
     from scipy.sparse.csgraph import connected_components
 
-    pointer, sources = database.topology.adjacency.arrays()
+    pointer, sources = database.topology.neighbours.arrays()
     links = sparse.csr_array((np.ones(len(sources)), sources, pointer))
     component = connected_components(links, directed=False)[1]
     largest = np.flatnonzero(component == np.bincount(component).argmax())

@@ -136,10 +136,12 @@ class LinkIndex:
         """Whatever their time. Of a dated database, an example may read only the first `count_before` of them."""
         if self.topology is None:
             return self._between(self._starts(keys), self._starts(keys + 1))
-        adjacency = self.topology.adjacency.transposed if self.sides == (0,) else self.topology.adjacency
-        starts, others = adjacency.arrays()
+        if self.sides == (0,):
+            starts, others, entries = self.topology.neighbours.transposed
+        else:
+            (starts, others), entries = self.topology.neighbours.arrays(), None
         pointer, places = ranges(starts[keys], starts[keys + 1])
-        edges = self.topology.edge_ids[places if adjacency.order is None else adjacency.order.numpy()[places]]
+        edges = self.topology.edge_ids[places if entries is None else entries[places]]
         return Found(pointer, edges, others[places]).only(edges >= 0)
 
     def count_before(self, keys: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -108,7 +108,7 @@ def _degrees(database: Database) -> dict[str, float]:
     topology, nodes = database.topology, database.num_nodes
     if topology.edge_type is None:
         return {"edges": float(topology.in_degree.mean())}
-    edges = topology.edge_ids[: int(topology.adjacency.pointer[nodes])]
+    edges = topology.edge_ids[: topology.neighbours.pointer[nodes]]
     counts = np.bincount(topology.edge_type[edges[edges >= 0]], minlength=len(topology.kinds))
     return {kind.name: count / nodes for kind, count in zip(topology.kinds, counts.tolist(), strict=True)}
 

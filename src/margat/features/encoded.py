@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from margat._arrays import Matrix
@@ -16,12 +15,10 @@ from margat.errors import MargatError
 from margat.features.label_inputs import LabelInputs
 from margat.features.scales import Scales
 from margat.features.structure import STRUCTURE_NAMES, structure_features
-from margat.graph import Adjacency
-from margat.graph.adjacency import view
 from margat.graph.topology import Topology
-from margat.kernels.cpu.evidence import Cosine
-from margat.kernels.cpu.memory import empty
-from margat.nn.linear import FeatureMatrix, SparseRows
+
+if TYPE_CHECKING:
+    from margat.kernels.cpu.evidence import Cosine
 
 
 def node_matrix(database: Database) -> Matrix:
@@ -29,10 +26,10 @@ def node_matrix(database: Database) -> Matrix:
     return database.x if database.x.shape[1] else structure_features(database)
 
 
-def _as_tensor(x: Matrix) -> FeatureMatrix:
-    if sparse.issparse(x):
-        return SparseRows(Adjacency.from_arrays(x.indptr, x.indices, x.shape[1]), view(x.data, np.float32))
-    return view(x, np.float32)
+def _cosine_of(x: Matrix, scales: Scales) -> "Cosine":
+    from margat.kernels.cpu.evidence import Cosine
+
+    return Cosine(x, scales.nodes.shift, scales.nodes.scale)
 
 
 class GivenEdges(NamedTuple):
@@ -47,7 +44,7 @@ class EncodedDatabase:
     scales: Scales
     known_labels: LabelInputs
     label_inputs: bool  # whether the network has them among its features
-    _cosine: Callable[[], Cosine]  # made at first use, and shared by all copies with the same nodes
+    _cosine: Callable[[], "Cosine"]  # made at first use, and shared by all copies with the same nodes
     given: GivenEdges | None = None  # if `database` lacks some of the user's edges
     ranks: Ranks = ALONE  # that share each pass over the whole graph
 
@@ -72,17 +69,10 @@ class EncodedDatabase:
                 "The graph's kinds of edge are not those that the model was trained on. Give it the same tables."
             )
         x = scales.nodes.storage(x)
-        return cls(
-            database,
-            x,
-            scales,
-            known_labels,
-            label_inputs,
-            cache(lambda: Cosine(x, scales.nodes.shift, scales.nodes.scale)),
-        )
+        return cls(database, x, scales, known_labels, label_inputs, cache(lambda: _cosine_of(x, scales)))
 
     @property
-    def cosine(self) -> Cosine:
+    def cosine(self) -> "Cosine":
         return self._cosine()
 
     @property
@@ -132,20 +122,3 @@ class EncodedDatabase:
     def scaled_row(self, node: int) -> np.ndarray:
         row = self.scales.nodes.apply(self.x[[node]])
         return (row.toarray() if sparse.issparse(row) else row)[0]
-
-    def own_features(self, nodes: np.ndarray | slice) -> FeatureMatrix:
-        """The scaled features of these nodes."""
-        scaler = self.scales.nodes
-        if isinstance(nodes, slice) or sparse.issparse(self.x) or scaler.unit_rows:
-            return _as_tensor(scaler.apply(self.x[nodes]))
-        # The same as `apply`, on all threads and in place: every sampled step comes through here.
-        x = view(self.x, np.float32)
-        rows = torch.index_select(x, 0, torch.from_numpy(nodes), out=empty(x, len(nodes), x.shape[1]))
-        return rows.sub_(torch.from_numpy(scaler.shift)).mul_(torch.from_numpy(scaler.scale))
-
-    def features(self, nodes: np.ndarray | slice) -> FeatureMatrix:
-        """The same, followed by the labels that are shown."""
-        if not self.label_inputs:
-            return self.own_features(nodes)
-        numbers = np.arange(*nodes.indices(self.x.shape[0])) if isinstance(nodes, slice) else nodes
-        return _as_tensor(self.known_labels.beside(self.scales.nodes.apply(self.x[nodes]), numbers))

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from margat.features.encoded import EncodedDatabase
-from margat.graph import Adjacency
-from margat.graph.adjacency import view
+from margat.graph.adjacency import Adjacency, view
 from margat.kernels.cpu.evidence import structure
 from margat.kernels.cpu.paths import three_step_paths
 

@@ -3,15 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
+from scipy import sparse
 
 from margat._arrays import Matrix
 from margat.config import Settings
 from margat.database import Database, Examples
 from margat.database.past import visible_nodes
 from margat.features.scaling import Scaler, sample_step
-from margat.graph import Adjacency
-from margat.kernels.cpu.evidence import Cosine
 
 _COSINE_NODES, _COSINE_PARTNERS = 2000, 4
 
@@ -45,6 +43,7 @@ def _random_cosines(x: Matrix, scaler: Scaler) -> tuple[float, float]:
     rows = scaler.storage(x[np.sort(random.choice(x.shape[0], count, replace=False))])
     offsets = random.integers(1, max(2, count), (count, _COSINE_PARTNERS))
     partners = (np.arange(count)[:, None] + offsets) % count
-    pairs = Adjacency.from_arrays(np.arange(count + 1) * _COSINE_PARTNERS, partners.ravel(), count)
-    cosines = Cosine(rows, scaler.shift, scaler.scale)(pairs, torch.arange(count))
-    return float(cosines.mean()), max(float(cosines.std()), 0.01)
+    rows = sparse.csr_array(rows * scaler.scale) if sparse.issparse(rows) else (rows - scaler.shift) * scaler.scale
+    lengths = np.sqrt(np.maximum((rows * rows).sum(1), 1e-20))
+    cosines = np.array([(rows * rows[others]).sum(1) / lengths / lengths[others] for others in partners.T])
+    return float(cosines.mean()), max(float(cosines.std(ddof=1)), 0.01)

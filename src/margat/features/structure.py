@@ -18,7 +18,7 @@ def structure_features(database: Database) -> np.ndarray:
     The signs are a hash of the node's id, so a node keeps about the same features in a new graph.
     """
     topology = database.topology
-    pointer, sources = topology.adjacency.arrays()
+    pointer, sources = topology.neighbours.arrays()
     sizes = np.diff(pointer)
     average = sparse.csr_array((np.repeat(1 / sizes, sizes).astype(np.float32), sources, pointer))
     state = np.array([zlib.crc32(str(name).encode(errors="replace")) for name in database.ids], np.uint64)

@@ -1,5 +1,1 @@
 """The forms of a graph that the kernels walk."""
-
-from margat.graph.adjacency import Adjacency
-
-__all__ = ["Adjacency"]

@@ -1,17 +1,15 @@
 """Edges grouped by target (CSR), with their transpose and their original order."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from margat._jit import jit
 from margat.errors import MargatError
+from margat.graph.neighbours import check_bounds, check_size, sort_edges, transpose
 from margat.graph.tracing import needs_plain_operations
 
-MAX_INDEX = 2**31 - 1
 _HOST_SORTS = 1 << 14  # edges, up to which the host sorts for a GPU, to spare it some twenty launches
 
 
@@ -52,15 +50,14 @@ class Adjacency:
         With `loops`, the list's own loops are left out, and each node gets one. `order` then refers
         to `append_loops` of the list.
         """
-        _check_list(edges)
-        if edges.shape[1] + num_targets > MAX_INDEX:
-            raise MargatError(f"One adjacency holds at most {MAX_INDEX:,} edges. Train in sampled batches.")
+        check_size(edges, num_targets)
+        if (edges.is_floating_point() or edges.dtype == torch.bool) and edges.numel():
+            raise MargatError(f"edge_index must hold integers, not {edges.dtype}.")
         if edges.is_cuda and edges.shape[1] > _HOST_SORTS:
             return cls._sorted_on_device(edges, num_sources, num_targets, loops=loops)
         indices = (edges if edges.dtype == torch.int32 else edges.long()).cpu().contiguous().numpy()
-        if not _within_bounds(indices, num_sources, num_targets):
-            check_edges(edges, num_sources, num_targets)
-        arrays = _sort(indices, num_sources, num_targets, min(num_sources, num_targets) if loops else -1)
+        check_bounds(indices, num_sources, num_targets)
+        arrays = sort_edges(indices, num_sources, num_targets, min(num_sources, num_targets) if loops else -1)
         pointer, sources, order = map(torch.from_numpy, arrays)
         adjacency = cls(pointer, sources, num_sources, order)
         if edges.is_cpu:
@@ -71,7 +68,7 @@ class Adjacency:
 
     @classmethod
     def _sorted_on_device(cls, edges: Tensor, num_sources: int, num_targets: int, *, loops: bool) -> "Adjacency":
-        check_edges(edges, num_sources, num_targets)
+        check_bounds(edges, num_sources, num_targets)
         sources, targets = (append_loops(edges, num_sources, num_targets) if loops else edges).long()
         keys, beyond = torch.add(sources, targets, alpha=num_sources), num_sources * num_targets
         if loops:
@@ -116,7 +113,7 @@ class Adjacency:
         """The same edges grouped by source."""
         if self._transposed is None:
             if self.sources.is_cpu and not needs_plain_operations():
-                arrays = _transpose(*self.arrays(), self.num_sources)
+                arrays = transpose(*self.arrays(), self.num_sources)
                 pointer, targets, order = map(torch.from_numpy, arrays)
             else:
                 keys, order = self.sources.sort(stable=True)
@@ -159,79 +156,3 @@ def append_loops(edges: Tensor, num_sources: int, num_targets: int) -> Tensor:
     nodes = num_sources.clamp(max=num_targets) if isinstance(num_sources, Tensor) else min(num_sources, num_targets)
     loops = torch.arange(nodes, device=edges.device).unsqueeze(0)
     return torch.cat([edges, torch.cat([loops, loops])], 1)
-
-
-def _check_list(edges: Tensor) -> None:
-    if edges.dim() != 2 or edges.shape[0] != 2:
-        raise MargatError(f"edge_index must have shape [2, edges], not {list(edges.shape)}.")
-    if (edges.is_floating_point() or edges.dtype == torch.bool) and edges.numel():
-        raise MargatError(f"edge_index must hold integers, not {edges.dtype}.")
-
-
-def check_edges(edges: Tensor, num_sources: int, num_targets: int) -> None:
-    _check_list(edges)
-    if edges.numel() == 0:
-        return
-    for role, row, count in (("source", edges[0], num_sources), ("target", edges[1], num_targets)):
-        low, high = (int(bound) for bound in torch.aminmax(row))
-        if low < 0 or high >= count:
-            raise MargatError(
-                f"edge_index names {role} node {low if low < 0 else high}, but there are {count} {role} "
-                f"nodes. Indices must lie between 0 and {count - 1}."
-            )
-
-
-@jit
-def _within_bounds(indices: Any, num_sources: int, num_targets: int) -> bool:
-    fine = True
-    for e in range(indices.shape[1]):
-        source, target = indices[0, e], indices[1, e]
-        fine &= (source >= 0) & (source < num_sources) & (target >= 0) & (target < num_targets)
-    return fine
-
-
-@jit
-def _sort(indices: Any, num_sources: int, num_targets: int, loops: int) -> Any:
-    """Two stable counting sorts. `loops` is how many to add, or -1 to keep the list as it is."""
-    source, target = indices[0], indices[1]
-    start = np.zeros(num_sources + 1, np.int64)
-    for e in range(len(source)):
-        if loops < 0 or source[e] != target[e]:
-            start[source[e] + 1] += 1
-    for node in range(num_sources):
-        start[node + 1] += start[node] + (node < loops)
-    targets = np.empty(start[-1], np.int32)
-    places = np.empty(start[-1], np.int32)
-    cursor = start.copy()
-    for e in range(len(source) + max(loops, 0)):
-        if e < len(source):
-            s, t = source[e], target[e]
-            if loops >= 0 and s == t:
-                continue
-        else:
-            s = t = e - len(source)
-        targets[cursor[s]] = t
-        places[cursor[s]] = e
-        cursor[s] += 1
-    pointer, sources, order = _transpose(start, targets, num_targets)
-    for e in range(len(order)):
-        order[e] = places[order[e]]
-    return pointer, sources, order
-
-
-@jit
-def _transpose(pointer: Any, columns: Any, num_columns: int) -> Any:
-    start = np.zeros(num_columns + 2, np.int64)
-    for e in range(len(columns)):
-        start[columns[e] + 2] += 1
-    for column in range(num_columns):
-        start[column + 2] += start[column + 1]
-    rows = np.empty(len(columns), np.int32)
-    order = np.empty(len(columns), np.int32)
-    for row in range(len(pointer) - 1):
-        for e in range(pointer[row], pointer[row + 1]):
-            slot = start[columns[e] + 1]
-            start[columns[e] + 1] = slot + 1
-            rows[slot] = row
-            order[slot] = e
-    return start[:-1], rows, order

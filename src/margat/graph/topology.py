@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
 
 from margat._jit import jit
 from margat.errors import MargatError
-from margat.graph.adjacency import Adjacency, check_edges, view
+from margat.graph.neighbours import Neighbours, check_bounds, check_size, sort_edges
+
+if TYPE_CHECKING:
+    from margat.graph.adjacency import Adjacency
 
 
 class EdgeKind(NamedTuple):
@@ -27,8 +29,8 @@ class Topology:
 
     index: np.ndarray  # [2, edges] int32: each distinct edge as first given
     directed: bool
-    adjacency: Adjacency  # both directions unless directed, and exactly one loop per node
-    edge_ids: np.ndarray  # the edge of each entry of the adjacency; -1 for the loops
+    neighbours: Neighbours  # both directions unless directed, and exactly one loop per node
+    edge_ids: np.ndarray  # the edge of each entry of `neighbours`; -1 for the loops
     merged: int = 0  # how many of the given edges repeated an earlier one
     edge_of_row: np.ndarray | None = None  # the edge that each given one became; None if none was merged
     # These three are set together, for a graph with several kinds of node or edge.
@@ -64,33 +66,36 @@ class Topology:
         edge_of_row = (np.cumsum(is_first, dtype=np.int32) - 1)[first] if merged else None
         del first
         index = pairs.compress(is_first, 1) if merged else pairs.copy()
-        adjacency, edge_ids = _with_loops(index, nodes, directed=directed)
+        neighbours, edge_ids = _with_loops(index, nodes, directed=directed)
         types = None if edge_type is None else edge_type[is_first]
-        return cls(index, directed, adjacency, edge_ids, merged, edge_of_row, kinds, edge_type=types)
+        return cls(index, directed, neighbours, edge_ids, merged, edge_of_row, kinds, edge_type=types)
 
     def with_copies(self, pairs: np.ndarray, originals: np.ndarray) -> "Topology":
         """With these new edges after its own, each like one of the `originals` in all but its ends."""
         index = np.concatenate([self.index, pairs.astype(np.int32)], 1)
-        adjacency, edge_ids = self._with_entries(index[:, self.num_edges :])
+        neighbours, edge_ids = self._with_entries(index[:, self.num_edges :])
         extended: dict[str, Any] = {}
         for name in ("edge_type", "history", "first_line"):
             values = getattr(self, name)
             extended[name] = None if values is None else np.concatenate([values, values[originals]])
         return replace(
-            self, index=index, adjacency=adjacency, edge_ids=edge_ids, merged=0, edge_of_row=None, **extended
+            self, index=index, neighbours=neighbours, edge_ids=edge_ids, merged=0, edge_of_row=None, **extended
         )
 
-    def _with_entries(self, pairs: np.ndarray) -> tuple[Adjacency, np.ndarray]:
-        """The adjacency and its `edge_ids`, with new edges that are no loops. Sorting anew takes thrice the memory."""
+    def _with_entries(self, pairs: np.ndarray) -> tuple[Neighbours, np.ndarray]:
+        """`neighbours` and `edge_ids`, with new edges that are no loops. Sorting anew takes thrice the memory."""
         ids = self.num_edges + np.arange(pairs.shape[1], dtype=np.int32)
         if not self.directed:
             pairs, ids = np.concatenate([pairs, pairs[::-1]], 1), np.tile(ids, 2)
         order = np.lexsort(pairs)
-        (sources, targets), (pointer, neighbours) = pairs[:, order], self.adjacency.arrays()
+        (sources, targets), (pointer, neighbours) = pairs[:, order], self.neighbours.arrays()
         places = _places_after(pointer, neighbours, sources, targets)
         pointer = pointer + np.searchsorted(targets, np.arange(len(pointer)))
-        adjacency = Adjacency.from_arrays(pointer, np.insert(neighbours, places, sources), self.num_nodes)
-        return adjacency, np.insert(self.edge_ids, places, ids[order])
+        return Neighbours(pointer, np.insert(neighbours, places, sources)), np.insert(self.edge_ids, places, ids[order])
+
+    @property
+    def adjacency(self) -> "Adjacency":
+        return self.neighbours.adjacency
 
     @property
     def typed(self) -> bool:
@@ -98,7 +103,7 @@ class Topology:
 
     @property
     def num_nodes(self) -> int:
-        return self.adjacency.num_targets
+        return len(self.neighbours.pointer) - 1
 
     @property
     def num_edges(self) -> int:
@@ -107,18 +112,18 @@ class Topology:
     @cached_property
     def in_degree(self) -> np.ndarray:
         """Neighbours that each node receives from, itself aside."""
-        return (np.diff(self.adjacency.pointer.numpy()) - 1).astype(np.int32)
+        return (np.diff(self.neighbours.pointer) - 1).astype(np.int32)
 
     @cached_property
     def out_degree(self) -> np.ndarray:
         """Under `timed` a node sends only to its future, which no input may count. So there it is the in-degree."""
         if not self.directed or self.timed:
             return self.in_degree
-        return (torch.bincount(self.adjacency.sources, minlength=self.adjacency.num_sources) - 1).int().numpy()
+        return _counts(self.neighbours.sources, self.num_nodes) - 1
 
     def linked(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Whether each target receives from its source, as it does from itself."""
-        pointer, neighbours = self.adjacency.arrays()
+        pointer, neighbours = self.neighbours.arrays()
         places = _places_after(pointer, neighbours, sources, targets)
         return (places > pointer[targets]) & (neighbours[places - 1] == sources)
 
@@ -153,30 +158,35 @@ def _checked(pairs: np.ndarray, nodes: int) -> np.ndarray:
         raise MargatError(f"edge_index must hold node numbers, not {pairs.dtype}. For ids, use read_graph.")
     if pairs.ndim == 2 and pairs.shape[0] != 2 and pairs.shape[1] == 2:
         pairs = pairs.T
-    checked = view(pairs, np.int32 if pairs.dtype == np.int32 else np.int64)
-    check_edges(checked, nodes, nodes)
-    return checked.int().numpy()
+    check_size(pairs, nodes)
+    check_bounds(pairs, nodes, nodes)
+    return np.ascontiguousarray(pairs, np.int32)
 
 
-def _with_loops(index: np.ndarray, nodes: int, *, directed: bool) -> tuple[Adjacency, np.ndarray]:
-    """The adjacency, and the edge of each of its entries."""
+def _with_loops(index: np.ndarray, nodes: int, *, directed: bool) -> tuple[Neighbours, np.ndarray]:
+    """The neighbours, and the edge of each entry."""
     proper = np.arange(index.shape[1], dtype=np.int32)[index[0] != index[1]]
     entries = index if len(proper) == index.shape[1] else index.take(proper, 1)
     entries = entries if directed else np.concatenate([entries, entries[::-1]], 1)
-    built = Adjacency.from_edges(view(entries, np.int32), nodes, nodes, loops=True)
+    check_size(entries, nodes)
+    pointer, sources, order = sort_edges(entries, nodes, nodes, nodes)
     del entries
     directions = [proper] if directed else [proper, proper]
     edge_ids = np.concatenate([*directions, np.full(nodes, -1, np.int32)])
-    assert built.order is not None
-    return Adjacency(built.pointer, built.sources, nodes), edge_ids[built.order.numpy()]
+    return Neighbours(pointer, sources), edge_ids[order]
 
 
 def _first_equal(pairs: np.ndarray, nodes: int, *, oriented: bool) -> np.ndarray:
     """For each edge of the list, the place of the first one equal to it."""
     keys = pairs if oriented else np.stack([pairs.min(0), pairs.max(0)])
-    built = Adjacency.from_edges(torch.from_numpy(keys), nodes, nodes, loops=False)
-    assert built.order is not None
-    return _run_starts(*built.arrays(), built.order.numpy())
+    return _run_starts(*sort_edges(np.ascontiguousarray(keys), nodes, nodes, -1))
+
+
+def _counts(values: np.ndarray, length: int) -> np.ndarray:
+    """As `np.bincount`, which would copy all the values to 64 bits."""
+    counts = np.zeros(length, np.int32)
+    np.add.at(counts, values, np.int32(1))
+    return counts
 
 
 @jit

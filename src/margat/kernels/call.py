@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels.dropout import Dropout
 from margat.kernels.scorer import Scorer
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.graph.cache import cached_adjacency
 from margat.kernels.backends import backend_name, load_backend
 from margat.kernels.call import AttentionCall, Inputs, Upstream

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.graph.cache import cached_adjacency
 from margat.graph.tracing import needs_plain_operations
 from margat.kernels import compiled, fused, reference

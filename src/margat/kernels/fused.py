@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from margat import _borrowed
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.graph.tracing import needs_plain_operations
 from margat.kernels import reference
 from margat.kernels.call import AttentionCall, Inputs, Upstream

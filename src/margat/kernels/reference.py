@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels.dropout import NO_DROPOUT, Dropout
 from margat.kernels.pairs import Margins, Members, Relations
 from margat.kernels.scorer import AnyScorer, Scorer

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 
 
 class Scorer(NamedTuple):

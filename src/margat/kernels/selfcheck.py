@@ -7,7 +7,7 @@ from types import ModuleType
 import torch
 
 from margat.errors import warn
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels import fused, reference
 from margat.kernels.call import AttentionCall, Inputs
 from margat.kernels.dropout import Dropout

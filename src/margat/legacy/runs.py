@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torch import Tensor
+import numpy as np
 
 from margat.legacy import tables
 
@@ -25,8 +25,8 @@ def _tensor_name(name: str) -> str:
 
 
 def run_of_format_1(
-    manifest: dict[str, Any], tensors: dict[str, Tensor], encoder: dict[str, Any] | None
-) -> tuple[dict[str, Any], dict[str, Tensor], dict[str, Any] | None]:
+    manifest: dict[str, Any], tensors: dict[str, np.ndarray], encoder: dict[str, Any] | None
+) -> tuple[dict[str, Any], dict[str, np.ndarray], dict[str, Any] | None]:
     """The three parts of a run, in today's form."""
     task, schema = _task(manifest), None
     if encoder is not None:

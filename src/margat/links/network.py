@@ -12,19 +12,15 @@ from margat import _borrowed
 from margat._arrays import distinct_with_places, under
 from margat._progress import step
 from margat.config import Settings
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.links.inputs import Inputs
-from margat.links.sampling import Sample
+from margat.links.sampling import Sample, loss_of
 from margat.nn.pairs import PairNetwork
+from margat.nn.state import load_arrays, state_arrays
 from margat.training.loop import seed_torch
 
 _BATCH, _STEPS, _CHUNK = 512, 100, 16_384  # pairs in a step, steps in an epoch, and pairs that are scored at a time
 _AVERAGING = 0.98
-
-
-def loss_of(logits: np.ndarray, sample: Sample) -> float:
-    signed = np.where(sample.labels, -1, 1) * (logits + sample.offsets)
-    return float(np.average(np.logaddexp(0, signed), weights=sample.weights))
 
 
 def _fit_scales(x: np.ndarray) -> np.ndarray:
@@ -94,11 +90,11 @@ class LinkNetwork:
         settings: Settings,
         start: float,
         seed: int,
-        device: torch.device,
+        device: str,
     ) -> "LinkNetwork":
         """From the logit `start`. Without `val`, it trains for all its epochs."""
         seed_torch(torch.device("cpu"), seed)
-        seed_torch(device, seed)
+        seed_torch(torch.device(device), seed)
         module = PairNetwork(settings, topics.shape[1], train.inputs.x.shape[1]).to(device)
         module.out.bias.data.fill_(start)
         live = cls(module, torch.from_numpy(_fit_scales(train.inputs.x)).to(device))
@@ -130,13 +126,12 @@ class LinkNetwork:
                     best, least = copy.deepcopy(average), loss
         return best
 
-    def state(self) -> dict[str, Tensor]:
-        return {"scales": self.scales} | {f"module.{name}": each for name, each in self.module.state_dict().items()}
+    def state(self) -> dict[str, np.ndarray]:
+        weights = {f"module.{name}": each for name, each in state_arrays(self.module).items()}
+        return {"scales": self.scales.cpu().numpy()} | weights
 
     @classmethod
-    def restored(
-        cls, state: dict[str, Tensor], settings: Settings, columns: int, device: torch.device
-    ) -> "LinkNetwork":
+    def restored(cls, state: dict[str, np.ndarray], settings: Settings, columns: int, device: str) -> "LinkNetwork":
         module = PairNetwork(settings, columns, state["scales"].shape[1])
-        module.load_state_dict(under("module.", state))
-        return cls(module.to(device), state["scales"].to(device))
+        load_arrays(module, under("module.", state))
+        return cls(module.to(device), torch.tensor(state["scales"], device=device))

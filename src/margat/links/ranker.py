@@ -1,20 +1,20 @@
 """Scores pairs with a blend of boosted trees and the network."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from scipy.optimize import minimize_scalar
-from torch import Tensor
 
 from margat._arrays import under
 from margat.config import Settings
 from margat.errors import warn
 from margat.links.inputs import Inputs
-from margat.links.network import LinkNetwork, loss_of
-from margat.links.sampling import Sample
+from margat.links.sampling import Sample, loss_of
 from margat.models.forest import Forest
 from margat.models.tree_problem import TreeProblem
+
+if TYPE_CHECKING:
+    from margat.links.network import LinkNetwork
 
 _MOST_ROUNDS = 400
 _BEYOND_CHANCE = 4.0  # in the summed loss, in which an undirected link counts twice
@@ -22,6 +22,8 @@ _BEYOND_CHANCE = 4.0  # in the summed loss, in which an undirected link counts t
 
 def _constant(sample: Sample) -> float:
     """The best logit for all pairs alike."""
+    from scipy.optimize import minimize_scalar
+
     return float(minimize_scalar(lambda logit: loss_of(logit, sample), bounds=(-30, 10), options={"xatol": 0.01}).x)
 
 
@@ -46,18 +48,20 @@ def _fit_trees(train: Sample, val: Sample | None, start: float, seed: int, round
 @dataclass(frozen=True, eq=False)
 class Ranker:
     trees: Forest | None
-    network: LinkNetwork | None
+    network: "LinkNetwork | None"
     share: float  # the network's, of the logit
     usual: np.ndarray  # each input's median among random pairs
 
     @classmethod
     def fit(
-        cls, train: Sample, val: Sample, topics: np.ndarray, settings: Settings, seed: int, device: torch.device
+        cls, train: Sample, val: Sample, topics: np.ndarray, settings: Settings, seed: int, device: str
     ) -> "Ranker":
         start, trees, network = _constant(train), None, None
         if settings.has_trees:
             trees = _fit_trees(train, val, start, seed, _MOST_ROUNDS)
         if settings.model != "trees":
+            from margat.links.network import LinkNetwork
+
             network = LinkNetwork.fit(train, val, topics, settings, start, seed, device)
         share = float(trees is None)
         if trees is not None and network is not None:
@@ -73,15 +77,13 @@ class Ranker:
         warn("Nothing tells the held-out links from other pairs, so every pair gets the same score.")
         return replace(ranker, trees=Forest.blank(0, np.array([start])), network=None, share=0.0)
 
-    def refitted(
-        self, train: Sample, topics: np.ndarray, settings: Settings, seed: int, device: torch.device
-    ) -> "Ranker":
+    def refitted(self, train: Sample, topics: np.ndarray, settings: Settings, seed: int, device: str) -> "Ranker":
         """On more links, for as long as validation once chose."""
         start, trees, network = _constant(train), self.trees, self.network
         if trees is not None and len(trees.features):
             trees = _fit_trees(train, None, start, seed, len(trees.features))
         if network is not None:
-            network = LinkNetwork.fit(
+            network = network.fit(
                 train, None, topics, settings.model_copy(update={"epochs": network.epochs}), start, seed, device
             )
         return replace(self, trees=trees, network=network)
@@ -94,20 +96,22 @@ class Ranker:
             total += self.share * self.network.predict(inputs, topics)
         return total
 
-    def state(self) -> dict[str, Tensor]:
-        state = {"share": torch.tensor(self.share, dtype=torch.float64), "usual": torch.tensor(self.usual)}
+    def state(self) -> dict[str, np.ndarray]:
+        state = {"share": np.array(self.share), "usual": self.usual}
         if self.trees is not None:
-            state |= {f"trees.{name}": torch.tensor(each) for name, each in self.trees.arrays().items()}
+            state |= {f"trees.{name}": each for name, each in self.trees.arrays().items()}
         if self.network is not None:
             state |= {f"network.{name}": each for name, each in self.network.state().items()}
         return state
 
     @classmethod
-    def restored(cls, state: dict[str, Tensor], settings: Settings, columns: int, device: torch.device) -> "Ranker":
+    def restored(cls, state: dict[str, np.ndarray], settings: Settings, columns: int, device: str) -> "Ranker":
         trees = network = None
         if saved := under("trees.", state):
-            trees = Forest(**{name: each.numpy() for name, each in saved.items()})
+            trees = Forest(**saved)
             trees.check(len(state["usual"]))
         if saved := under("network.", state):
+            from margat.links.network import LinkNetwork
+
             network = LinkNetwork.restored(saved, settings, columns, device)
-        return cls(trees, network, float(state["share"]), state["usual"].numpy())
+        return cls(trees, network, float(state["share"]), state["usual"])

@@ -109,3 +109,8 @@ def sample_of(reader: PairReader, rounds: list[Round], most_links: int, *, new_o
             parts.append(_of_round(own, held, max(2, most_links // len(rounds)), least_drawn, new_only, random))
             progress.done += 1
     return Sample.joined(parts)
+
+
+def loss_of(logits: np.ndarray, sample: Sample) -> float:
+    signed = np.where(sample.labels, -1, 1) * (logits + sample.offsets)
+    return float(np.average(np.logaddexp(0, signed), weights=sample.weights))

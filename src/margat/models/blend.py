@@ -5,17 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from margat._progress import step
 from margat.config import Settings
 from margat.database import Examples
 from margat.errors import MargatError
 from margat.features.encoded import EncodedDatabase
-from margat.models.history import HistoryNetwork
-from margat.models.network import GraphNetwork
-from margat.models.own import OwnFeatures
 from margat.models.plain import LinearModel, PlainRule
 from margat.models.predictor import Driver, EdgeWeights, Internals, LocalView, Predictor
 from margat.models.propagation import LabelPropagation
@@ -42,7 +37,7 @@ class Member:
     def kind(self) -> str:
         return self.copies[0].kind
 
-    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> np.ndarray:
         first, *others = self.copies
         total = sum((each.predict(database, examples) for each in others), first.predict(database, examples, internals))
         return total / len(self.copies)
@@ -50,8 +45,14 @@ class Member:
 
 def predictors_for(settings: Settings) -> dict[str, type[Predictor]]:
     """By kind, in their order in a blend."""
-    network = HistoryNetwork if settings.history else GraphNetwork
-    return {each.kind: each for each in (network, OwnFeatures, BoostedTrees, LinearModel, PlainRule, LabelPropagation)}
+    predictors: list[type[Predictor]] = [BoostedTrees, LinearModel, PlainRule, LabelPropagation]
+    if settings.model != "trees":  # only these load PyTorch
+        from margat.models.history import HistoryNetwork
+        from margat.models.network import GraphNetwork
+        from margat.models.own import OwnFeatures
+
+        predictors = [HistoryNetwork if settings.history else GraphNetwork, OwnFeatures, *predictors]
+    return {each.kind: each for each in predictors}
 
 
 def fit_predictors(job: Job, drive: Driver) -> list[Predictor]:
@@ -67,11 +68,11 @@ def fit_predictors(job: Job, drive: Driver) -> list[Predictor]:
 
 
 def weigh(
-    members: list[Member], outputs: list[Tensor], labels: np.ndarray, task: Task, settings: Settings
+    members: list[Member], outputs: list[np.ndarray], labels: np.ndarray, task: Task, settings: Settings
 ) -> tuple[np.ndarray, np.ndarray]:
     """A blend's weights and offsets, from the members' `outputs` for nodes that they didn't learn from."""
     # The own path is a fallback, and has no say until the labels give it one.
-    start = np.array([member.kind != OwnFeatures.kind for member in members], float)
+    start = np.array([member.kind != "own" for member in members], float)
     pull = PULL
     if any(member.kind == PlainRule.kind for member in members):
         shares = _FOR_AMOUNTS if isinstance(task, Amounts) else _FOR_A_QUESTION
@@ -103,16 +104,16 @@ class Blend:
     def reads_labels(self) -> bool:
         return any(each.reads_labels for _, each in self.predictors)
 
-    def _total(self, terms: Iterable[tuple[float, Tensor]]) -> Tensor:
-        total = torch.stack([weight * outputs for weight, outputs in terms]).sum(0)
-        return total + torch.tensor(self.offsets) if self.offsets else total
+    def _total(self, terms: Iterable[tuple[float, np.ndarray]]) -> np.ndarray:
+        total = np.sum([weight * outputs for weight, outputs in terms], 0)
+        return total + np.array(self.offsets, np.float32) if self.offsets else total
 
-    def combine(self, outputs: list[Tensor]) -> Tensor:
+    def combine(self, outputs: list[np.ndarray]) -> np.ndarray:
         """From each member's."""
         return self._total(zip(self.weights, outputs, strict=True))
 
     @step("Predicting")
-    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> np.ndarray:
         """`internals` are those of the first member."""
         terms = []
         for place, (weight, member) in enumerate(zip(self.weights, self.members, strict=True)):
@@ -120,7 +121,7 @@ class Blend:
                 own_internals = internals if place == 0 else None
                 terms.append((weight, member.predict(database, examples, own_internals)))
         outputs = self._total(terms)
-        if outputs.isnan().any():  # a store of format 1 has no checksums
+        if np.isnan(outputs).any():  # a store of format 1 has no checksums
             raise MargatError(
                 "Some predictions are not numbers. If the graph is a store, it is damaged: convert it again."
             )
@@ -147,16 +148,16 @@ class _BlendView(LocalView):
     blend: Blend
     views: list[tuple[float, LocalView]]
 
-    def outputs(self, own: bool = True, others: bool = True) -> Tensor:
+    def outputs(self, own: bool = True, others: bool = True) -> np.ndarray:
         return self.blend._total((weight, view.outputs(own, others)) for weight, view in self.views)
 
-    def feature_effects(self, direction: Tensor) -> np.ndarray:
+    def feature_effects(self, direction: np.ndarray) -> np.ndarray:
         return np.sum([view.feature_effects(weight * direction) for weight, view in self.views], 0)
 
     def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
         return np.logical_or.reduce([view.reads_labels_of(others) for _, view in self.views])
 
-    def readings(self, direction: Tensor) -> list[Reading]:
+    def readings(self, direction: np.ndarray) -> list[Reading]:
         return merged([each for weight, view in self.views for each in view.readings(weight * direction)])
 
     def edge_weights(self) -> EdgeWeights | None:

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from margat._jit import jit
 from margat._progress import step
-from margat._threads import in_threads
+from margat._threads import in_threads, thread_count
 from margat.models.tree_problem import TreeProblem
 
 _DEPTH, _PATIENCE, _MOST_ROUNDS = 6, 40, 1000
@@ -48,7 +47,7 @@ def _boosted(
             "bootstrap_type": "Bernoulli" if len(x) >= 100 else "No",
             **({"subsample": 0.7} if len(x) >= 100 else {}),
             "random_seed": seed % 2**31,
-            "thread_count": torch.get_num_threads(),
+            "thread_count": thread_count(),
             "allow_writing_files": False,
             "logging_level": "Silent",
         }

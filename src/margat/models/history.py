@@ -26,6 +26,7 @@ from margat.models.tree_problem import tree_problem
 from margat.models.trees import OTHER_LINKS, BoostedTrees, TreeInputs, typical_values
 from margat.nn.history import HistoryAttention, HistoryInputs, Opinions
 from margat.nn.network import Block
+from margat.nn.state import load_arrays, state_arrays
 from margat.tasks import Task
 from margat.training.history import CHUNK, Cells, HistoryBatches, joined_rows, network_inputs
 from margat.training.job import Job, Plan
@@ -144,7 +145,7 @@ class HistoryNetwork(Predictor):
         return [cls._trained(_fitted_reader(job, trees), job, drive, rival_outputs(fitted, job))]
 
     @classmethod
-    def _trained(cls, reader: _Reader, job: Job, drive: Driver, rival: Tensor | None) -> Self:
+    def _trained(cls, reader: _Reader, job: Job, drive: Driver, rival: np.ndarray | None) -> Self:
         plan, job = job.plan, job._replace(train=_thinned(job.train, _MOST_TRAINING, job.plan.seed))
         summaries = reader.summaries(job.encoded.shared_by(plan.ranks))
         both, recent = job.encoded.examples(np.r_[job.train.rows, job.val.rows]), reader.recent_rows(summaries)
@@ -177,10 +178,10 @@ class HistoryNetwork(Predictor):
             yield self.on_device(cells.at(part), recent.of(examples[part]))
 
     @torch.no_grad()
-    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> np.ndarray:
         if not len(examples):
-            return torch.empty(0, self.reader.task.outputs)
-        return torch.cat([self.network(*chunk)[0].mean(0).cpu() for chunk in self._chunks(database, examples)])
+            return np.empty((0, self.reader.task.outputs), np.float32)
+        return torch.cat([self.network(*chunk)[0].mean(0).cpu() for chunk in self._chunks(database, examples)]).numpy()
 
     @torch.no_grad()
     def embed(self, encoded: EncodedDatabase) -> np.ndarray:
@@ -191,25 +192,24 @@ class HistoryNetwork(Predictor):
     def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
         return _HistoryView(self, encoded, node)
 
-    def state(self) -> dict[str, Tensor]:
+    def state(self) -> dict[str, np.ndarray]:
         reader = self.reader
         arrays = reader.inputs.arrays() | {"typical": reader.typical, "scales": reader.scales}
         for name, part in (("own", reader.own), ("summarised", reader.summarised), ("start", reader.start)):
             arrays |= {f"{name}.{each.name}": getattr(part, each.name) for each in (fields(part) if part else ())}
-        tensors = {name: torch.tensor(array) for name, array in arrays.items()}
-        weights = {f"network.{name}": tensor for name, tensor in self.network.state_dict().items()}
-        return tensors | weights | {"widths": torch.tensor(self.widths, dtype=torch.int64)}
+        weights = {f"network.{name}": array for name, array in state_arrays(self.network).items()}
+        return arrays | weights | {"widths": np.array(self.widths, np.int64)}
 
     @classmethod
-    def restored(cls, blueprint: Blueprint, state: dict[str, Tensor], device: torch.device) -> Self:
-        (settings, task, _), arrays = blueprint, {name: tensor.numpy() for name, tensor in state.items()}
-        own, summarised = (Quantiles(**under(f"{name}.", arrays)) for name in ("own", "summarised"))
-        start = Linear(**found) if (found := under("start.", arrays)) else None
-        inputs, widths = TreeInputs.of_arrays(arrays), state["widths"].tolist()
-        reader = _Reader(task, settings, inputs, own, summarised, arrays["typical"], arrays["scales"], start)
+    def restored(cls, blueprint: Blueprint, state: dict[str, np.ndarray], device: str) -> Self:
+        settings, task, _ = blueprint
+        own, summarised = (Quantiles(**under(f"{name}.", state)) for name in ("own", "summarised"))
+        start = Linear(**found) if (found := under("start.", state)) else None
+        inputs, widths = TreeInputs.of_arrays(state), state["widths"].tolist()
+        reader = _Reader(task, settings, inputs, own, summarised, state["typical"], state["scales"], start)
         with torch.random.fork_rng(devices=[]):
             network = HistoryAttention(settings, own.width, summarised.width, widths, task.outputs)
-        network.load_state_dict(under("network.", state))
+        load_arrays(network, under("network.", state))
         return cls(reader, network.to(device).eval(), widths)
 
 
@@ -225,26 +225,27 @@ class _HistoryView(LocalView):
         )
         self.ways = self.recent.of(self.example)
 
-    def _outputs(self, values: np.ndarray, ways: list[Rows]) -> Tensor:
-        return self.member.network(*self.member.on_device(self.reader.cells(values), ways))[0].mean(0).cpu()
+    @torch.no_grad()
+    def _outputs(self, values: np.ndarray, ways: list[Rows]) -> np.ndarray:
+        return self.member.network(*self.member.on_device(self.reader.cells(values), ways))[0].mean(0).cpu().numpy()
 
-    def outputs(self, own: bool = True, others: bool = True) -> Tensor:
+    def outputs(self, own: bool = True, others: bool = True) -> np.ndarray:
         kept = np.where(np.arange(len(self.columns.names)) < len(self.reader.own.places), own, others)
         ways = self.ways if others else [Rows(*(each[:0] for each in rows)) for rows in self.ways]
         return self._outputs(np.where(kept, self.columns.values, self.reader.typical), ways)[0]
 
-    def _effects(self, sets: list[np.ndarray], direction: Tensor) -> np.ndarray:
+    def _effects(self, sets: list[np.ndarray], direction: np.ndarray) -> np.ndarray:
         values = with_typical(self.columns.values, self.reader.typical, sets)
         outputs = self._outputs(values, self.recent.of(self.example[np.zeros(len(values), int)]))
-        return ((outputs[0] - outputs[1:]) @ direction).detach().numpy()
+        return (outputs[0] - outputs[1:]) @ direction
 
-    def feature_effects(self, direction: Tensor) -> np.ndarray:
+    def feature_effects(self, direction: np.ndarray) -> np.ndarray:
         effects, own = np.zeros(self.encoded.x.shape[1], np.float32), self.reader.own.places
         own = own[self.columns.values[0, own] != self.reader.typical[own]]
         effects[np.array(self.summaries.readable.own_places, int)[own]] = self._effects(list(own[:, None]), direction)
         return effects
 
-    def readings(self, direction: Tensor) -> list[Reading]:
+    def readings(self, direction: np.ndarray) -> list[Reading]:
         start, used = self.reader.start, self.reader.summarised.places
         used = used if start is None else np.union1d(used, start.places)
         return readings_of(self.columns, self.reader.typical, used, lambda sets: self._effects(sets, direction))
@@ -253,11 +254,12 @@ class _HistoryView(LocalView):
         rows = joined_rows(self.ways, 1)
         return np.isin(others, rows.nodes[rows.has_label])
 
+    @torch.no_grad()
     def edge_weights(self) -> EdgeWeights | None:
         """Those of the rows that the graph has edges from. A row that was reached by several ways has their sum."""
         settings, topology = self.reader.settings, self.encoded.topology
         trace = self.member.network(*self.member.on_device(self.reader.cells(self.columns.values), self.ways))[1]
-        pointer, sources = topology.adjacency.arrays()
+        pointer, sources = topology.neighbours.arrays()
         entries = slice(pointer[self.node], pointer[self.node + 1])
         is_row = (sources[entries, None] == joined_rows(self.ways, 1).nodes).astype(np.float32)
         if trace is None:

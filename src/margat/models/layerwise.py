@@ -14,7 +14,8 @@ from torch import Tensor
 from margat._files import explained
 from margat.config import Settings
 from margat.features.encoded import EncodedDatabase
-from margat.graph import Adjacency
+from margat.features.tensors import features_and_labels
+from margat.graph.adjacency import Adjacency
 from margat.models.predictor import Internals
 from margat.nn.attention import Projected
 from margat.nn.linear import FeatureMatrix
@@ -55,7 +56,7 @@ class _Sweep:
         return list(map(torch.from_numpy, tables))
 
     def rows(self, part: slice) -> FeatureMatrix:
-        return (self.encoded.features(part) if self.hidden is None else self.hidden[part]).to(self.device)
+        return (features_and_labels(self.encoded, part) if self.hidden is None else self.hidden[part]).to(self.device)
 
     def entries(self, part: slice) -> slice:
         return slice(int(self.topology.adjacency.pointer[part.start]), int(self.topology.adjacency.pointer[part.stop]))
@@ -116,7 +117,8 @@ def predict(
         for layer in network.layers:
             hidden = sweep.through(layer, attention)
             if internals is not None:
-                internals.watch(hidden)
+                internals.watch(hidden.numpy())
     if attention is not None:
-        attention[:] = encoded.ranks.sum(torch.from_numpy(attention)).div_(len(network.layers)).numpy()
+        attention[:] = encoded.ranks.sum(attention)
+        attention /= len(network.layers)
     return sweep.collect(lambda part: [network.head(sweep.rows(part))])[0][: encoded.database.num_nodes]

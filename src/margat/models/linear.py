@@ -3,7 +3,6 @@
 from dataclasses import dataclass, fields
 
 import numpy as np
-import torch
 
 from margat.database import Examples
 from margat.features.windows import MEAN_OF_THREE, RULES
@@ -49,12 +48,14 @@ class Linear:
 
 def _slopes(task: Task, sums: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's first and second derivative of the task's mean loss."""
-    with torch.enable_grad():
-        main = torch.tensor(sums, requires_grad=True)
-        outputs = main[:, None] * (torch.arange(task.outputs) == main_output(task))
-        (first,) = torch.autograd.grad(task.blend_loss(outputs, torch.from_numpy(targets)), main, create_graph=True)
-        (second,) = torch.autograd.grad(first.sum(), main)
-    return first.detach().numpy(), second.numpy()
+
+    def slope(sums: np.ndarray) -> np.ndarray:
+        outputs = np.zeros((len(sums), task.outputs))
+        outputs[:, main_output(task)] = sums
+        return task.blend_loss(outputs, targets)[1][:, main_output(task)] / len(sums)
+
+    first, step = slope(sums), 1e-5
+    return first, (slope(sums + step) - first) / step
 
 
 def _fitted(

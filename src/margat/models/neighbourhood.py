@@ -7,7 +7,8 @@ from torch import Tensor
 from margat.config import Settings
 from margat.database import Database
 from margat.features.encoded import EncodedDatabase
-from margat.graph import Adjacency
+from margat.features.tensors import features_and_labels
+from margat.graph.adjacency import Adjacency
 from margat.kernels import reference
 from margat.models.predictor import EdgeWeights, LocalView
 from margat.nn.linear import Products, product
@@ -21,7 +22,7 @@ _UNIFORM_WITHIN = 0.05
 
 def affordable_fanouts(database: Database, nodes: np.ndarray, layers: int, most: int = _MOST_EDGES) -> tuple[int, ...]:
     """Every neighbour, written -1, for as many hops as that stays affordable."""
-    pointer, sampler, random = database.topology.adjacency.arrays()[0], Sampler(database), np.random.default_rng(0)
+    pointer, sampler, random = database.topology.neighbours.arrays()[0], Sampler(database), np.random.default_rng(0)
     for hop in range(layers):
         if (pointer[nodes + 1] - pointer[nodes]).sum() > most and len(nodes) > 1:
             return (max(2, most // len(nodes) // 4),) * (layers - hop) + (-1,) * hop
@@ -45,7 +46,7 @@ class Neighbourhood:
         self.nodes, hops = Sampler(encoded.database).sample(seeds, fanouts, random)
         self.blocks = [hop_block(encoded, settings, self.nodes, hop, random).to(device) for hop in hops]
         self.edge_ids = encoded.topology.edge_ids[hops[-1].entries]  # of the seeds, which are never sampled
-        x = encoded.features(self.nodes).to(device)
+        x = features_and_labels(encoded, self.nodes).to(device)
         self.shape = (len(self.nodes), x.shape[1])
         self.products = {weight: product(x, weight).detach() for weight in network.input_weights()}
 
@@ -62,22 +63,24 @@ class NetworkView(LocalView):
         self.shown = encoded.known_labels.shown
         self.around = Neighbourhood(network, settings, encoded, seeds, self.fanouts)
 
-    def outputs(self, own: bool = True, others: bool = True) -> Tensor:
+    @torch.no_grad()
+    def outputs(self, own: bool = True, others: bool = True) -> np.ndarray:
         around = self.around
         products = {weight: torch.cat([rows[:1] * own, rows[1:] * others]) for weight, rows in around.products.items()}
-        return around.outputs(products)[0]
+        return around.outputs(products)[0].numpy()
 
     def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
         return self.shown[others] & self.settings.label_inputs
 
     @torch.enable_grad()
-    def feature_effects(self, direction: Tensor) -> np.ndarray:
+    def feature_effects(self, direction: np.ndarray) -> np.ndarray:
         products = {weight: rows.clone().requires_grad_() for weight, rows in self.around.products.items()}
-        value = direction @ self.around.outputs(products)[0]
+        value = torch.tensor(direction).float() @ self.around.outputs(products)[0]
         gradients = torch.autograd.grad(value, list(products.values()), allow_unused=True, materialize_grads=True)
         parts = [gradient[0] @ weight.detach() for weight, gradient in zip(products, gradients, strict=True)]
         return torch.stack(parts).sum(0)[: len(self.values)].cpu().numpy() * self.values
 
+    @torch.no_grad()
     def edge_weights(self) -> EdgeWeights:
         row = self.around.blocks[-1].adjacency
         sources = row.sources.cpu().numpy()

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from margat._arrays import distinct_with_places
 from margat.config import Settings
@@ -17,6 +16,7 @@ from margat.models.neighbourhood import Neighbourhood, NetworkView, affordable_f
 from margat.models.own import OwnFeatures
 from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor
 from margat.nn.network import JointNetworks, Network, OwnPath
+from margat.nn.state import load_arrays, state_arrays
 from margat.training.batches import SampledNeighbours, WholeGraphs
 from margat.training.blocks import edge_width
 from margat.training.job import Job, Plan
@@ -33,7 +33,7 @@ def _new_network(blueprint: Blueprint) -> Network:
     return Network(settings, _input_width(blueprint), task.outputs, edge_width(scales, settings), scales.kinds)
 
 
-def new_trainer(job: Job, rival: Tensor | None = None) -> Trainer:
+def new_trainer(job: Job, rival: np.ndarray | None = None) -> Trainer:
     blueprint, settings = Blueprint(job.plan.settings, job.plan.task, job.encoded.scales), job.plan.settings
     with torch.random.fork_rng(devices=[]):
         seed_torch(torch.device("cpu"), job.plan.seed)
@@ -43,7 +43,7 @@ def new_trainer(job: Job, rival: Tensor | None = None) -> Trainer:
     return Trainer(job, JointNetworks(network, own, settings.input_dropout), batches, rival)
 
 
-def rival_outputs(fitted: Sequence[Predictor], job: Job) -> Tensor | None:
+def rival_outputs(fitted: Sequence[Predictor], job: Job) -> np.ndarray | None:
     """For the network's trial: what the trees say of the validation examples."""
     if not (job.plan.settings.trial and fitted):
         return None
@@ -52,7 +52,7 @@ def rival_outputs(fitted: Sequence[Predictor], job: Job) -> Tensor | None:
 
 def trained(trainer: Trainer, drive: Driver) -> Any:
     """The trainer's networks, at their best. The caller's random state is left alone."""
-    device = trainer.ranks.device
+    device = trainer.device
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
         drive(trainer)
     return trainer.result()
@@ -90,7 +90,7 @@ class GraphNetwork(Predictor):
         members[0].failed_trial = trainer.failed_trial
         if networks.own is not None:
             blueprint = Blueprint(plan.settings, plan.task, database.scales)
-            members.append(OwnFeatures.restored(blueprint, networks.own.state_dict(), plan.ranks.device))
+            members.append(OwnFeatures.restored(blueprint, state_arrays(networks.own), plan.ranks.device))
         return members
 
     def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:
@@ -98,18 +98,18 @@ class GraphNetwork(Predictor):
 
     def _outputs(
         self, encoded: EncodedDatabase, nodes: np.ndarray | None, internals: Internals | None = None
-    ) -> Tensor:
+    ) -> np.ndarray:
         """With the labels that `encoded` shows, even a node's own."""
         if nodes is not None:
             fanouts = affordable_fanouts(encoded.database, nodes, self.settings.layers)
             reads_every_neighbour = max(fanouts) < 0
             if reads_every_neighbour:
-                return Neighbourhood(self.network, self.settings, encoded, nodes, fanouts).outputs()
-        outputs = layerwise.predict(self.network, self.settings, encoded, internals)
+                return Neighbourhood(self.network, self.settings, encoded, nodes, fanouts).outputs().numpy()
+        outputs = layerwise.predict(self.network, self.settings, encoded, internals).numpy()
         return outputs if nodes is None else outputs[nodes]
 
     @torch.no_grad()
-    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> np.ndarray:
         wanted, places = distinct_with_places(examples.rows)
         if len(wanted) == database.database.num_nodes:
             outputs = self._outputs(database, None, internals)
@@ -127,10 +127,10 @@ class GraphNetwork(Predictor):
         """Each node's last hidden layer. As in `predict`, no node's own label is among its inputs."""
 
         def hidden(encoded: EncodedDatabase) -> np.ndarray:
-            layers: list[Tensor] = []
+            layers: list[np.ndarray] = []
             self._outputs(encoded, None, Internals(layers.append))
             gives_outputs = self.settings.readout == "attention" and len(layers) > 1
-            return layers[-2 if gives_outputs else -1][: encoded.database.num_nodes].numpy()
+            return layers[-2 if gives_outputs else -1][: encoded.database.num_nodes]
 
         vectors = hidden(encoded)
         for half in encoded.label_halves():
@@ -140,12 +140,12 @@ class GraphNetwork(Predictor):
     def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
         return NetworkView(self.network, self.settings, encoded.seen_from(node), node, most_edges)
 
-    def state(self) -> dict[str, Tensor]:
-        return self.network.state_dict()
+    def state(self) -> dict[str, np.ndarray]:
+        return state_arrays(self.network)
 
     @classmethod
-    def restored(cls, blueprint: Blueprint, state: dict[str, Tensor], device: torch.device) -> Self:
+    def restored(cls, blueprint: Blueprint, state: dict[str, np.ndarray], device: str) -> Self:
         with torch.random.fork_rng(devices=[]):
             network = _new_network(blueprint)
-        network.load_state_dict(state)
+        load_arrays(network, state)
         return cls(network.to(device).eval(), blueprint.settings)

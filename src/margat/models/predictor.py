@@ -3,11 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from margat.config import Settings
 from margat.database import Examples
@@ -17,10 +15,12 @@ from margat.features.scales import Scales
 from margat.models.readings import Reading
 from margat.tasks import Task
 from margat.training.job import Plan
-from margat.training.loop import Trainer
+
+if TYPE_CHECKING:
+    from margat.training.loop import Trainer
 
 # Runs a trainer's steps. The caller's driver shows progress, writes checkpoints, and may stop early.
-Driver = Callable[[Trainer], None]
+Driver = Callable[["Trainer"], None]
 
 
 class Blueprint(NamedTuple):
@@ -35,7 +35,7 @@ class Blueprint(NamedTuple):
 class Internals:
     """Filled in, during a prediction of the whole graph, by a predictor that has such things."""
 
-    watch: Callable[[Tensor], None] = lambda hidden: None  # is shown each layer's output
+    watch: Callable[[np.ndarray], None] = lambda hidden: None  # is shown each layer's output
     attention: np.ndarray | None = None  # for each entry of the adjacency, the mean over layers and heads
 
 
@@ -54,17 +54,17 @@ class LocalView(ABC):
     """One node's outputs, as a function of what an explanation varies."""
 
     @abstractmethod
-    def outputs(self, own: bool = True, others: bool = True) -> Tensor:
+    def outputs(self, own: bool = True, others: bool = True) -> np.ndarray:
         """With or without the node's features, and all other nodes'."""
 
     @abstractmethod
-    def feature_effects(self, direction: Tensor) -> np.ndarray:
+    def feature_effects(self, direction: np.ndarray) -> np.ndarray:
         """What each of the node's own features adds to `direction @ outputs()`."""
 
     def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
         return np.zeros(len(others), bool)
 
-    def readings(self, direction: Tensor) -> list[Reading]:
+    def readings(self, direction: np.ndarray) -> list[Reading]:
         """The same for the summaries that the predictor reads."""
         return []
 
@@ -98,7 +98,7 @@ class Predictor(ABC):
         return self
 
     @abstractmethod
-    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> np.ndarray:
         """The task's outputs. No example's own label is among its inputs."""
 
     def embed(self, encoded: EncodedDatabase) -> np.ndarray:
@@ -110,9 +110,9 @@ class Predictor(ABC):
         """Beyond `most_edges` in one hop, it may read a sample."""
 
     @abstractmethod
-    def state(self) -> dict[str, Tensor]:
-        """All that is saved. Being tensors, it runs no code when it is loaded."""
+    def state(self) -> dict[str, np.ndarray]:
+        """All that is saved. Being arrays, it runs no code when it is loaded."""
 
     @classmethod
     @abstractmethod
-    def restored(cls, blueprint: Blueprint, state: dict[str, Tensor], device: torch.device) -> Self: ...
+    def restored(cls, blueprint: Blueprint, state: dict[str, np.ndarray], device: str) -> Self: ...

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import torch
 from scipy import sparse
-from torch import Tensor
 
 from margat.database import Examples
 from margat.features.encoded import EncodedDatabase
@@ -44,9 +42,9 @@ class LabelPropagation(Predictor):
     ) -> list[Predictor]:
         return [cls()] if plan.settings.propagation else []
 
-    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> np.ndarray:
         topology, known, nodes = database.topology, database.known_labels, examples.rows
-        (pointer, sources), scale = topology.adjacency.arrays(), (topology.in_degree + 1).astype(np.float32) ** -0.5
+        (pointer, sources), scale = topology.neighbours.arrays(), (topology.in_degree + 1).astype(np.float32) ** -0.5
         weights = (topology.edge_ids >= 0) * scale[sources] * np.repeat(scale, np.diff(pointer))
         walk, labels = sparse.csr_array((weights, sources, pointer)), known.columns(np.arange(topology.num_nodes))
         folds, mass = known.folds(database.database), np.zeros((len(nodes), labels.shape[1]), np.float32)
@@ -54,32 +52,32 @@ class LabelPropagation(Predictor):
             heard, rows = (folds != fold) | (fold == FOLDS), folds[nodes] == fold
             mass[rows] = _spread(walk, labels * heard[:, None])[nodes[rows]]
         shares = mass / mass.sum(1, keepdims=True).clip(1e-20)
-        return torch.from_numpy(np.log(shares + 0.02))
+        return np.log(shares + 0.02)
 
     def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
         folds = encoded.known_labels.folds(encoded.database)
         read = (folds != folds[node]) & (folds != FOLDS)
         return _PropagationView(self.predict(encoded, encoded.examples(np.array([node])))[0], read, encoded.x.shape[1])
 
-    def state(self) -> dict[str, Tensor]:
+    def state(self) -> dict[str, np.ndarray]:
         return {}
 
     @classmethod
-    def restored(cls, blueprint: Blueprint, state: dict[str, Tensor], device: torch.device) -> Self:
+    def restored(cls, blueprint: Blueprint, state: dict[str, np.ndarray], device: str) -> Self:
         return cls()
 
 
 @dataclass(frozen=True)
 class _PropagationView(LocalView):
-    heard: Tensor
+    heard: np.ndarray
     read: np.ndarray  # flags the nodes whose labels reach this one
     width: int
 
     def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
         return self.read[others]
 
-    def outputs(self, own: bool = True, others: bool = True) -> Tensor:
+    def outputs(self, own: bool = True, others: bool = True) -> np.ndarray:
         return self.heard * others
 
-    def feature_effects(self, direction: Tensor) -> np.ndarray:
+    def feature_effects(self, direction: np.ndarray) -> np.ndarray:
         return np.zeros(self.width, np.float32)

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from margat.config import Settings
 from margat.models.blend import Blend, Member, fit_predictors, weigh
@@ -19,9 +17,9 @@ from margat.training.job import Job
 @dataclass(frozen=True)
 class Stack:
     blend: Blend
-    held_out: list[Tensor]  # each member's outputs for the `labels`, from the copy that didn't learn from them
+    held_out: list[np.ndarray]  # each member's outputs for the `labels`, from the copy that didn't learn from them
     labels: np.ndarray
-    everywhere: list[Tensor]  # each member's outputs for all the job's nodes, where `held_out` was taken from those
+    everywhere: list[np.ndarray]  # each member's outputs for all the job's nodes, where `held_out` was taken from those
 
 
 def _variants(settings: Settings) -> Iterator[dict[str, Any]]:
@@ -38,8 +36,8 @@ def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack
     """Time is checked between folds, and an unfinished later round is dropped."""
     settings, ranks = job.plan.settings, job.plan.ranks
     deadline = time.monotonic() + 60 * (settings.minutes or math.inf)
-    folds, members, held_out = job.folds(), list[Member](), list[Tensor]()
-    everywhere, scored = list[Tensor](), job.with_validation_labels
+    folds, members, held_out = job.folds(), list[Member](), list[np.ndarray]()
+    everywhere, scored = list[np.ndarray](), job.with_validation_labels
     for changes in _variants(settings):
         trained: list[list[Predictor]] = []
         for fold in folds:
@@ -61,7 +59,7 @@ def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack
             outputs = [
                 each.predict(fold.encoded.shared_by(ranks), fold.val) for each, fold in zip(copies, folds, strict=True)
             ]
-            held_out.append(torch.cat(outputs))
+            held_out.append(np.concatenate(outputs))
     labels = np.concatenate([fold.val.labels for fold in folds])
     numbers = ranks.by_first(lambda: weigh(members, held_out, labels, job.plan.task, settings))
     return Stack(Blend(members, *(each.tolist() for each in numbers)), held_out, labels, everywhere)

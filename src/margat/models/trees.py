@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from margat._arrays import under
 from margat.database import Examples
@@ -174,7 +172,7 @@ class BoostedTrees(Predictor):
 
     def set_spread(self, held_x: np.ndarray, labels: np.ndarray) -> None:
         """For a number, one for all rows."""
-        errors = self.outputs(held_x)[:, 0].numpy() - self.task.targets(labels)
+        errors = self.outputs(held_x)[:, 0] - self.task.targets(labels)
         self.forest.base[1] = np.log(np.abs(errors).mean() + 1e-3)
 
     def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:
@@ -189,18 +187,18 @@ class BoostedTrees(Predictor):
     def summaries(self, encoded: EncodedDatabase) -> Summaries:
         return self.inputs.summaries(encoded, self.task)
 
-    def outputs(self, values: np.ndarray) -> Tensor:
+    def outputs(self, values: np.ndarray) -> np.ndarray:
         if values.shape[1] != len(self.typical):
             raise MargatError(OTHER_LINKS)
         outputs = self.forest.predict(values)
         if self.start is not None:
             outputs[:, main_output(self.task)] += self.start.predict(values)
-        return torch.from_numpy(outputs)
+        return outputs
 
-    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> Tensor:
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> np.ndarray:
         def by_each_forest(values: np.ndarray) -> np.ndarray:
             forests = self.by_fold or [self.forest]
-            return np.stack([replace(self, forest=each).outputs(values).numpy() for each in forests], 1)
+            return np.stack([replace(self, forest=each).outputs(values) for each in forests], 1)
 
         outputs = self.summaries(database).mapped(examples, by_each_forest)  # [examples, forests, outputs]
         answers = outputs.mean(1)
@@ -208,7 +206,7 @@ class BoostedTrees(Predictor):
         folds = self._folds(database, examples.rows)
         learned = folds < FOLDS
         answers[learned] = outputs[learned, folds[learned]]
-        return torch.from_numpy(answers)
+        return answers
 
     def _folds(self, encoded: EncodedDatabase, rows: np.ndarray) -> np.ndarray:
         """`FOLDS` for a row that all the forests answer."""
@@ -218,23 +216,22 @@ class BoostedTrees(Predictor):
         (fold,) = self._folds(encoded, np.array([node]))
         return _TreesView(replace(self, forest=self.by_fold[fold]) if fold < FOLDS else self, encoded, node)
 
-    def state(self) -> dict[str, Tensor]:
+    def state(self) -> dict[str, np.ndarray]:
         arrays = self.inputs.arrays() | {"typical": self.typical}
         forests = {f"fold.{fold}": each for fold, each in enumerate(self.by_fold)} or {"forest": self.forest}
         arrays |= {f"{key}.{name}": array for key, each in forests.items() for name, array in each.arrays().items()}
         if self.start is not None:
             arrays |= {f"start.{name}": array for name, array in self.start.arrays().items()}
-        return {name: torch.tensor(array) for name, array in arrays.items()}
+        return arrays
 
     @classmethod
-    def restored(cls, blueprint: Blueprint, state: dict[str, Tensor], device: torch.device) -> Self:
-        arrays = {name: tensor.numpy() for name, tensor in state.items()}
-        by_fold = [Forest(**under(f"fold.{fold}.", arrays)) for fold in range(FOLDS) if under("fold.", arrays)]
-        forest = Forest.mean_of(by_fold) if by_fold else Forest(**under("forest.", arrays))
+    def restored(cls, blueprint: Blueprint, state: dict[str, np.ndarray], device: str) -> Self:
+        by_fold = [Forest(**under(f"fold.{fold}.", state)) for fold in range(FOLDS) if under("fold.", state)]
+        forest = Forest.mean_of(by_fold) if by_fold else Forest(**under("forest.", state))
         for each in (forest, *by_fold):
-            each.check(len(arrays["typical"]))
-        start = Linear(**found) if (found := under("start.", arrays)) else None
-        return cls(blueprint.task, TreeInputs.of_arrays(arrays), arrays["typical"], forest, start, None, tuple(by_fold))
+            each.check(len(state["typical"]))
+        start = Linear(**found) if (found := under("start.", state)) else None
+        return cls(blueprint.task, TreeInputs.of_arrays(state), state["typical"], forest, start, None, tuple(by_fold))
 
 
 class _TreesView(LocalView):
@@ -250,20 +247,20 @@ class _TreesView(LocalView):
             return super().reads_labels_of(others)
         return self.labels.read_by(self.example, others)
 
-    def outputs(self, own: bool = True, others: bool = True) -> Tensor:
+    def outputs(self, own: bool = True, others: bool = True) -> np.ndarray:
         kept = np.where(np.arange(len(self.columns.names)) < len(self.places), own, others)
         return self.trees.outputs(np.where(kept, self.columns.values, self.trees.typical))[0]
 
-    def _effects(self, sets: list[np.ndarray], direction: Tensor) -> np.ndarray:
+    def _effects(self, sets: list[np.ndarray], direction: np.ndarray) -> np.ndarray:
         outputs = self.trees.outputs(with_typical(self.columns.values, self.trees.typical, sets))
-        return ((outputs[0] - outputs[1:]) @ direction).numpy()
+        return (outputs[0] - outputs[1:]) @ direction
 
-    def feature_effects(self, direction: Tensor) -> np.ndarray:
+    def feature_effects(self, direction: np.ndarray) -> np.ndarray:
         effects = np.zeros(self.width, np.float32)
         effects[self.places] = self._effects(list(np.arange(len(self.places))[:, None]), direction)
         return effects
 
-    def readings(self, direction: Tensor) -> list[Reading]:
+    def readings(self, direction: np.ndarray) -> list[Reading]:
         start = self.trees.start
         used = np.union1d(self.trees.forest.features, np.empty(0, np.int64) if start is None else start.places)
         return readings_of(self.columns, self.trees.typical, used, lambda sets: self._effects(sets, direction))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from margat import kernels
 from margat.errors import MargatError
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels import AnyScorer, Dropout
 from margat.nn.linear import Features, Linear, glorot, linear
 

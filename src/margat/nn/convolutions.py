@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from margat import kernels
 from margat.config import Settings
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.nn.attention import Projected
 from margat.nn.linear import Features, Linear
 from margat.nn.variants import CGAT, GAT, GATv2

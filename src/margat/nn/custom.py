@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from margat.errors import MargatError
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels import AnyScorer
 from margat.nn.attention import Channels, Projected, sides, whole_number
 from margat.nn.edge_list import FillValue

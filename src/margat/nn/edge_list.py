@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from margat.errors import MargatError, choices
-from margat.graph import Adjacency
-from margat.graph.adjacency import append_loops
+from margat.graph.adjacency import Adjacency, append_loops
 
 _REDUCTIONS = {"min": "amin", "max": "amax", "mul": "prod"}
 _FILLS = ("mean", "add", "sum", *_REDUCTIONS)

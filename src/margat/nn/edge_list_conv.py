@@ -8,7 +8,7 @@ from torch import Tensor
 
 from margat import _borrowed, kernels
 from margat.errors import MargatError, warn
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.graph.tracing import needs_plain_operations
 from margat.kernels import reference
 from margat.nn.attention import AttentionConv, Projected, Trace

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from margat import kernels
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.graph.tracing import needs_plain_operations
 from margat.nn.attention import Channels, Projected, Trace
 from margat.nn.edge_list import FillValue

@@ -9,7 +9,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 
 from margat import kernels
 from margat.errors import MargatError
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels.dropout import NO_DROPOUT, Dropout
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from margat import _borrowed, kernels
 from margat.errors import MargatError
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels import Margins
 from margat.nn.attention import AttentionConv, Trace
 from margat.nn.negatives import Negatives, NegativeSource, Pool, importance

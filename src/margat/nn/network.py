@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from margat import kernels
 from margat.config import Settings
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.nn.attention import AttentionConv, Projected, Trace
 from margat.nn.convolutions import build_conv
 from margat.nn.linear import FeatureMatrix, Features, Linear, drop, first_rows, in_one_pass

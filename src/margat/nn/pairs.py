@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from margat.config import Settings
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.nn.convolutions import build_conv
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels import Relations, sort_edges
 
 __all__ = ["Relations", "labels_alike", "relate", "sort_edges"]

@@ -6,7 +6,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from margat.database import Database, Examples
@@ -101,6 +100,7 @@ def _check_one_table(database: Database) -> None:
 
 
 def to_pyg(database: Database, examples: Examples) -> Any:
+    import torch
     from torch_geometric.data import Data
 
     _check_one_table(database)

@@ -18,7 +18,7 @@ from margat.database.ids import id_series
 from margat.database.links import Links
 from margat.errors import MargatError
 from margat.features.encoder import Encoder
-from margat.graph.adjacency import Adjacency
+from margat.graph.neighbours import Neighbours
 from margat.graph.topology import EdgeKind, Topology
 from margat.legacy.stores import upgraded_store
 from margat.reading import stored_links
@@ -130,7 +130,7 @@ def write_store(path: Path, database: Database, examples: Examples, features: It
     """`features` gives `x` in chunks of rows. The store appears whole, or not at all."""
     check_free(path)
     topology = database.topology
-    pointer, sources = topology.adjacency.arrays()
+    pointer, sources = topology.neighbours.arrays()
     arrays = {
         "y_numbers" if examples.labels.dtype.kind == "f" else "y": examples.labels,
         "label-known": examples.known_at,
@@ -195,8 +195,7 @@ def _topology(folder: _Folder, manifest: dict[str, Any], nodes: int, links: Link
     _check_range(np.diff(pointer), 1, nodes + 1)
     _check_range(index, 0, nodes)
     _check_range(edge_ids, -1, index.shape[1])
-    adjacency = Adjacency.from_arrays(pointer, sources, nodes)
-    topology = Topology(index, manifest["directed"], adjacency, edge_ids, manifest["merged_edges"])
+    topology = Topology(index, manifest["directed"], Neighbours(pointer, sources), edge_ids, manifest["merged_edges"])
     if links is None:
         return topology
     return replace(

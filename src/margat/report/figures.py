@@ -90,7 +90,8 @@ MISTAKE_PLOTS = {calibration: Categorical, errors: Numbers}
 def attention(axes: Any, analysis: GraphAnalysis) -> bool:
     if analysis.attention is None:
         return False
-    y, task, (pointer, sources) = analysis.examples.labels, analysis.task, analysis.database.topology.adjacency.arrays()
+    y, task = analysis.examples.labels, analysis.task
+    pointer, sources = analysis.database.topology.neighbours.arrays()
     entries = np.arange(0, len(sources), 1 + len(sources) // _MOST_ENTRIES)
     sources, targets = sources[entries], np.searchsorted(pointer, entries, "right") - 1
     predicted = np.maximum(sources, targets) < len(y)

@@ -77,7 +77,7 @@ def misses(views: Views, scoring: GraphAnalysis, rows: np.ndarray) -> list[dict[
 def _by_neighbours(views: Views, node: int, suggested: int) -> Reason:
     """Why the audit suggests a class. The model's own reasons may not, having learned the label by heart."""
     analysis, topology = views.analysis, views.book.database.topology
-    pointer, sources = topology.adjacency.arrays()
+    pointer, sources = topology.neighbours.arrays()
     others = np.unique(sources[pointer[node] : pointer[node + 1]])
     others = others[(others != node) & (others < len(analysis.examples))]
     others = others[analysis.task.learnable(analysis.examples.labels[others])]

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
 
 from margat.analysis.graph_analysis import GraphAnalysis
 from margat.analysis.rows import RowBook
@@ -173,7 +172,6 @@ def _errors_by_range(y: np.ndarray, predictions: np.ndarray) -> list[dict[str, A
     return ranges
 
 
-@torch.no_grad()
 def answer(analysis: GraphAnalysis, split: str, rows: np.ndarray) -> dict[str, Any]:
     examples, task, metric = analysis.examples, analysis.task, analysis.run.settings.metric
     y, known = examples.labels[rows], examples.flags(TRAIN)

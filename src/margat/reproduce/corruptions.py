@@ -8,7 +8,7 @@ import torch
 from margat.database import Database
 from margat.database.noise import add_edges, add_random_edges, random_pairs, random_partners
 from margat.features.scaling import Scaler
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels.cpu.evidence import Cosine
 from margat.reading.graph import Graph
 

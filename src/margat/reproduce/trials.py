@@ -9,6 +9,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from filelock import FileLock
 
@@ -79,7 +80,7 @@ def _trained(trial: Trial, graph: Graph) -> tuple[Run, dict[str, Any]]:
     from margat.tuning import Search
 
     with tempfile.TemporaryDirectory() as folder:
-        search = Search(graph, Path(folder), _request(trial), torch.device("cpu"))
+        search = Search(graph, Path(folder), _request(trial), "cpu")
         run, count = search.run(None, float(minutes), overwrite=False)
     return run, {"trials": count, "settings": run.settings.model_dump()}
 
@@ -97,7 +98,7 @@ def _measure(trial: Trial) -> dict[str, Any]:
         **search,
     }
     for changes in trial.test_on:
-        encoded, layers = run.read(corrupt(clean, changes, trial.seed), scoring=True).encoded, list[torch.Tensor]()
+        encoded, layers = run.read(corrupt(clean, changes, trial.seed), scoring=True).encoded, list[np.ndarray]()
         predictions = run.task.predictions(run.outputs(encoded, internals=Internals(layers.append)))
         scores = run.task.scores(clean.y[clean.test_mask], predictions[clean.test_mask])
         result[test_score(changes)] = scores[run.settings.metric]

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import polars as pl
-import safetensors.torch
-import torch
+import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field
 
 from margat._arrays import under
@@ -34,28 +34,26 @@ class _Manifest(Manifest):
 
 def save_link_run(run: LinkRun, path: Path) -> None:
     """The caller has `locked` the folder."""
-    tensors = {f"topics.{name}": torch.tensor(each) for name, each in run.topics.arrays().items()}
+    arrays = {f"topics.{name}": each for name, each in run.topics.arrays().items()}
     for prefix, ranker in (("ranker", run.ranker), ("refit", run.refit)):
-        tensors |= {f"{prefix}.{name}": each.cpu() for name, each in ranker.state().items()}
-    weights = safetensors.torch.save(
-        {name: each.clone(memory_format=torch.contiguous_format) for name, each in tensors.items()}
-    )
+        arrays |= {f"{prefix}.{name}": each for name, each in ranker.state().items()}
+    weights = safetensors.numpy.save({name: np.asarray(each, order="C") for name, each in arrays.items()})
     links = _Links(**{name: getattr(run, name) for name in _Links.model_fields})
     write_run(path, run, _Manifest, {"links": links}, weights, {"verdicts": run.verdicts})
 
 
-def load_link_run(path: Path, device: torch.device) -> LinkRun:
+def load_link_run(path: Path, device: str) -> LinkRun:
     fields, parts = read_run(path)
     if "links" not in fields:
         raise MargatError(
             f'{path}: this run predicts no links. Train one with --predict-links, or with --predict "list(COLUMN)".'
         )
     with reading(path):
-        manifest, tensors = _Manifest.model_validate(fields), safetensors.torch.load(parts["weights"])
+        manifest, arrays = _Manifest.model_validate(fields), safetensors.numpy.load(parts["weights"])
         base = manifest.base_fields(json.loads(parts["encoder"]) if "encoder" in parts else None)
-        topics = Topics.restored({name: each.numpy() for name, each in under("topics.", tensors).items()})
+        topics = Topics.restored(under("topics.", arrays))
         ranker, refit = (
-            Ranker.restored(under(prefix, tensors), base["settings"], topics.basis.shape[1], device)
+            Ranker.restored(under(prefix, arrays), base["settings"], topics.basis.shape[1], device)
             for prefix in ("ranker.", "refit.")
         )
         verdicts = pl.read_parquet(parts["verdicts"]) if "verdicts" in parts else None
@@ -65,7 +63,7 @@ def load_link_run(path: Path, device: torch.device) -> LinkRun:
 def keep_verdicts(path: Path, graph: LinkGraph, reviewed: Path) -> pl.DataFrame:
     """Add to those of the saved run, and return them all. It is read again, since another audit may have added some."""
     with locked(path):
-        run = load_link_run(path, torch.device("cpu"))
+        run = load_link_run(path, "cpu")
         run.verdicts = with_verdicts(graph, run.verdicts, reviewed)
         save_link_run(run, path)
     return run.verdicts

@@ -1,7 +1,6 @@
 """From a graph to a `LinkRun`."""
 
 import numpy as np
-import torch
 
 from margat.config import Request
 from margat.config.links import link_settings
@@ -35,7 +34,7 @@ def link_graph(given: Graph, text_model: str | None = None) -> LinkGraph:
     return graph if graph.as_of is None else graph.before(graph.as_of)
 
 
-def train_links(given: Graph, request: Request, device: torch.device) -> LinkRun:
+def train_links(given: Graph, request: Request, device: str) -> LinkRun:
     settings, seed = link_settings(request), request.seed
     graph = link_graph(given, settings.text_model)
     database, holdout, spans = graph.database, holdout_of(graph, seed, _TRAINING_LINKS), spans_for(graph)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from torch import Tensor
 
 from margat.database.parts import Part, surroundings
 from margat.features.encoded import EncodedDatabase
@@ -52,7 +51,7 @@ class LocalModel:
     def labels_of(self, part: Part) -> LabelInputs:
         return self._labels.subset(part.nodes[: part.links.starts[1]])
 
-    def outputs(self, part: Part, places: np.ndarray) -> Tensor:
+    def outputs(self, part: Part, places: np.ndarray) -> np.ndarray:
         """For these of the part's nodes, which must be among those that it was taken around."""
         encoded = self.run.encoded(part.database(self.encoded.database), self.labels_of(part))
         return self.run.outputs(encoded, places)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from torch import Tensor
 
 from margat._ranks import ALONE, Ranks
 from margat.database import Database, Examples
@@ -54,7 +53,7 @@ class Prepared(NamedTuple):
 
 class Answers(NamedTuple):
     keys: pl.DataFrame  # the columns that tell each row
-    outputs: Tensor
+    outputs: np.ndarray
     notes: list[str]
 
 
@@ -182,7 +181,7 @@ class Run(BaseRun):
 
     def outputs(
         self, encoded: EncodedDatabase, rows: np.ndarray | None = None, internals: Internals | None = None
-    ) -> Tensor:
+    ) -> np.ndarray:
         """For these rows of the table to predict, or for all."""
         examples = encoded.examples(rows)
         outputs = self.blend_for(examples).predict(encoded, examples, internals)

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 import safetensors
-import safetensors.torch
-import torch
+import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, Field
 
 from margat._arrays import under
@@ -69,24 +69,23 @@ class _Manifest(Manifest):
     history: list[dict[str, int | float | None]]
 
 
-def _tensors(blend: Blend, prefix: str) -> dict[str, torch.Tensor]:
-    """Copies, since two blends may share a member, and safetensors refuses shared memory."""
+def _arrays(blend: Blend, prefix: str) -> dict[str, np.ndarray]:
     return {
-        f"{prefix}.{place}.{number}.{name}": tensor.cpu().clone(memory_format=torch.contiguous_format)
+        f"{prefix}.{place}.{number}.{name}": array
         for place, member in enumerate(blend.members)
         for number, each in enumerate(member.copies)
-        for name, tensor in each.state().items()
+        for name, array in each.state().items()
     }
 
 
 def _weights(run: Run) -> bytes:
-    tensors = _tensors(run.blend, "members") | (_tensors(run.refit.blend, "refit") if run.refit else {})
+    arrays = _arrays(run.blend, "members") | (_arrays(run.refit.blend, "refit") if run.refit else {})
     for role, scaler in (("nodes", run.scales.nodes), ("edges", run.scales.edges)):
         if scaler is not None:
-            tensors |= {f"{role}.{name}": torch.tensor(value) for name, value in vars(scaler).items()}
+            arrays |= {f"{role}.{name}": value for name, value in vars(scaler).items()}
     if run.nonconformity is not None:
-        tensors["nonconformity"] = torch.tensor(run.nonconformity)
-    return safetensors.torch.save(tensors)
+        arrays["nonconformity"] = run.nonconformity
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
 
 
 def save_run(run: Run, path: Path) -> None:
@@ -108,12 +107,12 @@ def save_run(run: Run, path: Path) -> None:
     write_run(path, run, _Manifest, fields, _weights(run), frames)
 
 
-def _scaler(state: dict[str, torch.Tensor]) -> Scaler:
-    scale = state["scale"].numpy()
-    return Scaler(state["shift"].numpy().reshape(scale.shape), scale, bool(state["unit_rows"]))
+def _scaler(state: dict[str, np.ndarray]) -> Scaler:
+    scale = state["scale"]
+    return Scaler(state["shift"].reshape(scale.shape), scale, bool(state["unit_rows"]))
 
 
-def load_run(path: Path, device: torch.device) -> Run:
+def load_run(path: Path, device: str) -> Run:
     fields, parts = read_run(path)
     if "links" in fields:
         raise MargatError(
@@ -122,40 +121,36 @@ def load_run(path: Path, device: torch.device) -> Run:
         )
     with reading(path):
         version = fields["format_version"]
-        tensors = safetensors.torch.load(parts["weights"])
+        arrays = safetensors.numpy.load(parts["weights"])
         encoder = json.loads(parts["encoder"]) if "encoder" in parts else None
         if version == 1:
-            fields, tensors, encoder = run_of_format_1(fields, tensors, encoder)
+            fields, arrays, encoder = run_of_format_1(fields, arrays, encoder)
         elif version == 2:
             fields = run_of_format_2(fields)
         manifest, split = _Manifest.model_validate(fields), None
         if "split" in parts:
             split = Split(pl.read_parquet(parts["split"]), **dict(manifest.numbering))
-        run = _assembled(manifest, tensors, encoder, split, device)
+        run = _assembled(manifest, arrays, encoder, split, device)
         if "aside" in parts:
             run.aside = SetAside(pl.read_parquet(parts["aside"]), manifest.screening)
         return run
 
 
-def _member(saved: _Member, blueprint: Blueprint, tensors: dict[str, torch.Tensor], device: torch.device) -> Member:
+def _member(saved: _Member, blueprint: Blueprint, arrays: dict[str, np.ndarray], device: str) -> Member:
     own = blueprint._replace(settings=Settings.model_validate(blueprint.settings.model_dump() | saved.changes))
     copies = [
-        predictors_for(own.settings)[saved.kind].restored(own, under(f"{copy}.", tensors), device)
+        predictors_for(own.settings)[saved.kind].restored(own, under(f"{copy}.", arrays), device)
         for copy in range(saved.copies)
     ]
     return Member(copies, saved.changes)
 
 
 def _assembled(
-    manifest: _Manifest,
-    tensors: dict[str, torch.Tensor],
-    encoder: dict[str, Any] | None,
-    split: Split | None,
-    device: torch.device,
+    manifest: _Manifest, arrays: dict[str, np.ndarray], encoder: dict[str, Any] | None, split: Split | None, device: str
 ) -> Run:
-    edges = under("edges.", tensors)
+    edges = under("edges.", arrays)
     scales = Scales(
-        _scaler(under("nodes.", tensors)), _scaler(edges) if edges else None, manifest.cosine, manifest.kinds
+        _scaler(under("nodes.", arrays)), _scaler(edges) if edges else None, manifest.cosine, manifest.kinds
     )
     task = TASKS[manifest.task.pop("kind")].model_validate(manifest.task)
     blueprint = Blueprint(Settings.model_validate(manifest.settings), task, scales)
@@ -166,7 +161,7 @@ def _assembled(
 
     def blend(prefix: str) -> Blend:
         members = [
-            _member(member, blueprint, under(f"{prefix}.{place}.", tensors), device)
+            _member(member, blueprint, under(f"{prefix}.{place}.", arrays), device)
             for place, member in enumerate(manifest.members)
         ]
         return Blend(members, [member.weight for member in manifest.members], manifest.offsets)
@@ -188,5 +183,5 @@ def _assembled(
         finished=manifest.finished,
         member_scores=[member.score for member in manifest.members],
         data=manifest.data,
-        nonconformity=tensors["nonconformity"].numpy() if "nonconformity" in tensors else None,
+        nonconformity=arrays.get("nonconformity"),
     )

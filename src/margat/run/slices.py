@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
-import torch
-from torch import Tensor
 
 from margat._progress import step
 from margat._ranks import Ranks
@@ -32,13 +30,10 @@ def _of_slice(run: "Run", graph: Graph, ask: Ask) -> list[np.ndarray]:
     tables, keys = encoded.database.tables, key_columns(encoded.database)
     assert tables is not None and run.question is not None
     rows = tables.tables[run.question.entities].frame[ROW].gather(tables.links[tables.schema.main]["entity"])
-    return [
-        np.frombuffer(keys.with_columns(row=rows).write_ipc(None).getvalue(), np.uint8),
-        run.outputs(encoded).numpy(),
-    ]
+    return [np.frombuffer(keys.with_columns(row=rows).write_ipc(None).getvalue(), np.uint8), run.outputs(encoded)]
 
 
-def by_slice(run: "Run", graph: Graph, ask: Ask, count: int, ranks: Ranks) -> tuple[pl.DataFrame, Tensor]:
+def by_slice(run: "Run", graph: Graph, ask: Ask, count: int, ranks: Ranks) -> tuple[pl.DataFrame, np.ndarray]:
     assert run.schema is not None and run.question is not None
     frames: list[pl.DataFrame] = []
     outputs: list[np.ndarray] = []
@@ -53,4 +48,4 @@ def by_slice(run: "Run", graph: Graph, ask: Ask, count: int, ranks: Ranks) -> tu
         )
     keys = pl.concat(frames)
     order = keys["id" if run.schema.tables[run.question.entities].values else "row"].arg_sort().to_numpy()
-    return keys.drop("row")[order], torch.from_numpy(np.concatenate(outputs)[order])
+    return keys.drop("row")[order], np.concatenate(outputs)[order]

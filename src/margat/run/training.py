@@ -1,17 +1,15 @@
 """The one way from a graph to a `Run`: in memory, or in a folder with checkpoints, alone or as one of several ranks."""
 
 import json
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
-from margat import _files, _progress
+from margat import _progress
 from margat._ranks import Ranks, warnings_of_first
 from margat.config import Request
 from margat.config.presets import READING
@@ -29,22 +27,19 @@ from margat.models.predictor import Driver
 from margat.models.rules import periods_of
 from margat.models.stacking import Stack, fit_stack
 from margat.reading.graph import Graph, check_graph
+from margat.run.driver import TrainingDriver
 from margat.run.folder import CHECKPOINT, MANIFEST, check_free, locked
-from margat.run.interrupt import deferred_interrupt
 from margat.run.run import Refit, Run
 from margat.run.saving import load_run, save_run
 from margat.tables.split_names import NO_PART, SPLITS, TEST, TRAIN
 from margat.tasks import Numbers
 from margat.tasks.uncertainty import confidence_intervals
-from margat.training import checkpoint
-from margat.training.checkpoint import Checkpoint
-from margat.training.display import announce, progress_bar
+from margat.training.identity import check_same, identity, identity_of
 from margat.training.job import Job, prepare_job
-from margat.training.loop import Progress, Trainer
 from margat.training.trial import Trial
 
-_SOONEST = 1.0  # seconds between checkpoints
-_OVERHEAD = 0.02  # the share of the time that they may take
+if TYPE_CHECKING:
+    from margat.training.loop import Trainer
 
 
 @dataclass(frozen=True)
@@ -62,46 +57,6 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, run: Run | None) -> None:
         super().__init__()
         self.run = run
-
-
-class _Driver:
-    """Runs a trainer's steps, and keeps what the run must know of them."""
-
-    def __init__(
-        self, folder: Path | None, start: Checkpoint | None, watch: Callable[[Trainer], None] | None, *, shown: bool
-    ) -> None:
-        self.folder, self.start, self.watch, self.shown = folder, start, watch, shown
-        self.progress = Progress()
-        self.finished = True
-        self.interrupted = False
-        self.announces = True
-        self._due = 0.0  # when to write the next checkpoint
-
-    def _save(self, trainer: Trainer) -> None:
-        if self.folder is not None and trainer.ranks.rank == 0:
-            start = time.monotonic()
-            _files.write(self.folder / CHECKPOINT, checkpoint.dump(trainer))
-            self._due = time.monotonic() + max(_SOONEST, (time.monotonic() - start) / _OVERHEAD)
-
-    def __call__(self, trainer: Trainer) -> None:
-        if self.start is not None:
-            self.start.restore(trainer)
-        if self.shown and self.announces:
-            announce(trainer)
-        with deferred_interrupt() as interrupt, progress_bar(trainer, shown=self.shown) as update:
-            self._save(trainer)
-            for _ in trainer.run():
-                update()
-                if time.monotonic() > self._due:
-                    self._save(trainer)
-                if self.watch is not None:
-                    self.watch(trainer)
-                self.interrupted = trainer.ranks.any(interrupt.is_set())
-                if self.interrupted:
-                    break
-            self._save(trainer)
-        self.progress = self.progress if self.progress.history else trainer.progress  # the first trainer's
-        self.finished = trainer.done
 
 
 def _from_first(ranks: Ranks, act: Callable[[], bytes]) -> bytes:
@@ -128,10 +83,8 @@ def _identity_of_saved_run(destination: Destination) -> bytes:
     """As JSON, with whether it finished. Empty if there is no run to resume."""
     if not destination.resume or destination.overwrite or not (destination.path / MANIFEST).exists():
         return b""
-    run = load_run(destination.path, torch.device("cpu"))
-    return json.dumps(
-        checkpoint.identity(run.digests, run.settings, run.request.seed) | {"finished": run.finished}
-    ).encode()
+    run = load_run(destination.path, "cpu")
+    return json.dumps(identity(run.digests, run.settings, run.request.seed) | {"finished": run.finished}).encode()
 
 
 def training_data(graph: Graph, request: Request, earlier: dict[str, Any] | None = None) -> tuple[Graph, Request]:
@@ -168,7 +121,9 @@ def _warn_of_unseen_classes(examples: Examples) -> None:
             warn(f"Only test rows have the class {' or '.join(map(repr, names))}, so the model never predicts it.")
 
 
-def _concluded(graph: Graph, request: Request, job: Job, aside: SetAside | None, stack: Stack, driver: _Driver) -> Run:
+def _concluded(
+    graph: Graph, request: Request, job: Job, aside: SetAside | None, stack: Stack, driver: TrainingDriver
+) -> Run:
     """Calibrate on the held-out labels, and then score every split."""
     database = graph._database()
     given = graph._examples()
@@ -242,13 +197,13 @@ def _refit(run: Run, graph: Graph, job: Job, drive: Driver) -> Refit | None:
     return Refit(run.blend.refitted(encoded, train, job.plan, drive), float(known_at.max()))
 
 
-def _completed(run: Run, graph: Graph, job: Job, driver: _Driver) -> None:
+def _completed(run: Run, graph: Graph, job: Job, driver: TrainingDriver) -> None:
     """Look for leaks, and refit. Neither changes a score."""
     run.findings, run.periods = examine(job, run.blend), periods_of(graph._database(), graph._examples())
     for warning in run.findings.warnings:
         warn(warning)
     if run.finished:
-        again = _Driver(None, None, None, shown=driver.shown)
+        again = TrainingDriver(None, None, None, shown=driver.shown)
         again.announces = False
         refitted = _refit(run, graph, job, again)
         driver.interrupted, run.finished = again.interrupted, again.finished
@@ -261,7 +216,7 @@ def train(
     ranks: Ranks | None = None,
     *,
     destination: Destination | None = None,
-    watch: Callable[[Trainer], None] | None = None,
+    watch: Callable[["Trainer"], None] | None = None,
     progress: bool = False,
     completes: Callable[[Run], bool] = lambda run: True,
 ) -> Run | None:
@@ -277,6 +232,8 @@ def train(
     earlier = None  # the identity of the work that is resumed
     with _progress.shown(progress and first), ExitStack() as stack:
         if destination is not None and (content := _from_first(ranks, lambda: _open(destination, stack))):
+            from margat.training.checkpoint import Checkpoint
+
             start = Checkpoint(content, str(folder))
             earlier = start.identity
         elif destination is not None and (content := _from_first(ranks, lambda: _identity_of_saved_run(destination))):
@@ -284,14 +241,14 @@ def train(
         graph, request = training_data(graph, request, earlier)
         job, aside = job_for(graph, request, ranks)
         if earlier is not None and folder is not None:
-            checkpoint.check_same(earlier, checkpoint.identity_of(job.plan), str(folder))
+            check_same(earlier, identity_of(job.plan), str(folder))
             if earlier.get("finished"):
                 return load_run(folder, ranks.device) if first else None
         if aside is not None and first:
             warn(str(aside))
         # A checkpoint holds one trainer, so work that has several starts anew.
         alone = job.plan.settings.folds == 1 and not job.plan.settings.minutes
-        driver = _Driver(folder if alone else None, start if alone else None, watch, shown=progress and first)
+        driver = TrainingDriver(folder if alone else None, start if alone else None, watch, shown=progress and first)
         trained = fit_stack(job, driver, lambda: driver.interrupted)
         driver.finished &= alone or not driver.interrupted
         with warnings_of_first():

@@ -1,14 +1,16 @@
 """A total over a window, which is mostly zero and has a long tail. The output is its expected value's logarithm."""
 
 import math
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from pydantic import PositiveFloat
-from torch import Tensor
 
 from margat.database import Examples
 from margat.tasks.numbers import COVERAGE, Numbers
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # Of Tweedie's loss. Near 1 it keeps the total right; at 1.5, the shop's largest buyers were predicted far too low.
 POWER = 1.2
@@ -46,32 +48,34 @@ class Amounts(Numbers):
     def targets(self, y: np.ndarray) -> np.ndarray:
         return (y.clip(0) / self.scale).astype(np.float32)
 
-    def blend_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def loss(self, outputs: "Tensor", targets: "Tensor", weights: "Tensor | None" = None) -> "Tensor":
         logs = outputs[:, 0].clamp(-20, 20)
         losses = targets * ((1 - POWER) * logs).exp() / (POWER - 1) + ((2 - POWER) * logs).exp() / (2 - POWER)
         return losses.sum() / max(1, len(outputs))
 
-    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
-        return self.blend_loss(outputs, targets)
+    def blend_loss(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = outputs[:, 0].clip(-20, 20)
+        too_low, too_high = targets * np.exp((1 - POWER) * logs), np.exp((2 - POWER) * logs)
+        return float((too_low / (POWER - 1) + too_high / (2 - POWER)).sum()), (too_high - too_low)[:, None]
 
-    def disagreement(self, outputs: Tensor, teacher: Tensor) -> Tensor:
+    def disagreement(self, outputs: "Tensor", teacher: "Tensor") -> "Tensor":
         return (outputs - teacher).square().mean()
 
-    def _expected(self, outputs: Tensor) -> Tensor:
-        return (self.scale * outputs[:, 0].double().exp()).clamp(max=self.highest)
+    def _expected(self, outputs: np.ndarray) -> np.ndarray:
+        return np.minimum(self.scale * np.exp(outputs[:, 0].clip(max=100), dtype=np.float64), self.highest)
 
     def _usual_error(self, roots: np.ndarray) -> np.ndarray:
         """Beyond the greatest predictions that were checked, it grows in proportion."""
         return np.interp(roots, self.roots, self.spreads) * np.maximum(1, roots / self.roots[-1])
 
-    def nonconformity(self, outputs: Tensor, y: np.ndarray) -> np.ndarray:
+    def nonconformity(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         """A negative label lies in no interval."""
-        roots = self._expected(outputs).sqrt().numpy()
+        roots = np.sqrt(self._expected(outputs))
         return np.where(y < 0, 1e9, np.abs(np.sqrt(y.clip(0)) - roots) / self._usual_error(roots))
 
-    def calibrated(self, outputs: Tensor, y: np.ndarray) -> Self:
+    def calibrated(self, outputs: np.ndarray, y: np.ndarray) -> Self:
         """Split conformal prediction, in bins of the prediction, so that small and large entities are both covered."""
-        roots = self._expected(outputs).sqrt().numpy()
+        roots = np.sqrt(self._expected(outputs))
         errors = np.abs(np.sqrt(y.clip(0)) - roots)
         bins = np.array_split(np.argsort(roots), int(np.clip(len(y) // _ROWS_PER_BIN, 1, _MOST_BINS)))
         spreads = [float(np.quantile(errors[rows], COVERAGE)) + 1e-6 * math.sqrt(self.scale) for rows in bins]
@@ -82,7 +86,7 @@ class Amounts(Numbers):
         rank = min(int((y >= 0).sum()), math.ceil(COVERAGE * (len(y) + 1)))
         return task.model_copy(update={"reach": float(distances[rank - 1])})
 
-    def predictions(self, outputs: Tensor) -> np.ndarray:
-        expected = self._expected(outputs).numpy()
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        expected = self._expected(outputs)
         reach = self.reach * self._usual_error(roots := np.sqrt(expected))
         return np.stack([expected, np.square((roots - reach).clip(0)), np.square(roots + reach)], 1)

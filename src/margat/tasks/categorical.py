@@ -2,17 +2,19 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import polars as pl
-from torch import Tensor
 
 from margat.database import Examples
 from margat.errors import MargatError, choices
 from margat.tables.columns.labels import class_key
 from margat.tasks.metrics import average_precision, class_scores, macro_f1, roc_auc
 from margat.tasks.task import Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _SHARPEN = 0.5  # the temperature of a teacher's predictions
 _BINS = 15
@@ -77,12 +79,10 @@ class Categorical(Task):
         """`places` gives each of their classes its place among `names`."""
 
     @abstractmethod
-    def probabilities(self, outputs: Tensor) -> Tensor: ...
+    def probabilities(self, outputs: "Tensor") -> "Tensor":
+        """As `predictions`, with gradients."""
 
-    def predictions(self, outputs: Tensor) -> np.ndarray:
-        return self.probabilities(outputs).numpy()
-
-    def disagreement(self, outputs: Tensor, teacher: Tensor) -> Tensor:
+    def disagreement(self, outputs: "Tensor", teacher: "Tensor") -> "Tensor":
         # A squared error, unlike cross-entropy, lets the labels overrule a confident mistake.
         guesses = self.probabilities(teacher / _SHARPEN)
         return (self.probabilities(outputs) - guesses).square().sum() / len(guesses)
@@ -98,15 +98,15 @@ class Categorical(Task):
             raise MargatError(f"There is no class {name!r}. {choices(str(name), self.classes)}")
         return keys.index(class_key(str(name)))
 
-    def nonconformity(self, outputs: Tensor, y: np.ndarray) -> np.ndarray:
+    def nonconformity(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Of the least likely of a node's labels. A class that the model lacks is never covered."""
         distances = np.where(self.label_memberships(y), self._distances(outputs), 0).max(1)
         return np.where(self.learnable(y), distances, 2.0)
 
-    def _distances(self, outputs: Tensor) -> np.ndarray:
-        return 1 - self.probabilities(outputs.double()).numpy()
+    def _distances(self, outputs: np.ndarray) -> np.ndarray:
+        return 1 - self.predictions(outputs.astype(np.float64))
 
-    def covering(self, outputs: Tensor, bound: float) -> dict[str, pl.Series | np.ndarray]:
+    def covering(self, outputs: np.ndarray, bound: float) -> dict[str, pl.Series | np.ndarray]:
         inside, names = self._distances(outputs) <= bound, np.array(self.classes, object)
         return {"set": pl.Series(["|".join(names[row]) for row in inside], dtype=pl.String), "set_size": inside.sum(1)}
 

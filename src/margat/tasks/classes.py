@@ -1,13 +1,10 @@
 """Each node has one of several classes. Labels are class numbers, and predictions sum to 1."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
-import torch
-from torch import Tensor
-from torch.nn import functional
 
 from margat.config import Settings
 from margat.config.default import SKEWED
@@ -15,6 +12,16 @@ from margat.database import Examples
 from margat.errors import MargatError, warn
 from margat.tables.limits import CLASSES
 from margat.tasks.categorical import Categorical, class_names
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def _log_softmax(outputs: np.ndarray) -> np.ndarray:
+    columns = np.array(outputs.T, order="C")  # NumPy is slow to reduce a short last dimension
+    columns -= columns.max(0)
+    columns -= np.log(np.exp(columns).sum(0))
+    return np.ascontiguousarray(columns.T)
 
 
 class Classes(Categorical):
@@ -78,21 +85,32 @@ class Classes(Categorical):
     def as_inputs(self, y: np.ndarray) -> np.ndarray:
         return y[:, None] == np.arange(self.outputs)
 
-    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+    def loss(self, outputs: "Tensor", targets: "Tensor", weights: "Tensor | None" = None) -> "Tensor":
+        from torch.nn import functional
+
         columns = outputs.T.contiguous().unsqueeze(0)  # classes first, as in `probabilities`
         return functional.cross_entropy(columns, targets.unsqueeze(0), weights, reduction="sum") / max(1, len(outputs))
 
-    def loss_weights(self, y: np.ndarray) -> Tensor:
+    def blend_loss(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+        logs, true = _log_softmax(outputs), (np.arange(len(targets)), targets)
+        slopes = np.exp(logs)
+        slopes[true] -= 1
+        return float(-logs[true].sum()), slopes
+
+    def loss_weights(self, y: np.ndarray) -> np.ndarray:
         """The square root of each class's rarity, which lifts rare classes without drowning the rest."""
         weights = np.bincount(y, minlength=self.outputs).clip(1) ** -0.5
-        return torch.tensor(weights / weights[y].mean(), dtype=torch.float32)
+        return (weights / weights[y].mean()).astype(np.float32)
 
-    def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
+    def alike(self, targets: "Tensor", first: "Tensor", second: "Tensor", settings: Settings) -> "Tensor":
         return targets[first] == targets[second]
 
-    def probabilities(self, outputs: Tensor) -> Tensor:
+    def probabilities(self, outputs: "Tensor") -> "Tensor":
         # Classes first: PyTorch's softmax over a short last dimension is not vectorised.
         return outputs.T.contiguous().softmax(0).T.contiguous()
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        return np.exp(_log_softmax(outputs))
 
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         return predictions.argmax(1)
@@ -109,11 +127,13 @@ class Classes(Categorical):
     def _hit_rate(self, metric: str, y: np.ndarray, decided: np.ndarray) -> float:
         return float((decided == y).mean())
 
-    def margin(self, outputs: Tensor, prediction: np.ndarray, toward: int | None = None) -> Tensor:
-        chosen = torch.arange(self.outputs, device=outputs.device) == (
-            prediction.argmax() if toward is None else toward
-        )
-        return outputs[chosen].sum() - outputs[~chosen].logsumexp(0)
+    def margin(self, outputs: np.ndarray, prediction: np.ndarray, toward: int | None = None) -> float:
+        chosen = int(prediction.argmax()) if toward is None else toward
+        return float(outputs[chosen] - np.logaddexp.reduce(np.delete(outputs, chosen), dtype=np.float64))
+
+    def margin_slopes(self, outputs: np.ndarray, prediction: np.ndarray, toward: int | None = None) -> np.ndarray:
+        chosen = int(prediction.argmax()) if toward is None else toward
+        return np.insert(-self.predictions(np.delete(outputs, chosen)[None])[0], chosen, 1)
 
     def label_memberships(self, y: np.ndarray) -> np.ndarray:
         return self.as_inputs(y)

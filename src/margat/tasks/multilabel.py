@@ -1,19 +1,18 @@
 """Each node has any number of labels. Labels are rows of 0 and 1, and each has a probability of its own."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
-import torch
-from torch import Tensor
-from torch.nn import functional
 
 from margat.config import Settings
 from margat.database import Examples
 from margat.errors import MargatError
-from margat.nn.relations import labels_alike
 from margat.tasks.categorical import Categorical, class_names
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _MOST_FLAGS = 1 << 24  # that `homophily` compares
 
@@ -61,22 +60,33 @@ class MultiLabel(Categorical):
     def as_inputs(self, y: np.ndarray) -> np.ndarray:
         return 2 * y - 1
 
-    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+    def loss(self, outputs: "Tensor", targets: "Tensor", weights: "Tensor | None" = None) -> "Tensor":
         """Summed over a node's labels."""
+        from torch.nn import functional
+
         truth = targets.to(outputs.dtype)
         total = functional.binary_cross_entropy_with_logits(outputs, truth, reduction="sum", pos_weight=weights)
         return total / max(1, len(outputs))
 
-    def loss_weights(self, y: np.ndarray) -> Tensor:
+    def blend_loss(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+        return float((np.logaddexp(0, outputs) - targets * outputs).sum()), self.predictions(outputs) - targets
+
+    def loss_weights(self, y: np.ndarray) -> np.ndarray:
         """The square root of each label's odds against."""
         positives = y.sum(0, np.int64).clip(1)
-        return torch.tensor(np.sqrt((len(y) - positives).clip(1) / positives), dtype=torch.float32)
+        return np.sqrt((len(y) - positives).clip(1) / positives).astype(np.float32)
 
-    def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
+    def alike(self, targets: "Tensor", first: "Tensor", second: "Tensor", settings: Settings) -> "Tensor":
+        from margat.nn.relations import labels_alike
+
         return labels_alike(targets, first, second, settings.label_overlap)
 
-    def probabilities(self, outputs: Tensor) -> Tensor:
+    def probabilities(self, outputs: "Tensor") -> "Tensor":
         return outputs.sigmoid()
+
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return 1 / (1 + np.exp(-outputs))
 
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         return (predictions > 0.5).astype(np.int8)
@@ -96,11 +106,14 @@ class MultiLabel(Categorical):
             return float((decided == y).all(1).mean())
         return 2 * int(np.count_nonzero(decided & y)) / max(1, int(np.count_nonzero(decided) + np.count_nonzero(y)))
 
-    def margin(self, outputs: Tensor, prediction: np.ndarray, toward: int | None = None) -> Tensor:
+    def margin(self, outputs: np.ndarray, prediction: np.ndarray, toward: int | None = None) -> float:
         """The mean log-odds of the decisions made."""
+        return float(outputs @ self.margin_slopes(outputs, prediction, toward))
+
+    def margin_slopes(self, outputs: np.ndarray, prediction: np.ndarray, toward: int | None = None) -> np.ndarray:
         if toward is not None:
-            return outputs[toward]
-        return torch.where(torch.as_tensor(prediction > 0.5, device=outputs.device), outputs, -outputs).mean()
+            return (np.arange(self.outputs) == toward).astype(np.float64)
+        return np.where(prediction > 0.5, 1, -1) / self.outputs
 
     def label_memberships(self, y: np.ndarray) -> np.ndarray:
         return y > 0

@@ -7,18 +7,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import NormalDist
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
-import torch
-from torch import Tensor
 
 from margat.config import Settings
 from margat.database import Examples
 from margat.errors import MargatError
 from margat.tasks.task import Task
 from margat.tasks.transform import Transform
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 COVERAGE = 0.9  # of the interval
 _LEVELS = (np.arange(32) + 0.5) / 32  # the quantiles that stand for the errors' distribution
@@ -27,6 +28,10 @@ _SPREAD_WEIGHT = 0.05  # of the spread's loss, which shares the network with the
 _BEYOND = 1.0  # how far outside the training labels a prediction may lie, in standard deviations
 _ANCHORS = np.linspace(-2, 2, 9)  # the centres of the groups that analysis sorts nodes into
 _ALIKE = 0.5  # in standard deviations, for analysis; training has the setting `label_tolerance`
+
+
+def _squared_error(outputs: "Tensor", targets: "Tensor") -> "Tensor":
+    return (outputs[:, 0] - targets).square().sum() / max(1, len(outputs))
 
 
 class Numbers(Task):
@@ -48,7 +53,7 @@ class Numbers(Task):
             raise MargatError("The training nodes all have the same value. Label some nodes with another.")
         transform = Transform.fit(y)
         ends = transform.forward(np.array([y.min(), y.max()])) + np.array([-_BEYOND, _BEYOND])
-        lowest, highest = transform.inverse(torch.from_numpy(ends)).tolist()
+        lowest, highest = transform.inverse(ends).tolist()
         # An amount that is never negative in training isn't so later.
         return cls(transform=transform, lowest=max(lowest, 0) if y.min() >= 0 else lowest, highest=highest)
 
@@ -99,46 +104,47 @@ class Numbers(Task):
     def targets(self, y: np.ndarray) -> np.ndarray:
         return self.transform.forward(y).astype(np.float32)
 
-    def blend_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return (outputs[:, 0] - targets).square().sum() / max(1, len(outputs))
+    def blend_loss(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+        errors = outputs[:, 0] - targets
+        return float(np.square(errors).sum()), np.stack([2 * errors, np.zeros(len(errors))], 1)
 
-    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+    def loss(self, outputs: "Tensor", targets: "Tensor", weights: "Tensor | None" = None) -> "Tensor":
         """The squared error, and the spread's likelihood under a Laplace law, which doesn't move the value."""
         errors, log_spread = (outputs[:, 0].detach() - targets).abs(), outputs[:, 1].clamp(-7, 3)
         surprise = (errors * (-log_spread).exp() + log_spread).sum() / max(1, len(outputs))
-        return self.blend_loss(outputs, targets) + _SPREAD_WEIGHT * surprise
+        return _squared_error(outputs, targets) + _SPREAD_WEIGHT * surprise
 
-    def disagreement(self, outputs: Tensor, teacher: Tensor) -> Tensor:
-        return self.blend_loss(outputs, teacher[:, 0])
+    def disagreement(self, outputs: "Tensor", teacher: "Tensor") -> "Tensor":
+        return _squared_error(outputs, teacher[:, 0])
 
-    def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
+    def alike(self, targets: "Tensor", first: "Tensor", second: "Tensor", settings: Settings) -> "Tensor":
         return (targets[first] - targets[second]).abs() <= settings.label_tolerance
 
     @staticmethod
-    def _spread(outputs: Tensor) -> Tensor:
-        return outputs[:, 1].double().clamp(-7, 3).exp()
+    def _spread(outputs: np.ndarray) -> np.ndarray:
+        return np.exp(outputs[:, 1].clip(-7, 3), dtype=np.float64)
 
-    def calibrated(self, outputs: Tensor, y: np.ndarray) -> Self:
+    def calibrated(self, outputs: np.ndarray, y: np.ndarray) -> Self:
         """Split conformal prediction, on errors in units of the predicted spread."""
-        errors = (self.transform.forward(y) - outputs[:, 0].numpy()) / self._spread(outputs).numpy()
+        errors = (self.transform.forward(y) - outputs[:, 0]) / self._spread(outputs)
         rank = min(len(errors), math.ceil(COVERAGE * (len(errors) + 1)))
         reach = float(np.sort(np.abs(errors))[rank - 1])
         scaled_normal = np.array(self.errors) * reach / self.reach
         quantiles = np.quantile(errors, _LEVELS) if len(errors) >= _FEWEST_ERRORS else scaled_normal
         return self.model_copy(update={"errors": tuple(quantiles.tolist()), "reach": reach})
 
-    def _values(self, outputs: Tensor, errors: Sequence[float]) -> Tensor:
+    def _values(self, outputs: np.ndarray, errors: Sequence[float]) -> np.ndarray:
         """`[nodes, errors]`: each node's value, had its error been each of these."""
-        offsets = self._spread(outputs)[:, None] * outputs.new_tensor(errors, dtype=torch.float64)
-        return self.transform.inverse(outputs[:, :1] + offsets).clamp(self.lowest, self.highest)
+        offsets = self._spread(outputs)[:, None] * np.array(errors)
+        return self.transform.inverse(outputs[:, :1] + offsets).clip(self.lowest, self.highest)
 
-    def _expected(self, outputs: Tensor) -> Tensor:
+    def _expected(self, outputs: np.ndarray) -> np.ndarray:
         # Undoing a curved transform gives the median, which is too low for a skewed amount. So average instead.
         return self._values(outputs, [0.0] if self.transform.width is None else self.errors).mean(1)
 
-    def predictions(self, outputs: Tensor) -> np.ndarray:
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
         expected, (low, high) = self._expected(outputs), self._values(outputs, [-self.reach, self.reach]).T
-        return torch.stack([expected, low.minimum(expected), high.maximum(expected)], 1).numpy()
+        return np.stack([expected, np.minimum(low, expected), np.maximum(high, expected)], 1)
 
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         return predictions[:, 0].copy()
@@ -167,16 +173,16 @@ class Numbers(Task):
     def baseline(self, y: np.ndarray) -> np.ndarray:
         return np.array([y.mean(), *np.quantile(y, ((1 - COVERAGE) / 2, (1 + COVERAGE) / 2))])
 
-    def margin(self, outputs: Tensor, prediction: np.ndarray, toward: int | None = None) -> Tensor:
-        return self._expected(outputs[None])[0]
+    def margin(self, outputs: np.ndarray, prediction: np.ndarray, toward: int | None = None) -> float:
+        return float(self._expected(outputs[None])[0])
 
     def uncertainty(self, predictions: np.ndarray) -> np.ndarray:
         return predictions[:, 2] - predictions[:, 1]
 
-    def nonconformity(self, outputs: Tensor, y: np.ndarray) -> np.ndarray:
-        return np.abs(self.transform.forward(y) - outputs[:, 0].numpy()) / self._spread(outputs).numpy()
+    def nonconformity(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.abs(self.transform.forward(y) - outputs[:, 0]) / self._spread(outputs)
 
-    def covering(self, outputs: Tensor, bound: float) -> dict[str, pl.Series | np.ndarray]:
+    def covering(self, outputs: np.ndarray, bound: float) -> dict[str, pl.Series | np.ndarray]:
         return dict(self.certainty(self.model_copy(update={"reach": bound}).predictions(outputs)))
 
     def memberships(self, predictions: np.ndarray) -> np.ndarray:
@@ -188,5 +194,5 @@ class Numbers(Task):
         return closeness / np.linalg.norm(closeness, axis=1, keepdims=True)
 
     def group_names(self) -> list[str]:
-        values = self.transform.inverse(torch.from_numpy(_ANCHORS)).clamp(self.lowest, self.highest)
+        values = self.transform.inverse(_ANCHORS).clip(self.lowest, self.highest)
         return [f"about {value:.3g}" for value in values.tolist()]

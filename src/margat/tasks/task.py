@@ -3,22 +3,26 @@
 Three kinds of array pass through a task, each with a row per node:
 
 - labels, laid out as `Graph.y`;
-- outputs, the raw `[nodes, task.outputs]` tensor of a predictor, which a blend adds up;
+- outputs, the raw `[nodes, task.outputs]` array of a predictor, which a blend adds up;
 - predictions, made from outputs for the user: probabilities, or a number with its interval.
+
+The methods that take tensors are for networks. Trees alone load no PyTorch.
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict
-from torch import Tensor
 
 from margat._arrays import labelled
 from margat.config import Settings
 from margat.database import Examples
 from margat.errors import MargatError
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 METRIC_NAMES = {
     "accuracy": "accuracy",
@@ -33,6 +37,7 @@ METRIC_NAMES = {
     "coverage": "within interval",
 }
 _MOST_EDGES = 1 << 20
+_STEP = 1e-5
 
 
 class Task(BaseModel, ABC):
@@ -105,33 +110,33 @@ class Task(BaseModel, ABC):
         return y
 
     @abstractmethod
-    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+    def loss(self, outputs: "Tensor", targets: "Tensor", weights: "Tensor | None" = None) -> "Tensor":
         """The mean per node, or 0 for no rows."""
 
-    def blend_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The part of the loss by which members are weighed."""
-        return self.loss(outputs, targets)
+    @abstractmethod
+    def blend_loss(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+        """The part of `loss` by which members are weighed, summed over the rows; and its slope in each output."""
 
-    def loss_weights(self, y: np.ndarray) -> Tensor | None:
+    def loss_weights(self, y: np.ndarray) -> np.ndarray | None:
         """The `weights` that lift rare labels."""
         return None
 
     @abstractmethod
-    def disagreement(self, outputs: Tensor, teacher: Tensor) -> Tensor:
+    def disagreement(self, outputs: "Tensor", teacher: "Tensor") -> "Tensor":
         """The self-training loss: the mean distance from a teacher's outputs."""
 
     @abstractmethod
-    def alike(self, targets: Tensor, first: Tensor, second: Tensor, settings: Settings) -> Tensor:
+    def alike(self, targets: "Tensor", first: "Tensor", second: "Tensor", settings: Settings) -> "Tensor":
         """For L_b: whether the labels of nodes `first[i]` and `second[i]` count as the same."""
 
-    def calibrated(self, outputs: Tensor, y: np.ndarray) -> Self:
+    def calibrated(self, outputs: np.ndarray, y: np.ndarray) -> Self:
         """With whatever `predictions` learns from held-out labels."""
         return self
 
     # Predictions
 
     @abstractmethod
-    def predictions(self, outputs: Tensor) -> np.ndarray: ...
+    def predictions(self, outputs: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
     def decide(self, predictions: np.ndarray) -> np.ndarray:
@@ -169,8 +174,15 @@ class Task(BaseModel, ABC):
     # Analysis
 
     @abstractmethod
-    def margin(self, outputs: Tensor, prediction: np.ndarray, toward: int | None = None) -> Tensor:
+    def margin(self, outputs: np.ndarray, prediction: np.ndarray, toward: int | None = None) -> float:
         """The number whose changes an explanation reports, for one node: of its actual prediction, or of a class."""
+
+    def margin_slopes(self, outputs: np.ndarray, prediction: np.ndarray, toward: int | None = None) -> np.ndarray:
+        """In each output, by central differences."""
+        steps = _STEP * np.eye(self.outputs)
+        above = np.array([self.margin(outputs + step, prediction, toward) for step in steps])
+        below = np.array([self.margin(outputs - step, prediction, toward) for step in steps])
+        return (above - below) / (2 * _STEP)
 
     def class_of_interest(self, name: str | None) -> int | None:
         """The class of this name, or else the one that people look for, if any stands out."""
@@ -182,11 +194,11 @@ class Task(BaseModel, ABC):
         return 1 - self.certainty(predictions)["confidence"]
 
     @abstractmethod
-    def nonconformity(self, outputs: Tensor, y: np.ndarray) -> np.ndarray:
+    def nonconformity(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         """How far each label lies from its prediction."""
 
     @abstractmethod
-    def covering(self, outputs: Tensor, bound: float) -> dict[str, pl.Series | np.ndarray]:
+    def covering(self, outputs: np.ndarray, bound: float) -> dict[str, pl.Series | np.ndarray]:
         """The output columns that hold every label whose `nonconformity` is within the bound."""
 
     @abstractmethod

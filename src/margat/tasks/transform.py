@@ -3,9 +3,7 @@
 from typing import Self
 
 import numpy as np
-import torch
 from pydantic import BaseModel, ConfigDict, PositiveFloat
-from torch import Tensor
 
 _SKEWED, _HEAVY = 1.5, 9.0  # the skewness and the kurtosis beyond which the tails are drawn in
 _MOST_FITTED = 100_000
@@ -52,6 +50,7 @@ class Transform(BaseModel):
         squashed = y if self.width is None else np.arcsinh((y - self.origin) / self.width)
         return (squashed - self.mean) / self.deviation
 
-    def inverse(self, standard: Tensor) -> Tensor:
-        squashed = standard.double() * self.deviation + self.mean
-        return squashed if self.width is None else torch.sinh(squashed) * self.width + self.origin
+    def inverse(self, standard: np.ndarray) -> np.ndarray:
+        squashed = standard.astype(np.float64) * self.deviation + self.mean
+        with np.errstate(over="ignore"):
+            return squashed if self.width is None else np.sinh(squashed) * self.width + self.origin

@@ -15,6 +15,7 @@ from margat._arrays import labelled
 from margat.database.noise import add_random_edges
 from margat.features.encoded import EncodedDatabase
 from margat.features.label_inputs import draw_hidden
+from margat.features.tensors import features_and_labels
 from margat.nn.history import HistoryInputs
 from margat.nn.linear import FeatureMatrix
 from margat.nn.network import Block
@@ -45,6 +46,7 @@ class Batches:
     def __init__(self, job: Job) -> None:
         self.encoded, self.settings, self.task, self.val = job.encoded, job.plan.settings, job.plan.task, job.validates
         self.seed, self.ranks = job.plan.seed, job.plan.ranks
+        self.device = torch.device(self.ranks.device)
         self.known, self.targets = labelled(job.labels), job.plan.task.targets(job.labels)
         self.job = job
 
@@ -80,7 +82,7 @@ class Batches:
         return replace(batch, constraints=list(map(self.constraints.on_device, batch.constraints, batch.blocks)))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array.copy()).to(self.ranks.device)
+        return torch.from_numpy(array.copy()).to(self.device)
 
 
 class WholeGraphs(Batches):
@@ -113,11 +115,11 @@ class WholeGraphs(Batches):
 
     def _part(self, part: int) -> tuple[EncodedDatabase, Batch]:
         if part not in self._clean:
-            nodes, device = self._parts[part], self.ranks.device
+            nodes, device = self._parts[part], self.device
             encoded = self.encoded.subgraph(nodes)
             most = self.settings.max_neighbours
             blocks = self._blocks(encoded, None if most is None else 2 * most, self._random(7, part))[0]
-            self._clean[part] = encoded, Batch(encoded.features(slice(None)).to(device), blocks, nodes)
+            self._clean[part] = encoded, Batch(features_and_labels(encoded, slice(None)).to(device), blocks, nodes)
         return self._clean[part]
 
     def _blocks(
@@ -125,7 +127,7 @@ class WholeGraphs(Batches):
     ) -> tuple[list[Block], np.ndarray]:
         """Each layer's block, with about `most` neighbours per node at most; and the edge of each entry."""
         whole, edge_ids = whole_block(encoded, self.settings, most, random)
-        whole = last = whole.to(self.ranks.device)
+        whole = last = whole.to(self.device)
         if encoded.database.num_nodes < whole.adjacency.num_targets:  # the other tables' rows need no output
             predicted = whole.adjacency.rows(0, encoded.database.num_nodes)
             last = whole.only(predicted, slice(predicted.num_edges))
@@ -164,8 +166,8 @@ class WholeGraphs(Batches):
         batch = self._variant(part, int(level))
         if self.settings.label_inputs:
             learned = learned & draw_hidden(len(learned), self._random(6, epoch, step))
-            x = self._part(part)[0].hiding(learned[batch.nodes]).features(slice(None))
-            batch = self._supervised(replace(batch, x=x.to(self.ranks.device)), learned, self._mine)
+            x = features_and_labels(self._part(part)[0].hiding(learned[batch.nodes]), slice(None))
+            batch = self._supervised(replace(batch, x=x.to(self.device)), learned, self._mine)
         assert batch.rows is not None
         total = max(1, sum(np.count_nonzero(learned[self._parts[each]]) for each in parts))
         # A rank with no graph left repeats one at no weight, so that none waits for its gradients.
@@ -195,8 +197,8 @@ class SampledNeighbours(Batches):
         self, encoded: EncodedDatabase, seeds: np.ndarray, random: np.random.Generator, decoys: float
     ) -> tuple[Batch, np.ndarray, list[Hop]]:
         nodes, hops = self._sampler.sample(seeds, self._fanouts, random, decoys)
-        blocks = [hop_block(encoded, self.settings, nodes, hop, random).to(self.ranks.device) for hop in hops]
-        return Batch(encoded.features(nodes).to(self.ranks.device), blocks, seeds), nodes, hops
+        blocks = [hop_block(encoded, self.settings, nodes, hop, random).to(self.device) for hop in hops]
+        return Batch(features_and_labels(encoded, nodes).to(self.device), blocks, seeds), nodes, hops
 
     def batch(self, epoch: int, step: int) -> Batch:
         rank, size, _ = self.ranks

@@ -10,8 +10,7 @@ from margat.config import Settings
 from margat.features.encoded import EncodedDatabase
 from margat.features.evidence import EVIDENCE_WIDTH, edge_evidence
 from margat.features.scales import Scales
-from margat.graph import Adjacency
-from margat.graph.adjacency import view
+from margat.graph.adjacency import Adjacency, view
 from margat.graph.topology import Topology
 from margat.nn.network import Block
 from margat.training.sampler import Hop

@@ -1,4 +1,4 @@
-"""A trainer's whole state as one safetensors file, and what must match for it to be resumed."""
+"""A trainer's whole state as one safetensors file."""
 
 import json
 from typing import Any
@@ -7,39 +7,14 @@ import safetensors
 import safetensors.torch
 import torch
 
-from margat.config import Settings
 from margat.database.digests import digest
 from margat.errors import MargatError
 from margat.legacy.checkpoints import tensors_of_format_1
-from margat.training.job import Plan
-from margat.training.loop import Progress, Trainer
+from margat.training.identity import identity_of
+from margat.training.loop import Trainer
+from margat.training.progress import Progress
 
 FORMAT_VERSION = 3
-
-
-def identity(digests: dict[str, str], settings: Settings, seed: int) -> dict[str, Any]:
-    return {"data": digests, "settings": {**settings.model_dump(mode="json"), "seed": seed}}
-
-
-def identity_of(plan: Plan) -> dict[str, Any]:
-    return identity(plan.digests, plan.settings, plan.seed)
-
-
-def check_same(before: dict[str, Any], now: dict[str, Any], place: str) -> None:
-    # Settings adapt to the data, so other data is the difference to name first.
-    differences = [
-        f"the {part} changed" for part, value in now["data"].items() if before["data"].get(part, value) != value
-    ]
-    if not differences:
-        differences = [
-            f"{name} was {value} and is now {now['settings'].get(name)}"
-            for name, value in before["settings"].items()
-            if now["settings"].get(name) != value
-        ]
-    if differences:
-        raise MargatError(
-            f"{place}: can't resume, as {'; '.join(differences)}. Undo that, or start anew with --overwrite."
-        )
 
 
 def _text(value: Any) -> torch.Tensor:

@@ -9,13 +9,14 @@ from torch import Tensor
 from margat._arrays import labelled
 from margat.features.encoded import EncodedDatabase
 from margat.features.evidence import edge_evidence
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.nn.negatives import NegativeSource, Pool, Shortlist
 from margat.nn.network import Block
 from margat.nn.relations import Relations, sort_edges
 from margat.training.blocks import in_graph
 from margat.training.job import Job
-from margat.training.kinds import KindPool, StandIns, draw_focus, relations_by_kind
+from margat.training.kinds import KindPool, draw_focus, relations_by_kind
+from margat.training.stand_ins import StandIns
 
 _SHORTLIST = 8  # candidates per negative
 
@@ -28,7 +29,7 @@ def _pair_evidence(encoded: EncodedDatabase, ids: Tensor | None, pairs: Adjacenc
 
 class ConstraintMaker:
     def __init__(self, job: Job) -> None:
-        self.settings, self.task, self.device = job.plan.settings, job.plan.task, job.plan.ranks.device
+        self.settings, self.task, self.device = job.plan.settings, job.plan.task, torch.device(job.plan.ranks.device)
         topology, predicted = job.encoded.topology, len(job.labels)
         # The nodes of other tables have no label. They borrow the first row's, which `known` rules out.
         self.known = np.pad(labelled(job.labels), (0, topology.num_nodes - predicted))

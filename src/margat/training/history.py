@@ -11,7 +11,7 @@ from torch import Tensor
 
 from margat.database import Examples
 from margat.features.recent_rows import RecentRows, Rows
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels import Members, Relations
 from margat.nn.history import HistoryInputs
 from margat.nn.negatives import Negatives
@@ -80,7 +80,7 @@ class HistoryBatches(Batches):
 
     def _of(self, examples: Examples, places: np.ndarray, ways: list[Rows]) -> Batch:
         x, block = network_inputs(self._cells.at(places), ways, attends=self.settings.attends)
-        return Batch(x.to(self.ranks.device), [block.to(self.ranks.device)], examples.rows)
+        return Batch(x.to(self.device), [block.to(self.device)], examples.rows)
 
     def _constraint(self, batch: Batch, ways: list[Rows]) -> tuple[Relations, OthersRows]:
         """L_b sets the rows whose known label is the example's against those whose known label is not."""

@@ -4,9 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from margat import _borrowed
 from margat._arrays import Matrix, labelled
 from margat._ranks import Ranks
 from margat.config import Profile, Request, Settings
@@ -27,9 +25,8 @@ from margat.graph.topology import Topology
 from margat.tables.schemas.splits import check_enough, follows_time
 from margat.tables.split_names import NO_PART, TEST, TRAIN, VAL
 from margat.tasks import Task, fit_task
-from margat.training.kinds import StandIns
 from margat.training.memory import capacity, full_batch_bytes
-from margat.training.screening import screen
+from margat.training.stand_ins import StandIns
 
 _BATCH_SIZE = 1024
 _FULL_BATCH_SHARE = 1 / 3  # of the memory
@@ -90,6 +87,10 @@ class Job(NamedTuple):
 
 
 def has_bfloat16() -> bool:
+    import torch
+
+    from margat import _borrowed
+
     return torch.backends.mkldnn.is_available() and _borrowed.cpu_has_bfloat16()
 
 
@@ -125,9 +126,11 @@ def _labelled_pairs(database: Database, y: np.ndarray) -> np.ndarray:
     topology = database.topology
     if not topology.typed:
         return database.edge_index
-    rows = topology.adjacency.rows(0, database.num_nodes)
-    known, targets = np.pad(labelled(y), (0, topology.num_nodes - database.num_nodes)), rows.targets.numpy()
-    sources = StandIns(topology, known, database.num_nodes).of(rows.sources.numpy(), targets, np.random.default_rng(0))
+    pointer = topology.neighbours.pointer[: database.num_nodes + 1]
+    targets = np.repeat(np.arange(database.num_nodes), np.diff(pointer))
+    known = np.pad(labelled(y), (0, topology.num_nodes - database.num_nodes))
+    stand_ins = StandIns(topology, known, database.num_nodes)
+    sources = stand_ins.of(topology.neighbours.sources[: pointer[-1]], targets, np.random.default_rng(0))
     return np.stack([sources, targets])[:, sources < database.num_nodes]
 
 
@@ -188,7 +191,9 @@ def _settings(
     if settings.history and not database.timed:
         raise MargatError("history is for rows that are predicted as of their time. Give --time, or leave it out.")
     size = settings.batch_size
-    if size is None:
+    if size is None and settings.model == "trees":
+        size = 0
+    elif size is None:
         needed = full_batch_bytes(database, settings, task.outputs, ranks.device)
         too_large = ranks.any(needed > _FULL_BATCH_SHARE * capacity(ranks.device))
         size = _BATCH_SIZE if too_large or "fanout" in request.overrides else 0
@@ -203,7 +208,7 @@ def _settings(
         changes["scaling"] = "none"
     elif settings.scaling == "auto" and _length_tells_class(database.x, task.groups(y)):
         changes["scaling"] = "columns"
-    if settings.precision == "bfloat16" and ranks.device.type == "cpu" and not has_bfloat16():
+    if settings.precision == "bfloat16" and ranks.device == "cpu" and not has_bfloat16():
         warn("This CPU has no bfloat16 instructions, so training uses float32.")
         changes["precision"] = "float32"
     return settings.model_copy(update=changes)
@@ -251,6 +256,8 @@ def prepare_job(
     _warn_of_split(database, examples, job)
     if not job.plan.settings.screening:
         return job, None
+    from margat.training.screening import screen
+
     finding = screen(job.encoded, job.train.joined(job.val).labels_by_row(past.num_nodes), job.validates)
     if finding is None:
         return job, None

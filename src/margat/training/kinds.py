@@ -3,9 +3,6 @@
 A score says which edges of one kind to trust, and scores of different kinds need not compare. So in each
 step a target is constrained on one of its kinds, drawn by their shares of its edges. Its negatives are
 nodes that could be at the other end of such an edge: a device is no negative for a payment.
-
-Labelled nodes may never be adjacent, as authors who meet only through papers. For L_b, a neighbour that
-can have no label then stands for one of its other labelled neighbours, drawn at random.
 """
 
 from collections.abc import Callable
@@ -15,35 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.graph.topology import Topology
 from margat.kernels import Members
 from margat.nn.negatives import Negatives
 from margat.nn.network import Block
 from margat.nn.relations import Relations
-
-
-class StandIns:
-    """`known` flags the labelled nodes, which are among the first `predicted`."""
-
-    def __init__(self, topology: Topology, known: np.ndarray, predicted: int) -> None:
-        pointer, sources = topology.adjacency.arrays()
-        first = pointer[predicted]
-        labelled = known[sources[first:]]
-        self.predicted, self.labelled = predicted, sources[first:][labelled]
-        self.pointer = np.r_[0, np.cumsum(labelled)][pointer[predicted:] - first]
-
-    def of(self, sources: np.ndarray, targets: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """The node whose label speaks for each source at its target: itself, unless it is of another table."""
-        result, places = sources.copy(), np.flatnonzero(sources >= self.predicted)
-        rows = sources[places] - self.predicted
-        starts, counts = self.pointer[rows], self.pointer[rows + 1] - self.pointer[rows]
-        places, starts, counts = places[counts > 0], starts[counts > 0], counts[counts > 0]
-        drawn = random.integers(counts)
-        drawn = np.where(self.labelled[starts + drawn] == targets[places], (drawn + 1) % counts, drawn)
-        chosen = self.labelled[starts + drawn]
-        result[places] = np.where(chosen == targets[places], sources[places], chosen)
-        return result
 
 
 def draw_focus(adjacency: Adjacency, real: np.ndarray, random: np.random.Generator) -> np.ndarray:

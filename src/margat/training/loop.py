@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,36 +15,23 @@ from margat.errors import MargatError, warn
 from margat.training.batches import Batch, Batches
 from margat.training.job import Job
 from margat.training.objective import Objective
+from margat.training.progress import Progress
 from margat.training.trial import Trial, judged
 
 _RAMP = 50  # steps over which self-training sets in
 
 
-@dataclass
-class Progress:
-    """With the tensors, all that a checkpoint holds. Every random draw derives from the seed and these."""
-
-    epoch: int = 0
-    step: int = 0
-    loss: float = 0.0  # summed over this epoch's steps
-    best: list[float] = field(default_factory=lambda: [-1.0, 0.0])  # the score's merit, then minus the loss
-    best_own: float = 1e30  # the own path's loss
-    best_epoch: int = 0
-    last_gain: list[float] | None = None  # the epoch and shortfall of the last rise by `min_gain`
-    history: list[dict[str, Any]] = field(default_factory=list)
-    trial: dict[str, Any] | None = None  # a `Trial`, once it has been held
-
-
 class Trainer:
-    def __init__(self, job: Job, networks: nn.Module, batches: Batches, rival: Tensor | None = None) -> None:
+    def __init__(self, job: Job, networks: nn.Module, batches: Batches, rival: np.ndarray | None = None) -> None:
         """`networks` answer as `JointNetworks` do. `rival` has the trees' validation outputs, for the trial."""
-        settings, device = job.plan.settings, job.plan.ranks.device
+        settings = job.plan.settings
+        self.device = device = torch.device(job.plan.ranks.device)
         self.job, self.settings, self.task, self.ranks = job, settings, job.plan.task, job.plan.ranks
         self.networks, self.batches, self.rival = networks.to(device), batches, rival
         self._val_rows = np.cumsum(self.batches.val) - 1
         weights = job.plan.task.loss_weights(job.train.labels) if settings.class_weights else None
         self.objective: torch.nn.Module = Objective(
-            networks, settings, job.plan.task, None if weights is None else weights.to(device)
+            networks, settings, job.plan.task, None if weights is None else torch.from_numpy(weights).to(device)
         )
         if self.ranks.size > 1:
             self.objective = DistributedDataParallel(self.objective)
@@ -89,7 +75,7 @@ class Trainer:
             yield
 
     def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.ranks.device.type, torch.bfloat16, enabled=self.settings.precision == "bfloat16")
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.settings.precision == "bfloat16")
 
     def _predict(self, batch: Batch) -> dict[str, Tensor]:
         if self._seen is None or self._seen[0] is not batch:
@@ -100,7 +86,7 @@ class Trainer:
     def step(self) -> None:
         progress, settings = self.progress, self.settings
         updates = progress.epoch * self.batches.steps + progress.step
-        seed_torch(self.ranks.device, self.job.plan.seed, updates + 1, self.ranks.rank)
+        seed_torch(self.device, self.job.plan.seed, updates + 1, self.ranks.rank)
         batch, teacher = self.batches.batch(progress.epoch, progress.step), None
         if settings.self_training and batch.unknown is not None and len(batch.unknown):
             teacher = self._predict(batch.clean or batch)["network"].index_select(0, batch.unknown)
@@ -124,9 +110,9 @@ class Trainer:
                 into[self._val_rows[batch.nodes[rows]]] = member[rows].cpu()
             # With label inputs, the training nodes have just seen their answers.
             if len(known := np.flatnonzero(self.batches.known[batch.nodes])) and not self.settings.label_inputs:
-                metric, predictions = task.metrics[0], task.predictions(outputs["network"][known].cpu())
+                metric, predictions = task.metrics[0], task.predictions(outputs["network"][known].cpu().numpy())
                 row[f"train_{metric}"] = task.score(metric, job.labels[batch.nodes[known]], predictions)
-        return self.ranks.sum(both)
+        return torch.from_numpy(self.ranks.sum(both.numpy()))
 
     def end_epoch(self) -> None:
         progress, task, labels = self.progress, self.task, self.job.val.labels
@@ -141,7 +127,7 @@ class Trainer:
             warn(f"Training diverged in epoch {progress.epoch + 1}. The best earlier epoch is kept.")
             progress.epoch = self.settings.epochs
             return
-        row["val_score"] = task.score(self.settings.metric, labels, task.predictions(network))
+        row["val_score"] = task.score(self.settings.metric, labels, task.predictions(network.numpy()))
         progress.epoch, progress.step, progress.loss = progress.epoch + 1, 0, 0.0
         progress.history.append(row)
         standing = [task.merit(self.settings.metric, row["val_score"]), -row["val_loss"]]
@@ -152,7 +138,7 @@ class Trainer:
         is_on_trial = self.trial is None or self.trial.verdict == "open"
         if self.rival is not None and is_on_trial and progress.epoch % self.settings.trial == 0:
             trial = judged(
-                task, network[learnable], self.rival[learnable], labels[learnable], progress.epoch, self.trial
+                task, network[learnable].numpy(), self.rival[learnable], labels[learnable], progress.epoch, self.trial
             )
             progress.trial = trial.model_dump()
         if own_loss < progress.best_own:  # the own path peaks at an epoch of its own

@@ -7,13 +7,11 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from margat._files import explained
 from margat.config import Settings
 from margat.database import Database
-from margat.kernels.backends import backend_name
 
 DECOY_LEVELS = 8  # from none up to the `decoys` setting; a full batch keeps a graph for each
 PART_NODES = 2000  # small graphs are packed into steps of about this size
@@ -30,9 +28,11 @@ def _control_group_limits(root: Path = Path("/")) -> Iterator[int]:
                 yield int((root / limit).read_text())
 
 
-def capacity(device: torch.device) -> int:
+def capacity(device: str) -> int:
     """This rank's share of all the bytes. Not of those free now, or the same command could train differently twice."""
-    if device.type == "cuda":
+    if device.startswith("cuda"):
+        import torch
+
         return torch.cuda.get_device_properties(device).total_memory
     import psutil
 
@@ -42,7 +42,7 @@ def capacity(device: torch.device) -> int:
 def large_zeros(*shape: int) -> np.ndarray:
     """Of float32: in a temporary file if they would take much of the memory."""
     size = 4 * int(np.prod(shape))
-    if size <= capacity(torch.device("cpu")) // 64:
+    if size <= capacity("cpu") // 64:
         return np.zeros(shape, np.float32)
     with explained(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as file:
         # Writing to a mapped file that the disk has no room for kills the process, so the room is taken now.
@@ -51,9 +51,13 @@ def large_zeros(*shape: int) -> np.ndarray:
         return np.asarray(np.memmap(file, np.float32, "w+", shape=shape))
 
 
-def full_batch_bytes(database: Database, settings: Settings, outputs: int, device: torch.device) -> int:
+def full_batch_bytes(database: Database, settings: Settings, outputs: int, device: str) -> int:
     """A rough upper estimate, from the tensors that a step keeps for its backward pass."""
-    nodes, entries = database.topology.num_nodes, database.topology.adjacency.num_edges
+    import torch
+
+    from margat.kernels.backends import backend_name
+
+    nodes, entries = database.topology.num_nodes, len(database.topology.edge_ids)
     features = 24 * database.x.nnz if sparse.issparse(database.x) else 12 * nodes * (database.x.shape[1] or 200)
     attr = 0 if database.edge_attr is None else database.edge_attr.shape[1]
     kinds = len(database.topology.kinds) if settings.relations else 0

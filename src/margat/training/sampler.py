@@ -8,7 +8,7 @@ import torch
 from margat._jit import jit
 from margat.database import Database
 from margat.database.noise import random_partners
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels.cpu.search import contains
 
 _FIRST_DECOY = -3  # `_choose` numbers the decoys down from here; -2 is a sampled row's loop
@@ -30,7 +30,7 @@ class Sampler:
         """A random source for each target and, where edges have kinds, the entry of its row that the decoy imitates."""
         if not self.database.topology.typed:
             return random_partners(self.database, targets, random), np.full(len(targets), -1)
-        pointer, sources = self.database.topology.adjacency.arrays()
+        pointer, sources = self.database.topology.neighbours.arrays()
         entries = random.integers(pointer[targets], pointer[targets + 1] - 1)
         entries = np.where(sources[entries] == targets, pointer[targets + 1] - 1, entries)  # any but the loop
         return random_partners(self.database, sources[entries], random), entries
@@ -42,7 +42,7 @@ class Sampler:
 
         A node keeps its loop and up to `fanout` neighbours, and gains `decoys` random ones for each.
         """
-        pointer, sources = self.database.topology.adjacency.arrays()
+        pointer, sources = self.database.topology.neighbours.arrays()
         nodes, hops = seeds.astype(np.int64), []
         for fanout in reversed(fanouts):
             taken = pointer[nodes + 1] - pointer[nodes] - 1

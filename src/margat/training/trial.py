@@ -3,9 +3,7 @@
 from typing import Literal
 
 import numpy as np
-import torch
 from pydantic import BaseModel, ConfigDict
-from torch import Tensor
 
 from margat.tasks import Task
 from margat.training.weights import best_weights
@@ -34,13 +32,15 @@ class Trial(BaseModel):
         return f"{after} lowered the trees' validation loss by {self.gain:.2g}, so it trained on."
 
 
-def _least_loss(outputs: list[Tensor], labels: np.ndarray, task: Task) -> float:
+def _least_loss(outputs: list[np.ndarray], labels: np.ndarray, task: Task) -> float:
     weights, offsets = best_weights(outputs, labels, task, np.full(len(outputs), 1 / len(outputs)), offsets=True)
-    blended = torch.stack(outputs, -1).double() @ torch.tensor(weights) + torch.tensor(offsets)
-    return float(task.blend_loss(blended, torch.from_numpy(task.targets(labels))))
+    blended = np.stack(outputs, -1) @ weights + offsets
+    return task.blend_loss(blended, task.targets(labels))[0] / max(1, len(labels))
 
 
-def judged(task: Task, network: Tensor, trees: Tensor, labels: np.ndarray, epochs: int, last: Trial | None) -> Trial:
+def judged(
+    task: Task, network: np.ndarray, trees: np.ndarray, labels: np.ndarray, epochs: int, last: Trial | None
+) -> Trial:
     """`last` is how it stood some epochs ago."""
     theirs, own, together = (_least_loss(each, labels, task) for each in ([trees], [network], [network, trees]))
     gain, lag = theirs - together, own - theirs

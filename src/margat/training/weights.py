@@ -1,10 +1,6 @@
 """The weights by which some members' outputs add up to the least loss on held-out labels."""
 
-from typing import Any
-
 import numpy as np
-import torch
-from torch import Tensor
 
 from margat.tasks import Amounts, Task
 
@@ -14,7 +10,7 @@ LEAST = 0.01  # the first member's weight, since explanations and audits read it
 
 
 def best_weights(
-    outputs: list[Tensor],
+    outputs: list[np.ndarray],
     labels: np.ndarray,
     task: Task,
     start: np.ndarray,
@@ -29,21 +25,27 @@ def best_weights(
     """
     from scipy.optimize import minimize
 
-    rows, count, extra = task.learnable(labels), len(outputs), task.outputs if offsets else 0
-    stacked, targets = torch.stack(outputs, -1)[rows].double(), torch.from_numpy(task.targets(labels[rows]))
-    start, pulls = np.pad(start, (0, extra)), torch.tensor([pull] * count + [_OFFSET_PULL] * extra)
+    rows, count = task.learnable(labels), len(outputs)
+    extra = task.outputs if offsets else 0
+    stacked = np.stack([each[rows] for each in outputs], dtype=np.float64)  # [members, rows, outputs]
+    targets = task.targets(labels[rows])
+    start, pulls = np.pad(start, (0, extra)), np.array([pull] * count + [_OFFSET_PULL] * extra)
+    # Amounts add up as logarithms, so weights that sum to more than 1 would raise the largest to a power.
+    sum_to_one = isinstance(task, Amounts)
 
-    def shares(weights: Any) -> Any:
-        """Amounts add up as logarithms, so weights that sum to more than 1 would raise the largest to a power."""
-        return weights / weights.sum() if isinstance(task, Amounts) else weights
+    def shares(weights: np.ndarray) -> np.ndarray:
+        return weights / weights.sum() if sum_to_one else weights
 
-    @torch.enable_grad()
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = torch.tensor(values, requires_grad=True)
-        penalty = (pulls * (weights - torch.from_numpy(start)).square()).sum() / max(1, len(targets))
-        blended = stacked @ shares(weights[:count]) + (weights[count:] if offsets else 0)
-        total = task.blend_loss(blended, targets) + penalty
-        return total.item(), torch.autograd.grad(total, weights)[0].numpy()
+        weights = values[:count]
+        blended = np.einsum("m,mro->ro", shares(weights), stacked) + (values[count:] if offsets else 0)
+        total, slopes = task.blend_loss(blended, targets)
+        by_weight = np.einsum("mro,ro->m", stacked, slopes)
+        if sum_to_one:
+            by_weight = (by_weight - by_weight @ shares(weights)) / weights.sum()
+        gradient = np.r_[by_weight, slopes.sum(0)[:extra]] + 2 * pulls * (values - start)
+        total += pulls @ np.square(values - start)
+        return total / max(1, len(targets)), gradient / max(1, len(targets))
 
     bounds = [(LEAST, most_for_first)] + [(0, 20)] * (count - 1) + [(-20, 20)] * extra
     best = minimize(loss, start, jac=True, bounds=bounds).x

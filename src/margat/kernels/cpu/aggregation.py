@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels.cpu.launch import Kernel, Work
 from margat.kernels.cpu.memory import empty
 from margat.kernels.cpu.vector import AHEAD, drop, full, prefetch

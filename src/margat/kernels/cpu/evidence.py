@@ -8,8 +8,7 @@ from scipy import sparse
 from torch import Tensor
 
 from margat._arrays import Matrix, row_chunks
-from margat.graph import Adjacency
-from margat.graph.adjacency import view
+from margat.graph.adjacency import Adjacency, view
 from margat.graph.topology import Topology
 from margat.kernels.cpu.launch import Kernel, Work
 from margat.kernels.cpu.search import common, contains

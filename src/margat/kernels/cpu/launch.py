@@ -25,7 +25,7 @@ from numba.extending import register_jitable
 from torch import Tensor
 
 from margat._jit import Announcer, jit
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels import dropout
 from margat.kernels.cpu import search, vector
 from margat.kernels.cpu.vector import ARITY, Real, VectorArray, array_at, call

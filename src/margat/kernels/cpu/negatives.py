@@ -8,7 +8,7 @@ from numba.extending import register_jitable
 from torch import Tensor
 
 from margat._jit import jit
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels.cpu.launch import Kernel, Work
 from margat.kernels.cpu.search import contains
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels.cpu.launch import Kernel, Work
 from margat.kernels.cpu.search import common
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from margat._jit import jit
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels.pairs import Members, Relations
 
 _NO_FLAGS = np.empty(0, np.bool_)

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels.dropout import NO_DROPOUT, Dropout
 from margat.kernels.gpu.tiles import Pointer, drop, gather, masked, per_head, per_lane, read, tiles
 from margat.kernels.gpu.walk import Walk, next_edges, own_node, visit, visitor

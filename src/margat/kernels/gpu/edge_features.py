@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from margat.graph import Adjacency
+from margat.graph.adjacency import Adjacency
 from margat.kernels.gpu.scoring import Scoring, hidden, through_leaky
 from margat.kernels.gpu.tiles import Pointer, Tile, gather, per_head, per_lane, read
 

@@ -15,7 +15,7 @@ from margat.tables.formats.lines import ROW
 from margat.tables.table import Table
 
 _DAYS = {"s": 1 / 86_400, "min": 1 / 1440, "h": 1 / 24, "d": 1.0, "w": 7.0}
-_UNITS = {"second": "s", "sec": "s", "minute": "min", "hour": "h", "hr": "h", "day": "d", "week": "w"}
+_UNITS = {"second": "s", "sec": "s", "minute": "min", "min": "min", "hour": "h", "hr": "h", "day": "d", "week": "w"}
 TICKS = {"days": 1, "s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}  # in a day
 _STAMP_DAYS = (1_157, 115_740)  # the years 1973 to 2286, within which a Unix time stamp shows its unit
 _WHOLE_DAY = 1 - 1e-9  # so that a day has ended before the next begins

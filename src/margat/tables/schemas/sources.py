@@ -197,7 +197,7 @@ def _read_with_options(sources: Mapping[str, Any], options: Options, known: Sche
 def _read_edges_alone(sources: Mapping[str, Any], options: Options, known: Schema | None) -> GivenTables:
     """To predict links, the nodes may be no more than the edges' ends."""
     files, notes = _edge_tables(sources["edges"]), list[str]()
-    if len(files) > 1 or not (options.predict_links or (known is not None and known.links is not None)):
+    if len(files) != 1 or not (options.predict_links or (known is not None and known.links is not None)):
         raise MargatError("--edges needs --nodes. Give both; or one table of edges, with --predict-links.")
     header_keys = options.header_keys("edges") | {key(options.time or "time")}
     encoding = options.encoding or (known.encoding if known else None)

@@ -1,0 +1,32 @@
+"""What must match for training to be resumed."""
+
+from typing import Any
+
+from margat.config import Settings
+from margat.errors import MargatError
+from margat.training.job import Plan
+
+
+def identity(digests: dict[str, str], settings: Settings, seed: int) -> dict[str, Any]:
+    return {"data": digests, "settings": {**settings.model_dump(mode="json"), "seed": seed}}
+
+
+def identity_of(plan: Plan) -> dict[str, Any]:
+    return identity(plan.digests, plan.settings, plan.seed)
+
+
+def check_same(before: dict[str, Any], now: dict[str, Any], place: str) -> None:
+    # Settings adapt to the data, so other data is the difference to name first.
+    differences = [
+        f"the {part} changed" for part, value in now["data"].items() if before["data"].get(part, value) != value
+    ]
+    if not differences:
+        differences = [
+            f"{name} was {value} and is now {now['settings'].get(name)}"
+            for name, value in before["settings"].items()
+            if now["settings"].get(name) != value
+        ]
+    if differences:
+        raise MargatError(
+            f"{place}: can't resume, as {'; '.join(differences)}. Undo that, or start anew with --overwrite."
+        )
