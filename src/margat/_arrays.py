@@ -30,6 +30,11 @@ def row_chunks(x: Matrix, entries: int = 1 << 23) -> Iterator[slice]:
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
+def rows_of(x: Matrix, rows: np.ndarray) -> Matrix:
+    """`x[rows]`, which NumPy does several times more slowly where `x` is narrow."""
+    return x.take(rows, 0) if isinstance(x, np.ndarray) and x.flags.c_contiguous else x[rows]
+
+
 def as_matrix(x: Any, name: str) -> Matrix:
     if _is_tensor(x) and str(x.layout) != "torch.strided":
         x = x.detach().cpu().to_sparse_coo().coalesce()

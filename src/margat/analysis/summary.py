@@ -7,10 +7,8 @@ import numpy as np
 from margat.analysis.links import describe_tables
 from margat.database import Database, Examples
 from margat.database.past import in_order_of_time
-from margat.links.summary import about_links
 from margat.models.rules import periods_of
 from margat.reading.graph import Graph
-from margat.run.link_training import link_graph
 from margat.tables.split_names import TRAIN
 from margat.tasks import task_for
 from margat.tasks.categorical import class_names
@@ -52,6 +50,9 @@ def _columns(database: Database) -> dict[str, Any]:
 
 
 def summarise_links(graph: Graph) -> dict[str, Any]:
+    from margat.links.summary import about_links
+    from margat.run.link_training import link_graph
+
     links = link_graph(graph)
     sizes = {"nodes": links.size, "edges": links.links.ends.shape[1], "classes": {}, "tables": []}
     return {"links": about_links(links), **sizes, **_columns(links.database), "warnings": links.database.notes}

@@ -89,7 +89,7 @@ class Database:
         return Examples(rows, time, labels=np.full(len(rows), -1), known_at=None, part=part)
 
     def with_links(self, links: Links) -> "Database":
-        topology = topology_of(links)
+        topology = topology_of(links, repeats_are_rare=self.is_plain)
         stays_plain = self.is_plain and topology.history is None
         attr = edge_attr_of(links, topology)
         return replace(self, topology=topology, typed_links=None if stays_plain else links, edge_attr=attr)

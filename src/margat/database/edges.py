@@ -110,7 +110,7 @@ def _history(links: Links, topology: Topology, pairs: np.ndarray, lists: list[_R
     return history
 
 
-def topology_of(links: Links) -> Topology:
+def topology_of(links: Links, *, repeats_are_rare: bool = False) -> Topology:
     lists, nodes = _all_rows(links), int(links.starts[-1])
     parts = [rows.pairs.astype(np.int32, copy=False) for rows in lists] or [np.empty((2, 0), np.int32)]
     pairs = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
@@ -120,6 +120,8 @@ def topology_of(links: Links) -> Topology:
         kinds = tuple(rows.kind for rows in lists)
         topology = Topology.of(pairs, nodes, directed=directed, kinds=kinds, edge_type=edge_type)
         topology = replace(topology, node_type=links.node_type, timed=links.timed)
+    elif repeats_are_rare:
+        topology = Topology.of_distinct(pairs, nodes, directed=directed)
     else:
         topology = Topology.of(pairs, nodes, directed=directed)
     lines = np.concatenate([np.empty(0, np.uint32), *(rows.relation.lines[rows.places] for rows in lists)])

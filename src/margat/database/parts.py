@@ -1,5 +1,7 @@
 """The part of a graph that lies near some nodes. It costs time for that part alone."""
 
+from typing import Any
+from margat._jit import jit
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +11,8 @@ from margat._arrays import distinct
 from margat.database.database import Database
 from margat.database.links import Links
 from margat.database.rows import Relation, Times
+
+_ONE = np.uint64(1)
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,8 @@ class Part:
 
     def places(self, nodes: np.ndarray, copies: np.ndarray | int = 0) -> np.ndarray:
         """The part's numbers for these nodes of the whole."""
+        if not self.copies.any():
+            return np.searchsorted(self.nodes, nodes)
         keys = _keys(self.nodes, self.copies)
         order = np.argsort(keys)
         return order[np.searchsorted(keys, _keys(nodes, copies), sorter=order)]
@@ -69,6 +75,48 @@ def _rows_within(links: Links, seeds: np.ndarray, hops: int) -> list[np.ndarray]
     return [distinct(np.concatenate(each)) for each in found.values()]
 
 
+@jit
+def _set_bits(words: Any, places: Any) -> None:
+    for place in places:
+        words[place >> 6] |= _ONE << np.uint64(place & 63)
+
+
+@jit
+def _bit_count(word: Any) -> int:
+    count = 0
+    while word:  # which LLVM turns into one instruction
+        word &= word - _ONE
+        count += 1
+    return count
+
+
+@jit
+def _set_places(words: Any) -> Any:
+    """The places of the set bits, and how many of them come before each word."""
+    before = np.zeros(len(words) + 1, np.int32)
+    for number in range(len(words)):
+        before[number + 1] = before[number] + _bit_count(words[number])
+    places = np.empty(before[-1], np.int64)
+    for number in range(len(words)):
+        word = words[number]
+        for slot in range(before[number], before[number + 1]):
+            places[slot] = 64 * number + _bit_count(~word & (word - _ONE))
+            word &= word - _ONE
+    return places, before
+
+
+@jit
+def _ranks(words: Any, before: Any, ends: Any) -> Any:
+    """Each end's number among the set bits. A binary search would be most of a request's time at a hub."""
+    ranks = np.empty(ends.shape, np.int32)
+    for side in range(2):
+        for row in range(ends.shape[1]):
+            node = ends[side, row]
+            lower_bits = (_ONE << np.uint64(node & 63)) - _ONE
+            ranks[side, row] = before[node >> 6] + _bit_count(words[node >> 6] & lower_bits)
+    return ranks
+
+
 def surroundings(links: Links, seeds: np.ndarray, hops: int | None) -> Part:
     """The nodes within `hops` links of the seeds, with all their links and the nodes that those lead to.
 
@@ -78,13 +126,16 @@ def surroundings(links: Links, seeds: np.ndarray, hops: int | None) -> Part:
         nodes = np.arange(links.starts[-1])
         return Part(replace(links, topology=None), nodes, np.zeros(len(nodes), np.int64))
     relations = [each.only(rows) for each, rows in zip(links.relations, _rows_within(links, seeds, hops), strict=True)]
-    nodes = distinct(np.concatenate([seeds, *(each.ends.ravel() for each in relations)]))
+    present = np.zeros(links.starts[-1] // 64 + 1, np.uint64)  # a bit for each node
+    for some in (seeds.astype(np.int32), *(each.ends.ravel() for each in relations)):
+        _set_bits(present, some)
+    nodes, before = _set_places(present)
     bounds = np.searchsorted(nodes, links.starts)
     tables = [
-        replace(table, ids=table.ids.gather(nodes[first:last] - start))
+        replace(table, ids=table.ids[nodes[first:last] - start])
         for table, start, first, last in zip(links.tables, links.starts, bounds, bounds[1:], strict=False)
     ]
-    relations = [replace(each, ends=np.searchsorted(nodes, each.ends).astype(np.int32)) for each in relations]
+    relations = [replace(each, ends=_ranks(present, before, each.ends)) for each in relations]
     near = replace(links, tables=tables, relations=relations, times=links.times and links.times[nodes], topology=None)
     return Part(near, nodes, np.zeros(len(nodes), np.int64))
 
@@ -92,7 +143,7 @@ def surroundings(links: Links, seeds: np.ndarray, hops: int | None) -> Part:
 def renumbering(parts: list[Links]) -> list[np.ndarray]:
     """Each one's nodes, numbered table by table, and within a table in the order of the `parts`."""
     order = np.argsort(np.concatenate([each.node_type for each in parts]), kind="stable")
-    return np.split(np.argsort(order).astype(np.int32), np.cumsum([each.starts[-1] for each in parts])[:-1])
+    return np.split(np.argsort(order, kind="stable").astype(np.int32), np.cumsum([each.starts[-1] for each in parts])[:-1])
 
 
 def stacked_relation(relations: list[Relation], numbers: list[np.ndarray]) -> Relation:

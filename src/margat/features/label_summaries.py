@@ -92,8 +92,9 @@ class LabelSummaries:
 
     def by_fold(self, found: Found, nodes: np.ndarray, places: np.ndarray) -> Columns:
         """For each key of `found`, the mean of its rows' labels as each fold sees them, side by side."""
-        seen = self._sees(np.arange(FOLDS + 1), self._folds[nodes, None])
-        labels = (seen[:, :, None] * self._matrix(nodes)[:, None, :]).reshape(len(nodes), self.width_by_fold)
+        folds = np.arange(FOLDS + 1)
+        seen = self._sees(folds, folds[:, None]).astype(np.float32).take(self._folds[nodes], 0)
+        labels = np.einsum("nf,nl->nfl", seen, self._matrix(nodes)).reshape(len(nodes), self.width_by_fold)
         means = np.nan_to_num(segment_statistics(found.pointer, places, labels)[1])
         return Columns.of(
             Parent("", LABELS),

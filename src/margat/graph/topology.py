@@ -70,6 +70,16 @@ class Topology:
         types = None if edge_type is None else edge_type[is_first]
         return cls(index, directed, neighbours, edge_ids, merged, edge_of_row, kinds, edge_type=types)
 
+    @classmethod
+    def of_distinct(cls, pairs: np.ndarray, nodes: int, *, directed: bool) -> "Topology":
+        """As `of`. It saves a sort where no edge is repeated, and costs one where any is."""
+        pairs = _checked(pairs, nodes)
+        neighbours, edge_ids = _with_loops(pairs, nodes, directed=directed)
+        loops = pairs[0, pairs[0] == pairs[1]]
+        if _has_repeats(*neighbours.arrays()) or len(set(loops.tolist())) < len(loops):
+            return cls.of(pairs, nodes, directed=directed)
+        return cls(pairs, directed, neighbours, edge_ids)
+
     def with_copies(self, pairs: np.ndarray, originals: np.ndarray) -> "Topology":
         """With these new edges after its own, each like one of the `originals` in all but its ends."""
         index = np.concatenate([self.index, pairs.astype(np.int32)], 1)
@@ -197,6 +207,15 @@ def _places_after(pointer: Any, neighbours: Any, sources: Any, targets: Any) -> 
         start, stop = pointer[targets[pair]], pointer[targets[pair] + 1]
         places[pair] = start + np.searchsorted(neighbours[start:stop], sources[pair], "right")
     return places
+
+
+@jit
+def _has_repeats(pointer: Any, sources: Any) -> bool:
+    repeats = False
+    for row in range(len(pointer) - 1):
+        for e in range(pointer[row] + 1, pointer[row + 1]):
+            repeats |= sources[e] == sources[e - 1]
+    return repeats
 
 
 @jit

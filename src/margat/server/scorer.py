@@ -1,5 +1,6 @@
 """Scores the nodes of a served graph, and new rows beside them. No request changes anything that another reads."""
 
+from margat._arrays import rows_of
 import threading
 from dataclasses import replace
 from typing import Any
@@ -102,14 +103,14 @@ class Scorer:
         ends = new.served[np.concatenate([np.empty(0, np.int32), *(each.ends.ravel() for each in new.links.relations)])]
         part = self.model.around(np.r_[known, ends[ends >= 0]], nearer=0 if len(known) else 1)
         links, old_numbers, new_numbers = _joined_links(part, new)
-        order, rows = np.argsort(np.r_[old_numbers, new_numbers]), np.flatnonzero(new.served < 0)
-        blocks = [self.database.x[part.nodes], new.x[rows]]
+        order, rows = np.argsort(np.r_[old_numbers, new_numbers], kind="stable"), np.flatnonzero(new.served < 0)
+        blocks = [rows_of(self.database.x, part.nodes), new.x[rows]]
         x = sparse.vstack(blocks, "csr") if any(map(sparse.issparse, blocks)) else np.concatenate(blocks)
         count, predicted = int(links.starts[1] - part.links.starts[1]), part.nodes[: part.links.starts[1]]
         ids = np.concatenate([self.database.ids[predicted], new.tables.ids.head(count).to_numpy()])
         served, added = self.database.measures, new.measures
         measures = None if served is None or added is None else np.concatenate([served[part.nodes], added[rows]])[order]
-        database = replace(self.database, x=x[order], measures=measures, ids=ids, tables=None).with_links(links)
+        database = replace(self.database, x=rows_of(x, order), measures=measures, ids=ids, tables=None).with_links(links)
         encoded = self.run.encoded(database, self.model.labels_of(part).extended(count))
         return self.run.predict(encoded, np.r_[old_numbers[part.places(known)], new_numbers[:count]].astype(np.int64))
 

@@ -95,7 +95,7 @@ class Table:
     def holding(self, rows: pl.LazyFrame | pl.DataFrame) -> "Table":
         """The same table with these rows loaded."""
         try:
-            frame = rows.lazy().collect()
+            frame = rows.collect() if isinstance(rows, pl.LazyFrame) else rows
         except (pl.exceptions.PolarsError, OSError) as error:
             raise _unreadable(self.name, error) from None
         table = replace(self, frame=frame)

@@ -150,7 +150,7 @@ class Cosine:
             arrays = [view(x.indptr, np.int64), view(x.indices, np.int32), view(x.data, np.float32)]
             self.arrays = [*arrays, view(weights, np.float32)]
         else:
-            squares = [np.square((x[rows] - shift) * scale).sum(1) for rows in row_chunks(x)]
+            squares = [np.einsum("rc,c->r", np.square(x[rows] - shift), weights) for rows in row_chunks(x)]
             flat = [view(array, np.float32).view(-1) for array in (x, shift, weights)]
             # Overlapping rows, so that a block can start at any element. Narrow inputs use none.
             narrow = torch.zeros(_LANES, dtype=torch.float32)

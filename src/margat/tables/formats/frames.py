@@ -160,7 +160,8 @@ def read_json_lines(path: Path, name: str, lines: Lines) -> pl.DataFrame:
 
 def tidy(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
     """Typed columns, made to follow the same rules as text, beside `ROW`."""
-    columns = frame.collect_schema().names()
+    schema = frame.collect_schema()
+    columns = schema.names()
     if ROW not in columns:
         frame = frame.with_row_index(ROW, 1)
     limits.check_columns(name, len(columns))
@@ -168,7 +169,7 @@ def tidy(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
         raise MargatError(f"{name}: the table has no columns.")
     text = pl.selectors.by_dtype(pl.String, pl.Null) | pl.selectors.categorical() | pl.selectors.enum()
     offsets = [
-        name for name, kind in frame.collect_schema().items() if str(getattr(kind, "time_zone", ""))[:1] in ("+", "-")
+        name for name, kind in schema.items() if str(getattr(kind, "time_zone", ""))[:1] in ("+", "-")
     ]
     return frame.with_columns(
         pl.selectors.by_name(offsets).dt.convert_time_zone("UTC"),
