@@ -143,6 +143,15 @@ def test_half_precision_is_summed_in_float32(dtype):
     )
 
 
+def test_bfloat16_rows_give_what_their_float32_copies_give():
+    adjacency, results = random_adjacency(6, 6, 30), []
+    rows, att = torch.randn(6, 3, 7, device=DEVICE).bfloat16(), torch.randn(1, 3, 7, device=DEVICE)
+    for values in (rows.clone().requires_grad_(), rows.float().requires_grad_()):
+        out = kernels.attention(adjacency, Scorer(values, values, att), values)[0]
+        results.append((out, torch.autograd.grad(out.square().sum(), values)[0].bfloat16()))
+    torch.testing.assert_close(*results)
+
+
 def test_tied_scores_keep_exactly_k_and_favour_low_sources():
     edges = torch.stack([torch.arange(600).flip(0), torch.zeros(600, dtype=torch.long)]).to(DEVICE)
     adjacency, values = (Adjacency.from_edges(edges, 600, 1, loops=False), torch.ones(600, 2, 32, device=DEVICE))

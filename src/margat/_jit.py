@@ -50,7 +50,7 @@ def _checksum(name: str) -> int:
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first call. The result releases the GIL and, unless told otherwise, is serial."""
-    options = {"nogil": True, "error_model": "numpy", **options}
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
     _with_kernels.add(function.__module__)
     function.__qualname__ += f"_{_checksum(function.__module__):x}"  # which names its files in the cache
     try:

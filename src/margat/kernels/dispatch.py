@@ -107,7 +107,7 @@ def _dense(x: Tensor | None, dtype: torch.dtype) -> Tensor | None:
 
 def _rows(x: Tensor, backend: str) -> Tensor:
     """`x` with contiguous rows, of a type that the backend reads. Rows may lie apart."""
-    if backend == "numba" and x.dtype not in (torch.float32, torch.float64):
+    if backend == "numba" and x.dtype not in (torch.float32, torch.float64, torch.bfloat16):
         x = x.float()
     return x if x.is_contiguous() or x.stride()[1:] == (x.shape[2], 1) else x.contiguous()
 

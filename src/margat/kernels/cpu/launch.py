@@ -46,6 +46,7 @@ _NO_WORDS = [0] * ARITY
 
 # For a kernel's helpers, which must be in the kernel's own file: Numba's cache watches only that.
 inlined = register_jitable(forceinline=True, error_model="numpy")
+_called_here = register_jitable(error_model="numpy")  # with no entry from Python, which is slow to compile
 
 # Numba's workqueue layer aborts when entered twice, so a second caller runs serially instead.
 _pool = threading.Lock()
@@ -57,7 +58,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Work:
-    """VectorArray to process, in chunks of about equal numbers of edges."""
+    """Rows to process, in chunks of about equal numbers of edges."""
 
     def __init__(self, rows: int, width: int, pointer: Tensor | None = None, edges: int = 0) -> None:
         self.rows = rows
@@ -151,7 +152,7 @@ def _type(entry: Any) -> Any:
         return types.CPointer(_SCALARS[entry])
     if isinstance(entry, tuple):
         dtype, dimensions, heads, channels, stride = entry
-        return VectorArray(_SCALARS[dtype].bitwidth, heads, channels if dimensions == 3 else 1, stride)
+        return VectorArray(8 * dtype.itemsize, heads, channels if dimensions == 3 else 1, stride)
     return types.none if entry is None else Real() if entry is float else types.int64
 
 
@@ -183,7 +184,7 @@ def _follow_torch() -> None:
         _local.threads = wanted
 
 
-@jit
+@_called_here
 def _boundary(pointer: int, rows: int, chunk: int, chunks: int) -> int:
     if pointer == 0:
         return rows * chunk // chunks
@@ -199,13 +200,13 @@ def _boundary(pointer: int, rows: int, chunk: int, chunks: int) -> int:
     return low
 
 
-@jit
+@_called_here
 def _run(address: int, words: Any, pointer: int, rows: int, chunk: int, chunks: int) -> None:
     start, stop = _boundary(pointer, rows, chunk, chunks), _boundary(pointer, rows, chunk + 1, chunks)
     call(address, words, chunk, start, stop)
 
 
-@jit
+@_called_here
 def _copies_for_totals(words: Any, chunks: int) -> Any:
     """`words`, with each `Total` pointing to its chunks' copies, and the memory that holds them.
 
@@ -214,7 +215,11 @@ def _copies_for_totals(words: Any, chunks: int) -> Any:
     size = 0
     for at in range(ARITY, len(words), 4):
         size += chunks * words[at + 1] * words[at + 2]
-    memory, redirected = np.zeros(size, np.uint8), words.copy()
+    memory, redirected = np.empty(size, np.uint8), np.empty(len(words), np.int64)
+    for at in range(size):  # these loops compile much sooner than `np.zeros` and `copy`
+        memory[at] = 0
+    for at in range(len(words)):
+        redirected[at] = words[at]
     address = np.int64(memory.ctypes.data)
     for at in range(ARITY, len(words), 4):
         redirected[words[at]] = address
@@ -233,7 +238,7 @@ def _add_up(total: Any, copies: Any, keep: int) -> None:
             total[n] += copy[n]
 
 
-@jit
+@_called_here
 def _add_up_totals(words: Any, memory: Any, chunks: int) -> None:
     address = np.int64(memory.ctypes.data)
     for at in range(ARITY, len(words), 4):

@@ -41,11 +41,12 @@ def _give_back(block: np.ndarray) -> None:
 
 
 def empty(like: Tensor, *shape: int) -> Tensor:
-    """An uninitialised tensor of `like`'s floating-point type."""
-    size = math.prod(shape) * like.itemsize
+    """An uninitialised tensor of `like`'s floating-point type, or of float32 if that is narrower."""
+    dtype = torch.float64 if like.dtype == torch.float64 else torch.float32
+    size = math.prod(shape) * dtype.itemsize
     if size < _LARGE:
-        return like.new_empty(shape)
+        return torch.empty(shape, dtype=dtype)
     block = _take(size)
-    array = block[:size].view(np.float32 if like.dtype == torch.float32 else np.float64).reshape(shape)
+    array = block[:size].view(np.float32 if dtype == torch.float32 else np.float64).reshape(shape)
     weakref.finalize(array, _give_back, block)  # the tensor's storage holds `array` until its last view is gone
     return torch.from_numpy(array)

@@ -34,8 +34,9 @@ class Vector(types.Type):
 
 class VectorArray(types.Type):
     def __init__(self, bits: int, heads: int, channels: int, stride: int) -> None:
-        self.row, self.stride = Vector(bits, heads, channels), stride
-        super().__init__(f"VectorArray({self.row}, {stride})")
+        """16 `bits` are bfloat16, which can only be loaded, and is then widened to float32."""
+        self.row, self.stride, self.bits = Vector(max(bits, 32), heads, channels), stride, bits
+        super().__init__(f"VectorArray({self.row}, {stride}, {bits})")
 
 
 class Real(types.Type):
@@ -132,14 +133,18 @@ _type_rule(operator.setitem, lambda rows, index, value: types.none if isinstance
 def _address(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     rows = sig.args[0]
     index = context.cast(builder, args[1], sig.args[1], types.int64)
-    return builder.gep(args[0], [builder.mul(index, I64(rows.stride * rows.row.bits // 8))])
+    return builder.gep(args[0], [builder.mul(index, I64(rows.stride * rows.bits // 8))])
 
 
 @lower_builtin(operator.getitem, VectorArray, types.Integer)
 def _load(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-    row = sig.args[0].row
-    place = builder.bitcast(_address(context, builder, sig, args), ir.VectorType(_element(row), row.size).as_pointer())
-    return _resize(builder, builder.load(place, align=4), row.lanes)
+    row, address = sig.args[0].row, _address(context, builder, sig, args)
+    floats = ir.VectorType(_element(row), row.size)
+    if sig.args[0].bits != 16:
+        return _resize(builder, builder.load(builder.bitcast(address, floats.as_pointer()), align=4), row.lanes)
+    halves = builder.load(builder.bitcast(address, ir.VectorType(ir.IntType(16), row.size).as_pointer()), align=2)
+    words = builder.zext(halves, ir.VectorType(I32, row.size))
+    return _resize(builder, builder.bitcast(builder.shl(words, _constant(words.type, 16)), floats), row.lanes)
 
 
 @lower_builtin(operator.setitem, VectorArray, types.Integer, types.Any)
@@ -270,7 +275,7 @@ def prefetch(typing: Any, rows: Any, index: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [BYTES, I32, I32, I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         start = _address(context, builder, sig, args)
-        size = rows.row.size * rows.row.bits // 8
+        size = rows.row.size * rows.bits // 8
         for offset in range(0, min(size, 512), 64):
             builder.call(function, [builder.gep(start, [I64(offset)]), I32(0), I32(3), I32(1)])
         return context.get_dummy_value()
