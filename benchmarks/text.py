@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 from harness import publish
 from linked_data import TABLES
+from sentence_transformers import SentenceTransformer
 from trials import finished, mean_text, once
 
 import margat
-from margat.features.sentences.files import SUGGESTED, pinned
+from margat.features.sentences.files import SUGGESTED, folder_of, pinned
 from margat.features.sentences.vectors import encoded_batches, loaded
 
 CASES = [("m10", 200), ("m10", 1000), ("m10", 5000), ("facebook", 200)]
@@ -41,12 +42,11 @@ def measure(data: str, labels: int, text_model: str, seed: int, among: int = 1, 
 
 
 def speed() -> list[dict[str, Any]]:
-    pin, texts = pinned(SUGGESTED), tables("m10")[0]["title"].drop_nulls().unique().sort().to_list()
-    ways = {
-        "margat": lambda: list(encoded_batches(pin, texts)),
-        "sentence-transformers": lambda: loaded(pin).encode(texts),
-    }
-    loaded(pin).encode(texts[:64])
+    pin, texts = pinned(SUGGESTED), tables("m10")[0]["title"].drop_nulls().unique().sort().to_list()[::4]
+    peer = SentenceTransformer(str(folder_of(pin)))
+    ways = {"margat": lambda: list(encoded_batches(pin, texts)), "sentence-transformers": lambda: peer.encode(texts)}
+    for model in (peer, loaded(pin)):
+        model.encode(texts[:64])
     seconds = dict.fromkeys(ways, np.inf)
     for name, way in [*ways.items()] * 2:
         start = time.perf_counter()

@@ -1,13 +1,13 @@
 """The part of a graph that lies near some nodes. It costs time for that part alone."""
 
-from typing import Any
-from margat._jit import jit
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from margat._arrays import distinct
+from margat._jit import jit
 from margat.database.database import Database
 from margat.database.links import Links
 from margat.database.rows import Relation, Times
@@ -143,7 +143,9 @@ def surroundings(links: Links, seeds: np.ndarray, hops: int | None) -> Part:
 def renumbering(parts: list[Links]) -> list[np.ndarray]:
     """Each one's nodes, numbered table by table, and within a table in the order of the `parts`."""
     order = np.argsort(np.concatenate([each.node_type for each in parts]), kind="stable")
-    return np.split(np.argsort(order, kind="stable").astype(np.int32), np.cumsum([each.starts[-1] for each in parts])[:-1])
+    return np.split(
+        np.argsort(order, kind="stable").astype(np.int32), np.cumsum([each.starts[-1] for each in parts])[:-1]
+    )
 
 
 def stacked_relation(relations: list[Relation], numbers: list[np.ndarray]) -> Relation:

@@ -1,6 +1,5 @@
 """Scores the nodes of a served graph, and new rows beside them. No request changes anything that another reads."""
 
-from margat._arrays import rows_of
 import threading
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from margat._arrays import rows_of
 from margat.analysis.explain import Explainer
 from margat.analysis.explanation_table import as_record, explain
 from margat.database.from_tables import first_uses
@@ -110,7 +110,9 @@ class Scorer:
         ids = np.concatenate([self.database.ids[predicted], new.tables.ids.head(count).to_numpy()])
         served, added = self.database.measures, new.measures
         measures = None if served is None or added is None else np.concatenate([served[part.nodes], added[rows]])[order]
-        database = replace(self.database, x=rows_of(x, order), measures=measures, ids=ids, tables=None).with_links(links)
+        database = replace(self.database, x=rows_of(x, order), measures=measures, ids=ids, tables=None).with_links(
+            links
+        )
         encoded = self.run.encoded(database, self.model.labels_of(part).extended(count))
         return self.run.predict(encoded, np.r_[old_numbers[part.places(known)], new_numbers[:count]].astype(np.int64))
 

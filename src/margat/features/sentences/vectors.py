@@ -5,7 +5,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 import pooch
 import torch
 
+from margat import kernels
 from margat._progress import step
 from margat.errors import MargatError, warn
 from margat.features.sentences.files import Pin, folder_of
@@ -22,6 +23,11 @@ _GPU_BATCH_TOKENS = 32_768
 _CHUNK = 8192  # texts that are sorted by length together
 _LETTERS_PER_TOKEN = 30  # at most: the rest of a long text is dropped unread
 _KEYS_AT_ONCE = 900
+
+
+def _product(layer: torch.nn.Linear, x: torch.Tensor) -> torch.Tensor:
+    """By the layers' own product, which on some processors is far faster than PyTorch's."""
+    return kernels.linear(x.flatten(0, -2), layer.weight, layer.bias).unflatten(0, x.shape[:-1])
 
 
 @cache
@@ -35,9 +41,13 @@ def loaded(pin: Pin) -> Any:
         try:
             with torch.random.fork_rng(devices=[]):
                 options = {"use_safetensors": True}
-                return SentenceTransformer(str(folder), local_files_only=True, model_kwargs=options).eval()
+                model = SentenceTransformer(str(folder), local_files_only=True, model_kwargs=options).eval()
         except Exception as error:  # any of several libraries may be the one to object
             raise MargatError(f"{pin.name}: can't be loaded ({str(error)[:200]}). Fetch it again.") from None
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear:
+            layer.forward = partial(_product, layer)  # type: ignore[method-assign]
+    return model
 
 
 def encoded_batches(pin: Pin, texts: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

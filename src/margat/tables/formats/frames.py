@@ -168,9 +168,7 @@ def tidy(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
     if not set(columns) - {ROW}:
         raise MargatError(f"{name}: the table has no columns.")
     text = pl.selectors.by_dtype(pl.String, pl.Null) | pl.selectors.categorical() | pl.selectors.enum()
-    offsets = [
-        name for name, kind in schema.items() if str(getattr(kind, "time_zone", ""))[:1] in ("+", "-")
-    ]
+    offsets = [name for name, kind in schema.items() if str(getattr(kind, "time_zone", ""))[:1] in ("+", "-")]
     return frame.with_columns(
         pl.selectors.by_name(offsets).dt.convert_time_zone("UTC"),
         pl.col(pl.Float32, pl.Float64).fill_nan(None),
