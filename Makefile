@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint docs
+.PHONY: demo test quick lint docs
 
 demo: $(INSTALLED)
 	$(BIN)/margat demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadfile
+
+quick: $(INSTALLED)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -24,4 +27,5 @@ $(INSTALLED): requirements.lock pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -r requirements.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	$(BIN)/python -m compileall -q src
 	touch $@

@@ -133,8 +133,15 @@ def test_every_model_and_task_can_be_explained_audited_and_reported(model, tmp_p
     kind = MODELS.index(model) % 3
     graph = Graph(None if kind == 1 else x, edges, np.c_[y == 0, y < 2] if kind == 0 else y % 2, directed=kind == 2)
     fitted = NodeClassifier(model, epochs=2, folds=1).fit(graph)
-    assert fitted.explain(graph, 3)["weight"].sum() == pytest.approx(1)
-    assert len(fitted.audit(graph)) == graph.num_edges and len(fitted.audit_labels(graph)) == 60
+    node = np.bincount(edges[1]).argmax()
+    explanation, audit, labels = fitted.explain(graph, node), fitted.audit(graph), fitted.audit_labels(graph)
+    heard = {*edges[0, edges[1] == node], *(() if graph.directed else edges[1, edges[0] == node]), node}
+    assert set(explanation["neighbour"].cast(int)) == heard and explanation["weight"].sum() == pytest.approx(1)
+    assert explanation["confidence"][0] == pytest.approx(fitted.predict_table(graph)["confidence"][int(node)], abs=1e-5)
+    assert sorted(audit.select("source", "target").cast(int).rows()) == sorted(map(tuple, graph.edge_index.T.tolist()))
+    assert sorted(labels["id"].cast(int)) == list(range(60))
+    for suspicion in (audit["suspicion"], labels["suspicion"]):
+        assert suspicion.is_between(0, 1).all() and suspicion.is_sorted(descending=True) and suspicion.n_unique() > 1
     if model in ("gat", "mlp"):
         fitted.report(graph, tmp_path / "report.html")
         assert "with the links removed" in (tmp_path / "report.html").read_text(encoding="utf-8")

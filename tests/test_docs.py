@@ -12,7 +12,9 @@ import pytest
 from helpers import ROOT, command, frames, python, shop, write_tables
 from test_databases import fill
 from test_server import serving
+from typer.main import get_command
 
+from margat.cli import app
 from margat.config import Settings
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -22,11 +24,24 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
+def run_lines(lines, *more):
+    """Each must succeed, and must say something or write the file that it names."""
+    results = []
+    for line in filter(None, lines):
+        arguments = shlex.split(line, comments=True)[1:]
+        results.append(result := command(*arguments, *(more if arguments[0] in ("train", "tune") else ())))
+        assert result.status == 0, (line, result.err)
+        if "--out" in arguments:
+            assert Path(arguments[arguments.index("--out") + 1]).stat().st_size > 0, line
+        else:
+            assert result.out, line
+    assert results
+    return results
+
+
 def run_as_written(*pages):
     lines = [line for page in pages for block in blocks(f"docs/{page}.md", "sh") for line in block.splitlines()]
-    for line in lines:
-        if not line.startswith(("margat reproduce", "margat demo", "margat serve")):
-            assert (result := command(*shlex.split(line)[1:])).status == 0, (line, result.err)
+    return run_lines(line for line in lines if not line.startswith(("margat reproduce", "margat demo", "margat serve")))
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +65,10 @@ def test_the_pages_on_data_audits_and_decisions_run_as_written(monkeypatch, demo
 
 def test_the_first_example_and_the_page_on_questions_run_as_written(monkeypatch, demo, tmp_path):
     monkeypatch.chdir(shutil.copytree(demo[0], tmp_path / "shop"))
-    for line in blocks("README.md", "sh")[1].splitlines():
-        assert (result := command(*shlex.split(line)[1:])).status == 0, (line, result.err)
+    results = run_lines(blocks("README.md", "sh")[1].splitlines())
+    printed = re.sub(r"\d\.\d+", "#", results[0].err + results[0].out)  # scores vary with the processor
+    for line in re.sub(r"\d\.\d+", "#", blocks("README.md", "text")[0]).splitlines():
+        assert line == "..." or line.strip() in printed
     np.testing.assert_allclose(*(pl.read_csv(each / "leaving.csv")["p_true"] for each in (Path(), demo[0])), atol=1e-5)
     monkeypatch.chdir(tmp_path)
     run_as_written("questions")
@@ -63,8 +80,7 @@ def test_the_nightly_commands_run_as_written(monkeypatch, demo, tmp_path):
     monkeypatch.chdir(tmp_path)
     rows = pl.read_csv(demo[0] / "orders.csv").sort("placed")
     rows[:-50].write_csv("orders.csv"), rows[-50:].write_csv("last-night.csv")
-    for line in blocks("docs/scaling.md", "sh")[0].splitlines():
-        assert (result := command(*shlex.split(line)[1:])).status == 0, (line, result.err)
+    run_lines(blocks("docs/scaling.md", "sh")[0].splitlines())
     assert set(pl.read_csv("leaving.csv")["id"]) == set(rows["customer"])
 
 
@@ -105,6 +121,38 @@ def test_the_readmes_commands_and_python_run_as_written(monkeypatch, tmp_path):
             assert (result := command(*line)).status == 0, (line, result.err)
     exec(blocks("README.md", "python")[0], names := {})
     assert (len(names["predictions"]), len(names["suspects"])) == (len(nodes), names["graph"].num_edges)
+
+
+def test_the_pages_on_databases_and_stores_run_as_written(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    fill("sqlite:///shop.db")
+    run_lines(blocks("docs/linked-tables.md", "sh")[0].splitlines(), "--set", "epochs=3")
+    nodes, edges = frames()
+    nodes.write_parquet("nodes.parquet"), edges.write_parquet("edges.parquet")
+    np.save("x.npy", np.eye(len(nodes), 4))
+    write_tables(tmp_path / "new-tables")
+    shutil.rmtree("run")
+    (block,) = (each for each in blocks("docs/scaling.md", "sh") if "--like" in each)
+    run_lines(block.splitlines(), "--set", "epochs=3")
+
+
+@pytest.mark.data
+def test_the_tuning_command_runs_as_written(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    run_lines(blocks("docs/settings.md", "sh")[0].splitlines(), "--trials", "1", "--set", "epochs=2")
+
+
+def test_every_command_in_the_manual_parses_and_every_benchmark_exists():
+    """For those that need a GPU, `torchrun` or hours, this is the check that they are spelled right."""
+    group, lines = (
+        get_command(app),
+        [line for page in PAGES for each in blocks(page, "sh") for line in each.split("\n")],
+    )
+    commands = [found[1] for line in lines if (found := re.search(r"(?:^|-m )margat +(\w.*)", line))]
+    for name, *arguments in (shlex.split(each, comments=True) for each in commands):
+        group.commands[name].make_context(name, arguments)
+    scripts = {name for page in PAGES for name in re.findall(r"benchmarks/\w+\.py", page.read_text(encoding="utf-8"))}
+    assert len(commands) > 40 and not [name for name in scripts if not (ROOT / name).exists()]
 
 
 def test_the_readmes_figures_stand_in_the_manuals_tables():

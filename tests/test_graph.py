@@ -9,6 +9,7 @@ from scipy import sparse
 
 from margat import Graph, MargatError, NodeClassifier
 from margat.database.noise import add_copies
+from margat.graph.topology import Topology
 
 pairs = st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), max_size=30)
 
@@ -109,3 +110,11 @@ def test_a_missing_number_is_imputed_and_reported():
 def test_bad_arrays_get_a_clear_error(change, message):
     with pytest.raises(MargatError, match=message):
         Graph(**{"x": np.ones((3, 2)), "edge_index": [[0], [1]], "y": [0, 1, 0], **change})
+
+
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize("more", [[], [[1, 0]], [[0, 1]], [[2, 2]]])
+def test_a_list_that_is_taken_for_distinct_is_merged_all_the_same(directed, more):
+    pairs = np.array([[0, 1], [2, 2], [3, 1], *more]).T
+    quick, expected = Topology.of_distinct(pairs, 4, directed=directed), Topology.of(pairs, 4, directed=directed)
+    np.testing.assert_equal(*((each.index, each.edge_ids, each.merged) for each in (quick, expected)))

@@ -4,7 +4,18 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from helpers import SHOP, command, communities, frames, schema_of, shop, trainer_for, write_schema, write_tables
+from helpers import (
+    SHOP,
+    assert_same_graph,
+    command,
+    communities,
+    frames,
+    schema_of,
+    shop,
+    trainer_for,
+    write_schema,
+    write_tables,
+)
 
 import margat
 from margat import MargatError, NodeClassifier, NodeRegressor, read_graph
@@ -238,7 +249,11 @@ def test_the_pair_is_the_schema_with_two_tables(tmp_path):
     write_tables(tmp_path, frames(60))
     assert command("inspect", tmp_path, "--schema-out", tmp_path / "schema.toml").status == 0
     graphs = (read_graph(tmp_path), read_graph(tmp_path / "schema.toml"))
-    np.testing.assert_array_equal(*(NodeClassifier(epochs=2).fit(each).predict_proba(each) for each in graphs))
+    assert_same_graph(*graphs)
+    models = [NodeClassifier(epochs=20, calibrate=False).fit(each) for each in graphs]
+    first, second = (model.predict_proba(graph) for model, graph in zip(models, graphs, strict=True))
+    np.testing.assert_array_equal(first, second)
+    assert (first.argmax(1) == graphs[0].y).mean() > 0.8  # and not two models that have learned nothing
 
 
 def changed_shop(table, **columns):

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 import pytest
 from helpers import clubs, command, require, write_tables
+from test_docs import blocks, run_lines
 from test_server import assert_rows, records
 
 from margat import LinkPredictor, MargatError, MargatWarning, NodeClassifier, read_graph
@@ -78,6 +79,13 @@ def test_the_vectors_are_sentence_transformers(name, prefix):
 
 def test_words_that_no_label_has_are_understood(model, graph):
     assert model.score(graph) > 0.9 > 0.75 > NodeClassifier(epochs=60).fit(graph).score(graph)
+
+
+def test_the_manuals_command_runs_as_written(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    write_tables(tmp_path / "papers", (NODES, EDGES))
+    run_lines(blocks("docs/text.md", "sh")[0].splitlines(), "--set", "epochs=2", "--type", "title=text")
+    assert NodeClassifier.load("run")._run.encoder.meanings
 
 
 def test_reasons_name_the_column_and_similar_labelled_rows(model):

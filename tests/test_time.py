@@ -1,6 +1,7 @@
 """With a time, the future changes nothing."""
 
 import datetime
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 import margat
 from margat import MargatError, NodeClassifier, cross_validate, read_graph
+from margat.tables.schemas.clock import duration
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
 START, DAYS, TEST_DAY = datetime.date(2024, 1, 1), 60, 48
@@ -160,7 +162,9 @@ def test_the_earliest_rows_train_and_the_latest_test(option):
     graph = read_graph(orders, label="late", link="card", **{option: "day"})
     train, val, test = (orders["day"].filter(mask) for mask in (graph.train_mask, graph.val_mask, graph.test_mask))
     assert train.max() < val.min() and val.max() < test.min()
-    assert (len(train), len(val), len(test)) == pytest.approx((192, 24, 24), abs=6)
+    assert len(train) + len(val) + len(test) == len(orders)
+    for later, share in ((val, 0.8), (test, 0.9)):  # each cut is on one side or the other of the day that it falls in
+        assert (orders["day"] < later.min() - 1).mean() <= share <= (orders["day"] <= later.min()).mean()
 
 
 @pytest.mark.parametrize("split", ["later", "random"])
@@ -225,3 +229,8 @@ def test_cross_validation_learns_from_earlier_rows_only(monkeypatch):
     assert len(cross_validate(NodeClassifier("trees"), graph, folds=2)["test_score"]) == 2
     days = WORLD["orders"]["day"]
     assert all(days.filter(fold.train_mask | fold.val_mask).max() < days.filter(fold.test_mask).min() for fold in folds)
+
+
+@pytest.mark.parametrize("delay", ["5min", "5mins", "5 minutes", "300s", "300 secs"])
+def test_a_duration_may_be_spelled_out(delay):
+    assert duration(delay, SimpleNamespace(unit="s"), "--label-delay") == pytest.approx(300)
