@@ -1,3 +1,4 @@
+import gc
 import os
 import warnings
 from pathlib import Path
@@ -6,6 +7,7 @@ import pytest
 import torch
 from helpers import require, write_tables
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 import margat
 from margat import _jit, _progress
@@ -21,7 +23,25 @@ if folder := os.environ.get("MARGAT_DATA"):
     os.environ["MARGAT_DATA"] = str(Path(folder).resolve())  # tests change directory
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers, and the commands that they start, share the cores
     torch.set_num_threads(1)
+    threadpool_limits(1, "blas")
     os.environ["OMP_NUM_THREADS"] = "1"
+gc.set_threshold(100_000)  # as the command does
+
+# The files that `make quick` leaves out. They start first and in this order, so that the workers end together.
+SLOW = """
+docs distributed layers backends links training report reproduce history leaks future interface server questions
+linked_tables time analysis regression datasets releases text_models crashes label_inputs geometric tracing runs
+databases timed_training economies scaling light decisions reasons table_stores
+"""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    places = {f"test_{name}": place for place, name in enumerate(SLOW.split())}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+    for item in items:
+        if item.path.stem in places:
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):

@@ -17,7 +17,7 @@ from margat._ranks import Ranks, joined
 from margat.analysis import audit
 from margat.features import summaries
 from margat.models import layerwise
-from margat.run import training
+from margat.run import driver
 from margat.training.loop import Trainer
 
 # No random draws, which differ between ranks. Fixed weights, so that every step can be compared.
@@ -71,7 +71,7 @@ def killed():
             os.kill(os.getpid(), signal.SIGKILL)
         step(trainer)
 
-    Trainer.step, training._SOONEST, training._OVERHEAD = fatal, -1, 1e9
+    Trainer.step, driver._SOONEST, driver._OVERHEAD = fatal, -1, 1e9
     cli.run(sys.argv[2:])
 
 

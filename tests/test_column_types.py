@@ -87,7 +87,7 @@ def test_a_stray_word_among_dates_is_missing_but_a_wrong_date_is_refused():
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        (["1", "red", "blue"], "'red' is not a number"),
+        (["1", "red", "blue", "pink", "grey"], "'red' is not a number"),
         (["1.5", "2.25", "3,5"], "'3,5'.*--decimal"),
         (["1", "2", "1,234"], "'1,234'.*--decimal"),
     ],

@@ -36,7 +36,7 @@ assert not {"torch", "polars", "numba", "numpy"} & set(sys.modules)
 def test_the_examples_in_the_help_name_real_options():
     for name, example in EXAMPLES.items():
         flags = [word for word in example.split() if word.startswith("--")]
-        assert not set(flags) - set(command(name, "--help").out.partition("Example")[0].split())
+        assert not set(flags) - set(command(name, "--help").out.partition("Options:")[2].split())
     assert set(NAMES) == set(DATASETS)
 
 

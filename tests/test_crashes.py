@@ -14,7 +14,7 @@ import pytest
 from helpers import command, frames, write_tables
 
 from margat import MargatError, NodeClassifier, _files
-from margat.run import training
+from margat.run import driver
 from margat.run.folder import locked
 from margat.training.loop import Trainer
 
@@ -35,8 +35,8 @@ def at_step(monkeypatch, number, action):
         step(trainer)
 
     monkeypatch.setattr(Trainer, "step", counted)
-    monkeypatch.setattr(training, "_SOONEST", -1)
-    monkeypatch.setattr(training, "_OVERHEAD", 1e9)
+    monkeypatch.setattr(driver, "_SOONEST", -1)
+    monkeypatch.setattr(driver, "_OVERHEAD", 1e9)
 
 
 @pytest.mark.parametrize("batch_size", [0, 40])
@@ -78,7 +78,7 @@ def test_after_kill_9_resuming_gives_the_same_bits(tables, tmp_path):
     ]
     assert command(*train, tmp_path / "whole").status == 0
     # It checkpoints at every step, so that the kill is likely to land inside a write.
-    script = "from margat.run import training as r; r._SOONEST, r._OVERHEAD = -1, 1e9\n"
+    script = "from margat.run import driver as r; r._SOONEST, r._OVERHEAD = -1, 1e9\n"
     script += "from margat.cli import main; main()"
     checkpoint = tmp_path / "killed" / "checkpoint.safetensors"
     with subprocess.Popen([sys.executable, "-c", script, *map(str, train), checkpoint.parent]) as process:
@@ -160,7 +160,7 @@ def test_a_finished_run_is_replaced_only_when_asked_and_only_as_a_whole(monkeypa
         ("run.json", lambda content: content.replace(b'"hidden": 32', b'"hidden": 33'), "damaged"),
         ("split-*", lambda content: content[:-9], "damaged"),
         ("run.json", lambda content: content.replace(b'"kind": "own"', b'"kind": "os"'), "damaged"),
-        ("run.json", lambda content: content.replace(b'"best_epoch": ', b'"best_epoch": 0.'), "damaged .best_epoch"),
+        ("run.json", lambda content: content.replace(b'"best_epoch": ', b'"best_epoch": 0.'), "damaged.*checksum"),
         ("run.json", lambda content: content.replace(b'"weights-', b'"../weights-'), "damaged"),
         ("run.json", lambda content: content.replace(b'"format_version": 3', b'"format_version": 99'), "newer margat"),
     ],

@@ -65,8 +65,9 @@ def test_the_pages_on_data_audits_and_decisions_run_as_written(monkeypatch, demo
 
 def test_the_first_example_and_the_page_on_questions_run_as_written(monkeypatch, demo, tmp_path):
     monkeypatch.chdir(shutil.copytree(demo[0], tmp_path / "shop"))
-    results = run_lines(blocks("README.md", "sh")[1].splitlines())
-    printed = re.sub(r"\d\.\d+", "#", results[0].err + results[0].out)  # scores vary with the processor
+    results = run_lines(blocks("README.md", "sh")[0].splitlines())
+    said = "".join(each.err + each.out for each in results)
+    printed = re.sub(r"\d\.\d+", "#", said)  # scores vary with the processor
     for line in re.sub(r"\d\.\d+", "#", blocks("README.md", "text")[0]).splitlines():
         assert line == "..." or line.strip() in printed
     np.testing.assert_allclose(*(pl.read_csv(each / "leaving.csv")["p_true"] for each in (Path(), demo[0])), atol=1e-5)
@@ -129,7 +130,8 @@ def test_the_pages_on_databases_and_stores_run_as_written(monkeypatch, tmp_path)
     run_lines(blocks("docs/linked-tables.md", "sh")[0].splitlines(), "--set", "epochs=3")
     nodes, edges = frames()
     nodes.write_parquet("nodes.parquet"), edges.write_parquet("edges.parquet")
-    np.save("x.npy", np.eye(len(nodes), 4))
+    for name in ("x.npy", "new-x.npy"):
+        np.save(name, np.eye(len(nodes), 4))
     write_tables(tmp_path / "new-tables")
     shutil.rmtree("run")
     (block,) = (each for each in blocks("docs/scaling.md", "sh") if "--like" in each)
@@ -182,24 +184,16 @@ def test_every_setting_is_described():
 
 
 @pytest.mark.skipif(not shutil.which("git") or not (ROOT / ".git").exists(), reason="needs a git checkout")
-def test_a_wheel_and_a_git_url_install_and_the_demo_runs_outside_the_checkout(tmp_path):
+def test_a_wheel_and_a_git_url_install_every_file_and_run_outside_the_checkout(demo, tmp_path):
+    def files(package):
+        return {path.relative_to(package) for path in package.rglob("*.*") if "__pycache__" not in path.parts}
+
     python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
-    for name, source in (("wheel", next(tmp_path.glob("*.whl"))), ("git", f"git+{ROOT.resolve().as_uri()}")):
-        python(
-            "-m",
-            "pip",
-            "install",
-            "--no-deps",
-            "--no-index",
-            "--no-build-isolation",
-            "--target",
-            tmp_path / name,
-            source,
-        )
-        env, run = {"PYTHONPATH": str(tmp_path / name)}, [tmp_path / name / "bin" / "margat", "demo"]
-        assert python("-c", "import margat; print(margat.__file__)", env=env, cwd=tmp_path).stdout.startswith(
-            str(tmp_path)
-        )
-        if name == "wheel":  # pip builds the same wheel from git
-            assert "Test accuracy" in python(*run, env=env, cwd=tmp_path).stdout
-        assert (tmp_path / name / "margat" / "py.typed").exists()
+    install = ("-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--no-compile", "--target")
+    python(*install, tmp_path / "wheel", next(tmp_path.glob("*.whl")))
+    python(*install, tmp_path / "git", f"git+{ROOT.resolve().as_uri()}")  # which has only what is committed
+    assert files(tmp_path / "wheel" / "margat") == files(ROOT / "src" / "margat")
+    for folder in (tmp_path / "wheel", tmp_path / "git"):
+        there = {"env": {"PYTHONPATH": str(folder)}, "cwd": tmp_path}
+        assert python("-c", "import margat; print(margat.__file__)", **there).stdout.startswith(str(folder))
+        assert "720" in python(folder / "bin" / "margat", "inspect", demo[0], **there).stdout

@@ -88,7 +88,7 @@ def test_the_calibration_error_is_the_mean_gap_between_confidence_and_accuracy()
 
 def test_class_weights_are_the_square_root_of_the_balanced_ones():
     y = np.repeat([0, 1, 2], [90, 9, 1])
-    weights = Classes(classes=list("abc")).loss_weights(y).numpy()
+    weights = Classes(classes=list("abc")).loss_weights(y)
     balanced = np.sqrt(compute_class_weight("balanced", classes=np.arange(3), y=y))
     np.testing.assert_allclose(weights, balanced / balanced[y].mean(), rtol=1e-6)
     np.testing.assert_allclose(MultiLabel(classes=["a", "b"]).loss_weights(np.c_[y == 0, y == 2]), [1 / 3, 99**0.5])

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import pytest
 from helpers import command
+from typer.main import get_command
 
 import margat
+from margat.cli import app
 
 FIXTURES = Path(__file__).with_name("fixtures")
 RELEASES = [json.loads(path.read_text()) for path in sorted(FIXTURES.glob("release-*-interface.json"))]
@@ -82,10 +84,8 @@ def test_every_released_choice_is_still_offered(tmp_path):
 
 @pytest.mark.parametrize(("name", "listed"), entries(r"margat \w+"))
 def test_every_released_flag_is_still_there(name, listed):
-    for flag in listed:
-        # A flag that takes no value says so, and the others fail on the unknown one after them.
-        err = command(name.split()[1], f"{flag}=1", "--no-such-flag").err
-        assert "--no-such-flag" in err or "does not take a value" in err, flag
+    options = get_command(app).commands[name.split()[1]].params
+    assert set(listed) <= {flag for option in options for flag in (*option.opts, *option.secondary_opts)} | {"--help"}
 
 
 def test_every_released_json_field_is_still_there(trained, tables, tmp_path):
@@ -107,8 +107,9 @@ def test_the_public_surface_grows_only_on_purpose():
     new = {"LinkPredictor", "NodeRegressor", "backtest", "convert", "cross_validate"}
     assert set(margat.__all__) - set(RELEASED["margat"]) == new
     shared = {"audit", "evaluate", "fit", "get_params", "load", "predict", "report", "save", "set_params", "settings"}
-    assert public(margat.LinkPredictor) == shared | {"recommend"}
+    assert public(margat.LinkPredictor) == shared | {"recommend", "set_output"}
     classifier = public(margat.NodeClassifier)
     added = classifier - set(RELEASED["NodeClassifier attributes"])
-    assert added == {"classes_", "embed", "get_params", "predict_table", "review", "score", "set_params", "tune"}
+    like_sklearn = {"classes_", "get_params", "score", "set_output", "set_params"}
+    assert added == like_sklearn | {"embed", "predict_table", "review", "tune"}
     assert public(margat.NodeRegressor) ^ classifier == {"classes", "classes_", "predict_proba", "predict_interval"}

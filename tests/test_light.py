@@ -43,7 +43,6 @@ assert "torch" not in sys.modules
 """
 
 
-@pytest.mark.slow
 def test_trees_alone_load_no_pytorch(tables, tmp_path):
     orders().write_csv(tmp_path / "orders.csv")
     arguments = [sys.executable, "-c", COMMANDS, tables, tmp_path / "orders.csv"]

@@ -171,4 +171,4 @@ def test_a_checkpoint_of_format_3_goes_on_from_its_epoch(tmp_path):
 @pytest.mark.parametrize(("name", "source"), [("run-3-links", FIXTURES), ("run-3-list", FIXTURES / "purchases.csv")])
 def test_a_run_of_links_of_format_3_gives_the_scores_it_gave(name, source):
     scores = LinkPredictor.load(FIXTURES / name).predict(source, pl.DataFrame(PREDICTIONS[name]))["score"]
-    np.testing.assert_allclose(scores, PREDICTIONS[name]["score"], 0.002 if name == "run-3-list" else 0.02)
+    np.testing.assert_allclose(scores, PREDICTIONS[name]["score"], 0.002)

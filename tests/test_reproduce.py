@@ -31,7 +31,8 @@ def test_each_experiment_writes_its_table_figure_and_rows(monkeypatch, folder, n
         rows = pl.read_csv(folder / f"{part}-rows.csv", infer_schema=False)
         assert len(pl.read_csv(folder / f"{part}.csv")) == len(cells) > 1
         page = (folder / f"{part}.md").read_text(encoding="utf-8")
-        for cell in cells:  # with one seed, a mean is the value of one of its rows
+        trained = [cell for cell in cells if not cell["panel"].startswith("Lazy walk")]
+        for cell in trained:  # with one seed, a mean is the value of one of its rows
             own = rows.filter(series=cell["series"], dataset=cell["dataset"])["value"].str.split(" ").explode()
             assert (own.cast(float) - cell["mean"]).abs().min() < 1e-3 and cell["series"] in page
         assert json.loads(rows["settings"][0])["epochs"] == 2 and len(rows["data"][0]) == 16

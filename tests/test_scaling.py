@@ -55,11 +55,11 @@ def test_prediction_in_chunks_on_disk_and_in_unsampled_batches_equals_a_full_bat
     member, encoded = GraphNetwork(network, trainer.settings), trainer.job.encoded
     expected = network(whole.x, whole.blocks)[0].detach()
     some = np.array([7, 3, 200, 7])
-    torch.testing.assert_close(member.predict(encoded, encoded.examples(some)), expected[some], rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(member.predict(encoded, encoded.examples(some)), expected[some], rtol=1e-5, atol=1e-5)
     monkeypatch.setattr(layerwise, "CHUNK_EDGES", 500)
     monkeypatch.setattr("margat.training.memory.capacity", lambda device: 1)
     assert len(layerwise.node_chunks(graph._database().topology.adjacency)) > 10
-    torch.testing.assert_close(member.predict(encoded, encoded.examples()), expected, rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(member.predict(encoded, encoded.examples()), expected, rtol=1e-5, atol=1e-5)
     for batch in trainer_for(graph, **request | {"batch_size": 20, "fanout": -1}).batches.validation():
         torch.testing.assert_close(network(batch.x, batch.blocks)[0], expected[batch.nodes], rtol=1e-5, atol=1e-5)
 

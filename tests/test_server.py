@@ -274,7 +274,6 @@ def test_past_the_queue_requests_get_503_and_the_rest_are_answered(monkeypatch, 
     assert asyncio.run(ask()) == [200, 200, 200, 200, 503]
 
 
-@pytest.mark.slow
 def test_a_stalled_upload_does_not_keep_the_server_from_ending(trained):
     with (
         serving(trained[2]) as (process, client),

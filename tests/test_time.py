@@ -164,7 +164,8 @@ def test_the_earliest_rows_train_and_the_latest_test(option):
     assert train.max() < val.min() and val.max() < test.min()
     assert len(train) + len(val) + len(test) == len(orders)
     for later, share in ((val, 0.8), (test, 0.9)):  # each cut is on one side or the other of the day that it falls in
-        assert (orders["day"] < later.min() - 1).mean() <= share <= (orders["day"] <= later.min()).mean()
+        day_before = later.min() - datetime.timedelta(days=1)
+        assert (orders["day"] < day_before).mean() <= share <= (orders["day"] <= later.min()).mean()
 
 
 @pytest.mark.parametrize("split", ["later", "random"])

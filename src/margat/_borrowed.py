@@ -57,7 +57,8 @@ def probe_batched(x: Tensor) -> bool:
 
 
 def probe_bfloat16() -> bool:
-    return not _fails(torch.zeros(1, dtype=torch.bfloat16).to_mkldnn)
+    """It misses the few processors that have it without AVX-512."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def lerp_in_turn(starts: list[Tensor], ends: list[Tensor], weight: float) -> None:

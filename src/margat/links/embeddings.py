@@ -17,6 +17,8 @@ RANKS = np.array([8, 16, 32, 64, 128])
 _SPARE, _PASSES, _FOLDS = 12, 3, 16
 # A link is divided by this power of each end's degree. At 0.5, the embeddings alone found a third fewer of lastfm's.
 _DAMPING = 0.25
+# A smaller cosine counts as 0. At a small graph's full rank it is only rounding, which differs between processors.
+_ROUNDING = 2e-5
 
 
 def _factors(graph: LinkGraph, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -74,7 +76,9 @@ def _sum_products(
                 product += left[source, column] * right[target, column]
                 ours += left[source, column] ** 2
                 theirs += right[target, column] ** 2
-            out[pair, number, 0], out[pair, number, 1] = product, product / (np.sqrt(ours * theirs) + 1e-4)
+            lengths = np.sqrt(ours * theirs) + 1e-4
+            kept = product if abs(product) > _ROUNDING * lengths else np.float32(0)
+            out[pair, number, 0], out[pair, number, 1] = kept, kept / lengths
             start = RANKS[number]
 
 
