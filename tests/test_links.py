@@ -14,6 +14,7 @@ from test_server import serving
 from margat import Graph, LinkPredictor, MargatError, NodeClassifier, read_graph
 from margat.database import Examples
 from margat.links import inputs as topics
+from margat.links.holdout import holdout_of
 from margat.links.scores import list_scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
@@ -140,6 +141,14 @@ def test_on_a_random_graph_the_score_is_chance(directed):
     assert all(
         abs(roc_auc_score(np.arange(4800) < 2400, found[name]) - 0.5) < 0.04 for name in found if "of rank" in name[1]
     )
+
+
+def test_no_window_of_links_reaches_the_next_part(dated):
+    model, lines = dated
+    graph = model._run.read(lines).graph
+    holdout, window = holdout_of(graph, 0, 2500), graph.question.window
+    assert max(each.time for each in holdout.train) + window <= holdout.val.time + 1e-6
+    assert holdout.val.time + window <= holdout.test.time + 1e-6
 
 
 def test_list_scores_follow_their_definitions():

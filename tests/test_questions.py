@@ -74,6 +74,14 @@ def test_rows_after_the_time_change_nothing(model, as_of):
     assert_rows(actual.to_dicts(), expected)
 
 
+def test_a_row_dated_today_does_not_yet_make_its_entity_active_at_noon():
+    rows, today = PAST.with_columns(pl.col("placed").dt.date()), datetime.date(2024, 10, 25)
+    model = NodeClassifier("trees").fit(read_graph(rows, **ASK, active_within="20d", as_of=today))
+    recent = rows.filter(pl.col("placed").is_between(today - datetime.timedelta(19), today, "left"))["customer"]
+    assert set(rows.filter(placed=today)["customer"]) - set(recent)
+    assert set(model.predict_table(rows, as_of=f"{today}T12:00:00")["id"]) == set(recent)
+
+
 def test_training_as_of_a_time_reads_nothing_later():
     tables = (PAST, ROWS.with_columns(amount=pl.when(pl.col("placed") >= CUTOFF).then(1e6).otherwise("amount")))
     as_of = datetime.datetime(2024, 10, 20)
