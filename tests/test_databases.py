@@ -177,6 +177,7 @@ def test_a_missing_table_or_database_gets_one_clear_error(url, tmp_path):
         "postgres://ann@{}/shop?access_token=hunter2",
         "postgresql://ann@{}/shop?client_secret=hunter2&passphrase=hunter2",
         "postgresql://ann@{}/shop?conninfo=password%3Dhunter2",
+        "postgresql://ann@{}/shop?channel_binding=hunter2",  # the driver's message repeats a value that it refuses
         "postgresql://ann:x@y/hunter2@{}/shop",
         "mariadb://ann@{}/shop?passwd=hunter2",
     ],
