@@ -56,7 +56,7 @@ def graph():
 
 @pytest.fixture(scope="module")
 def model(graph):
-    return NodeClassifier(text_model=files.SUGGESTED, epochs=60).fit(graph)
+    return NodeClassifier(text_model=files.SUGGESTED, epochs=25).fit(graph)
 
 
 @pytest.fixture
@@ -79,6 +79,14 @@ def test_the_vectors_are_sentence_transformers(name, prefix):
 
 def test_words_that_no_label_has_are_understood(model, graph):
     assert model.score(graph) > 0.9 > 0.75 > NodeClassifier(epochs=60).fit(graph).score(graph)
+
+
+def test_few_labels_train_on_folds_and_the_test_labels_stay_out(model):
+    flipped = pl.when(split="test").then(pl.col("label").reverse()).otherwise("label").alias("label")
+    other = read_graph(NODES.with_columns(flipped), EDGES, types={"title": "text"})
+    again = NodeClassifier(text_model=files.SUGGESTED, epochs=25).fit(other)
+    assert model._run.metrics["val"]["folds"] == 5
+    np.testing.assert_allclose(again.predict_proba(other), model.predict_proba(other), atol=1e-5)
 
 
 def test_the_manuals_command_runs_as_written(monkeypatch, tmp_path):

@@ -14,6 +14,7 @@ _EPOCH_STEPS = 50  # beside the trees, so that a large table validates as often 
 _TRIAL_STEPS = 10
 _HISTORY_BATCH = 256
 _FEWEST_FOLDED_LABELS, _MOST_FOLDED_LABELS = 200, 50_000
+_MOST_FOLDED_TEXT_LABELS = 500  # folds gained two points on papers' titles with 200 labels, and little with 1,000
 _MOST_TREE_EDGES = 5_000_000
 _MOST_TREE_OUTPUTS = 32  # the trees' time grows with their number
 
@@ -92,6 +93,11 @@ class Profile:
         """They take five times as long, which is little while the trees have one output."""
         is_cheap = self.outputs <= 2 and self.labels <= _MOST_FOLDED_LABELS
         return is_cheap and self.labels >= _FEWEST_FOLDED_LABELS and not (self.dated or self.collection)
+
+    @property
+    def suits_text_folds(self) -> bool:
+        """A sentence model can learn from so few labels that those held out are missed."""
+        return self.labels <= _MOST_FOLDED_TEXT_LABELS and not (self.dated or self.collection)
 
     @property
     def steps(self) -> int:
@@ -235,6 +241,7 @@ def default_preset(profile: Profile, chosen: Mapping[str, Any]) -> dict[str, Any
         **_regularisation(profile),
         **schedule,
         **(_economies(profile, schedule, trees=trees) if chosen["model"] == "cgat" else {}),
+        **({"folds": 5} if chosen.get("text_model") and profile.suits_text_folds else {}),
         "metric": profile.metric,
         "class_weights": profile.skewed,
         "calibrate": True,
