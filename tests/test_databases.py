@@ -231,7 +231,7 @@ TYPED = [
 RICH = [
     ("boolean", "true", "NULL", [True, None]),
     ("timestamp", "'2024-03-01 12:00'", "'infinity'", [NOON, None]),
-    ("timestamptz", "'2024-03-01 17:30+05:30'", "'-infinity'", [NOON.replace(tzinfo=datetime.UTC), None]),
+    ("timestamptz", "'2024-03-01 17:30:00+05:30'", "'-infinity'", [NOON.replace(tzinfo=datetime.UTC), None]),
     ("interval", "'1 day'", "'90 seconds'", [86400, 90]),
     ("uuid", f"'{UUID}'", "NULL", [UUID, None]),
     ("real", "'NaN'", "'Infinity'", [None, None]),
