@@ -239,6 +239,12 @@ def test_a_batch_of_feature_matrices_is_refused_by_its_shape():
         nn.GATConv(5, 7, 3)(torch.ones(4, 12, 5), torch.tensor([[0], [11]]))
 
 
+def test_the_layers_work_where_pytorch_geometric_is_too_old_for_pytorch(tmp_path):
+    (tmp_path / "torch_geometric.py").write_text("import torch; torch.jit.a_dropped_name")
+    script = "from margat.nn import GATConv; assert 'Standalone' in str(GATConv.__mro__)"
+    python("-c", script, env={"PYTHONPATH": str(tmp_path)})
+
+
 def test_a_layer_pickled_without_pytorch_geometric_joins_it_on_loading(tmp_path, graph):
     script = f"""
 import sys, pickle, pytest, torch

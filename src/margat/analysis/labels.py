@@ -58,7 +58,8 @@ def unbiased_predictions(analysis: GraphAnalysis) -> np.ndarray:
     for fold in range(_FOLDS):
         held, fitted = order[fold::_FOLDS], np.delete(order, slice(fold, None, _FOLDS))[:_MOST_FITTED]
         if len(np.unique(y[fitted])) > 1:
-            model = LogisticRegression(C=0.5, max_iter=300).fit(x[fitted], y[fitted])
+            halves = np.full(len(y[fitted]), 0.5)  # doubles the penalty, whose own argument changes name by version
+            model = LogisticRegression(max_iter=300).fit(x[fitted], y[fitted], sample_weight=halves)
             predictions[train[held]] = 0
             predictions[train[held, None], model.classes_] = model.predict_proba(x[held])
     return predictions

@@ -45,7 +45,7 @@ class Standalone(nn.Module):
 
 try:
     from torch_geometric.nn import MessagePassing
-except ImportError:
+except (ImportError, AttributeError):  # it is absent, or needs a name that this PyTorch has dropped
     if not TYPE_CHECKING:
         LayerBase = Standalone
 else:
