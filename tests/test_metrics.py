@@ -29,7 +29,7 @@ def several_labels_each(random):
 @pytest.mark.parametrize("draw", [one_class_each, several_labels_each])
 def test_the_scores_of_each_class_are_scikit_learns(draw):
     y, decided = draw(np.random.default_rng(0))
-    expected = peer.precision_recall_fscore_support(y, decided, labels=range(5), zero_division=0)
+    expected = peer.precision_recall_fscore_support(y, decided, labels=range(5), average=None, zero_division=0)
     for ours, theirs in zip(metrics.class_scores(y, decided, 5).values(), expected, strict=True):
         np.testing.assert_allclose(ours[:5], theirs)
     assert metrics.macro_f1(y, decided, 5) == pytest.approx(peer.f1_score(y, decided, average="macro", zero_division=0))

@@ -35,7 +35,7 @@ def threshold_for(truth: np.ndarray, scores: np.ndarray, goal: str, wanted: floa
 
     if not truth.any():
         return None
-    precision, recall, thresholds = precision_recall_curve(truth, scores)
+    precision, recall, thresholds = precision_recall_curve(truth, scores.astype(float))  # in float32, 9/10 < 0.9
     reached = thresholds[{"precision": precision, "recall": recall}[goal][:-1] >= wanted]
     return float(reached[0 if goal == "precision" else -1]) if len(reached) else None
 
