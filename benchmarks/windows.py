@@ -71,11 +71,7 @@ def whole_commands(folder: Path) -> None:
     train = [sys.executable, "-m", "margat", "train", *flags, "--model=trees", "--overwrite", "--out", folder / "run"]
     commands = {
         "the hand-made script": [sys.executable, HERE / "hand_made.py", RETAIL],
-        "importing PyTorch, Numba, Polars and CatBoost": [
-            sys.executable,
-            "-c",
-            "import torch, numba, polars, catboost",
-        ],
+        "importing Numba, Polars and CatBoost": [sys.executable, "-c", "import numba, polars, catboost"],
         "`train --model trees`": [*train, RETAIL],
         "the same, with ten times the customers and rows": [*train, folder / "larger.parquet"],
     }
