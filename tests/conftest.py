@@ -7,6 +7,7 @@ import pytest
 import torch
 from helpers import require, write_tables
 from hypothesis import HealthCheck, settings
+from link_helpers import quick_training, train_on_clubs
 from threadpoolctl import threadpool_limits
 
 import margat
@@ -29,9 +30,9 @@ gc.set_threshold(100_000)  # as the command does
 
 # The files that `make quick` leaves out. They start first and in this order, so that the workers end together.
 SLOW = """
-docs distributed layers backends links training report reproduce history leaks future interface server questions
-linked_tables time analysis regression datasets releases text_models crashes label_inputs geometric tracing runs
-databases timed_training economies scaling light decisions reasons table_stores
+docs distributed layers backends training report reproduce history leaks future interface server questions next_links
+links link_inputs link_audit link_errors linked_tables time analysis regression datasets releases text_models crashes
+label_inputs geometric tracing runs databases timed_training economies scaling light decisions reasons table_stores
 """
 
 
@@ -83,3 +84,16 @@ def trained(tables, tmp_path_factory):
         model = margat.NodeClassifier(epochs=60).fit(graph)
     model.save(folder)
     return model, graph, folder
+
+
+@pytest.fixture(scope="module")
+def few_pairs():
+    with quick_training():
+        yield
+
+
+@pytest.fixture(scope="session")
+def club_run(tmp_path_factory):
+    """The folder, the edges and what `train` said. Tests must not change them."""
+    with quick_training():
+        return train_on_clubs(tmp_path_factory.mktemp("clubs"))
