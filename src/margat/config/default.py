@@ -13,6 +13,7 @@ HISTORY = 12  # rows per link. On flights, payments and races, 8 scored the same
 _EPOCH_STEPS = 50  # beside the trees, so that a large table validates as often as a small one
 _TRIAL_STEPS = 10
 _HISTORY_BATCH = 256
+_FOLDS = 5
 _FEWEST_FOLDED_LABELS, _MOST_FOLDED_LABELS = 200, 50_000
 _MOST_FOLDED_TEXT_LABELS = 500  # folds gained two points on papers' titles with 200 labels, and little with 1,000
 _MOST_TREE_EDGES = 5_000_000
@@ -49,9 +50,13 @@ class Profile:
         return self.train_nodes < 3000
 
     @property
+    def can_fold(self) -> bool:
+        return not (self.dated or self.collection)
+
+    @property
     def few(self) -> bool:
         """Too few labels to hold any out. Folds need rows that could take each other's place."""
-        return self.labels < FEW_LABELS and not (self.dated or self.collection)
+        return self.labels < FEW_LABELS and self.can_fold
 
     @property
     def plain(self) -> bool:
@@ -92,12 +97,12 @@ class Profile:
     def suits_tree_folds(self) -> bool:
         """They take five times as long, which is little while the trees have one output."""
         is_cheap = self.outputs <= 2 and self.labels <= _MOST_FOLDED_LABELS
-        return is_cheap and self.labels >= _FEWEST_FOLDED_LABELS and not (self.dated or self.collection)
+        return is_cheap and self.labels >= _FEWEST_FOLDED_LABELS and self.can_fold
 
     @property
     def suits_text_folds(self) -> bool:
         """A sentence model can learn from so few labels that those held out are missed."""
-        return self.labels <= _MOST_FOLDED_TEXT_LABELS and not (self.dated or self.collection)
+        return self.labels <= _MOST_FOLDED_TEXT_LABELS and self.can_fold
 
     @property
     def steps(self) -> int:
@@ -201,7 +206,7 @@ def _schedule(profile: Profile) -> dict[str, Any]:
 def _economies(profile: Profile, schedule: dict[str, Any], *, trees: bool) -> dict[str, Any]:
     """Beside the trees, the network's last small gains add nothing to the blend."""
     if profile.few:  # a dozen labels would choose the epoch by luck, and then flatter the score
-        return {"folds": 5, "epochs": 100, "min_epochs": 100}
+        return {"folds": _FOLDS, "epochs": 100, "min_epochs": 100}
     settings: dict[str, Any] = {"max_neighbours": 16 if profile.degree > 40 else None}
     if trees:
         settings |= {
@@ -241,7 +246,7 @@ def default_preset(profile: Profile, chosen: Mapping[str, Any]) -> dict[str, Any
         **_regularisation(profile),
         **schedule,
         **(_economies(profile, schedule, trees=trees) if chosen["model"] == "cgat" else {}),
-        **({"folds": 5} if chosen.get("text_model") and profile.suits_text_folds else {}),
+        **({"folds": _FOLDS} if chosen.get("text_model") and profile.suits_text_folds else {}),
         "metric": profile.metric,
         "class_weights": profile.skewed,
         "calibrate": True,
@@ -252,4 +257,4 @@ def default_preset(profile: Profile, chosen: Mapping[str, Any]) -> dict[str, Any
 
 def best_preset(profile: Profile, chosen: Mapping[str, Any]) -> dict[str, Any]:
     slower = {"trees": profile.outputs <= _MOST_TREE_OUTPUTS, "min_gain": 0.0, "trial": 0, "minutes": 30.0}
-    return default_preset(profile, chosen) | slower | {"folds": 1 if profile.dated else 5}
+    return default_preset(profile, chosen) | slower | {"folds": 1 if profile.dated else _FOLDS}
