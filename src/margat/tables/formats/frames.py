@@ -174,3 +174,10 @@ def tidy(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
         pl.col(pl.Float32, pl.Float64).fill_nan(None),
         text.cast(pl.String).str.strip_chars().replace("", None),
     )
+
+
+def plain_cells(column: pl.Series) -> pl.Series:
+    """By the rules of a text file: text has no spaces at its ends, and NaN and empty text are missing."""
+    if column.dtype == pl.String:
+        return column.str.strip_chars().replace("", None)
+    return column.fill_nan(None) if column.dtype.is_float() else column

@@ -12,7 +12,7 @@ from margat.tables.columns.ids import locate
 from margat.tables.formats.lines import ROW
 from margat.tables.questions import periods, sql
 from margat.tables.questions.measures import followed
-from margat.tables.questions.subject import refusal
+from margat.tables.questions.refusals import refusal
 from margat.tables.schemas import clock
 from margat.tables.schemas.dating import first_uses, time_source
 from margat.tables.schemas.draft import Draft
@@ -101,8 +101,7 @@ def _with_times(draft: Draft, question: Question, rows: _Rows, as_of: float | No
         )
         raise MargatError(f"{problem}, so there is nothing to learn from. Give it more time.")
     grain = periods.grain_of(times, window, day)
-    goes_on = as_of is not None and (periods.without_strays(rows.all_times, window)[-1] >= as_of)
-    end = as_of if as_of is not None and goes_on else periods.end_of_data(times, grain)
+    end = periods.end_of_data(times, grain, as_of)
     periods.check_window(question.within, question.table, window, end - times[0], day)
     entities = int((_existing_from(draft, question) < end - window).sum())
     if question.active_within is not None:
@@ -121,7 +120,7 @@ def _times_with_labels(question: Question, rows: _Rows) -> list[float]:
     if not len(times):
         return []
     step = max(question.times[-1] - question.times[-2], 0) or question.window
-    end = periods.end_of_data(times, question.grain) + 1e-9 * question.window
+    end = periods.end_of_data(times, question.grain, question.times[-1] + question.window) + 1e-9 * question.window
     later = question.times[-1] + step * np.arange(1, (end - question.window - question.times[-1]) // step + 1)
     return [
         time

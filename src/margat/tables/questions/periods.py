@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from margat.errors import MargatError
+from margat.tables.questions.refusals import Change, Refusal
 
 _FEWEST_TIMES, _MOST_TIMES = 8, 40
 MOST_EXAMPLES = 240_000  # so that the trees' sample holds all that train
@@ -26,9 +26,14 @@ def grain_of(times: np.ndarray, window: float, day: float | None) -> float:
     return next((length for length in (day, day / 24, day / 1440) if window >= length), window / 4)
 
 
-def end_of_data(times: np.ndarray, grain: float) -> float:
-    """The last day, or whatever the grain is, may be only partly there. So no window reaches into it."""
-    return math.floor(times[-1] / grain + 1e-9) * grain
+def end_of_data(times: np.ndarray, grain: float, as_of: float | None = None) -> float:
+    """The last day, or whatever the grain is, may be only partly there. So no window reaches into it.
+
+    It counts as whole if `as_of` is in the very next. `times` must then be only those before `as_of`.
+    """
+    last = math.floor(times[-1] / grain + 1e-9)
+    is_whole = as_of is not None and math.floor(as_of / grain + 1e-9) == last + 1
+    return (last + is_whole) * grain
 
 
 def _length(amount: float, day: float | None) -> str:
@@ -44,11 +49,17 @@ def longest_window(start: float, end: float) -> float:
     return (end - start) / _WINDOWS_NEEDED
 
 
+def windows_to_try(span: float, day: float | None, *shares: float) -> list[Change]:
+    """These shares of the longest that the span allows."""
+    return [Change("within", _length(share * longest_window(0, span), day)) for share in shares]
+
+
 def check_window(within: str, table: str, window: float, span: float, day: float | None) -> None:
-    if window > (longest := longest_window(0, span)):
-        raise MargatError(
+    if window > longest_window(0, span):
+        raise Refusal(
             f"--within {within} is too long: the rows of {table} span {_length(span, day)}, and training, "
-            f"validation and the test each need a window. One that works: --within {_length(0.99 * longest, day)}"
+            "validation and the test each need a window. Give a shorter one, or more rows.",
+            *windows_to_try(span, day, 0.99, 0.5),
         )
 
 

@@ -3,7 +3,9 @@
 import numpy as np
 
 from margat.tables.questions import asking, measures
-from margat.tables.questions.subject import find_subject, paths_from, refusal
+from margat.tables.questions.cutoff import drop_later_rows
+from margat.tables.questions.refusals import refusal
+from margat.tables.questions.subject import find_subject, paths_from
 from margat.tables.schemas.dating import date_tables
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.matched import Ask
@@ -14,15 +16,23 @@ class Questioning:
     def __init__(self, draft: Draft) -> None:
         """Before ids and links are matched, since `--for-each` may make a link."""
         self.draft = draft
-        self.question: Question = draft.known.question if draft.known and draft.known.question else find_subject(draft)
         self.values = np.empty(0)
+        saved = draft.known and draft.known.question
+        self.question: Question = saved or find_subject(draft)
         asking.add_empty_examples(draft)
+        if not saved:
+            drop_later_rows(draft, self._clocks(), self.question.entities)
+
+    def _clocks(self) -> list[str]:
+        """The tables that may set the clock."""
+        if self.question.clock:
+            return [self.question.clock]
+        return [end for _, end in paths_from(self.draft, self.question.table)]
 
     def date_and_ask(self, now: Ask | None) -> np.ndarray:
         """Date the tables, and make the examples. The result is when each one's label is known."""
         draft, question = self.draft, self.question
-        first = [question.clock] if question.clock else [end for _, end in paths_from(draft, question.table)]
-        date_tables(draft, first, question.entities)
+        date_tables(draft, self._clocks(), question.entities)
         self.values, formats = measures.measured(draft, question)
         question = question.model_copy(update={"formats": formats, "clock": next(iter(draft.moments), "")})
         self.question, label_times = asking.ask(draft, question, self.values, now)

@@ -7,6 +7,7 @@ from sqlglot import exp
 from margat.errors import MargatError, choices
 from margat.tables.names import find
 from margat.tables.questions import sql
+from margat.tables.questions.refusals import refusal
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Question
@@ -17,12 +18,6 @@ _FARTHEST = 2  # links
 class Entities(NamedTuple):
     table: str
     through: tuple[str, str] | None = None  # the table and the link column that must lead to them
-
-
-def refusal(predict: str, problem: object, example: str = "count(*) = 0") -> MargatError:
-    cause = str(problem).rstrip()
-    stop = "" if cause[-1] in ".?" else "."
-    return MargatError(f'The question {predict[:200]!r} {cause}{stop} One that works: --predict "{example}"')
 
 
 def _user_tables(draft: Draft) -> list[str]:
@@ -154,7 +149,7 @@ def find_subject(draft: Draft) -> Question:
     try:
         parsed = sql.parse(options.predict)
     except sql.QuestionError as error:
-        raise refusal(options.predict, error) from None
+        raise refusal(options.predict, error, "count(*) = 0", "count(*)") from None
     entities = find_entities(draft, options.for_each)
     table = aggregated_table(draft, options.predict, parsed, entities)
     path = only_path(draft, table, entities.table, paths_to(draft, table, entities))
