@@ -6,6 +6,7 @@ import os
 import shlex
 import socket
 import tomllib
+from decimal import Decimal
 from pathlib import Path
 
 import duckdb
@@ -99,7 +100,7 @@ def empty(engine, folder):
 
 def read(url, name, *wanted):
     with contextlib.closing(SqlDatabase(url, Path(), [name])) as database:
-        return database.read(name, Wanted(*wanted))[0]
+        return next(database.read({name: Wanted(*wanted)}, []))[1]
 
 
 def links(url, table):
@@ -221,18 +222,18 @@ SHARED = [
     ("bigint", "9007199254740993", "-1", [9007199254740993, -1]),
     ("double precision", "0.1", "1e300", [0.1, 1e300]),
     ("varchar(9)", "'007'", "'grün'", ["007", "grün"]),
-    ("decimal(9,2)", "1250000.50", "0.01", [1250000.5, 0.01]),
+    ("decimal(9,2)", "1250000.50", "0.01", [Decimal("1250000.5"), Decimal("0.01")]),
 ]
 TYPED = [
     ("date", "'2024-03-01'", "NULL", [DAY, None]),
-    ("decimal(30,0)", "123456789012345678901234567891", "2", ["123456789012345678901234567891", "2"]),
+    ("decimal(30,0)", "123456789012345678901234567891", "2", [123456789012345678901234567891, 2]),
     ("time", "'12:00:00'", "NULL", [NOON.time(), None]),
 ]
 RICH = [
     ("boolean", "true", "NULL", [True, None]),
     ("timestamp", "'2024-03-01 12:00'", "'infinity'", [NOON, None]),
-    ("timestamptz", "'2024-03-01 17:30:00+05:30'", "'-infinity'", [NOON.replace(tzinfo=datetime.UTC), None]),
-    ("interval", "'1 day'", "'90 seconds'", [86400, 90]),
+    ("timestamptz", "'2024-03-01 17:30:00+05:30'", "'-infinity'", [NOON, None]),
+    ("interval", "'1 day'", "'90 seconds'", [datetime.timedelta(1), datetime.timedelta(seconds=90)]),
     ("uuid", f"'{UUID}'", "NULL", [UUID, None]),
     ("real", "'NaN'", "'Infinity'", [None, None]),
     ("json", """'{"a": 1}'""", "NULL", ['{"a": 1}', None]),
@@ -246,11 +247,11 @@ TYPES = {
         *SHARED,
         *TYPED,
         *RICH,
-        ("numeric", "5.55e-17", "1250000.50", [5.55e-17, 1250000.5]),
+        ("numeric", "5.55e-17", "1250000.50", [Decimal("5.55e-17"), 1250000.5]),
         ("numeric", "'NaN'", "1.5", [None, 1.5]),
         ("numeric", "'Infinity'", "2", [None, 2]),
-        ("numeric(65,30)", "1e34 + 0.5", "0.25", [1e34, 0.25]),
-        ("money", "12.34", "NULL", [12.34, None]),
+        ("numeric(65,30)", "1e34 + 0.5", "0.25", [Decimal(f"{10**34}.5"), 0.25]),
+        ("money", "12.34", "NULL", [Decimal("12.34"), None]),
         ("inet", "'10.0.0.1'", "'10.0.0.0/8'", ["10.0.0.1", "10.0.0.0/8"]),
         ("char(4)", "'ab'", "NULL", ["ab", None]),
         ("int4range", "'[1,3)'", "NULL", ["[1,3)", None]),
@@ -260,7 +261,7 @@ TYPES = {
     "mariadb": [
         *SHARED,
         *TYPED[:2],
-        ("decimal(65,30)", "1e34", "0.25", [1e34, 0.25]),
+        ("decimal(65,30)", "1e34", "0.25", [10**34, 0.25]),
         ("bigint unsigned", "18446744073709551615", "1", [18446744073709551615, 1]),
         ("datetime", "'2024-03-01 12:00'", "'0000-00-00'", [NOON, None]),
         ("enum('a', 'b')", "'b'", "NULL", ["b", None]),
@@ -280,6 +281,7 @@ def test_every_type_is_read_alike_from_a_table_a_view_and_a_query(engine, tmp_pa
         INSERT INTO t VALUES (1, {", ".join(first)}), (2, {", ".join(second)});
         CREATE VIEW v AS SELECT * FROM t""",
     )
+    url += "?timezone=UTC"
     frame = read(url, "t")
     assert list(zip(kinds, (each.to_list() for each in frame.drop("id")), strict=True)) == list(
         zip(kinds, expected, strict=True)
@@ -339,9 +341,10 @@ def test_all_tables_come_from_one_snapshot(engine, tmp_path):
         + "CREATE TABLE a (x integer); CREATE TABLE b (x integer); INSERT INTO b VALUES (1)",
     )
     with contextlib.closing(SqlDatabase(url, Path(), [])) as database:
-        database.read("a", Wanted())
+        tables = database.read({"a": Wanted(), "b": Wanted()}, [])
+        next(tables)
         execute(url, "INSERT INTO b VALUES (2)")
-        assert len(database.read("b", Wanted())[0]) == 1
+        assert len(next(tables)[1]) == 1
     assert len(read(url, "b")) == 2
 
 
@@ -349,13 +352,13 @@ def test_only_the_columns_and_the_times_in_use_are_asked_for(monkeypatch, tmp_pa
     url, rows = empty("duckdb", tmp_path), orders(200)
     with duckdb.connect(tmp_path / "shop.db") as connection:
         connection.register("given", rows).execute("CREATE TABLE orders AS SELECT *, 'long' AS memo FROM given")
-    frames, original = [], SqlDatabase.read
-    monkeypatch.setattr(SqlDatabase, "read", lambda *given: frames.append(original(*given)) or frames[-1])
+    frames, original = [], SqlDatabase._rows
+    monkeypatch.setattr(SqlDatabase, "_rows", lambda *given: frames.append(original(*given)) or frames[-1])
     ask = {"time": "placed", "for_each": "customer", "predict": "count(*) = 0", "within": "30d"}
     model = NodeClassifier("trees").fit(read_graph(url, ignore="memo", **ask))
     answers = model.predict_table(url, as_of="2024-06-01")
-    assert all("memo" not in frame.columns for frame, _ in frames)
-    assert frames[-1][0]["placed"].max() < datetime.datetime(2024, 6, 3) < rows["placed"].max()
+    assert all("memo" not in frame.columns for frame in frames)
+    assert frames[-1]["placed"].max() < datetime.datetime(2024, 6, 3) < rows["placed"].max()
     whole = read_graph({"tables": {"orders": {"file": rows}}}, **ask)
     assert_frame_equal(answers, model.predict_table(whole, as_of="2024-06-01"))
 

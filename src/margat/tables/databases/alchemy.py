@@ -3,7 +3,6 @@
 import datetime
 from decimal import Decimal
 from typing import Any
-from urllib.parse import quote
 
 import polars as pl
 import sqlalchemy as sql
@@ -13,7 +12,6 @@ from margat.tables.databases.engine import Catalogue, Column, Engine, ForeignKey
 from margat.tables.formats.frames import column_of
 
 _CHUNK_ROWS = 100_000
-_MYSQL = ("mysql", "mariadb")
 
 
 def _series(name: str, values: tuple[Any, ...]) -> pl.Series:
@@ -30,21 +28,15 @@ def _series(name: str, values: tuple[Any, ...]) -> pl.Series:
 
 class Alchemy(Engine):
     def __init__(self, url: sql.URL) -> None:
-        if url.get_backend_name() == "sqlite" and url.database and "uri" not in url.query:
-            url = url.set(database=f"file:{quote(url.database)}", query={"mode": "ro", "uri": "true"})
-        self._connection = sql.create_engine(url, poolclass=sql.NullPool).connect()  # which rolls back when it closes
+        self._connection = self._connect(url)
         self._dialect = self._connection.dialect
-        for statement in self._begin():
-            self.execute(statement)
+        self._begin()
 
-    def _begin(self) -> list[str]:
-        if self._dialect.name in _MYSQL:
-            return [
-                "SET time_zone = '+00:00'",
-                "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
-                "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
-            ]
-        return ["BEGIN", "SELECT count(*) FROM sqlite_master"] if self._dialect.name == "sqlite" else []
+    def _connect(self, url: sql.URL) -> sql.Connection:
+        return sql.create_engine(url, poolclass=sql.NullPool).connect()  # which rolls back when it closes
+
+    def _begin(self) -> None:
+        """Takes the snapshot, for which SQL has no one way."""
 
     def execute(self, statement: str, **options: Any) -> Any:
         return self._connection.exec_driver_sql(statement, execution_options={"no_parameters": True, **options})
@@ -79,16 +71,15 @@ class Alchemy(Engine):
                     wanted += [] if other in (*wanted, catalogue.default_schema) else [other]
         return catalogue
 
-    def describe(self, source: str) -> list[Column]:
-        result = self.execute(f"SELECT * FROM {source} WHERE 1 = 0")
-        fields, is_mysql = result.cursor.description, self._dialect.name in _MYSQL
-        result.close()
-        decimals, times = ((0, 246), (7, 10, 12)) if is_mysql else ((), ())  # the numbers of its protocol
-        return [Column(name, self.quoted(name), kind in decimals, kind in times) for name, kind, *_ in fields]
+    def _fields(self, source: str) -> list[tuple[str, Any]]:
+        """Each column's name, and the driver's code for its type."""
+        with self.execute(f"SELECT * FROM {source} WHERE 1 = 0") as result:
+            return [(name, kind) for name, kind, *_ in result.cursor.description]
 
-    def ignores_case(self, source: str, column: str) -> bool:
-        if self._dialect.name not in (*_MYSQL, "sqlite"):
-            return False
+    def describe(self, source: str) -> list[Column]:
+        return [Column(name, self.quoted(name)) for name, _ in self._fields(source)]
+
+    def _equals_in_any_case(self, source: str, column: str) -> bool:
         key = self.quoted(column)
         differs = f"hex({key}) <> hex(upper({key}))", f"hex({key}) <> hex(lower({key}))"
         statement = (

@@ -40,8 +40,9 @@ def _spelled(catalogue: Catalogue, key: ForeignKey) -> ForeignKey | None:
     referred = [
         find(catalogue.columns[target], each) or "" for each in key.referred or catalogue.primary.get(target, [])
     ]
-    columns = [find(catalogue.columns[key.table], each) or each for each in key.columns]
-    return ForeignKey(key.table, columns, target, referred) if all(referred) and len(referred) == len(columns) else None
+    columns = [find(catalogue.columns[key.table], each) or "" for each in key.columns]
+    is_whole = all(columns + referred) and len(referred) == len(columns)
+    return ForeignKey(key.table, columns, target, referred) if is_whole else None
 
 
 def entries_from(catalogue: Catalogue, main: str, notes: list[str]) -> dict[str, dict[str, Any]]:
@@ -50,7 +51,8 @@ def entries_from(catalogue: Catalogue, main: str, notes: list[str]) -> dict[str,
     spelled = [(key, _spelled(catalogue, key)) for key in catalogue.foreign]
     keys = [key for _, key in spelled if key is not None]
     # A table's id is its primary key, unless that has several columns and no link names it.
-    for name, primary in catalogue.primary.items():
+    for name in tables:
+        primary = catalogue.readable_primary(name)
         if len(primary) == 1 or any(key.target == name and set(key.referred) == set(primary) for key in keys):
             tables[name]["id"] = primary
     for given, key in spelled:
@@ -63,7 +65,7 @@ def entries_from(catalogue: Catalogue, main: str, notes: list[str]) -> dict[str,
         else:
             notes.append(
                 f"The foreign key {given.table}({', '.join(given.columns)}) is not followed: {given.target} has no "
-                f"such key."
+                "such key, or you may not read it."
             )
     reached = [main]
     for name in reached:  # which grows as it is walked

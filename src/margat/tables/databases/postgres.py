@@ -1,20 +1,27 @@
 """PostgreSQL. Its rows come as Arrow batches, over a second connection that shares the first one's snapshot."""
 
 from importlib.util import find_spec
+from urllib.parse import quote, urlencode
 
 import polars as pl
 import sqlalchemy as sql
+from sqlalchemy.dialects.postgresql.psycopg2 import PGDialect_psycopg2
 
 from margat.tables.databases.alchemy import Alchemy
-from margat.tables.databases.engine import Catalogue, Column, ForeignKey
+from margat.tables.databases.engine import Catalogue, Column, ForeignKey, TimeKind
 
 _BEGIN = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
-_SETTINGS = "SET LOCAL TIME ZONE 'UTC'; SET LOCAL DateStyle = ISO; SET LOCAL synchronize_seqscans = off"
-_TABLES = """
+_SETTINGS = (
+    "SET LOCAL idle_in_transaction_session_timeout = 0",  # each connection idles while the other reads, or we work
+    "SET LOCAL DateStyle = ISO",
+    "SET LOCAL synchronize_seqscans = off",
+)
+_COLUMNS = """array(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+    AND has_column_privilege(c.oid, attnum, 'SELECT') = {} ORDER BY attnum)"""
+_TABLES = f"""
     SELECT c.oid, n.nspname, c.relname, c.relkind IN ('v', 'm'),
         (SELECT min(inhparent) FROM pg_inherits WHERE inhrelid = c.oid),
-        array(SELECT attname::text FROM pg_attribute
-            WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+        {_COLUMNS.format("true")}, {_COLUMNS.format("false")},
         pg_table_is_visible(c.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm') AND n.nspname !~ '^(pg_|information_schema$)'
@@ -29,7 +36,7 @@ _KEYS = f"""
     FROM pg_constraint WHERE contype IN ('p', 'f') ORDER BY conrelid, conkey
 """
 _PLAIN = ("bool", "int2", "int4", "int8", "float4", "float8", "text", "varchar", "bytea", "time")
-_TIMES = ("date", "timestamp", "timestamptz")
+_TIMES: dict[str, TimeKind] = {"date": "date", "timestamp": "local", "timestamptz": "zoned"}
 _EXPRESSIONS = {
     **dict.fromkeys((*_PLAIN, "_int2", "_int4", "_int8", "_float4", "_float8"), "{}"),
     **dict.fromkeys(_TIMES, "CASE WHEN {0} >= '0001-01-01' AND {0} < '10000-01-01' THEN {0} END"),
@@ -41,6 +48,12 @@ _EXPRESSIONS = {
 }
 
 
+def _address(url: sql.URL) -> str:
+    """For libpq, which reads a URL's `+` and spaces otherwise than SQLAlchemy writes them."""
+    _, keywords = PGDialect_psycopg2().create_connect_args(url)  # libpq's own, and it needs no driver
+    return "postgresql://?" + urlencode(keywords, quote_via=quote)
+
+
 class Postgres(Alchemy):
     def __init__(self, url: sql.URL) -> None:
         super().__init__(url)
@@ -49,23 +62,35 @@ class Postgres(Alchemy):
             from adbc_driver_postgresql import dbapi
 
             snapshot = self.execute("SELECT pg_export_snapshot()").scalar()
-            address = url.set(drivername="postgresql").render_as_string(hide_password=False).replace("+", "%20")
-            self._arrow = dbapi.connect(address, autocommit=True)
+            self._arrow = dbapi.connect(_address(url), autocommit=True)
+            self._on_arrow("BEGIN", _BEGIN, *_SETTINGS, f"SET TRANSACTION SNAPSHOT '{snapshot}'")
+
+    def _on_arrow(self, *statements: str) -> None:
+        if self._arrow is not None:
             with self._arrow.cursor() as cursor:
-                for statement in ("BEGIN", _BEGIN, f"SET TRANSACTION SNAPSHOT '{snapshot}'", *_SETTINGS.split("; ")):
+                for statement in statements:
                     cursor.executescript(statement)
 
-    def _begin(self) -> list[str]:
-        return [_BEGIN, _SETTINGS]
+    def _begin(self) -> None:
+        self.execute("; ".join([_BEGIN, *_SETTINGS]))
+
+    def use_zone(self, wanted: str | None) -> str:
+        if wanted is not None:
+            literal = wanted.replace("'", "''")
+            # As a zone's name, +05:30 would lie west of Greenwich.
+            zone = f"INTERVAL '{literal}'" if wanted.startswith(("+", "-")) else f"'{literal}'"
+            self.execute(f"SET LOCAL TIME ZONE {zone}")
+            self._on_arrow(f"SET LOCAL TIME ZONE {zone}")
+        return self.execute("SHOW TimeZone").scalar()
 
     def catalogue(self, schemas: list[str]) -> Catalogue:
         """A partition's keys are those of the table that it is a part of."""
         catalogue, names, parents = Catalogue(), {}, {}
-        for number, schema, table, is_view, parent, columns, is_visible in self.execute(_TABLES):
+        for number, schema, table, is_view, parent, columns, denied, is_visible in self.execute(_TABLES):
             names[number] = catalogue.add(
                 None if is_visible else schema, table, columns, unasked=is_view or parent is not None
             )
-            parents[number] = parent
+            parents[number], catalogue.denied[names[number]] = parent, denied
         catalogue.default_schema = self.execute("SELECT current_schema()").scalar() or ""
 
         def whole(number: int) -> str | None:
@@ -93,7 +118,13 @@ class Postgres(Alchemy):
         for name, kind in self._types(source).items():
             expression = _EXPRESSIONS.get(kind, "{}::text[]" if kind.startswith("_") else "{}::text")
             columns.append(
-                Column(name, expression.format(self.quoted(name)), kind in ("numeric", "money"), kind in _TIMES)
+                Column(
+                    name,
+                    expression.format(self.quoted(name)),
+                    is_decimal=kind in ("numeric", "money"),
+                    time=_TIMES.get(kind),
+                    is_duration=kind == "interval",
+                )
             )
         return columns
 

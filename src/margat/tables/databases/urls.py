@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from margat.errors import MargatError
 
@@ -19,7 +20,7 @@ _DRIVERS = {
 # The keys of a URL's query that are kept. Drivers take secrets under too many names to list those.
 _HARMLESS = (
     "application_name charset connect_timeout database dbname driver host immutable mode port role schema service "
-    "sslmode sslrootcert unix_socket uri user warehouse"
+    "sslmode sslrootcert timezone unix_socket uri user warehouse"
 )
 
 
@@ -50,6 +51,11 @@ def parsed(url: str, folder: Path) -> "URL":
     return parts.set(drivername=_DRIVERS.get(parts.drivername, parts.drivername).replace("postgres+", "postgresql+"))
 
 
+def zone_of(url: "URL") -> str | None:
+    """The setting `timezone`, in which an offset's `+` has been read as a space."""
+    return str(url.query["timezone"]).replace(" ", "+") if "timezone" in url.query else None
+
+
 def _is_harmless(key: str, value: Any) -> bool:
     if key == "options":
         return re.fullmatch(r"-c ?search_path=[\w,]+", str(value)) is not None
@@ -74,6 +80,7 @@ def without_secrets(text: str, url: "URL") -> str:
     ]
     secrets = {
         url.password or "",
+        quote(url.password or "", safe=""),
         *values,
         *(part for value in values for part in re.findall(r"=\s*'?([^\s;']+)", value)),
     }

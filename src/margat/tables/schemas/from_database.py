@@ -48,9 +48,8 @@ def _respell_links(database: SqlDatabase, draft: SchemaFile, known: Schema | Non
             column = find(tables[name].columns, link)
             referred = find(tables[target].columns, own.refers_to.get(link) or roles[target].id or "id")
             if column and referred:
-                cells = database.as_key_spells(
-                    tables[name].frame[column], target, draft.tables[target].query, tables[target].frame[referred]
-                )
+                ids = tables[target].values(referred).alias(referred)
+                cells = database.as_key_spells(tables[name].values(column), target, draft.tables[target].query, ids)
                 table = tables[name].with_columns({column: cells})
                 tables[name] = replace(table, lazy=table.frame.lazy())
 
@@ -70,10 +69,14 @@ def read_database(
             found = database.entries(options.table, next(iter(options.label), None), for_each, notes)
             entries = {name: TableEntry(**entry) for name, entry in found.items()}
         draft, tables = draft.model_copy(update={"database": database.name, "tables": entries}), {}
-        for name in (name for name, entry in entries.items() if entry.file is None):
-            unused = _unused_columns(name, draft, options, known)
-            wanted = Wanted(entries[name].query, unused, _time_limit(name, options.as_of, known))
-            frame, unread = database.read(name, wanted)
+        wanted = {
+            name: Wanted(
+                entry.query, _unused_columns(name, draft, options, known), _time_limit(name, options.as_of, known)
+            )
+            for name, entry in entries.items()
+            if entry.file is None
+        }
+        for name, frame, unread in database.read(wanted, notes):
             table = read_table(frame, name, (), notes)
             table = table.holding(table.lazy)
             tables[name] = replace(table, name=name, unread=unread, lazy=table.frame.lazy())
