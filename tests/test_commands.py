@@ -98,9 +98,8 @@ def test_text_never_becomes_a_formula_and_other_ids_come_back_as_typed(tmp_path)
     for suffix in ("csv", "xlsx", "parquet"):
         assert command("predict", tmp_path / "run", "--out", tmp_path / f"out.{suffix}").status == 0
     rows = list(csv.reader((tmp_path / "out.csv").read_text().splitlines()))
-    assert [row[0] for row in rows[1:10]] == ["'=1+1", "{=A1}", "'@SUM(A1)", "'-2+3", *ids[4:]] and rows[1][
-        1
-    ] == "'=2+2"
+    assert [row[0] for row in rows[1:10]] == ["''=1+1", "{=A1}", "''@SUM(A1)", "''-2+3", *ids[4:]]
+    assert rows[1][1] == "''=2+2"
     sheet = zipfile.ZipFile(tmp_path / "out.xlsx").read("xl/worksheets/sheet1.xml")
     assert b"<f" not in sheet and b"hyperlink" not in sheet
     assert pl.read_parquet(tmp_path / "out.parquet")["id"].to_list()[:9] == ids

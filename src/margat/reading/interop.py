@@ -45,13 +45,16 @@ def _numbers(records: list[dict[str, Any]], names: Sequence[str]) -> np.ndarray 
     return np.hstack(blocks) if blocks else None
 
 
-def _numeric_names(records: list[dict[str, Any]]) -> list[str]:
+def _numeric_names(records: list[dict[str, Any]], roles: Sequence[str] = ()) -> list[str]:
     """Text is left out, and so is what no row of numbers can hold, with a warning."""
-    kinds = {(name, type(value)) for record in records for name, value in record.items()}
+    kinds = {(name, type(value)) for record in records for name, value in record.items() if name not in roles}
     odd = {name for name, kind in kinds if issubclass(kind, set | frozenset | dict | bytes | datetime.date)}
-    if odd:
-        warn(f"The attribute {min(odd)!r} holds no numbers, so it is left out. As a table, read_graph could encode it.")
-    return sorted({name for name, _ in kinds} - odd - {name for name, kind in kinds if issubclass(kind, str)})
+    texts = {name for name, kind in kinds if issubclass(kind, str)}
+    for name in sorted(odd):
+        warn(f"The attribute {name!r} holds no numbers, so it is left out. As a table, read_graph could encode it.")
+    for name in sorted(texts & {name for name, kind in kinds if issubclass(kind, Real)}):
+        warn(f"The attribute {name!r} has text among its numbers, so it is left out. Use None where one is missing.")
+    return sorted({name for name, _ in kinds} - odd - texts)
 
 
 def from_networkx(graph: Any, label: str, split: str, features: Sequence[str] | None) -> dict[str, Any]:
@@ -60,7 +63,7 @@ def from_networkx(graph: Any, label: str, split: str, features: Sequence[str] | 
     nodes, edges = [graph.nodes[node] for node in ids], list(graph.edges(data=True))
     attributes = [data for _, _, data in edges]
     if features is None:
-        features = [name for name in _numeric_names(nodes) if name not in (label, split)]
+        features = _numeric_names(nodes, (label, split))
     labels = [node.get(label) for node in nodes]
     given = [value for value in labels if value is not None]
     if given and all(isinstance(value, list) for value in given):  # a flag for each of several labels

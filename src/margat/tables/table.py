@@ -25,10 +25,12 @@ from margat.tables.formats import exports, frames, plaintext
 from margat.tables.formats.delimited import read_delimited
 from margat.tables.formats.header import IsData
 from margat.tables.formats.lines import ROW, Lines
+from margat.tables.formats.paths import file_and_sheet, file_of
 from margat.tables.names import find
 
 STANDARD_INPUT = "-"
 _FIRST_ROWS = 1000
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 @dataclass
@@ -46,6 +48,7 @@ class Table:
     is_partial: bool = False  # whether only its first rows are loaded
     # Each column's dates, as `Parser` reads them. They are kept, since several steps ask for them.
     dates: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    _values: dict[str, pl.Series] = field(default_factory=dict, init=False, repr=False)
     _plain_numbers: dict[str, np.ndarray | None] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -53,11 +56,17 @@ class Table:
         return [column for column in self.frame.columns if column != ROW]
 
     @cached_property
-    def _values(self) -> dict[str, pl.Series]:
+    def _cells(self) -> dict[str, pl.Series]:
         return {column.name: column.alias("value") for column in self.frame.get_columns()}
 
+    def cells(self, name: str) -> pl.Series:
+        """A loaded column as it was given. It has a neutral name, since Polars would take `^price$` for a pattern."""
+        return self._cells[name]
+
     def values(self, name: str) -> pl.Series:
-        """A loaded column. It has a neutral name, since Polars would take one like `^price$` for a pattern."""
+        """A loaded column, by the rules of a text file."""
+        if name not in self._values:
+            self._values[name] = self.cells(name) if self.separator else frames.plain_cells(self.cells(name))
         return self._values[name]
 
     def plain_numbers(self, name: str) -> np.ndarray | None:
@@ -152,9 +161,8 @@ def _part_of_apoc_export(table: Table, role: str) -> Table:
     )
 
 
-def _regular_file(name: str, scratch: Path) -> Path:
+def _regular_file(path: Path, name: str, scratch: Path) -> Path:
     """The file, or a copy of a pipe, which can be read only once."""
-    path = Path(name).expanduser()
     if name != STANDARD_INPUT and path.is_file():
         return path
     with (
@@ -174,19 +182,22 @@ def _from_file(
     encoding: str | None,
     notes: list[str],
 ) -> Table:
-    path = plaintext.unpacked(_regular_file(name, scratch), name, scratch)
+    file, sheet = file_and_sheet(name)
+    path = plaintext.unpacked(_regular_file(file, name, scratch), name, scratch)
     start = plaintext.head(path, exports.START)
+    if start.startswith(_WORKBOOK_STARTS):
+        from margat.tables.formats.workbook import read_sheet, sheet_cells
+
+        rows, header, lines = read_sheet(sheet_cells(path, name, sheet, role, notes), name, known, is_data, notes)
+        return Table(name, rows, header.row is not None, lines=lines)
+    if sheet is not None:
+        raise MargatError(f"{name}: {file.name} is no workbook, so it has no sheets. Leave out '#{sheet}'.")
     if start.startswith(b"PAR1"):
         return _typed(name, frames.scan_parquet(path))
     if start.startswith(b"ARROW1"):
         return _typed(name, pl.scan_ipc(path, glob=False))
     if start.startswith(b"\xff\xff\xff\xff"):
         return _typed(name, pl.read_ipc_stream(path))
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        from margat.tables.formats.workbook import read_sheet
-
-        rows, header, lines = read_sheet(path, name, role, known, is_data, notes)
-        return Table(name, rows, header.row is not None, lines=lines)
     if exports.is_graphml(start):
         frame, directed = exports.read_graphml(path, name, role)
         return replace(_typed(name, frame), directed=directed)
@@ -222,7 +233,7 @@ def read_table(
     """
     if not isinstance(source, str | os.PathLike):
         return _from_frame(source, role)
-    path, name = Path(source).expanduser(), str(source)
+    path, name = file_of(source), str(source)
     if name != STANDARD_INPUT and not path.exists():
         raise MargatError(f"{name}: there is no such file. Check the path.")
     scratch = tempfile.TemporaryDirectory(prefix="margat-")

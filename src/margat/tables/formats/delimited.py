@@ -17,6 +17,7 @@ import polars as pl
 from margat.errors import MargatError
 from margat.tables import limits
 from margat.tables.formats import plaintext
+from margat.tables.formats.formulas import GUARD, unguarded, unguarded_cell
 from margat.tables.formats.grid import data_rows, grid_schema, trimmed
 from margat.tables.formats.header import SAMPLE_ROWS, Header, IsData, Row, find_header
 from margat.tables.formats.lines import ROW, Lines
@@ -64,6 +65,11 @@ def _records(file: Iterable[str], separator: str, name: str, *, strict: bool, fi
             number += len(taken)
             taken = []
     except csv.Error as error:
+        if strict and "end of data" in str(error):
+            raise MargatError(
+                f"{name}: row {number} has a quote that is still open where the file ends. If the file was cut off, "
+                f"copy or export it again. If not: {_QUOTE_REMEDY}"
+            ) from None
         if strict:
             cause = "a quote that is not closed where its value ends"
             if "field limit" in str(error):
@@ -107,7 +113,7 @@ def _sample_rows(file: TextIO, separator: str, width: int, name: str) -> list[Ro
     records = (record for record in _records(file, separator, name, strict=False) if "".join(record.cells).strip())
     rows: list[Row] = []
     for record in islice(records, SAMPLE_ROWS if width < _WIDE else SAMPLE_ROWS // 5):
-        text, cells = record.text[0].lstrip(" "), [cell.strip() for cell in record.cells]
+        text, cells = record.text[0].lstrip(" "), [unguarded_cell(cell.strip()) for cell in record.cells]
         comment = bool(_REMARK.match(text) or _DECLARED.match(text)) or _is_comment(record, separator, width)
         if comment and cells[0] in _MARKS and len(cells) == width + 1:  # as in "# source target"
             del cells[0]
@@ -153,15 +159,18 @@ def _scan_directly(path: Path, name: str, separator: str, header: Header, start:
         # Polars counts lines by their line feeds, and columns on the first line.
         if header.cells_per_row != width or above.count(b"\r") != above.count(b"\r\n") or not file.readline().strip():
             return None
-    padded, padding = False, {b" ", b"\t", b"\v", b"\f", b'"'} - {separator.encode()}
+    padding = {b" ", b"\t", b"\v", b"\f", b'"'} - {separator.encode()}
+    padded = guarded = False
     for block in plaintext.blocks(path, name, len(above)):
         if not _is_regular(block, separator.encode(), width):
             return None
         padded = padded or not block.isascii() or any(mark in block for mark in padding)
+        guarded = guarded or (b"'" in block and GUARD.encode() in block)
     cells = pl.scan_csv(
         path, has_header=False, separator=separator, schema=grid_schema(width), skip_lines=start - 1, glob=False
     )
-    return (trimmed(cells) if padded else cells).with_row_index(ROW, start)
+    cells = trimmed(cells) if padded else cells
+    return (unguarded(cells) if guarded else cells).with_row_index(ROW, start)
 
 
 def _may_hide_rows(record: _Record, separator: str, width: int) -> bool:
@@ -176,12 +185,22 @@ def _needs_quotes(record: _Record, separator: str) -> bool:
     return len(record.text) > 1 or separator in values or ('"' in values and '""' in record.text[0])
 
 
+def _check_not_cut_off(record: _Record, name: str, width: int, short_lengths: Collection[int]) -> None:
+    """A short row is whole if its line has an end, or if earlier rows left out as many cells."""
+    if not record.text[-1].endswith(("\n", "\r")) and len(record.cells) not in short_lengths:
+        raise MargatError(
+            f"{name}: the file ends in the middle of row {record.line}, after {len(record.cells)} of its {width} "
+            "cells. If it was cut off, copy or export it again. If the row is whole, end it with a line break."
+        )
+
+
 def _checked_rows(
     records: Iterable[_Record], name: str, separator: str, header: Header, lines: Lines, notes: list[str]
 ) -> Iterator[list[int | str]]:
     """Each row's line, and then one cell for each column."""
     width, quotes_are_meant = len(header.names), False
     doubts: dict[str, int] = {}  # each with the first row that raised it
+    short_lengths: set[int] = set()
     for record in records:
         line, cells, text = record
         if len(cells) == width and len(text) == 1 and cells[0][:1].isalnum():  # as nearly all rows are
@@ -202,8 +221,15 @@ def _checked_rows(
                 f"value that contains {separator!r}, and remove any stray {separator!r} at the row's end."
             )
         if len(cells) < width:
+            _check_not_cut_off(record, name, width, short_lengths)
+            short_lengths.add(len(cells))
             doubts.setdefault("has too few cells, so its last columns are empty. Check it, and any like it.", line)
         if _REMARK.match(text[0]):
+            if header.starts_with_codes:
+                raise MargatError(
+                    f"{name}: row {line} starts like a comment, but has a row's cells. If it is a comment, remove it. "
+                    "If it is data, put quotes round its first value."
+                )
             doubts.setdefault("fits the table, so it was read as data. If it is a comment, remove it.", line)
         if len(text) > 1 and _may_hide_rows(record, separator, width):
             doubts.setdefault(_HIDDEN_ROWS, line)
@@ -247,5 +273,5 @@ def read_delimited(
                 csv.writer(regular).writerows(_checked_rows(records, name, separator, header, lines, notes))
             schema = pl.Schema({ROW: pl.UInt32()} | grid_schema(len(header.names)))
             cells = pl.scan_csv(scratch / "regular", has_header=False, schema=schema, raise_if_empty=False, glob=False)
-            cells = trimmed(cells)
+            cells = unguarded(trimmed(cells))
     return data_rows(cells, header, lines), header, lines, separator

@@ -13,6 +13,7 @@ from margat.tables.names import key
 SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 30
 _NUMBER = re.compile(r"[-+]?[.,]*\d[\d.,]*([eE][-+]?\d+)?")
+_CODE = re.compile(r"[^\s\d]*\d\S*")
 
 IsData = Callable[[list[str]], bool]
 
@@ -35,6 +36,7 @@ class Header:
     first_line: int  # of the header, or else of the data
     names: list[str]
     cells_per_row: int  # more than there are names, if each row ends in a separator
+    starts_with_codes: bool  # whether the first column holds only numbers, or words with a digit
 
 
 def _shape(cell: str) -> str:
@@ -114,8 +116,12 @@ def _locate(
         raise MargatError(f"{name}: the file holds only comments.")
     if surely_data:
         return first, False
-    alike = _is_like(first, plain[plain.index(first) + 1 :])
+    place = plain.index(first)
+    alike = _is_like(first, plain[place + 1 :])
     if alike:
+        while place and _is_like(plain[place - 1], plain[place:]):  # a row with few cells filled, and no title
+            place -= 1
+        first = plain[place]
         notes.append(f"{name} seems to have no header, so row {first.line} is data. If it is one, name a column 'id'.")
     elif alike is None:
         notes.append(f"{name}: row {first.line} was taken for the header. If it is data, add a header above it.")
@@ -141,18 +147,19 @@ def find_header(
     if titles := [row for row in above if not row.comment or (not is_header and len(row.cells) == width)]:
         text = next(filter(None, titles[0].cells))[:40]
         notes.append(f"{name}: skipped {len(titles)} title rows, from {text!r} in row {titles[0].line}.")
+    body = [row for row in rows if row.line > first.line and not row.comment and row.cells != first.cells]
+    codes = bool(body) and all(_CODE.fullmatch(row.cells[0]) for row in body)
     if not is_header:
-        return Header(None, first.line, [f"column_{number + 1}" for number in range(width)], width)
+        return Header(None, first.line, [f"column_{number + 1}" for number in range(width)], width, codes)
 
     names = _names(first, known, name)
-    body = [row for row in rows if row.line > first.line and not row.comment and row.cells != first.cells]
     if not body or any(len(row.cells) != len(names) + 1 for row in body):
-        return Header(first, first.line, names, len(names))
+        return Header(first, first.line, names, len(names), codes)
     if not any(row.cells[-1] for row in body):
-        return Header(first, first.line, names, len(names) + 1)
+        return Header(first, first.line, names, len(names) + 1, codes)
     if _has_row_names(first, body, key(names[0]) in known, tabs):
         notes.append(f"{name}: the header is one name short, so each row's first cell is its name, as R writes it.")
         names.insert(0, "Unnamed: row")
     elif len(names) == 2 and is_data is not None and is_data(body[0].cells):  # an edge's weight
         names.append("Unnamed: 2")
-    return Header(first, first.line, names, len(names))
+    return Header(first, first.line, names, len(names), codes)

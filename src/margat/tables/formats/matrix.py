@@ -14,7 +14,7 @@ from scipy import sparse
 from margat._arrays import Matrix, as_matrix
 from margat.errors import MargatError
 from margat.tables import limits
-from margat.tables.columns.ids import locate
+from margat.tables.columns.ids import hint_about_zeros, locate
 from margat.tables.formats import exports, plaintext
 
 
@@ -52,7 +52,10 @@ def _from_indices(lists: Any, name: str, ids: pl.Series, notes: list[str]) -> Ma
         raise MargatError(f"{name}: none of its ids is in the node table. Check --id.")
     if (strangers := int((rows < 0).sum())) or len(rows) < len(ids):
         bare = len(ids) - len(np.unique(rows[rows >= 0]))
-        notes.append(f"{name}: {strangers:,} of its ids are not nodes, and {bare:,} nodes have no entry in it.")
+        mismatch = f"{name}: {strangers:,} of its ids are not nodes, and {bare:,} nodes have no entry in it."
+        if bare and (hint := hint_about_zeros(ids, keys.filter(rows < 0))):
+            raise MargatError(f"{mismatch} {hint}")
+        notes.append(mismatch)
     rows = np.repeat(rows, [len(indices) for indices in lists.values()])
     columns = np.array([n for indices in lists.values() for n in indices], np.int64)
     places = (rows[rows >= 0], columns[rows >= 0])

@@ -8,6 +8,7 @@ import math
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from margat.errors import MargatError
 from margat.tables import limits
 
 _BLOCK = 1 << 22
+_TELLING_LINES = 200
 _PACKINGS: dict[bytes, Callable[[Path], Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d1AY&SY": bz2.open,
@@ -47,27 +49,39 @@ def unpacked(path: Path, name: str, scratch: Path) -> Path:
     unpack = next((opener for magic, opener in _PACKINGS.items() if re.match(magic, start)), None)
     if unpack is None:
         return path
-    result = scratch / "unpacked"
+    result, packed_size, row = scratch / "unpacked", path.stat().st_size, 1
     try:
         with unpack(path) as packed, result.open("wb") as out:
-            while block := packed.read(_BLOCK):
+            while block := packed.read1(_BLOCK):  # `read` would lose what comes just before a cut
                 out.write(block)
-                limits.check_unpacked(name, path.stat().st_size, out.tell())
-    except (gzip.BadGzipFile, EOFError, zlib.error, lzma.LZMAError):
-        raise MargatError(f"{name}: the packed data is cut short or damaged. Copy or pack the file again.") from None
+                row += block.count(b"\n")
+                limits.check_unpacked(name, packed_size, out.tell())
+    except EOFError:
+        place = "" if b"\0" in head(result, 4096) else f" in row {row}"  # only text has rows to count
+        raise MargatError(f"{name}: the packed data is cut short{place}. Copy or pack the file again.") from None
+    except (gzip.BadGzipFile, zlib.error, lzma.LZMAError):
+        raise MargatError(f"{name}: the packed data is damaged. Copy or pack the file again.") from None
     return result
 
 
-def _telling_line(path: Path, name: str) -> bytes:
-    """The first line that is not ASCII, however far down it lies."""
+def _telling_lines(path: Path, name: str) -> list[bytes]:
+    """The first lines that are not ASCII, however far down they lie."""
     block = next((block for block in blocks(path, name) if not block.isascii()), b"")
-    return next((line for line in block.splitlines() if not line.isascii()), b"")
+    return list(islice((line for line in block.splitlines() if not line.isascii()), _TELLING_LINES))
+
+
+def _check_western(lines: list[bytes], name: str) -> None:
+    """Nearly any bytes pass for Windows-1252. But its accents stand among plain letters, unlike other scripts."""
+    runs = [len(run) for line in lines for run in re.findall(rb"[\x80-\xff]+", line)]
+    if 2 * sum(run for run in runs if run > 3) > sum(runs):
+        raise MargatError(f"{name}: is not UTF-8, and doesn't look like Western text (cp1252) either. {_NAME_IT}")
 
 
 def _encoding(path: Path, name: str) -> str:
     start = head(path, 4096)
     wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in start[:2]
-    sample = head(path, _BLOCK) if wide else _telling_line(path, name)
+    lines = [] if wide else _telling_lines(path, name)
+    sample = head(path, _BLOCK) if wide else b"".join(lines[:1])
     # Tables are not prose, so the library's bar for odd text is lifted, and valid UTF-8 always comes first.
     matches = charset_normalizer.from_bytes(
         sample, cp_isolation=_WIDE if wide else _NARROW, threshold=math.inf, preemptive_behaviour=False
@@ -79,6 +93,8 @@ def _encoding(path: Path, name: str) -> str:
         raise MargatError(f"{name}: holds NUL bytes, so it is not text. Remove them, or save the table as UTF-8 CSV.")
     if not sample:
         return "ascii"
+    if match.encoding == "cp1252":
+        _check_western(lines, name)
     return "utf_8_sig" if match.encoding == "utf_8" and match.bom else match.encoding
 
 
@@ -107,6 +123,10 @@ def as_utf8(path: Path, name: str, scratch: Path, encoding: str | None, notes: l
         raise MargatError(f"--encoding is {encoding!r}, which names no text encoding. Try utf-8 or cp1251.") from None
     except UnicodeEncodeError as error:  # at the first byte that was escaped
         row += error.object.count("\n", 0, error.start)
+        if error.end == len(error.object):
+            raise MargatError(
+                f"{name}: the file ends in the middle of a character, in row {row}. Copy or export it again."
+            ) from None
         shown = encoding.upper().replace("_", "-").removesuffix("-SIG")
         raise MargatError(f"{name}: row {row} is not valid {shown}. {_NAME_IT}") from None
     except UnicodeError:

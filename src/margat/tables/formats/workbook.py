@@ -7,12 +7,15 @@ from pathlib import Path
 import fastexcel
 import polars as pl
 
-from margat.errors import MargatError
+from margat.errors import MargatError, choices
 from margat.tables import limits
+from margat.tables.formats.formulas import unguarded
 from margat.tables.formats.grid import data_rows, grid_schema, trimmed
 from margat.tables.formats.header import SAMPLE_ROWS, Header, IsData, Row, find_header
 from margat.tables.formats.lines import ROW, Lines
 from margat.tables.names import find
+
+_COVER_LINES = 30
 
 
 def _cells(book: fastexcel.ExcelReader, sheet: str) -> pl.DataFrame:
@@ -27,18 +30,42 @@ def _cells(book: fastexcel.ExcelReader, sheet: str) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def _load(path: Path, name: str, role: str, notes: list[str]) -> pl.DataFrame:
+def _holds_data(cells: pl.DataFrame) -> bool:
+    """Not if it is empty, or a cover: one row, or a few lines of prose in one column."""
+    columns = [column.drop_nulls() for column in cells if column.count()]
+    if len(columns) == 1 and len(columns[0]) <= _COVER_LINES and columns[0].str.contains(" ").any():
+        return False
+    return any(len(column) > 1 for column in columns)
+
+
+def _only_sheet_of_data(book: fastexcel.ExcelReader, name: str) -> str:
+    sheets = [book.load_sheet(sheet, header_row=None, dtypes="string") for sheet in book.sheet_names]
+    shown = [sheet for sheet in sheets if sheet.visible == "visible" and sheet.height]
+    candidates = [sheet for sheet in shown if _holds_data(sheet.to_polars())] or shown or sheets[:1]
+    if len(candidates) > 1:
+        listed = ", ".join(repr(sheet.name) for sheet in candidates)
+        raise MargatError(
+            f"{name}: has several sheets of data: {listed}. Name one after the path, as in "
+            f"'{name}#{candidates[0].name}'."
+        )
+    return candidates[0].name
+
+
+def sheet_cells(path: Path, name: str, sheet: str | None, role: str, notes: list[str]) -> pl.DataFrame:
+    """Of the `sheet` that the user named; or else of the one named `role`, or of the only one that holds data."""
     if zipfile.is_zipfile(path):
         limits.check_archive(name, path)
     try:
         book = fastexcel.read_excel(path.read_bytes())
-        if wanted := find(book.sheet_names, role):
-            return _cells(book, wanted)
-        heights = {sheet: book.load_sheet(sheet, header_row=None).height for sheet in book.sheet_names}
-        longest = max(heights, key=heights.__getitem__)
-        if len(heights) > 1:
-            notes.append(f"{name}: read the longest sheet, {longest!r}. To choose another, name it {role!r}.")
-        return _cells(book, longest)
+        if found := find(book.sheet_names, role if sheet is None else sheet):
+            return _cells(book, found)
+        if sheet is not None:
+            raise MargatError(f"{name}: the workbook has no sheet {sheet!r}. {choices(sheet, book.sheet_names)}")
+        if len(book.sheet_names) == 1:
+            return _cells(book, book.sheet_names[0])
+        found = _only_sheet_of_data(book, name)
+        notes.append(f"{name}: read the sheet {found!r}, as no other shows a table. '{name}#SHEET' names another.")
+        return _cells(book, found)
     except fastexcel.FastExcelError:
         raise MargatError(
             f"{name}: can't be read as a workbook. If it is a zip archive, unpack it; otherwise export it again."
@@ -46,10 +73,10 @@ def _load(path: Path, name: str, role: str, notes: list[str]) -> pl.DataFrame:
 
 
 def read_sheet(
-    path: Path, name: str, role: str, known: Collection[str], is_data: IsData | None, notes: list[str]
+    cells: pl.DataFrame, name: str, known: Collection[str], is_data: IsData | None, notes: list[str]
 ) -> tuple[pl.LazyFrame, Header, Lines]:
-    """The rows of the sheet named `role`, or else of the longest; its header; and what became of each row."""
-    cells = _load(path, name, role, notes).with_row_index(ROW, 1)
+    """The rows among a sheet's cells, their header, and what became of each row."""
+    cells = unguarded(cells.lazy()).with_row_index(ROW, 1).collect()  # it may be a CSV of ours, saved as a workbook
     rows = []
     for line, *values in cells.iter_rows():
         row = Row(line, [(value or "").strip() for value in values])

@@ -12,12 +12,11 @@ import polars as pl
 
 from margat import _files
 from margat.errors import MargatError, warn
+from margat.tables.formats.formulas import GUARD, needs_guard
 
 FORMATS = (".csv", ".tsv", ".csv.gz", ".parquet", ".xlsx")
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
 _TEXT_ROWS = 1 << 18
-_FORMULA = r"^\s*[=+@-]"
-_HARMLESS = r"^([+-]?\d+([.,]\d+)?|@\w+|[+-])$"  # numbers, handles and bare signs compute nothing
 
 
 def check_destination(path: Path, formats: tuple[str, ...] = FORMATS) -> str:
@@ -30,11 +29,14 @@ def check_destination(path: Path, formats: tuple[str, ...] = FORMATS) -> str:
 
 
 def _guarded(text: pl.Series) -> pl.Series:
-    risky = (text.str.contains(_FORMULA) & ~text.str.contains(_HARMLESS)).fill_null(False)
+    risky = needs_guard(text)
     if not risky.any():
         return text
-    warn("Some text would be a formula in a spreadsheet, so it has a ' in front. Parquet and xlsx keep it as it is.")
-    return ("'" + text).zip_with(risky, text).alias(text.name)
+    warn(
+        f"Some text would be a formula in a spreadsheet, so it has {GUARD} in front, which margat takes off again when "
+        "it reads the file. Parquet and xlsx keep the text as it is."
+    )
+    return (GUARD + text).zip_with(risky, text).alias(text.name)
 
 
 def _flat(frame: pl.DataFrame) -> pl.DataFrame:

@@ -20,12 +20,14 @@ def read_ids(path: Path, columns: list[str], ids: pl.Series | None, encoding: st
     table = read_table(path, "ids", set(map(key, names)), notes, begins_with_id, encoding=encoding)
     table = table.holding(table.lazy)
     for note in notes:
-        if "header" not in note:
+        if "header" not in note.removeprefix(table.name):
             warn(note)
     found = table.columns[0] if len(table.columns) == 1 else find(table.columns, *names)
     if found is None:
         raise MargatError(f"{path}: has several columns, and none is named {names[0]!r}. Give one id per line.")
     if len(table.columns) == 1 and table.has_header and find([found], *names) is None:
+        if table.frame.is_empty():
+            raise MargatError(f"{path}: its only line, {found[:60]!r}, is no id. Give one id per line.")
         warn(f"{path}: its first line, {found[:60]!r}, is no id, so it is taken for a header.")
     wanted, graphs = id_text(table, found), find(table.columns, "graph")
     if graphs is None or ids is None or ids.is_unique().all():
