@@ -108,7 +108,7 @@ def test_a_store_with_rows_added_answers_as_all_the_rows_do(model, whole, little
         ({"orders": TABLES["orders"][FIRST_NEW - 1 :]}, "is no new id"),
         ({"orders": NEW["orders"].drop("amount")}, "lacks the column 'amount'"),
         ({"orders": NEW["orders"].with_columns(shop=pl.lit(1.5))}, "doesn't fit the store's type"),
-        ({"lines": OLD["lines"]}, "has these very rows of lines already"),
+        ({"lines": OLD["lines"]}, r"the store has ([\d,]+) of these \1 rows already"),
         ({"order": NEW["orders"]}, "Did you mean 'orders'"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Writes that leave either the old file or the whole new one."""
+"""Writes that leave either the old file or the whole new one, and the checksum that shows later damage."""
 
 import errno
 import glob
@@ -7,6 +7,7 @@ import shutil
 import stat
 import tempfile
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -114,6 +115,15 @@ def atomic_folder(path: Path, last: str) -> Iterator[Path]:
             _sync_folder(draft.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def checksum(path: Path) -> int:
+    """CRC-32, which is several times as quick as SHA-256, and enough against accidents."""
+    value = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            value = zlib.crc32(block, value)
+    return value
 
 
 def write(path: Path, content: bytes | str) -> None:

@@ -99,15 +99,6 @@ def _check_range(indices: np.ndarray, low: int, high: int) -> None:
         raise ValueError("an index is out of range")
 
 
-def _checksum(path: Path) -> int:
-    """CRC-32, which is several times as quick as SHA-256, and enough against accidents."""
-    value = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            value = zlib.crc32(block, value)
-    return value
-
-
 def _manifest_checksum(manifest: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps({name: value for name, value in manifest.items() if name != "checksum"}).encode())
 
@@ -116,7 +107,7 @@ def _verify(path: Path, manifest: dict[str, Any]) -> None:
     if manifest["checksum"] != _manifest_checksum(manifest):
         raise ValueError(f"{MANIFEST} fails its checksum")
     for name, value in manifest["checksums"].items():
-        if _checksum(path / Path(name).name) != value:
+        if _files.checksum(path / Path(name).name) != value:
             raise ValueError(f"{name} fails its checksum")
 
 
@@ -165,7 +156,7 @@ def write_store(path: Path, database: Database, examples: Examples, features: It
             "encoder": database.encoder and vars(database.encoder),
             "links": links,
             "kinds": topology.kinds,
-            "checksums": {file.name: _checksum(file) for file in sorted(draft.iterdir())},
+            "checksums": {file.name: _files.checksum(file) for file in sorted(draft.iterdir())},
         }
         manifest["checksum"] = _manifest_checksum(manifest)
         (draft / MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")

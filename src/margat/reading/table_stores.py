@@ -3,17 +3,21 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from margat.errors import MargatError, choices
+from margat.errors import MargatError, choices, warn
 from margat.reading.sources import given_tables
 from margat.tables import limits
 from margat.tables.formats.locations import holds_tables, tables_in
-from margat.tables.names import key
+from margat.tables.formats.paths import table_name
+from margat.tables.names import find, key
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
 from margat.tables.schemas.schema_file import checked, read_schema_file
-from margat.tables.table import read_table
+from margat.tables.table import Table, read_table
+
+if TYPE_CHECKING:
+    from margat.tables.stores.table_store import TableStore
 
 
 def is_for_tables(sources: Mapping[str, Any], options: Options, known: Schema | None) -> bool:
@@ -40,32 +44,45 @@ def build(path: Path, sources: Mapping[str, Any], options: Options) -> dict[str,
     if "store" in sources or "dataset" in sources:
         raise MargatError("A store of tables is made from files or a database. Give those.")
     given = given_tables(sources, options, None)
+    for note in given.notes:
+        warn(note)
     return writing.build(path, given, layout.layout_of(given, None) or layout.plain_layout(given))
+
+
+def _files_by_table(store: "TableStore", source: Any) -> Mapping[str, Any]:
+    names = list(store.layout.ids)
+    if isinstance(source, Mapping):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        return {names[0] if len(names) == 1 else "": source}
+    place = Path(source).expanduser()
+    if files := {name: found[name] for name in names if (found := tables_in(place, [name]))}:
+        return files
+    name = names[0] if len(names) == 1 else table_name(place)
+    return {find(names, name) or name: source}
+
+
+def _new_table(store: "TableStore", name: str, file: Any, encoding: str | None) -> Table:
+    if name not in store.layout.ids:
+        raise MargatError(
+            f"{store.path}: has no table {name!r}. Name each file or sheet for its table. "
+            f"{choices(name, store.layout.ids)}"
+        )
+    columns, notes = set(map(key, store.table(name).columns)), list[str]()
+    table = read_table(file, name, columns, notes, encoding=encoding or store.manifest.options.get("encoding"))
+    for note in notes:
+        warn(note)
+    return table.loaded(at_most=limits.ROWS_AT_ONCE)
 
 
 def append(path: Path, source: Any, encoding: str | None) -> dict[str, int]:
     """`source` is a table, for a store of one; or a dictionary or a folder of some of its tables."""
     from margat.tables.stores import writing
-    from margat.tables.stores.table_store import TableStore
 
     if not holds_tables(path):
         raise MargatError(
             f"{path}: is no store of a question's tables, and only such a one takes new rows. Convert all the rows."
         )
-    store = TableStore.open(path)
-    names, files = list(store.layout.ids), source
-    if not isinstance(source, Mapping):
-        place = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
-        files = {name: found[name] for name in names if place and (found := tables_in(place, [name]))}
-        stem = "" if place is None else place.name.partition(".")[0]
-        files = files or {stem if len(names) > 1 else names[0]: source}
-    if unknown := [name for name in files if name not in names]:
-        raise MargatError(
-            f"{path}: has no table {unknown[0]!r}. Name each file for its table. {choices(unknown[0], names)}"
-        )
-    tables = {}
-    for name, file in files.items():
-        columns = set(map(key, store.table(name).columns))
-        table = read_table(file, name, columns, [], encoding=encoding or store.manifest.options.get("encoding"))
-        tables[name] = table.loaded(at_most=limits.ROWS_AT_ONCE)
-    return writing.append(path, tables)
+    with writing.locked(path) as store:
+        files = _files_by_table(store, source)
+        return writing.append(store, {name: _new_table(store, name, file, encoding) for name, file in files.items()})

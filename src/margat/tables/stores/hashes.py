@@ -8,17 +8,18 @@ import polars as pl
 from margat._jit import jit
 from margat.tables.columns.ids import plain_spelling
 from margat.tables.columns.parsing import as_text
+from margat.tables.formats.frames import plain_cells
 
 HASHES = 2**32
 
 
 def key_text(cells: pl.Series) -> pl.Series:
-    return as_text(cells) if cells.dtype.is_integer() else plain_spelling(as_text(cells))
+    return as_text(cells) if cells.dtype.is_integer() else plain_spelling(as_text(plain_cells(cells)))
 
 
 def hashes_of(keys: pl.Series) -> np.ndarray:
     """Of each `key_text`."""
-    keys = keys.fill_null("")
+    keys = keys.fill_null("").str.replace(r"^'([=+@-])", "$1")  # as saved stores have it
     letters = np.frombuffer(keys.str.join("").cast(pl.Binary).item(), np.uint8)
     return _hashed(letters, keys.str.len_bytes().cast(pl.Int64).to_numpy().cumsum())
 

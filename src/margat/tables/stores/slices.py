@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 
 from margat._progress import step
-from margat.errors import MargatError
 from margat.tables import limits
 from margat.tables.columns.parsing import Parser
 from margat.tables.columns.types import ColumnFormat
@@ -22,7 +21,7 @@ from margat.tables.schemas.schema import Schema
 from margat.tables.stores import writing
 from margat.tables.stores.hashes import HASHES, hashes_of, key_text
 from margat.tables.stores.layout import Layout, layout_of
-from margat.tables.stores.table_store import HASH, TableStore
+from margat.tables.stores.table_store import HASH, TableStore, damaged
 
 # In rows. Training needs up to about a kilobyte for each, and prediction half of that.
 _TRAINING_ROWS, _SLICE_ROWS = 3_000_000, 2_500_000
@@ -113,9 +112,7 @@ class Slices:
             with step("Reading a slice of the rows"):
                 frames = self._frames(part)
         except (pl.exceptions.PolarsError, OSError) as error:
-            raise MargatError(
-                f"{self.store.path}: the store is damaged ({str(error).splitlines()[0]}). Convert the tables again."
-            ) from None
+            raise damaged(self.store.path, error) from None
         tables = {
             name: replace(table.holding(frames[name].sort(ROW)), is_partial=False) if name in frames else table
             for name, table in given.tables.items()

@@ -3,7 +3,6 @@
 Files never change. New rows are new files, and replacing `store.json` is the one step that adds them.
 """
 
-import hashlib
 import json
 import uuid
 import zlib
@@ -42,14 +41,14 @@ class _File(_Strict):
     name: str = Field(pattern=r"^[0-9a-f]{16}\.parquet$")
     order: Order
     size: int
+    checksum: int | None = None  # a CRC-32. The first stores had none, and get it with their next rows.
 
 
-class _Table(_Strict):
+class _Table(BaseModel):
     rows: int = 0
     last_row: int = 0  # its number
     separator: str | None = None
     has_header: bool = True
-    added: list[str] = []  # a checksum of each set of rows that was added
 
 
 class Manifest(_Strict):
@@ -59,6 +58,24 @@ class Manifest(_Strict):
     options: dict[str, Any]
     tables: dict[str, _Table]
     files: list[_File] = []
+
+
+def damaged(path: Path, error: Exception) -> MargatError:
+    return MargatError(f"{path}: the store is damaged ({str(error).splitlines()[0]}). Convert the tables again.")
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        fields = json.loads((path / MANIFEST).read_bytes())
+        if fields["format_version"] > FORMAT_VERSION:
+            raise MargatError(f"{path}: a newer margat wrote this store. Upgrade margat.")
+        if fields.pop("checksum") != zlib.crc32(json.dumps(fields).encode()):
+            raise ValueError(f"{MANIFEST} fails its checksum")
+        return Manifest.model_validate(fields)
+    except MargatError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise damaged(path, error) from None
 
 
 def batches(table: Table) -> Iterator[pl.DataFrame]:
@@ -94,25 +111,23 @@ class TableStore:
 
     @classmethod
     def open(cls, path: Path) -> "TableStore":
-        """It reads no file but the manifest, so it checks only the others' sizes."""
+        """Every file is streamed once for its checksum, which is far quicker than reading its rows."""
+        manifest = read_manifest(path)
         try:
-            fields = json.loads((path / MANIFEST).read_bytes())
-            if fields["format_version"] > FORMAT_VERSION:
-                raise MargatError(f"{path}: a newer margat wrote this store. Upgrade margat.")
-            if fields.pop("checksum") != zlib.crc32(json.dumps(fields).encode()):
-                raise ValueError(f"{MANIFEST} fails its checksum")
-            manifest = Manifest.model_validate(fields)
-            if odd := [each.name for each in manifest.files if (path / each.name).stat().st_size != each.size]:
-                raise ValueError(f"{odd[0]} has the wrong size")
-        except MargatError:
-            raise
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise MargatError(
-                f"{path}: the store is damaged ({str(error).splitlines()[0]}). Convert the tables again."
-            ) from None
+            with step(f"Verifying {path}"):
+                for each in manifest.files:
+                    if (path / each.name).stat().st_size != each.size:
+                        raise ValueError(f"{each.name} has the wrong size")
+                    if each.checksum not in (None, _files.checksum(path / each.name)):
+                        raise ValueError(f"{each.name} fails its checksum")
+        except (OSError, ValueError) as error:
+            raise damaged(path, error) from None
         return cls(path, manifest)
 
     def commit(self) -> None:
+        for each in self.manifest.files:
+            if each.checksum is None:
+                each.checksum = _files.checksum(self.path / each.name)
         fields = self.manifest.model_dump(mode="json")
         _files.write(self.path / MANIFEST, json.dumps(fields | {"checksum": zlib.crc32(json.dumps(fields).encode())}))
 
@@ -187,12 +202,12 @@ class TableStore:
         """
         is_far = {order.table for order in self.layout.orders if len(order.path) == 2}
         for name in sorted(tables, key=lambda name: name in is_far):
-            about, first, digest = self.manifest.tables[name], self.manifest.tables[name].last_row, hashlib.sha256()
+            about = self.manifest.tables[name]
+            first = about.last_row
             with step(f"Sorting {name}") as progress:
                 for rows in tables[name]:
                     if first + int(rows[ROW].to_numpy().max(initial=0)) > _MOST_ROWS:
                         raise MargatError(f"{name}: a store holds at most {_MOST_ROWS:,} rows of one table.")
-                    digest.update(repr((len(rows), rows.drop(ROW)[:: 1 + len(rows) // 1000].rows())).encode())
                     rows = rows.with_columns(pl.col(ROW) + first)
                     for order in (order for order in self.layout.orders if order.table == name):
                         self._write(rows, order)
@@ -201,6 +216,3 @@ class TableStore:
                         int(rows[ROW].to_numpy().max(initial=about.last_row)),
                     )
                     progress.text = f"Sorting {name}: {about.rows:,} rows"
-            if about.last_row > first and digest.hexdigest()[:16] in about.added:
-                raise MargatError(f"{self.path}: has these very rows of {name} already. Nothing was added.")
-            about.added.append(digest.hexdigest()[:16])
