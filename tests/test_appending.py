@@ -115,3 +115,11 @@ def test_a_store_with_no_checksums_takes_new_rows_and_has_them_from_then_on(tmp_
     assert command("convert", night, "--append", "--out", store, "--json").json["rows"] == {"purchases": len(rows) + 1}
     file.write_bytes(file.read_bytes().replace(b"Polars", b"Qolars"))
     assert "fails its checksum" in command("inspect", store).err
+
+
+def test_an_old_store_still_finds_an_id_that_was_written_as_a_float(tmp_path):
+    store = shutil.copytree(ROOT / "tests" / "fixtures" / "store-3-float-ids", tmp_path / "store")
+    model = margat.NodeRegressor.load(ROOT / "tests" / "fixtures" / "run-3-question")
+    whole = model.predict_table(store).filter(pl.col("id").is_in(["1e+05", "100000"]))
+    assert model.predict_table(store, ["1e+05"])["prediction"].to_list() == pytest.approx(whole["prediction"].to_list())
+    assert "Convert all the tables again" in refusal(store, written(NEW.drop("item"), tmp_path / "night.csv"))

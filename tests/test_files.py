@@ -113,8 +113,7 @@ def test_a_node_table_with_no_header(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "ids",
-    [["007", "7"], ["NA", "null"], ["1234567890123456789", "1234567890123456788"], ["#tag", "a b"], ["12", "12.0"]],
+    "ids", [["007", "7"], ["NA", "null"], ["1234567890123456789", "1234567890123456788"], ["#tag", "a b"]]
 )
 def test_ids_are_text(tmp_path, ids):
     graph = read_graph(

@@ -96,6 +96,8 @@ class Slices:
 
     def _suits(self, given: GivenTables, known: Schema | None) -> bool:
         """For anything but a question about the store's own entities, the tables are loaded whole."""
+        if self.store.has_misplaced_keys:
+            return False
         ours, theirs = self.store.layout, layout_of(given, known)
         return (
             theirs is not None and theirs.entities == ours.entities and set(theirs.of_entities) <= set(ours.of_entities)

@@ -8,6 +8,7 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ FORMAT_VERSION = 3
 MANIFEST, HASH = "store.json", "\0hash"
 _BATCH, _GROUP = 4_000_000, 32_768  # rows of a file, and of the least part of it that can be read
 _MOST_ROWS = 2**32 - 2
+_EXPONENT = r"^-?\d([.,]\d+[eE]|[eE]\+)"
 
 
 class _Strict(BaseModel):
@@ -124,6 +126,18 @@ class TableStore:
             raise damaged(path, error) from None
         return cls(path, manifest)
 
+    @cached_property
+    def has_misplaced_keys(self) -> bool:
+        """Stores with no checksums sorted a key like 1e+05 by its letters, so its hash no longer finds it."""
+        if all(each.checksum is not None for each in self.manifest.files):
+            return False
+        for name, links in self.layout.links.items():
+            keys = pl.selectors.by_name(list(filter(None, [self.layout.ids[name], *links]))) & pl.selectors.string()
+            found = self.every_row(name).select(keys.as_expr().str.contains(_EXPONENT).any()).collect()
+            if any(column.any() for column in found):
+                return True
+        return False
+
     def commit(self) -> None:
         for each in self.manifest.files:
             if each.checksum is None:
@@ -193,7 +207,8 @@ class TableStore:
             write_parquet(
                 rows.with_columns(pl.Series(HASH, hashes)).sort(HASH), draft, compression="lz4", row_group_size=_GROUP
             )
-        self.manifest.files.append(_File(name=path.name, order=order, size=path.stat().st_size))
+        file = _File(name=path.name, order=order, size=path.stat().st_size, checksum=_files.checksum(path))
+        self.manifest.files.append(file)
 
     def add(self, tables: dict[str, Iterator[pl.DataFrame]]) -> None:
         """Rows that lie two links from their entity come after those that they link to.

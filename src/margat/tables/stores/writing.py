@@ -59,6 +59,11 @@ def locked(path: Path) -> Iterator[TableStore]:
 
 def append(store: TableStore, tables: dict[str, Table]) -> dict[str, int]:
     """The store must be `locked`. The result is each table's count of rows."""
+    if store.has_misplaced_keys:
+        raise MargatError(
+            f"{store.path}: an earlier margat sorted its ids like 1e+05 apart from the whole numbers that they are, so "
+            "it takes no new rows. Convert all the tables again."
+        )
     try:
         checks = Checks(store)
         store.add({name: _checked(checks, name, table) for name, table in tables.items()})
