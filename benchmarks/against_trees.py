@@ -32,7 +32,7 @@ TABLES = {
     "twitch-engb": (partial(_pair, "twitch-engb", label="mature"), "ROC AUC"),
     "reddit": (partial(_pair, "reddit", label="anomaly"), "ROC AUC"),
     "tolokers": (partial(_pair, "tolokers", label="banned"), "ROC AUC"),
-    "bitcoin-otc": (partial(_pair, "bitcoin-otc", label="fraud", directed=True), "ROC AUC"),
+    "bitcoin-otc": (partial(_pair, "bitcoin-otc", label="fraud", directed=True, time=False), "ROC AUC"),
     "house": (partial(_pair, "house", label="value"), "RMSE"),
     "imdb": (linked_data.imdb, "accuracy"),
 }

@@ -58,7 +58,7 @@ def f1() -> margat.Graph:
 def bank() -> margat.Graph:
     schema = _schema(
         "bank",
-        accounts={"id": "account_id", "label": "is_fraud"},
+        accounts={"id": "account_id", "label": "is_fraud", "time": False},
         payments={"time": "ts", "links": {"sender_id": "accounts", "receiver_id": "accounts"}},
         devices={"links": {"account_id": "accounts", "device_id": "device"}},
         addresses={"links": {"account_id": "accounts", "ip": "ip"}},
@@ -86,7 +86,7 @@ def oulad(**registration: Any) -> margat.Graph:
     its_student = "id_assessment.code_module,id_assessment.code_presentation,id_student"
     schema = _schema(
         "oulad",
-        student={"id": student.split(","), "label": "final_result", "links": {course: "course"}},
+        student={"id": student.split(","), "label": "final_result", "time": False, "links": {course: "course"}},
         course={"id": course.split(",")},
         student_registration={"links": {student: "student"}, **registration},
         assessment={"id": "id_assessment", "links": {course: "course"}},

@@ -189,7 +189,7 @@ def shop(accounts=300, seed=0):
 
 
 SHOP = {
-    "accounts": {"id": "account_id", "label": "is_fraud"},
+    "accounts": {"id": "account_id", "label": "is_fraud", "time": False},
     "payments": {"time": "ts", "links": {"sender_id": "accounts", "receiver_id": "accounts"}},
     "logins": {"links": {"account_id": "accounts", "device_id": "device"}},
 }

@@ -1,6 +1,7 @@
 """The errors and warnings that users see."""
 
 import difflib
+import logging
 import warnings
 from collections.abc import Iterable
 
@@ -15,6 +16,12 @@ class MargatWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, MargatWarning, stacklevel=3)
+
+
+def log_notes(notes: Iterable[str]) -> None:
+    """What was assumed or repaired, for Python's users. The command prints its notes itself."""
+    for note in notes:
+        logging.getLogger("margat").warning("margat: %s", note)
 
 
 def choices(name: str, known: Iterable[str]) -> str:

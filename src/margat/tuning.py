@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from margat.reading.graph import Graph
 from margat.run.folder import MANIFEST, check_free, locked
 from margat.run.run import Run
 from margat.run.saving import load_run, save_run
+from margat.run.scoring import Validation, unscored
 from margat.run.training import job_for, train, training_data
 from margat.training.identity import check_same, identity_of
 from margat.training.job import Job
@@ -58,9 +59,11 @@ _CGAT_SPACE: dict[str, tuple[Any, ...]] = {
 _NOT_FOR_HISTORY = ("layers", "residual", "activation", "readout", "scaling", "decoys", "self_training")
 
 
-def _validation_score(run: Run) -> float:
-    """With no validation split, the nodes that chose the epoch stand in."""
-    return run.metrics.get("val", {}).get(run.settings.metric) or run.history[run.best_epoch - 1]["val_score"] or 0.0
+def _without_validation_scores(run: Run) -> Run:
+    """The best of many trials is partly the luckiest."""
+    chosen_by = ("val", "test") if run.validation.stands_for_test else ("val",)
+    metrics = {split: unscored(scores) if split in chosen_by else scores for split, scores in run.metrics.items()}
+    return replace(run, metrics=metrics, validation=Validation(why_not="they chose the settings"))
 
 
 class _Held:
@@ -167,14 +170,17 @@ class Search:
         return run
 
     def _is_better(self, run: Run, best: float | None) -> bool:
-        merit = run.task.merit(run.settings.metric, _validation_score(run))
-        return best is None or merit > best or not (self.path / MANIFEST).exists()
+        return best is None or run.merit > best or not (self.path / MANIFEST).exists()
 
     def _conclude(self, study: optuna.Study, trial: optuna.Trial, run: Run, best: float | None, number: int) -> None:
-        metric, score, better = run.settings.metric, _validation_score(run), self._is_better(run, best)
+        metric, score, better = (
+            run.settings.metric,
+            run.task.merit(run.settings.metric, run.merit),
+            self._is_better(run, best),
+        )
         if better:
-            save_run(run, self.path)
-        study.tell(trial, run.task.merit(metric, score))
+            save_run(_without_validation_scores(run), self.path)
+        study.tell(trial, run.merit)
         self._tell(f"Trial {number}: validation {metric} {score:.4f}{', the best so far.' if better else ''}")
 
     def run(self, trials: int | None, minutes: float | None, *, overwrite: bool) -> tuple[Run, int]:

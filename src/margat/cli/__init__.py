@@ -14,7 +14,7 @@ import margat
 from margat import _progress
 from margat.cli import data, demo, links, questions, reasons, reproduce, results, serve, training
 from margat.cli.help import Command
-from margat.cli.output import show_warning, tell
+from margat.cli.output import show_warning, tell, without_logged_notes
 from margat.errors import MargatError
 
 app = typer.Typer(
@@ -61,7 +61,7 @@ def _root(
 
 def run(arguments: list[str] | None = None) -> None:
     """Always ends in `SystemExit`."""
-    with warnings.catch_warnings(), _progress.shown(os.environ.get("RANK", "0") == "0"):
+    with warnings.catch_warnings(), without_logged_notes(), _progress.shown(os.environ.get("RANK", "0") == "0"):
         warnings.showwarning = show_warning()
         try:
             app(arguments, prog_name="margat")

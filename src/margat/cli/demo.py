@@ -52,6 +52,7 @@ def demo(
     from margat.analysis.audit import audit_table, edge_scores
     from margat.datasets.example import SCHEMA, example
     from margat.report.page import render
+    from margat.run.scoring import to_print
     from margat.tables.formats.writing import write_table
 
     tables, planted = example()
@@ -76,7 +77,9 @@ def demo(
     found = int(planted[audit.filter(table="payments")["edge"].to_numpy()[:count]].sum())
     if json:
         edges = {"planted_edges": count, "found_edges": found}
-        return emit({"out": str(out), "metrics": metrics, **edges, "question_metrics": question_metrics})
+        return emit(
+            {"out": str(out), "metrics": to_print(metrics), **edges, "question_metrics": to_print(question_metrics)}
+        )
     for line in answer:
         say(line)
     first, score, reasons = queue.row(0)[:3]

@@ -71,6 +71,9 @@ class GraphOptions:
     target: Annotated[str | None, _option("--target", "COLUMN", "Where each edge ends.")] = None
     graph_id: Annotated[str | None, _option("--graph-id", "COLUMN", "Each node's graph, in a collection.")] = None
     ignore: Annotated[list[str] | None, _option("--ignore", "COLUMN", "Leave a column out. Repeatable.")] = None
+    keep: Annotated[
+        list[str] | None, _option("--keep", "COLUMN", "Read a column that looks like a copy of the label. Repeatable.")
+    ] = None
     types: Annotated[
         list[str] | None,
         _option("--type", "COLUMN=TYPE", "number, boolean, category, date, text or embedding. Repeatable."),
@@ -92,7 +95,9 @@ class GraphOptions:
     split_by: Annotated[
         str | None, _option("--split-by", "COLUMN", "The earliest rows train, and the latest test.")
     ] = None
-    time: Annotated[str | None, _option("--time", "COLUMN", "Each row sees only what is earlier than this.")] = None
+    time: Annotated[
+        str | None, _option("--time", "COLUMN", "Each row sees only what is earlier than this; false for a snapshot.")
+    ] = None
     label_delay: Annotated[
         str | None, _option("--label-delay", "DURATION", "With --time: how long until a label is known, such as 30d.")
     ] = None

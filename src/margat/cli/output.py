@@ -1,12 +1,17 @@
 """Results go to standard output; progress, notes and warnings to standard error."""
 
 import json
+import logging
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from margat._progress import erase
+
+if TYPE_CHECKING:
+    from margat.run.run import Run
 
 _MOST_NOTES = 12
 
@@ -45,6 +50,17 @@ def show_warning() -> Callable[..., None]:
     return show
 
 
+@contextmanager
+def without_logged_notes() -> Iterator[None]:
+    logger = logging.getLogger("margat")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 def tell_notes(notes: Sequence[str]) -> None:
     fresh = [note for note in notes if note not in _warned]
     for note in fresh[:_MOST_NOTES]:
@@ -76,13 +92,30 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, longest: 
     (console if console.is_terminal else Console(width=400)).print(table)
 
 
-def say_metrics(metrics: dict[str, Any], *, per_class: bool = False) -> None:
+def _why_unscored(run: "Run", metrics: dict[str, Any]) -> list[str]:
+    from margat.tasks.categorical import FEWEST_RANKED
+
+    lines = []
+    held_out = {split: scores for split, scores in metrics.items() if split != "train"}
+    for split, scores in held_out.items():
+        if scores[run.task.metrics[0]] is None:
+            lines.append(f"The validation rows have no score, since {run.validation.why_not}.")
+        elif scores.get("roc_auc", 0) is None:
+            lines.append(f"The {split} rows have no ROC AUC or PR AUC, which take {FEWEST_RANKED} rows of each class.")
+    if not held_out:
+        lines.append("Every labelled row has trained the model, so there is no score. Evaluate it on new labels.")
+    return lines
+
+
+def say_metrics(run: "Run", metrics: dict[str, Any], *, per_class: bool = False) -> None:
     from margat.tasks import METRIC_NAMES
 
     split, last = list(metrics.items())[-1]
     names = [name for name in METRIC_NAMES if name in last]
     rows = ([each, scores["nodes"], *(scores[name] for name in names)] for each, scores in metrics.items())
     say_table(["split", "nodes", *(METRIC_NAMES[name] for name in names)], rows)
+    for line in _why_unscored(run, metrics):
+        say(line)
     if "folds" in last:
         ends = (f"{METRIC_NAMES[name]} {low:.3f} to {high:.3f}" for name, (low, high) in last["intervals"].items())
         say(f"The {split} scores come from {last['folds']} folds. 95% intervals: {', '.join(ends)}.")

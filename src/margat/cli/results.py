@@ -170,6 +170,7 @@ def evaluate(
 ) -> None:
     """Score a run on a graph's labels, or on its held-out links."""
     from margat.analysis.decisions import decision_scores
+    from margat.run.scoring import to_print
 
     if holds_links(folder):
         links.refuse(
@@ -177,18 +178,18 @@ def evaluate(
         )
         return links.evaluate(folder, data, top or 10, device, json=json)
     links.refuse("links", top=top)
-    run, (encoded, examples) = open_graph(folder, data, device, scoring=True)
+    run, prepared = open_graph(folder, data, device, scoring=True)
     with sharing(device) as ranks:
-        outputs = run.outputs(encoded.shared_by(ranks))
+        outputs = run.outputs(prepared.encoded.shared_by(ranks))
     if ranks.rank:
         return None
     goals = {"precision": precision, "recall": recall}
-    metrics = run.evaluate(examples, run.task.predictions(outputs))
+    metrics = to_print(run.evaluate(prepared, outputs))
     decisions = decision_scores(
-        run, examples, outputs, metrics, budgets=budgets, goals=goals, coverage=coverage, class_name=class_name
+        run, prepared.examples, outputs, metrics, budgets=budgets, goals=goals, coverage=coverage, class_name=class_name
     )
     if json:
         return emit({"metrics": metrics, "decisions": decisions})
-    say_metrics(metrics, per_class=True)
+    say_metrics(run, metrics, per_class=True)
     if decisions:
         _say_decisions(*list(decisions.items())[-1])

@@ -64,8 +64,11 @@ def _about_text(run: "Run") -> list[str]:
 
 def _conclude(run: "Run | None", out: Path, json: bool, **more: Any) -> None:
     """Of several ranks, only the first has a run."""
+    from margat.run.scoring import to_print
+
     if run is None:
         return
+    metrics = to_print(run.metrics)
     tell_notes(run.findings.notes + _about_text(run))
     if json:
         facts = {"run": str(out), "finished": run.finished, "epochs": len(run.history), "best_epoch": run.best_epoch}
@@ -77,11 +80,11 @@ def _conclude(run: "Run | None", out: Path, json: bool, **more: Any) -> None:
         if run.aside is not None:
             facts["screening"] = {"edges": len(run.aside.ends), "evidence": run.aside.evidence}
         return emit(
-            {"metrics": run.metrics, **facts, "members": run.members(), "settings": run.settings.model_dump(), **more}
+            {"metrics": metrics, **facts, "members": run.members(), "settings": run.settings.model_dump(), **more}
         )
-    say_metrics(run.metrics)
+    say_metrics(run, metrics)
     if run.periods is not None:
-        say(rule_text(run.periods.model_dump(), run.metrics))
+        say(rule_text(run.periods.model_dump(), metrics))
     if len(members := run.members()) > 1:
         say()
         say_table(["member", "weight", f"validation {run.settings.metric}"], (list(each.values()) for each in members))

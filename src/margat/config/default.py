@@ -151,7 +151,7 @@ def _network(profile: Profile) -> dict[str, Any]:
         "relations": profile.linked,
         "trees": profile.suits_trees,
         "propagation": profile.featureless and profile.plain,
-        "screening": profile.plain,
+        "screening": profile.plain and not profile.few,  # it would read the very labels that score the folds
     }
 
 

@@ -11,7 +11,6 @@ from margat.config.default import Profile, best_preset, default_preset
 from margat.config.settings import MODELS, Settings, plain, validated
 from margat.errors import MargatError, choices
 
-READING = 3  # the last format that changed how tables become training data
 PRESETS = ("default", "best", "paper-cora", "paper-citeseer", "paper-pubmed", "paper-ppi")
 
 # What a baseline lacks, unless the user asks for it.
@@ -45,7 +44,6 @@ class Request:
     seed: int
     overrides: dict[str, Any]  # the model, and the settings that the user chose
     base: dict[str, Any] | None = None  # the settings of an earlier release's work that goes on, in the preset's place
-    read_as: int = READING  # and the format whose way of reading tables it began with
 
     @classmethod
     def of(cls, preset: str = "default", seed: Any = 0, /, **overrides: Any) -> "Request":
@@ -56,9 +54,7 @@ class Request:
         return cls(preset, int(seed), validated({"model": "cgat", **overrides}).model_dump(exclude_unset=True))
 
     def overridden(self, settings: Mapping[str, Any]) -> "Request":
-        return replace(
-            Request.of(self.preset, self.seed, **{**self.overrides, **settings}), base=self.base, read_as=self.read_as
-        )
+        return replace(Request.of(self.preset, self.seed, **{**self.overrides, **settings}), base=self.base)
 
     def resolve(self, profile: Profile) -> Settings:
         model = self.overrides["model"]

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-HELD_OUT = 0.1  # for validation, and again for testing
+from margat.tables.schemas.splits import held_out_share
+
 _NUMBERS_PER_STRATUM = 100
+_BLOCKS = 8  # of a stratum, which go to the two halves in turn
 
 
 def _strata(y: np.ndarray) -> np.ndarray:
@@ -42,9 +44,9 @@ def draw_split(
     nodes = np.flatnonzero(among)
     units, strata = _units(y[nodes], None if groups is None else groups[nodes], 3 if test else 2)
     order = _shuffled_by_stratum(strata, seed)
-    parts = np.zeros(len(strata), np.int8)
+    parts, held_out = np.zeros(len(strata), np.int8), held_out_share(y[nodes], len(nodes))
     for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
-        share = max(1, round(HELD_OUT * len(members)))
+        share = max(1, round(held_out * len(members)))
         if len(members) > 1:
             parts[members[:share]] = 1
         if len(members) > 2 and test:
@@ -52,6 +54,16 @@ def draw_split(
     part = np.full(len(y), -1, np.int8)
     part[nodes] = parts[units]
     return part == 0, part == 1, part == 2
+
+
+def halves(y: np.ndarray) -> list[np.ndarray]:
+    """Two masks, each with half of every class. Neighbouring rows stay together, as an entity's windows must."""
+    strata, is_first = _strata(y), np.zeros(len(y), bool)
+    order = np.argsort(strata, kind="stable")
+    for number, members in enumerate(np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)):
+        block = max(1, len(members) // _BLOCKS)
+        is_first[members] = (np.arange(len(members)) // block + number) % 2 == 0
+    return [is_first, ~is_first] if len(y) > 1 else []
 
 
 def draw_folds(

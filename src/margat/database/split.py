@@ -90,13 +90,13 @@ class Split:
         learned = self.nodes["id"].cast(pl.Int64).to_numpy()
         return not set(self.marks).isdisjoint(_checksums(database, self.rows, examples.labels[learned]))
 
-    def parts_in(self, database: Database, examples: Examples) -> tuple[np.ndarray, np.ndarray] | None:
-        """Flags the rows that trained the run, and those that validated it. None if the ids are of other rows."""
+    def places_in(self, database: Database, examples: Examples) -> np.ndarray | None:
+        """Each row's place among the `nodes`, or -1 if it is none of them. None if the ids are of other rows."""
         if not self._has_same_numbers(database, examples):
             return None
         keys = _keys(database)
         shared = [name for name in keys.columns if name in self.nodes.columns]
-        known = self.nodes.sort("trained", descending=True).unique(shared, keep="first")
+        known = self.nodes.with_row_index("place").sort("trained", descending=True).unique(shared, keep="first")
         found = keys.join(known, on=shared, how="left", maintain_order="left")
         same = found["trained"].is_not_null().to_numpy()
         if "time" in found.columns and examples.time is not None:
@@ -109,8 +109,14 @@ class Split:
                     "They are taken for other rows."
                 )
                 return None
-        trained = found["trained"].fill_null(False).to_numpy()
-        return same & trained, same & ~trained
+        return np.where(same, found["place"].fill_null(0).to_numpy().astype(np.int64), -1)
+
+    def parts_in(self, database: Database, examples: Examples) -> tuple[np.ndarray, np.ndarray] | None:
+        """Flags the rows that trained the run, and those that validated it. None if the ids are of other rows."""
+        if (places := self.places_in(database, examples)) is None:
+            return None
+        trained = self.nodes["trained"].to_numpy()[places]
+        return (places >= 0) & trained, (places >= 0) & ~trained
 
     def applied_to(
         self, examples: Examples, learned: tuple[np.ndarray, np.ndarray] | None, ids: np.ndarray, *, warns: bool

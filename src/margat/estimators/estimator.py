@@ -164,16 +164,21 @@ class NodeEstimator(Estimator[Run], ABC):
         from margat.analysis.decisions import decision_scores
 
         run = self._run
-        encoded, examples = run.read(graph, scoring=True)
-        outputs = run.outputs(encoded)
-        metrics, goals = (
-            run.evaluate(examples, run.task.predictions(outputs)),
-            {"precision": precision, "recall": recall},
-        )
+        prepared = run.read(graph, scoring=True)
+        outputs = run.outputs(prepared.encoded)
+        metrics = run.evaluate(prepared, outputs)
+        goals = {"precision": precision, "recall": recall}
         if not intervals and all(each is None for each in (budgets, precision, recall, coverage, class_name)):
             return metrics
         decisions = decision_scores(
-            run, examples, outputs, metrics, budgets=budgets, goals=goals, coverage=coverage, class_name=class_name
+            run,
+            prepared.examples,
+            outputs,
+            metrics,
+            budgets=budgets,
+            goals=goals,
+            coverage=coverage,
+            class_name=class_name,
         )
         return metrics | {split: metrics[split] | {"decisions": each} for split, each in decisions.items()}
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from margat.errors import warn
+from margat.errors import MargatError, warn
 from margat.estimators.estimator import NodeEstimator, Source
 from margat.reading.graph import Graph
 from margat.reading.table_graph import TableGraph
@@ -34,4 +34,6 @@ class NodeRegressor(NodeEstimator):
         self, graph: Source, nodes: Any = None, *, all_labels: bool = False, as_of: Any = None
     ) -> np.ndarray:
         """`[nodes, 2]`: the low and high end of an interval that holds nine values in ten."""
+        if reason := self._run.task.why_no_interval():
+            raise MargatError(reason)
         return self._predictions(graph, nodes, all_labels, as_of)[:, 1:]

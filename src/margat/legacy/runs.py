@@ -45,12 +45,10 @@ def run_of_format_1(
     return fields, {_tensor_name(name): value for name, value in tensors.items()}, encoder
 
 
-def run_of_format_2(manifest: dict[str, Any]) -> dict[str, Any]:
-    """Its model read every further date as known with its row, and only training again can change that."""
+def with_future_dates_hidden(manifest: dict[str, Any]) -> dict[str, Any]:
+    """A timed model of format 2 read every further date with its row. Release 3 saved that as `known_ahead`."""
     schema = manifest["tables"]
-    if schema is None or not schema.get("timed"):
+    if schema is None or not schema.get("timed") or manifest["digests"].get("format") == "3":
         return manifest
-    entries = {
-        name: table | {"known_ahead": list(table.get("columns", ()))} for name, table in schema["tables"].items()
-    }
+    entries = {name: table | {"known_ahead": []} for name, table in schema["tables"].items()}
     return manifest | {"tables": schema | {"tables": entries}}

@@ -14,6 +14,7 @@ import numpy as np
 from margat._jit import jit
 from margat._progress import step
 from margat._threads import in_threads, thread_count
+from margat.database.holdout import halves
 from margat.models.tree_problem import TreeProblem
 
 _DEPTH, _PATIENCE, _MOST_ROUNDS = 6, 40, 1000
@@ -25,9 +26,12 @@ _UNSEEN = -20.0  # the logit of a class that no training node has
 
 
 def _boosted(
-    x: np.ndarray, problem: TreeProblem, held_out: tuple[np.ndarray, np.ndarray] | None, seed: int, rounds: int | None
-) -> dict[str, Any]:
-    """CatBoost's own description of the trees, up to the round that suited the held-out rows best."""
+    x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, judges: list[np.ndarray], seed: int, rounds: int | None
+) -> tuple[dict[str, Any], list[int]]:
+    """CatBoost's own description of the trees, and the number of them that suits each of the `judges` best.
+
+    A judge is some of the held-out rows. The last one ends the training.
+    """
     from catboost import CatBoost, Pool
 
     # A split costs time for each leaf and output, however few the rows. Coarser trees then validate as well,
@@ -37,7 +41,7 @@ def _boosted(
     model = CatBoost(
         {
             "loss_function": problem.loss,
-            "iterations": rounds or int(np.clip(2 * len(x), 100, _MOST_ROUNDS if held_out else _MOST_ROUNDS // 5)),
+            "iterations": rounds or int(np.clip(2 * len(x), 100, _MOST_ROUNDS if judges else _MOST_ROUNDS // 5)),
             "learning_rate": 0.16 if coarse else 0.08 * np.clip(len(x) / _MANY_ROWS, 1, 4) ** 0.5,
             "depth": int(np.clip(np.log2(len(x) / _ROWS_PER_LEAF), 3, problem.depth or deepest)),
             "rsm": np.clip(2 / np.sqrt(x.shape[1]), 0.05, 0.4).item(),
@@ -54,12 +58,19 @@ def _boosted(
     )
     start, held_start = problem.starts or (None, None)
     rows = Pool(x, problem.targets, weight=problem.weights, baseline=start)
-    held_start = None if held_start is None else held_start[problem.held_rows]
-    held_rows = held_out and Pool(*held_out, weight=problem.held_weights, baseline=held_start)
-    model.fit(rows, eval_set=held_rows, early_stopping_rounds=_PATIENCE // 2 if coarse else _PATIENCE)
+    held_out = []
+    for judge in judges:
+        places = np.flatnonzero(problem.held_rows)[judge]
+        weights = None if problem.held_weights is None else problem.held_weights[judge]
+        baseline = None if held_start is None else held_start[places]
+        held_out.append(Pool(held_x[places], problem.held_targets[judge], weight=weights, baseline=baseline))
+    patience = _PATIENCE // 2 if coarse else _PATIENCE
+    model.fit(rows, eval_set=held_out or None, early_stopping_rounds=patience, use_best_model=False)
+    curves = [model.evals_result_[f"validation_{number}"] for number in range(len(judges))]
+    best_rounds = [1 + int(np.argmin(losses)) for curve in curves for losses in curve.values()]
     with tempfile.TemporaryDirectory() as folder:
         model.save_model(path := str(Path(folder, "trees.json")), format="json")
-        return json.loads(Path(path).read_bytes())
+        return json.loads(Path(path).read_bytes()), best_rounds
 
 
 @dataclass(frozen=True)
@@ -75,21 +86,27 @@ class Forest:
         return cls(base, *levels, np.zeros((trees, 2**_DEPTH, len(base)), np.float32))
 
     @classmethod
-    @step("Fitting the trees")
     def fit(
         cls, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, seed: int, rounds: int | None = None
     ) -> "Forest":
-        """The held-out rows choose the number of rounds, unless that is given."""
+        return cls.fit_with_luck(x, held_x, problem, seed, rounds)[0]
+
+    @classmethod
+    @step("Fitting the trees")
+    def fit_with_luck(
+        cls, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, seed: int, rounds: int | None = None
+    ) -> tuple["Forest", np.ndarray]:
+        """The held-out rows choose the number of rounds, unless that is given. They get the outputs of a `Luck`."""
+        luck = np.zeros((len(held_x), len(problem.constant)), np.float32)
         base = np.array(problem.constant, np.float64).clip(_UNSEEN, -_UNSEEN)
         if problem.starts is not None:  # the trees correct a rule, which takes the place of the constant
             base *= 0
         varies = (np.nan_to_num(x, nan=-np.inf) != np.nan_to_num(x[:1], nan=-np.inf)).any()
         if not varies or not problem.outputs:
-            return cls.blank(0, base)
-        held_out = (
-            (held_x[problem.held_rows], problem.held_targets) if problem.held_rows.sum() >= _FEWEST_HELD else None
-        )
-        model = _boosted(x, problem, held_out, seed, rounds)
+            return cls.blank(0, base), luck
+        held = np.flatnonzero(problem.held_rows)
+        judges = [*halves(problem.held_targets), np.ones(len(held), bool)] if len(held) >= _FEWEST_HELD else []
+        model, best_rounds = _boosted(x, held_x, problem, judges, seed, rounds)
         base[problem.outputs] = model["scale_and_bias"][1]
         forest = cls.blank(len(model["oblivious_trees"]), base)
         for number, tree in enumerate(model["oblivious_trees"]):
@@ -98,7 +115,15 @@ class Forest:
                 forest.thresholds[number, level] = split["border"]
             values = np.reshape(tree["leaf_values"], (-1, len(problem.outputs)))
             forest.leaves[number][: len(values), problem.outputs] = values
-        return forest
+        if not judges:
+            return forest, luck
+        by_first, by_second, kept = map(forest.first, best_rounds)
+        for half, other_choice in zip(judges, (by_second, by_first), strict=False):
+            luck[held[half]] = kept.predict(held_x[held[half]]) - other_choice.predict(held_x[held[half]])
+        return kept, luck
+
+    def first(self, trees: int) -> "Forest":
+        return Forest(self.base, self.features[:trees], self.thresholds[:trees], self.leaves[:trees])
 
     @classmethod
     def mean_of(cls, forests: list["Forest"]) -> "Forest":

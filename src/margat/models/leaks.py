@@ -10,7 +10,6 @@ from margat.database import Database
 from margat.features.readable import LABELS, QUANTITY, Columns, Parent
 from margat.models.blend import Blend
 from margat.models.trees import BoostedTrees, TrainingSample, TreeInputs
-from margat.tables.schemas.clock import is_named_like_a_time
 from margat.tables.schemas.schema import Schema
 from margat.tasks import Numbers, Task
 from margat.training.job import Job
@@ -112,7 +111,8 @@ def _giveaways(database: Database, schema: Schema, columns: Columns, labels: np.
             not (is_word or of_peers) and _marks_a_class(values, labels, task)
         ):
             found.append(name)
-    fresh = [name for name in found if not any(f"Column {name!r} all but copies" in note for note in database.notes)]
+    kept = {_name(Parent(name, column), schema) for name, table in schema.tables.items() for column in table.keep}
+    fresh = [name for name in found if name not in kept]
     if not fresh:
         return []
     listed = ", ".join(map(repr, fresh[:_MOST_WARNED]))
@@ -140,24 +140,6 @@ def _unchanging(schema: Schema) -> dict[str, list[str]]:
         for name, table in schema.tables.items()
         if schema.timed and name != schema.main and (table.time is None or name in linked_to)
     }
-
-
-def _read_whole(schema: Schema) -> list[str]:
-    """A warning if the labels have no time, though rows that link to something do."""
-    dated = []
-    for name, table in schema.tables.items():
-        times = (
-            column for column, form in table.features.items() if form.type == "date" or is_named_like_a_time(column)
-        )
-        if table.links and name != schema.main and not table.undated and (time := table.time or next(times, None)):
-            dated.append(f"{name} (by {time!r})")
-    if schema.timed or not dated:
-        return []
-    return [
-        f"The rows of {', '.join(dated[:_MOST_NAMED])} are dated, and those of {schema.main} are predicted as of no "
-        f"time, so every row is read, even one that came after the label. Give {schema.main} a time, or leave out "
-        "the later rows. `time = false` on a table says that all its rows are known."
-    ]
 
 
 def _sample_without_trees(job: Job) -> TrainingSample:
@@ -195,4 +177,4 @@ def examine(job: Job, blend: Blend) -> Findings:
                 "future: ignore it, or say under `known_at` when it is known."
             )
     every_name = [name for names in unchanging.values() for name in names]
-    return findings.model_copy(update={"unchanging": every_name, "warnings": warnings + _read_whole(schema)})
+    return findings.model_copy(update={"unchanging": every_name, "warnings": warnings})

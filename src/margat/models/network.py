@@ -88,9 +88,11 @@ class GraphNetwork(Predictor):
         networks = trained(trainer, drive)
         members: list[Predictor] = [cls(networks.network, plan.settings, trainer.progress.best_epoch)]
         members[0].failed_trial = trainer.failed_trial
+        members[0].luck = trainer.luck("network")
         if networks.own is not None:
             blueprint = Blueprint(plan.settings, plan.task, database.scales)
             members.append(OwnFeatures.restored(blueprint, state_arrays(networks.own), plan.ranks.device))
+            members[1].luck = trainer.luck("own")
         return members
 
     def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:

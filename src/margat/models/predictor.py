@@ -9,6 +9,7 @@ import numpy as np
 
 from margat.config import Settings
 from margat.database import Examples
+from margat.database.luck import Luck
 from margat.errors import MargatError
 from margat.features.encoded import EncodedDatabase
 from margat.features.scales import Scales
@@ -76,6 +77,7 @@ class Predictor(ABC):
     kind: ClassVar[str]  # its name in a saved run
     reads_labels: bool = False  # of other nodes
     failed_trial: bool = False  # of a network that has just been fitted
+    luck: Luck | None = None  # of one that has just been fitted, if the validation rows chose when it stopped
 
     @classmethod
     def fit(

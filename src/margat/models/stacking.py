@@ -9,17 +9,21 @@ from typing import Any
 import numpy as np
 
 from margat.config import Settings
+from margat.database import Examples
+from margat.database.holdout import halves
 from margat.models.blend import Blend, Member, fit_predictors, weigh
 from margat.models.predictor import Driver, Predictor
-from margat.training.job import Job
+from margat.training.job import Job, Plan
 
 
 @dataclass(frozen=True)
 class Stack:
     blend: Blend
-    held_out: list[np.ndarray]  # each member's outputs for the `labels`, from the copy that didn't learn from them
-    labels: np.ndarray
-    everywhere: list[np.ndarray]  # each member's outputs for all the job's nodes, where `held_out` was taken from those
+    held_out: Examples  # each from the copy that didn't learn from it
+    # Outputs for those, without the `Luck` of their own labels.
+    fair_by_member: list[np.ndarray]
+    fair: np.ndarray
+    everywhere: list[np.ndarray]  # each member's outputs for all the job's nodes, if those were worked out
 
 
 def _variants(settings: Settings) -> Iterator[dict[str, Any]]:
@@ -32,12 +36,30 @@ def _variants(settings: Settings) -> Iterator[dict[str, Any]]:
         yield alone | {"residual": not settings.residual, "hidden": min(2 * settings.hidden, 4096)}
 
 
+def _weighed(members: list[Member], outputs: list[np.ndarray], labels: np.ndarray, plan: Plan) -> Blend:
+    numbers = plan.ranks.by_first(lambda: weigh(members, outputs, labels, plan.task, plan.settings))
+    return Blend(members, *(each.tolist() for each in numbers))
+
+
+def _blended_by_halves(blend: Blend, outputs: list[np.ndarray], labels: np.ndarray, plan: Plan) -> np.ndarray:
+    """Each half of the rows gets the weights that suit the other half."""
+    blended = blend.combine(outputs)
+    for half in halves(labels):
+        other_choice = _weighed(blend.members, [each[~half] for each in outputs], labels[~half], plan)
+        blended[half] = other_choice.combine([each[half] for each in outputs])
+    return blended
+
+
+def _without_luck(predictor: Predictor, outputs: np.ndarray, val: Examples) -> np.ndarray:
+    return outputs if predictor.luck is None else predictor.luck.taken_from(outputs, val.rows)
+
+
 def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack:
     """Time is checked between folds, and an unfinished later round is dropped."""
     settings, ranks = job.plan.settings, job.plan.ranks
     deadline = time.monotonic() + 60 * (settings.minutes or math.inf)
     folds, members, held_out = job.folds(), list[Member](), list[np.ndarray]()
-    everywhere, scored = list[np.ndarray](), job.with_validation_labels
+    fair, everywhere, scored = list[np.ndarray](), list[np.ndarray](), job.with_validation_labels
     for changes in _variants(settings):
         trained: list[list[Predictor]] = []
         for fold in folds:
@@ -54,12 +76,14 @@ def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack
             if settings.folds == 1 and not job.encoded.database.timed:
                 # The run is about to score every node, and its validation nodes alone would cost nearly as much.
                 everywhere.append(copies[0].predict(scored.shared_by(ranks), scored.examples()))
-                held_out.append(everywhere[-1][job.val.rows])
-                continue
-            outputs = [
-                each.predict(fold.encoded.shared_by(ranks), fold.val) for each, fold in zip(copies, folds, strict=True)
-            ]
+                outputs = [everywhere[-1][job.val.rows]]
+            else:
+                pairs = zip(copies, folds, strict=True)
+                outputs = [each.predict(fold.encoded.shared_by(ranks), fold.val) for each, fold in pairs]
             held_out.append(np.concatenate(outputs))
-    labels = np.concatenate([fold.val.labels for fold in folds])
-    numbers = ranks.by_first(lambda: weigh(members, held_out, labels, job.plan.task, settings))
-    return Stack(Blend(members, *(each.tolist() for each in numbers)), held_out, labels, everywhere)
+            fair.append(np.concatenate(list(map(_without_luck, copies, outputs, (fold.val for fold in folds)))))
+    rows = np.concatenate([fold.val.rows for fold in folds])
+    examples = job.val.joined(job.train)
+    examples = examples[np.searchsorted(examples.rows, rows)]
+    blend = _weighed(members, held_out, examples.labels, job.plan)
+    return Stack(blend, examples, fair, _blended_by_halves(blend, fair, examples.labels, job.plan), everywhere)

@@ -8,6 +8,7 @@ import numpy as np
 
 from margat._arrays import under
 from margat.database import Examples
+from margat.database.luck import Luck
 from margat.errors import MargatError
 from margat.features.encoded import EncodedDatabase
 from margat.features.label_inputs import FOLDS
@@ -111,6 +112,7 @@ class BoostedTrees(Predictor):
     sample: TrainingSample | None = None  # of what it was just fitted on; it is not saved
     # With `tree_folds`: a forest without each fold of the labels, which answers that fold. `forest` is their mean.
     by_fold: tuple[Forest, ...] = ()
+    luck: Luck | None = None
 
     @property
     def reads_labels(self) -> bool:  # type: ignore[override]
@@ -143,7 +145,8 @@ class BoostedTrees(Predictor):
             own_plan = replace(plan, seed=plan.seed + fold)
             copies.append(cls._fitted(inputs, database.hiding(held.rows), learned, held, own_plan))
         forests = [each.forest for each in copies]
-        return [replace(copies[0], forest=Forest.mean_of(forests), by_fold=tuple(forests))]
+        luck = Luck.joined([each.luck for each in copies if each.luck is not None])
+        return [replace(copies[0], forest=Forest.mean_of(forests), by_fold=tuple(forests), luck=luck)]
 
     @classmethod
     def _fitted(cls, inputs: TreeInputs, database: EncodedDatabase, train: Examples, val: Examples, plan: Plan) -> Self:
@@ -157,18 +160,29 @@ class BoostedTrees(Predictor):
         sample = TrainingSample(replace(columns, values=x[kept].copy()), train.labels[kept])
         start = None if database.database.question is None else fit_rule(task, x, train, len(inputs.chosen[0]))
         problem = tree_problem(task, train.labels, val.labels)._replace(weights=weights)
-        trees = cls(task, inputs, typical_values(x), blank, start, sample)._grown(x, held_x, problem, plan)
+        trees = cls(task, inputs, typical_values(x), blank, start, sample)._grown(x, held_x, val.rows, problem, plan)
         if task.kind == Numbers.kind:
             trees.set_spread(held_x, val.labels)
         return trees
 
     def _grown(
-        self, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, plan: Plan, rounds: int | None = None
+        self,
+        x: np.ndarray,
+        held_x: np.ndarray,
+        held_rows: np.ndarray,
+        problem: TreeProblem,
+        plan: Plan,
+        rounds: int | None = None,
     ) -> Self:
         if self.start is not None:
             problem = problem._replace(starts=(self.start.predict(x), self.start.predict(held_x)))
-        arrays = plan.ranks.by_first(lambda: list(Forest.fit(x, held_x, problem, plan.seed, rounds).arrays().values()))
-        return replace(self, forest=Forest(*arrays))
+
+        def grow() -> list[np.ndarray]:
+            forest, luck = Forest.fit_with_luck(x, held_x, problem, plan.seed, rounds)
+            return [luck, *forest.arrays().values()]
+
+        luck, *arrays = plan.ranks.by_first(grow)
+        return replace(self, forest=Forest(*arrays), luck=Luck(held_rows, luck))
 
     def set_spread(self, held_x: np.ndarray, labels: np.ndarray) -> None:
         """For a number, one for all rows."""
@@ -179,7 +193,7 @@ class BoostedTrees(Predictor):
         places, weights = sample_rows(train.labels, plan.seed)
         x, labels = self.summaries(database.shared_by(plan.ranks)).of(train[places]).values, train.labels[places]
         problem = tree_problem(self.task, labels, labels[:0])._replace(weights=weights)
-        trees = self._grown(x, x[:0], problem, plan, rounds=len(self.forest.features))
+        trees = self._grown(x, x[:0], train.rows[:0], problem, plan, rounds=len(self.forest.features))
         if self.task.kind == Numbers.kind:
             trees.forest.base[1] = self.forest.base[1]
         return trees

@@ -5,19 +5,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from margat._arrays import row_chunks
 from margat.database import Database, Examples
-from margat.errors import MargatError, warn
+from margat.database.past import check_time_is_settled
+from margat.errors import MargatError
 from margat.features.encoder import Encoder
 from margat.reading import store
 from margat.reading.graph import Graph
 from margat.reading.table_graph import TableGraph
 from margat.tables import limits
-from margat.tables.columns.labels import label_copies
 from margat.tables.databases.urls import is_database_url
 from margat.tables.formats.locations import graph_at, holds_tables, tables_in
+from margat.tables.schemas.label_copies import without_label_copies
 from margat.tables.schemas.matched import Ask, GivenTables
 from margat.tables.schemas.matching import match
 from margat.tables.schemas.options import Options
@@ -39,6 +40,7 @@ def read_graph(
     target: str | None = None,
     graph_id: str | None = None,
     ignore: str | Sequence[str] = (),
+    keep: str | Sequence[str] = (),
     types: Mapping[str, str] | None = None,
     features: Any = None,
     labels: Any = None,
@@ -50,7 +52,7 @@ def read_graph(
     link: str | Sequence[str | Sequence[str]] = (),
     edge_type: str | None = None,
     split_by: str | None = None,
-    time: str | None = None,
+    time: str | Literal[False] | None = None,
     label_delay: str | float | timedelta | None = None,
     table: str | None = None,
     for_each: str | None = None,
@@ -82,6 +84,7 @@ def read_graph(
         target=target,
         graph_id=graph_id,
         ignore=ignore,
+        keep=keep,
         types=types,
         decimal=decimal,
         directed=directed,
@@ -216,8 +219,8 @@ def load(
     if source is not None and "schema" in source:  # so that no output replaces one
         source["tables"] = [str(Path(file).expanduser().resolve()) for file in tables.given.files.values()]
     graph = TableGraph(tables, seed, source)
-    if known is None and tables.link_rows is None:
-        _warn_of_label_copies(graph)
+    if known is None and (checked := without_label_copies(tables, graph.train_mask)).schema != tables.schema:
+        return TableGraph(checked, seed, source)
     return graph
 
 
@@ -235,20 +238,12 @@ def _remembered(sources: Mapping[str, Any], database: str | None, seed: int) -> 
     return source | {"seed": seed} if source else None
 
 
-def _warn_of_label_copies(graph: TableGraph) -> None:
-    tables, main = graph._tables, graph._tables.schema.main
-    features = tables.schema.tables[main].features
-    plain = [name for name, form in features.items() if form.type in ("number", "boolean", "category")]
-    for name in label_copies(tables.tables[main].frame, plain, graph.y[tables.loaded], graph.train_mask[tables.loaded]):
-        note = f"Column {name!r} all but copies the label. Unless it is known beforehand, pass --ignore '{name}'."
-        graph.notes.append(note)
-        warn(note)
-
-
 def write_store(graph: Graph, path: Path, schema: Schema | None = None, encoder: Encoder | None = None) -> None:
     """The `schema` and the `encoder` are those of the trained run that is to predict the store."""
     if graph._base.link_question is not None or graph._base.question is not None:
         raise MargatError("A store of a question or of links holds its tables. Convert those, and not their Graph.")
+    if schema is None:  # a store can't be asked later
+        check_time_is_settled(graph._base, graph._examples())
     if isinstance(graph, TableGraph) and graph._tables.given.chunked:
         encoder = encoder or graph._fit_encoder()
         database, examples = encoder.with_edges_encoded(graph._unencoded()), graph._examples()

@@ -94,7 +94,7 @@ def _measure(trial: Trial) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "epochs": len(run.history),
         "best_epoch": run.best_epoch,
-        "val": run.metrics["val"][run.settings.metric],
+        "val": run.merit,
         **search,
     }
     for changes in trial.test_on:

@@ -25,7 +25,7 @@ from margat.run.base import BaseRun
 from margat.run.folder import MANIFEST, PART, check_finished
 from margat.tables.schemas.schema import Schema
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _SUFFIXES = {"weights": ".safetensors", "encoder": ".json"}  # any other part is Parquet
 
 

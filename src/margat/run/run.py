@@ -15,7 +15,7 @@ from margat.database.digests import label_digest
 from margat.database.ids import find_nodes, key_columns
 from margat.database.past import in_order_of_time
 from margat.database.split import Split
-from margat.errors import MargatError, warn
+from margat.errors import MargatError, log_notes, warn
 from margat.features.drift import DataSummary, column_changes, degree_changes
 from margat.features.encoded import EncodedDatabase, GivenEdges, node_matrix
 from margat.features.label_inputs import LabelInputs
@@ -26,11 +26,12 @@ from margat.models.predictor import Internals
 from margat.models.rules import Periods
 from margat.reading import sources
 from margat.run.base import BaseRun
+from margat.run.scoring import Metrics, Scored, Validation, metrics_of, with_folds
 from margat.run.slices import by_slice
 from margat.tables.schemas.matched import Ask
 from margat.tables.schemas.options import time_text
 from margat.tables.schemas.schema import Question
-from margat.tables.split_names import SPLITS, TEST, TRAIN, VAL
+from margat.tables.split_names import TRAIN, VAL
 from margat.tasks import Task
 from margat.training.trial import Trial
 
@@ -81,13 +82,17 @@ class Run(BaseRun):
     periods: Periods | None = None  # of a question
     trial: Trial | None = None  # of the network
     findings: Findings = field(default_factory=Findings)
+    validation: Validation = field(default_factory=Validation)
+    _noted: set[str] = field(default_factory=set)  # so that reading the same tables again repeats nothing
+    merit: float = 0.0  # of a run that was just trained: its validation score, to choose by and never to show
     # Format 1 has neither of these.
     data: DataSummary | None = None
     nonconformity: np.ndarray | None = None  # of the held-out labels, in ascending order
 
     def members(self) -> list[dict[str, Any]]:
         """Each member's kind, its weight in the blend, and its own validation score."""
-        rows = zip_longest(self.blend.members, self.blend.weights, self.member_scores)
+        scores = [] if self.validation.luck is None else self.member_scores
+        rows = zip_longest(self.blend.members, self.blend.weights, scores)
         return [{"kind": member.kind, "weight": weight, "score": score} for member, weight, score in rows]
 
     # From a source to what the predictors read
@@ -116,27 +121,35 @@ class Run(BaseRun):
         ask = ask or (None if scoring else self.asking())
         database, examples = sources.for_model(self.graph_of(source, ask), self.schema, self.encoder, ask)
         if ask is not None and self.question is not None and examples.time is not None:
-            self._warn_if_learned(self.question, examples.time[0])
+            self.check_not_learned(self.question, examples.time[0])
+        log_notes(note for note in database.notes if note not in self._noted)
+        self._noted.update(database.notes)
         return self.prepared(database, examples, scoring=scoring, all_labels=all_labels)
 
-    def _warn_if_learned(self, question: Question, time: float) -> None:
+    def check_not_learned(self, question: Question, time: float) -> None:
         tested_from = None if self.split is None else self.split.tested_from
         if tested_from is not None and time < tested_from:
-            warn(
-                f"The model learned from what happened after {question.time_text(time)}, so these predictions flatter "
-                "it. `backtest` trains on what was known at each time."
+            asked, first = question.time_text(time), question.time_text(tested_from)
+            raise MargatError(
+                f"The model learned from what happened after {asked}, so it can't predict as of then. Ask as of "
+                f"{first} or later, or train with --as-of {asked}. `backtest` does that for several times."
             )
 
     def prepared(self, database: Database, examples: Examples, *, scoring: bool, all_labels: bool = False) -> Prepared:
         """From a database with this run's features."""
+        if self.directed is not None and database.directed != self.directed:
+            raise MargatError(
+                f"The model was trained on {'directed' if self.directed else 'undirected'} edges, and this graph's "
+                f"are not. Make the graph with directed={self.directed}."
+            )
         examples = self.task.aligned(examples)
         learned = None if self.split is None else self.split.parts_in(database, examples)
         self._warn_of_changes(database, has_training_rows=learned is not None and bool(learned[0].any()))
         every_label = not scoring and (all_labels or (examples.drawn is not None and self.split is not None))
         if self.split is not None:
             examples = self.split.applied_to(examples, learned, database.ids, warns=scoring)
-        elif scoring and label_digest(examples) != self.digests["labels or split"]:
-            examples = _without_a_split(examples)
+        elif scoring and examples.drawn and label_digest(examples) != self.digests["labels or split"]:
+            examples = replace(examples, part=np.full(len(examples), TRAIN, np.int8))  # any of them may have trained
         if self.settings.folds > 1:  # the validation nodes have trained too
             examples = replace(examples, part=np.where(examples.part == VAL, TRAIN, examples.part))
         is_input = np.isin(examples.part, (TRAIN, VAL) if self.settings.tree_folds else TRAIN)
@@ -151,11 +164,6 @@ class Run(BaseRun):
         return Prepared(encoded, examples if examples.drawn else in_order_of_time(database, examples))
 
     def _warn_of_changes(self, database: Database, *, has_training_rows: bool) -> None:
-        if self.directed is not None and database.directed != self.directed:
-            warn(
-                f"The model was trained on {'directed' if self.directed else 'undirected'} edges, and this graph's "
-                f"are not, so it predicts less well. Make the graph with directed={self.directed}."
-            )
         if self.data is not None:
             changes = degree_changes(database, self.data, has_training_rows=has_training_rows)
             for change in (changes + column_changes(database, self.data))[:_MOST_WARNINGS]:
@@ -235,28 +243,36 @@ class Run(BaseRun):
         bound = None if coverage is None else self.conformal_bound(coverage)
         if bound is not None and self.schema is not None and self.schema.is_split_by_time:
             warn("The coverage holds only as far as later rows are like those that validated. `evaluate` measures it.")
+        if bound is None and (reason := self.task.why_no_interval()):
+            warn(reason)
         table = self.table(answers.keys, self.task.predictions(answers.outputs))
         return table if bound is None else table.with_columns(**self.task.covering(answers.outputs, bound))
 
-    def scores(self, examples: Examples, predictions: np.ndarray) -> dict[str, Any]:
-        """The metrics of each split that has labels."""
-        splits = {split: flags for split, flags in examples.by_split().items() if flags.any()}
-        return {split: self.task.scores(examples.labels[flags], predictions[flags]) for split, flags in splits.items()}
+    def fair(self, prepared: Prepared, outputs: np.ndarray) -> Scored:
+        """Of all the rows, which must have been read for scoring."""
+        encoded, examples = prepared
+        places: np.ndarray | None = np.arange(len(examples))  # format 1 doesn't say which rows it learned
+        if self.split is not None:
+            places = self.split.places_in((encoded.given or encoded).database, examples)
+        return self.validation.made_fair(examples, outputs, places)
 
-    def evaluate(self, examples: Examples, predictions: np.ndarray) -> dict[str, Any]:
-        """They must have been read for scoring."""
-        if not (metrics := self.scores(examples, predictions)):
+    def scores(self, prepared: Prepared, outputs: np.ndarray) -> Metrics:
+        """Of each split that has labels."""
+        fair = self.fair(prepared, outputs)
+        metrics = metrics_of(self.task, Scored(prepared.examples, outputs), fair)
+        if self.settings.folds == 1 or self.validation.luck is None:
+            return metrics
+        folds, as_test = len(self.blend.members[0].copies), self.validation.stands_for_test
+        return with_folds(metrics, self.task, self.settings.metric, fair, folds, as_test=as_test)
+
+    def evaluate(self, prepared: Prepared, outputs: np.ndarray) -> Metrics:
+        if not (metrics := self.scores(prepared, outputs)):
             raise MargatError(
                 "No node in any split of this graph has a label, so there is nothing to score. Use predict."
             )
-        if self.digests.get("learned") == label_digest(examples):
-            metrics |= {split: scores for split, scores in self.metrics.items() if "folds" in scores}
-        return {split: metrics[split] for split in SPLITS if split in metrics}
-
-
-def _without_a_split(examples: Examples) -> Examples:
-    warn(
-        "This run is of format 1, which doesn't record the nodes that it learned from. If this graph holds any "
-        "of them, its test scores flatter the model. Train again to be sure."
-    )
-    return replace(examples, part=np.full(len(examples), TEST, np.int8)) if examples.drawn else examples
+        if self.split is None and "test" not in metrics and prepared.examples.drawn:
+            raise MargatError(
+                "This run is of format 1, which doesn't record the nodes that it learned from, so any of these may "
+                "be among them. Mark the new ones as test in a split column, or train again."
+            )
+        return metrics

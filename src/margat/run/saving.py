@@ -13,18 +13,20 @@ from pydantic import BaseModel, ConfigDict, Field
 from margat._arrays import under
 from margat.config import Settings
 from margat.database.aside import SetAside
+from margat.database.luck import Luck
 from margat.database.split import Split
 from margat.errors import MargatError
 from margat.features.drift import DataSummary
 from margat.features.scales import Scales
 from margat.features.scaling import Scaler
-from margat.legacy.runs import run_of_format_1, run_of_format_2
+from margat.legacy.runs import run_of_format_1, with_future_dates_hidden
 from margat.models.blend import Blend, Member, predictors_for
 from margat.models.leaks import Findings
 from margat.models.predictor import Blueprint
 from margat.models.rules import Periods
 from margat.run.files import Manifest, read_run, reading, write_run
 from margat.run.run import Refit, Run
+from margat.run.scoring import Validation
 from margat.tasks import TASKS
 from margat.training.trial import Trial
 
@@ -58,6 +60,8 @@ class _Manifest(Manifest):
     data: DataSummary | None = None
     offsets: list[float] = Field([])
     screening: str = ""  # the evidence on which edges were set aside
+    no_validation_score: str = Validation.why_not
+    folds_test: bool = False
     refit_after: float | None = None
     findings: Findings = Findings()
     periods: Periods | None = None
@@ -85,6 +89,8 @@ def _weights(run: Run) -> bytes:
             arrays |= {f"{role}.{name}": value for name, value in vars(scaler).items()}
     if run.nonconformity is not None:
         arrays["nonconformity"] = run.nonconformity
+    if run.validation.luck is not None:
+        arrays |= {f"luck.{name}": array for name, array in run.validation.luck._asdict().items()}
     return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
 
 
@@ -99,6 +105,8 @@ def save_run(run: Run, path: Path) -> None:
         "members": [_Member(**row, copies=len(member.copies), changes=member.changes) for row, member in members],
         "offsets": run.blend.offsets,
         "screening": "" if aside is None else aside.evidence,
+        "no_validation_score": run.validation.why_not,
+        "folds_test": run.validation.stands_for_test,
         "refit_after": run.refit.after if run.refit else None,
     }
     if split is not None:
@@ -125,8 +133,8 @@ def load_run(path: Path, device: str) -> Run:
         encoder = json.loads(parts["encoder"]) if "encoder" in parts else None
         if version == 1:
             fields, arrays, encoder = run_of_format_1(fields, arrays, encoder)
-        elif version == 2:
-            fields = run_of_format_2(fields)
+        elif version == 3:
+            fields = with_future_dates_hidden(fields)
         manifest, split = _Manifest.model_validate(fields), None
         if "split" in parts:
             split = Split(pl.read_parquet(parts["split"]), **dict(manifest.numbering))
@@ -166,14 +174,16 @@ def _assembled(
         ]
         return Blend(members, [member.weight for member in manifest.members], manifest.offsets)
 
+    luck = Luck(**found) if (found := under("luck.", arrays)) else None
     return Run(
         **manifest.base_fields(encoder),
         scales=scales,
         split=split,
-        task=task,
+        task=task.checked_on(len(arrays["nonconformity"])) if "nonconformity" in arrays else task,
         blend=blend("members"),
         refit=None if manifest.refit_after is None else Refit(blend("refit"), manifest.refit_after),
         findings=manifest.findings,
+        validation=Validation(luck, manifest.no_validation_score, manifest.folds_test),
         periods=manifest.periods,
         trial=manifest.trial,
         directed=manifest.directed,

@@ -11,30 +11,29 @@ import numpy as np
 
 from margat import _progress
 from margat._ranks import Ranks, warnings_of_first
-from margat.config import Request
-from margat.config.presets import READING
+from margat.config import Request, Settings
 from margat.database import Database, Examples
 from margat.database.aside import SetAside
-from margat.database.digests import label_digest
-from margat.database.past import as_it_stood, in_order_of_time
+from margat.database.luck import Luck
+from margat.database.past import as_it_stood, check_time_is_settled, in_order_of_time, visible_nodes
 from margat.database.split import Split
-from margat.errors import MargatError, warn
+from margat.errors import MargatError, log_notes, warn
 from margat.features.drift import summarise_data
 from margat.features.label_inputs import LabelInputs
-from margat.legacy.training import as_it_trained, format_of
 from margat.models.leaks import examine
 from margat.models.predictor import Driver
 from margat.models.rules import periods_of
 from margat.models.stacking import Stack, fit_stack
 from margat.reading.graph import Graph, check_graph
 from margat.run.driver import TrainingDriver
+from margat.run.files import read_run
 from margat.run.folder import CHECKPOINT, MANIFEST, check_free, locked
 from margat.run.run import Refit, Run
 from margat.run.saving import load_run, save_run
-from margat.tables.split_names import NO_PART, SPLITS, TEST, TRAIN
+from margat.run.scoring import Validation
+from margat.tables.split_names import NO_PART, TEST, TRAIN
 from margat.tasks import Numbers
-from margat.tasks.uncertainty import confidence_intervals
-from margat.training.identity import check_same, identity, identity_of
+from margat.training.identity import changed_data, check_same, identity, identity_of, is_of_earlier_release
 from margat.training.job import Job, prepare_job
 from margat.training.trial import Trial
 
@@ -84,34 +83,44 @@ def _identity_of_saved_run(destination: Destination) -> bytes:
     if not destination.resume or destination.overwrite or not (destination.path / MANIFEST).exists():
         return b""
     run = load_run(destination.path, "cpu")
-    return json.dumps(identity(run.digests, run.settings, run.request.seed) | {"finished": run.finished}).encode()
+    version = read_run(destination.path)[0]["format_version"]
+    saved = identity(run.digests, run.settings, run.request.seed, version)
+    return json.dumps(saved | {"finished": run.finished}).encode()
 
 
 def training_data(graph: Graph, request: Request, earlier: dict[str, Any] | None = None) -> tuple[Graph, Request]:
     """The graph with its features fixed. `earlier` is the identity of the work to go on with."""
     text_model, examples = request.overrides.get("text_model"), graph._examples()
     database = graph._database() if text_model is None else graph._with_text_model(text_model)
-    if earlier is not None and format_of(earlier) < READING:
-        database, examples, request = as_it_trained(database, examples, request, earlier)
+    if earlier is not None and is_of_earlier_release(earlier):  # whose presets were others
+        base = {name: value for name, value in earlier["settings"].items() if name in Settings.model_fields}
+        request = replace(request, base=base)
+    else:
+        check_time_is_settled(database, examples)
     return Graph._of(database, examples)._with(source=graph.source), request
 
 
 def job_for(graph: Graph, request: Request, ranks: Ranks | None = None) -> tuple[Job, SetAside | None]:
     database, examples = graph._database(), graph._examples()
-    return prepare_job(database, _usable(database, examples, request), request, ranks)
+    return prepare_job(database, in_order_of_time(database, examples), request, ranks)
 
 
-def _usable(database: Database, examples: Examples, request: Request) -> Examples:
-    return in_order_of_time(database, examples) if request.read_as == READING else examples
+def _why_no_validation_score(request: Request, job: Job, aside: SetAside | None) -> str | None:
+    if aside is not None:
+        return "screening read those labels to judge the edges"
+    if request.base is not None:
+        return "an earlier release began this training"
+    if job.plan.settings.folds == 1 and (len(job.val) < 2 or np.isin(job.val.rows, job.train.rows).any()):
+        return "the labels are too few to hold any out"
+    return None
 
 
-def _fold_metrics(run: Run, stack: Stack, *, tested: bool) -> dict[str, Any]:
-    """Scores from the copies that didn't learn each label. Where no label was kept for a test, they are that too."""
-    predictions = run.task.predictions(run.blend.combine(stack.held_out))
-    scores = run.task.scores(stack.labels, predictions) | {"folds": len(run.blend.members[0].copies)}
-    main = {metric: scores[metric] for metric in (run.task.metrics[0], run.settings.metric)}
-    scores["intervals"] = confidence_intervals(run.task, stack.labels, predictions, main)
-    return {"val": scores} if tested else {"val": scores, "test": scores}
+def _luck(database: Database, examples: Examples, stack: Stack, outputs: np.ndarray) -> Luck:
+    """By place among the learned `examples`. `outputs` are the run's, for all rows."""
+    learned, rows = examples.learned, stack.held_out.rows
+    if database.timed:  # training numbered only the rows that it could see
+        rows = np.flatnonzero(visible_nodes(database, learned))[rows]
+    return Luck.joined([Luck(np.searchsorted(learned.rows, rows), outputs[rows] - stack.fair)])
 
 
 def _warn_of_unseen_classes(examples: Examples) -> None:
@@ -127,14 +136,14 @@ def _concluded(
     """Calibrate on the held-out labels, and then score every split."""
     database = graph._database()
     given = graph._examples()
-    examples = _usable(database, given, request)
+    examples = in_order_of_time(database, given)
     plan = job.plan
     task = plan.task
     folded = plan.settings.folds > 1
     if folded:  # every label of the job has then trained
         trained = np.isin(examples.rows, job.train.joined(job.val).rows)
         examples = replace(examples, part=np.select([trained, examples.part == TEST], [TRAIN, TEST], NO_PART))
-    held_out = stack.blend.combine(stack.held_out)
+    labels, metric = stack.held_out.labels, plan.settings.metric
     run = Run(
         request=request,
         settings=plan.settings,
@@ -142,7 +151,7 @@ def _concluded(
         encoder=database.encoder,
         scales=job.encoded.scales,
         split=Split.of(database, examples),
-        task=task.calibrated(held_out, stack.labels),
+        task=task.calibrated(stack.fair, labels).checked_on(len(labels)),
         blend=stack.blend,
         directed=database.directed,
         source=graph.source or {},
@@ -151,29 +160,30 @@ def _concluded(
         best_epoch=driver.progress.best_epoch,
         finished=driver.finished,
         trial=Trial(**driver.progress.trial) if driver.progress.trial else None,
-        member_scores=[
-            task.score(plan.settings.metric, stack.labels, task.predictions(each)) for each in stack.held_out
-        ],
+        member_scores=[task.shown_score(metric, labels, task.predictions(each)) for each in stack.fair_by_member],
+        merit=task.merit(metric, task.score(metric, labels, task.predictions(stack.fair))),
         aside=aside,
     )
-    encoded, scored = run.prepared(database, given, scoring=True).shared_by(plan.ranks)
+    prepared = run.prepared(database, given, scoring=True).shared_by(plan.ranks)
     run.data = summarise_data(database, job.encoded.database if database.timed else database, examples.learned)
-    run.nonconformity = np.sort(run.task.nonconformity(held_out, stack.labels)).astype(np.float64)
-    reusable = stack.everywhere and encoded.has_inputs_of(job.with_validation_labels)
-    predictions = run.task.predictions(run.blend.combine(stack.everywhere)) if reusable else run.predict(encoded)
-    run.metrics = run.scores(examples, predictions)
-    if folded:
-        used_up = bool(((given.part == TEST) & (examples.part == TRAIN)).any())
-        run.digests = plan.digests | {"learned": label_digest(scored)}
-        metrics = run.metrics | _fold_metrics(run, stack, tested=not used_up)
-        run.metrics = {split: metrics[split] for split in SPLITS if split in metrics}
-        if used_up:
-            warn(
-                f"With only {len(stack.labels)} labels, none is kept aside, and the graph's drawn masks are not used. "
-                "The validation and test scores come from folds; folds=1 turns that off."
-            )
+    run.nonconformity = np.sort(run.task.nonconformity(stack.fair, labels)).astype(np.float64)
+    reusable = stack.everywhere and prepared.encoded.has_inputs_of(job.with_validation_labels)
+    outputs = run.blend.combine(stack.everywhere) if reusable else run.outputs(prepared.encoded)
+    used_up = bool(((given.part == TEST) & (examples.part == TRAIN)).any())
+    if why_not := _why_no_validation_score(request, job, aside):
+        run.validation = Validation(why_not=why_not)
+    else:
+        run.validation = Validation(_luck(database, examples, stack, outputs), stands_for_test=used_up)
+    run.metrics = run.scores(prepared, outputs)
+    if used_up:
+        warn(
+            f"With only {len(labels)} labels, none is kept aside, and the graph's drawn masks are not used. "
+            "The validation and test scores come from folds; folds=1 turns that off."
+        )
+    if reason := run.task.why_no_interval():
+        warn(reason)
     _warn_of_unseen_classes(examples)
-    decided = run.task.decide(predictions)
+    decided = run.task.decide(run.task.predictions(outputs))
     if (decided == decided[0]).all():
         if isinstance(run.task, Numbers):
             warn("The model predicts the same number for every node. Add labels or features.")
@@ -200,6 +210,7 @@ def _refit(run: Run, graph: Graph, job: Job, drive: Driver) -> Refit | None:
 def _completed(run: Run, graph: Graph, job: Job, driver: TrainingDriver) -> None:
     """Look for leaks, and refit. Neither changes a score."""
     run.findings, run.periods = examine(job, run.blend), periods_of(graph._database(), graph._examples())
+    log_notes([*graph.notes, *run.findings.notes])
     for warning in run.findings.warnings:
         warn(warning)
     if run.finished:
@@ -240,6 +251,15 @@ def train(
             earlier = json.loads(content)
         graph, request = training_data(graph, request, earlier)
         job, aside = job_for(graph, request, ranks)
+        if (
+            request.base is not None
+            and earlier
+            and not earlier.get("finished")
+            and changed_data(earlier, identity_of(job.plan))
+        ):
+            warn(f"{folder}: an earlier release began this training, and read the data otherwise. It begins anew.")
+            request, start, earlier = replace(request, base=None), None, None
+            job, aside = job_for(graph, request, ranks)
         if earlier is not None and folder is not None:
             check_same(earlier, identity_of(job.plan), str(folder))
             if earlier.get("finished"):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _SHARPEN = 0.5  # the temperature of a teacher's predictions
 _BINS = 15
+FEWEST_RANKED = 5  # rows of a class, and of the others. One row alone is ranked first one time in a few, by luck.
 
 
 def class_names(examples: Examples, count: int) -> list[str]:
@@ -137,6 +138,13 @@ class Categorical(Task):
                 values.append(measure(truth[:, column], predictions[:, column]))
         return float(np.mean(values)) if values else None
 
+    def shown_score(self, metric: str, y: np.ndarray, predictions: np.ndarray) -> float | None:
+        if metric in ("roc_auc", "pr_auc"):
+            counts = self.label_memberships(y)[:, self._ranked_classes()].sum(0)
+            if np.minimum(counts, len(y) - counts).sum() < FEWEST_RANKED:
+                return None
+        return self.score(metric, y, predictions)
+
     def reliability(self, y: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """For each bin of confidence that is used: its mean confidence, its accuracy and its share."""
         right = (self.decide(predictions) == y).ravel()
@@ -152,7 +160,7 @@ class Categorical(Task):
         columns = class_scores(y, self.decide(predictions), self.outputs)
         return {
             "nodes": len(y),
-            **{metric: self.score(metric, y, predictions) for metric in self.metrics},
+            **{metric: self.shown_score(metric, y, predictions) for metric in self.metrics},
             "calibration_error": float(share @ np.abs(confidence - accuracy)),
             "per_class": {
                 name: {score: values[place].item() for score, values in columns.items()}

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
+from pydantic import Field
 
 from margat.config import Settings
 from margat.database import Examples
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 COVERAGE = 0.9  # of the interval
+_FEWEST_FOR_INTERVAL = 9  # held-out labels: a new error exceeds the largest of n one time in n + 1
 _LEVELS = (np.arange(32) + 0.5) / 32  # the quantiles that stand for the errors' distribution
 _FEWEST_ERRORS = 100  # from which that distribution is measured, and not taken to be normal
 _SPREAD_WEIGHT = 0.05  # of the spread's loss, which shares the network with the value's
@@ -45,6 +47,7 @@ class Numbers(Task):
     # Errors, in units of the predicted spread: their quantiles, and how far `COVERAGE` of them reach.
     errors: tuple[float, ...] = tuple(map(NormalDist().inv_cdf, _LEVELS))
     reach: float = NormalDist().inv_cdf((1 + COVERAGE) / 2)
+    held_out: int | None = Field(None, exclude=True)  # the labels that those were measured on; the run keeps the count
 
     @classmethod
     def fit(cls, train: Examples) -> Self:
@@ -133,6 +136,17 @@ class Numbers(Task):
         quantiles = np.quantile(errors, _LEVELS) if len(errors) >= _FEWEST_ERRORS else scaled_normal
         return self.model_copy(update={"errors": tuple(quantiles.tolist()), "reach": reach})
 
+    def checked_on(self, labels: int) -> Self:
+        return self.model_copy(update={"held_out": labels})
+
+    def why_no_interval(self) -> str | None:
+        if self.held_out is None or self.held_out >= _FEWEST_FOR_INTERVAL:
+            return None
+        return (
+            f"There is no {COVERAGE:.0%} interval: it takes {_FEWEST_FOR_INTERVAL} validation labels, and the model "
+            f"had {self.held_out}. Train with more, or ask for a lower --coverage."
+        )
+
     def _values(self, outputs: np.ndarray, errors: Sequence[float]) -> np.ndarray:
         """`[nodes, errors]`: each node's value, had its error been each of these."""
         offsets = self._spread(outputs)[:, None] * np.array(errors)
@@ -150,6 +164,8 @@ class Numbers(Task):
         return predictions[:, 0].copy()
 
     def certainty(self, predictions: np.ndarray) -> dict[str, np.ndarray]:
+        if self.why_no_interval():
+            return {}
         return {"low": predictions[:, 1], "high": predictions[:, 2]}
 
     def score(self, metric: str, y: np.ndarray, predictions: np.ndarray) -> float | None:
@@ -164,10 +180,11 @@ class Numbers(Task):
         return super().merit(metric, score) * (1 if metric == "r2" else -1)
 
     def scores(self, y: np.ndarray, predictions: np.ndarray) -> dict[str, Any]:
+        covered = (predictions[:, 1] <= y) & (y <= predictions[:, 2])
         return {
             "nodes": len(y),
             **{metric: self.score(metric, y, predictions) for metric in self.metrics},
-            "coverage": float(np.mean((predictions[:, 1] <= y) & (y <= predictions[:, 2]))),
+            "coverage": None if self.why_no_interval() else float(covered.mean()),
         }
 
     def baseline(self, y: np.ndarray) -> np.ndarray:
@@ -183,7 +200,8 @@ class Numbers(Task):
         return np.abs(self.transform.forward(y) - outputs[:, 0]) / self._spread(outputs)
 
     def covering(self, outputs: np.ndarray, bound: float) -> dict[str, pl.Series | np.ndarray]:
-        return dict(self.certainty(self.model_copy(update={"reach": bound}).predictions(outputs)))
+        _, low, high = self.model_copy(update={"reach": bound}).predictions(outputs).T
+        return {"low": low, "high": high}
 
     def memberships(self, predictions: np.ndarray) -> np.ndarray:
         return self.label_memberships(predictions[:, 0])

@@ -133,6 +133,14 @@ class Task(BaseModel, ABC):
         """With whatever `predictions` learns from held-out labels."""
         return self
 
+    def checked_on(self, labels: int) -> Self:
+        """Told how many held-out labels calibrated it."""
+        return self
+
+    def why_no_interval(self) -> str | None:
+        """If its predictions should have one, and can't."""
+        return None
+
     # Predictions
 
     @abstractmethod
@@ -153,6 +161,10 @@ class Task(BaseModel, ABC):
     @abstractmethod
     def score(self, metric: str, y: np.ndarray, predictions: np.ndarray) -> float | None:
         """One metric, or None where these labels leave it undefined."""
+
+    def shown_score(self, metric: str, y: np.ndarray, predictions: np.ndarray) -> float | None:
+        """As `score`, but also None where the labels are too few for it to mean anything."""
+        return self.score(metric, y, predictions)
 
     def merit(self, metric: str, score: float | None) -> float:
         """A score, turned so that higher is better."""

@@ -14,7 +14,7 @@ from margat.training.identity import identity_of
 from margat.training.loop import Trainer
 from margat.training.progress import Progress
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def _text(value: Any) -> torch.Tensor:

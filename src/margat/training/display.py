@@ -32,10 +32,9 @@ def announce(trainer: Trainer) -> None:
 
 def _status(trainer: Trainer) -> str:
     progress = trainer.progress
-    score = progress.history[progress.best_epoch - 1]["val_score"] if progress.history else None
-    best = "" if score is None else f", best validation {trainer.settings.metric} {score:.3f}"
+    loss = f", validation loss {progress.history[-1]['val_loss']:.3f}" if progress.history else ""
     step = f", step {progress.step}/{trainer.batches.steps}" if trainer.batches.steps > 1 else ""
-    return f"Epoch {progress.epoch}{step}{best}"
+    return f"Epoch {progress.epoch}{step}{loss}"
 
 
 @contextmanager

@@ -22,8 +22,8 @@ from margat.features.scales import Scales
 from margat.features.scaling import is_bag_of_words, sample_step
 from margat.features.structure import STRUCTURE_NAMES
 from margat.graph.topology import Topology
-from margat.tables.schemas.splits import check_enough, follows_time
-from margat.tables.split_names import NO_PART, TEST, TRAIN, VAL
+from margat.tables.schemas.splits import check_enough
+from margat.tables.split_names import TEST, TRAIN, VAL
 from margat.tasks import Task, fit_task
 from margat.training.memory import capacity, full_batch_bytes
 from margat.training.stand_ins import StandIns
@@ -202,7 +202,7 @@ def _settings(
     changes: dict[str, Any] = {}
     if settings.folds > 1 or not settings.has_trees:
         changes["tree_folds"] = False
-    if database.timed and not settings.history and request.base is None:  # only an earlier release's work does without
+    if database.timed and not settings.history:
         changes["history"] = HISTORY
     if settings.scaling == "auto" and database.encoder is not None and database.encoder.scaled:
         changes["scaling"] = "none"
@@ -222,7 +222,7 @@ def _job(
     shown = LabelInputs.of(examples[train], database.num_nodes, task.as_inputs)
     profile = _profile(database, task, shown.labels, val, later=later)
     settings = _settings(database, task, shown.labels, profile, request, ranks)
-    if settings.folds > 1 and examples.drawn and (train | val).sum() < FEW_LABELS:
+    if settings.folds > 1 and examples.drawn and (train | val).sum() < FEW_LABELS and not settings.screening:
         val = val | examples.flags(TEST)  # each label then tests the model that didn't learn from it
     x = node_matrix(database)
     scales = Scales.fit(database, x, examples[examples.part == TRAIN], settings)
@@ -230,18 +230,12 @@ def _job(
     return Job(encoded, examples[train], examples[val], Plan(settings, task, request.seed, ranks, digests, later))
 
 
-def _warn_of_split(database: Database, examples: Examples, job: Job) -> None:
+def _warn_of_split(examples: Examples, job: Job) -> None:
     if job.plan.settings.folds == 1 and not examples.flags(VAL).any():
         if np.isin(job.val.rows, job.train.rows).any():
             warn("There are too few labels to hold any out, so the training nodes choose the epoch.")
         else:
             warn(f"No validation node has a label, so {len(job.val):,} training nodes choose the epoch instead.")
-    parts = np.where(examples.has_label, examples.part, NO_PART)
-    if database.timed and examples.time is not None and not follows_time(parts, examples.time):
-        warn(
-            "The split doesn't follow time: some rows are scored by a model that learned from later ones, so the "
-            "scores may flatter it. Ignore the split column to have the latest rows test."
-        )
 
 
 def prepare_job(
@@ -252,8 +246,8 @@ def prepare_job(
     if examples.drawn == "time" and examples.time is not None:
         check_enough(examples.part, examples.has_label, examples.time)
     past, known = as_it_stood(database, examples, examples.learned)
-    job = _job(past, known, request, ranks, data_digests(past, known) | {"format": str(request.read_as)}, later)
-    _warn_of_split(database, examples, job)
+    job = _job(past, known, request, ranks, data_digests(past, known), later)
+    _warn_of_split(examples, job)
     if not job.plan.settings.screening:
         return job, None
     from margat.training.screening import screen

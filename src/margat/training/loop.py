@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from margat import _borrowed
+from margat.database.holdout import halves
+from margat.database.luck import Luck
 from margat.errors import MargatError, warn
 from margat.training.batches import Batch, Batches
 from margat.training.job import Job
@@ -19,6 +21,7 @@ from margat.training.progress import Progress
 from margat.training.trial import Trial, judged
 
 _RAMP = 50  # steps over which self-training sets in
+_MEMBERS = ("network", "own")
 
 
 class Trainer:
@@ -46,6 +49,10 @@ class Trainer:
         self._averaged = [weight.data for weight in self.average.parameters()]
         self._weights = [weight.data for weight in networks.parameters()]
         self.best = {name: weight.detach().clone() for name, weight in networks.named_parameters()}
+        # Each member's validation outputs: at its best epoch, and at the best for the other half of the rows.
+        self._kept = torch.zeros(len(_MEMBERS), len(job.val), self.task.outputs)
+        self._fair = torch.zeros_like(self._kept)
+        self._halves = halves(job.val.labels)
         self.progress = Progress()
         self._seen: tuple[Batch, dict[str, Tensor]] | None = None  # the average's last outputs, until it changes
 
@@ -118,9 +125,7 @@ class Trainer:
         progress, task, labels = self.progress, self.task, self.job.val.labels
         row: dict[str, Any] = {"epoch": progress.epoch + 1, "loss": progress.loss / progress.step}
         network, own = self._validate(row)
-        learnable = task.learnable(labels)  # the others count as errors, but add no loss
-        targets = torch.from_numpy(task.targets(labels[learnable]))
-        row["val_loss"], own_loss = (float(task.loss(outputs[learnable], targets)) for outputs in (network, own))
+        row["val_loss"], own_loss = self._loss(network, labels), self._loss(own, labels)
         if not math.isfinite(row["val_loss"]):
             if progress.best_epoch == 0:
                 raise MargatError("Training diverged in its first epoch. Lower learning_rate, or rescale the features.")
@@ -133,8 +138,10 @@ class Trainer:
         standing = [task.merit(self.settings.metric, row["val_score"]), -row["val_loss"]]
         if standing > progress.best or progress.epoch <= self.settings.min_epochs:
             progress.best, progress.best_epoch = standing, progress.epoch
-            self._keep("network")
+            self._keep("network", network)
             self._note_gain(row["val_score"])
+        self._let_halves_choose(network, own)
+        learnable = task.learnable(labels)
         is_on_trial = self.trial is None or self.trial.verdict == "open"
         if self.rival is not None and is_on_trial and progress.epoch % self.settings.trial == 0:
             trial = judged(
@@ -143,7 +150,29 @@ class Trainer:
             progress.trial = trial.model_dump()
         if own_loss < progress.best_own:  # the own path peaks at an epoch of its own
             progress.best_own = own_loss
-            self._keep("own")
+            self._keep("own", own)
+
+    def _loss(self, outputs: Tensor, labels: np.ndarray) -> float:
+        learnable = self.task.learnable(labels)  # the others count as errors, but add no loss
+        return float(self.task.loss(outputs[learnable], torch.from_numpy(self.task.targets(labels[learnable]))))
+
+    def _let_halves_choose(self, network: Tensor, own: Tensor) -> None:
+        """Each half of the validation rows chooses an epoch for the other, as all of them do for the kept model."""
+        task, metric, best = self.task, self.settings.metric, self.progress.best_by_half
+        for number, half in enumerate(self._halves):
+            labels, outputs = self.job.val.labels[half], network[half]
+            score = task.score(metric, labels, task.predictions(outputs.numpy()))
+            standing = [task.merit(metric, score), -self._loss(outputs, labels)]
+            if standing > best.get(f"network {number}", []) or self.progress.epoch <= self.settings.min_epochs:
+                best[f"network {number}"] = standing
+                self._fair[0, ~half] = network[~half]
+            if (standing := [-self._loss(own[half], labels)]) > best.get(f"own {number}", []):
+                best[f"own {number}"] = standing
+                self._fair[1, ~half] = own[~half]
+
+    def luck(self, member: str) -> Luck:
+        place = _MEMBERS.index(member)
+        return Luck(self.job.val.rows, (self._kept[place] - self._fair[place]).numpy() * bool(self._halves))
 
     def _note_gain(self, score: float | None) -> None:
         """A gain counts if it closes `min_gain` of what was left to a perfect score."""
@@ -153,14 +182,15 @@ class Trainer:
         if progress.last_gain is None or early or left < (1 - settings.min_gain) * progress.last_gain[1]:
             progress.last_gain = [progress.epoch, left]
 
-    def _keep(self, member: str) -> None:
+    def _keep(self, member: str, outputs: Tensor) -> None:
+        self._kept[_MEMBERS.index(member)] = outputs
         for (name, kept), weight in zip(self.best.items(), self._averaged, strict=True):
             if name.startswith(f"{member}."):
                 kept.copy_(weight)
 
     def tensors(self) -> dict[str, Tensor]:
         """All the state, under the names of the weights that it belongs to."""
-        names, result = list(self.best), dict[str, Tensor]()
+        names, result = list(self.best), {"validation/kept": self._kept, "validation/fair": self._fair}
         for group, values in (("average", self._averaged), ("weights", self._weights), ("best", self.best.values())):
             result |= {f"{group}/{name}": value for name, value in zip(names, values, strict=True)}
         for index, state in self.optimiser.state_dict()["state"].items():
@@ -168,6 +198,8 @@ class Trainer:
         return result
 
     def restore(self, tensors: dict[str, Tensor], progress: Progress) -> None:
+        if "validation/kept" not in tensors:  # before format 4. No luck is then known, and none is taken off.
+            tensors, self._halves = tensors | {"validation/kept": self._kept, "validation/fair": self._fair}, []
         for name, tensor in self.tensors().items():
             tensor.copy_(tensors[name])
         state, places = self.optimiser.state_dict(), {name: place for place, name in enumerate(self.best)}

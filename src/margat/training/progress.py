@@ -14,6 +14,7 @@ class Progress:
     best: list[float] = field(default_factory=lambda: [-1.0, 0.0])  # the score's merit, then minus the loss
     best_own: float = 1e30  # the own path's loss
     best_epoch: int = 0
+    best_by_half: dict[str, list[float]] = field(default_factory=dict)  # as `best`, by member and validation half
     last_gain: list[float] | None = None  # the epoch and shortfall of the last rise by `min_gain`
     history: list[dict[str, Any]] = field(default_factory=list)
     trial: dict[str, Any] | None = None  # a `Trial`, once it has been held

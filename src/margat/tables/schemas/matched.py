@@ -64,6 +64,14 @@ class LinkRows:
 
 
 @dataclass(frozen=True)
+class TimeDoubt:
+    """Why a score from these tables might not hold on later rows, and what the user must say."""
+
+    message: str
+    of_split: bool  # whether a split of the user's own settles it
+
+
+@dataclass(frozen=True)
 class MatchedTables:
     given: GivenTables
     known: Schema | None  # the trained run's schema that they were matched by
@@ -79,6 +87,7 @@ class MatchedTables:
     loaded: np.ndarray  # the rows that its `Table` holds: all, unless `given.chunked`
     notes: list[str]
     masks_drawn: bool = False  # by time, and not from a column
+    time_doubt: TimeDoubt | None = None
     ask: Ask | None = None
     label_times: np.ndarray | None = None  # when each label becomes known, if the schema says
     clock: Moments | None = None  # that a time which the user names is put on

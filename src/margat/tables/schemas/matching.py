@@ -1,5 +1,6 @@
 """Gives every column of the user's tables its role, step by step, and matches their links to rows."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,8 @@ from margat.tables.columns.parsing import as_text
 from margat.tables.formats.lines import ROW
 from margat.tables.formats.matrix import read_matrix
 from margat.tables.names import find
-from margat.tables.schemas import clock, late_cells
+from margat.tables.questions.refusals import suggesting
+from margat.tables.schemas import clock, late_cells, snapshots
 from margat.tables.schemas.dating import date_tables, note_hidden_parents, type_stamps_as_dates
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.features import chosen_types, edge_type_codes, find_formats
@@ -116,6 +118,7 @@ def _questioning(draft: Draft) -> "Questioning | None":
 
 
 @step("Matching the tables")
+@suggesting
 def match(given: GivenTables, known: Schema | None = None, ask: Ask | None = None) -> MatchedTables:
     """With a trained run's `known` schema, nothing that it holds is guessed, and the labels may be absent.
 
@@ -134,6 +137,8 @@ def match(given: GivenTables, known: Schema | None = None, ask: Ask | None = Non
         from margat.tables.questions.link_matching import match_for_links  # which loads a parser of SQL
 
         return match_for_links(draft)
+    if draft.options.time is False:
+        draft.update(draft.main, undated=True)
     whole = dict(draft.tables)  # before the steps below replace them
     questioning = _questioning(draft)
     main = draft.main
@@ -150,6 +155,10 @@ def match(given: GivenTables, known: Schema | None = None, ask: Ask | None = Non
         label_delay = _label_delay(draft)
         label_times = late_cells.label_times(draft, label_delay) if draft.timed else None
     labels, masks, drawn, learned = read_supervision(draft, label_times)
+    time_doubt = snapshots.time_doubt(draft) if known is None and labels is not None else None
+    if time_doubt is not None and not masks and (time := snapshots.clear_time(draft)):
+        with suppress(MargatError):  # if the other tables leave their times open, the doubt stands
+            return match(snapshots.timed_by(given, time))
     every_row, early = draft.every_row or draft.tables[main], None
     if is_pair:
         check_no_total(every_row, draft.ids[main], draft.links["edges"].values(), labels.y if labels else None)
@@ -190,6 +199,7 @@ def match(given: GivenTables, known: Schema | None = None, ask: Ask | None = Non
         loaded=np.searchsorted(every_row.frame[ROW].to_numpy(), draft.tables[main].frame[ROW].to_numpy()),
         notes=list(dict.fromkeys(draft.notes)),
         masks_drawn=drawn,
+        time_doubt=time_doubt,
         ask=ask,
         clock=examples,
         measures=measures,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
 from margat.errors import MargatError, choices
 from margat.tables.columns.types import TYPES, DecimalMark
@@ -32,6 +32,7 @@ class Options:
     target: str | None = None
     graph_id: str | None = None
     ignore: list[str] = field(default_factory=list)
+    keep: list[str] = field(default_factory=list)
     types: dict[str, str] = field(default_factory=dict)
     decimal: DecimalMark | None = None
     directed: bool = False
@@ -41,7 +42,7 @@ class Options:
     link: list[str] = field(default_factory=list)  # each is a column, or several joined by commas
     edge_type: str | None = None
     split_by: str | None = None
-    time: str | None = None
+    time: str | Literal[False] | None = None  # False for a snapshot
     label_delay: str | None = None
     table: str | None = None
     for_each: str | None = None
@@ -62,7 +63,7 @@ class Options:
     def of(cls, **keywords: Any) -> "Options":
         """From the keywords of `read_graph`, where one name may stand for a list of them."""
         given = {name: value for name, value in keywords.items() if value is not None}
-        for name in {"label", "ignore", "missing_label"} & set(given):
+        for name in {"label", "ignore", "keep", "missing_label"} & set(given):
             several = isinstance(given[name], Iterable) and not isinstance(given[name], str)
             given[name] = list(map(str, given[name])) if several else [str(given[name])]
         if "link" in given:
@@ -70,6 +71,8 @@ class Options:
             given["link"] = [group if isinstance(group, str) else ",".join(group) for group in groups]
         for name in {"label_delay", "within", "active_within", "as_of"} & set(given):
             given[name] = time_text(given[name])
+        if str(given.get("time")).lower() == "false":
+            given["time"] = False
         return cls(**given)
 
     @property
@@ -87,7 +90,8 @@ class Options:
 
     def given(self) -> dict[str, Any]:
         """The options that are not empty."""
-        return {each.name: value for each in fields(self) if (value := getattr(self, each.name))}
+        given = {each.name: value for each in fields(self) if (value := getattr(self, each.name))}
+        return given | {"time": False} if self.time is False else given
 
     def over(self, others: "Options") -> "Options":
         """These options, with `others` filling the gaps."""

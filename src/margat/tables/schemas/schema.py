@@ -40,6 +40,7 @@ class TableSchema(_Frozen):
     undated: bool = False  # the user's `time = false`
     known_at: dict[str, str] = {}  # by column: the column with the time at which it is known, or a duration
     known_ahead: list[str] = []
+    keep: list[str] = []  # the columns that are read even if they look like a copy of the label
     late_of: str | None = None  # if it is no table of the user's, but another's cells as they become known: that one
     split_by: str | None = None
     edge_type: str | None = None  # a column whose values are kinds of edge
@@ -49,6 +50,7 @@ class TableSchema(_Frozen):
     grows: bool = False  # whether an id that links name and it lacks becomes a row with no columns
     asked: bool = False  # whether it is no table of the user's, but the examples of a question
     values: bool = False  # whether it is no table of the user's, but the distinct values of some link columns
+    id_words: list[str] = []  # among such values: the words that elsewhere mean "missing" and here are ids, such as NA
 
     @property
     def is_given(self) -> bool:

@@ -43,6 +43,7 @@ class TableEntry(BaseModel):
     edge_type: Name = None
     directed: bool = True
     ignore: Names = []
+    keep: Names = []
     types: dict[str, str] = Field(default={}, description='columns and their types, as in { zip = "category" }')
 
     def roles(self) -> TableSchema:

@@ -123,6 +123,8 @@ def _as_pair(draft: SchemaFile, options: Options) -> Options | None:
         split=nodes.split,
         source=source,
         target=target,
+        time=False if False in (nodes.time, edges.time) else None,
+        keep=nodes.keep,
         ignore=[*nodes.ignore, *edges.ignore, *(edges.id or [])],
         types=nodes.types | edges.types,
     )
@@ -154,6 +156,8 @@ def _apply_options(draft: SchemaFile, tables: dict[str, Table], options: Options
         overruled.append("time")
     for role in overruled:
         setattr(main, role, getattr(options, role) or getattr(main, role))
+    if options.time is False:
+        main.time = False
     for group in options.link:
         columns = [table.column(name, "--link") for name in roles.expand([group], table.columns)]
         main.links = main.links | dict.fromkeys(columns, f"{', '.join(columns)} (values)")
@@ -234,9 +238,9 @@ def _draft_of_options(tables: dict[str, Table], options: Options, notes: list[st
         and not find(nodes.columns, options.time)
         and any(entry.time for entry in draft.tables.values())
     ):
-        notes.append(
-            f"Only the edges have the column {options.time!r}, so every node sees all of them, whatever their time."
+        raise MargatError(
+            f"{nodes.name}: has no column {options.time!r} (--time), so nothing says which edges came before a label. "
+            "Give the nodes that column too, or pass --time false to read every edge."
         )
-        options = replace(options, time=None)
     _apply_options(draft, tables, options)
     return draft

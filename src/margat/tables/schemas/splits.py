@@ -7,7 +7,20 @@ import numpy as np
 from margat.errors import MargatError
 from margat.tables.split_names import TEST, TRAIN, VAL, parts_of
 
-_HELD_OUT = 0.1  # of the labelled rows, for validation and again for testing
+HELD_OUT = 0.1  # of the labelled rows, for validation and again for testing
+_MOST_HELD_OUT = 0.25
+_RARE_ROWS_WANTED = 10  # of the rarer class, in each part that is held out
+
+
+def held_out_share(y: np.ndarray, count: int) -> float:
+    """Of `count` labels like `y`. It grows where a tenth would hold too few of a rare class to give a score."""
+    if y.ndim == 2 or y.dtype.kind == "f" or not len(y):
+        return HELD_OUT
+    sizes = np.unique(y, return_counts=True)[1]
+    rate = sizes.min() / len(y)
+    if len(sizes) != 2 or rate >= HELD_OUT:
+        return HELD_OUT
+    return float(np.clip(_RARE_ROWS_WANTED / (rate * count), HELD_OUT, _MOST_HELD_OUT))
 
 
 def _latest(times: np.ndarray, among: np.ndarray, count: float, spared: int) -> np.ndarray:
@@ -25,9 +38,9 @@ def _known_before(later: np.ndarray, times: np.ndarray, known_at: np.ndarray | N
     return (times if known_at is None else known_at) < times[later].min(initial=np.inf)
 
 
-def draw_by_time(labelled: np.ndarray, times: np.ndarray, known_at: np.ndarray | None) -> np.ndarray:
+def draw_by_time(labelled: np.ndarray, times: np.ndarray, known_at: np.ndarray | None, share: float) -> np.ndarray:
     """The latest rows test, earlier ones validate and the rest train. The gaps between are the wait for a label."""
-    count = _HELD_OUT * labelled.sum()
+    count = share * labelled.sum()
     test = _latest(times, labelled, count, spared=2)
     earlier = labelled & ~test & _known_before(test, times, known_at)
     val = _latest(times, earlier, count, spared=1)
@@ -44,14 +57,19 @@ def follows_time(parts: np.ndarray, times: np.ndarray) -> bool:
 def without_late_labels(parts: np.ndarray, times: np.ndarray, known_at: np.ndarray | None) -> np.ndarray:
     """The user's own parts, less the labels that came too late. If none validates, the latest training rows do."""
     train, val, test = (parts == part for part in (TRAIN, VAL, TEST))
-    in_order = follows_time(parts, times)
-    if not train.any() or (val.any() and not in_order):
+    if not train.any():
         return parts
-    if known_at is not None and in_order:
+    if not follows_time(parts, times):
+        # All that precedes the test is split anew. If that is little, the split was never meant to follow time.
+        earlier = (train | val) & (times <= times[test].min(initial=np.inf))
+        if 2 * earlier.sum() < (train | val).sum():
+            return parts
+        train, val = earlier, np.zeros_like(val)
+    if known_at is not None:
         in_time = _known_before(test, times, known_at)
         train, val = train & in_time, val & in_time
     if not val.any():
-        val = _latest(times, train, _HELD_OUT * train.sum(), spared=1)
+        val = _latest(times, train, HELD_OUT * train.sum(), spared=1)
         train = train & ~val
     if known_at is not None:
         train = train & _known_before(val, times, known_at)

@@ -17,6 +17,8 @@ from margat.tables.schemas.options import Options
 from margat.tables.split_names import NO_PART, TRAIN, VAL, masks_of, parts_of
 from margat.tables.table import Table
 
+_OVERLAP = 4  # how many of a question's windows usually hold one row
+
 
 class Supervision(NamedTuple):
     labels: Labels | None
@@ -129,6 +131,16 @@ def _split_times(draft: Draft) -> np.ndarray:
     return times
 
 
+def _held_out_share(draft: Draft, y: np.ndarray, times: np.ndarray) -> float:
+    """From the earlier half of the labels, none of which will test."""
+    has_label = labelled(y)
+    if not has_label.any():
+        return splits.HELD_OUT
+    earlier = has_label & (times <= np.median(times[has_label]))
+    overlap = _OVERLAP if draft.roles[draft.main].asked else 1
+    return splits.held_out_share(y[earlier], int(has_label.sum()) // overlap + 1)
+
+
 def read_supervision(draft: Draft, label_times: np.ndarray | None) -> Supervision:
     parser, masks = _find_columns(draft, _label_table(draft))
     if not draft.roles[draft.main].label:
@@ -137,10 +149,12 @@ def read_supervision(draft: Draft, label_times: np.ndarray | None) -> Supervisio
     drawn = draft.known is None and bool(draft.roles[draft.main].split_by or (draft.timed and not masks))
     if draft.known is not None or not (drawn or draft.timed):
         return Supervision(_read_labels(draft, parser, train, draft.notes), masks, False, None)
-    has_label = labelled(_read_labels(draft, parser, train, []).y)
+    y = _read_labels(draft, parser, train, []).y
+    has_label = labelled(y)
     if drawn:
         before = has_label
-        parts = splits.draw_by_time(has_label, _split_times(draft), label_times)
+        times = _split_times(draft)
+        parts = splits.draw_by_time(has_label, times, label_times, _held_out_share(draft, y, times))
         masks = masks_of(parts)
     else:
         given = np.where(has_label, parts_of(**masks), NO_PART)
@@ -148,7 +162,7 @@ def read_supervision(draft: Draft, label_times: np.ndarray | None) -> Supervisio
         parts = splits.without_late_labels(given, _split_times(draft), label_times)
         moved = np.count_nonzero((given == TRAIN) & (parts == VAL))
         if moved:
-            draft.notes.append(f"No row could validate, so the latest {moved:,} training rows do.")
+            draft.notes.append(f"No later rows could validate, so the latest {moved:,} training rows do.")
     late = np.count_nonzero(before & (parts == NO_PART))
     if late and not draft.roles[draft.main].asked:
         draft.notes.append(

@@ -1,0 +1,76 @@
+"""A column that is the label in disguise is left out, unless the user keeps it."""
+
+import logging
+
+import numpy as np
+import polars as pl
+import pytest
+from helpers import command, frames, schema_of, shop, write_tables
+
+from margat import NodeClassifier, read_graph
+
+LABEL, ROW = pl.col("label"), pl.int_range(pl.len())
+DISGUISES = {
+    "a copy": LABEL,
+    "a recoding": LABEL.replace_strict({"art": 7, "law": 8, "sport": 9}, default=None),
+    "one class as a flag": LABEL == "law",
+    "a copy with a slip": pl.when(ROW == 0).then(pl.lit("law")).otherwise(LABEL),
+    "an amount that only one class has": pl.when(LABEL == "law").then(ROW * 1.5),
+    "a text that only one class has": pl.when(LABEL == "law").then(pl.format("closed by the desk in week {}", ROW)),
+    "filled only where the label is": pl.when(LABEL.is_not_null()).then(ROW % 7 * 1.5),
+}
+
+
+def partly_labelled():
+    nodes, edges = frames()
+    return nodes.with_columns(label=pl.when(ROW % 11 < 10).then(LABEL)), edges
+
+
+@pytest.mark.parametrize("disguise", DISGUISES)
+def test_a_disguised_label_changes_no_feature(disguise):
+    nodes, edges = partly_labelled()
+    with_copy = nodes.with_columns(outcome=DISGUISES[disguise])
+    graph, clean = read_graph(with_copy, edges), read_graph(nodes, edges)
+    assert graph.x.shape == clean.x.shape and any("'outcome' is left out" in note for note in graph.notes)
+    assert read_graph(with_copy, edges, keep="outcome").x.shape[1] > clean.x.shape[1]
+
+
+def test_a_number_in_other_units_is_a_copy():
+    nodes, edges = frames()
+    graph = read_graph(nodes.with_columns(cents=pl.col("size") * 100 + 3), edges, label="size")
+    assert [note for note in graph.notes if "left out" in note and "'cents'" in note]
+
+
+def test_a_copy_in_a_table_with_a_row_for_each_label_is_left_out():
+    tables = shop()
+    tables["cases"] = tables["accounts"].filter(is_fraud=1).select("account_id", loss=pl.col("age") * 1.5)
+    schema = schema_of(tables)
+    schema["tables"]["cases"] = {"file": tables["cases"], "links": {"account_id": "accounts"}}
+    assert any("'loss (cases)' is left out" in note for note in read_graph(schema).notes)
+
+
+def test_strong_columns_and_rows_of_which_nothing_is_known_are_no_copies():
+    nodes, edges = partly_labelled()
+    strong = nodes.with_columns(hint=pl.when(ROW % 10 > 0).then(LABEL).otherwise(pl.lit("art")).fill_null("law"))
+    bare = nodes.with_columns(pl.when(LABEL.is_not_null()).then(pl.col("size", "age", "colour", "title")))
+    for table in (strong, bare):
+        assert not [note for note in read_graph(table, edges).notes if "left out" in note]
+
+
+def test_the_test_labels_do_not_decide_what_is_a_copy():
+    nodes, edges = frames()
+    nodes = nodes.with_columns(outcome=pl.when(pl.col("split") == "train").then(LABEL).otherwise(pl.lit("art")))
+    assert any("'outcome' is left out" in note for note in read_graph(nodes, edges).notes)
+
+
+def test_the_command_and_python_both_tell_of_it_and_a_schema_remembers_what_is_kept(tmp_path, caplog):
+    nodes, edges = frames()
+    write_tables(tmp_path, (nodes.with_columns(outcome=LABEL), edges))
+    said = command("train", tmp_path, "--model", "trees", "--out", tmp_path / "run").err
+    assert said.count("--keep 'outcome'") == 1 and not caplog.records
+    with caplog.at_level(logging.WARNING, "margat"):
+        NodeClassifier("trees").fit(read_graph(tmp_path))
+    assert "--keep 'outcome'" in caplog.text
+    assert command("inspect", tmp_path, "--keep", "outcome", "--schema-out", tmp_path / "schema.toml").status == 0
+    assert np.shape(read_graph(tmp_path / "schema.toml").x)[1] > read_graph(tmp_path).x.shape[1]
+    assert "Did you mean 'outcome'" in command("inspect", tmp_path, "--keep", "outcomes").err
