@@ -258,9 +258,11 @@ def test_a_databases_null_is_no_category():
     assert dense(read_graph(nodes, LINK).x).tolist() == [[1, 0], [0, 0], [0, 1], [1, 0]]
 
 
-def test_one_hot_labels_with_rows_of_zeros_get_a_warning():
-    with pytest.warns(MargatWarning, match="1 rows of zeros.*-1"):
-        Graph(np.ones((3, 1)), [[0], [1]], [[1, 0], [0, 1], [0, 0]])
+def test_one_hot_labels_with_rows_of_zeros_need_a_mask():
+    y = [[1, 0], [0, 1], [0, 0]]
+    with pytest.raises(MargatError, match=r"1 rows of zeros.*-1.*train_mask"):
+        Graph(np.ones((3, 1)), [[0], [1]], y)
+    assert Graph(np.ones((3, 1)), [[0], [1]], y, train_mask=[0, 2]).y.tolist() == y
 
 
 def test_a_feature_map_takes_a_column_for_each_index_in_use(tmp_path):

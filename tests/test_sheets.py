@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 import xlsxwriter
-from helpers import assert_same_graph, frames
+from helpers import assert_same_graph, command, frames
 
 from margat import MargatError, read_graph
 
@@ -38,6 +38,17 @@ def test_a_schema_names_a_sheet_in_the_same_way(book):
         f'[tables.edges]\nfile = "{book.name}#Friends"\nlinks = {{ source = "nodes", target = "nodes" }}\n'
     )
     assert_same_graph(read_graph(book.with_name("schema.toml")), read_graph(NODES, EDGES))
+
+
+def test_a_run_finds_its_sheets_again_and_never_writes_over_their_workbook(book, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tables = "--nodes", f"{book.name}#People #2", "--edges", f"{book.name}#Friends"
+    assert command("train", *tables, "--model", "trees", "--out", "run").status == 0
+    monkeypatch.chdir(tmp_path / "run")
+    assert command("predict", ".", "--out", tmp_path / "out.csv").status == 0
+    assert pl.read_csv(tmp_path / "out.csv")["id"].equals(NODES["id"])
+    assert "one of the graph's own files" in command("predict", ".", "--out", book).err
+    assert command("inspect", f"{book}#People #2", "--link", "colour", "--json").json["nodes"] >= len(NODES)
 
 
 def test_a_sheet_that_is_not_there_is_refused(book, tmp_path):

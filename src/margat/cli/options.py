@@ -14,6 +14,7 @@ from margat.datasets.names import NAMES
 from margat.errors import MargatError, warn
 from margat.run.folder import check_finished, is_run_file
 from margat.tables.databases.urls import is_database_url
+from margat.tables.formats.paths import file_of
 
 if TYPE_CHECKING:
     from margat.reading.graph import Graph
@@ -125,10 +126,10 @@ class GraphOptions:
     def _check_paths(self) -> None:
         """Before anything heavy is loaded, so that a mistyped name is refused at once."""
         for name in (self.nodes, *(self.edges or ()), self.features, self.labels):
-            if name and name != "-" and not is_database_url(name) and not Path(name).expanduser().exists():
+            if name and name != "-" and not is_database_url(name) and not file_of(name).exists():
                 raise MargatError(f"{name}: there is no such file. Check the path.")
         name = self.graph
-        if name and name.lower() not in NAMES and not is_database_url(name) and not Path(name).expanduser().exists():
+        if name and name.lower() not in NAMES and not is_database_url(name) and not file_of(name).exists():
             raise MargatError(
                 f"{name}: is no file, and neither a folder nor a data set ({', '.join(NAMES)}). Check the path."
             )
@@ -179,7 +180,7 @@ def _graph_named(name: str, has_links: bool, run: "BaseRun | None") -> dict[str,
     """A folder that holds a graph wins over a data set of its name."""
     from margat.reading.sources import sources_for
 
-    path = Path(name).expanduser()
+    path = file_of(name)
     if sources := sources_for(name, None if run is None else run.schema):
         return sources
     if has_links and (path.is_file() or (path.is_dir() and any(path.rglob("*.parquet")))):
@@ -195,7 +196,7 @@ def _graph_named(name: str, has_links: bool, run: "BaseRun | None") -> dict[str,
 
 def _paths(sources: dict[str, Any]) -> list[Path]:
     given = [sources[role] for role in (*_FILES, "schema", "store", "tables") if role in sources]
-    return [Path(path) for each in given for path in (each if isinstance(each, list) else [each])]
+    return [file_of(path) for each in given for path in (each if isinstance(each, list) else [each])]
 
 
 def with_graph_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -265,7 +266,8 @@ def open_run(path: Path, device: str) -> "Run":
 
 
 def check_not_input(out: Path, *inputs: Path | None) -> None:
-    if any(each is not None and out.exists() and each.exists() and out.samefile(each) for each in inputs):
+    files = [file_of(each) for each in inputs if each is not None]
+    if out.exists() and any(file.exists() and out.samefile(file) for file in files):
         raise MargatError(f"{out}: is also read by this command. Choose another name for the output.")
 
 
@@ -274,7 +276,7 @@ def check_output(path: Path, graph: "Graph", run: "BaseRun | None" = None, folde
     if not path.exists():
         return
     files = _paths(graph.source or {}) + ([] if run is None else _paths(run.source))
-    files += [] if graph._base.tables is None else map(Path, graph._base.tables.given.files.values())
+    files += [] if graph._base.tables is None else map(file_of, graph._base.tables.given.files.values())
     place = path.resolve()
     if any(each.exists() and (path.samefile(each) or each.resolve() in place.parents) for each in files):
         raise MargatError(f"{path}: is one of the graph's own files. Choose another name for the output.")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from margat._arrays import as_numpy
-from margat.errors import MargatError, warn
+from margat.errors import MargatError
 
 
 def as_labels(y: Any) -> tuple[np.ndarray, list[str] | None]:
@@ -29,13 +29,16 @@ def as_labels(y: Any) -> tuple[np.ndarray, list[str] | None]:
         return (y.astype(np.float64), None) if measured else (whole.astype(np.int64), names)
     if not np.isin(whole, (-1, 0, 1)).all():
         raise MargatError("A two-dimensional y must hold 0 or 1 for each label, and -1 in unlabelled rows.")
-    ones = (whole == 1).sum(1)
-    if ones.max(initial=0) == 1 and (empty := int((whole == 0).all(1).sum())):
-        warn(
-            f"y looks one-hot, but it is read as several labels per node, and its {empty:,} rows of zeros as nodes "
-            "that have none. If they are unlabelled, fill them with -1, or pass np.where(y.any(1), y.argmax(1), -1)."
-        )
     return np.where((whole < 0).any(1, keepdims=True), -1, whole.astype(np.int8)).astype(np.int8), None
+
+
+def check_not_one_hot(y: np.ndarray) -> None:
+    """Among one-hot rows, a row of zeros may be a node with no label, or one whose label nobody knows."""
+    if y.ndim == 2 and (y == 1).sum(1).max(initial=0) == 1 and (empty := int((y == 0).all(1).sum())):
+        raise MargatError(
+            f"y looks one-hot, and has {empty:,} rows of zeros. If those nodes are unlabelled, pass "
+            "np.where(y.any(1), y.argmax(1), -1). If they truly have none of the labels, give a train_mask."
+        )
 
 
 def class_type(values: Any) -> str:

@@ -15,7 +15,7 @@ from margat.errors import MargatError
 from margat.features.encoder import Encoder
 from margat.graph.topology import Topology
 from margat.reading import interop
-from margat.reading.arrays import as_labels, as_mask, class_type
+from margat.reading.arrays import as_labels, as_mask, check_not_one_hot, class_type
 from margat.tables.schemas.schema import Schema
 from margat.tables.split_names import MASKS, masks_of, parts_of
 
@@ -68,6 +68,8 @@ class Graph:
 
         self.x: Matrix = np.empty((nodes, 0), np.float32) if x is None else x
         self.y, names = (np.full(nodes, -1), None) if y is None else as_labels(y)
+        if train_mask is None:
+            check_not_one_hot(self.y)
         self.classes = names if classes is None else [str(name) for name in classes]
         self.class_type = class_type(y if classes is None else list(classes))
         self.ids = np.arange(nodes) if ids is None else _names(ids)

@@ -18,6 +18,7 @@ from margat.reading.table_graph import TableGraph
 from margat.tables import limits
 from margat.tables.databases.urls import is_database_url
 from margat.tables.formats.locations import graph_at, holds_tables, tables_in
+from margat.tables.formats.paths import file_of
 from margat.tables.schemas.label_copies import without_label_copies
 from margat.tables.schemas.matched import Ask, GivenTables
 from margat.tables.schemas.matching import match
@@ -138,7 +139,7 @@ def sources_for(source: Any, schema: Schema | None) -> dict[str, Any] | None:
         return {"by_name": {name: each for name, each in source.items() if name not in beside}} | beside
     if not isinstance(source, str | os.PathLike):
         return {"by_name": {names[0]: source}} if is_table(source) else None
-    path = Path(source).expanduser()
+    path = file_of(source)
     if schema is not None and not schema.is_pair and (files := tables_in(path, names)):
         return {"by_name": files}
     if whole := whole_graph(source):
@@ -156,7 +157,7 @@ def refusal(source: Any, schema: Schema | None) -> str:
     remedy = f"The model reads the tables {names}: give a Graph, a dictionary of frames, or their folder or schema."
     if not isinstance(source, str | os.PathLike):
         return f"Expected a margat.Graph or tables, not {type(source).__name__}. {remedy}"
-    cause = "doesn't hold all the tables" if Path(source).expanduser().exists() else "there is no such path"
+    cause = "doesn't hold all the tables" if file_of(source).exists() else "there is no such path"
     return f"{source}: {cause}. {remedy}"
 
 

@@ -11,6 +11,7 @@ import polars as pl
 
 from margat.errors import MargatError
 from margat.tables.columns.ids import id_text
+from margat.tables.formats.paths import table_name
 from margat.tables.names import USUAL_NAMES, find, key
 from margat.tables.schemas import roles
 from margat.tables.schemas.matched import GivenTables
@@ -168,7 +169,7 @@ def _edge_tables(edges: Any) -> dict[str, Any]:
         return {} if edges is None else {"edges": edges}
     if len(edges) == 1:
         return {"edges": edges[0]}
-    stems = [Path(each).name.partition(".")[0] if isinstance(each, str | os.PathLike) else "" for each in edges]
+    stems = [table_name(each) if isinstance(each, str | os.PathLike) else "" for each in edges]
     are_distinct = len(set(stems)) == len(stems)
     if are_distinct and "" not in stems and "nodes" not in stems:
         return dict(zip(stems, edges, strict=True))
@@ -188,7 +189,7 @@ def _read_with_options(sources: Mapping[str, Any], options: Options, known: Sche
         tables[name] = table.loaded(at_most=_LOADED_AT_ONCE if len(files) == 1 else math.inf)
     if options.is_question and known is None and len(files) == 1:  # its name is in the question, and in the reasons
         file = files["nodes"]
-        stem = Path(file).name.partition(".")[0] if isinstance(file, str | os.PathLike) else ""
+        stem = table_name(file) if isinstance(file, str | os.PathLike) else ""
         name = stem if stem.isidentifier() and not find([stem], options.for_each or "") else "events"
         files, tables = {name: file}, {name: tables["nodes"]}
     paths = {name: str(file) for name, file in files.items() if isinstance(file, str | os.PathLike)}
