@@ -95,7 +95,7 @@ def test_fair_validation_scores_are_close_to_the_plain_ones_where_there_is_somet
 
 
 def test_after_screening_only_the_test_has_a_score(tmp_path):
-    graph, _ = circles(false=0.5)
+    graph, _ = circles(900, false=0.55)
     names = np.array(["train", "val", "test"])[graph.val_mask + 2 * graph.test_mask]
     nodes = pl.DataFrame(graph.x).with_columns(id=graph.ids, label=graph.y, split=names)
     write_tables(tmp_path, (nodes, pl.DataFrame(graph.edge_index.T, ["source", "target"], orient="row")))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from margat.tables.columns.calendars import UTC, Calendar
 from margat.tables.columns.parsing import Parser
 from margat.tables.schemas.clock import Moments
 from margat.tables.schemas.matched import GivenTables
@@ -30,6 +31,7 @@ class Draft:
     moments: dict[str, Moments] = field(default_factory=dict)
     holds_dates: dict[tuple[str, str], bool] = field(default_factory=dict)  # by table and column
     clock: Moments | None = None  # the times that all others are converted to: those of the first table to be dated
+    calendar: Calendar | None = None  # that days follow, once a time has shown a zone
     reasons: dict[tuple[str, str], str] = field(default_factory=dict)  # by table and column: why it is no feature
     # Only for a node table and an edge table.
     every_row: Table | None = None  # the columns that have roles, where `tables` may hold only a sample of the nodes
@@ -38,6 +40,10 @@ class Draft:
     @property
     def main(self) -> str:
         return next(iter(self.roles))
+
+    @property
+    def zone(self) -> str:
+        return UTC if self.calendar is None else self.calendar.zone
 
     def update(self, table: str, **roles: Any) -> None:
         self.roles[table] = self.roles[table].model_copy(update=roles)

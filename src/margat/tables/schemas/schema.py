@@ -5,7 +5,8 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from margat.tables.columns.dates import as_iso
+from margat.tables.columns.calendars import UTC, Calendar
+from margat.tables.columns.dates import as_iso, as_zoned_iso
 from margat.tables.columns.types import ColumnFormat, DecimalMark
 
 # Why a column is no feature.
@@ -83,6 +84,7 @@ class Asked(_Frozen):
     clock: str = ""
     day: float | None = None  # a day's length on it; None if its times are plain numbers
     zoned: bool = False
+    zone: str = UTC  # whose wall clock it is
     window: float = 0
     grain: float = 0  # every past time is a multiple of it
     start: float = 0  # of the rows
@@ -108,8 +110,7 @@ class Asked(_Frozen):
         """As `--as-of` takes it."""
         if self.day is None:
             return f"{time:.15g}"
-        text = as_iso(np.array([time / self.day]))[0]
-        return text + "Z" * (self.zoned and "T" in text)
+        return as_zoned_iso(time / self.day, self.zone) if self.zoned else as_iso(np.array([time / self.day]))[0]
 
 
 class LinkQuestion(Asked):
@@ -188,6 +189,7 @@ class Schema(_Frozen):
     label_format: LabelFormat | None = None
     timed: bool = False  # whether each row is predicted as of its time
     epoch_unit: str | None = None  # of the examples' times, if they are numbers that count from 1970
+    calendar: Calendar | None = Calendar()  # that days follow; None if no time had a zone
     label_delay: float | None = None  # in days, or in the unit of a time that is a number
     directed: bool = False  # whether messages flow from a link's first end to its second only
     drop_unknown_edges: bool = False
@@ -199,6 +201,10 @@ class Schema(_Frozen):
     def main(self) -> str:
         """The name of the table to predict."""
         return next(iter(self.tables))
+
+    @property
+    def zone(self) -> str:
+        return UTC if self.calendar is None else self.calendar.zone
 
     @property
     def given_tables(self) -> list[str]:
