@@ -1,8 +1,10 @@
 """Numba compilation that is cached on disk wherever a folder is writable."""
 
+import pickle
 import sys
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -10,10 +12,39 @@ from typing import Any
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
+
+from margat._threads import keep_to_cpu_limit
 
 # For a small function that is given arrays in an inner loop. Counting references to them would treble the loop's time.
 IN_LOOPS = {"forceinline": True, "_nrt": False}
+_CACHE_FAULTS = (OSError, EOFError, pickle.UnpicklingError)
 _with_kernels: set[str] = set()  # modules
+
+keep_to_cpu_limit()  # here, since all that computes imports this module, and `margat --help` doesn't
+
+
+class _OptionalCache(FunctionCache):
+    """Numba's own ends the program if its disk is full or read-only, or a file of it was cut off."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except _CACHE_FAULTS:
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(*_CACHE_FAULTS):
+            super().save_overload(signature, compiled)
+
+
+def with_cache(compilable: Any, function: Callable[..., Any]) -> Any:
+    """In place of Numba's `cache=True`, which has no way to choose the class."""
+    with suppress(RuntimeError):  # no folder is writable
+        compilable._cache = _OptionalCache(function)
+    return compilable
 
 
 class Announcer(event.Listener):
@@ -53,7 +84,4 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
     _with_kernels.add(function.__module__)
     function.__qualname__ += f"_{_checksum(function.__module__):x}"  # which names its files in the cache
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # a read-only install with no writable home
-        return numba.njit(**options)(function)
+    return with_cache(numba.njit(**options)(function), function)

@@ -1,4 +1,4 @@
-"""Runs a compiled function over a range of items, on several threads."""
+"""How many threads to use, and running a compiled function over a range of items on them."""
 
 import os
 import sys
@@ -7,10 +7,24 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
 
+import joblib
 import numba
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 _PER_THREAD = 2000  # items; fewer are done before a thread would start
+
+
+def keep_to_cpu_limit() -> None:
+    """PyTorch, Numba and BLAS count the host's cores, though a container may be allowed the time of only a few."""
+    limit = joblib.cpu_count()
+    if os.environ.get("OMP_NUM_THREADS") or limit >= numba.config.NUMBA_DEFAULT_NUM_THREADS:
+        return
+    os.environ["OMP_NUM_THREADS"] = str(limit)  # for the libraries that are loaded later
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(min(limit, thread_count()))
+    for pool in ThreadpoolController().lib_controllers:
+        pool.set_num_threads(min(limit, pool.num_threads))
 
 
 def thread_count() -> int:

@@ -3,6 +3,7 @@
 import zipfile
 from pathlib import Path
 
+from margat._memory import total_bytes
 from margat.errors import MargatError
 
 FIELD_LENGTH = 1_000_000  # characters
@@ -44,9 +45,7 @@ def check_columns(name: str, count: int) -> None:
 
 def check_rows(name: str, count: int) -> None:
     """Before a table is loaded whole."""
-    import psutil
-
-    if count > ROWS_AT_ONCE and count > (most := psutil.virtual_memory().total // _LEAST_BYTES):
+    if count > ROWS_AT_ONCE and count > (most := total_bytes() // _LEAST_BYTES):
         raise MargatError(
             f"{name}: has {count:,} rows, and the limit for this machine's memory is {most:,}. Only a question's "
             "tables are read in slices. Give fewer rows."

@@ -2,30 +2,18 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 from scipy import sparse
 
 from margat._files import explained
+from margat._memory import total_bytes
 from margat.config import Settings
 from margat.database import Database
 
 DECOY_LEVELS = 8  # from none up to the `decoys` setting; a full batch keeps a graph for each
 PART_NODES = 2000  # small graphs are packed into steps of about this size
-
-
-def _control_group_limits(root: Path = Path("/")) -> Iterator[int]:
-    """Those of this process's group, and of every group above it."""
-    groups = ["/"]
-    with suppress(OSError):
-        groups += [line.split(":", 2)[2] for line in (root / "proc/self/cgroup").read_text().splitlines()]
-    for group in {each for name in groups for each in (PurePosixPath(name), *PurePosixPath(name).parents)}:
-        for limit in (f"sys/fs/cgroup{group}/memory.max", f"sys/fs/cgroup/memory{group}/memory.limit_in_bytes"):
-            with suppress(OSError, ValueError):
-                yield int((root / limit).read_text())
 
 
 def capacity(device: str) -> int:
@@ -34,9 +22,7 @@ def capacity(device: str) -> int:
         import torch
 
         return torch.cuda.get_device_properties(device).total_memory
-    import psutil
-
-    return min([psutil.virtual_memory().total, *_control_group_limits()]) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return total_bytes() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def large_zeros(*shape: int) -> np.ndarray:

@@ -21,10 +21,11 @@ import numpy as np
 import torch
 from numba import types
 from numba.core import event
+from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 from torch import Tensor
 
-from margat._jit import Announcer, jit
+from margat._jit import Announcer, jit, with_cache
 from margat.graph.adjacency import Adjacency
 from margat.kernels import dropout
 from margat.kernels.cpu import search, vector
@@ -167,13 +168,12 @@ def _compile(function: Any, arguments: list[Any]) -> Any:
     copy = FunctionType(function.__code__, function.__globals__, function.__name__)
     digest = hashlib.sha256(repr(arguments).encode() + _helpers()).hexdigest()[:16]
     copy.__qualname__ = f"{function.__name__}_{digest}"
-    signature = types.void(types.int64, types.int64, types.int64, *arguments)
+    signature = (types.int64, types.int64, types.int64, *arguments), types.void
 
+    compiled = with_cache(CFunc(copy, signature, locals={}, options={"error_model": "numpy"}), copy)
     with event.install_listener("numba:run_pass", Announcer(of_any=True)):
-        try:
-            return numba.cfunc(signature, cache=True, error_model="numpy")(copy)
-        except (RuntimeError, OSError):  # nowhere to cache it
-            return numba.cfunc(signature, error_model="numpy")(copy)
+        compiled.compile()
+    return compiled
 
 
 def _follow_torch() -> None:
