@@ -8,7 +8,11 @@ import math
 import os
 import signal
 import socket
-from collections.abc import AsyncIterator, Callable
+import threading
+import traceback
+import warnings
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import uvicorn
@@ -16,12 +20,15 @@ from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from fastapi_offline import FastAPIOffline
+from polars.exceptions import PanicException
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from starlette.exceptions import HTTPException as PlainHTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import margat
-from margat.errors import MargatError
+from margat.errors import MargatError, MargatWarning
+from margat.features.sentences.cache import nothing_kept
 from margat.server.new_rows import FieldError
 from margat.server.scorer import Scorer
 
@@ -29,6 +36,8 @@ TOKEN = "MARGAT_TOKEN"
 MOST_BYTES, MOST_IDS, MOST_ROWS, MOST_LETTERS = 4_000_000, 1000, 10_000, 100_000
 MOST_WAITING = 64  # requests
 GRACE = 10  # seconds, that requests in hand get after a signal
+
+_scoring = threading.Lock()  # the filters of warnings are the whole process's
 
 
 def _checked_cell(cell: Any) -> Any:
@@ -49,16 +58,24 @@ def _checked_cell(cell: Any) -> Any:
     return cell
 
 
+def _filled(given: Any) -> Any:
+    if isinstance(given, str) and not given.strip():
+        raise ValueError("it is empty. Give it a value, or leave it out")
+    return given
+
+
 Whole = Annotated[int, Field(gt=-(2**63), lt=2**63)]
 Text = Annotated[str, Field(max_length=MOST_LETTERS)]
+Id = Annotated[Text | Whole, AfterValidator(_filled)]
+Time = Annotated[Text | Whole | float | None, AfterValidator(_filled)]
 Cell = Annotated[bool | Whole | float | Text | list[float] | list[Text] | None, BeforeValidator(_checked_cell)]
 
 
 class Question(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
-    ids: list[Text | Whole] = Field([], max_length=MOST_IDS, description="Nodes of the served graph.")
-    as_of: Text | Whole | float | None = Field(None, description="For a question: the time to answer it as of.")
+    ids: list[Id] = Field([], max_length=MOST_IDS, description="Nodes of the served graph.")
+    as_of: Time = Field(None, description="For a question: the time to answer it as of.")
     tables: dict[Text, list[dict[Text, Cell]]] = Field(
         {}, description=f"New rows by table, at most {MOST_ROWS:,} in all. They are not kept."
     )
@@ -114,6 +131,29 @@ class _LimitedBodies:
         await self.app(scope, counted, send)
 
 
+class _PrivateFailures:
+    """Logs where an unforeseen error arose, and not its message, which may quote a request's cells."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self.app(scope, receive, send)
+        except (Exception, PanicException) as error:
+            place = "".join(traceback.format_tb(error.__traceback__))
+            logging.getLogger("uvicorn.error").error("A request failed with %s, in:\n%s", type(error).__name__, place)
+            await refusal(500, "margat failed on this request. The server's log says where.")(scope, receive, send)
+
+
+@contextmanager
+def in_private() -> Iterator[list[warnings.WarningMessage]]:
+    """For a request's work: its warnings go into this list and not the log, and its texts into no cache."""
+    with _scoring, nothing_kept(), warnings.catch_warnings(record=True, action="ignore") as caught:
+        warnings.simplefilter("always", MargatWarning)
+        yield caught  # type: ignore[misc]
+
+
 def _guard(token: str | None) -> Callable[..., Any]:
     async def by_token(
         given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
@@ -149,17 +189,19 @@ def guarded(token: str | None, *statuses: int) -> dict[str, Any]:
 
 def bare_app() -> FastAPI:
     """With the limits, the refusals and the route that every kind of run has."""
-    app = FastAPI(title="margat", version=margat.__version__, redoc_url=None)
+    app = FastAPIOffline(title="margat", version=margat.__version__, redoc_url=None)  # `/docs` needs no other host
+    app.add_middleware(_PrivateFailures)
     app.add_middleware(_LimitedBodies)
     app.state.waiting = 0
 
+    # Unless they are `async`, these wait for a thread behind the requests that are being scored.
     @app.exception_handler(RequestValidationError)
-    def malformed(request: Request, error: RequestValidationError) -> JSONResponse:
+    async def malformed(request: Request, error: RequestValidationError) -> JSONResponse:
         first = error.errors()[0]
         return refusal(422, first["msg"].removeprefix("Value error, "), *first["loc"])
 
     @app.exception_handler(PlainHTTPException)
-    def refused(request: Request, error: PlainHTTPException) -> JSONResponse:
+    async def refused(request: Request, error: PlainHTTPException) -> JSONResponse:
         return refusal(error.status_code, error.detail, headers=error.headers)
 
     @app.get("/health")
@@ -177,18 +219,18 @@ def new_app(scorer: Scorer, token: str | None) -> FastAPI:
     def predict(question: Question) -> Any:
         """Score known ids, and then the new rows of the table to predict, as if all new rows were in the graph."""
         try:
-            rows, warnings = scorer.predict(question.ids, question.tables, question.as_of)
+            with in_private() as caught:
+                rows, changes = scorer.predict(question.ids, question.tables, question.as_of)
         except MargatError as error:
             return refusal(422, str(error), "body", *(error.field if isinstance(error, FieldError) else ["tables"]))
-        for warning in warnings:
-            logging.getLogger("uvicorn.error").warning(warning)
-        return Answer(predictions=rows, warnings=warnings)
+        return Answer(predictions=rows, warnings=[*changes, *(str(each.message) for each in caught)])
 
     @app.get("/explain/{id:path}", response_model=dict[str, Any], **guarded(token, 404))
     def explain(id: str) -> Any:
         """What `margat explain --json` prints."""
         try:
-            return scorer.explain(id)
+            with in_private():
+                return scorer.explain(id)
         except FieldError as error:
             return refusal(404, str(error), "path", *error.field)
 
@@ -216,7 +258,7 @@ def serve(app: FastAPI, host: str, port: int, announce: Callable[[str], None]) -
     except OSError as error:
         raise MargatError(f"Can't listen on {host}, port {port} ({error.strerror}). Choose another --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a small answer waits for an acknowledgement
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=GRACE))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=GRACE))
     for number in (signal.SIGTERM, signal.SIGINT):  # Uvicorn raises it again when it is done
         signal.signal(number, server.handle_exit)
     # A request's arrays hang in reference cycles, so collect them often, and never search what was loaded before.

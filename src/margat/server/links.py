@@ -1,7 +1,5 @@
 """The routes of a run that predicts links."""
 
-import threading
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,13 +7,12 @@ import polars as pl
 from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict, Field
 
-from margat.errors import MargatError, MargatWarning
+from margat.errors import MargatError
 from margat.links.scorer import Scorer
 from margat.run.link_run import LinkRun
-from margat.server.app import MOST_IDS, MOST_ROWS, Answer, Text, Whole, bare_app, guarded, refusal
+from margat.server.app import MOST_IDS, MOST_ROWS, Answer, Text, Time, Whole, bare_app, guarded, in_private, refusal
 
 _MOST_TOP = 100
-Time = Text | Whole | float | None
 
 
 class _Request(BaseModel):
@@ -51,16 +48,16 @@ def _frame(pairs: list[Pair]) -> pl.DataFrame:
 
 
 def new_link_app(run: LinkRun, scorer: Scorer, token: str | None) -> FastAPI:
-    app, lock = bare_app(), threading.Lock()
+    app = bare_app()
     run.recommend(scorer, scorer.graph.names(scorer.graph.links.ends[0, :1]))  # which builds the indexes
 
     def answer(work: Callable[[], pl.DataFrame], status: int, *field: str) -> Any:
         try:
-            with lock, warnings.catch_warnings(record=True, action="always", category=MargatWarning) as caught:
+            with in_private() as caught:
                 rows = work().to_dicts()
         except MargatError as error:
             return refusal(status, str(error).partition(" Give one id")[0], *field)
-        return Answer(predictions=rows, warnings=[str(each.message) for each in caught or ()])
+        return Answer(predictions=rows, warnings=[str(each.message) for each in caught])
 
     options: dict[str, Any] = {"response_model": Answer, "response_model_exclude_defaults": True}
 

@@ -7,12 +7,24 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from safetensors import SafetensorError, safe_open
+
 from margat._progress import step
 from margat.errors import MargatError
 
 SUGGESTED = "all-MiniLM-L6-v2"
 _READ = ("*.json", "*.txt", "*.model", "*.safetensors")  # no pickle is among them, and no code
 _OTHER_RUNTIMES = ("onnx", "openvino")
+_USUAL = (
+    "README.md",
+    "config.json",
+    "config_sentence_transformers.json",
+    "model.safetensors",
+    "modules.json",
+    "sentence_bert_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+)
 _MODULES = ("Transformer", "Pooling", "Normalize", "Dense")
 
 
@@ -29,28 +41,62 @@ def _json(path: Path) -> dict[str, Any]:
     return json.loads(path.read_bytes()) if path.exists() else {}
 
 
+def _modules(folder: Path) -> list[dict[str, Any]]:
+    return json.loads((folder / "modules.json").read_bytes())
+
+
+def _has_tokenizer(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in ("tokenizer.json", "vocab.*", "*.model"))
+
+
+def _is_damaged(folder: Path) -> bool:
+    """Whether a file that is there ends too soon."""
+    try:
+        for path in folder.rglob("*.json"):
+            _json(path)
+        for path in folder.rglob("*.safetensors"):
+            safe_open(path, "numpy")
+    except (ValueError, SafetensorError):
+        return True
+    return False
+
+
+def _lacks_files(folder: Path) -> bool:
+    """Without some of them a model still loads, and gives other vectors."""
+    if not all((folder / name).exists() for name in _USUAL):
+        return True
+    parts = {"Pooling": ["config.json"], "Dense": ["config.json", "model.safetensors"]}
+    needed = (
+        folder / module["path"] / name
+        for module in _modules(folder)
+        for name in parts.get(module["type"].split(".")[-1], ())
+    )
+    return not all(path.exists() for path in needed)
+
+
 def _downloaded(name: str, revision: str | None) -> Path:
+    """The cache's copy if it looks whole. Else the hub is asked, and sends only what is missing."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
-    def fetch(*, offline: bool) -> Path:
+    def fetch(**options: Any) -> Path:
         wanted, unwanted = [*_READ, "README.md"], [f"{each}/*" for each in _OTHER_RUNTIMES]
-        folder = snapshot_download(
-            name, revision=revision, allow_patterns=wanted, ignore_patterns=unwanted, local_files_only=offline
+        return Path(
+            snapshot_download(name, revision=revision, allow_patterns=wanted, ignore_patterns=unwanted, **options)
         )
-        return Path(folder)
 
     try:
         with step(f"Fetching {name}"), disable_progress_bars():
             try:
-                if any((folder := fetch(offline=True)).glob("*.safetensors")):
-                    return folder
-            except FileNotFoundError:  # it is not in the cache yet
-                pass
-            return fetch(offline=False)
+                folder = fetch(local_files_only=True)
+            except FileNotFoundError:  # it is not in the cache, or is known to be there in part
+                folder = fetch()
+            if _is_damaged(folder):
+                return fetch(force_download=True)
+            return fetch() if _lacks_files(folder) else folder
     except Exception as error:  # the client's errors, and those of its transport, share no other base
         raise MargatError(
-            f"The text model {name!r} is no folder, is not in the cache, and can't be fetched from Hugging Face "
+            f"The text model {name!r} is no folder, is not whole in the cache, and can't be fetched from Hugging Face "
             f"({type(error).__name__}). Check its name and the network."
         ) from None
 
@@ -58,7 +104,7 @@ def _downloaded(name: str, revision: str | None) -> Path:
 def _check_safe(folder: Path, name: str) -> None:
     if not (folder / "modules.json").exists():
         raise MargatError(f"{name}: has no modules.json, so it is no sentence model. Try {SUGGESTED}.")
-    for module in json.loads((folder / "modules.json").read_bytes()):
+    for module in _modules(folder):
         package, kind, place = module["type"].split(".")[0], module["type"].split(".")[-1], folder / module["path"]
         settings = _json(place / "config.json")
         is_plain = str(settings.get("activation_function", "torch.nn.")).startswith("torch.nn.") or kind != "Dense"
@@ -66,6 +112,8 @@ def _check_safe(folder: Path, name: str) -> None:
             raise MargatError(f"{name}: needs code of its own, which margat never runs. Choose another text model.")
         if kind in ("Transformer", "Dense") and not any(place.glob("model*.safetensors")):
             raise MargatError(f"{name}: has no weights as safetensors, and margat loads no pickle. Choose another.")
+        if kind == "Transformer" and not _has_tokenizer(place):
+            raise MargatError(f"{name}: has no tokenizer. Fetch it again.")
 
 
 def _digest(folder: Path) -> str:

@@ -1,21 +1,17 @@
-"""Encodes each distinct text once. The vectors are kept in SQLite, which a kill or a second run can't spoil."""
+"""Encodes each distinct text once."""
 
 import hashlib
-import os
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pooch
 import torch
 
 from margat import kernels
 from margat._progress import step
-from margat.errors import MargatError, warn
+from margat.errors import MargatError
+from margat.features.sentences.cache import kept_vectors
 from margat.features.sentences.files import Pin, folder_of
 
 _BATCH_TOKENS = 2048  # on a CPU, a larger batch falls out of its cache
@@ -40,7 +36,7 @@ def loaded(pin: Pin) -> Any:
         logging.disable_progress_bar()
         try:
             with torch.random.fork_rng(devices=[]):
-                options = {"use_safetensors": True}
+                options = {"use_safetensors": True, "dtype": torch.float32}  # and not the width of the file
                 model = SentenceTransformer(str(folder), local_files_only=True, model_kwargs=options).eval()
         except Exception as error:  # any of several libraries may be the one to object
             raise MargatError(f"{pin.name}: can't be loaded ({str(error)[:200]}). Fetch it again.") from None
@@ -65,44 +61,27 @@ def encoded_batches(pin: Pin, texts: list[str]) -> Iterator[tuple[np.ndarray, np
             yield start + batch, vectors, lengths[batch] > limit
 
 
-def _opened(pin: Pin) -> sqlite3.Connection:
-    folder = Path(os.environ.get("MARGAT_TEXT_CACHE") or Path(pooch.os_cache("margat"), "text"))
-    table = "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB, is_cut INTEGER)"
-    path = folder / f"{hashlib.sha256((pin.digest + pin.prefix).encode()).hexdigest()[:32]}.sqlite"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        connection = sqlite3.connect(path, timeout=600)
-        connection.executescript(f"{table}; BEGIN IMMEDIATE; COMMIT")
-    except (OSError, sqlite3.Error) as error:
-        warn(f"{path}: can't be used ({error}), so no vector is kept. Name a folder in MARGAT_TEXT_CACHE.")
-        (connection := sqlite3.connect(":memory:")).execute(table)
-    return connection
-
-
 def vectors_of(pin: Pin, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """For at least one text, all distinct: their vectors, and whether each was cut short."""
     folder_of(pin)
     keys = [hashlib.blake2b(text.encode(), digest_size=16).digest() for text in texts]
     found: dict[bytes, tuple[bytes, bool]] = {}
-    try:
-        with closing(_opened(pin)) as kept:
-            for start in range(0, len(keys), _KEYS_AT_ONCE):
-                some = keys[start : start + _KEYS_AT_ONCE]
-                rows = kept.execute(f"SELECT * FROM vectors WHERE key IN ({','.join('?' * len(some))})", some)
-                found |= {key: (vector, is_cut) for key, vector, is_cut in rows}
-            new = [place for place, key in enumerate(keys) if key not in found]
-            with step(f"Encoding {len(new):,} texts", len(new)) as progress:
-                for places, vectors, are_cut in encoded_batches(pin, [texts[each] for each in new]) if new else ():
-                    batch = {
-                        keys[new[place]]: (vector.astype("<f2").tobytes(), bool(is_cut))
-                        for place, vector, is_cut in zip(places, vectors, are_cut, strict=True)
-                    }
-                    with kept:
-                        values = ((key, *each) for key, each in batch.items())
-                        kept.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?, ?)", values)
-                    found |= batch
-                    progress.done += len(batch)
-    except sqlite3.Error as error:
-        raise MargatError(f"The texts' vectors can't be kept ({error}). Name a folder in MARGAT_TEXT_CACHE.") from None
+    with kept_vectors(pin) as kept:
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            some = keys[start : start + _KEYS_AT_ONCE]
+            rows = kept.execute(f"SELECT * FROM vectors WHERE key IN ({','.join('?' * len(some))})", some)
+            found |= {key: (vector, is_cut) for key, vector, is_cut in rows}
+        new = [place for place, key in enumerate(keys) if key not in found]
+        with step(f"Encoding {len(new):,} texts", len(new)) as progress:
+            for places, vectors, are_cut in encoded_batches(pin, [texts[each] for each in new]) if new else ():
+                batch = {
+                    keys[new[place]]: (vector.astype("<f2").tobytes(), bool(is_cut))
+                    for place, vector, is_cut in zip(places, vectors, are_cut, strict=True)
+                }
+                with kept:
+                    values = ((key, *each) for key, each in batch.items())
+                    kept.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?, ?)", values)
+                found |= batch
+                progress.done += len(batch)
     vectors = np.frombuffer(b"".join(found[key][0] for key in keys), "<f2").reshape(len(keys), -1)
     return vectors, np.array([found[key][1] for key in keys], bool)
