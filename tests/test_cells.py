@@ -26,15 +26,9 @@ def having(cells):
     return NODES.with_columns(a=pl.Series(cells))
 
 
-@pytest.mark.parametrize("odd", ["pending", "2.6k"])
-def test_amounts_among_too_many_words_are_noted(odd):
-    notes = read_graph(having([odd if row % 2 else f"{row * 1.37:.2f}" for row in ROWS]), EDGES).notes
-    assert f"too many cells such as '{odd}'" in notes[0] and "--type 'a=number'" in notes[0]
-
-
 def test_shared_values_that_differ_in_case_stay_apart_and_are_noted():
     graph = read_graph(having([f"{'sS'[row % 2]}{row // 10}" for row in ROWS]), link="a")
-    assert "40 values of column 'a' differ from another only in case" in graph.notes[0]
+    assert "column 'a' has 40 values that differ from another only in case" in graph.notes[0]
 
 
 def test_rows_that_name_one_unknown_id_still_share_it():

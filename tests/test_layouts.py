@@ -13,7 +13,7 @@ from helpers import assert_same_graph, command, dense, frames
 from scipy import io as scipy_io
 from scipy import sparse
 
-from margat import Graph, MargatError, MargatWarning, NodeClassifier, read_graph
+from margat import Graph, MargatError, NodeClassifier, read_graph
 from margat.features.columns import encode_column, fit_column
 from margat.tables.columns.parsing import Parser
 from margat.tables.columns.types import ColumnFormat
@@ -82,10 +82,8 @@ def test_na_is_a_class_only_among_codes_like_it(labels, classes):
     assert graph.classes == classes and noted(graph, "'NA'")
 
 
-def test_a_majority_of_unknown_gets_a_warning_and_can_be_left_unlabelled():
+def test_a_word_for_unlabelled_is_matched_in_any_case():
     labels = ["unknown", "Unknown", "unknown", "fraud", "fine"]
-    with pytest.warns(MargatWarning, match="60%.*--missing-label 'unknown'"):
-        labelled(labels)
     graph = labelled(labels, missing_label="unknown")
     assert graph.classes == ["fine", "fraud"] and graph.y.tolist() == [-1, -1, -1, 1, 0]
 

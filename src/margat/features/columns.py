@@ -121,7 +121,7 @@ def _amounts(parser: Parser, name: str, form: ColumnFormat, state: Column) -> np
     column = parser.table.values(name)
     if "seconds" not in state and column.dtype in (pl.Time, pl.Duration):  # format 1 counted in the column's own unit
         return column.to_physical().cast(pl.Float64).to_numpy()
-    return parser.numbers(name, form.decimal)
+    return parser.numbers(name, form.decimal, form.strays)
 
 
 def encode_column(parser: Parser, name: str, form: ColumnFormat, state: Column) -> tuple[Matrix, int]:
@@ -134,7 +134,11 @@ def encode_column(parser: Parser, name: str, form: ColumnFormat, state: Column) 
 
         return encode_meaning(parser, name, state), 0
     if kind == "category":  # one that training never saw is all zeros
-        codes = _folded(parser, name).cast(pl.Enum(state["values"]), strict=False).to_physical()
+        cells = _folded(parser, name)
+        if parser.table.values(name).dtype.is_decimal():  # 0.10 is the category that was written 0.1
+            shorter = cells.str.replace(r"(\.\d*[1-9])0+$", "$1")
+            cells = cells.zip_with(cells.is_in(state["values"]).fill_null(True), shorter)
+        codes = cells.cast(pl.Enum(state["values"]), strict=False).to_physical()
         known = codes.is_not_null().to_numpy()
         parts = (np.ones(known.sum(), np.float32), codes.drop_nulls().to_numpy(), np.r_[0, known.cumsum()])
         return sparse.csr_array(parts, shape=(len(codes), len(state["values"]))), 0

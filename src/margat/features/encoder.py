@@ -57,7 +57,7 @@ def _fit_table(matched: MatchedTables, name: str, rows: np.ndarray, split: list[
     columns = []
     for column, form in schema.tables[name].features.items():
         if form.type == "date":
-            days = parser.days(column, form.date_order)
+            days = parser.days(column, form.date_order, zone=schema.zone)
             row_days = matched.days(name)
             if row_days is not None:
                 row_days = row_days[rows]
@@ -305,7 +305,7 @@ class Encoder:
                 )
             form = formats.get(column["name"], _CATEGORY)  # an id has none
             if column["type"] == "date":
-                days = parser.days(name, form.date_order)
+                days = parser.days(name, form.date_order, form.strays, zone=matched.schema.zone)
                 block, imputed = encode_date(days, matched.days(table_name), column), int(np.isnan(days).sum())
             else:
                 block, imputed = encode_column(parser, name, form, column)

@@ -9,9 +9,9 @@ import polars as pl
 from margat._arrays import labelled
 from margat.errors import MargatError
 from margat.tables.columns.parsing import as_text
+from margat.tables.columns.spellings import check_digits, one_spelling
 from margat.tables.table import Table
 
-_ROUNDED = r"^\d(\.\d+)?e\+(1[6-9]|[23]\d)$"  # as Python writes such a float
 _FEW_IDS = 1000  # for which starting a join takes longer than looking each up
 _JOINED = 1 << 23  # ids at a time, since a join needs several times their memory
 
@@ -32,8 +32,8 @@ def _lookup(ids: pl.Series, wanted: pl.Series) -> pl.Series:
 
 
 def plain_spelling(ids: pl.Series) -> pl.Series:
-    """Undo what other programs do to ids: pandas writes 12 as 12.0, and a quote may guard a formula."""
-    return ids.str.replace(r"^'([=+@-])", "$1").str.replace(r"(^|\x00)(-?\d+)[.,]0+$", "$1$2").str.normalize("NFC")
+    """Undo what other programs do to ids: a number may be written as a float, and a quote may guard a formula."""
+    return one_spelling(ids.str.replace(r"^'([=+@-])", "$1"))
 
 
 def locate(ids: pl.Series, wanted: pl.Series) -> pl.Series:
@@ -70,22 +70,6 @@ def ids_of_matrix_rows(edges: Table, ids: pl.Series, notes: list[str]) -> pl.Ser
     return ids
 
 
-def check_digits(table: Table, column: str) -> None:
-    """A long id that has passed through a float has lost its last digits, even if it is text again by now."""
-    values = table.values(column)
-    if values.dtype.is_float():
-        large = values.abs() > 2 ** (53 if values.dtype == pl.Float64 else 24)
-    elif values.dtype == pl.String and values.head(10_000).str.contains(_ROUNDED).any():
-        large = values.str.contains(_ROUNDED)
-    else:
-        return
-    if large.any():
-        raise MargatError(
-            f"{table.name}: row {table.row(large.arg_true()[0])}, column {column!r} is a floating-point number too "
-            "large to keep all its digits. Store ids as text or integers."
-        )
-
-
 def hint_about_zeros(ids: pl.Series, unknown: pl.Series) -> str | None:
     """If most of the `unknown` ids are known ones but for their leading zeros."""
     bare, wanted = (each.str.strip_chars_start("0") for each in (ids, unknown.head(1000)))
@@ -111,19 +95,18 @@ def id_text(table: Table, column: str, within: str | None = None) -> pl.Series:
 
 
 def check_distinct(table: Table, column: str, ids: pl.Series) -> None:
-    if ids.n_unique() == len(ids):
+    """12 and 12.0 are one id."""
+    spelled = one_spelling(ids)
+    if spelled.n_unique() == len(ids):
         return
-    second = ids.is_first_distinct().not_().arg_true()[0]
-    first, shown = (ids == ids[second]).arg_true()[0], ids[second].rpartition("\0")[2]
-    rounded = "E+" in shown.upper()
+    second = spelled.is_first_distinct().not_().arg_true()[0]
+    first = (spelled == spelled[second]).arg_true()[0]
+    shown, other = (ids[row].rpartition("\0")[2] for row in (first, second))
+    respelled = "" if shown == other else f", once written {other!r}"
     raise MargatError(
         f"{table.name}: rows {table.row(first)} and {table.row(second)} both have the id {shown!r} in column "
-        f"{column!r}. "
-        + (
-            "A spreadsheet may have rounded long ids; export them as text."
-            if rounded
-            else "Merge the rows, choose another column with --id, or name the column of their graphs with --graph-id."
-        )
+        f"{column!r}{respelled}. Merge the rows, choose another column with --id, or name the column of their graphs "
+        "with --graph-id."
     )
 
 
@@ -166,7 +149,7 @@ def match_edges(
     listed = "; ".join(f"{name[:60]!r}, row {row}" for name, row in list(examples.items())[:3])
     problem = f"{edges.name}: {len(bad):,} of {len(kept):,} edges name an id that {nodes.name} lacks (first: {listed})."
     unknown = pl.concat([end.filter(pair < 0) for end, pair in zip(ends, pairs, strict=True)])
-    if not drop and (hint := hint_about_zeros(ids, unknown)):
+    if hint := hint_about_zeros(ids, unknown):
         raise MargatError(f"{problem} {hint}")
     column, share = best_id_column(nodes, pl.concat(ends))
     if column not in (None, id_column) and share > (pairs >= 0).mean() and (not drop or share > 0.99):

@@ -8,17 +8,19 @@ import re
 import numpy as np
 import polars as pl
 
-from margat.tables.columns.dates import days, looks_like_dates
+from margat.tables.columns.dates import holds_dates
+from margat.tables.columns.identifiers import CODE, ID_NAME, are_among_ids, are_codes, are_id_numbers, are_id_texts
 from margat.tables.columns.numbers import any_match, numbers, truth_values
 from margat.tables.columns.parsing import Parser
-from margat.tables.columns.types import ColumnFormat
+from margat.tables.columns.types import ColumnFormat, Strays
 
 _SAMPLE = 5000
 _MOSTLY = 0.8  # if this share of a column is numbers or dates, the rest are stray words
-_ID_NAME = re.compile(r"(?i:(^|[\s_.-])(id|ids|uuid|guid)$)|[a-z](Id|ID)$")
 _INDEX_NAME = re.compile(r"Unnamed: \w+|__index_level_\d+__|level_\d+|index|idx|")
-_CODE = r"^[A-Za-z0-9_.-]{1,40}$|^[A-Z0-9]{2,4} [A-Z0-9]{2,4}$"  # S10000, or a postcode
 _PADDED = r"^0\d+$"
+_WITH_UNIT = r"^\W?\d+([.,]\d+)? ?([kKmMbB]|bn)$"
+_FEW_NUMBERS = 50  # as categories, so few lose little
+_TYPOS = 0.01  # of the cells
 _STAMP_SECONDS = (1e9, 2.2e9)  # the years 2001 to 2039
 
 _Verdict = tuple[str, str]  # a type and "", or "ignore" and the reason
@@ -36,16 +38,29 @@ def infer_format(parser: Parser, name: str, chosen: str | None = None) -> Column
     """
     kind, reason = (chosen, "as asked") if chosen else _infer_type(parser, name)
     kind, _, order = kind.partition("-")
-    details: dict[str, str | None] = {}
+    details: dict[str, str | Strays | None] = {}
     if kind == "ignore":
         details["reason"] = reason
     elif kind == "number":
         details["decimal"] = parser.decimal_mark(name)
-        if not chosen:
-            parser.note_strays(name)
+        details["strays"] = parser.number_strays(name)
     elif kind == "date":
-        details["date_order"] = order or parser.date_order(name)
+        details["date_order"] = order or parser.dates(name).order
+        details["strays"] = parser.date_strays(name)
     return ColumnFormat.model_validate({"type": kind, **details})
+
+
+def as_linked_ids(parser: Parser, name: str, links: list[str]) -> ColumnFormat | None:
+    """The format of a column of numbers that are the ids which one of its table's `links` holds too."""
+    values = parser.table.plain_numbers(name)
+    if values is None:
+        return None
+    for link in links:
+        ids = parser.table.plain_numbers(link)
+        if ids is not None and are_among_ids(name, values, ids):
+            kind, reason = _id_numbers(parser, name)
+            return ColumnFormat.model_validate({"type": kind, "reason": reason or None})
+    return None
 
 
 def _infer_type(parser: Parser, name: str) -> _Verdict:
@@ -89,14 +104,20 @@ def _from_numbers(parser: Parser, name: str, values: np.ndarray) -> _Verdict:
     counts_rows = unique and len(present) >= 10 and present[0] in (0, 1) and (np.diff(present) == 1).all()
     if counts_rows or (unique and _INDEX_NAME.fullmatch(name)):
         return _ROW_INDEX
-    if _ID_NAME.search(name):
-        return _ids(parser, name, distinct / len(present))
+    if ID_NAME.search(name):
+        verdict = _ids(distinct / len(present))
+        if verdict != _SECOND_ID:
+            parser.note(name, f"is named like ids, so it is a category. For amounts, pass --type '{name}=number'.")
+        return verdict
     low, high = _STAMP_SECONDS
     if any(low * ticks <= least and most <= high * ticks for ticks in (1e6, 1e9)):
         parser.note(name, f"was read as Unix time stamps. If they are ids, pass --ignore '{name}'.")
         return "date", ""
     if unique and most >= 1e14 and _share(parser.text(name), r"^\d{15,}$") > 0.5:
         return _SECOND_ID
+    are_phones = column.dtype == pl.String and least >= 1e7 and _share(column.drop_nulls(), r"^\+") >= _MOSTLY
+    if are_phones or are_id_numbers(name, present):
+        return _id_numbers(parser, name)
     if column.dtype == pl.String and any_match(column, _PADDED):
         return _padded_codes(parser, name)
     return "number", ""
@@ -111,38 +132,36 @@ def _from_text(parser: Parser, name: str) -> _Verdict:
     if unique and _INDEX_NAME.fullmatch(name):
         return _ROW_INDEX
     sample = present.gather_every(max(1, len(present) // _SAMPLE))
-    if looks_like_dates(sample) and days(sample, "dmy").fill_null(days(sample, "mdy")).count() >= _MOSTLY * len(sample):
+    if holds_dates(sample):
         return "date", ""
-    if _ID_NAME.search(name) and _share(sample, r"\s|^-?\d*[.,]\d+$") < 0.5:
-        return _ids(parser, name, distinct / len(present))
-    if _mostly_numbers(sample):
+    if are_id_texts(sample) or (ID_NAME.search(name) and _share(sample, r"\s|^-?\d*[.,]\d+$") < 0.5):
+        return _ids(distinct / len(present))
+    if _mostly_numbers(sample) or _numbers_among_words(sample):
         return _among_numbers(parser, name, sample)
     if _holds_vectors(sample):
         return "embedding", ""
 
-    _note_amounts(parser, name, sample)
     with_digits = _share(sample, r"\d")
     if unique and with_digits == 1 and _share(sample, r"^[A-Za-z0-9_.:/-]+$") == 1:
         return _SECOND_ID
-    if with_digits >= _MOSTLY and _share(sample, _CODE) >= _MOSTLY:
-        return "category", ""
+    if with_digits >= _MOSTLY and _share(sample, CODE) >= _MOSTLY:
+        return _ids(distinct / len(present))
     short = sample.str.count_matches(r"\S+").sum() <= 3 * len(sample)
     if (distinct <= 20 and not unique) or (distinct <= len(present) / 5 and (short or distinct <= 100)):
         return "category", ""
     return "text", ""
 
 
-def _note_amounts(parser: Parser, name: str, sample: pl.Series) -> None:
-    """A column that is not read as numbers, though many of its cells are different ones."""
-    is_number = numbers(sample, ".").is_not_null() | numbers(sample, ",").is_not_null()
+def _is_number(text: pl.Series) -> pl.Series:
+    return numbers(text, ".").is_not_null() | numbers(text, ",").is_not_null()
+
+
+def _numbers_among_words(sample: pl.Series) -> bool:
+    """Whether many of the cells are different numbers, and the rest are a few words, or amounts such as 2.6k."""
+    is_number = _is_number(sample)
     others = sample.filter(~is_number)
-    are_words_or_amounts = others.n_unique() <= 5 or _share(others, r"^\W?\d+([.,]\d+)? ?([kKmMbB]|bn)$") > 0.5
-    if is_number.sum() >= len(sample) / 4 and sample.filter(is_number).n_unique() > 12 and are_words_or_amounts:
-        parser.note(
-            name,
-            f"has numbers, but too many cells such as {others[0][:40]!r} to be read as numbers. With --type "
-            f"'{name}=number' those count as missing.",
-        )
+    are_words_or_amounts = others.n_unique() <= 5 or _share(others, _WITH_UNIT) > 0.5
+    return is_number.sum() > len(sample) / 4 and sample.filter(is_number).n_unique() > 12 and are_words_or_amounts
 
 
 def _share(text: pl.Series, pattern: str) -> float:
@@ -166,23 +185,46 @@ def _mostly_numbers(sample: pl.Series) -> bool:
 
 
 def _among_numbers(parser: Parser, name: str, sample: pl.Series) -> _Verdict:
-    """The type of a column that is mostly numbers, but not all plain ones."""
-    if _share(sample, _CODE) == 1 and _share(sample, r"^\d+$") >= _MOSTLY:
-        if any_match(sample, _PADDED):
-            return _padded_codes(parser, name)
-        if sample.str.len_bytes().n_unique() == 1 and any_match(sample, r"[A-Z].*\d|\d.*[A-Z]"):
-            return "category", ""
-    if any_match(sample, r"^\d+:\d\d$") and any_match(sample, r":\d\d[:.]"):
-        parser.note(name, "has times like 12:30 among longer ones. They were read as hours and minutes.")
+    """The type of a column that has many numbers, but not only plain ones. Only words are given up as missing."""
+    text = parser.text(name)
+    if _share(sample, CODE) == 1 and _share(sample, r"^\d+$") >= _MOSTLY and any_match(sample, _PADDED):
+        return _padded_codes(parser, name)
+    if are_codes(text.drop_nulls()):
+        return "category", ""
+    if are_id_numbers(name, text.cast(pl.Float64, strict=False).drop_nulls().to_numpy()):
+        return _id_numbers(parser, name)
+    is_number = _is_number(sample)
+    loses_values = (~is_number & sample.str.contains(r"\d")).sum() > max(1, _TYPOS * len(sample))
+    if sample.filter(is_number).n_unique() <= _FEW_NUMBERS and (loses_values or not _mostly_numbers(sample)):
+        return "category", ""
+    if loses_values:
+        remedy = f"Write such cells as plain numbers; or pass --type '{name}=number' to count them as missing, or "
+        unread = (~_is_number(text) & text.str.contains(r"\d")).fill_null(False)
+        raise parser.refuse(name, unread, "is not a number, as others are", f"{remedy}--type '{name}=category'.")
+    _check_short_times(parser, name, sample)
     return "number", ""
 
 
-def _ids(parser: Parser, name: str, share_distinct: float) -> _Verdict:
-    if share_distinct > 0.9:
-        return _SECOND_ID
-    if parser.table.plain_numbers(name) is not None:
-        parser.note(name, f"is named like ids, so it is a category. For amounts, pass --type '{name}=number'.")
-    return "category", ""
+def _check_short_times(parser: Parser, name: str, sample: pl.Series) -> None:
+    """4:13 is in hours and minutes, which can't be meant if that makes it longer than any time such as 1:02:03."""
+    short, long = (sample.filter(sample.str.contains(pattern)) for pattern in (r"^\d+:\d\d$", r":\d\d[:.]"))
+    if short.is_empty() or long.is_empty():
+        return
+    if (numbers(short, ".") > numbers(long, ".").fill_null(0).max()).sum() > len(short) / 2:
+        is_short = parser.text(name).str.contains(r"^\d+:\d\d$").fill_null(False)
+        remedy = f"Write minutes and seconds as 0:04:13, or pass --type '{name}=number' for hours and minutes."
+        raise parser.refuse(name, is_short, "may be in minutes and seconds, since other cells have seconds", remedy)
+    parser.note(name, "has times like 12:30 among longer ones. They were read as hours and minutes.")
+
+
+def _ids(share_distinct: float) -> _Verdict:
+    return _SECOND_ID if share_distinct > 0.9 else ("category", "")
+
+
+def _id_numbers(parser: Parser, name: str) -> _Verdict:
+    parser.note(name, f"has numbers that look like ids, and not amounts. For amounts, pass --type '{name}=number'.")
+    present = parser.text(name).drop_nulls()
+    return _ids(present.n_unique() / len(present))
 
 
 def _padded_codes(parser: Parser, name: str) -> _Verdict:

@@ -11,18 +11,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from margat._arrays import labelled, too_varied_for_classes
-from margat.errors import MargatError, warn
+from margat._arrays import too_varied_for_classes
+from margat.errors import MargatError
 from margat.tables import limits
-from margat.tables.columns.numbers import numbers, truth_values
+from margat.tables.columns.numbers import MISSING, numbers, words_among_codes
 from margat.tables.columns.parsing import Parser, as_text
-from margat.tables.names import fold
+from margat.tables.names import fold, key
 from margat.tables.schemas.schema import LabelFormat
 from margat.tables.split_names import SPLIT_NAMES, SPLITS
 
 _NO_LABEL = frozenset(("na", "n/a", "nan", "null", "<na>", "#n/a", "\\n", "-", "?"))
 _NO_SPLIT = _NO_LABEL | {"none", "unlabelled", "unlabeled", "unknown", "predict"}
-_UNSURE = {"unknown", "unk", "unlabelled", "unlabeled", "not labelled", "not labeled", "missing", "undefined", "tbd"}
+_UNSURE = re.compile(  # as `key` spells them
+    r"(un|not)(known|label+ed|classified|determined|defined|assigned|specified|available)|unk|missing|tbd|nolabel"
+)
+_NEGATIVE_MARK, _NINES = r"-(1|9+)", r"99+"
 _FEW_CLASSES = 20
 
 
@@ -124,10 +127,6 @@ def _flag_columns(parser: Parser, columns: list[str]) -> Labels:
     for name, column in zip(columns, flags.T, strict=True):
         if (bad := ~np.isin(column, (0, 1)) & ~unlabelled).any():
             raise parser.refuse(name, bad, "is not 0 or 1", "Fill in all of a row's label columns, or none.")
-    if flags[~unlabelled].sum(1).max(initial=0) == 1 and (flags.sum(1) == 0).any():
-        parser.notes.append(
-            "No node has two labels, and a row of zeros means that it has none. If it means unlabelled, empty it."
-        )
     return Labels(np.where(unlabelled[:, None], -1, flags).astype(np.int8), columns, LabelFormat(type="labels"))
 
 
@@ -166,10 +165,8 @@ def _missing_words(counts: Counter[str], chosen: str | None, known: LabelFormat 
         return []
     if known is not None and known.missing is not None:
         return known.missing
-    # Among codes such as EU and AS, NA is a class.
-    others = pl.Series([label for label in counts if fold(label) not in _NO_LABEL], dtype=pl.String)
-    codes = others.str.contains("^[A-Z]{2}$").all() and truth_values(others).has_nulls()
-    return sorted(_NO_LABEL - {"na"} if codes else _NO_LABEL)
+    is_class = "NA" in words_among_codes(pl.Series(list(counts), dtype=pl.String))
+    return sorted(_NO_LABEL - {"na"} if is_class else _NO_LABEL)
 
 
 def without_labels(parser: Parser, columns: list[str], unwanted: list[str]) -> Parser:
@@ -184,20 +181,56 @@ def without_labels(parser: Parser, columns: list[str], unwanted: list[str]) -> P
     return Parser(replace(parser.table, frame=frame), parser.decimal, parser.notes)
 
 
+def _unsure_class(classes: list[str]) -> str | None:
+    """A class that may mean "unlabelled". One of only two can't, and a number must stand apart from the others."""
+    if len(classes) < 3:
+        return None
+    for label in classes:
+        if _UNSURE.fullmatch(key(label)) or fold(label) in MISSING - {"none", "nil", "na", "nat"}:
+            return label
+    keys = {class_key(label): label for label in classes}
+    negative = [each for each in keys if each.startswith("-")]
+    if len(negative) == 1 and re.fullmatch(_NEGATIVE_MARK, negative[0]):
+        return keys[negative[0]]
+    long = [each for each in keys if len(each) > 1]
+    return keys[long[0]] if len(long) == 1 and re.fullmatch(_NINES, long[0]) else None
+
+
+def _unsure_number(y: np.ndarray) -> str | None:
+    """Such as -999, where it recurs and no other number is negative."""
+    negative = y[y < 0]
+    if len(negative) < 2 or np.ptp(negative) > 0:
+        return None
+    label = f"{negative[0]:.0f}"
+    return label if float(label) == negative[0] and re.fullmatch(_NEGATIVE_MARK, label) else None
+
+
+def _check_rows_of_zeros(parser: Parser, name: str, y: np.ndarray) -> None:
+    counts = y.sum(1)
+    if counts.max(initial=0) == 1 and (counts == 0).any():
+        row = parser.table.row(np.argmax(counts == 0))
+        raise MargatError(
+            f"{parser.table.name}: no row has two labels, and {np.sum(counts == 0):,} have only zeros (first: row "
+            f"{row}). If those are unlabelled, empty their cells. If they have no label, pass --type '{name}=labels'."
+        )
+
+
 def question_classes(parser: Parser, name: str, labels: Labels) -> None:
-    """Point out a class that seems to mean "unlabelled"."""
-    if labels.classes is None or labels.y.ndim == 2:
+    """The user must settle a label that may mean "unlabelled"."""
+    if labels.classes is None:
+        label = _unsure_number(labels.y)
+    elif labels.y.ndim == 2 and name in labels.classes:  # a column for each label
+        _check_rows_of_zeros(parser, name, labels.y)
         return
-    sizes = np.bincount(labels.y[labels.y >= 0], minlength=len(labels.classes))
-    for label, size in zip(labels.classes, sizes, strict=True):
-        if fold(label) in _UNSURE | _NO_LABEL or (class_key(label) == "-1" and len(sizes) > 2):
-            parser.note(
-                name,
-                f"has the class {label!r}, on {size / sizes.sum():.0%} of the labelled nodes. If it means "
-                f"unlabelled, pass --missing-label '{label}'.",
-            )
-            if size == sizes.max() and fold(label) in _UNSURE:
-                warn(parser.notes[-1])
+    else:
+        label = _unsure_class(labels.classes)
+    if label is not None:
+        raise MargatError(
+            f"{parser.table.name}: column {name!r} has the label {label!r}, which may mean that a row is unlabelled. "
+            f"If so, pass --missing-label '{label}'. If it is a real label, pass --type '{name}={labels.format.type}'."
+        )
+    if "NA" in (labels.classes or ()):
+        parser.note(name, "has the class 'NA', among codes like it. If it means unlabelled, pass --missing-label NA.")
 
 
 def _training_counts(text: pl.Series, train: np.ndarray) -> Counter[str]:
@@ -256,25 +289,3 @@ def read_labels(
     y = text.replace_strict(number, default=-1, return_dtype=pl.Int64).fill_null(-1).to_numpy().copy()
     form = LabelFormat(type="category", missing=missing)
     return Labels(y, names, form, _class_type(column, list(counts), parser))
-
-
-def label_copies(frame: pl.DataFrame, columns: Iterable[str], y: np.ndarray, train: np.ndarray) -> list[str]:
-    """The columns whose values all but give away the training labels."""
-    rows = np.flatnonzero(train & labelled(y))[:20_000]
-    if y.ndim == 2 or len(rows) < 4:
-        return []
-    sizes, found = np.unique(y[rows], return_counts=True)[1], []
-    frame = frame[rows]
-    for name in columns:
-        values = frame.get_column(name).alias("value")
-        if y.dtype.kind == "f":
-            cases = pl.DataFrame({"value": values.cast(pl.Float64, strict=False), "label": y[rows]}).drop_nulls()
-            correlation = cases.select(pl.corr("value", "label", method="spearman")).item()
-            if len(cases) > _FEW_CLASSES and abs(correlation) > 0.999:
-                found.append(name)
-        elif len(sizes) <= values.n_unique() <= min(len(rows) // 2, 3 * len(sizes) + 1):
-            cases = pl.DataFrame({"value": values, "label": y[rows]}).group_by("value", "label").len()
-            explained = cases.group_by("value").agg(pl.col("len").max())["len"].sum()
-            if len(rows) - explained < 0.03 * (len(rows) - sizes.max()):
-                found.append(name)
-    return found

@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 
 from margat.errors import MargatError
-from margat.tables.columns.ids import check_digits, hint_about_zeros, locate
+from margat.tables.columns.ids import hint_about_zeros, locate
+from margat.tables.columns.numbers import without_missing
 from margat.tables.columns.parsing import Parser, as_text
-from margat.tables.formats.lines import ROW
+from margat.tables.columns.spellings import check_digits
 from margat.tables.table import Table
 
 
@@ -30,7 +31,7 @@ def rows_named(table: Table, column: str, target: Table, ids: pl.Series, *, drop
             f"{table.name}: {unknown.sum():,} of {len(cells):,} rows name an id in column {column!r} that "
             f"{target.name} lacks (first: {cells[first][:60]!r}, row {table.row(first)})."
         )
-        if (not drop or not rows.count()) and (hint := hint_about_zeros(ids, cells.filter(unknown))):
+        if hint := hint_about_zeros(ids, cells.filter(unknown)):
             raise MargatError(f"{problem} {hint}")
         if not rows.count():
             raise MargatError(f"{problem} Check that the column holds that table's ids.")
@@ -40,33 +41,22 @@ def rows_named(table: Table, column: str, target: Table, ids: pl.Series, *, drop
     return rows.fill_null(-1).to_numpy()
 
 
-def _shared_cells(table: Table, column: str) -> pl.Series:
-    if table.values(column).dtype.is_integer():
-        return table.values(column)
-    link_cells(table, column)
-    return Parser(table).text(column)
-
-
-def shared_values(name: str, columns: list[tuple[Table, str]], notes: list[str]) -> tuple[Table, list[np.ndarray]]:
-    """A table of the columns' distinct values, and each cell's row in it. An empty cell has -1."""
-    cells = [_shared_cells(table, column) for table, column in columns]
-    distinct = [each.drop_nulls().unique() for each in cells]
-    # As pandas writes 12.
-    spelled = [as_text(each).str.replace(r"^(-?\d+)\.0+$", "$1") for each in distinct]
-    values = pl.concat(spelled).unique().sort()
-    if len(alike := values.filter(values.str.to_lowercase().is_duplicated())):
-        first, second = alike.filter(alike.str.to_lowercase() == alike[0].lower())[:2]
-        notes.append(
-            f"{columns[0][0].name}: {len(alike):,} values of column {columns[0][1]!r} differ from another only in "
-            f"case, as "
-            f"{first[:40]!r} and {second[:40]!r} do. They are different values."
+def note_empty_links(table: Table, column: str, rows: np.ndarray, notes: list[str]) -> None:
+    """`rows` are those that the column names, or -1."""
+    unlinked = np.flatnonzero(rows < 0)
+    if not len(unlinked):
+        return
+    cells = as_text(table.values(column).gather(unlinked))
+    empty = without_missing(cells).is_null()  # the others name an id that was dropped
+    words = cells.filter(empty).drop_nulls()
+    if empty.any():
+        written = (
+            f" ({len(words):,} of them have a word such as {words[0]!r}, which counts as empty)" if len(words) else ""
         )
-    frame = pl.DataFrame({"id": values}).with_row_index(ROW, 1)
-    rows = [
-        each.replace_strict(own, locate(values, text), default=-1, return_dtype=pl.Int32).to_numpy()
-        for each, own, text in zip(cells, distinct, spelled, strict=True)
-    ]
-    return Table(name, frame.lazy(), frame=frame), rows
+        notes.append(
+            f"{table.name}: {empty.sum():,} of {len(rows):,} rows name no id in column {column!r}{written}, and so "
+            "belong to none."
+        )
 
 
 def made_up_ids(table: Table, links: list[str], times: pl.Series | None, others: list[str]) -> pl.Series:

@@ -10,6 +10,7 @@ from margat.tables.columns.types import DecimalMark
 
 _MISSING_WORDS = ("na", "n/a", "n.a.", "nan", "null", "none", "nil", "nat", "<na>", "#n/a", "#na")
 MISSING = frozenset((*_MISSING_WORDS, "", "\\n", "-", "--", "–", "—", "?", "."))  # in lower case, so \N is among them
+_ALSO_CODES = {2: ["NA"], 3: ["NAN", "NAT", "NIL"]}  # by length
 _TRUTH = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y", "wahr", "vrai", "verdadero", "ja", "oui"), 1.0),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n", "falsch", "faux", "falso", "nein", "non"), 0.0),
@@ -29,6 +30,17 @@ def without_missing(text: pl.Series) -> pl.Series:
     """With null for each of the usual spellings of a missing value."""
     missing = text.str.to_lowercase().is_in(MISSING).fill_null(False)
     return text.set(missing, None) if missing.any() else text
+
+
+def words_among_codes(values: pl.Series) -> list[str]:
+    """The words for a missing value that are spelled as these values are: NA among US and DE, or NAN among airports."""
+    others = without_missing(values).drop_nulls()
+    if truth_values(others).count() == len(others):
+        return []
+    for length, words in _ALSO_CODES.items():
+        if others.str.contains(f"^[A-Z]{{{length}}}$").sum() >= 0.8 * len(others):
+            return words
+    return []
 
 
 def truth_values(text: pl.Series) -> pl.Series:

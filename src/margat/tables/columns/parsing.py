@@ -8,14 +8,18 @@ import numpy as np
 import polars as pl
 
 from margat.errors import MargatError
-from margat.tables.columns import dates
+from margat.tables.columns.calendars import UTC
+from margat.tables.columns.date_column import DateColumn, DateError
 from margat.tables.columns.numbers import any_match, decimal_mark, numbers, truth_values, without_missing
-from margat.tables.columns.types import DateOrder, DecimalMark
+from margat.tables.columns.types import DateOrder, DecimalMark, Strays
 from margat.tables.table import Table
 
 _SURE_POINT = r"^[+-]?(0\d*|\d{4,})?\.|\.(\d{0,2}|\d{4,})$|\..*[eE]"  # any but the one in 1.234
 STRAYS = "and count as missing"
 _EITHER_MARK = r"^[^:\n]*\d[.,]\d{3}"
+_UNTRAINED = Strays(most=0.75)  # more than that show a column of another type
+_NO_STRAYS = Strays(most=0.1)  # what new rows may have, where training had none
+_MOST_WORDS = 20  # that a run remembers of one column
 
 
 def _value_text(value: Any) -> str | None:
@@ -44,14 +48,15 @@ def bytes_as_text(column: pl.Series) -> pl.Series:
     return column.bin.encode("hex").str.replace(r"^(\w{8})(\w{4})(\w{4})(\w{4})(\w{12})$", "$1-$2-$3-$4-$5")
 
 
-def _shown_order(column: pl.Series, readings: dict[str, pl.Series], known: DateOrder | None) -> DateOrder | None:
-    day_first, month_first = readings["dmy"], readings["mdy"]
-    if day_first.null_count() != month_first.null_count():
-        return "dmy" if day_first.null_count() < month_first.null_count() else "mdy"
-    differ = (day_first != month_first).fill_null(False)
-    if known is None and differ.any() and column.filter(differ).str.contains(r"^\d+\.").all():
-        return "dmy"  # with dots, the day comes first
-    return known
+def _strays_like(cells: pl.Series, is_unread: pl.Series) -> Strays:
+    """New rows may have the words that recur in these, and somewhat more of the other cells that gave no value."""
+    strays = cells.filter(is_unread).drop_nulls()
+    if strays.is_empty():
+        return _NO_STRAYS
+    counts = strays.str.to_lowercase().alias("word").value_counts()
+    commonest = counts.filter(pl.col("count") > 1).sort("count", "word", descending=[True, False]).head(_MOST_WORDS)
+    others = (len(strays) - commonest["count"].sum()) / cells.count()
+    return Strays(words=tuple(commonest["word"]), most=_NO_STRAYS.most + 1.5 * others)
 
 
 class Parser:
@@ -84,12 +89,15 @@ class Parser:
         remedy = f"Correct or empty the cell, or pass --type '{name}=category' or --ignore '{name}'."
         return self.refuse(name, bad, f"is not {kind}", remedy)
 
-    def _without_strays(self, name: str, text: pl.Series, values: pl.Series, kind: str) -> np.ndarray:
-        """A few words among the values count as missing. More than that show a column of another type."""
+    def _without_strays(self, name: str, text: pl.Series, values: pl.Series, kind: str, allowed: Strays) -> np.ndarray:
+        """A few words among the values count as missing."""
         strays = values.is_null() & text.is_not_null()
-        if 4 * strays.sum() > 3 * text.count():
-            raise self._refuse_type(name, strays, kind)
         if strays.any():
+            unknown = strays & ~text.str.to_lowercase().is_in(allowed.words)
+            if unknown.sum() > allowed.most * text.count():
+                cause = f"is not {kind} ({unknown.sum():,} of the {text.count():,} filled cells are not)"
+                remedy = f"Correct or empty them, or train with --type '{name}=category' or --ignore '{name}'."
+                raise self.refuse(name, unknown, cause, remedy)
             first = strays.arg_true()[0]
             self.note(
                 name,
@@ -136,6 +144,9 @@ class Parser:
         if not any_match(column, "[.,]") or not any_match(column, _EITHER_MARK):
             return None
         if not any_match(column, ","):
+            # A program that writes 2.500 for two and a half doesn't write 7 for seven.
+            if any_match(column, r"\.\d\d0$") and any_match(column, r"^-?[1-9]\d*$"):
+                return None
             mark = "."
         elif self.table.separator == "," or self.text(name).str.contains(",", literal=True).all():
             mark = "," if self.table.separator == ";" else "."
@@ -158,14 +169,14 @@ class Parser:
             return shown or known
         if mark := self.decimal_mark(name):
             return mark
-        if self.table.plain_numbers(name) is None:
+        if any_match(self.table.values(name), "[.,]"):
             text = self.text(name)
             if (differ := (numbers(text, ".") != numbers(text, ",")).fill_null(False)).any():
                 cause = "may have a decimal comma or a thousands separator"
                 raise self.refuse(name, differ, cause, "Pass --decimal , or --decimal .")
         return "."
 
-    def numbers(self, name: str, known: DecimalMark | None = None) -> np.ndarray:
+    def numbers(self, name: str, known: DecimalMark | None = None, allowed: Strays = _UNTRAINED) -> np.ndarray:
         """Floats, with NaN where missing, and times in seconds.
 
         The `known` mark applies unless the values only fit the other.
@@ -184,15 +195,23 @@ class Parser:
             if other.count():
                 cause = f"is not a number with the decimal mark {mark!r}"
                 raise self.refuse(name, other.is_not_null(), cause, "Use one mark, and name it with --decimal.")
-        return self._finite(name, self._without_strays(name, text, values, "a number"))
+        return self._finite(name, self._without_strays(name, text, values, "a number", allowed))
 
-    def note_strays(self, name: str) -> None:
-        """Note the words in a column of numbers, without yet deciding on its decimal mark."""
-        if self.table.plain_numbers(name) is None and self.table.values(name).dtype == pl.String:
-            text = self.text(name)
-            values = numbers(text, ".")
-            if values.null_count() > text.null_count():
-                self._without_strays(name, text, values.fill_null(numbers(text, ",")), "a number")
+    def number_strays(self, name: str) -> Strays:
+        """What a run will allow. The words are noted, without yet deciding on the column's decimal mark."""
+        if self.table.plain_numbers(name) is not None or self.table.values(name).dtype != pl.String:
+            return _NO_STRAYS
+        text = self.text(name)
+        values = numbers(text, ".")
+        if values.null_count() > text.null_count():
+            values = values.fill_null(numbers(text, ","))
+        self._without_strays(name, text, values, "a number", _UNTRAINED)
+        return _strays_like(text, values.is_null())
+
+    def date_strays(self, name: str) -> Strays:
+        """What a run will allow."""
+        cells = self.dates(name).cells
+        return _strays_like(cells, ~cells.str.contains(r"\d")) if cells.dtype == pl.String else _NO_STRAYS
 
     def booleans(self, name: str) -> np.ndarray:
         if (plain := self.table.plain_numbers(name)) is not None:  # a number that training never saw is kept
@@ -203,42 +222,27 @@ class Parser:
             raise self._refuse_type(name, values.is_null() & text.is_not_null(), "true or false")
         return values.to_numpy()
 
-    def _date_readings(self, name: str) -> tuple[pl.Series, dict[str, pl.Series]]:
+    def dates(self, name: str) -> DateColumn:
         if name not in self.table.dates:
             column = self.table.values(name)
-            column = column if column.dtype in (pl.Date, pl.Datetime) else self.text(name)
-            iso = dates.iso_days(column)
-            self.table.dates[name] = column, dates.readings(column) if iso is None else {"dmy": iso, "mdy": iso}
+            self.table.dates[name] = DateColumn(column if column.dtype in (pl.Date, pl.Datetime) else self.text(name))
         return self.table.dates[name]
 
-    def date_order(self, name: str) -> DateOrder | None:
-        """The order of day and month, if the column shows it."""
-        return _shown_order(*self._date_readings(name), None)
-
-    def days(self, name: str, known: DateOrder | None = None) -> np.ndarray:
-        """Days since 1970, with NaN where missing. The `known` order applies unless the values only fit the other."""
-        column, readings = self._date_readings(name)
-        order = _shown_order(column, readings, known)
-        if order is None and (readings["dmy"].is_null() != readings["mdy"].is_null()).any():
-            order = "dmy"  # as many rows fit only the one order as only the other, which is refused below
-        if order is None and (differ := (readings["dmy"] != readings["mdy"]).fill_null(False)).any():
-            remedy = f"Pass --type '{name}=date-dmy' or --type '{name}=date-mdy'."
-            raise self.refuse(name, differ, "may have the day or the month first", remedy)
-        values = readings[order or "dmy"]
-        if values.null_count() > column.null_count():
-            # With a digit it is a date gone wrong, perhaps in the other order, and no stray word.
-            wrong = values.is_null() & as_text(column).str.contains(r"\d").fill_null(False)
-            if (other := wrong & readings["mdy" if order == "dmy" else "dmy"].is_not_null()).any():
-                first, second = ("day", "month") if order == "mdy" else ("month", "day")
-                raise self.refuse(
-                    name,
-                    other,
-                    f"has the {first} first, and other rows have the {second} first",
-                    "Write all in one order.",
-                )
+    def days(
+        self, name: str, known: DateOrder | None = None, allowed: Strays = _UNTRAINED, *, zone: str = UTC
+    ) -> np.ndarray:
+        """Days since 1970 on the wall clock of `zone`, with NaN where missing. The `known` order applies if it fits."""
+        column = self.dates(name)
+        try:
+            values = column.days(known, zone)
+        except DateError as error:
+            raise self.refuse(name, error.rows, error.cause, error.remedy.format(name=name)) from None
+        if values.null_count() > column.cells.null_count():
+            # With a digit it is a date gone wrong, and no stray word.
+            wrong = values.is_null() & as_text(column.cells).str.contains(r"\d").fill_null(False)
             if wrong.any():
                 raise self._refuse_type(name, wrong, "a date")
-        return self._without_strays(name, column, values, "a date")
+        return self._without_strays(name, column.cells, values, "a date", allowed)
 
     def vectors(self, name: str, width: int | None) -> np.ndarray:
         """`[rows, width]`, with NaN in missing rows."""

@@ -5,10 +5,19 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 DecimalMark = Literal[".", ","]
-DateOrder = Literal["dmy", "mdy"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
 
 # What `--type` accepts for a feature.
-TYPES = ("number", "boolean", "category", "date", "date-dmy", "date-mdy", "text", "embedding", "ignore")
+TYPES = ("number", "boolean", "category", "date", "date-dmy", "date-mdy", "date-ymd", "text", "embedding", "ignore")
+
+
+class Strays(BaseModel):
+    """The cells among numbers or dates that can't be read, and yet count as missing."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    words: tuple[str, ...] = ()  # that recurred in training, in lower case. Any number of cells may hold these.
+    most: float = 0.4  # of the filled cells, the share that may hold anything else
 
 
 class ColumnFormat(BaseModel):
@@ -17,6 +26,7 @@ class ColumnFormat(BaseModel):
     type: Literal["number", "boolean", "category", "date", "text", "embedding", "ignore"]
     decimal: DecimalMark | None = None  # None if the values didn't show it
     date_order: DateOrder | None = None  # likewise
+    strays: Strays = Strays()
     reason: str | None = None  # why the column is ignored
 
     @property

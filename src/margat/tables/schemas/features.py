@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from margat.errors import MargatError, choices
-from margat.tables.columns.inference import infer_format
+from margat.tables.columns.inference import as_linked_ids, infer_format
 from margat.tables.columns.parsing import STRAYS, Parser, as_text
 from margat.tables.columns.types import ColumnFormat
 from margat.tables.names import find
@@ -73,6 +73,7 @@ def _inferred_formats(draft: Draft, name: str, table: Table, *, on_edges: bool) 
         else:
             reasons[named.time] = "it is the time"
     taken = {named.id, named.split, named.graph_id, *named.label, *named.masks, *named.links}
+    links = [column for column in named.links if column in table.columns]
     formats, unasked, is_event = {}, [], draft.roles[draft.main].asked and bool(named.links)
     for column in sorted(set(table.columns) - taken, key=lambda column: (len(column), column.casefold(), column)):
         if column in reasons and types.get(column) != "ignore":
@@ -83,6 +84,8 @@ def _inferred_formats(draft: Draft, name: str, table: Table, *, on_edges: bool) 
             if is_event and column not in types
             else infer_format(parser, column, types.get(column))
         )
+        if formats[column].type == "number" and column not in types:
+            formats[column] = as_linked_ids(parser, column, links) or formats[column]
         if on_edges and formats[column].type == "text":
             formats[column] = ColumnFormat(type="ignore", reason="text on edges is not supported")
         if formats[column].type == "ignore" and types.get(column) != "ignore":

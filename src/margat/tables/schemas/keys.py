@@ -8,9 +8,11 @@ import polars as pl
 
 from margat.errors import MargatError
 from margat.tables.columns.dates import as_iso, looks_like_dates
-from margat.tables.columns.ids import check_distinct, id_text, locate, plain_spelling
-from margat.tables.columns.links import link_cells, rows_named, shared_values
+from margat.tables.columns.ids import check_distinct, hint_about_zeros, id_text, locate
+from margat.tables.columns.links import link_cells, note_empty_links, rows_named
 from margat.tables.columns.parsing import Parser
+from margat.tables.columns.shared_values import id_words, shared_values
+from margat.tables.columns.spellings import one_spelling
 from margat.tables.names import USUAL_NAMES, find
 from margat.tables.schemas.dating import date_columns
 from margat.tables.schemas.draft import Draft
@@ -22,7 +24,7 @@ _ID_NAME = re.compile(r"(?i:(^|[\s_.-])id($|[\s_.-]))|[a-z](Id|ID)$")
 
 def key_part(table: Table, column: str) -> pl.Series:
     """In a spelling that doesn't depend on the file's format."""
-    text = plain_spelling(link_cells(table, column))
+    text = one_spelling(link_cells(table, column))
     if table.values(column).dtype in (pl.Date, pl.Datetime):
         return as_iso(Parser(table).days(column))
     sample = text.drop_nulls().head(100)
@@ -105,10 +107,12 @@ def _may_grow(draft: Draft, target: str) -> bool:
 
 def _add_unknown_rows(draft: Draft, name: str, column: str, target: str) -> None:
     """The rows that name one unknown id still have it in common."""
-    cells = plain_spelling(draft.parser(name).text(column).drop_nulls().unique()).unique().sort()
+    cells = one_spelling(draft.parser(name).text(column).drop_nulls().unique()).unique().sort()
     new, table = cells.filter(locate(draft.ids[target], cells).is_null()), draft.tables[target]
     draft.update(target, grows=True)
     if not len(new) or (len(new) == len(cells) and not draft.known):  # none at all is known: the wrong column
+        return
+    if hint_about_zeros(draft.ids[target], new):  # they are known ids, respelled, and the link refuses them
         return
     id_column = draft.roles[target].id or ""
     draft.ids[target] = pl.concat([draft.ids[target], new.alias("value")])
@@ -141,6 +145,17 @@ def _match_link(draft: Draft, name: str, column: str, target: str, refers_to: st
     draft.links[name][column] = rows_named(table, column, draft.tables[target], ids, drop=drop, notes=draft.notes)
 
 
+def _add_shared_values(draft: Draft, target: str, users: list[tuple[str, str]]) -> None:
+    """`users` are the tables and the columns that link to the values."""
+    columns = [(draft.tables[name], column) for name, column in users]
+    words = draft.known.tables[target].id_words if draft.known else id_words(columns)
+    table, rows = shared_values(target, columns, words, draft.notes)
+    draft.tables[target], draft.ids[target], draft.types[target] = table, table.values("id"), {}
+    draft.roles[target] = TableSchema(id="id", values=True, id_words=words)
+    for (name, column), each in zip(users, rows, strict=True):
+        draft.links[name][column] = each
+
+
 def match_links(draft: Draft) -> None:
     """A link to no table makes a table of its values."""
     given = list(draft.tables)
@@ -163,8 +178,7 @@ def match_links(draft: Draft) -> None:
             if target not in given:
                 shared.setdefault(target, []).append((name, column))
     for target, users in shared.items():
-        table, rows = shared_values(target, [(draft.tables[name], column) for name, column in users], draft.notes)
-        draft.tables[target], draft.ids[target], draft.types[target] = table, table.values("id"), {}
-        draft.roles[target] = TableSchema(id="id", values=True)
-        for (name, column), each in zip(users, rows, strict=True):
-            draft.links[name][column] = each
+        _add_shared_values(draft, target, users)
+    for name in given:
+        for column, rows in draft.links[name].items():
+            note_empty_links(draft.tables[name], column, rows, draft.notes)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from margat.errors import MargatError
-from margat.tables.columns.ids import best_id_column, id_text, locate
+from margat.tables.columns.ids import best_id_column, hint_about_zeros, id_text, locate
 from margat.tables.formats.lines import ROW
 from margat.tables.names import USUAL_NAMES, find
 from margat.tables.schemas.schema import TableSchema
@@ -47,6 +47,8 @@ def labels_by_node(labels: Table, nodes: TableSchema, keys: pl.Series, per_graph
             f"{labels.name}: {strangers:,} of {len(places):,} rows name an id that is no node (first: "
             f"{ids[first][:60]!r}, row {labels.row(first)})."
         )
+        if hint := hint_about_zeros(keys, ids.filter(places.is_null())):
+            raise MargatError(f"{problem} {hint}")
         if strangers == len(places):
             raise MargatError(f"{problem} Check --id, and the ids in column {id_column!r}.")
         notes.append(f"{problem} They were left out.")

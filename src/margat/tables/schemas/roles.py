@@ -62,11 +62,11 @@ def end_columns(edges: Table, options: Options, nodes: Table | None, notes: list
     if nodes is None and options.time:
         rest = [column for column in rest if column != find(rest, options.time)]
     if nodes is not None and len(rest) > needed and edges.has_header:  # those that hold nodes' ids
-        sample = edges.frame.head(1000)
+        samples = {name: edges.values(name).head(1000) for name in rest}
         rest = [
             name
-            for name in rest
-            if not sample[name].dtype.is_nested() and best_id_column(nodes, as_text(sample[name]))[1] > 0.9
+            for name, sample in samples.items()
+            if not sample.dtype.is_nested() and best_id_column(nodes, as_text(sample))[1] > 0.9
         ]
     if len(rest) < needed or (len(rest) > needed and edges.has_header) or (given[0] and given[0] == given[1]):
         raise MargatError(
