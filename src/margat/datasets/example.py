@@ -11,10 +11,10 @@ SCHEMA = """\
 file = "nodes.csv"
 id = "id"
 label = "label"
-time = false
 
 [tables.payments]
 file = "edges.csv"
+time = false
 links = { source = "accounts", target = "accounts" }
 
 [tables.logins]

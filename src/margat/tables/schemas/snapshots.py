@@ -83,7 +83,8 @@ def time_doubt(draft: Draft) -> TimeDoubt | None:
             f"after a label would be read. {remedy}",
             of_split=False,
         )
-    if own and not main.split_by:
+    is_snapshot = any(roles.undated and draft.main in roles.links.values() for roles in draft.roles.values())
+    if own and not main.split_by and not is_snapshot:
         return TimeDoubt(
             f"{place}: has a date ({', '.join(own[:_MOST_NAMED])}) and no split, and a score from a random one may "
             f"not hold on later rows. {remedy}",
