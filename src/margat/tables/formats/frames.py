@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -14,11 +15,13 @@ from margat.tables import limits
 from margat.tables.formats.lines import ROW, Lines
 from margat.tables.names import find
 
-# Without this, Polars panics at a zone such as +05:30. `tidy` puts such times in UTC.
+# Without this, Polars panics at a zone such as +05:30. `tidy` writes such times as text, which keeps it.
 os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 
 
 def _plain(item: Any) -> Any:
+    if isinstance(item, datetime) and item.utcoffset():  # Polars would drop the offset
+        return item.isoformat()
     if hasattr(item, "tolist"):
         return item.tolist()
     return list(item) if isinstance(item, set | tuple) else item
@@ -50,11 +53,13 @@ def from_pandas(frame: Any, role: str) -> pl.DataFrame:
         frame = frame.reset_index(names="Unnamed: index")
     columns = []
     for name, values in frame.items():
-        if (zone := getattr(values.dtype, "tz", None)) is not None:
+        zone = getattr(values.dtype, "tz", None)
+        zone_name = getattr(zone, "key", None) or getattr(zone, "zone", None) or ("UTC" if zone is UTC else None)
+        if zone_name is not None:
             utc = pl.Series(str(name), values.dt.tz_convert(None).dt.as_unit("us").to_numpy()).dt.replace_time_zone(
                 "UTC"
             )
-            columns.append(utc.dt.convert_time_zone(getattr(zone, "key", None) or getattr(zone, "zone", None) or "UTC"))
+            columns.append(utc.dt.convert_time_zone(zone_name))
         elif type(values.dtype).__module__.startswith("numpy") and values.dtype.kind in "biufMm":
             if values.dtype.kind in "Mm":  # Polars has no unit of seconds
                 values = values.dt.as_unit("us")
@@ -158,8 +163,14 @@ def read_json_lines(path: Path, name: str, lines: Lines) -> pl.DataFrame:
     return frame.insert_column(0, pl.Series(ROW, numbers, pl.UInt32))
 
 
+def _with_offset(name: str, zone: str) -> pl.Expr:
+    ahead = datetime.strptime(zone, "%z").utcoffset()
+    utc = pl.selectors.by_name(name).dt.convert_time_zone("UTC")
+    return (utc + ahead).dt.strftime(f"%Y-%m-%dT%H:%M:%S%.f{zone}")
+
+
 def tidy(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
-    """Typed columns, made to follow the same rules as text, beside `ROW`."""
+    """Typed columns beside `ROW`, with every kind of text as plain text. No cell changes its value."""
     schema = frame.collect_schema()
     columns = schema.names()
     if ROW not in columns:
@@ -168,12 +179,9 @@ def tidy(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
     if not set(columns) - {ROW}:
         raise MargatError(f"{name}: the table has no columns.")
     text = pl.selectors.by_dtype(pl.String, pl.Null) | pl.selectors.categorical() | pl.selectors.enum()
-    offsets = [name for name, kind in schema.items() if str(getattr(kind, "time_zone", ""))[:1] in ("+", "-")]
-    return frame.with_columns(
-        pl.selectors.by_name(offsets).dt.convert_time_zone("UTC"),
-        pl.col(pl.Float32, pl.Float64).fill_nan(None),
-        text.cast(pl.String).str.strip_chars().replace("", None),
-    )
+    zones = {name: str(getattr(kind, "time_zone", "")) for name, kind in schema.items()}
+    offsets = [_with_offset(name, zone) for name, zone in zones.items() if zone.startswith(("+", "-"))]
+    return frame.with_columns(*offsets, text.cast(pl.String))
 
 
 def plain_cells(column: pl.Series) -> pl.Series:

@@ -10,9 +10,10 @@ import polars as pl
 from margat.errors import MargatError
 from margat.tables.columns.ids import locate
 from margat.tables.formats.lines import ROW
-from margat.tables.questions import periods, sql
-from margat.tables.questions.measures import followed
+from margat.tables.questions import periods
+from margat.tables.questions.measures import Measure
 from margat.tables.questions.refusals import refusal
+from margat.tables.questions.subject import counts_of
 from margat.tables.schemas import clock
 from margat.tables.schemas.dating import first_uses, time_source
 from margat.tables.schemas.draft import Draft
@@ -35,45 +36,34 @@ def add_empty_examples(draft: Draft) -> None:
 class _Rows:
     """The rows that the question aggregates, by entity and in order of time."""
 
-    def __init__(self, draft: Draft, question: Question, values: np.ndarray) -> None:
-        entities, at, known = (
-            followed(draft, question.table, question.path),
-            *(draft.row_times(each)[question.table] for each in ("at", "known")),
-        )
+    def __init__(self, draft: Draft, question: Question, measure: Measure) -> None:
+        at, known = (draft.row_times(each)[question.table] for each in ("at", "known"))
         if draft.clock is None or (len(at) and not np.isfinite(at).any()):
             raise MargatError(
                 f"The rows of {question.table} have no time, and so no future to ask about. Name it with --time."
             )
-        self.all_times, self.all_known = at, known
-        self.frame = pl.DataFrame(
-            {"entity": entities, "at": at, "known": known, "value": pl.Series(values, nan_to_null=True)}
-        )
-        self.frame = self.frame.filter(pl.col("entity") >= 0, pl.col("at").is_finite()).sort("at")
-        self.at, self.count = self.frame["at"].to_numpy(), len(draft.ids[question.entities])
+        self.measure, self.all_times, self.all_known = measure, at, known
+        rows = np.flatnonzero((measure.entities >= 0) & np.isfinite(at))
+        self._rows = rows[np.argsort(at[rows], kind="stable")]
+        self.at, self.count = at[self._rows], len(draft.ids[question.entities])
 
-    def between(self, start: float, stop: float) -> pl.DataFrame:
+    def between(self, start: float, stop: float) -> np.ndarray:
         first, last = np.searchsorted(self.at, np.array([start, stop]) - 1e-15 * abs(stop))  # whatever a sum's rounding
-        return self.frame[first:last]
+        return self._rows[first:last]
 
     def active(self, time: float, within: float) -> np.ndarray:
         """Flags the entities that were known to have a row this recently."""
-        return (
-            np.bincount(
-                self.between(time - within, time).filter(pl.col("known") < time)["entity"], minlength=self.count
-            )
-            > 0
-        )
+        rows = self.between(time - within, time)
+        return np.bincount(self.measure.entities[rows[self.all_known[rows] < time]], minlength=self.count) > 0
 
-    def aggregate(self, question: Question, time: float) -> tuple[np.ndarray, float]:
-        """Each entity's, over the window from this time; and when all the window's rows were known."""
-        rows, value = self.between(time, time + question.window), pl.col("value")
-        totals = {"count": value.count(), "distinct": value.drop_nulls().n_unique(), "sum": value.sum()}
-        others = {"avg": value.mean(), "min": value.min(), "max": value.max()}
-        found = rows.group_by("entity").agg((totals | others)[question.aggregate].cast(pl.Float64))
-        result = np.full(self.count, 0.0 if question.aggregate in totals else np.nan)
-        result[found["entity"].to_numpy()] = found["value"].to_numpy()
-        just_before_end = time + question.window * (1 - 1e-6)
-        return result, max(just_before_end, rows["known"].to_numpy().max(initial=-np.inf))
+    def answers(self, time: float, window: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each entity's aggregate and label, over the window from this time."""
+        return self.measure.answers(self.between(time, time + window), self.count)
+
+    def known_at(self, time: float, window: float) -> float:
+        """When all the rows of the window from this time were known."""
+        just_before_end = time + window * (1 - 1e-6)
+        return self.all_known[self.between(time, time + window)].max(initial=just_before_end)
 
 
 def _as_of(draft: Draft, text: str | None) -> float | None:
@@ -174,47 +164,32 @@ def _is_sampled(ids: pl.Series, share: float) -> np.ndarray:
     return np.array([zlib.crc32(name.encode()) for name in ids]) < share * 2**32
 
 
-def _check_labels_differ(question: Question, totals: np.ndarray, labels: np.ndarray, times: np.ndarray) -> None:
-    trains = (times <= question.times[-1] - 2 * question.window) & ~np.isnan(labels)
-    if len(np.unique(labels[trains])) > 1:
+def _check_labels_differ(question: Question, measure: Measure, examples: pl.DataFrame) -> None:
+    trains = examples.filter(pl.col(_TIME) <= question.times[-1] - 2 * question.window, pl.col(_LABEL).is_not_nan())
+    if trains[_LABEL].n_unique() > 1:
         return
-    values = np.unique(totals[trains])
-    example = (
-        f"{question.aggregate_text} > {values[(len(values) - 1) // 2]:g}"
-        if len(values) > 1
-        else f"count({question.table}.*)"
-    )
-    if not trains.any():
-        raise refusal(question.predict, "has no answer for any entity in the windows that train", example)
-    answer = f"{labels[trains][0]:g}" if question.comparison is None else str(bool(labels[trains][0])).lower()
-    raise refusal(
-        question.predict, f"has the answer {answer} in every window that trains, so there is nothing to learn", example
-    )
-
-
-def ask(draft: Draft, question: Question, values: np.ndarray, now: Ask | None) -> tuple[Question, np.ndarray]:
-    """At one time, or else at the past ones. The result has each example's time from which its label is known."""
-    named = None if now is None or now.ids is None else _named_entities(draft, question, now.ids)
-    rows = _Rows(draft, question, values)
-    assert draft.clock is not None
-    as_of, ids = _as_of(draft, (now and now.as_of) or draft.options.as_of), draft.ids[question.entities]
-    if draft.known is None:
-        question = _with_times(draft, question, rows, as_of)
-    if now is not None:
-        times = [
-            max(now.earliest, _just_after_last_row(question, _last_times(draft, question, rows), now))
-            if as_of is None
-            else as_of
-        ]
+    if trains.is_empty():
+        problem = "has no answer for any entity in the windows that train"
     else:
-        times = question.times if draft.known is None else _times_with_labels(question, rows)
+        label = trains[_LABEL][0]
+        answer = f"{label:g}" if question.comparison is None else str(bool(label)).lower()
+        problem = f"has the answer {answer} in every window that trains, so there is nothing to learn"
+    totals, span = trains["total"].unique().sort(), question.times[-1] + question.window - question.start
+    thresholds = (
+        [f"{measure.parsed.call.sql('duckdb')} > {totals[(len(totals) - 1) // 2]:g}"] if len(totals) > 1 else []
+    )
+    windows = periods.windows_to_try(span, question.day, 0.25)
+    raise refusal(question.predict, problem, *thresholds, *windows, *counts_of(question.table))
+
+
+def _examples(
+    draft: Draft, question: Question, rows: _Rows, times: list[float], now: Ask | None, named: np.ndarray | None
+) -> pl.DataFrame:
+    """A row for each time, and each entity that is `named` or else can be asked about then."""
+    assert draft.clock is not None
+    ids, with_labels = draft.ids[question.entities], now is None or now.with_labels
     exists, eligible = _existing_from(draft, question), _is_sampled(ids, 1.0 if now else question.share)
-    if (
-        now is not None
-        and not now.with_labels
-        and draft.roles[question.entities].is_given
-        and question.entities not in draft.moments
-    ):
+    if not with_labels and draft.roles[question.entities].is_given and question.entities not in draft.moments:
         exists = np.full(len(ids), -np.inf)  # a table with no time lists those with no history too
     if draft.given.slices is not None:  # the other entities are there only because a row links to them
         eligible &= draft.given.part.holds(ids)
@@ -224,39 +199,61 @@ def ask(draft: Draft, question: Question, values: np.ndarray, now: Ask | None) -
         if question.active_within is not None:
             asked &= rows.active(time, clock.duration(question.active_within, draft.clock, "--active-within"))
         entities = np.flatnonzero(asked) if named is None else named
-        totals, known_at = rows.aggregate(question, time)
-        parts.append(
-            pl.DataFrame({"entity": entities, "total": totals[entities]}).with_columns(time=time, known_at=known_at)
-        )
+        columns = {"entity": entities}
+        if with_labels:
+            totals, labels = rows.answers(time, question.window)
+            columns |= {"total": totals[entities], _LABEL: labels[entities]}
+        parts.append(pl.DataFrame(columns).with_columns(time=time, known_at=rows.known_at(time, question.window)))
     if not sum(map(len, parts)):
         when = "any time with a whole window after it" if now is None else question.time_text(times[0])
         raise NoEntitiesError(
             f"No entity of {question.entities} can be asked about at {when}. Check the tables and the time."
         )
-    examples = pl.concat(parts) if now else pl.concat(parts).sort("entity", maintain_order=True)
+    return pl.concat(parts) if now else pl.concat(parts).sort("entity", maintain_order=True)
+
+
+def _training_examples(draft: Draft, question: Question, rows: _Rows) -> tuple[Question, pl.DataFrame]:
+    question = _with_times(draft, question, rows, _as_of(draft, draft.options.as_of))
+    examples = _examples(draft, question, rows, question.times, None, None)
+    times = periods.denser_times(question.times, question.window, question.grain, examples[_LABEL].to_numpy())
+    if times != question.times:
+        question = question.model_copy(update={"times": times})
+        examples = _examples(draft, question, rows, times, None, None)
+    _check_labels_differ(question, rows.measure, examples)
+    return question, examples
+
+
+def _time_of(draft: Draft, question: Question, rows: _Rows, now: Ask) -> float:
+    if (as_of := _as_of(draft, now.as_of or draft.options.as_of)) is not None:
+        return as_of
+    return max(now.earliest, _just_after_last_row(question, _last_times(draft, question, rows), now))
+
+
+def ask(draft: Draft, question: Question, measure: Measure, now: Ask | None) -> tuple[Question, np.ndarray]:
+    """At one time, or else at the past ones. The result has each example's time from which its label is known."""
+    named = None if now is None or now.ids is None else _named_entities(draft, question, now.ids)
+    rows = _Rows(draft, question, measure)
+    if draft.known is None:
+        question, examples = _training_examples(draft, question, rows)
+    else:
+        times = _times_with_labels(question, rows) if now is None else [_time_of(draft, question, rows, now)]
+        examples = _examples(draft, question, rows, times, now, named)
     _fill_examples(draft, question, examples, now)
     return question, examples["known_at"].to_numpy()
 
 
 def _fill_examples(draft: Draft, question: Question, examples: pl.DataFrame, now: Ask | None) -> None:
     assert draft.clock is not None
-    main, (entities, totals, times) = draft.main, (examples[name].to_numpy() for name in ("entity", "total", "time"))
-    labels = totals
-    if question.comparison is not None:
-        sign, number = question.comparison
-        labels = np.where(np.isnan(totals), np.nan, sql.COMPARISONS[sign](totals, number))
-    if draft.known is None:
-        _check_labels_differ(question, totals, labels, times)
+    main, entities, times = draft.main, examples["entity"].to_numpy(), examples[_TIME].to_numpy()
     moments, places = np.unique(times, return_inverse=True)
     names, texts = (
         draft.ids[question.entities].gather(entities),
         pl.Series(list(map(question.time_text, moments))).gather(places),
     )
     columns = {"id": names if now else names + "@" + texts, "entity": names, _TIME: texts}
-    if now is None or now.with_labels:
-        columns[_LABEL] = pl.Series(labels, nan_to_null=True).cast(
-            pl.Float64 if question.comparison is None else pl.Boolean
-        )
+    if _LABEL in examples:
+        labels = examples[_LABEL].fill_nan(None)
+        columns[_LABEL] = labels if question.comparison is None else labels.cast(pl.Boolean)
     draft.tables[main] = replace(draft.tables[main], frame=pl.DataFrame(columns).with_row_index(ROW, 1))
     draft.ids[main], draft.links[main] = columns["id"], {"entity": entities}
     draft.moments[main] = replace(draft.clock, at=times, known=times)

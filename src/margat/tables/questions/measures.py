@@ -1,83 +1,24 @@
 """What a question measures on each row, and the codes by which windows count distinct values."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 import numpy as np
 import polars as pl
-from sqlglot import exp
 
-from margat.tables.columns import dates
-from margat.tables.columns.inference import infer_format
 from margat.tables.columns.parsing import as_text
 from margat.tables.columns.types import ColumnFormat
-from margat.tables.formats.lines import ROW
-from margat.tables.names import find
 from margat.tables.questions import sql
-from margat.tables.questions.subject import column_place, refusal
+from margat.tables.questions.evaluation import Evaluator
+from margat.tables.questions.refusals import Refusal, refusal
+from margat.tables.questions.subject import counts_of, followed
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.schema import Asked, Question
 
 MOST_DISTINCT = 3  # columns of one table
 _FEWEST_VALUES = 10  # a column with fewer is better split by value
-
-
-def followed(draft: Draft, table: str, path: list[str]) -> np.ndarray:
-    """For each row of a table, the row that these links lead to, or -1."""
-    rows = np.arange(draft.tables[table].frame.height)
-    for name in path:
-        column = find(list(draft.links[table]), name) or name
-        rows, table = np.r_[draft.links[table][column], -1][rows], draft.roles[table].links[column]
-    return rows
-
-
-class _Cells:
-    """The `sql.Columns` of a question. It keeps each column's format, so that a run reads new rows alike."""
-
-    def __init__(self, draft: Draft, question: Asked) -> None:
-        self.draft, self.table, self.formats = draft, question.table, dict(question.formats)
-
-    def _place(self, column: exp.Column) -> tuple[list[str], str, str]:
-        if (place := column_place(self.draft, self.table, column)) is None:
-            raise sql.QuestionError(f"names {column.sql()}, which these tables lack")
-        if place[2] in self.draft.roles[place[1]].known_at:
-            raise sql.QuestionError(
-                f"names {column.sql()}, which is known only later. Give such cells a dated table of their own"
-            )
-        return place
-
-    def _format(self, column: exp.Column) -> ColumnFormat:
-        _, table, name = self._place(column)
-        if (key := f"{table}.{name}") not in self.formats:
-            parser, chosen = self.draft.parser(table), self.draft.types[table].get(name)
-            form = infer_format(parser, name, None if chosen == "ignore" else chosen)
-            if form.type not in ("number", "boolean", "date") and parser.table.values(name).dtype.is_numeric():
-                form = ColumnFormat(type="number")
-            self.formats[key] = form
-        return self.formats[key]
-
-    def type_of(self, column: exp.Column) -> sql.Type:
-        kind = self._format(column).type
-        return kind if kind in ("number", "boolean", "date") else "text"
-
-    def cells(self, column: exp.Column, wanted: sql.Type) -> pl.Series:
-        (path, table, name), form = self._place(column), self._format(column)
-        parser = self.draft.parser(table)
-        if wanted == "text":
-            cells = as_text(parser.table.values(name))
-        elif wanted == "date":
-            cells = pl.Series(parser.days(name, form.date_order), nan_to_null=True)
-        elif wanted == "boolean" or form.type == "boolean":
-            cells = pl.Series(parser.booleans(name), nan_to_null=True).cast(
-                pl.Boolean if wanted == "boolean" else pl.Float64
-            )
-        elif form.type == "date" or (form.type != "number" and parser.table.plain_numbers(name) is None):
-            raise sql.QuestionError(f"needs numbers in {column.sql()}, which holds none")
-        else:
-            cells = pl.Series(parser.numbers(name, form.decimal), nan_to_null=True).cast(pl.Float64)
-        return cells.extend_constant(None, 1).gather(followed(self.draft, self.table, path)) if path else cells
-
-    def days(self, text: str) -> float:
-        if (days := dates.iso_days(pl.Series([text]))) is None:
-            raise sql.QuestionError(f"compares a date with {text!r}. Write that as 2024-01-31")
-        return days[0]
+_LARGEST = 1e30  # so that sums of such values still fit a float of 32 bits
+_IDLE_ZEROS = r"\.0+$| 00:00:00$|(\.\d*[1-9])0+$"
 
 
 def _codes(cells: pl.Series) -> np.ndarray:
@@ -85,38 +26,87 @@ def _codes(cells: pl.Series) -> np.ndarray:
     return (cells.hash() // 2**11).cast(pl.Float64).set(cells.is_null(), None).to_numpy()
 
 
-def measured(draft: Draft, question: Question) -> tuple[np.ndarray, dict[str, ColumnFormat]]:
-    """The value that each row adds to the aggregate, or NaN if it adds none; and the formats of the columns."""
-    parsed, columns = sql.parse(question.predict), _Cells(draft, question)
-    rows = pl.DataFrame({"row": pl.int_range(draft.tables[question.table].frame.height, eager=True)})
-    try:
-        value = pl.lit(1.0)
-        if parsed.value is not None:
-            counts = parsed.aggregate in ("count", "distinct")
-            value = sql.value_of(parsed.value, sql.type_of(parsed.value, columns) if counts else "number", columns)
-        if parsed.condition is not None:
-            value = pl.when(sql.value_of(parsed.condition, "boolean", columns)).then(value)
-    except sql.QuestionError as error:
-        raise refusal(question.predict, error, f"count({question.table}.*) = 0") from None
-    cells = rows.with_columns(value=value)["value"]
-    if parsed.aggregate == "distinct":
-        return _codes(cells + 0.0 if cells.dtype.is_float() else cells), columns.formats  # -0.0 is 0.0
-    values = (
-        np.where(cells.is_null(), np.nan, 1.0) if parsed.aggregate == "count" else cells.cast(pl.Float64).to_numpy()
-    )
-    return values, columns.formats
+class Measure:
+    """A question's aggregate over the rows of its table."""
+
+    def __init__(self, draft: Draft, question: Question) -> None:
+        self.question, self.parsed = question, sql.parse(question.predict)
+        self._table, self._evaluator = draft.tables[question.table], Evaluator(draft, question)
+        self.formats = self._evaluator.formats
+        self.entities = followed(draft, question.table, question.path)
+        try:
+            values = self._row_values().set(~pl.Series(self._evaluator.passing(self.parsed.condition)), None)
+        except sql.QuestionError as error:
+            raise self._refusal(error) from None
+        self._outliers = (values.abs() >= _LARGEST).fill_null(False).to_numpy()  # with NaN, which Polars ranks highest
+        self._given_values = values
+        self.values = np.where(self._outliers, np.nan, values.to_numpy())  # NaN for a row that adds nothing
+
+    def _refusal(self, problem: object, *examples: str) -> Refusal:
+        return refusal(self.question.predict, problem, *examples, *counts_of(self.question.table))
+
+    def _row_values(self) -> pl.Series:
+        value, evaluator = self.parsed.value, self._evaluator
+        if value is None:
+            return pl.Series(np.ones(len(self.entities)))
+        if self.parsed.aggregate == "count":
+            return pl.Series(np.ones(len(self.entities))).set(evaluator.of_rows(value, "text").is_null(), None)
+        if self.parsed.aggregate == "distinct":  # 2.50 must have the code of 2.5, whatever type new rows give it
+            text = evaluator.of_rows(value, "text")
+            text = text if evaluator.type_of(value).is_type("text") else text.str.replace(_IDLE_ZEROS, "$1")
+            return pl.Series(_codes(text), nan_to_null=True)
+        if not (kind := evaluator.type_of(value)).is_type("null", *kind.NUMERIC_TYPES):
+            raise sql.QuestionError(f"needs numbers in {sql.shown(value)}, whose type is {sql.shown(kind)}")
+        return evaluator.of_rows(value, "double")
+
+    def _check_learnable(self, rows: np.ndarray) -> None:
+        if not len(outliers := rows[self._outliers[rows]]):
+            return
+        assert self.parsed.value is not None
+        row, value = int(outliers.min()), self.parsed.value.sql("duckdb")
+        problem = (
+            f"has {sql.shown(self.parsed.value)}, which is {self._given_values[row]:g} in row {self._table.row(row)} "
+            f"of {self._table.name}. Only numbers under {_LARGEST:g} can be learned: filter out the others."
+        )
+        condition = "" if self.question.condition is None else f"({self.question.condition}) and "
+        comparison = "" if self.question.comparison is None else " {} {:.15g}".format(*self.question.comparison)
+        where = f"{condition}abs({value}) < {_LARGEST:g}"
+        raise self._refusal(problem, f"{self.question.aggregate}({value}) filter (where {where}){comparison}")
+
+    @cached_property
+    def _aggregate(self) -> Callable[[np.ndarray], pl.DataFrame]:
+        return self._evaluator.of_entities(self.parsed, self.entities)
+
+    def _labels_of(self, totals: np.ndarray) -> np.ndarray:
+        if self.parsed.comparison is None:
+            return totals.copy()
+        sign, number = self.parsed.comparison
+        return np.where(np.isnan(totals), np.nan, sql.COMPARISONS[sign](totals, number))
+
+    def answers(self, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each of `count` entities, the aggregate of its rows among these, and its label. NaN is no answer."""
+        if self.parsed.aggregate == "count":
+            totals = np.bincount(self.entities[rows], ~np.isnan(self.values[rows]), count).astype(float)
+            return totals, self._labels_of(totals)
+        self._check_learnable(rows)
+        try:
+            found = self._aggregate(rows)
+        except sql.QuestionError as error:
+            raise self._refusal(error) from None
+        totals = np.full(count, 0.0 if self.question.adds_up else np.nan)
+        labels, entities = self._labels_of(totals), found["entity"].to_numpy()
+        totals[entities], labels[entities] = found["total"].to_numpy(), found["label"].to_numpy()
+        return totals, labels
 
 
 def passing(draft: Draft, question: Asked, predict: str) -> tuple[np.ndarray, dict[str, ColumnFormat]]:
     """Flags the rows that pass the filter of a list; and the formats of its columns."""
-    parsed, columns = sql.parse_list(predict), _Cells(draft, question)
+    parsed, evaluator = sql.parse_list(predict), Evaluator(draft, question)
     assert parsed.value is not None
     try:
-        test = pl.lit(True) if parsed.condition is None else sql.value_of(parsed.condition, "boolean", columns)
+        return evaluator.passing(parsed.condition), evaluator.formats
     except sql.QuestionError as error:
-        raise refusal(predict, error, f"list({parsed.value.sql()})") from None
-    rows = draft.tables[question.table].frame.select(ROW).with_columns(passes=test.fill_null(False))
-    return rows["passes"].to_numpy(), columns.formats
+        raise refusal(predict, error, f"list({parsed.value.sql('duckdb')})") from None
 
 
 def distinct_columns(draft: Draft, question: Question, early: dict[str, np.ndarray]) -> dict[str, list[str]]:

@@ -7,6 +7,8 @@ import numpy as np
 from margat.tables.questions.refusals import Change, Refusal
 
 _FEWEST_TIMES, _MOST_TIMES = 8, 40
+_MOST_TIMES_IF_RARE = 400
+_RARE = 500  # examples, of which a tenth would test
 MOST_EXAMPLES = 240_000  # so that the trees' sample holds all that train
 _STRAYS = 0.001  # of the rows. So few, far from all others, are taken for wrong dates.
 _WINDOWS_NEEDED = 3.25  # one each to train, validate and test, after some history
@@ -75,6 +77,20 @@ def past_times(start: float, end: float, window: float, grain: float, entities: 
     step = steps[0] if steps else window * math.ceil(least / window)
     if step == window and window / 4 >= max(least, grain):  # a window such as 7 or 29 days has no even parts
         step = math.ceil(window / 4 / grain) * grain
-    if grains < 7 and round(step / grain) % 7 == 0:  # or every example would fall on one day of the week
+    return _going_back(last, first, step, window, grain)
+
+
+def _going_back(last: float, first: float, step: float, window: float, grain: float) -> np.ndarray:
+    if round(window / grain) < 7 and round(step / grain) % 7 == 0:  # or all would fall on one day of the week
         step += grain
     return last - step * np.arange(int((last - first) / step + 1e-9) + 1)[::-1]
+
+
+def denser_times(times: list[float], window: float, grain: float, labels: np.ndarray) -> list[float]:
+    """Where few `labels` differ from the commonest, the gaps between the windows are asked about too."""
+    counts = np.unique(labels[~np.isnan(labels)], return_counts=True)[1]
+    most = min(_MOST_TIMES_IF_RARE, MOST_EXAMPLES * len(times) // len(labels))
+    if counts.sum() - counts.max(initial=0) >= _RARE or not 1 < len(times) < most:
+        return times
+    step = window * math.ceil((times[-1] - times[0]) / (most - 1) / window)
+    return max(times, _going_back(times[-1], times[0], step, window, grain).tolist(), key=len)

@@ -5,7 +5,7 @@ import numpy as np
 from margat.tables.questions import asking, measures
 from margat.tables.questions.cutoff import drop_later_rows
 from margat.tables.questions.refusals import refusal
-from margat.tables.questions.subject import find_subject, paths_from
+from margat.tables.questions.subject import counts_of, find_subject, paths_from
 from margat.tables.schemas.dating import date_tables
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.matched import Ask
@@ -33,9 +33,10 @@ class Questioning:
         """Date the tables, and make the examples. The result is when each one's label is known."""
         draft, question = self.draft, self.question
         date_tables(draft, self._clocks(), question.entities)
-        self.values, formats = measures.measured(draft, question)
-        question = question.model_copy(update={"formats": formats, "clock": next(iter(draft.moments), "")})
-        self.question, label_times = asking.ask(draft, question, self.values, now)
+        measure = measures.Measure(draft, question)
+        self.values = measure.values
+        question = question.model_copy(update={"formats": measure.formats, "clock": next(iter(draft.moments), "")})
+        self.question, label_times = asking.ask(draft, question, measure, now)
         return label_times
 
     def measures(self, early: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -44,7 +45,7 @@ class Questioning:
             for (table, column), reason in self.draft.reasons.items():
                 if reason == TELLS_THE_FUTURE and f"{table}.{column}" in self.question.formats:
                     problem = f"names {column}, which lies after its row's time. Give those events a table of their own"
-                    raise refusal(self.question.predict, problem, f"count({self.question.table}.*) = 0")
+                    raise refusal(self.question.predict, problem, *counts_of(self.question.table))
             distinct = measures.distinct_columns(self.draft, self.question, early)
             self.question = self.question.model_copy(update={"distinct": distinct})
         return measures.measures_of(self.draft, self.question, self.values)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from sqlglot import exp
 
 from margat.errors import MargatError, choices
@@ -20,6 +21,12 @@ class Entities(NamedTuple):
     through: tuple[str, str] | None = None  # the table and the link column that must lead to them
 
 
+def counts_of(table: str) -> list[str]:
+    """The simplest questions about a table, to suggest."""
+    rows = exp.to_identifier(table).sql("duckdb")
+    return ["count(*) = 0", f"count({rows}.*) = 0", f"count({rows}.*)"]
+
+
 def _user_tables(draft: Draft) -> list[str]:
     return [name for name, roles in draft.roles.items() if roles.is_given]
 
@@ -31,6 +38,15 @@ def paths_from(draft: Draft, table: str) -> list[tuple[list[str], str]]:
         if len(path) < _FARTHEST and end in draft.roles:
             paths += [([*path, column], target) for column, target in draft.roles[end].links.items()]
     return paths
+
+
+def followed(draft: Draft, table: str, path: list[str]) -> np.ndarray:
+    """For each row of a table, the row that these links lead to, or -1."""
+    rows = np.arange(draft.tables[table].frame.height)
+    for name in path:
+        column = find(list(draft.links[table]), name) or name
+        rows, table = np.r_[draft.links[table][column], -1][rows], draft.roles[table].links[column]
+    return rows
 
 
 def find_entities(draft: Draft, for_each: str) -> Entities:
@@ -86,16 +102,16 @@ def aggregated_table(draft: Draft, predict: str, parsed: sql.Parsed, entities: E
             f"No table links to {entities.table}, so there are no rows to ask about. Link one in a schema, or name the "
             "column of the entities with --for-each."
         )
-    example = "count(*) = 0" if len(linked) == 1 else f"count({linked[0]}.*) = 0"
+    examples = counts_of(linked[0])
     if parsed.star_table and not find(linked, parsed.star_table):
         problem = f"counts {parsed.star_table!r}, which is no table that links to {entities.table}."
-        raise refusal(predict, f"{problem} {choices(parsed.star_table, linked)}", example)
+        raise refusal(predict, f"{problem} {choices(parsed.star_table, linked)}", *examples)
     fitting = [name for name in linked if not parsed.star_table or find([name], parsed.star_table)]
     for column in parsed.columns:
         if not any(column_place(draft, name, column) for name in fitting):
             names = dict.fromkeys(each for name in fitting for each in draft.tables[name].columns)
             raise refusal(
-                predict, f"names {column.sql()}, and there is no such column. {choices(column.name, names)}", example
+                predict, f"names {column.sql()}, and there is no such column. {choices(column.name, names)}", *examples
             )
         fitting = [name for name in fitting if column_place(draft, name, column)]
     # A table that has a column itself comes before one that only links to it.
@@ -106,7 +122,7 @@ def aggregated_table(draft: Draft, predict: str, parsed: sql.Parsed, entities: E
     ]
     nearest = [name for name in fitting if len(paths_to(draft, name, entities)[0]) == 1]
     if len(fitting := owning or nearest or fitting) > 1:
-        raise refusal(predict, f"may be about any of the tables {', '.join(fitting)}. Name one", example)
+        raise refusal(predict, f"may be about any of the tables {', '.join(fitting)}. Name one", *examples)
     return fitting[0]
 
 
