@@ -11,6 +11,7 @@ from torch import Tensor
 from margat._arrays import under
 from margat.config import Settings
 from margat.database import Examples
+from margat.database.luck import Luck
 from margat.errors import MargatError
 from margat.features.encoded import EncodedDatabase
 from margat.features.quantiles import Quantiles
@@ -123,6 +124,7 @@ class HistoryNetwork(Predictor):
     widths: list[int]  # of each way's rows
     epochs: int = 0
     failed_trial: bool = False
+    luck: Luck | None = None
 
     @property
     def reads_labels(self) -> bool:  # type: ignore[override]
@@ -159,7 +161,8 @@ class HistoryNetwork(Predictor):
             network.bias.data = _usual_outputs(plan.task, job.train.labels)
         batches = HistoryBatches(job, recent, reader.all_cells(summaries, both))
         trainer = Trainer(job, Opinions(network), batches, rival)
-        return cls(reader, trained(trainer, drive).network, widths, trainer.progress.best_epoch, trainer.failed_trial)
+        network = trained(trainer, drive).network
+        return cls(reader, network, widths, trainer.progress.best_epoch, trainer.failed_trial, trainer.luck("network"))
 
     def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:
         plan = for_refit(plan, self.reader.settings, self.epochs)
