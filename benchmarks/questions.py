@@ -27,8 +27,7 @@ def _answers(case: Case, method: str, seed: int) -> tuple[pl.Series, object]:
     if method != "the best plain rule":
         return table["id"], table["p_true" if graph.classes else "prediction"].cast(float).to_numpy()
     encoded, examples = run.read(graph, ask=run.asking(case.cutoff))
-    rule = run.periods.rule
-    return table["id"], rule.sign * Windows(encoded.database, run.question).rules(examples)[:, rule.place]
+    return table["id"], run.periods.rule.values(Windows(encoded.database, run.question).rules(examples))
 
 
 def measure(question: str, method: str, seed: int) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """`backtest`, and what the other commands say of a question."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,18 +30,47 @@ def question_lines(about: dict[str, Any], *, has_classes: bool) -> list[str]:
     return lines
 
 
+def _why_no_score(periods: list[dict[str, Any]]) -> str:
+    from margat.tasks.uncertainty import why_no_ranking
+
+    size = sum(period["entities"] for period in periods)
+    true = round(sum(period["entities"] * period["rate"] for period in periods))
+    return why_no_ranking(*min((true, "true"), (size - true, "false")))
+
+
 def rule_text(about: dict[str, Any], metrics: dict[str, Any] | None = None) -> str:
-    """The best plain rule's scores on the last part, and the model's beside them."""
+    """The best plain rule's scores on the last part, the model's beside them, and whether they really differ."""
     from margat.tasks import METRIC_NAMES
+    from margat.tasks.uncertainty import Comparison
 
     split, scores = list(about["rule_scores"].items())[-1]
+    rule, part = f"The best plain rule is {about['rule']['name']}.", split.replace("val", "validation")
+    if None in scores.values():
+        reason = _why_no_score([period for period in about["periods"] if period["part"] == split])
+        return f"{rule} There is no score on the {part} periods, since {reason}."
 
     def listed(values: dict[str, Any]) -> str:
-        return " and ".join(f"{METRIC_NAMES[name]} {values[name] or 0:,.4g}" for name in scores)
+        return " and ".join(f"{METRIC_NAMES[name]} {values[name]:,.4g}" for name in scores)
 
-    part = split.replace("val", "validation")
-    text = f"The best plain rule is {about['rule']['name']}. On the {part} periods it has {listed(scores)}"
-    return f"{text}, and the model {listed(metrics[split])}." if metrics and split in metrics else f"{text}."
+    text, ours = f"{rule} On the {part} periods it has {listed(scores)}", (metrics or {}).get(split, {})
+    if any(ours.get(name) is None for name in scores):
+        return f"{text}."
+    text = f"{text}, and the model {listed(ours)}."
+    if about["comparison"] is None:
+        return text
+    comparison = Comparison(**about["comparison"])
+    return f"{text} The model {comparison.verdict}: {comparison.figures}."
+
+
+def _say_backtest(periods: list[dict[str, Any]], spreads: dict[str, dict[str, float]]) -> None:
+    for name, each in spreads.items():
+        say(f"{name.replace('_', ' ')}: {each['mean']:,.4g} on average, with a spread of {each['spread']:,.3g}.")
+    for period in periods:
+        if period.get("rate") is not None and period["roc_auc"] is None:
+            say(f"There is no score from {period['time']}, since {_why_no_score([period])}.")
+    if verdicts := Counter(period["verdict"] for period in periods if period.get("verdict")):
+        counts = ", and ".join(f"{verdict} in {count}" for verdict, count in verdicts.most_common())
+        say(f"Against the rule, by a paired test, the model {counts} of the {len(periods)} periods.")
 
 
 @with_graph_options
@@ -88,6 +118,5 @@ def backtest(
             {"periods": table.to_dicts(), "scores": spreads, "out": out and str(out), "plot": plot and str(plot)}
         )
     say_table([name.replace("_", " ") for name in table.columns], table.rows())
-    for name, each in spreads.items():
-        say(f"{name.replace('_', ' ')}: {each['mean']:,.4g} on average, with a spread of {each['spread']:,.3g}.")
+    _say_backtest(table.to_dicts(), spreads)
     say("--out FILE writes the table, and a plot." if plot is None else f"The plot is in {plot}.")

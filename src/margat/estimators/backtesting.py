@@ -53,11 +53,14 @@ def _period(estimator: NodeEstimator, graph: TableGraph, time: str) -> dict[str,
         row |= {"mean": examples.labels.mean(), "predicted": predictions[:, 0].mean()}
     else:
         row |= {"rate": is_true(examples).mean(), "predicted": predictions[:, examples.classes.index("true")].mean()}
+    scores = run.task.scores(examples.labels, predictions)
     for metric, score in rule.scores(Windows(encoded.database, run.question).rules(examples), examples).items():
-        row |= {metric: run.task.score(metric, examples.labels, predictions), f"rule_{metric}": score}
+        row |= {metric: None if score is None else scores[metric], f"rule_{metric}": score}
     if examples.classes is None:
-        row["coverage"] = run.task.scores(examples.labels, predictions)["coverage"]
-    return row | {"rule": rule.name}
+        row["coverage"] = scores["coverage"]
+    metric = "rmse" if examples.classes is None else "roc_auc"
+    comparison = rule.against(encoded.database, examples, predictions, run.task, metric)
+    return row | {"rule": rule.name, "verdict": comparison and comparison.verdict}
 
 
 def backtest(
@@ -65,8 +68,9 @@ def backtest(
 ) -> pl.DataFrame:
     """Walk forward over a question's last windows, training a copy of `estimator` on what was known at each.
 
-    The result has a row per period, with the model's scores beside those of the best plain rule. By default there are
-    four periods, or as many as the rows allow. `plot` names a .png or .svg file to draw them in.
+    The result has a row per period, with the model's scores beside those of the best plain rule, and the verdict
+    of a paired test. By default there are four periods, or as many as the rows allow. `plot` names a .png or .svg file
+    to draw them in.
     """
     check_graph(graph)
     if not isinstance(graph, TableGraph) or (question := graph._base.question) is None:

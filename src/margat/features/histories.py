@@ -59,6 +59,11 @@ def routes_of(database: Database) -> list[Route]:
     ]
 
 
+def entities_of(database: Database, examples: Examples) -> np.ndarray:
+    """The node that each of a question's examples asks about."""
+    return database.links.indexes_from(0)[0].all_rows(examples.rows).others
+
+
 @dataclass(frozen=True)
 class History:
     """The rows of one route for some examples' entities, side by side. Windows are ranges of them."""

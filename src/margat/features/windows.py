@@ -12,17 +12,17 @@ from margat.database.index import LinkIndex
 from margat.features import window_kernels as kernels
 from margat.features.histories import History, Route, routes_of
 from margat.features.meanings import Meaning
-from margat.features.readable import QUANTITY, Columns, Parent, ReadableColumns
+from margat.features.readable import QUANTITY, Columns, Parent, ReadableColumns, features_by_table, parent_of
 from margat.tables.schemas.schema import Question
 
 # In windows of the question.
 _COUNTED = (0.25, 0.5, 1, 3, 6, np.inf)
 _SUMMARISED = (1, 3, np.inf)
 _FADES = (0.5, 1.5, 4.5)
-_PAST_WINDOWS = 6
+PAST_WINDOWS = 6
 _YEAR = 364  # days, so that it begins on the same day of the week
 
-# The plain rules, each of which is one of the `core` columns.
+# The plain rules that a model may begin from, each of which is one of the `core` columns.
 RULES = (
     "the last window",
     "the mean of the last three windows",
@@ -32,7 +32,7 @@ RULES = (
     "a fading count of active days",
     "the time since the last row",
 )
-MEAN_OF_THREE = 1
+MEAN_OF_THREE, MEAN_SO_FAR = 1, 3
 RULES_OF_AMOUNT = 5  # the first so many are in the question's own unit
 
 
@@ -131,7 +131,7 @@ class Windows:
         question, window, now = self.question, self.question.window, history.now
         history = history.only(~np.isnan(self._measures(history, 0)))
         values, name = self._measures(history, 0), question.table + (" that count" if question.condition else "")
-        ages = [(back * window, (back + 1) * window) for back in range(_PAST_WINDOWS)] + [(0, np.inf)]
+        ages = [(back * window, (back + 1) * window) for back in range(PAST_WINDOWS)] + [(0, np.inf)]
         year = _YEAR * (question.day or np.inf)
         if window < year < question.times[-1] - 2 * window - question.start:  # so that training has seen one
             ages.append((year - window, year))
@@ -139,8 +139,8 @@ class Windows:
         amounts = values if question.aggregate in ("sum", "count") else np.ones(len(values))
         timing, fading = self._rhythm(history, amounts, name)
         since_first = list(timing.values())[1]
-        past, so_far = totals[:, :_PAST_WINDOWS], totals[:, _PAST_WINDOWS]
-        weights = (self._covered(now, np.inf)[:, None] - np.arange(_PAST_WINDOWS)).clip(0, 1)
+        past, so_far = totals[:, :PAST_WINDOWS], totals[:, PAST_WINDOWS]
+        weights = (self._covered(now, np.inf)[:, None] - np.arange(PAST_WINDOWS)).clip(0, 1)
         if question.adds_up:
             so_far = so_far / np.fmax(since_first * (question.day or 1) / window, 1)
             past = _ratio(past, weights)
@@ -150,7 +150,7 @@ class Windows:
             means = _ratio((np.nan_to_num(past) * counted).sum(1), counted.sum(1))
             return np.where(np.isnan(means), so_far, means)
 
-        back, length, quantity = np.arange(_PAST_WINDOWS), question.length_text(window), question.quantity
+        back, length, quantity = np.arange(PAST_WINDOWS), question.length_text(window), question.quantity
         if question.aggregate not in ("sum", "count"):
             fading = np.stack([mean(np.exp(-back / fade)) for fade in _FADES], 1)
         rules = {
@@ -170,7 +170,7 @@ class Windows:
                 ((np.nan_to_num(past) != 0) * weights).sum(1), weights.sum(1)
             ),
         }
-        if len(ages) > _PAST_WINDOWS + 1:
+        if len(ages) > PAST_WINDOWS + 1:
             others[f"{quantity} in the same {length} a year ago"] = np.where(
                 now - year < question.start, np.nan, totals[:, -1]
             )
@@ -213,9 +213,45 @@ class Windows:
         """The few inputs that read no column but the question's. The rules and the linear model need no more."""
         return self._core([History.of(self.database, route, examples) for route in self._routes])
 
-    def rules(self, examples: Examples) -> np.ndarray:
-        """`[examples, RULES]`"""
-        return self._own_quantity(History.of(self.database, self._routes[0], examples)).values[:, : len(RULES)]
+    def _named_columns(self, history: History) -> dict[str, np.ndarray]:
+        """For each row, the numbers that the question names, as in its filter."""
+        chosen = [np.empty(0, np.int64)]
+        for table, features in features_by_table(self.database).items():
+            named = [
+                each.is_number and "{}.{}".format(*parent_of(table, each)) in self.question.formats for each in features
+            ]
+            chosen.append(np.flatnonzero(named))
+        columns = self._row_columns(history, ReadableColumns(self.database, chosen))
+        return dict(zip(columns.names, columns.values.T, strict=True))
+
+    def _rules_of_column(self, history: History, name: str, values: np.ndarray) -> dict[str, np.ndarray]:
+        history, values = history.only(~np.isnan(values)), values[~np.isnan(values), None].astype(np.float64)
+        rules = {f"the latest {name}": self._latest(history, values)[:, 0]}
+        statistics = kernels.reduce_windows(values, self._starts(history, _SUMMARISED), history.stops)[..., 0]
+        for windows, (total, count, least, most) in zip(_SUMMARISED, statistics.transpose(2, 0, 1), strict=True):
+            for word, each in (("mean", _ratio(total, count)), ("least", least), ("greatest", most)):
+                rules[f"the {word} {name} {self._span(windows)}"] = each
+        return rules
+
+    def rules(self, examples: Examples) -> dict[str, np.ndarray]:
+        """Each plain rule's value for each example: the `RULES`, and those on the question's own columns.
+
+        Where the answer is a number, they are only those in its unit.
+        """
+        question, history = self.question, History.of(self.database, self._routes[0], examples)
+        measures, columns = self._measures(history, 0), {}
+        ranks = question.comparison is not None
+        if question.value and (not question.adds_up or (ranks and question.aggregate == "sum")):
+            columns[question.value] = measures
+        if ranks and question.condition:
+            columns[f"share of rows where {question.condition}"] = np.isfinite(measures).astype(float)
+        if ranks:
+            columns |= self._named_columns(history)
+        names = RULES if ranks else RULES[:RULES_OF_AMOUNT]
+        rules = dict(zip(names, self._own_quantity(history).values.T, strict=False))
+        for name, values in columns.items():
+            rules |= self._rules_of_column(history, name, values)
+        return rules
 
     def _counts(self, history: History) -> Iterator[Columns]:
         name, starts = history.route.name, self._starts(history, _COUNTED)

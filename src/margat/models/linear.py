@@ -1,13 +1,15 @@
 """A linear model on the logarithms of a few inputs. With one input it is a plain rule, on the task's own scale."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from margat.database import Examples
-from margat.features.windows import MEAN_OF_THREE, RULES
+from margat.features.windows import MEAN_OF_THREE, MEAN_SO_FAR, RULES, RULES_OF_AMOUNT
 from margat.models.rules import best_rule
 from margat.tasks import Amounts, Task
+from margat.tasks.net_amounts import NetAmounts
 
 # Chosen on earlier periods of a shop and of a question site.
 _RIDGE, _RIDGE_OF_AMOUNTS = 0.01, 0.2
@@ -15,27 +17,29 @@ _FLOOR = 0.03  # of the mean amount: what an entity is expected to have after th
 _MOST_ROWS, _STEPS = 50_000, 12
 
 
-def main_output(task: Task) -> int:
-    """Of two classes, one logit serves both."""
+def main_output(task: Task) -> int | slice:
+    """Where a `Linear` adds to the task's outputs. Of two classes, one logit serves both."""
+    if isinstance(task, NetAmounts):
+        return slice(None)
     return task.outputs - 1 if task.kind == "classes" else 0
 
 
 @dataclass(frozen=True)
 class Linear:
     places: np.ndarray  # of its inputs among the columns
-    floors: np.ndarray  # an input counts in proportion below its floor, and by its logarithm above
-    lowest: np.ndarray
+    floors: np.ndarray  # an input counts in proportion below its floor, and by its logarithm above. A sign turns it.
+    lowest: np.ndarray  # in floors
     usual: np.ndarray  # each logarithm's mean, which stands in for a missing one
-    weights: np.ndarray
+    weights: np.ndarray  # [inputs], or [inputs, outputs] for several
     bias: np.ndarray
 
     def _logarithms(self, x: np.ndarray) -> np.ndarray:
-        values = np.maximum(x[:, self.places], self.lowest) / self.floors
+        values = np.maximum(x[:, self.places] / self.floors, self.lowest)
         return np.sign(values) * np.log1p(np.abs(values))
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         logarithms = self._logarithms(x)
-        return np.where(np.isnan(logarithms), self.usual, logarithms) @ self.weights + self.bias.sum()
+        return np.where(np.isnan(logarithms), self.usual, logarithms) @ self.weights + self.bias.sum(0)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
@@ -87,17 +91,40 @@ def _fitted(
     return model if start is None else start.plus(model)
 
 
+def _rule_of_amounts(task: Amounts, place: int, floor: float, sign: int = 1) -> Linear:
+    """An input as it is, above a floor: fitting it to the many small entities would spoil it for the few large."""
+    zero = np.zeros(1)
+    return Linear(np.array([place]), np.array([sign * floor * task.scale]), zero, zero, np.ones(1), np.log([floor]))
+
+
+def _rule_of_losses(task: NetAmounts, x: np.ndarray, train: Examples, first: int) -> Linear:
+    """Losses are rare, so it looks far back. Its floor is what those who had lost nothing went on to lose."""
+    place = first + MEAN_SO_FAR
+    unforeseen = task.losses.targets(-train.labels[~(x[:, place] < 0)])
+    return _rule_of_amounts(task.losses, place, max(_FLOOR, unforeseen.sum() / max(1, len(unforeseen))), sign=-1)
+
+
+def _side_by_side(gains: Linear, losses: Linear) -> Linear:
+    weights = block_diag(gains.weights[:, None], losses.weights[:, None])
+    return replace(gains.plus(losses), weights=weights, bias=np.c_[gains.bias, losses.bias])
+
+
 def fit_rule(task: Task, x: np.ndarray, train: Examples, first: int) -> Linear:
     """The `RULES` are the columns of `x` from `first` on."""
-    if isinstance(task, Amounts):  # as it is: fitting it to the many small entities would spoil it for the few large
-        floor, zero = np.array([_FLOOR * task.scale]), np.zeros(1)
-        return Linear(np.array([first + MEAN_OF_THREE]), floor, zero, zero, np.ones(1), np.log([_FLOOR]))
+    if isinstance(task, NetAmounts):
+        return _side_by_side(fit_rule(task.gains, x, train, first), _rule_of_losses(task, x, train, first))
+    if isinstance(task, Amounts):
+        return _rule_of_amounts(task, first + MEAN_OF_THREE, _FLOOR)
     sample = np.arange(0, len(x), 1 + len(x) // _MOST_ROWS)
-    rule = best_rule(x[sample, first : first + len(RULES)], train[sample])
-    return _fitted(task, x, train.labels, np.array([first + rule.place]), None, 1e-4)
+    names = RULES[:RULES_OF_AMOUNT] if train.classes is None else RULES
+    rule = best_rule(dict(zip(names, x[sample, first:].T, strict=False)), train[sample])
+    return _fitted(task, x, train.labels, np.array([first + RULES.index(rule.name)]), None, 1e-4)
 
 
 def fit_linear(task: Task, x: np.ndarray, train: Examples, first: int) -> Linear:
     """On all columns from `first` on."""
-    ridge = _RIDGE_OF_AMOUNTS if isinstance(task, Amounts) else _RIDGE
-    return _fitted(task, x, train.labels, np.arange(first, x.shape[1]), fit_rule(task, x, train, first), ridge)
+    ridge, places = _RIDGE_OF_AMOUNTS if isinstance(task, Amounts) else _RIDGE, np.arange(first, x.shape[1])
+    if isinstance(task, NetAmounts):
+        losses = _fitted(task.losses, x, -train.labels, places, _rule_of_losses(task, x, train, first), ridge)
+        return _side_by_side(fit_linear(task.gains, x, train, first), losses)
+    return _fitted(task, x, train.labels, places, fit_rule(task, x, train, first), ridge)

@@ -5,11 +5,16 @@ from pydantic import BaseModel, ConfigDict
 
 from margat._progress import step
 from margat.database import Database, Examples
-from margat.features.windows import RULES, RULES_OF_AMOUNT, Windows
-from margat.tables.split_names import SPLITS, TRAIN, VAL
+from margat.features.histories import entities_of
+from margat.features.windows import RULES, Windows
+from margat.tables.split_names import SPLITS, TRAIN
+from margat.tasks import Task
+from margat.tasks.categorical import FEWEST_RANKED
 from margat.tasks.metrics import roc_auc
+from margat.tasks.uncertainty import Comparison, compare
 
 _MOST_ROWS = 50_000  # on which the best rule is chosen
+_NEVER = 1e30  # the time since the last row, where there is none
 
 
 class Rule(BaseModel):
@@ -17,21 +22,40 @@ class Rule(BaseModel):
 
     name: str
     sign: int = 1  # for classes: -1 if its low values mean true
-    usual: float = 0.0  # for numbers: the answer where the rule has none
+    usual: float = 0.0  # its value where it has none
 
-    @property
-    def place(self) -> int:
-        return RULES.index(self.name)
+    def values(self, rules: dict[str, np.ndarray]) -> np.ndarray:
+        """From `Windows.rules`. For classes, the higher the likelier to be true."""
+        usual = _NEVER if self.name == RULES[-1] else self.usual
+        return self.sign * np.nan_to_num(rules[self.name].astype(np.float64), nan=usual)
 
-    def scores(self, rules: np.ndarray, examples: Examples) -> dict[str, float | None]:
-        """`rules` is from `Windows.rules`."""
-        values = rules[:, self.place].astype(np.float64)
+    def scores(self, rules: dict[str, np.ndarray], examples: Examples) -> dict[str, float | None]:
         if examples.classes is None:
-            errors = np.where(np.isnan(values), self.usual, values) - examples.labels
+            errors = self.values(rules) - examples.labels
             return {"rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(np.abs(errors).mean())}
         truth = is_true(examples)
-        ranks = self.sign * np.nan_to_num(values, nan=1e30 if self.place == len(RULES) - 1 else 0)
-        return {"roc_auc": roc_auc(truth, ranks) if 0 < truth.sum() < len(truth) else None}
+        is_scored = min(truth.sum(), (~truth).sum()) >= FEWEST_RANKED
+        return {"roc_auc": roc_auc(truth, self.values(rules)) if is_scored else None}
+
+    def predictions(self, database: Database, examples: Examples) -> np.ndarray:
+        """Laid out as a task's, for the metrics that `shared_metric` gives."""
+        assert database.question is not None
+        values = self.values(Windows(database, database.question).rules(examples))
+        if examples.classes is None:
+            return values[:, None]
+        return np.stack([values if name == "true" else -values for name in examples.classes], 1)
+
+    def against(
+        self, database: Database, examples: Examples, predictions: np.ndarray, task: Task, metric: str
+    ) -> Comparison | None:
+        """Whether a model's `predictions` for these examples are better."""
+        ours, entities = self.predictions(database, examples), entities_of(database, examples)
+        return compare(task, shared_metric(metric), examples.labels, predictions, ours, entities)
+
+
+def shared_metric(metric: str) -> str:
+    """This one if a rule has it too. For classes a rule decides nothing, and only orders the examples."""
+    return "roc_auc" if metric in ("accuracy", "micro_f1", "macro_f1") else metric
 
 
 class Period(BaseModel):
@@ -48,8 +72,9 @@ class Periods(BaseModel):
 
     sentence: str
     periods: list[Period]
-    rule: Rule  # the best on the training and validation examples
+    rule: Rule  # the best on the training examples
     rule_scores: dict[str, dict[str, float | None]]  # by split
+    comparison: Comparison | None = None  # of a model with the rule, on the last of those
 
 
 def is_true(examples: Examples) -> np.ndarray:
@@ -57,14 +82,17 @@ def is_true(examples: Examples) -> np.ndarray:
     return np.array([name == "true" for name in examples.classes])[examples.labels]
 
 
-def best_rule(rules: np.ndarray, examples: Examples) -> Rule:
+def best_rule(rules: dict[str, np.ndarray], examples: Examples) -> Rule:
     if examples.classes is None:
-        usual = float(examples.labels.mean())
-        candidates = [Rule(name=name, usual=usual) for name in RULES[:RULES_OF_AMOUNT]]
+        candidates = [Rule(name=name, usual=examples.labels.mean()) for name in rules]
         return min(candidates, key=lambda rule: rule.scores(rules, examples)["rmse"] or 0)
-    scores = {name: Rule(name=name).scores(rules, examples)["roc_auc"] or 0.5 for name in RULES}
-    name = max(scores, key=lambda name: abs(scores[name] - 0.5))
-    return Rule(name=name, sign=1 if scores[name] >= 0.5 else -1)
+    truth, scores = is_true(examples), {}
+    for name, values in rules.items():
+        present = values[np.isfinite(values)]
+        rule = Rule(name=name, usual=np.median(present) if len(present) else 0)
+        scores[rule] = roc_auc(truth, rule.values(rules)) if 0 < truth.sum() < len(truth) else 0.5
+    best = max(scores, key=lambda rule: abs(scores[rule] - 0.5))
+    return best.model_copy(update={"sign": 1 if scores[best] >= 0.5 else -1})
 
 
 @step("Scoring the plain rules")
@@ -79,11 +107,20 @@ def periods_of(database: Database, examples: Examples) -> Periods | None:
         Period(time=question.time_text(time), part=[*SPLITS, None][part], entities=size, rate=rate)
         for time, part, size, rate in zip(times, examples.part[first], sizes, rates, strict=True)
     ]
-    learned = np.flatnonzero(examples.flags(TRAIN, VAL))
-    windows, sample = Windows(database, question), examples[learned[:: 1 + len(learned) // _MOST_ROWS]]
+    trained = np.flatnonzero(examples.flags(TRAIN))
+    windows, sample = Windows(database, question), examples[trained[:: 1 + len(trained) // _MOST_ROWS]]
     rule = best_rule(windows.rules(sample), sample)
     held_out = {
         split: examples[flags] for split, flags in examples.by_split().items() if split != "train" and flags.any()
     }
     scores = {split: rule.scores(windows.rules(each), each) for split, each in held_out.items()}
     return Periods(sentence=question.sentence, periods=periods, rule=rule, rule_scores=scores)
+
+
+def with_comparison(
+    periods: Periods, database: Database, examples: Examples, predictions: np.ndarray, task: Task, metric: str
+) -> Periods:
+    """`predictions` are a model's, for all the `examples`."""
+    flags = examples.by_split()[list(periods.rule_scores)[-1]]
+    comparison = periods.rule.against(database, examples[flags], predictions[flags], task, metric)
+    return periods.model_copy(update={"comparison": comparison})

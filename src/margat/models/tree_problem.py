@@ -6,8 +6,10 @@ import numpy as np
 
 from margat.tasks import Amounts, Classes, MultiLabel, Task
 from margat.tasks.amounts import POWER
+from margat.tasks.net_amounts import NetAmounts
 
 _MOST_ROWS = 200_000  # which bounds the trees' time and memory
+_TWEEDIE = f"Tweedie:variance_power={POWER}"
 
 
 class TreeProblem(NamedTuple):
@@ -21,6 +23,20 @@ class TreeProblem(NamedTuple):
     held_weights: np.ndarray | None = None
     starts: tuple[np.ndarray, np.ndarray] | None = None  # the outputs that the trees add to: in training, and held out
     depth: int | None = None  # at most, where the usual doesn't suit
+
+    def parts(self) -> list["TreeProblem"]:
+        """Itself, or one for each output: CatBoost has Tweedie's loss for a single output only."""
+        if self.loss != _TWEEDIE or self.targets.ndim == 1 or not self.outputs:
+            return [self]
+        return [
+            self._replace(
+                targets=self.targets[:, output],
+                outputs=[output],
+                held_targets=self.held_targets[:, output],
+                starts=self.starts and (self.starts[0][:, output], self.starts[1][:, output]),
+            )
+            for output in self.outputs
+        ]
 
 
 def _of_classes(task: Classes, y: np.ndarray, held: np.ndarray) -> TreeProblem:
@@ -44,13 +60,22 @@ def _of_several_labels(task: MultiLabel, y: np.ndarray, held: np.ndarray) -> Tre
     return TreeProblem(loss, y[:, varied], varied.tolist(), constant, np.ones(len(held), bool), held[:, varied])
 
 
+def _of_net_amounts(task: NetAmounts, y: np.ndarray, held: np.ndarray) -> TreeProblem:
+    targets, held_targets = (np.c_[task.gains.targets(each), task.losses.targets(-each)] for each in (y, held))
+    larger_first = [0, 1] if task.scale >= task.loss_scale else [1, 0]
+    outputs = [output for output in larger_first if np.ptp(targets[:, output])]
+    return TreeProblem(_TWEEDIE, targets, outputs, np.zeros(2), np.ones(len(held), bool), held_targets)
+
+
 def tree_problem(task: Task, y: np.ndarray, held: np.ndarray) -> TreeProblem:
     if isinstance(task, Classes):
         return _of_classes(task, y, held)
     if isinstance(task, MultiLabel):
         return _of_several_labels(task, y, held)
+    if isinstance(task, NetAmounts):
+        return _of_net_amounts(task, y, held)
     targets = task.targets(y)
-    loss = f"Tweedie:variance_power={POWER}" if isinstance(task, Amounts) else "RMSE"
+    loss = _TWEEDIE if isinstance(task, Amounts) else "RMSE"
     outputs, constant = [0] if np.ptp(targets) else [], np.array([targets.mean(), 0])[: task.outputs]
     return TreeProblem(loss, targets, outputs, constant, np.ones(len(held), bool), task.targets(held))
 

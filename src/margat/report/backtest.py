@@ -28,7 +28,7 @@ def write_plot(table: pl.DataFrame, question: Question, path: Path) -> None:
         figure.suptitle(textwrap.fill("".join(filter(str.isprintable, question.sentence[:300])), 85))
         for axes, metric in zip(figure.subplots(len(metrics), squeeze=False)[:, 0], metrics, strict=True):
             for name, column in (("The model", metric), ("The best plain rule", f"rule_{metric}")):
-                axes.plot(table["time"].to_list(), table[column].to_numpy(), marker="o", label=name)
+                axes.plot(table["time"].to_list(), table[column].cast(pl.Float64).to_numpy(), marker="o", label=name)
             axes.set(xlabel="Predicted as of", ylabel=METRIC_NAMES[metric])
             axes.tick_params("x", rotation=30 * (len(table) > 6))
             axes.legend()

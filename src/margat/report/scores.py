@@ -1,7 +1,6 @@
 """How good the model is, and whether the links helped. Nothing here trains a model."""
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,12 +8,12 @@ from margat.analysis.graph_analysis import GraphAnalysis
 from margat.analysis.rows import RowBook
 from margat.analysis.words import shown
 from margat.database.aside import without_edges
-from margat.features.windows import Windows
+from margat.features.histories import entities_of
 from margat.models.own import OwnFeatures
-from margat.models.rules import periods_of
+from margat.models.rules import periods_of, shared_metric
 from margat.tables.split_names import TEST, TRAIN, VAL
-from margat.tasks import METRIC_NAMES, Classes, Numbers, Task
-from margat.tasks.uncertainty import confidence_intervals
+from margat.tasks import METRIC_NAMES, Classes, Numbers
+from margat.tasks.uncertainty import compare, confidence_intervals, why_no_ranking
 from margat.training.weights import best_weights
 
 MOST_CLASSES = 15  # in the confusion matrix
@@ -48,28 +47,9 @@ def _without_links(analysis: GraphAnalysis, rows: np.ndarray) -> tuple[str, np.n
     return "This model, with the links removed", run.predict(bare, rows)
 
 
-def _gain(task: Task, metric: str, score: float, rival: float, rows: int) -> tuple[float, str]:
-    """How much better `score` is than `rival`: in rough standard errors, and in words."""
-    if not isinstance(task, Numbers):  # the standard error of a share is a rough guide for any of its metrics
-        error = math.sqrt(max(rival * (1 - rival), 0.01) / rows)
-        return (score - rival) / error, f"{100 * (score - rival):+.1f} points"
-    if metric == "r2":
-        score, rival = math.sqrt(max(0, 1 - score)), math.sqrt(max(0, 1 - rival))
-    change = score / max(rival, 1e-300) - 1
-    # The relative standard error of a mean of `rows` normal errors' sizes.
-    return -change * math.sqrt(2 * rows), f"{abs(change):.1%} {'more' if change > 0 else 'less'} error"
-
-
-def _verdict(analysis: GraphAnalysis, ours: float | None, alone: float | None, rows: int) -> str | None:
-    if ours is None or alone is None:
-        return None
-    errors, words = _gain(analysis.task, analysis.run.settings.metric, ours, alone, rows)
-    verdict = "made no clear difference"
-    if abs(errors) > 2:
-        verdict = "helped" if errors > 0 else "hurt"
-    if analysis.run.question is not None:
-        return f"The model {verdict}: {words} against the best plain rule."
-    return f"The links {verdict}: {words} against doing without them."
+def _entities(analysis: GraphAnalysis, rows: np.ndarray) -> np.ndarray | None:
+    """A question's recur from period to period."""
+    return None if analysis.run.periods is None else entities_of(analysis.database, analysis.examples[rows])
 
 
 def _score_text(analysis: GraphAnalysis, value: float | None) -> str:
@@ -120,7 +100,9 @@ def by_period(analysis: GraphAnalysis) -> list[dict[str, Any]]:
     described = []
     for period, time in zip(periods.periods, np.unique(examples.time[examples.has_label]), strict=True):
         rows = examples.flags(VAL, TEST) & (examples.time == time)
-        score = analysis.task.score(metric, examples.labels[rows], analysis.predictions[rows]) if rows.any() else None
+        score = (
+            analysis.task.shown_score(metric, examples.labels[rows], analysis.predictions[rows]) if rows.any() else None
+        )
         rate = f"{period.rate:,.4g}" if examples.classes is None else f"{period.rate:.1%}"
         described.append(
             period.model_dump() | {"rate": rate, "score": _score_text(analysis, score) if rows.any() else ""}
@@ -128,14 +110,42 @@ def by_period(analysis: GraphAnalysis) -> list[dict[str, Any]]:
     return described
 
 
-def _rival(analysis: GraphAnalysis, rows: np.ndarray) -> tuple[str, float | None]:
+class _Rival(NamedTuple):
     """What the model is set beside: a question's best plain rule, or else a model with no links."""
-    run, examples = analysis.run, analysis.examples[rows]
-    if run.question is None or run.periods is None:
-        name, predictions = _without_links(analysis, rows)
-        return name, run.task.score(run.settings.metric, examples.labels, predictions)
-    scores = run.periods.rule.scores(Windows(analysis.database, run.question).rules(examples), examples)
-    return f"The best plain rule: {run.periods.rule.name}", scores.get(run.settings.metric)
+
+    name: str
+    predictions: np.ndarray
+    metric: str  # that both can be scored by
+    sentence: str  # with places for the verdict and the figures
+
+
+def _rival(analysis: GraphAnalysis, rows: np.ndarray) -> _Rival:
+    periods, metric = analysis.run.periods, analysis.run.settings.metric
+    if periods is None:
+        return _Rival(*_without_links(analysis, rows), metric, "The links {}: {} against doing without them.")
+    return _Rival(
+        f"The best plain rule: {periods.rule.name}",
+        periods.rule.predictions(analysis.database, analysis.examples[rows]),
+        shared_metric(metric),
+        "The model {}: {} against the best plain rule.",
+    )
+
+
+def _verdict(analysis: GraphAnalysis, rows: np.ndarray, rival: _Rival) -> str:
+    y, ours = analysis.examples.labels[rows], analysis.predictions[rows]
+    comparison = compare(analysis.task, rival.metric, y, ours, rival.predictions, _entities(analysis, rows))
+    if comparison is None:
+        return "The labels are too few to tell which of these is better."
+    return rival.sentence.format(comparison.verdict, comparison.figures)
+
+
+def _why_no_score(analysis: GraphAnalysis, y: np.ndarray) -> str:
+    task, name = analysis.task, METRIC_NAMES[analysis.run.settings.metric]
+    if isinstance(task, Numbers):
+        return f"There is no {name}, since the labels are all the same."
+    counts = task.label_memberships(y).sum(0)
+    rarest = RowBook(analysis.database).class_name(task, int(counts.argmin()))
+    return f"There is no {name}, since {why_no_ranking(int(counts.min()), rarest)}."
 
 
 def _in_plain_words(analysis: GraphAnalysis, score: str, naive: str) -> str:
@@ -175,30 +185,33 @@ def _errors_by_range(y: np.ndarray, predictions: np.ndarray) -> list[dict[str, A
 def answer(analysis: GraphAnalysis, split: str, rows: np.ndarray) -> dict[str, Any]:
     examples, task, metric = analysis.examples, analysis.task, analysis.run.settings.metric
     y, known = examples.labels[rows], examples.flags(TRAIN)
-    scores, (rival, alone) = task.scores(y, analysis.predictions[rows]), _rival(analysis, rows)
-    constant = np.tile(task.baseline(examples.labels[known if known.any() else rows]), (len(rows), 1))
-    values = {
-        "This model": scores[metric],
-        rival: alone,
-        "Always the mean" if isinstance(task, Numbers) else "Always the majority class": task.score(
-            metric, y, constant
-        ),
-    }
+    scores, rival = task.scores(y, analysis.predictions[rows]), _rival(analysis, rows)
+    score, naive = scores[metric], "Always the mean" if isinstance(task, Numbers) else "Always the majority class"
+    values = {"This model": score}
+    if score is not None:
+        constant = np.tile(task.baseline(examples.labels[known if known.any() else rows]), (len(rows), 1))
+        if rival.metric == metric:
+            values[rival.name] = task.score(metric, y, rival.predictions)
+        values[naive] = task.score(metric, y, constant)
+        words = _in_plain_words(analysis, _score_text(analysis, score), _score_text(analysis, values[naive]))
+    else:
+        words = _why_no_score(analysis, y)
     # An error has no upper end, so the largest fills the bar.
     full = (max(value or 0 for value in values.values()) or 1) if task.merit(metric, 1.0) < 0 else 1
-    interval = confidence_intervals(task, y, analysis.predictions[rows], {metric: scores[metric]}).get(metric, ())
+    intervals = confidence_intervals(task, y, analysis.predictions[rows], {metric: score}, _entities(analysis, rows))
+    has_intervals = isinstance(task, Numbers) and not task.why_no_interval()
     toward, folds = task.class_of_interest(None), analysis.run.metrics.get("val", {})
     return {
         "split": split,
         "metric": METRIC_NAMES[metric],
         "bars": {name: (max(0, value or 0) / full, _score_text(analysis, value)) for name, value in values.items()},
-        "interval": [_score_text(analysis, end) for end in interval],
+        "interval": [_score_text(analysis, end) for end in intervals.get(metric, ())],
         "by_folds": _score_text(analysis, folds[metric]) if "folds" in folds else None,
-        "verdict": _verdict(analysis, scores[metric], values[rival], len(rows)),
-        "words": _in_plain_words(analysis, *(_score_text(analysis, list(values.values())[place]) for place in (0, -1))),
-        "ranges": _errors_by_range(y, analysis.predictions[rows]) if isinstance(task, Numbers) else None,
+        "verdict": None if score is None else _verdict(analysis, rows, rival),
+        "words": words,
+        "ranges": _errors_by_range(y, analysis.predictions[rows]) if has_intervals else None,
         "scores": scores,
         "confusion": _confusion(analysis, rows) if isinstance(task, Classes) else None,
         "thresholds": None if toward is None else _thresholds(analysis, rows, toward),
-        "width": float(np.median(task.uncertainty(analysis.predictions[rows]))) if isinstance(task, Numbers) else None,
+        "width": float(np.median(task.uncertainty(analysis.predictions[rows]))) if has_intervals else None,
     }

@@ -14,9 +14,12 @@ if TYPE_CHECKING:
 
 # Of Tweedie's loss. Near 1 it keeps the total right; at 1.5, the shop's largest buyers were predicted far too low.
 POWER = 1.2
-_MOST_NEGATIVE = 0.1  # of the amounts that are not zero. So few, as a shop's returns are, count as zero.
 _ROWS_PER_BIN, _MOST_BINS = 200, 10
-_BEYOND = 10  # times the greatest training label, which no prediction exceeds
+BEYOND = 10  # times the greatest training label, which no prediction exceeds
+
+
+def signed_root(values: np.ndarray) -> np.ndarray:
+    return np.sign(values) * np.sqrt(np.abs(values))
 
 
 class Amounts(Numbers):
@@ -29,12 +32,12 @@ class Amounts(Numbers):
 
     @staticmethod
     def suits(y: np.ndarray) -> bool:
-        return bool((y > 0).any() and (y < 0).sum() <= _MOST_NEGATIVE * (y != 0).sum())
+        return bool((y > 0).any() and (y < 0).sum() <= 0.1 * (y != 0).sum())
 
     @classmethod
     def fit(cls, train: Examples) -> Self:
         amounts = train.labels.clip(0)
-        changes = {"scale": float(amounts.mean()), "lowest": 0.0, "highest": _BEYOND * float(amounts.max())}
+        changes = {"scale": float(amounts.mean()), "lowest": 0.0, "highest": BEYOND * float(amounts.max())}
         return super().fit(train).model_copy(update=changes)
 
     @property
@@ -66,7 +69,8 @@ class Amounts(Numbers):
 
     def _usual_error(self, roots: np.ndarray) -> np.ndarray:
         """Beyond the greatest predictions that were checked, it grows in proportion."""
-        return np.interp(roots, self.roots, self.spreads) * np.maximum(1, roots / self.roots[-1])
+        sizes = np.abs(roots)
+        return np.interp(sizes, self.roots, self.spreads) * np.maximum(1, sizes / self.roots[-1])
 
     def nonconformity(self, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         """A negative label lies in no interval."""
@@ -75,18 +79,23 @@ class Amounts(Numbers):
 
     def calibrated(self, outputs: np.ndarray, y: np.ndarray) -> Self:
         """Split conformal prediction, in bins of the prediction, so that small and large entities are both covered."""
-        roots = np.sqrt(self._expected(outputs))
-        errors = np.abs(np.sqrt(y.clip(0)) - roots)
-        bins = np.array_split(np.argsort(roots), int(np.clip(len(y) // _ROWS_PER_BIN, 1, _MOST_BINS)))
+        roots = signed_root(self._expected(outputs))
+        errors, sizes = np.abs(signed_root(y.clip(self.lowest)) - roots), np.abs(roots)
+        bins = np.array_split(np.argsort(sizes), int(np.clip(len(y) // _ROWS_PER_BIN, 1, _MOST_BINS)))
         spreads = [float(np.quantile(errors[rows], COVERAGE)) + 1e-6 * math.sqrt(self.scale) for rows in bins]
         task = self.model_copy(
-            update={"roots": tuple(float(roots[rows].mean()) for rows in bins), "spreads": tuple(spreads)}
+            update={"roots": tuple(float(sizes[rows].mean()) for rows in bins), "spreads": tuple(spreads)}
         )
         distances = np.sort(task.nonconformity(outputs, y))
-        rank = min(int((y >= 0).sum()), math.ceil(COVERAGE * (len(y) + 1)))
+        rank = min(int((y >= self.lowest).sum()), math.ceil(COVERAGE * (len(y) + 1)))
         return task.model_copy(update={"reach": float(distances[rank - 1])})
+
+    def _ends(self, outputs: np.ndarray, roots: np.ndarray) -> np.ndarray:
+        """Of intervals, from their roots."""
+        return np.square(roots.clip(0))
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         expected = self._expected(outputs)
-        reach = self.reach * self._usual_error(roots := np.sqrt(expected))
-        return np.stack([expected, np.square((roots - reach).clip(0)), np.square(roots + reach)], 1)
+        roots = signed_root(expected)
+        reach = self.reach * self._usual_error(roots)
+        return np.stack([expected, self._ends(outputs, roots - reach), self._ends(outputs, roots + reach)], 1)
