@@ -9,6 +9,7 @@ from scipy.special import bdtrc
 
 from margat.database import Database, Examples
 from margat.database.past import visible_rows
+from margat.features.activity import FACTOR, Activity, activity_changes, summarise_activity
 from margat.features.columns import Column, encode_column, original_numbers
 from margat.features.encoder import Feature
 from margat.tables.columns.parsing import Parser
@@ -19,7 +20,6 @@ _MOST_FEATURES = 300  # of a bare matrix
 _CHANCE = 1e-4  # that fresh data of the same kind gives one warning of one column
 _SCALE = 3.0  # the factor by which a column's usual size must change
 _SHARE = 0.3  # and the rise in a share of empty or unseen values
-_DEGREES = 1.75
 _FEWEST_NODES = 30
 
 
@@ -36,6 +36,7 @@ class DataSummary(BaseModel):
 
     columns: dict[str, ColumnSummary]
     degrees: dict[str, float]  # the mean of a node to predict, by kind of edge
+    activity: dict[str, Activity] = {}  # of a question's entities, by table
 
 
 class _Cells:
@@ -61,7 +62,7 @@ def _table_cells(parser: Parser, name: str, column: Column, database: Database, 
     assert database.tables is not None
     form = database.tables.schema.tables[table].columns[column["name"]]
     if column["type"] == "number":
-        numbers = parser.numbers(name, form.decimal)
+        numbers = parser.numbers(name, form.decimal, form.strays)
         return _Cells(numbers, np.isnan(numbers))
     cells = _Cells(empty=parser.table.values(name).is_null().to_numpy())
     if column["type"] in ("category", "text"):
@@ -117,7 +118,7 @@ def summarise_data(database: Database, past: Database, learned: Examples) -> Dat
     """Of what training may see. `past` is the database as it stood at the last of the `learned` examples."""
     visible = None if database.tables is None else visible_rows(database, learned)
     columns = {name: cells.summary() for name, cells in _columns(database, visible, past)}
-    return DataSummary(columns=columns, degrees=_degrees(past))
+    return DataSummary(columns=columns, degrees=_degrees(past), activity=summarise_activity(database))
 
 
 def _is_commoner(flags: np.ndarray, before: float) -> bool:
@@ -158,12 +159,12 @@ def column_changes(database: Database, before: DataSummary) -> list[str]:
 
 
 def degree_changes(database: Database, before: DataSummary, *, has_training_rows: bool) -> list[str]:
-    changes, now = [], _degrees(database)
+    changes, now = list(activity_changes(database, before.activity)), _degrees(database)
     if database.timed and database.schema is not None and not has_training_rows:
         main, tables = database.schema.main, database.schema.tables
         sources = {kind.name: database.links.tables[kind.source_type].name for kind in database.topology.kinds}
         history = [kind for kind, table in sources.items() if (tables[table].late_of or table) == main]
-        if any(now[kind] < before.degrees.get(kind, 0) / _DEGREES for kind in history):
+        if any(now[kind] < before.degrees.get(kind, 0) / FACTOR for kind in history):
             changes.append(
                 f"The model reads the earlier rows of {main} as history, and these rows come without those that it "
                 f"was trained on, so it predicts less well. Put the earlier rows, with their labels, in {main} too, "
@@ -172,8 +173,8 @@ def degree_changes(database: Database, before: DataSummary, *, has_training_rows
             now = {kind: degree for kind, degree in now.items() if kind not in history}
     for kind, degree in now.items() if database.num_nodes >= _FEWEST_NODES else ():
         was = before.degrees.get(kind, degree)
-        grew = degree > was * _DEGREES and not database.timed  # in time, history piles up by nature
-        if (grew or degree < was / _DEGREES) and abs(degree - was) * database.num_nodes > _FEWEST_NODES:
+        grew = degree > was * FACTOR and not database.timed  # in time, history piles up by nature
+        if (grew or degree < was / FACTOR) and abs(degree - was) * database.num_nodes > _FEWEST_NODES:
             changes.append(
                 f"The degrees have shifted: a node has {degree:.3g} links in {kind} on average, and had {was:.3g} in "
                 "training. Check that the links are whole."
