@@ -97,6 +97,19 @@ class Forest:
         cls, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, seed: int, rounds: int | None = None
     ) -> tuple["Forest", np.ndarray]:
         """The held-out rows choose the number of rounds, unless that is given. They get the outputs of a `Luck`."""
+        first, *others = problem.parts()
+        forest, luck = cls._of_part(x, held_x, first, seed, rounds and rounds // (1 + len(others)))
+        forests = [forest]
+        for part in others:  # each has as many trees as the first, so that a refit can tell their number from the sum
+            unchecked = part._replace(held_rows=np.zeros(len(held_x), bool))
+            forests.append(cls._of_part(x, held_x, unchecked, seed, len(forest.features))[0])
+        mean = cls.mean_of(forests)
+        return cls(mean.base * len(forests), mean.features, mean.thresholds, mean.leaves * len(forests)), luck
+
+    @classmethod
+    def _of_part(
+        cls, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, seed: int, rounds: int | None
+    ) -> tuple["Forest", np.ndarray]:
         luck = np.zeros((len(held_x), len(problem.constant)), np.float32)
         base = np.array(problem.constant, np.float64).clip(_UNSEEN, -_UNSEEN)
         if problem.starts is not None:  # the trees correct a rule, which takes the place of the constant

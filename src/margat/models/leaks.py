@@ -91,7 +91,12 @@ def _marks_a_class(values: np.ndarray, labels: np.ndarray, task: Task) -> bool:
 def _gives_every_answer(values: np.ndarray, labels: np.ndarray, task: Task) -> bool:
     bins = _bins(values)
     if isinstance(task, Numbers):
-        return max(_explained(bins, each[:, None]) for each in (labels, task.targets(labels))) > _GIVES_A_NUMBER
+        whole = max(_explained(bins, each[:, None]) for each in (labels, task.targets(labels)))
+        if whole <= _GIVES_A_NUMBER:
+            return False
+        # An input that only tells one giant from the rest explains much variance, and gives no answer.
+        most = np.quantile(np.abs(labels[labels != 0]), 0.95)
+        return _explained(bins, task.targets(labels.clip(-most, most))[:, None]) > _GIVES_A_NUMBER / 2
     return _explained(bins, task.label_memberships(labels).astype(np.float64)) > _GIVES_A_CLASS
 
 
@@ -100,8 +105,8 @@ def _giveaways(database: Database, schema: Schema, columns: Columns, labels: np.
     for title, parent, values in zip(columns.names, columns.parents, columns.values.T, strict=True):
         name, table = _name(parent, schema), schema.tables.get(parent.table)
         of_peers = parent.column == LABELS or (parent.table == schema.main and f"{parent.table}." in title)
-        # A question's own past, and when its rows came, can only be what was known.
-        if schema.question is not None and parent.column in (None, QUANTITY):
+        # A question's own past, the columns that it is made of, and when its rows came, can only be what was known.
+        if schema.question and (parent.column in (None, QUANTITY) or name in schema.question.formats):
             continue
         if name in found or (of_peers and database.is_plain):  # that neighbours are alike is a plain graph's point
             continue

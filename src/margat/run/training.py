@@ -22,7 +22,7 @@ from margat.features.drift import summarise_data
 from margat.features.label_inputs import LabelInputs
 from margat.models.leaks import examine
 from margat.models.predictor import Driver
-from margat.models.rules import periods_of
+from margat.models.rules import periods_of, with_comparison
 from margat.models.stacking import Stack, fit_stack
 from margat.reading.graph import Graph, check_graph
 from margat.run.driver import TrainingDriver
@@ -175,6 +175,8 @@ def _concluded(
     else:
         run.validation = Validation(_luck(database, examples, stack, outputs), stands_for_test=used_up)
     run.metrics = run.scores(prepared, outputs)
+    if (periods := periods_of(database, given)) is not None:
+        run.periods = with_comparison(periods, database, given, run.task.predictions(outputs), run.task, metric)
     if used_up:
         warn(
             f"With only {len(labels)} labels, none is kept aside, and the graph's drawn masks are not used. "
@@ -209,7 +211,7 @@ def _refit(run: Run, graph: Graph, job: Job, drive: Driver) -> Refit | None:
 
 def _completed(run: Run, graph: Graph, job: Job, driver: TrainingDriver) -> None:
     """Look for leaks, and refit. Neither changes a score."""
-    run.findings, run.periods = examine(job, run.blend), periods_of(graph._database(), graph._examples())
+    run.findings = examine(job, run.blend)
     log_notes([*graph.notes, *run.findings.notes])
     for warning in run.findings.warnings:
         warn(warning)

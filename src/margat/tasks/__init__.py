@@ -7,10 +7,11 @@ from margat.tables.schemas.schema import Question
 from margat.tasks.amounts import Amounts
 from margat.tasks.classes import Classes
 from margat.tasks.multilabel import MultiLabel
+from margat.tasks.net_amounts import NetAmounts
 from margat.tasks.numbers import Numbers
 from margat.tasks.task import METRIC_NAMES, Task
 
-TASKS: dict[str, type[Task]] = {task.kind: task for task in (Classes, MultiLabel, Numbers, Amounts)}
+TASKS: dict[str, type[Task]] = {task.kind: task for task in (Classes, MultiLabel, Numbers, Amounts, NetAmounts)}
 
 __all__ = ["METRIC_NAMES", "TASKS", "Amounts", "Classes", "MultiLabel", "Numbers", "Task", "fit_task", "task_for"]
 
@@ -28,4 +29,6 @@ def fit_task(train: Examples, question: Question | None) -> Task:
     if question.comparison is not None:  # what is looked for is that the answer is true, however common that is
         task = Classes.fit(train)
         return task.model_copy(update={"positive": task.classes.index("true")})
-    return (Amounts if question.adds_up and Amounts.suits(train.labels) else Numbers).fit(train)
+    if not question.adds_up:
+        return Numbers.fit(train)
+    return (NetAmounts if (train.labels < 0).any() else Amounts).fit(train)
