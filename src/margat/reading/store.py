@@ -27,7 +27,7 @@ from margat.tables.schemas.clock import later_by
 from margat.tables.schemas.schema import Schema
 from margat.tables.split_names import MASKS, masks_of, parts_of
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST = "store.json"
 _TYPES = {
     **dict.fromkeys(("x", "x_data", "attr"), "<f4"),

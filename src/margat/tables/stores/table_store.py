@@ -28,7 +28,7 @@ from margat.tables.stores.hashes import HASHES, hashes_of, key_text
 from margat.tables.stores.layout import Layout, Order
 from margat.tables.table import Table
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST, HASH = "store.json", "\0hash"
 _BATCH, _GROUP = 4_000_000, 32_768  # rows of a file, and of the least part of it that can be read
 _MOST_ROWS = 2**32 - 2
