@@ -178,7 +178,7 @@ def test_what_duckdb_lacks_has_its_plain_meaning(database, predict, in_duckdb):
         (counted("price > '100' and amount < '0.11'"), None),
         (counted("paid = 't' or born = '2024-01-01'"), None),
         (counted("opens > '09:00' or seen < '2023-12-31 21:00'"), None),
-        (counted("zoned <= '2024-01-01 02:30:00+05:30'"), None),
+        (counted("zoned in ('2023-12-31 21:00:00Z', '2024-01-01 05:30')"), None),
         (counted("items like '1%' or items = 'none'"), counted("items::text like '1%'")),
     ],
 )

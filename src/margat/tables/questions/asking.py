@@ -22,6 +22,7 @@ from margat.tables.schemas.schema import Question, TableSchema
 from margat.tables.table import Table
 
 _TIME, _LABEL = "time", "label"
+_FEWEST_RARE = 250  # in half of the examples, so that the tenth that tests holds about 50
 
 
 def add_empty_examples(draft: Draft) -> None:
@@ -129,7 +130,7 @@ def _last_times(draft: Draft, question: Question, rows: _Rows) -> np.ndarray:
     )
     assert roles.time_format is not None
     parser = draft.given.slices.latest(table, column, roles.time_format, draft.parser(table))
-    moments = clock.read_moments(parser, column, roles.time_format, whole_days=roles.whole_days)
+    moments = clock.read_moments(parser, column, roles.time_format, whole_days=roles.whole_days, zone=draft.zone)
     times = np.sort(clock.on_clock(moments, draft.clock, [], checks_scale=False).known)
     return times[: np.r_[np.flatnonzero(np.diff(times) > question.window) + 1, len(times)][0]]
 
@@ -212,11 +213,17 @@ def _examples(
     return pl.concat(parts) if now else pl.concat(parts).sort("entity", maintain_order=True)
 
 
+def _is_rare(examples: pl.DataFrame) -> bool:
+    """Whether few labels differ from the commonest, in the earlier half of the examples, none of which will test."""
+    earlier = examples.filter(pl.col(_TIME) <= pl.col(_TIME).median())[_LABEL].drop_nans()
+    return len(earlier) - earlier.unique_counts().to_numpy().max(initial=0) < _FEWEST_RARE
+
+
 def _training_examples(draft: Draft, question: Question, rows: _Rows) -> tuple[Question, pl.DataFrame]:
     question = _with_times(draft, question, rows, _as_of(draft, draft.options.as_of))
     examples = _examples(draft, question, rows, question.times, None, None)
-    times = periods.denser_times(question.times, question.window, question.grain, examples[_LABEL].to_numpy())
-    if times != question.times:
+    times = periods.denser_times(question.times, question.window, question.grain, len(examples))
+    if len(times) > len(question.times) and _is_rare(examples):
         question = question.model_copy(update={"times": times})
         examples = _examples(draft, question, rows, times, None, None)
     _check_labels_differ(question, rows.measure, examples)
@@ -232,7 +239,7 @@ def _time_of(draft: Draft, question: Question, rows: _Rows, now: Ask) -> float:
 def ask(draft: Draft, question: Question, measure: Measure, now: Ask | None) -> tuple[Question, np.ndarray]:
     """At one time, or else at the past ones. The result has each example's time from which its label is known."""
     named = None if now is None or now.ids is None else _named_entities(draft, question, now.ids)
-    rows = _Rows(draft, question, measure)
+    rows, question = _Rows(draft, question, measure), question.model_copy(update={"zone": draft.zone})
     if draft.known is None:
         question, examples = _training_examples(draft, question, rows)
     else:

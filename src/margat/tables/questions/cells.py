@@ -3,8 +3,10 @@
 A typed column stays as it was given. Text is read as the numbers, truth values or dates that it spells.
 """
 
+import numpy as np
 import polars as pl
 
+from margat.tables.columns.calendars import calendar_of
 from margat.tables.columns.inference import infer_format
 from margat.tables.columns.parsing import Parser, as_text, bytes_as_text
 from margat.tables.columns.types import ColumnFormat
@@ -24,12 +26,12 @@ def _text_format(parser: Parser, name: str, chosen: str | None) -> ColumnFormat:
     table, form = parser.table, infer_format(parser, name, chosen)
     is_plain = table.plain_numbers(name) is not None and not parser.text(name).str.contains(r"^0\d").any()
     if is_plain and not chosen:  # ids and flags too
-        form = ColumnFormat(type="number", decimal=parser.decimal_mark(name))
+        form = infer_format(parser, name, "number")
     has_types = any(table.cells(each).dtype != pl.String for each in table.columns)
     if form.type == "date" or (form.type in ("number", "boolean") and (chosen or not has_types)):
         return form
     mark = (form.decimal or ".") if form.type == "number" else None
-    return ColumnFormat(type="category" if table.separator else "text", decimal=mark)
+    return ColumnFormat(type="category" if table.separator else "text", decimal=mark, strays=form.strays)
 
 
 def format_of(parser: Parser, name: str, chosen: str | None) -> ColumnFormat:
@@ -37,8 +39,10 @@ def format_of(parser: Parser, name: str, chosen: str | None) -> ColumnFormat:
     dtype, chosen = parser.table.cells(name).dtype, None if chosen == "ignore" else chosen
     if dtype == pl.String:
         return _text_format(parser, name, chosen)
-    if dtype in (pl.Date, pl.Datetime) or (chosen or "").startswith("date"):
+    if dtype in (pl.Date, pl.Datetime):
         return ColumnFormat(type="date")
+    if chosen is not None and chosen.startswith("date"):
+        return infer_format(parser, name, chosen)
     if dtype == pl.Boolean:
         return ColumnFormat(type="boolean")
     return ColumnFormat(type="number" if dtype.is_numeric() or dtype.is_temporal() else "text")
@@ -49,9 +53,13 @@ def _text(parser: Parser, name: str, form: ColumnFormat) -> pl.Series:
     return as_text(parser.table.values(name) if form.type == "category" else parser.table.cells(name))
 
 
+def _floats(parser: Parser, name: str, form: ColumnFormat) -> pl.Series:
+    return pl.Series(parser.numbers(name, form.decimal, form.strays), nan_to_null=True)
+
+
 def _numbers(parser: Parser, name: str, form: ColumnFormat) -> pl.Series:
     """Exactly as they are written, where that can be: long ids stay apart, and 0.1 + 0.2 - 0.3 is 0."""
-    floats, written = pl.Series(parser.numbers(name, form.decimal), nan_to_null=True), parser.text(name)
+    floats, written = _floats(parser, name, form), parser.text(name)
     is_plain = (written.cast(pl.Float64, strict=False) == floats).fill_null(False)
     digits = written.zip_with(is_plain, as_text(floats.set(is_plain, None)))
     if digits.str.contains(_WHOLE).all():
@@ -61,11 +69,11 @@ def _numbers(parser: Parser, name: str, form: ColumnFormat) -> pl.Series:
 
 
 def _dates(parser: Parser, name: str, form: ColumnFormat) -> pl.Series:
-    days, text = pl.Series(parser.days(name, form.date_order), nan_to_null=True), parser.text(name)
+    days = pl.Series(parser.days(name, form.date_order, form.strays), nan_to_null=True)
     stamps = (days * _MICROSECONDS).round().cast(pl.Int64).cast(pl.Datetime("us"))
-    if text.str.contains(r":\d\d[\d.]* ?(Z|UTC|[+-]\d\d(:?\d\d)?)$").any():
+    if not np.isnan(parser.dates(name).offsets).all():
         return stamps.dt.replace_time_zone("UTC")
-    return stamps if text.str.contains(r":|^\d{9}").any() else stamps.dt.date()
+    return stamps if parser.dates(name).has_time_of_day.any() else stamps.dt.date()
 
 
 def _truth_values(parser: Parser, name: str) -> pl.Series:
@@ -87,10 +95,11 @@ def _from_text(parser: Parser, name: str, form: ColumnFormat, use: Use) -> pl.Se
     if form.type == "boolean" and {each.lower() for each in use.texts} <= _TRUTH_VALUES:
         return _truth_values(parser, name)
     if form.type == "number" and parser.text(name).str.contains(":", literal=True).any():
-        seconds = pl.Series(parser.numbers(name, form.decimal), nan_to_null=True)
+        seconds = _floats(parser, name, form)
         return (seconds * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
-    with_numbers = not pl.Series(use.texts, dtype=pl.String).cast(pl.Float64, strict=False).has_nulls()
-    if form.type == "number" and (with_numbers or use.is_ordered):
+    texts = pl.Series(use.texts, dtype=pl.String)
+    with_words = (texts.str.contains(r"\pL") & texts.cast(pl.Float64, strict=False).is_null()).any()
+    if form.type == "number" and (use.is_ordered or not with_words):
         return _numbers(parser, name, form)
     return _text(parser, name, form)
 
@@ -105,11 +114,20 @@ def cells_of(parser: Parser, name: str, form: ColumnFormat, use: Use) -> pl.Seri
     if cells.dtype == pl.String or is_retyped:  # new rows may give a code as a number
         return _from_text(parser, name, form, use)
     if use.needs_number and cells.dtype in (pl.Duration, pl.Time):
-        return pl.Series(parser.numbers(name), nan_to_null=True)
+        return _floats(parser, name, form)
     if cells.dtype in (pl.Int128, pl.UInt128):  # which Arrow lacks
         return cells.cast(pl.Decimal(38, 0))
     is_narrow = cells.dtype.is_integer() and cells.dtype != pl.UInt64  # so that a product would soon overflow
     return cells.cast(pl.Int64) if is_narrow or (use.needs_number and cells.dtype == pl.Boolean) else cells
+
+
+def zone_of(parser: Parser, name: str, form: ColumnFormat) -> str:
+    """Of a column whose times have one."""
+    if named := getattr(parser.table.cells(name).dtype, "time_zone", None):
+        return named
+    utc, offsets = parser.days(name, form.date_order, form.strays), parser.dates(name).offsets
+    filled = ~np.isnan(utc + offsets)
+    return calendar_of(utc[filled], offsets[filled]).zone
 
 
 def uuids_of(cells: pl.Series, use: Use) -> pl.Series | None:

@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from margat.tables.columns.types import ColumnFormat
 from margat.tables.questions import sql
-from margat.tables.questions.cells import cells_of, format_of, uuids_of
+from margat.tables.questions.cells import cells_of, format_of, uuids_of, zone_of
 from margat.tables.questions.subject import column_place, followed
 from margat.tables.questions.uses import use_of
 from margat.tables.schemas.draft import Draft
@@ -38,14 +38,13 @@ def _query(*columns: exp.Expr, by: Sequence[str] = ()) -> str:
 
 
 @contextmanager
-def _selected(cells: pl.DataFrame, query: str) -> Iterator[Any]:
-    """A time with no zone is read in that of the cells."""
+def _selected(cells: pl.DataFrame, query: str, zone: str) -> Iterator[Any]:
+    """A time with no zone is read on the wall clock of this one."""
     import duckdb
 
-    zone = next(filter(None, (getattr(dtype, "time_zone", None) for dtype in cells.dtypes)), "UTC")
     try:
         with _database().cursor() as cursor:
-            cursor.execute("SET TimeZone = ?", [zone])
+            cursor.execute("SET TimeZone = ?", ["GMT" + zone if zone[0] in "+-" else zone])  # UTC+05:30 loses its 30
             cursor.register("cells", cells.to_arrow())
             yield cursor.sql(query)
     except duckdb.Error as error:
@@ -73,6 +72,7 @@ class Evaluator:
         self.formats: dict[str, ColumnFormat] = dict(question.formats)
         self._cells = pl.DataFrame({"row": pl.int_range(draft.tables[self.table].frame.height, eager=True)})
         self._stand_ins: dict[str, exp.Expr] = {}  # by column and use
+        self._zone = draft.zone
 
     def _read(self, column: exp.Column) -> exp.Expr:
         """Add a column's cells to those that DuckDB sees. The result names them."""
@@ -89,6 +89,8 @@ class Evaluator:
         cells = cells_of(parser, name, self.formats[key], use)
         if not cells.count():  # with no cell to show its type, it must fit any
             return exp.Null()
+        if self.draft.calendar is None and getattr(cells.dtype, "time_zone", None):  # the rows' times have no zone
+            self._zone = zone_of(parser, name, self.formats[key])
         stand_in: exp.Expr = exp.column(alias := f"column{self._cells.width}")
         if (uuids := uuids_of(cells, use)) is not None:
             cells, stand_in = uuids, exp.cast(stand_in, "uuid")
@@ -120,7 +122,7 @@ class Evaluator:
         """Of the smallest expression within this one that DuckDB refuses."""
         query = _query(self._for_duckdb(part))
         try:
-            with _selected(self._cells, query) as rows:
+            with _selected(self._cells, query, self._zone) as rows:
                 rows.to_arrow_table()
         except sql.QuestionError as error:
             inner = map(self._fault, _operands(part))
@@ -131,7 +133,7 @@ class Evaluator:
         """The expression's value for each row, cast to a type of SQL's."""
         query = _query(exp.cast(self._for_duckdb(part), result_type).as_("value"))
         try:
-            with _selected(self._cells, query) as rows:
+            with _selected(self._cells, query, self._zone) as rows:
                 return rows.pl()["value"]
         except sql.QuestionError as error:
             own = sql.QuestionError(f"has {sql.shown(part)}, which is no {result_type} ({error})")
@@ -140,7 +142,7 @@ class Evaluator:
     def type_of(self, part: exp.Expr) -> exp.DataType:
         query = _query(self._for_duckdb(part))
         try:
-            with _selected(self._cells, query) as rows:
+            with _selected(self._cells, query, self._zone) as rows:
                 name = str(rows.types[0])
         except sql.QuestionError as error:
             raise self._fault(part) or error from None
@@ -154,7 +156,7 @@ class Evaluator:
 
         def aggregate(rows: np.ndarray) -> pl.DataFrame:
             try:
-                with _selected(cells[rows], query) as found:
+                with _selected(cells[rows], query, self._zone) as found:
                     return found.pl().drop_nulls("total")
             except sql.QuestionError as error:
                 raise _unworkable(parsed.whole, error) from None

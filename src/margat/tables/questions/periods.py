@@ -8,7 +8,6 @@ from margat.tables.questions.refusals import Change, Refusal
 
 _FEWEST_TIMES, _MOST_TIMES = 8, 40
 _MOST_TIMES_IF_RARE = 400
-_RARE = 500  # examples, of which a tenth would test
 MOST_EXAMPLES = 240_000  # so that the trees' sample holds all that train
 _STRAYS = 0.001  # of the rows. So few, far from all others, are taken for wrong dates.
 _WINDOWS_NEEDED = 3.25  # one each to train, validate and test, after some history
@@ -86,11 +85,10 @@ def _going_back(last: float, first: float, step: float, window: float, grain: fl
     return last - step * np.arange(int((last - first) / step + 1e-9) + 1)[::-1]
 
 
-def denser_times(times: list[float], window: float, grain: float, labels: np.ndarray) -> list[float]:
-    """Where few `labels` differ from the commonest, the gaps between the windows are asked about too."""
-    counts = np.unique(labels[~np.isnan(labels)], return_counts=True)[1]
-    most = min(_MOST_TIMES_IF_RARE, MOST_EXAMPLES * len(times) // len(labels))
-    if counts.sum() - counts.max(initial=0) >= _RARE or not 1 < len(times) < most:
+def denser_times(times: list[float], window: float, grain: float, examples: int) -> list[float]:
+    """For a rare answer: over the same span, with the windows side by side, or as nearly as the limits allow."""
+    most = min(_MOST_TIMES_IF_RARE, MOST_EXAMPLES * len(times) // examples)
+    if not 1 < len(times) < most:
         return times
     step = window * math.ceil((times[-1] - times[0]) / (most - 1) / window)
-    return max(times, _going_back(times[-1], times[0], step, window, grain).tolist(), key=len)
+    return _going_back(times[-1], times[0], step, window, grain).tolist()
