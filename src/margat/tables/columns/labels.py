@@ -208,7 +208,7 @@ def _unsure_number(y: np.ndarray) -> str | None:
 def _check_rows_of_zeros(parser: Parser, name: str, y: np.ndarray) -> None:
     counts = y.sum(1)
     if counts.max(initial=0) == 1 and (counts == 0).any():
-        row = parser.table.row(np.argmax(counts == 0))
+        row = parser.table.row(int(np.argmax(counts == 0)))
         raise MargatError(
             f"{parser.table.name}: no row has two labels, and {np.sum(counts == 0):,} have only zeros (first: row "
             f"{row}). If those are unlabelled, empty their cells. If they have no label, pass --type '{name}=labels'."

@@ -55,7 +55,7 @@ def _strays_like(cells: pl.Series, is_unread: pl.Series) -> Strays:
         return _NO_STRAYS
     counts = strays.str.to_lowercase().alias("word").value_counts()
     commonest = counts.filter(pl.col("count") > 1).sort("count", "word", descending=[True, False]).head(_MOST_WORDS)
-    others = (len(strays) - commonest["count"].sum()) / cells.count()
+    others = (len(strays) - int(commonest["count"].sum())) / cells.count()
     return Strays(words=tuple(commonest["word"]), most=_NO_STRAYS.most + 1.5 * others)
 
 
