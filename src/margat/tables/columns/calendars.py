@@ -123,7 +123,8 @@ def _named_zones() -> list[str]:
 
 
 def _span(utc: np.ndarray) -> tuple[int, int]:
-    return int(np.floor(utc.min())), int(np.ceil(utc.max()))
+    first, last = np.clip([utc.min(), utc.max()], 0, _WEEKS[-1] / _DAY)  # some tables write "never" as the year 9999
+    return int(np.floor(first)), int(np.ceil(last))
 
 
 def share_in(zone: str, utc: np.ndarray, offsets: np.ndarray) -> float:

@@ -111,7 +111,7 @@ class DateColumn:
         return days.select("text", "spelling", day=order).drop_nulls()
 
     def _check_centuries(self, days: pl.DataFrame) -> None:
-        """A year of two digits is read as one from 1969 to 2068. That is doubtful if the other century is nearer."""
+        """A year of two digits is read as one from 1970 to 2069. That is doubtful if the other century is nearer."""
         is_short, day = dates.has_short_year(days["text"]), days["day"]
         if is_short.all():
             gap_before = day.sort().diff().gather(day.rank("min") - 1).fill_null(0)

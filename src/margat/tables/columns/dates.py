@@ -1,15 +1,11 @@
 """Dates as people write them."""
 
-import itertools
-
 import numpy as np
 import polars as pl
 
 from margat.tables.columns import calendars
 
-_TIMES = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", " %H:%M%#z")
 _NAMED = ("%Y-%m-%d", "%d-%B-%y", "%d-%B-%Y", "%B-%d-%Y")
-_ORDERS = {"dmy": ("%d-%m-%y", "%d-%m-%Y"), "mdy": ("%m-%d-%y", "%m-%d-%Y")}
 _ISO = ("%Y-%m-%d", *(f"%Y-%m-%d{gap}%H:%M:%S{end}" for end in ("", "Z", "%.f", "%.fZ") for gap in " T"))
 ORDERS = ("dmy", "mdy", "ymd")
 _NUMBERED = {"dmy": ("%d-%m-%y", "%d-%m-%Y"), "mdy": ("%m-%d-%y", "%m-%d-%Y"), "ymd": ("%y-%m-%d",)}
@@ -18,8 +14,8 @@ ZONE = r" ?(?:Z|UTC|([+-])(\d\d):?(\d\d)?)$"
 _STAMP = r"^([1-9]\d{8,9}(?:\d{3}){0,3})(?:\.0+)?$"
 _WITH_HOUR = r"^((?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))T?([01]\d|2[0-3])([0-5]\d)?([0-5]\d)?$"
 _MICROSECONDS = 86_400_000_000  # in a day
-_LONG = 20_000  # cells
 _NEARLY_ALL, _MOSTLY, _SOME = 0.9, 0.8, 0.1  # shares of a column's cells
+LONGEST_MONTH = 31  # days. No more different numbers than this may look like dates by chance.
 _YEAR_1000 = -350_000  # in days, roughly
 _NAME, _GAP = "[A-Za-z]{3,9}", "(?:st|nd|rd|th)?[-/., ]+"
 _DAY = rf"^(?:{_NAME},? )??(\d{{1,4}}|{_NAME}){_GAP}(\d{{1,2}}|{_NAME}){_GAP}(\d{{1,4}})"
@@ -41,7 +37,7 @@ def _epoch_days(times: pl.Series) -> pl.Series:
 
 
 def iso_days(column: pl.Series) -> pl.Series | None:
-    """Days since 1970, if the column is typed or all in one ISO form. It is far quicker than `days`."""
+    """Days since 1970, if the column is typed or all in one ISO form. It is far quicker than `parts`."""
     if column.dtype in (pl.Date, pl.Datetime):
         return _epoch_days(column)
     for form in _ISO:
@@ -50,40 +46,6 @@ def iso_days(column: pl.Series) -> pl.Series | None:
             if parsed.count() == column.count() and (parsed >= _YEAR_1000).all():
                 return parsed
     return None
-
-
-def days(column: pl.Series, order: str) -> pl.Series:
-    """Days since 1970, or null for a text that is no date. `order` says how to read 01/02/2024."""
-    text = column.str.replace(_DAY, "$1-$2-$3").str.replace(r"^([12]\d{3})(\d\d)(\d\d)$", "$1-$2-$3")
-    text = text.str.replace(r"(\d)(T|, )(\d)", "$1 $3").str.replace(r"\s?(Z|UTC)$", "+00:00")
-    result = _from_stamps(text)
-    for day, time in itertools.product((*_ORDERS[order], *_NAMED), _TIMES):
-        if result.null_count() == text.null_count():
-            break
-        parsed = _epoch_days(text.str.to_datetime(day + time, strict=False, time_unit="us"))
-        result = result.fill_null(parsed.set((parsed < _YEAR_1000).fill_null(False), None))  # a two-digit year as %Y
-    return result
-
-
-def _microseconds(text: pl.Series, order: str, before: str = "") -> pl.Series:
-    """Each different text is read once."""
-    distinct = text.drop_nulls().unique()
-    return text.replace_strict(
-        distinct, (days(before + distinct, order) * _MICROSECONDS).round(), default=None, return_dtype=pl.Float64
-    )
-
-
-def readings(column: pl.Series) -> dict[str, pl.Series]:
-    """`days` in either order. A long column has few different days and times of day, so those are read apart."""
-    if len(column) < _LONG:
-        return {order: days(column, order) for order in _ORDERS}
-    cells = pl.DataFrame({"cell": column, "at": column.str.find(r"(?:, | |T)\d{1,2}:")})
-    if not column.str.len_bytes().equals(column.str.len_chars()):  # the one counts bytes, and slices count characters
-        return {order: days(column, order) for order in _ORDERS}
-    at = pl.col("at").fill_null(pl.col("cell").str.len_bytes())
-    day, time = cells.select(day=pl.col("cell").str.slice(0, at), time=pl.col("cell").str.slice(at))
-    since_midnight = _microseconds(time, "dmy", "1970-01-01")
-    return {order: (_microseconds(day, order) + since_midnight) / _MICROSECONDS for order in _ORDERS}
 
 
 def _unpacked(cells: pl.Series) -> pl.Series:
@@ -161,8 +123,9 @@ def holds_dates(text: pl.Series) -> bool:
         return False
     split = parts(spelled)
     is_date = pl.select(pl.any_horizontal(calendar_days(split["day"], order).is_not_null() for order in ORDERS))
-    dates = (is_date.to_series() & split["time"].is_not_null()).sum()
-    return dates > 0 and dates + text.str.contains(r"^(\d{5,6}|\d{8,})(\.\d+)?$").sum() >= _MOSTLY * len(text)
+    dates = int((is_date.to_series() & split["time"].is_not_null()).sum())
+    in_digits = int(text.str.contains(r"^(\d{5,6}|\d{8,})(\.\d+)?$").sum())
+    return dates > 0 and dates + in_digits >= _MOSTLY * len(text)
 
 
 def holds_packed_dates(text: pl.Series) -> bool:
@@ -173,7 +136,8 @@ def holds_packed_dates(text: pl.Series) -> bool:
     text = text.unique().str.replace(r"\.0+$", "")
     packed = text.filter(~text.str.contains(_STAMP) | text.str.contains(_WITH_HOUR))
     are_months = text.str.contains(r"^(19|20)\d\d(0[1-9]|1[0-2])$").all()  # which count up as they are
-    if are_months or len(packed) < _SOME * len(text) or not packed.str.contains(r"^\d{6,}$").any():
+    fewest_digits = 5 if len(packed) > LONGEST_MONTH else 6  # as a number, 050101 has lost its zero
+    if are_months or len(packed) < _SOME * len(text) or not (packed.str.len_bytes() >= fewest_digits).any():
         return False
     numbers, day = packed.cast(pl.Float64, strict=False), parts(packed)["day"]
     readings = [calendar_days(day, order) for order in ORDERS]

@@ -8,19 +8,23 @@ import numpy as np
 import polars as pl
 
 from margat.errors import MargatError
+from margat.tables.columns import calendars, stamps
+from margat.tables.columns.calendars import UTC
+from margat.tables.columns.dates import ZONE, holds_packed_dates
 from margat.tables.columns.inference import infer_format
 from margat.tables.columns.parsing import Parser
+from margat.tables.columns.stamps import TICKS, stamp_unit
 from margat.tables.columns.types import ColumnFormat
 from margat.tables.formats.lines import ROW
 from margat.tables.table import Table
 
 _DAYS = {"s": 1 / 86_400, "min": 1 / 1440, "h": 1 / 24, "d": 1.0, "w": 7.0}
 _UNITS = {"second": "s", "sec": "s", "minute": "min", "min": "min", "hour": "h", "hr": "h", "day": "d", "week": "w"}
-TICKS = {"days": 1, "s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}  # in a day
-_STAMP_DAYS = (1_157, 115_740)  # the years 1973 to 2286, within which a Unix time stamp shows its unit
 _WHOLE_DAY = 1 - 1e-9  # so that a day has ended before the next begins
 _FARTHEST_ZONE = 14 / 24  # from UTC, in days
+_SAMPLE = 1000  # filled cells, from which a column's type is told
 _OTHER_SCALE = 200  # a ratio of two clocks' largest times that only a change of unit explains
+_IF_DATES = "If they are dates such as 930101, pass --type 'COLUMN=date-ymd', or date-dmy or date-mdy."
 _TIME_NAME = re.compile(
     r"(?i:(^|[\s_.-])(ts|time|timestamp|datetime|date|dt|epoch)($|[\s_.-])|[\s_](at|on)$"
     r"|^(created|updated|modified|when|step|period|year|month|week|day)$)|[a-z](At|Date|Time|Timestamp)$"
@@ -41,6 +45,8 @@ class Moments:
     unit: str | None  # one of `TICKS`; None for a count
     is_number: bool
     whole_days: bool = False  # whether a time of midnight stood for a date
+    zone: str = UTC  # whose wall clock the times are on
+    spelled: str = "date"  # the column's type, as `--type` takes it
 
     def __getitem__(self, rows: np.ndarray) -> "Moments":
         """A row of -1 has no time."""
@@ -61,61 +67,24 @@ def later_by(times: np.ndarray, wait: float) -> np.ndarray:
     return total + 4 * np.nan_to_num(np.abs(np.spacing(total)))
 
 
+def after(times: np.ndarray, wait: float, clock: Moments) -> np.ndarray:
+    """When a wait is over both by the wall clock and in hours gone by, which differ when the clocks change."""
+    if clock.zone == UTC or clock.unit is None:
+        return later_by(times, wait)
+    day = TICKS[clock.unit]
+    gone_by = calendars.on_wall_clock(calendars.in_utc(times / day, clock.zone) + wait / day, clock.zone) * day
+    return np.maximum(later_by(times, wait), later_by(gone_by, 0))
+
+
 def time_format(parser: Parser, name: str, chosen: str | None) -> ColumnFormat:
     """A date, or a number that counts up."""
     if chosen is None or not chosen.startswith(("date", "number")):
         is_typed = parser.table.values(name).dtype.is_temporal()
-        sample = pl.Series(dtype=pl.String) if is_typed else parser.text(name).drop_nulls().head(1000)
+        filled = pl.Series(dtype=pl.String) if is_typed else parser.text(name).drop_nulls()
+        sample = filled.gather_every(1 + len(filled) // _SAMPLE)
         counts = 2 * sample.cast(float, strict=False).count() > len(sample)
         chosen = "number" if counts and not holds_packed_dates(sample) else "date"
     return infer_format(Parser(parser.table, parser.decimal), name, chosen)
-
-
-def holds_packed_dates(text: pl.Series) -> bool:
-    """Such as 20240131."""
-    return len(text) > 0 and bool(text.str.contains(r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$").all())
-
-
-def stamp_unit(numbers: np.ndarray) -> str | None:
-    """The unit in which these numbers are Unix time stamps, if any."""
-    present = numbers[~np.isnan(numbers)]
-    if not len(present):
-        return None
-    middle = np.median(present)
-    first_day, last_day = _STAMP_DAYS
-    for unit, ticks in TICKS.items():
-        if unit != "days" and first_day <= middle / ticks < last_day:
-            return unit
-    return None
-
-
-def _spelling(parser: Parser, name: str) -> tuple[Kind, np.ndarray, np.ndarray]:
-    """Of dates: their kind, the cells that have no time of day, and those that show midnight."""
-    values = parser.table.values(name)
-    if values.dtype == pl.Date:
-        return "day", np.ones(len(values), bool), np.zeros(len(values), bool)
-    if isinstance(values.dtype, pl.Datetime):
-        midnight = (values.dt.time().to_physical() == 0).fill_null(False).to_numpy()
-        return "zoned" if values.dtype.time_zone else "local", np.zeros(len(values), bool), midnight
-    text = parser.text(name)
-
-    def matches(pattern: str) -> np.ndarray:
-        return text.str.contains(pattern).fill_null(False).to_numpy()
-
-    has_clock = matches(r"\d:\d\d")
-    has_zone = matches(r":\d\d[\d.]* ?(Z|UTC|[+-]\d\d(:?\d\d)?)$")
-    is_stamp = matches(r"^\d{9,}")
-    midnight = matches(r"[ T](0?0:00(:00(\.0+)?)?($|[^:.\d])|12:00(:00)? AM)")
-    if has_zone.any() and (bare := has_clock & ~has_zone).any():
-        raise parser.refuse(name, bare, "has no time zone, and other rows have one", "Give all a zone, or none.")
-    date_only = ~has_clock & ~is_stamp
-    if has_zone.any():
-        return "zoned", date_only, midnight
-    if has_clock.any():
-        return "local", date_only, midnight
-    if is_stamp.any():
-        return "unix", date_only, midnight
-    return "day", date_only, midnight
 
 
 def _stands_for_a_date(midnight: np.ndarray, other_days: np.ndarray) -> bool:
@@ -126,33 +95,70 @@ def _stands_for_a_date(midnight: np.ndarray, other_days: np.ndarray) -> bool:
     return bool(midnight.sum() > 2 * commonest + 5)
 
 
-def read_moments(parser: Parser, name: str, form: ColumnFormat, *, whole_days: bool = False) -> Moments:
-    """`whole_days` says that midnight stood for a date in training."""
+def _is_midnight(days: np.ndarray) -> np.ndarray:
+    return np.abs(days - np.round(days)) < 1e-10
+
+
+def _read_numbers(parser: Parser, name: str, form: ColumnFormat) -> np.ndarray:
+    numbers = parser.numbers(name, form.decimal)
+    if (odd := stamps.small_among_stamps(numbers)).any():
+        raise parser.refuse(name, odd, "is no Unix time stamp, and other rows are", "Write all rows alike.")
+    return stamps.in_one_unit(numbers)
+
+
+def _kind_of_dates(parser: Parser, name: str) -> Kind:
+    column = parser.dates(name)
+    has_zone = ~np.isnan(column.offsets)
+    if not has_zone.any():
+        return "local" if column.has_time_of_day.any() else "day"
+    if (bare := column.has_time_of_day & ~has_zone).any():
+        raise parser.refuse(name, bare, "has no time zone, and other rows have one", "Give all a zone, or none.")
+    are_stamps = column.cells.dtype == pl.String and not column.cells.str.contains(":", literal=True).any()
+    return "unix" if are_stamps else "zoned"
+
+
+def _at_the_latest(wall: np.ndarray, utc: np.ndarray) -> np.ndarray:
+    """Midnight in UTC may be how a date was stored. On the wall clock, that day can begin later."""
+    return np.where(_is_midnight(utc), np.maximum(wall, utc), wall)
+
+
+def read_moments(
+    parser: Parser, name: str, form: ColumnFormat, *, whole_days: bool = False, zone: str = UTC
+) -> Moments:
+    """On the wall clock of `zone`. `whole_days` says that midnight stood for a date in training."""
     quiet = Parser(parser.table, parser.decimal)  # a stray word is an error here, and no note
-    at = quiet.numbers(name, form.decimal) if form.type == "number" else quiet.days(name, form.date_order)
+    is_number = form.type == "number"
+    at = _read_numbers(quiet, name, form) if is_number else quiet.days(name, form.date_order, zone=zone)
     present, place = ~np.isnan(at), f"{parser.table.name}: column {name!r}"
     if not present.all() and (bad := ~present & parser.text(name).is_not_null().to_numpy()).any():
         raise parser.refuse(name, bad, "is not a time", "Correct it, or remove the row.")
-    if form.type == "number" and (unit := stamp_unit(at)) is None:
-        return Moments(place, at, at, "count", None, True)
-    if form.type == "number":
-        kind, date_only, midnight = "unix", np.zeros(len(at), bool), np.zeros(len(at), bool)
+    unit = stamp_unit(at) if is_number else "days"
+    if unit is None:
+        return Moments(place, at, at, "count", None, True, spelled=form.spelled)
+    if is_number:
+        kind: Kind = "unix"
+        has_time, utc = present, at / TICKS[unit]
+        written, wall = utc, calendars.on_wall_clock(utc, zone)
+        at = at if zone == UTC else wall * TICKS[unit]
     else:
-        unit, (kind, date_only, midnight) = "days", _spelling(parser, name)
-    assert unit is not None
-    if kind == "unix":
-        midnight = at % TICKS[unit] == 0
-    whole_days = whole_days or _stands_for_a_date(midnight, at[present & ~date_only & ~midnight] / TICKS[unit])
-    date_only = date_only | (midnight & whole_days)
+        kind, has_time = _kind_of_dates(parser, name), parser.dates(name).has_time_of_day
+        utc, wall = quiet.days(name, form.date_order), at
+        written = utc + np.nan_to_num(parser.dates(name).offsets) / 86_400
+    midnight = has_time & (_is_midnight(written) | _is_midnight(wall))
+    whole_days = whole_days or _stands_for_a_date(midnight, wall[has_time & ~midnight])
+    date_only = ~has_time | (midnight & whole_days)
     if kind == "local" and date_only[present].all():
         kind = "day"
-    known = at + date_only * _WHOLE_DAY * TICKS[unit]
-    return Moments(place, at, known, kind, unit, form.type == "number", whole_days)  # type: ignore[arg-type]
+    known = np.where(date_only, (_at_the_latest(wall, utc) + _WHOLE_DAY) * TICKS[unit], at)
+    return Moments(place, at, known, kind, unit, is_number, whole_days, zone, form.spelled)
 
 
-def rough_dates(days: np.ndarray) -> Moments:
-    """With every midnight taken for a date that has no time of day."""
-    return Moments("", days, days + (days % 1 == 0) * _WHOLE_DAY, "local", "days", False)
+def further_dates(parser: Parser, name: str, form: ColumnFormat, zone: str) -> Moments:
+    """With every midnight taken for a date that has no time of day, in UTC as on the wall clock."""
+    wall, utc = parser.days(name, form.date_order, zone=zone), parser.days(name, form.date_order)
+    at = _at_the_latest(wall, utc)
+    known = np.where(_is_midnight(wall) | _is_midnight(utc), at + _WHOLE_DAY, at)
+    return Moments("", at, known, "local", "days", False)
 
 
 def _check_scale(moments: Moments, clock: Moments) -> None:
@@ -181,7 +187,7 @@ def on_clock(moments: Moments, clock: Moments, notes: list[str], *, checks_scale
             dates, numbers = (clock, moments) if moments.is_number else (moments, clock)
             raise MargatError(
                 f"{dates.place} holds dates, and {numbers.place} holds numbers that are no Unix time stamps. Make "
-                "them alike."
+                f"them alike. {_IF_DATES}"
             )
         if checks_scale:
             _check_scale(moments, clock)
@@ -193,6 +199,8 @@ def on_clock(moments: Moments, clock: Moments, notes: list[str], *, checks_scale
         notes.append(f"{moments.place} was read as Unix time stamps, in {moments.unit}.")
     moments = in_units_of(moments, clock.unit)
     if (moments.kind in ("day", "local")) == (clock.kind in ("day", "local")):
+        return moments
+    if moments.zone != UTC:  # which is then the zone of the dates too. UTC is written anywhere, and so shows none.
         return moments
     notes.append(
         f"Of {moments.place} and {clock.place}, only one is tied to a time zone. So a row of the first is seen 14 "
@@ -218,20 +226,30 @@ def day_after(times: np.ndarray, clock: Moments) -> np.ndarray:
     return times if clock.unit is None else times + _WHOLE_DAY * TICKS[clock.unit]
 
 
+def asked_times(parser: Parser, name: str, clock: Moments) -> np.ndarray:
+    """Times that the user asks about, on the clock. One with no zone is on it, and a date alone is that day's start."""
+    chosen = clock.spelled if clock.unit is None or clock.spelled.startswith("date-") else None
+    given = read_moments(parser, name, time_format(parser, name, chosen), zone=clock.zone)
+    if given.kind == "local":
+        given = replace(given, kind=clock.kind)
+    return on_clock(given, clock, [], checks_scale=False).at
+
+
 def moment_of(text: str, clock: Moments, option: str) -> float:
-    """One time that the user gave, on the clock. A date alone is the start of that day."""
-    if clock.is_number and re.fullmatch(r"-?\d+(\.\d*)?(e[+-]?\d+)?", text.strip()):
-        return float(text)
+    """One of the `asked_times`."""
     cells = pl.DataFrame({ROW: [1], option: [text.strip()]})
-    parser = Parser(Table(option, cells.lazy(), frame=cells))
+    if cells[option].str.contains(":.*" + ZONE).all() and clock.kind == "local":
+        raise MargatError(f"{option} has a time zone, and {clock.place} has none. Give both a zone, or neither.")
     try:
-        given = read_moments(parser, option, ColumnFormat(type="date"))
+        moment = asked_times(Parser(Table(option, cells.lazy(), frame=cells)), option, clock)[0]
     except MargatError:
-        given = None
-    if given is None or clock.unit is None or not len(given.present):
-        example = "a number, as the times are" if clock.unit is None else "2024-01-31 or 2024-01-31T12:00"
-        raise MargatError(f"{option} is {text!r}. Write it as {example}.")
-    return float(on_clock(replace(given, place=option), clock, [], checks_scale=False).at[0])
+        moment = np.nan
+    if np.isnan(moment):
+        example = (
+            f"a number, as the times are. {_IF_DATES}" if clock.unit is None else "2024-01-31 or 2024-01-31T12:00."
+        )
+        raise MargatError(f"{option} is {text!r}. Write it as {example}")
+    return float(moment)
 
 
 def is_duration(given: str) -> bool:
@@ -247,5 +265,7 @@ def duration(given: str, clock: Moments, option: str) -> float:
     if not unit or not float(match[1]):
         return float(match[1])
     if clock.unit is None:
-        raise MargatError(f"{option} is {given!r}, but the times are plain numbers. Give a number in their unit.")
+        raise MargatError(
+            f"{option} is {given!r}, but the times are plain numbers. Give a number in their unit. {_IF_DATES}"
+        )
     return float(match[1]) * _DAYS[unit] * TICKS[clock.unit]

@@ -7,15 +7,17 @@ import numpy as np
 import polars as pl
 
 from margat.errors import MargatError
-from margat.tables.columns.dates import looks_like_dates
+from margat.tables.columns.dates import LONGEST_MONTH, holds_dates, holds_packed_dates
 from margat.tables.columns.inference import infer_format
 from margat.tables.columns.numbers import without_missing
 from margat.tables.columns.parsing import Parser
+from margat.tables.columns.stamps import in_one_unit, stamp_unit
 from margat.tables.formats.lines import ROW
 from margat.tables.names import find
 from margat.tables.schemas import clock
 from margat.tables.schemas.clock import Moments
 from margat.tables.schemas.draft import Draft
+from margat.tables.schemas.zoning import read_times, settle_calendar
 
 _SAMPLE = 1000  # filled cells, from which a column's type is told
 _CONTRADICTED = 0.05  # of the rows. Fewer that are used before their date may be typing errors.
@@ -24,13 +26,20 @@ _LIFETIME = 30 * 365  # days from the examples, beyond which a large number is n
 
 def _holds_stamps(draft: Draft, column: str, numbers: np.ndarray) -> bool:
     """Whether these are Unix time stamps from about the examples' years."""
-    unit, examples = clock.stamp_unit(numbers), draft.clock
+    numbers = in_one_unit(numbers)
+    unit, examples = stamp_unit(numbers), draft.clock
     if examples is None:
         return clock.is_named_like_a_time(column)
     if unit is None or examples.unit is None or not len(examples.present):
         return False
     days = clock.in_units_of(Moments("", numbers, numbers, "unix", unit, True), "days").present
     return bool(np.abs(days - np.median(clock.in_units_of(examples, "days").present)).max() < _LIFETIME)
+
+
+def _holds_packed_dates(column: str, text: pl.Series) -> bool:
+    """Of a column that the user didn't name as a time. Many numbers of six digits are dates by chance."""
+    is_plain = text.str.contains(r"^(19|20)\d{6}").all() or clock.is_named_like_a_time(column)
+    return (is_plain or text.n_unique() > LONGEST_MONTH) and holds_packed_dates(text)
 
 
 def _holds_dates(draft: Draft, name: str, column: str) -> bool:
@@ -41,16 +50,16 @@ def _holds_dates(draft: Draft, name: str, column: str) -> bool:
     if values.dtype.is_temporal() or values.dtype.is_nested():
         return values.dtype in (pl.Date, pl.Datetime) and values.count() > 0
     filled = (without_missing(values) if values.dtype == pl.String else values).is_not_null().arg_true()
-    sample = Parser(replace(table, frame=table.frame[filled[:_SAMPLE], [ROW, column]]), draft.options.decimal)
+    sample = Parser(
+        replace(table, frame=table.frame[filled.gather_every(1 + len(filled) // _SAMPLE), [ROW, column]]),
+        draft.options.decimal,
+    )
     numbers = sample.table.plain_numbers(column) if len(filled) else None
     if numbers is None:
-        text = sample.text(column)
-        if not looks_like_dates(text):
-            return False
-        return text.n_unique() == 1 or infer_format(sample, column).type == "date"
-    if draft.timed and clock.holds_packed_dates(sample.text(column)):
+        return holds_dates(sample.text(column))
+    if _holds_packed_dates(column, sample.text(column)):
         return True
-    if clock.stamp_unit(numbers) is None:
+    if stamp_unit(numbers) is None:
         return False
     kind = infer_format(sample, column).type
     return kind == "date" or (draft.timed and kind != "category" and _holds_stamps(draft, column, numbers))
@@ -80,7 +89,7 @@ def moments_of(draft: Draft, name: str, column: str) -> Moments:
             given_table = roles.late_of or table
             if given_table == name and column in roles.features and roles.columns[column].type == "date":
                 chosen = roles.columns[column].spelled
-    moments = clock.read_moments(parser, column, clock.time_format(parser, column, chosen))
+    moments = read_times(draft, name, column, clock.time_format(parser, column, chosen))
     return moments if draft.clock is None else clock.on_clock(moments, draft.clock, [], checks_scale=False)
 
 
@@ -104,7 +113,12 @@ def _date_by(draft: Draft, name: str, time: str) -> None:
     form = roles.time_format
     if form is None or chosen or (form.type == "number" and parser.table.plain_numbers(column) is None):
         form = clock.time_format(parser, column, chosen)
-    moments = clock.read_moments(parser, column, form, whole_days=roles.whole_days)
+        if not chosen and form.type == "date" and parser.table.plain_numbers(column) is not None:
+            draft.notes.append(
+                f"{parser.table.name}: column {column!r} has numbers that were read as dates. For another order pass "
+                f"--type '{column}=date-ymd', date-dmy or date-mdy, and for a counter --type '{column}=number'."
+            )
+    moments = read_times(draft, source, column, form, whole_days=roles.whole_days)
     is_needed = draft.timed or (roles.split_by is not None and draft.known is None)
     if is_needed and (empty := np.isnan(moments.at)).any():
         raise parser.refuse(column, empty, "is not a time", "Give every row its time, or remove the row.")
@@ -236,14 +250,7 @@ def _date_by_guess(draft: Draft, name: str, column: str | None) -> None:
         draft.notes.append(f"{draft.tables[name].name}: its rows are dated by column {column!r}.")
 
 
-def date_tables(draft: Draft, first: Sequence[str] = (), entities: str | None = None) -> None:
-    """For a question, one of the `first` tables sets the clock, and `entities` is the table that it asks about."""
-    names = [name for name in dict.fromkeys([*first, *draft.roles]) if draft.roles[name].is_given]
-    for name in names:
-        if time := draft.roles[name].time or draft.roles[name].split_by:
-            _date_by(draft, name, time)
-    if draft.known is not None:
-        return
+def _date_by_guesses(draft: Draft, names: list[str], entities: str | None) -> None:
     unsaid = [name for name in names if name not in draft.moments and not draft.roles[name].undated]
     with_links = [name for name in unsaid if draft.roles[name].links or name == draft.main]
     for name in with_links:
@@ -256,3 +263,14 @@ def date_tables(draft: Draft, first: Sequence[str] = (), entities: str | None = 
             _date_by_guess(draft, name, _guess_for_entities(draft, name, uses[name], are_asked_about=name == entities))
         elif name in draft.moments:
             _check_against_uses(draft, name, draft.roles[name].time or "", draft.moments[name], uses[name])
+
+
+def date_tables(draft: Draft, first: Sequence[str] = (), entities: str | None = None) -> None:
+    """For a question, one of the `first` tables sets the clock, and `entities` is the table that it asks about."""
+    names = [name for name in dict.fromkeys([*first, *draft.roles]) if draft.roles[name].is_given]
+    for name in names:
+        if time := draft.roles[name].time or draft.roles[name].split_by:
+            _date_by(draft, name, time)
+    if draft.known is None:
+        _date_by_guesses(draft, names, entities)
+    settle_calendar(draft)

@@ -49,7 +49,7 @@ def _when_known(draft: Draft, name: str, when: str, row_times: dict[str, np.ndar
     if np.isinf(row_times[name]).any():
         raise MargatError(f"`known_at` of {name} has the duration {when!r}, and its rows have no time. Name a column.")
     wait, own = clock.duration(when, examples, f"A time under `known_at` of {name}"), draft.row_times("at")[name]
-    return replace(examples, at=own + wait, known=clock.later_by(row_times[name], wait))
+    return replace(examples, at=own + wait, known=clock.after(row_times[name], wait, examples))
 
 
 def label_times(draft: Draft, delay: float | None) -> np.ndarray | None:
@@ -62,7 +62,7 @@ def label_times(draft: Draft, delay: float | None) -> np.ndarray | None:
         if find(labels, column)
     ]
     if delay is not None:
-        times.append(clock.later_by(row_times[draft.main], delay))
+        times.append(clock.after(row_times[draft.main], delay, draft.moments[draft.main]))
     if not times:
         return None
     latest = np.max([row_times[draft.main], *times], axis=0)
@@ -145,7 +145,7 @@ def _as_further_date(draft: Draft, name: str, column: str) -> Moments:
         return replace(examples, at=numbers, known=numbers)
     saved = draft.roles[name].columns.get(column)
     form = saved or infer_format(parser, column, "date" + draft.types[name].get(column, "").partition("date")[2])
-    return clock.in_units_of(clock.rough_dates(parser.days(column, form.date_order)), examples.unit)
+    return clock.in_units_of(clock.further_dates(parser, column, form, draft.zone), examples.unit)
 
 
 def _tells_the_future(moments: Moments, row_times: np.ndarray) -> bool:

@@ -26,6 +26,7 @@ from margat.tables.schemas.options import SHARED_OPTIONS, Options
 from margat.tables.schemas.pair import draft_of_pair
 from margat.tables.schemas.schema import Schema
 from margat.tables.schemas.supervision import read_supervision
+from margat.tables.schemas.zoning import settle_calendar
 from margat.tables.table import Table
 
 if TYPE_CHECKING:
@@ -144,7 +145,9 @@ def match(given: GivenTables, known: Schema | None = None, ask: Ask | None = Non
     main = draft.main
     label_delay = None
     label_times = None
-    if not is_pair:
+    if is_pair:
+        settle_calendar(draft)
+    else:
         late_cells.name_columns(draft)
         match_ids(draft)
         match_links(draft)
@@ -180,6 +183,7 @@ def match(given: GivenTables, known: Schema | None = None, ask: Ask | None = Non
         label_format=None if labels is None else labels.format,
         timed=draft.timed,
         epoch_unit=examples.unit if examples and examples.unit != "days" else None,
+        calendar=draft.calendar,
         label_delay=label_delay,
         **{name: getattr(draft.options, name) for name in SHARED_OPTIONS},
     )
