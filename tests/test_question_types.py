@@ -126,7 +126,7 @@ def test_any_column_meets_any_literal_as_in_duckdb(database, column, test, liter
         try:
             read_graph(rows_for(predict), **ASK, predict=predict)
         except MargatError as error:
-            assert column in str(error).partition(" end)")[2]
+            assert re.search(rf" (has|needs numbers in) {column}\b", str(error))
         return
     assert_labels(database, read_graph(rows_for(predict), **ASK, predict=predict), predict)
 
