@@ -11,6 +11,7 @@ from margat.errors import MargatError
 from margat.tables.columns.ids import locate
 from margat.tables.formats.lines import ROW
 from margat.tables.questions import periods
+from margat.tables.questions.giants import without_giants
 from margat.tables.questions.measures import Measure
 from margat.tables.questions.refusals import refusal
 from margat.tables.questions.subject import counts_of
@@ -245,6 +246,9 @@ def ask(draft: Draft, question: Question, measure: Measure, now: Ask | None) -> 
     else:
         times = _times_with_labels(question, rows) if now is None else [_time_of(draft, question, rows, now)]
         examples = _examples(draft, question, rows, times, now, named)
+    if now is None or now.with_labels:
+        owners = measure.entities[rows.between(-np.inf, question.times[-1])]
+        examples = without_giants(draft, question, examples, owners)
     _fill_examples(draft, question, examples, now)
     return question, examples["known_at"].to_numpy()
 

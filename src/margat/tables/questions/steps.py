@@ -10,6 +10,7 @@ from margat.tables.schemas.dating import date_tables
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.matched import Ask
 from margat.tables.schemas.schema import TELLS_THE_FUTURE, Question
+from margat.tables.schemas.stale import leave_out_stale_tables
 
 
 class Questioning:
@@ -33,6 +34,7 @@ class Questioning:
         """Date the tables, and make the examples. The result is when each one's label is known."""
         draft, question = self.draft, self.question
         date_tables(draft, self._clocks(), question.entities)
+        leave_out_stale_tables(draft, question.table, question.within)
         measure = measures.Measure(draft, question)
         self.values = measure.values
         question = question.model_copy(update={"formats": measure.formats, "clock": next(iter(draft.moments), "")})
