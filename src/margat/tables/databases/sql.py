@@ -118,7 +118,7 @@ class SqlDatabase:
             table = self._table(name)
             primary, denied = self._catalogue.readable_primary(table), self._catalogue.denied.get(table, [])
         if missed := [each for each in denied if key(each) not in wanted.unused]:
-            notes.append(f"{name}: you may not read {', '.join(missed)}, so the table is read without.")
+            notes.append(f"{name}: you may not read {', '.join(missed)}, so only its other columns are used.")
         with self._explained(f"read {name!r}"):
             every = self._engine.describe(source)
         columns = [each for each in every if key(each.name) not in wanted.unused or each.name in primary] or every[:1]
