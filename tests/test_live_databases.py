@@ -1,6 +1,7 @@
 """Databases as their owners run them: in a zone, with roles and time limits, and beside a program that writes."""
 
 import datetime
+import itertools
 import re
 import sqlite3
 import subprocess
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 import sqlalchemy as sql
 from helpers import command
-from test_databases import empty, execute
+from test_databases import ENGINES, empty, execute
 
 from margat import NodeClassifier, read_graph
 
@@ -158,3 +159,22 @@ def test_times_with_a_zone_and_without_are_on_one_clock(in_india):
     graph = read_graph({"database": url + settings, "tables": tables})
     assert NodeClassifier("trees").fit(graph).score(graph) < 0.75
     assert "?timezone=" in " ".join(graph.notes)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_question_gets_a_databases_cells_with_their_own_types(engine, tmp_path):
+    """Each day, even customers are refunded in full, use two cards that differ by one, and leave an empty note."""
+    rows = []
+    for customer, day in itertools.product(range(8), range(40)):
+        date, is_even = datetime.date(2024, 1, 1) + datetime.timedelta(day), customer % 2 == 0
+        for place, amount in enumerate(["0.10", "0.20", "-0.30" if is_even else "0.05"]):
+            card, note = 4 * 10**18 + (place % 2) * is_even, "''" if is_even else "NULL"
+            rows.append(f"({customer}, '{date}', {amount}, {card}, {note})")
+    url = execute(
+        empty(engine, tmp_path),
+        f"""CREATE TABLE sales (customer integer, placed date, amount decimal(9,2), card bigint, note varchar(9));
+        INSERT INTO sales VALUES {", ".join(rows)}""",
+    )
+    for question in ("sum(amount) = 0", "count(distinct card) = 2", "count(*) filter (where note = '') > 0"):
+        graph = read_graph(url, time="placed", for_each="customer", predict=question, within="2d")
+        assert np.mean(graph.y) == 0.5, question

@@ -11,6 +11,7 @@ from margat.database.from_tables import links_of, measures_of
 from margat.database.links import Links
 from margat.errors import MargatError, choices
 from margat.features.encoder import Encoder
+from margat.tables.columns.calendars import Calendar
 from margat.tables.columns.ids import plain_spelling
 from margat.tables.columns.parsing import as_text
 from margat.tables.formats.frames import column_of
@@ -63,7 +64,9 @@ class NewRows:
 
 class RowReader:
     def __init__(self, schema: Schema, encoder: Encoder, served: MatchedTables) -> None:
-        self.schema, self.encoder, self.served = schema, encoder, served
+        # A request's times go on the clock that the served rows are on, whatever offsets it shows.
+        calendar = served.schema.calendar and Calendar(zone=served.schema.zone)
+        self.schema, self.encoder, self.served = schema.model_copy(update={"calendar": calendar}), encoder, served
         self.ids = {schema.main: served.ids, **served.other_ids}
         named = [name for name in schema.node_tables if schema.tables[name].id and not schema.tables[name].asked]
         self.places = {name: {each: place for place, each in enumerate(self.ids[name].to_list())} for name in named}
@@ -215,7 +218,11 @@ class RowReader:
             if column == roles.id or column in roles.links:
                 cells = [None if cell is None else cell_text(cell) for cell in cells]
             kept = column in (roles.id, *roles.links, *self.times[name], *self._asked(name), *self._referred(name))
-            cells += served.values(column).gather(sorted(named)).to_list() if kept and named else [None] * len(named)
+            if kept and named:
+                given = served.cells(column) if column in self._asked(name) else served.values(column)
+                cells += given.gather(sorted(named)).to_list()
+            else:
+                cells += [None] * len(named)
             columns.append(column_of(column, cells))
         return pl.DataFrame(columns)
 
