@@ -25,6 +25,7 @@ from margat.tables.schemas.matched import Ask, GivenTables, MatchedTables
 from margat.tables.schemas.options import SHARED_OPTIONS, Options
 from margat.tables.schemas.pair import draft_of_pair
 from margat.tables.schemas.schema import Schema
+from margat.tables.schemas.stale import leave_out_stale_tables
 from margat.tables.schemas.supervision import read_supervision
 from margat.tables.schemas.zoning import settle_calendar
 from margat.tables.table import Table
@@ -155,6 +156,8 @@ def match(given: GivenTables, known: Schema | None = None, ask: Ask | None = Non
         label_times = questioning.date_and_ask(ask)
     elif not is_pair:
         date_tables(draft)
+        if draft.timed:
+            leave_out_stale_tables(draft, main)
         label_delay = _label_delay(draft)
         label_times = late_cells.label_times(draft, label_delay) if draft.timed else None
     labels, masks, drawn, learned = read_supervision(draft, label_times)
