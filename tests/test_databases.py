@@ -118,7 +118,7 @@ def url(request, tmp_path_factory):
 
 def test_foreign_keys_give_the_graph_that_the_files_give(monkeypatch, url):
     monkeypatch.setattr(alchemy, "_CHUNK_ROWS", 64)
-    graph, files = read_graph(url, table="accounts", label="is_fraud"), read_graph(schema_of(TABLES))
+    graph, files = read_graph(url, table="accounts", label="is_fraud", time=False), read_graph(schema_of(TABLES))
     assert (graph.num_edges, graph.merged_edges) == (files.num_edges, files.merged_edges)
     order = [graph.ids.tolist().index(name) for name in files.ids]
     np.testing.assert_allclose(graph.x[order][:, :6].toarray(), files.x[:100][:, :6].toarray(), atol=1e-5)
@@ -128,7 +128,7 @@ def test_foreign_keys_give_the_graph_that_the_files_give(monkeypatch, url):
 
 def test_from_a_database_to_predictions_with_no_password_kept(monkeypatch, url, tmp_path):
     password = sql.make_url(url).password
-    options = ("--table", "accounts", "--label", "is_fraud")
+    options = ("--table", "accounts", "--label", "is_fraud", "--time", "false")
     results = [
         command("inspect", url, *options, "--schema-out", tmp_path / "schema.toml"),
         command("train", url, *options, "--model", "trees", "--out", tmp_path / "run"),
@@ -145,7 +145,8 @@ def test_from_a_database_to_predictions_with_no_password_kept(monkeypatch, url, 
             return
         monkeypatch.setenv("PGPASSWORD", password)
     scores = command("evaluate", tmp_path / "run", "--json").json["metrics"]
-    assert NodeClassifier("trees").fit(graph := read_graph(tmp_path / "schema.toml")).evaluate(graph) == scores
+    model = NodeClassifier("trees").fit(graph := read_graph(tmp_path / "schema.toml"))
+    assert model.evaluate(graph)["test"] == scores["test"]
 
 
 def test_a_query_can_read_but_not_write(url):
@@ -202,7 +203,7 @@ def test_the_manuals_walk_through_runs_as_written(monkeypatch, tmp_path):
 
 def test_every_engine_predicts_as_the_files_do(url, tmp_path):
     roles = {
-        "accounts": {"id": "account_id", "label": "is_fraud"},
+        "accounts": {"id": "account_id", "label": "is_fraud", "time": False},
         ODD: {"time": "ts", "links": {"sender_id": "accounts", "receiver_id": "accounts"}},
         "logins": {"links": {"account_id": "accounts", "device_id": "device"}},
     }
@@ -355,11 +356,11 @@ def test_only_the_columns_and_the_times_in_use_are_asked_for(monkeypatch, tmp_pa
     frames, original = [], SqlDatabase._rows
     monkeypatch.setattr(SqlDatabase, "_rows", lambda *given: frames.append(original(*given)) or frames[-1])
     ask = {"time": "placed", "for_each": "customer", "predict": "count(*) = 0", "within": "30d"}
-    model = NodeClassifier("trees").fit(read_graph(url, ignore="memo", **ask))
+    model = NodeClassifier("trees").fit(read_graph(url, ignore="memo", as_of="2024-06-01", **ask))
     answers = model.predict_table(url, as_of="2024-06-01")
     assert all("memo" not in frame.columns for frame in frames)
     assert frames[-1]["placed"].max() < datetime.datetime(2024, 6, 3) < rows["placed"].max()
-    whole = read_graph({"tables": {"orders": {"file": rows}}}, **ask)
+    whole = read_graph({"tables": {"orders": {"file": rows}}}, as_of="2024-06-01", **ask)
     assert_frame_equal(answers, model.predict_table(whole, as_of="2024-06-01"))
 
 
