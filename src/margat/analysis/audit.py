@@ -15,12 +15,13 @@ from margat.analysis.edge_features import EVIDENCE, SHOWN, EdgeFeatures
 from margat.analysis.graph_analysis import GraphAnalysis
 from margat.analysis.judge import Judge, best_judge
 from margat.analysis.links import given_edges, link_columns
+from margat.database import Database
 from margat.database.aside import without_edges
 from margat.database.ids import graph_column, node_names
 from margat.database.noise import add_copies
-from margat.errors import warn
+from margat.errors import MargatError, warn
 from margat.run.run import Prepared, Run
-from margat.tables.split_names import VAL
+from margat.tables.split_names import TRAIN, VAL
 from margat.tasks import Numbers, Task
 from margat.training.memory import large_zeros
 
@@ -32,6 +33,10 @@ _MOST_ROUNDS = 10
 _CHUNK = 1 << 15  # edges that are scored at once
 _TABLE_ROWS = 1 << 19
 _FEWEST_DECOYS = 10
+# Shares of edges that are like decoys. On the clean `actor`, whose links ignore its classes, 0.3 are; on Cora with as
+# many false edges as true ones, 0.52.
+_MOSTLY_RANDOM, _MANY_RANDOM = 0.7, 0.1
+_LEAST_HOMOPHILY = 0.1  # adjusted for chance
 _SIGNS = (
     "the two seem to be of different classes",
     "no neighbour is shared",
@@ -85,12 +90,23 @@ class EdgeScores:
     edges: np.ndarray  # places in the given graph's `edge_index`
     suspicion: np.ndarray
     shown: np.ndarray  # `[edges, SHOWN]`
+    judged: np.ndarray  # flags those whose suspicion is a probability. No other's is above one half.
     false_share: float | None  # an estimate, of the edges that could be judged
 
 
 def _judged(features: EdgeFeatures, judge: Judge | None, edges: np.ndarray, part: np.ndarray) -> list[np.ndarray]:
     shown, rows = features.of(edges[part])
     return [shown, np.full(len(part), 0.5) if judge is None else judge.suspicion(rows)]
+
+
+def _is_telling(analysis: GraphAnalysis, judge: Judge, edges: np.ndarray) -> bool:
+    """Many edges like decoys are false only if true ones are unlike decoys, which the labels must bear out."""
+    if not _MANY_RANDOM < (share := judge.shares.sum()) <= _MOSTLY_RANDOM:
+        return bool(share <= _MANY_RANDOM)
+    database, examples = analysis.given, analysis.examples
+    labels = examples[examples.flags(TRAIN, VAL)].labels_by_row(database.topology.num_nodes)
+    homophily = analysis.task.homophily(database.edge_index[:, edges], labels)
+    return homophily is not None and homophily[1] > _LEAST_HOMOPHILY
 
 
 @step("Weighing the edges")
@@ -105,7 +121,7 @@ def edge_scores(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> Ed
         whole = analysis.of_other_edges(database)
     judges, features = _judges(analysis, edges[proper]) if proper.any() else {}, EdgeFeatures(whole, analysis)
     suspicion, shown = np.empty(len(edges)), large_zeros(len(edges), len(SHOWN))
-    false = judged = 0.0
+    false, judged = 0.0, np.zeros(len(edges), bool)
     for kind, places in _by_kind(analysis, edges).items():
         judge = judges.get(kind)
         parts = np.split(places, range(_CHUNK, len(places), _CHUNK)) if len(places) else []
@@ -113,17 +129,22 @@ def edge_scores(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> Ed
         for part, result in zip(parts, results, strict=True):
             shown[part], suspicion[part] = result
         of_kind = f" in {database.topology.kinds[kind].name}" if database.topology.typed else ""
-        if judge is not None:
-            false, judged = false + judge.shares.sum() * len(places), judged + len(places)
-            if judge.shares.sum() > 0.7:
-                warn(f"Most edges{of_kind} look no different from random ones, so their suspicion says little.")
+        if judge is not None and _is_telling(analysis, judge, edges[places]):
+            false += judge.shares.sum() * len(places)
+            judged[places] = True
+        elif judge is not None:
+            suspicion[places] /= 2
+            warn(
+                f"Too many edges{of_kind} look no different from random ones, so their suspicion says little. It "
+                "only orders them, and none counts as a suspect."
+            )
         elif len(places):
             warn(
                 f"The graph is too small or too dense to compare its edges{of_kind} with random ones, so each "
                 "gets a suspicion of 0.5."
             )
     suspicion[~proper] = 0
-    return EdgeScores(edges, suspicion, shown, float(false / judged) if judged else None)
+    return EdgeScores(edges, suspicion, shown, judged, float(false / judged.sum()) if judged.any() else None)
 
 
 def _signs(analysis: GraphAnalysis, scores: EdgeScores) -> np.ndarray:
@@ -186,6 +207,20 @@ def audit_table(analysis: GraphAnalysis, scores: EdgeScores) -> pl.DataFrame:
 
 def audit_edges(analysis: GraphAnalysis) -> pl.DataFrame:
     return audit_table(analysis, edge_scores(analysis))
+
+
+def edges_to_cut(database: Database, scores: EdgeScores, threshold: float) -> np.ndarray:
+    """The suspects that are rows of a table of edges. A link column's can't be cut without their rows."""
+    may_go, topology = scores.judged, database.topology
+    if database.tables is not None and topology.edge_type is not None:
+        of_edge_table = np.array([kind.table in database.tables.schema.edge_tables for kind in topology.kinds])
+        may_go = may_go & of_edge_table[topology.edge_type[scores.edges]]
+    if not may_go.any():
+        raise MargatError(
+            "The audit can't tell this graph's edges from random ones, so --cleaned would cut true ones. Leave it "
+            "out, and keep your own table."
+        )
+    return scores.edges[may_go & (scores.suspicion > threshold)]
 
 
 def cleaning_effects(run: Run, prepared: Prepared, removed: np.ndarray) -> dict[str, Any]:
