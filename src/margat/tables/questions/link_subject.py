@@ -3,6 +3,7 @@
 from margat.errors import MargatError
 from margat.tables.names import find
 from margat.tables.questions import sql, subject
+from margat.tables.questions.refusals import refusal
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.schema import LinkQuestion
 
@@ -99,7 +100,7 @@ def find_links(draft: Draft) -> LinkQuestion:
         try:
             parsed = sql.parse_list(options.predict)
         except sql.QuestionError as error:
-            raise subject.refusal(options.predict, error, "list(product)") from None
+            raise refusal(options.predict, error) from None
         table, *paths = _of_list(draft, options.predict, parsed)
         condition = None if parsed.condition is None else parsed.condition.sql("duckdb")
         filtered = [place[0] for each in parsed.columns if (place := subject.column_place(draft, table, each))]
