@@ -21,12 +21,9 @@ def test_the_audit_finds_false_links_and_learns_from_verdicts(club_run, tmp_path
             edges, on=["source", "target"], suffix=" in truth", maintain_order="left"
         )
 
-    table = audited("--cleaned", tmp_path / "clean.csv")
+    table = audited()
     assert len(table) == len(edges) and roc_auc_score(table["false in truth"], table["suspicion"]) > 0.98
-    assert (
-        "share few" in " ".join(table["reason"][:5])
-        and len(pl.read_csv(tmp_path / "clean.csv")) == (table["suspicion"] <= 0.5).sum()
-    )
+    assert "share few" in " ".join(table["reason"][:5])
     # A person who holds the costly links to be false, whatever else is known of them.
     costs = (
         pl.read_csv(folder / "edges.csv")

@@ -39,9 +39,9 @@ def test_dated_links_repeat_unless_they_are_left_out(dated):
     assert np.mean([pair in bought for pair in model.recommend(lines, top=3).select("source", "target").rows()]) > 0.8
     assert not bought & set(model.recommend(lines, new_only=True).select("source", "target").rows())
     target, reasons = (
-        model.recommend(lines, ["c7"], top=1, as_of="2024-06-01", reasons=True).select("target", "reasons").row(0)
+        model.recommend(lines, ["c7"], top=1, as_of="2024-07-01", reasons=True).select("target", "reasons").row(0)
     )
-    times = lines.filter(pl.col("at") < datetime.datetime(2024, 6, 1), customer="c7", product=target)["at"]
+    times = lines.filter(pl.col("at") < datetime.datetime(2024, 7, 1), customer="c7", product=target)["at"]
     assert f"linked to it on {times.dt.date().n_unique()} day" in reasons
 
 
@@ -70,13 +70,11 @@ def test_rows_from_the_time_on_change_neither_the_model_nor_its_answers(within):
 
 def test_each_pair_is_scored_as_of_its_own_time(dated):
     model, lines = dated
-    pairs = lines.filter(pl.col("at") > datetime.datetime(2024, 4, 1)).head(5)
+    pairs = lines.filter(pl.col("at") > datetime.datetime(2024, 7, 1)).head(5)
     together = model.predict(lines, pairs)
     for row, (*_, time, _) in enumerate(pairs.rows()):
         alone = model.predict(with_another_future(lines, time), pairs[row].drop("at"), as_of=time)
         assert alone["score"][0] == pytest.approx(together["score"][row], 1e-4)
-    with pytest.warns(match="flatter"):
-        model.predict(lines, pairs)
 
 
 def test_a_list_follows_two_links_and_a_filter_and_its_schema_can_be_written(tmp_path):
@@ -114,11 +112,13 @@ def test_the_server_answers_for_sources_and_for_pairs(tmp_path):
         best = client.post("/recommend", json={"ids": ["c1"], "top": 3, "reasons": True}).json()["predictions"]
         expected = model.recommend(lines, ["c1"], top=3, reasons=True)
         assert [(row["target"], row["reasons"]) for row in best] == expected.select("target", "reasons").rows()
-        pair = {"source": "c1", "target": "p9", "time": "2024-05-01"}
+        pair = {"source": "c1", "target": "p9", "time": "2024-07-01"}
         answer = client.post("/predict", json={"pairs": [pair]}).json()
         assert answer["predictions"][0]["score"] == pytest.approx(
             model.predict(lines, pl.DataFrame([pair]))["score"][0], 1e-4
         )
-        assert "flatter" in answer["warnings"][0] and len(client.get("/explain/c1").json()["predictions"]) == 10
+        early = client.post("/predict", json={"pairs": [pair | {"time": "2024-05-01"}]})
+        assert early.status_code == 422 and "can't answer as of then" in early.text
+        assert len(client.get("/explain/c1").json()["predictions"]) == 10
         assert client.get("/explain/nobody").status_code == 404
         assert "'nobody'" in client.post("/predict", json={"pairs": [pair | {"source": "nobody"}]}).text

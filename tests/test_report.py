@@ -64,7 +64,7 @@ def classes(browser, tmp_path_factory):
     model, path = NodeClassifier(epochs=30, layers=2).fit(graph), tmp_path_factory.mktemp("report") / "report.html"
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Trainer, "__init__", lambda *_: pytest.fail("the report trained a model"))
-        model.report(graph, path)
+        model.report(graph, path, show=["colour"])
     return model, graph, path
 
 

@@ -93,10 +93,11 @@ def _mean_weights(topology: Topology, node: int, attention: np.ndarray | None = 
 class Explainer:
     """Work is counted in nodes and rows, over all the copies of a node's surroundings that are predicted."""
 
-    def __init__(self, run: Run, prepared: Prepared) -> None:
+    def __init__(self, run: Run, prepared: Prepared, quoted: set[tuple[str, str]] | None = None) -> None:
+        """See `RowBook` for `quoted`."""
         encoded = prepared.encoded
         self.run, self.encoded, self.task, self.topology = run, encoded, run.task, encoded.topology
-        self.model, self.wording = LocalModel(run, encoded), Wording(prepared, run.task)
+        self.model, self.wording = LocalModel(run, encoded), Wording(prepared, run.task, quoted)
 
     def _begun(self, node: int, outputs: np.ndarray, toward: int | None, edges: EdgeWeights) -> Explanation:
         @cache
@@ -205,13 +206,13 @@ class Explainer:
         for name, place, effect in explanation.features:
             first, total = topics.get(topic := self.wording.topic(name), (place, 0.0))
             topics[topic] = first, total + effect
-        reasons = []
+        reasons: dict[str, Reason] = {}  # the words of a column that is not quoted all read the same, and are one
         for topic, (place, effect) in topics.items():
             similar = self.wording.similar_rows(explanation.node, topic)
             text, rows = similar or (self.wording.feature(explanation.node, topic, place), [])
             column = topic.removeprefix("meaning of ") if similar else topic.partition(": ")[0]
-            reasons.append(Reason(text, effect, column, rows))
-        return reasons
+            reasons[text] = Reason(text, effect + (reasons[text].effect if text in reasons else 0), column, rows)
+        return list(reasons.values())
 
     def _of_summaries(self, explanation: Explanation) -> list[Reason]:
         """Those that come to the same words, as all do where there are no rows, are one."""

@@ -51,8 +51,10 @@ def entities_named(schema: Schema | None, key: Any) -> list[Any] | None:
 
 
 class RowBook:
-    def __init__(self, database: Database) -> None:
-        self.database, self.links, self.schema = database, database.links, database.schema
+    """If the `quoted` columns are given, each by its table and its name, no other's cells are told."""
+
+    def __init__(self, database: Database, quoted: set[tuple[str, str]] | None = None) -> None:
+        self.database, self.links, self.schema, self.quoted = database, database.links, database.schema, quoted
         self._places = {table.name: place for place, table in enumerate(self.links.tables)}
 
     @cached_property
@@ -132,8 +134,18 @@ class RowBook:
             )
         return row
 
+    def quotes(self, table: str, column: str) -> bool:
+        """Ids and times are always told, since rows are cited by them."""
+        if self.quoted is None or self.schema is None or (roles := self.schema.tables.get(table)) is None:
+            return True
+        is_named = bool({(table, column), (roles.late_of, column)} & self.quoted)
+        return is_named or column in (roles.id, roles.time, *roles.links)
+
+    def _chosen(self, table: str) -> list[str]:
+        return sorted(column for owner, column in self.quoted or () if owner == table)
+
     def cells(self, row: Row, most: int = _MOST_CELLS) -> dict[str, str]:
-        """Those that the model may read: no label, and nothing that was known only later."""
+        """Unless others were chosen, those that the model may read: no label, and nothing that was known only later."""
         if self.database.question is not None and self.is_predicted(row):
             row = Row(int(self.links.indexes_from(0)[0].all_rows(np.array([row.place])).others[0]))
         tables, name = self.database.tables, self.table_of(row)
@@ -144,10 +156,10 @@ class RowBook:
         links = [] if row.table else list(roles.links)
         columns = [
             each
-            for each in dict.fromkeys([*roles.features, *links, roles.time or ROW])
-            if each != ROW and each in table.frame
+            for each in dict.fromkeys([*roles.features, *self._chosen(name), *links, roles.time or ROW])
+            if each != ROW and each in table.frame and self.quotes(name, each)
         ]
-        cells = table.frame[place, columns[:most]].row(0, named=True) if columns else {}
+        cells = {column: table.values(column)[int(place)] for column in columns[:most]}
         texts = {
             column: "" if cell is None or str(cell) == "\\N" else shown(str(cell), 200)
             for column, cell in cells.items()
@@ -156,12 +168,13 @@ class RowBook:
         return texts | {column: rounded(texts[column], 8) or "" for column in numbers}
 
     def in_brief(self, row: Row, most: int = 3) -> str:
-        """Its first few cells, but for its time and its links."""
+        """Its first few cells, or all that were chosen, but for its time and its links."""
         roles = None if self.schema is None else self.schema.tables.get(self.table_of(row))
+        most = max(most, len(self._chosen(self.table_of(row))))
         cells = [
             (name, cell)
             for name, cell in self.cells(row, 2 * most + 2).items()
-            if cell and roles and name in roles.features and name != roles.time
+            if cell and roles and name not in (roles.time, *roles.links)
         ]
         return ", ".join(f"{name} {shown(rounded(cell))}" for name, cell in cells[:most])
 

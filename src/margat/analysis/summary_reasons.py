@@ -202,6 +202,8 @@ class SummaryReason:
         column, kind = meaning.column, feature.column["type"] if feature.column else "number"
         if meaning.table not in (self._link.relation.table, self._link.tables[self._link.other_type].name):
             column = f"{meaning.table}.{column}"
+        if not self.book.quotes(meaning.table, meaning.column):
+            return f"the {column} of {self._rows}"
         if np.isnan(value):
             return f"no {column} is given in {self._rows}"
         if kind in ("text", "category", "boolean") or feature.name.endswith(" is missing"):

@@ -9,7 +9,7 @@ from margat.analysis.links import link_columns
 from margat.analysis.rows import Row, RowBook, table_name
 from margat.analysis.words import rounded, shown, with_usual
 from margat.database.ids import node_names
-from margat.features.columns import Column, empty_sign, original_numbers
+from margat.features.columns import Column, empty_sign, original_numbers, source_of
 from margat.run.run import Prepared
 from margat.tables.formats.lines import ROW
 from margat.tasks import Task
@@ -18,9 +18,9 @@ _MOST_COMPARED, _MOST_SIMILAR = 20_000, 3  # labelled rows
 
 
 class Wording:
-    def __init__(self, prepared: Prepared, task: Task) -> None:
+    def __init__(self, prepared: Prepared, task: Task, quoted: set[tuple[str, str]] | None = None) -> None:
         self.encoded, self.examples = prepared
-        self.database, self.task, self.book = prepared.database, task, RowBook(prepared.database)
+        self.database, self.task, self.book = prepared.database, task, RowBook(prepared.database, quoted)
 
     @cached_property
     def feature_names(self) -> list[str]:
@@ -67,8 +67,10 @@ class Wording:
     def feature(self, node: int, name: str, place: int) -> str:
         """The node's value of the feature at this `place`, beside what is usual. `name` is its `topic`."""
         value, column = float(self.database.x[node, place]), self._columns.get(name)
+        owner = column or next((each for each in self._columns.values() if name.startswith(f"{each['name']}: ")), None)
+        if owner is not None and not self.book.quotes(self.book.table_of(Row(node)), source_of(owner)):
+            return f"its {source_of(owner)}"
         if column is None:
-            owner = next((each for each in self._columns.values() if name.startswith(f"{each['name']}: ")), None)
             if owner is not None:
                 word = name[len(owner["name"]) + 2 :].replace("…", "")
                 return f"{owner['name']} {'has' if value else 'lacks'} {shown(word)!r}"

@@ -51,16 +51,15 @@ def about_lines(about: dict[str, Any]) -> str:
     return f"{about['sentence']}\n{about['size']} {about['held_out']}"
 
 
-def _say_scores(metrics: dict[str, Any]) -> None:
-    from margat.links.scores import NAMES
+def _say_scores(scores: dict[str, Any]) -> None:
+    from margat.links.scores import NAMES, comparisons
 
-    (split, last), rows = list(metrics.items())[-1], []
-    for name, scores in metrics.items():
-        for ranked_by, each in {"this model": scores, **scores["baselines"]}.items():
-            rows.append([name, ranked_by, scores["sources"], *(each[metric] for metric in NAMES)])
-    say_table(["split", "ranked by", "sources", *(f"{name}@{last['top']}" for name in NAMES.values())], rows)
-    say(f"Those rank every target. The candidates held {last['candidate_recall']:.1%} of the {split} links.")
-    if (random := last["against_random"])["roc_auc"] is not None:
+    lists = {"this model": scores, **scores["baselines"]}
+    rows = [["test", name, scores["sources"], *(each[metric] for metric in NAMES)] for name, each in lists.items()]
+    say_table(["split", "ranked by", "sources", *(f"{name}@{scores['top']}" for name in NAMES.values())], rows)
+    say(" ".join(comparisons(scores)))
+    say(f"Those rank every target. The candidates held {scores['candidate_recall']:.1%} of the test links.")
+    if (random := scores["against_random"])["roc_auc"] is not None:
         say(f"Against one random target each, which is far easier: ROC AUC {random['roc_auc']:.3f}.")
 
 
@@ -89,7 +88,7 @@ def train(graph: "Graph", out: Path, params: dict[str, Any], *, resume: bool, ov
                 "network_share": run.ranker.share,
             }
         )
-    _say_scores(run.metrics)
+    _say_scores(run.metrics["test"])
     if run.settings.has_trees and run.settings.model != "trees":
         say(f"The network has {run.ranker.share:.0%} of the blend, and the trees the rest.")
     if about["unchanging"]:
@@ -151,7 +150,7 @@ def evaluate(folder: Path, data: GraphOptions, top: int, device: str, *, json: b
     metrics = run.evaluate(scorer, top)
     if json:
         return emit({"metrics": metrics})
-    _say_scores(metrics)
+    _say_scores(metrics["test"])
 
 
 def _say_rows(table: "pl.DataFrame") -> None:
@@ -185,14 +184,21 @@ def audit(
     verdicts = run.verdicts if reviewed is None else keep_verdicts(folder, scorer.graph, reviewed)
     table = audit_table(scorer, verdicts, run.request.seed)
     suspects, judged = table.filter(table["suspicion"] > threshold)["link"].to_numpy(), table["false"].count()
+    if cleaned is not None and not judged:
+        raise MargatError(
+            f"{folder}: has no verdicts on these links, and without any the suspicion only orders them, so --cleaned "
+            f"would cut true ones. Audit without --cleaned, fill in `false` for some rows of {out}, and pass a copy "
+            "as --reviewed."
+        )
     write_table(table.drop("link"), out)
     if cleaned is not None:
         write_table(rows_without(scorer.graph, suspects), cleaned)
     if json:
         return emit({"out": str(out), "edges": len(table), "suspect_edges": len(suspects), "reviewed": judged})
-    say(f"{len(suspects):,} of {len(table):,} links have a suspicion above {threshold:g}. All are ranked in {out}.")
+    say(f"All {len(table):,} links are ranked in {out}.")
     _say_rows(table.head(_SHOWN).drop("link", "false"))
     if judged:
+        say(f"{len(suspects):,} have a suspicion above {threshold:g}.")
         say(f"It has learned from {judged:,} verdicts, which the run keeps. Those links come last.")
     else:
         say(

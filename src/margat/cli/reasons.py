@@ -20,7 +20,7 @@ from margat.cli.options import (
     with_graph_options,
 )
 from margat.cli.output import emit, say, say_table, tell_notes
-from margat.errors import MargatError, warn
+from margat.errors import MargatError
 from margat.run.folder import holds_links
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ def _cleaned_files(path: Path, graph: "Graph") -> dict[str, Path]:
         check_destination(path),
     )
     if not names:
-        warn("--cleaned writes tables of edges, with two links each, and this graph has none.")
+        raise MargatError("--cleaned writes tables of edges, with two links each, and this graph has none. Omit it.")
     stem, safe = path.name[: -len(suffix)], {name: re.sub(r"[^\w-]", "_", name) for name in names}
     return {name: path if len(names) == 1 else path.with_name(f"{stem}-{safe[name]}{suffix}") for name in names}
 
@@ -158,7 +158,7 @@ def audit(
     json: Json = False,
 ) -> None:
     """Rank the edges by how likely they are to be false, and list the labels that look wrong."""
-    from margat.analysis.audit import MEANING, audit_chunks, cleaning_effects, edge_scores, for_task
+    from margat.analysis.audit import MEANING, audit_chunks, cleaning_effects, edge_scores, edges_to_cut, for_task
     from margat.analysis.graph_analysis import GraphAnalysis
     from margat.analysis.label_noise import DOUBTFUL
     from margat.analysis.labels import audit_labels
@@ -189,8 +189,9 @@ def audit(
     count, suspects = len(scores.edges), scores.edges[scores.suspicion > threshold]
     doubtful, effects = labels.filter(labels["suspicion"] > DOUBTFUL), None
     if files:
-        effects = cleaning_effects(run, analysis.prepared, suspects)
-        for name, table in tables_without(analysis.given, suspects).items():
+        cut = edges_to_cut(analysis.given, scores, threshold)
+        effects = cleaning_effects(run, analysis.prepared, cut)
+        for name, table in tables_without(analysis.given, cut).items():
             write_table(table, files[name])
     chunks = (chunk.drop("edge") for chunk in audit_chunks(analysis, scores))
     top = next(chunks)
@@ -215,6 +216,10 @@ def report(
     folder: RunFolder,
     data: GraphOptions,
     out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
+    show: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Put its cells in the page, though it doesn't matter to the model."),
+    ] = None,
     device: Device = "cpu",
     json: Json = False,
 ) -> None:
@@ -226,9 +231,9 @@ def report(
 
     check_destination(out, (".html", ".htm"))
     if holds_links(folder):
-        _files.write(out, link_page.render(*links.open_inputs(folder, data, device, out)))
+        _files.write(out, link_page.render(*links.open_inputs(folder, data, device, out), show=show or ()))
     else:
-        _files.write(out, page.render(*open_inputs(folder, data, device, out)))
+        _files.write(out, page.render(*open_inputs(folder, data, device, out), show=show or ()))
     if json:
         return emit({"out": str(out)})
     say(f"Wrote {out}. Open it in a browser.")

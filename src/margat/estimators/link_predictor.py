@@ -1,5 +1,6 @@
 """`LinkPredictor`. The command calls these same methods."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Self
@@ -84,11 +85,11 @@ class LinkPredictor(Estimator[LinkRun]):
             run.verdicts = with_verdicts(scorer.graph, run.verdicts, reviewed)
         return self._output(audit_table(scorer, run.verdicts, run.request.seed).drop("link"), graph)
 
-    def report(self, graph: Source, path: FilePath, *, as_of: Any = None) -> None:
-        """Write one HTML file that works offline."""
+    def report(self, graph: Source, path: FilePath, *, as_of: Any = None, show: Sequence[str] = ()) -> None:
+        """Write one HTML file that works offline. It holds ids, and the cells of the columns that `show` names."""
         from margat.report.links import render
 
-        _files.write(Path(path), render(self._run, graph, as_of))
+        _files.write(Path(path), render(self._run, graph, as_of, show))
 
     def save(self, path: FilePath) -> None:
         """Write the run's folder. A run that is already there is replaced, in one step."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy.optimize import isotonic_regression
 from scipy.special import expit, logit, ndtri
 from scipy.stats import rankdata
 
@@ -23,6 +24,7 @@ _CHUNK = 60_000
 _DOUBTED_FROM, _STEEPNESS = 1.5, 2.5  # deviations below the usual link, at which the suspicion is one half
 _TELLING = 0.75  # deviations, from which a kind of evidence is given as a reason
 _FOR_TREES = 30  # verdicts, from which the trees have half their say
+_FOLDS = 5
 
 
 class Evidence(NamedTuple):
@@ -32,14 +34,14 @@ class Evidence(NamedTuple):
 
 
 def _of_structure(scorer: Scorer, pairs: Examples) -> list[Evidence]:
-    """Each link is hidden in turn. An end with no other link says nothing."""
+    """Each link is hidden in turn. An end with no other link says nothing, nor does a loop."""
     graph = scorer.graph.only(np.ones(len(pairs), bool))
     reader, parts = replace(scorer.reader, graph=graph), []
     wanted = (topics.SIMILAR, "items") if graph.has_two_tables else (topics.SHARED, "jaccard")
     for chunk in np.array_split(np.arange(len(pairs)), 1 + len(pairs) // _CHUNK):
         found = reader.of_structure(replace(pairs[chunk], time=None))
         is_alone = found[topics.SOURCE, "links"] + found[topics.POPULAR, "links"] == 0
-        parts.append(np.where(is_alone, np.nan, found[wanted]))
+        parts.append(np.where(is_alone | graph.is_loop[chunk], np.nan, found[wanted]))
     words = "few similar sources have this target" if graph.has_two_tables else "its ends share few of their neighbours"
     return [Evidence(np.concatenate(parts), words)]
 
@@ -54,7 +56,7 @@ def _of_columns(scorer: Scorer, pairs: Examples) -> list[Evidence]:
     ]
 
 
-def _of_own_columns(scorer: Scorer) -> list[Evidence]:
+def _of_own_columns(scorer: Scorer, *, quoting: bool) -> list[Evidence]:
     """Each is the mean over a link's rows."""
     graph, database = scorer.graph, scorer.graph.database
     rows = database.links.relations[0]
@@ -64,7 +66,8 @@ def _of_own_columns(scorer: Scorer) -> list[Evidence]:
     values, places = values[rows.rows[places >= 0]].copy(), places[places >= 0]
     names = [f"feature {number}" for number in range(values.shape[1])]
     for feature in database.encoder.features()[rows.table] if database.encoder else ():
-        names[feature.place] = feature.name
+        is_cell = feature.column is not None and ": " in feature.name
+        names[feature.place] = f"{feature.column['name']}: a certain value" if is_cell and not quoting else feature.name
         if feature.is_number and feature.column["type"] == "number":
             place, mark = empty_sign(feature.place, feature.column)
             values[values[:, place] == np.float32(mark), feature.place] = np.nan
@@ -95,6 +98,15 @@ def _weights(scores: np.ndarray, has_a_way: np.ndarray) -> np.ndarray:
     return weights
 
 
+def _mostly_false_from(logits: np.ndarray, is_false: np.ndarray) -> float:
+    """The least of these reviewed links' logits from which most are false, even if one more were true; or infinity."""
+    order = np.lexsort((~is_false, logits))
+    fit = isotonic_regression(is_false[order].astype(float))
+    starts = fit.blocks[:-1]
+    is_mostly_false = fit.x[starts] * fit.weights / (fit.weights + 1) > 0.5
+    return float(logits[order][starts[is_mostly_false]].min(initial=np.inf))
+
+
 @dataclass(frozen=True)
 class LinkAudit:
     """Of each of the graph's distinct links."""
@@ -104,16 +116,20 @@ class LinkAudit:
     weights: np.ndarray
 
     @classmethod
-    def of(cls, scorer: Scorer) -> "LinkAudit":
+    def of(cls, scorer: Scorer, *, quoting: bool) -> "LinkAudit":
         links = scorer.graph.links
         pairs = Examples.of_pairs(links.ends[0], links.ends[1], None if links.times is None else links.times.at)
         with step("Weighing the links"):
             evidence = [Evidence(scorer.logits(pairs), "the model would not expect it")]
-            evidence += _of_structure(scorer, pairs) + _of_columns(scorer, pairs) + _of_own_columns(scorer)
+            evidence += _of_structure(scorer, pairs) + _of_columns(scorer, pairs)
+            evidence += _of_own_columns(scorer, quoting=quoting)
         scores = np.column_stack([_normal_scores(each.values) for each in evidence])
         return cls(evidence, scores, _weights(scores, np.array([each.high is None for each in evidence])))
 
-    def _learned(self, prior: np.ndarray, places: np.ndarray, is_false: np.ndarray, seed: int) -> np.ndarray:
+    def _learned(
+        self, prior: np.ndarray, places: np.ndarray, is_false: np.ndarray, asked: np.ndarray, seed: int
+    ) -> np.ndarray:
+        """The logits of the links that are `asked`, from verdicts on those at `places`."""
         from sklearn.ensemble import ExtraTreesClassifier
         from sklearn.linear_model import LogisticRegression
 
@@ -124,20 +140,28 @@ class LinkAudit:
         ends = few[[prior.argmax(), prior.argmin()]]
         linear = LogisticRegression().fit(np.vstack([few[places], ends]), np.r_[is_false, True, False])
         if is_false.all() or not is_false.any():
-            return linear.predict_proba(few)[:, 1]
+            return linear.decision_function(few[asked])
         trees = ExtraTreesClassifier(200, random_state=seed % 2**31).fit(x[places], is_false)
         say = 0.5 * len(places) / (len(places) + _FOR_TREES)
-        return expit(
-            (1 - say) * linear.decision_function(few) + say * logit(trees.predict_proba(x)[:, 1].clip(0.005, 0.995))
-        )
+        by_trees = logit(trees.predict_proba(x[asked])[:, 1].clip(0.005, 0.995))
+        return (1 - say) * linear.decision_function(few[asked]) + say * by_trees
 
     def suspicion(self, places: np.ndarray, is_false: np.ndarray, seed: int) -> np.ndarray:
-        """With verdicts on the links at `places` it is a probability, as far as those were drawn at random."""
+        """With verdicts on the links at `places`, it is above one half only where most links like it proved false.
+
+        People review the top of the list, and a model of those verdicts alone would take most of the rest for false.
+        """
         total = self.scores @ self.weights
         prior = _STEEPNESS * (-total / max(total.std(), 1e-9) - _DOUBTED_FROM)
         if not len(places):
             return expit(prior)
-        suspicion = self._learned(prior, places, is_false, seed)
+        held_out, folds = np.empty(len(places)), np.arange(len(places)) % _FOLDS
+        for fold in np.unique(folds):
+            held = folds == fold
+            held_out[held] = self._learned(prior, places[~held], is_false[~held], places[held], seed)
+        logits = self._learned(prior, places, is_false, np.arange(len(prior)), seed)
+        even_odds = min(_mostly_false_from(held_out, is_false), logits.max())
+        suspicion = expit(logits - max(0, even_odds))
         suspicion[places] = is_false
         return suspicion
 

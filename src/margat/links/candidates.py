@@ -55,7 +55,8 @@ def _merged(
     reader: PairReader, views: Views, count: int, new_only: bool, lists: np.ndarray, nearest: np.ndarray
 ) -> np.ndarray:
     graph, out = reader.graph, np.full((len(views.nodes), count), -1)
-    rules = graph.targets.start, graph.known_from, new_only
+    may_loop = ~(graph.looped_before(views) & new_only) if graph.loops else np.zeros(len(out), bool)
+    rules = graph.targets.start, graph.known_from, new_only, may_loop
     extra = nearest, *_popular(reader, views, count)
     in_threads(_merge, len(out), reader.walk_arguments(views), rules, lists, extra, out, per_thread=50)
     return out
@@ -106,7 +107,7 @@ def _best_targets(scratch: Any, first_target: int, lists: Any, count: int) -> An
 @jit
 def _merge(first: int, last: int, arguments: Any, rules: Any, lists: Any, extra: Any, out: Any) -> None:
     links, events, views, spans, both_ways, alike = arguments
-    (first_target, known_from, new_only), (nearest, popular, popular_places) = rules, extra
+    (first_target, known_from, new_only, may_loop), (nearest, popular, popular_places) = rules, extra
     scratch, count = walks.new_scratch(len(links.pointer) - 1), out.shape[1]
     totals, touched = scratch.totals, scratch.touched
     for view in range(first, last):
@@ -118,7 +119,7 @@ def _merge(first: int, last: int, arguments: Any, rules: Any, lists: Any, extra:
         if new_only:  # without time, a link either way is known
             _rule_out_known(links, scratch, walker, both_ways or not len(links.known))
         walks.touch(totals, touched, walker.source)
-        totals[walker.source, walks.LINKED] = 1
+        totals[walker.source, walks.LINKED] = not may_loop[view]
         best, favourites = _best_targets(scratch, first_target, lists, count), popular[popular_places[view]]
         # Among several lists the popular targets take a turn for a while. In the end they fill what is left.
         for turn in range(count + len(favourites)):

@@ -51,7 +51,7 @@ class Embeddings:
 
     def _without(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
         if fold not in self._made:
-            left, right = _factors(self.graph, self._folds(*self.graph.links.ends) != fold)
+            left, right = _factors(self.graph, (self._folds(*self.graph.links.ends) != fold) & ~self.graph.is_loop)
             self._made[fold] = (left + right,) * 2 if self.graph.has_two_tables else (left, right)  # which saves memory
         return self._made[fold]
 

@@ -71,22 +71,24 @@ class LinkGraph:
     hashes: np.ndarray  # of each node
     links: Relation  # with time, each is as early as its first row
     events: Relation | None  # None without time. A pair's rows of one burst are one event.
+    loops: bool  # whether a node may be its own target
+    bare_values: bool = True  # without time: whether a column's value is a node even if none of the `links` has it
 
     @classmethod
-    def of(cls, database: Database) -> "LinkGraph":
+    def of(cls, database: Database, *, loops: bool) -> "LinkGraph":
         if len(database.links.relations) != 1 or database.timed or database.graph_id is not None:
             raise MargatError(
                 "Links are predicted in one graph with one kind of link, and no labels in time. Read the tables "
                 'with predict_links=True, or with for_each and predict="list(COLUMN)".'
             )
         rows, question, hashes = database.links.relations[0], database.link_question, _node_hashes(database)
-        rows = rows.only(rows.ends[0] != rows.ends[1])
+        rows = rows if loops else rows.only(rows.ends[0] != rows.ends[1])
         if question is None or rows.times is None or database.links.times is None:
-            return cls(database, hashes, _first_of_each(replace(rows, times=None), hashes), None)
+            return cls(database, hashes, _first_of_each(replace(rows, times=None), hashes), None, loops)
         known = np.maximum(rows.times.known, database.links.times.known[rows.ends].max(0))
         bursts = np.floor(rows.times.at / question.burst) if question.burst else rows.times.at
         rows = replace(rows, times=Times(rows.times.at, known))
-        return cls(database, hashes, _first_of_each(rows, hashes), _first_of_each(rows, hashes, bursts))
+        return cls(database, hashes, _first_of_each(rows, hashes), _first_of_each(rows, hashes, bursts), loops)
 
     @property
     def question(self) -> LinkQuestion | None:
@@ -140,9 +142,14 @@ class LinkGraph:
         return LinkIndex(replace(relation, types=(0, 0), ends=ends), sides, [nodes], None, self.dated, False, None)
 
     @cached_property
+    def is_loop(self) -> np.ndarray:
+        """Flags the `links` of a node to itself."""
+        return self.links.ends[0] == self.links.ends[1]
+
+    @cached_property
     def index(self) -> LinkIndex:
-        """Each node's links, whichever way they go."""
-        return self._index(self.links, 0, 1)
+        """Each node's links to others, whichever way they go. A loop leads nowhere, and so is on no path."""
+        return self._index(self.links.only(~self.is_loop) if self.loops else self.links, 0, 1)
 
     @cached_property
     def event_index(self) -> LinkIndex:
@@ -164,10 +171,10 @@ class LinkGraph:
     @cached_property
     def known_from(self) -> np.ndarray:
         """For each node. A column's value is known with the first link that has it."""
-        links = self.database.links
+        links, first_links = self.database.links, np.full(self.size, np.inf)
         if self.links.times is None or links.times is None:
-            return np.full(self.size, ALWAYS)
-        first_links = np.full(self.size, np.inf)
+            first_links[self.links.ends] = ALWAYS
+            return np.where(links.is_shared_value & (not self.bare_values), first_links, ALWAYS)
         np.minimum.at(first_links, self.links.ends.ravel(), np.tile(self.links.times.known, 2))
         return np.where(links.is_shared_value, first_links, links.times.known)
 
@@ -175,6 +182,16 @@ class LinkGraph:
         return nodes.start + np.flatnonzero(
             self.known_from[nodes.start : nodes.stop] < (np.inf if time is None else time)
         )
+
+    def looped_before(self, views: Views) -> np.ndarray:
+        """Whether each is already known to link to itself."""
+        first_loops, times = np.full(self.size, np.inf), self.links.times
+        first_loops[self.links.ends[0, self.is_loop]] = ALWAYS if times is None else times.known[self.is_loop]
+        return first_loops[views.nodes] < views.times
+
+    def may_link(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """A target of -1 is none."""
+        return (targets >= 0) & ((sources != targets) | self.loops)
 
     def keys(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return first.astype(np.int64) * self.size + second

@@ -1,5 +1,6 @@
 """Holds links out, to learn from them and to score: by a hash of their ends, or by time."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,12 @@ def _hiding(graph: LinkGraph, given: np.ndarray, hidden: np.ndarray) -> Round:
     return Round(graph.only(given & ~hidden), _pairs(graph, graph.links.ends[:, given & hidden], None))
 
 
+def _as_if_never_given(held: Round) -> Round:
+    """A value that only hidden links have would not be in the tables, and its being there would give them away."""
+    graph = replace(held.graph, bare_values=False)
+    return Round(graph, held.links[np.isin(held.links.rows, asked_sources(graph, None))])
+
+
 def _by_hash(graph: LinkGraph, seed: int, rounds: int) -> Holdout:
     """A link and its reverse share a fold, which is the same in any copy of the tables."""
     nodes = mixed(graph.hashes + np.uint64(seed))
@@ -72,7 +79,7 @@ def _by_hash(graph: LinkGraph, seed: int, rounds: int) -> Holdout:
         return [_hiding(graph, given, (folds == fold) | (has_columns & (as_new == fold).any(0))) for fold in chosen]
 
     every = np.ones(len(folds), bool)
-    val, test = _hiding(graph, folds != 0, folds == 1), _hiding(graph, every, folds == 0)
+    val, test = _hiding(graph, folds != 0, folds == 1), _as_if_never_given(_hiding(graph, every, folds == 0))
     return Holdout(of_training(folds > 1, 2), val, test, of_training(every, 0))
 
 
@@ -98,8 +105,8 @@ def _by_time(graph: LinkGraph) -> Holdout:
     if not question.window:
         val, test = question.times
         parts = ((-np.inf, val), (val, test), (test, np.inf), (-np.inf, np.inf))
-        train, held, tested, whole = (_at_their_times(graph, *part) for part in parts)
-        return Holdout([train], held, tested, [whole])
+        train, held, last, whole = (_at_their_times(graph, *part) for part in parts)
+        return Holdout([train], held, last, [whole])
 
     def ending_by(time: float) -> list[float]:
         return [each for each in question.times if each + question.window * (1 - 1e-9) <= time]
@@ -130,12 +137,11 @@ def holdout_of(graph: LinkGraph, seed: int, most_links: int) -> Holdout:
     return holdout
 
 
-def held_out(graph: LinkGraph, seed: int) -> dict[str, Round]:
-    """The parts that validate and test. In a copy with later rows, the last whole window tests."""
-    holdout, question = _by_time(graph) if graph.dated else _by_hash(graph, seed, 0), graph.question
-    test = holdout.test
+def tested(graph: LinkGraph, seed: int) -> Round:
+    """The links that chose nothing of the model. In a copy with later rows, those of the last whole window."""
+    test, question = (_by_time(graph) if graph.dated else _by_hash(graph, seed, 0)).test, graph.question
     if question is not None and question.window and graph.events is not None and graph.events.times is not None:
         times = periods.without_strays(graph.events.times.at, question.window)
-        latest = periods.end_of_data(times, question.grain) - question.window if len(times) else -np.inf
+        latest = periods.end_of_data(times, question.grain, graph.as_of) - question.window if len(times) else -np.inf
         test = in_window(graph, latest) if latest > question.times[-1] else test
-    return {"val": holdout.val, "test": test}
+    return test

@@ -22,13 +22,14 @@ _OWN_TOPICS = 6  # of each end, that the trees read as they are
 _RELATIVE = (walks.WALK_2, walks.WALK_3, walks.EVEN_3, walks.SIMILAR_3, walks.EVEN_5, walks.RECENT_3, walks.SENT_LONG)
 
 # What an input tells. A reason stands for all the inputs of one topic.
-PAST, SHARED, SIMILAR, ALIKE, POPULAR, SOURCE = (
+PAST, SHARED, SIMILAR, ALIKE, POPULAR, SOURCE, ITSELF = (
     "own past",
     "shared neighbours",
     "longer paths",
     "columns",
     "popularity",
     "source",
+    "itself",
 )
 Columns = dict[tuple[str, str], np.ndarray]  # by topic and name
 
@@ -112,6 +113,7 @@ class PairReader:
         )
         arguments = self.walk_arguments(views)
         in_threads(_walk_to, len(views.nodes), arguments, pointer, order, targets, totals, summaries, per_thread=50)
+        totals[views.nodes[places] == targets, : walks.SENT] = 0  # every path leads back, which says nothing
         return np.ascontiguousarray(totals.T), summaries[places].T
 
     def _of_paths(self, totals: np.ndarray, summaries: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> Columns:
@@ -161,7 +163,8 @@ class PairReader:
         gaps = np.where(sent > 1, (totals[walks.FIRST_AGE] - totals[walks.SENT_AGE]) / (sent - 1).clip(1), np.nan)
         found["gaps since"] = totals[walks.SENT_AGE] / (gaps + self.spans[0])
         found["share of moments"] = sent / (moments + 1)
-        found["of the most"] = totals[walks.SENT_LONG] / (summaries[2 + _RELATIVE.index(walks.SENT_LONG)] + 1e-30)
+        most = np.maximum(summaries[2 + _RELATIVE.index(walks.SENT_LONG)], totals[walks.SENT_LONG])
+        found["of the most"] = totals[walks.SENT_LONG] / (most + 1e-30)
         if len(self.graph.indexes_by_way) > 1:
             found["received"] = totals[walks.RECEIVED]
             found["received age"] = np.where(totals[walks.RECEIVED] > 0, totals[walks.RECEIVED_AGE], np.nan)
@@ -205,6 +208,8 @@ class PairReader:
                 ].T
         if self.columns.width:
             found |= self._of_columns(pairs, views, places)
+        if self.graph.loops:
+            found[ITSELF, "loop"] = pairs.rows == pairs.targets
         neighbours = np.vstack([profiles.neighbours(self.graph, each, self.neighbours) for each in views])
         ends = np.stack([places[0], places[1] + len(views[0].nodes)])
         return Inputs(np.ascontiguousarray(np.array(list(found.values()), np.float32).T), list(found), neighbours, ends)

@@ -9,6 +9,7 @@ from margat.database import Examples
 from margat.database.ids import find_nodes
 from margat.errors import MargatError, warn
 from margat.links.graph import LinkGraph
+from margat.tables.columns.ids import locate
 from margat.tables.schemas import clock
 from margat.tables.schemas.options import time_text
 from margat.tables.schemas.pair_list import End, PairTable, pair_times, read_pairs
@@ -40,6 +41,11 @@ def find_sources(graph: LinkGraph, ids: Any) -> np.ndarray:
     return pl.Series(find_nodes(graph.database, ids)).unique(maintain_order=True).to_numpy()
 
 
+def find_targets(graph: LinkGraph, ids: pl.Series) -> np.ndarray:
+    """They must all be known."""
+    return locate(_ends(graph)[1].ids, ids).to_numpy() + graph.targets.start
+
+
 def pairs_in(graph: LinkGraph, given: Any, role: str) -> tuple[PairTable, np.ndarray, np.ndarray]:
     """The table, and the nodes of its sources and targets."""
     notes, schema = list[str](), graph.database.schema
@@ -54,11 +60,8 @@ def read_given_pairs(graph: LinkGraph, given: Any, time: float | None) -> tuple[
     pairs, sources, targets = pairs_in(graph, given, "pairs")
     times, moments, schema = None, _clock(graph), graph.database.schema
     if time is not None and moments is not None and schema is not None and graph.question is not None:
-        notes = list[str]()
-        own = pair_times(pairs, schema.tables[graph.question.clock].time or "time", moments, notes)
+        own = pair_times(pairs, schema.tables[graph.question.clock].time or "time", moments)
         times = np.full(len(sources), time) if own is None else np.minimum(own, graph.as_of or np.inf)
-        for note in notes:
-            warn(note)
     return pl.DataFrame({"source": pairs.names[0], "target": pairs.names[1]}), Examples.of_pairs(
         sources, targets, times
     )

@@ -37,7 +37,7 @@ def shared_neighbours(graph: LinkGraph, source: Views, target: Views) -> str | N
 def _own_past(graph: LinkGraph, source: Views, target: Views) -> str | None:
     assert graph.events is not None and graph.events.times is not None and graph.question is not None
     found, question, sentences = graph.event_index.earlier(source.nodes, source.times), graph.question, []
-    rows = found.rows[found.others == target.nodes[0]]
+    rows = np.unique(found.rows[found.others == target.nodes[0]])
     is_sent = (graph.events.ends[0, rows] == source.nodes[0]) | (not graph.links.oriented)
     for verb, chosen in (("linked to it", rows[is_sent]), ("had a link from it", rows[~is_sent])):
         if len(chosen):
@@ -101,6 +101,8 @@ def _of_pair(scorer: Scorer, topic: str, source: Views, target: Views, inputs: I
     )
     if topic == topics.PAST:
         return _own_past(graph, source, target)
+    if (is_loop := source.nodes[0] == target.nodes[0]) or topic == topics.ITSELF:
+        return "is the source itself" if is_loop and topic == topics.ITSELF else None
     if topic == topics.SHARED:
         return shared_neighbours(graph, source, target)
     if topic == topics.SIMILAR:

@@ -80,7 +80,7 @@ def _of_round(
     near = listed[random.random(len(listed)) < chances[ranks]]
     owners = np.repeat(np.arange(count), random.poisson(_FAR * per_source, count))
     targets = random_targets(graph, views.times[owners], random)[0]
-    is_allowed = (targets >= 0) & (targets != views.nodes[owners])
+    is_allowed = graph.may_link(views.nodes[owners], targets)
     if not graph.dated:
         is_allowed &= ~graph.are_linked(views.nodes[owners], targets)
     far = np.setdiff1d(distinct(graph.keys(owners, targets)[is_allowed]), listed, assume_unique=True)

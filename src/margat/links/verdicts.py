@@ -52,12 +52,15 @@ def with_verdicts(graph: LinkGraph, kept: pl.DataFrame | None, given: Any) -> pl
     return pl.concat([kept.join(new, on=["source", "target"], how="anti"), new])
 
 
-def audit_table(scorer: Scorer, verdicts: pl.DataFrame | None, seed: int) -> pl.DataFrame:
-    """The links that wait for a verdict, the most suspicious first, and then the rest. `link` is each one's place."""
+def audit_table(scorer: Scorer, verdicts: pl.DataFrame | None, seed: int, *, quoting: bool = True) -> pl.DataFrame:
+    """The links that wait for a verdict, the most suspicious first, and then the rest. `link` is each one's place.
+
+    Without `quoting`, no reason holds a cell.
+    """
     graph = scorer.graph
     if not graph.links.ends.shape[1]:
         raise MargatError("The graph has no links to audit.")
-    table, audit = _named(graph, slice(None)).with_row_index("link"), LinkAudit.of(scorer)
+    table, audit = _named(graph, slice(None)).with_row_index("link"), LinkAudit.of(scorer, quoting=quoting)
     false = pl.repeat(None, len(table), dtype=pl.Boolean, eager=True)
     if verdicts is not None:
         false = _keyed(graph, table).join(verdicts, on=["source", "target"], how="left", maintain_order="left")["false"]

@@ -234,9 +234,10 @@ def own_past(events: Any, scratch: Any, walker: Any, spans: Any, both_ways: bool
         if not totals[node, SENT]:
             totals[node, SENT_AGE], totals[node, MOMENTS_SINCE] = age, moments
         totals[node, FIRST_AGE] = age
-        totals[node, SENT] += 1
+        weight = 0.5 if node == walker.source else 1.0  # the index lists a loop under both its ends
+        totals[node, SENT] += weight
         for number in range(3):
-            totals[node, SENT_SHORT + number] += np.exp(-age / spans[1 + number])
+            totals[node, SENT_SHORT + number] += weight * np.exp(-age / spans[1 + number])
     return moments
 
 
@@ -254,9 +255,9 @@ def _recent_paths(links: Any, events: Any, scratch: Any, walker: Any, span: floa
     time, end = walker.time, visible_end(events.pointer, events.known, walker.source, walker.time)
     for place in range(max(events.pointer[walker.source], end - _RECENT_EVENTS), end):
         node, fade = events.others[place], 1 / (1 + (time - events.at[place]) / span)
-        _add_recent(
-            events, scratch, node, time, span, fade / np.sqrt(_reach(links, scratch, walker, node)[3]), RECENT_2
-        )
+        if node != walker.source:
+            degree = _reach(links, scratch, walker, node)[3]
+            _add_recent(events, scratch, node, time, span, fade / np.sqrt(degree), RECENT_2)
     for column, (weights, nodes) in (
         (RECENT_3, similar),
         (RECENT_WALK_3, best_by(links, scratch, walker, RECENT_2, _FOLLOWED)),

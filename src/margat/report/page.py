@@ -1,6 +1,7 @@
 """Gathers the page's parts, in the order of its reader's questions. A large graph is sampled, and the page says so."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from margat.analysis.audit import EdgeScores
 from margat.analysis.explain import Explainer
 from margat.analysis.graph_analysis import MOST_PLOTTED, GraphAnalysis
 from margat.report import figures, lists, scores
+from margat.report.columns import columns_that_matter, named_columns
 from margat.report.template import data_name, filled
 from margat.report.views import MOST_NEIGHBOURS, Views
 from margat.run.run import Run
@@ -19,6 +21,7 @@ from margat.tasks import METRIC_NAMES, Numbers
 
 _MOST_CLASSES, _MOST_TOPICS = 150, 10
 _MOST_DATA_BYTES = 5 << 20
+_WEIGHED, _WORK = 30, 15_000  # rows, and the work for each; see `Explainer`
 
 
 def _title(run: Run) -> str:
@@ -30,13 +33,14 @@ def _title(run: Run) -> str:
     return f"What is {named} for each {'node' if run.schema.main == 'nodes' else f'row of {run.schema.main}'}?"
 
 
-def _what_matters(views: Views) -> list[tuple[str, float]]:
-    """For a model with no trees: each column's or kind of link's share of the effects among the page's reasons."""
-    totals = Counter[str]()
-    for _, reasons, _ in views.explained.values():
-        for reason in reasons:
+def _what_matters(analysis: GraphAnalysis) -> dict[str, float]:
+    """For a model with no trees: each column's or kind of link's share of the effects among some rows' reasons."""
+    explainer, totals = Explainer(analysis.run, analysis.prepared), Counter[str]()
+    nodes = np.random.default_rng(0).permutation(analysis.database.num_nodes)[:_WEIGHED]
+    for found in explainer.explain(nodes, analysis.outputs[nodes], work=_WORK):
+        for reason in explainer.reasons(found):
             totals[reason.topic] += abs(reason.effect)  # type: ignore[assignment]
-    return [(topic, total / totals.total()) for topic, total in totals.most_common(_MOST_TOPICS)]
+    return {topic: total / totals.total() for topic, total in totals.most_common()}
 
 
 def _data(views: Views) -> dict[str, Any]:
@@ -73,14 +77,18 @@ def _plots(analysis: GraphAnalysis, rows: np.ndarray) -> dict[str, str | None]:
 
 
 @step("Making the report")
-def render(run: Run, source: Any, audit: EdgeScores | None = None, *, as_of: Any = None) -> str:
+def render(
+    run: Run, source: Any, audit: EdgeScores | None = None, *, as_of: Any = None, show: Sequence[str] = ()
+) -> str:
     """`audit` is the result of `edge_scores`, if the caller has it."""
     graph = run.graph_of(source)
     scoring = analysis = GraphAnalysis(run, run.read(graph, scoring=True))
     # Scores and audits read training labels only. The queue and the nodes are as `review` and `explain` have them.
     if (ask := run.asking(as_of)) or (run.blend.reads_labels and graph.split_drawn):
         analysis = GraphAnalysis(run, run.read(graph, ask=ask and replace(ask, slice=0)))
-    views, (split, rows) = Views(analysis, Explainer(run, analysis.prepared)), scores.scored_rows(scoring)
+    named, shares = named_columns(analysis.database, show), run.findings.shares or _what_matters(analysis)
+    views = Views(analysis, Explainer(run, analysis.prepared, named | columns_that_matter(scoring, shares)))
+    split, rows = scores.scored_rows(scoring)
     is_number, queue, labels, suspects = isinstance(run.task, Numbers), lists.queue(views), None, None
     misses = lists.misses(views, scoring, rows) if is_number and split else None
     if run.question is None:  # whose links and labels are made from the rows, and so not in doubt
@@ -98,7 +106,7 @@ def render(run: Run, source: Any, audit: EdgeScores | None = None, *, as_of: Any
         is_sample=graph._slices > 1,
         answer=scores.answer(scoring, split, rows) if split else None,
         members=scores.members(scoring),
-        matters=list(run.findings.shares.items())[:_MOST_TOPICS] or _what_matters(views),
+        matters=list(shares.items())[:_MOST_TOPICS],
         queue=queue,
         misses=misses,
         labels=labels,

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import jinja2
 
@@ -16,9 +17,11 @@ def filled(name: str, **values: Any) -> str:
 
 
 def data_name(source: dict[str, Any] | None) -> str | None:
-    """Of a graph's files, without the folders that only its owner should see."""
+    """Of a graph's files or its database, without the folders, the host and the user that only its owner should see."""
     source = source or {}
-    if "dataset" in source or "database" in source:
-        return source.get("dataset") or source["database"].rpartition("/")[2].partition("?")[0]
+    if "dataset" in source:
+        return source["dataset"]
     paths = [source[role] for role in ("schema", "store", "nodes", "edges") if isinstance(source.get(role), str)]
-    return " and ".join("/".join(Path(path).parts[-2:]) for path in paths) or None
+    if "database" in source:
+        paths = [urlsplit(source["database"]).path]
+    return " and ".join(Path(path).name for path in paths) or None

@@ -12,7 +12,7 @@ from margat.database import Examples
 from margat.errors import MargatError, warn
 from margat.links.columns import NodeColumns, Topics
 from margat.links.graph import LinkGraph, Views
-from margat.links.holdout import asked_sources, held_out
+from margat.links.holdout import asked_sources, tested
 from margat.links.inputs import PairReader
 from margat.links.naming import find_sources, read_given_pairs, time_of
 from margat.links.ranker import Ranker
@@ -37,9 +37,10 @@ class LinkRun(BaseRun):
     topics: Topics
     spans: list[float]
     repeats: bool  # whether a source's earlier targets come again
+    loops: bool  # whether some of its links went from a node to itself
     ranker: Ranker  # that the scores are of
     refit: Ranker  # which has learned from the held-out links too
-    learned_until: float | None  # the time of the last link that it learned from
+    learned_until: float | None  # when the last link that it learned from was known
     verdicts: pl.DataFrame | None = None  # source, target and false
 
     @property
@@ -55,7 +56,13 @@ class LinkRun(BaseRun):
 
     def read(self, source: Any) -> Scorer:
         """`source` is a graph, a frame, a dictionary of frames or a path."""
-        graph = LinkGraph.of(sources.for_model(self.graph_of(source), self.schema, self.encoder)[0])
+        database = sources.for_model(self.graph_of(source), self.schema, self.encoder)[0]
+        graph, ends = LinkGraph.of(database, loops=self.loops), database.links.relations[0].ends
+        if not self.loops and (count := int((ends[0] == ends[1]).sum())):
+            warn(
+                f"{count:,} rows link a node to itself. The model learned from no such link, so it leaves them out "
+                "and predicts none. To predict them, train on these tables."
+            )
         if graph.links.oriented != self.directed:
             raise MargatError(
                 f"The model learned {'' if self.directed else 'un'}directed links, and these are not. Give it such."
@@ -64,17 +71,24 @@ class LinkRun(BaseRun):
             raise MargatError(f"The graph has {width} features, and the model learned {len(self.topics.scaler.scale)}.")
         return Scorer(PairReader.of(graph, NodeColumns(graph, self.topics), self.spans, self.settings), self.refit)
 
-    def _warn_if_learned(self, times: np.ndarray | None) -> None:
-        if (
-            self.question is not None
-            and times is not None
-            and self.learned_until is not None
-            and times.min() < self.learned_until
-        ):
-            warn(
-                f"The model learned from links up to {self.question.time_text(self.learned_until)}, so scores as of an "
-                "earlier time flatter it. To measure it, train with --as-of."
+    def _as_of(self, scorer: Scorer, time: float | None) -> Scorer:
+        """With the ranker that has learned from the most links, but from none that was still unknown at this time."""
+        if time is None or self.question is None or self.learned_until is None or time > self.learned_until:
+            return scorer
+        if time < (test := self.question.times[-1]):
+            asked, earliest = map(self.question.time_text, (time, test))
+            raise MargatError(
+                f"The model has learned from links that came after {asked}, and so can't answer as of then. Ask as "
+                f"of {earliest} or later, or train another with --as-of {asked}."
             )
+        return replace(scorer, ranker=self.ranker)
+
+    def _parts_by_ranker(self, scorer: Scorer, pairs: Examples) -> list[tuple[Scorer, np.ndarray]]:
+        """The places of the pairs that each ranker answers."""
+        if pairs.time is None or self.learned_until is None:
+            return [(scorer, np.arange(len(pairs)))]
+        parts = np.flatnonzero(pairs.time <= self.learned_until), np.flatnonzero(pairs.time > self.learned_until)
+        return [(self._as_of(scorer, pairs.time[part].min()), part) for part in parts if len(part)]
 
     def recommend(
         self,
@@ -92,7 +106,7 @@ class LinkRun(BaseRun):
         nodes = asked_sources(graph, time) if ids is None else find_sources(graph, ids)
         if not len(nodes):
             raise MargatError("No source can be asked about at that time. Check the tables and --as-of.")
-        self._warn_if_learned(None if time is None else np.array([time]))
+        scorer = self._as_of(scorer, time)
         pairs, places, logits = scorer.best(
             Views.of(nodes, time), top, new_only=new_only or not self.repeats, ranks=ranks
         )
@@ -101,26 +115,23 @@ class LinkRun(BaseRun):
 
     def score_pairs(self, scorer: Scorer, given: Any, *, as_of: Any = None, reasons: bool = False) -> pl.DataFrame:
         table, pairs = read_given_pairs(scorer.graph, given, time_of(scorer.graph, as_of))
-        self._warn_if_learned(pairs.time)
-        logits, are_two = np.full(len(pairs), -np.inf), pairs.rows != pairs.targets
-        logits[are_two] = scorer.logits(pairs[are_two])
-        return _scored(scorer, table, pairs, logits, reasons=reasons)
+        scored, places = [], []
+        for own, part in self._parts_by_ranker(scorer, pairs):
+            logits, possible = np.full(len(part), -np.inf), own.graph.may_link(*pairs[part].ends)
+            logits[possible] = own.logits(pairs[part[possible]])
+            scored.append(_scored(own, table[part], pairs[part], logits, reasons=reasons))
+            places.append(part)
+        return pl.concat(scored)[np.argsort(np.concatenate(places))]
 
     def evaluate(self, scorer: Scorer, top: int = 10) -> dict[str, Any]:
-        """On the links that training held out. With time, the test is the latest that the tables allow."""
+        """On the test links. Those that validated chose the model, and so would flatter it."""
         check_top(top)
-        graph, metrics = scorer.graph, {}
-        graph = graph if graph.as_of is None else graph.before(graph.as_of)
-        for split, held in held_out(graph, self.request.seed).items():
-            if len(held.links):
-                is_later = self.learned_until is not None and (held.time or -np.inf) >= self.learned_until
-                judged = replace(scorer, ranker=self.refit if is_later else self.ranker)
-                metrics[split] = scores_of(judged, held, top, new_only=not self.repeats)
-        if not metrics:
-            raise MargatError(
-                "These tables have no links in the parts that are held out, so there is nothing to score."
-            )
-        return metrics
+        graph = scorer.graph
+        held = tested(graph if graph.as_of is None else graph.before(graph.as_of), self.request.seed)
+        if not len(held.links):
+            raise MargatError("These tables have no links in the part that tests, so there is nothing to score.")
+        judged = replace(scorer, ranker=self.ranker) if held.time is None else self._as_of(scorer, held.time)
+        return {"test": scores_of(judged, held, top, new_only=not self.repeats)}
 
 
 def _scored(scorer: Scorer, table: pl.DataFrame, pairs: Examples, logits: np.ndarray, *, reasons: bool) -> pl.DataFrame:

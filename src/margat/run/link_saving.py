@@ -25,6 +25,7 @@ class _Links(BaseModel):
     directed: bool
     spans: list[float] = Field(min_length=4, max_length=4)
     repeats: bool
+    loops: bool = False
     learned_until: float | None
 
 

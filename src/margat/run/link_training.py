@@ -1,5 +1,7 @@
 """From a graph to a `LinkRun`."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from margat.config import Request
@@ -30,8 +32,9 @@ def _repeat_share(graph: LinkGraph, rounds: list[Round]) -> float:
 
 def link_graph(given: Graph, text_model: str | None = None) -> LinkGraph:
     """With what training may see."""
-    graph = LinkGraph.of(given._database() if text_model is None else given._with_text_model(text_model))
-    return graph if graph.as_of is None else graph.before(graph.as_of)
+    graph = LinkGraph.of(given._database() if text_model is None else given._with_text_model(text_model), loops=True)
+    graph = graph if graph.as_of is None else graph.before(graph.as_of)
+    return replace(graph, loops=bool(graph.is_loop.any()))
 
 
 def train_links(given: Graph, request: Request, device: str) -> LinkRun:
@@ -45,13 +48,10 @@ def train_links(given: Graph, request: Request, device: str) -> LinkRun:
     train = sample_of(reader, holdout.train, _TRAINING_LINKS, new_only=not repeats, seed=seed)
     val = sample_of(reader, [holdout.val], _VALIDATION_LINKS, new_only=not repeats, seed=seed)
     ranker = Ranker.fit(train, val, vectors, settings, seed, device)
-    parts = {"val": holdout.val, "test": holdout.test}
-    metrics = {
-        split: scores_of(Scorer(reader, ranker), held, _TOP, new_only=not repeats) for split, held in parts.items()
-    }
-    for name, plain in metrics["val"]["baselines"].items():
-        if plain["ndcg"] > metrics["val"]["ndcg"]:
-            warn(f"On the validation links, the model does no better than the plain list {name!r}.")
+    scores = scores_of(Scorer(reader, ranker), holdout.test, _TOP, new_only=not repeats)
+    for name, plain in scores["baselines"].items():
+        if plain["verdict"] == "worse":
+            warn(f"On the test links, the model does worse than the plain list {name!r}.")
 
     train = sample_of(reader, holdout.whole, _TRAINING_LINKS, new_only=not repeats, seed=seed)
     times = None if graph.events is None else graph.events.times
@@ -61,12 +61,13 @@ def train_links(given: Graph, request: Request, device: str) -> LinkRun:
         schema=None if database.encoder is None else database.schema,
         encoder=database.encoder,
         source=given.source or {},
-        metrics=metrics,
+        metrics={"test": scores},
         directed=graph.links.oriented,
         topics=topics,
         spans=spans,
         repeats=repeats,
+        loops=graph.loops,
         ranker=ranker,
         refit=ranker.refitted(train, vectors, settings, seed, device),
-        learned_until=None if times is None else float(times.at.max()),
+        learned_until=None if times is None else float(times.known.max()),
     )

@@ -4,7 +4,8 @@ const plainId = (id) => id;
 
 function describe(id) {
   if (!openable.has(id)) return `${id} is not on this page.`;
-  return `${id} has ${openable.get(id).links.count.toLocaleString("en")} links so far.`;
+  const { cells, links } = openable.get(id);
+  return `${id}${cells && ` (${cells})`} has ${links.count.toLocaleString("en")} links so far.`;
 }
 
 const addName = (parent, id) => (data.oneTable && openable.has(id) ? addLink(parent, id) : add(parent, "span", {}, id));
@@ -12,9 +13,11 @@ const addName = (parent, id) => (data.oneTable && openable.has(id) ? addLink(par
 function fillView(id) {
   const { best, links } = openable.get(id);
   byId("targets").replaceChildren();
-  for (const [target, score, reasons] of best) {
+  for (const [target, score, reasons, cells] of best) {
     const row = add(byId("targets"), "tr");
-    addName(add(row, "td", { "data-title": "Target" }), target);
+    const first = add(row, "td", { "data-title": "Target" });
+    addName(first, target);
+    if (cells) add(first, "small", {}, cells);
     add(row, "td", { "data-title": "Score" }, score);
     add(row, "td", { class: "words" }, `${reasons}.`);
   }

@@ -5,7 +5,7 @@ import numpy as np
 from margat.errors import MargatError
 from margat.tables.formats.lines import ROW
 from margat.tables.formats.matrix import read_matrix
-from margat.tables.questions import measures, periods
+from margat.tables.questions import cutoff, measures, periods
 from margat.tables.questions.link_subject import find_links
 from margat.tables.schemas import clock, late_cells
 from margat.tables.schemas.dating import date_columns, date_tables
@@ -15,6 +15,7 @@ from margat.tables.schemas.keys import match_ids, match_links
 from margat.tables.schemas.matched import LinkRows, MatchedTables
 from margat.tables.schemas.options import SHARED_OPTIONS
 from margat.tables.schemas.schema import KNOWN_LATER, LinkQuestion, Schema
+from margat.tables.schemas.zoning import settle_calendar
 
 _BEFORE_VALIDATION, _BEFORE_TEST = 0.7, 0.85  # of the rows, where each link is asked about at its own time
 
@@ -59,7 +60,7 @@ def _with_times(draft: Draft, question: LinkQuestion, times: np.ndarray, as_of: 
         raise MargatError("--within is 0, so there is nothing to learn from. Give it more time.")
     past = periods.without_strays(past, window)
     grain = periods.grain_of(past, window, day)
-    end = as_of if as_of is not None and times.max() >= as_of else periods.end_of_data(past, grain)
+    end = periods.end_of_data(past, grain, as_of)
     periods.check_window(question.within, question.table, window, end - past[0], day)
     if question.active_within is not None:
         found["active"] = clock.duration(question.active_within, draft.clock, "--active-within")
@@ -91,13 +92,18 @@ def match_for_links(draft: Draft) -> MatchedTables:
     if not draft.timed and draft.options.as_of is not None:
         raise MargatError("--as-of is for links that have a time, and these have none. Name it with --time, to train.")
     _put_first(draft, question.table)
+    if known is None and draft.timed:
+        cutoff.drop_later_rows(draft, [question.table], question.tables[0])
     late_cells.name_columns(draft)
     match_ids(draft)
     match_links(draft)
-    (ends, question), as_of, early = _ends(draft, question), None, None
-    times, known_times = {}, {}
     if draft.timed:
         date_tables(draft, [question.clock or question.table], question.tables[0])
+    else:
+        settle_calendar(draft)
+    (ends, question), as_of, early = _ends(draft, question.model_copy(update={"zone": draft.zone})), None, None
+    times, known_times = {}, {}
+    if draft.timed:
         times, known_times = draft.row_times("at"), draft.row_times("known")
         if draft.clock is None or not np.isfinite(times[question.table][(ends >= 0).all(0)]).all():
             raise MargatError(f"The rows of {question.table} have no time, and so no future. Name it with --time.")
@@ -114,6 +120,7 @@ def match_for_links(draft: Draft) -> MatchedTables:
     schema = Schema(
         tables=draft.roles,
         links=question,
+        calendar=draft.calendar,
         epoch_unit=draft.clock.unit if draft.clock and draft.clock.unit != "days" else None,
         **{name: getattr(draft.options, name) for name in SHARED_OPTIONS},
     )

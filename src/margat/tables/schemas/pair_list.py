@@ -65,7 +65,7 @@ def read_pairs(
     return PairTable(table, columns, names, rows)
 
 
-def pair_times(pairs: PairTable, column: str, on: clock.Moments, notes: list[str]) -> np.ndarray | None:
+def pair_times(pairs: PairTable, column: str, on: clock.Moments) -> np.ndarray | None:
     """If the table has a column of the run's time. A date alone is the start of that day."""
     others = [name for name in pairs.table.columns if name not in pairs.columns]
     if (name := find(others, column, column.rpartition(".")[2], "time")) is None:
@@ -76,10 +76,10 @@ def pair_times(pairs: PairTable, column: str, on: clock.Moments, notes: list[str
             )
         return None
     parser = Parser(pairs.table)
-    moments = clock.read_moments(parser, name, clock.time_format(parser, name, None))
-    if (empty := np.isnan(moments.at)).any():
+    times = clock.asked_times(parser, name, on)
+    if (empty := np.isnan(times)).any():
         raise parser.refuse(name, empty, "is not a time", "Give every pair its time, or remove the column.")
-    return clock.on_clock(moments, on, notes, checks_scale=False).at
+    return times
 
 
 def verdicts_in(pairs: PairTable) -> np.ndarray:

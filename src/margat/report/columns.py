@@ -1,0 +1,95 @@
+"""The columns whose cells a page may hold: those that matter to the model, and those that the user names."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from margat.analysis.graph_analysis import GraphAnalysis
+from margat.database import Database
+from margat.errors import MargatError, choices
+from margat.features.columns import source_of
+from margat.tables.names import find
+from margat.tables.schemas.schema import Schema
+from margat.tables.split_names import TEST
+
+_LEAST_SHARE = 0.02
+_FEW_VALUES = 30  # of a category. With more, they may name people.
+_MOST_SHUFFLED, _MOST_ROWS = 6, 2000  # columns, each of which costs a prediction of that many rows
+_CLEAR = 2.576  # standard errors, which chance exceeds once in 200
+
+
+def named_columns(database: Database, names: str | Sequence[str]) -> set[tuple[str, str]]:
+    """By table and column. A name is a column of any table, or `TABLE.COLUMN`."""
+    tables, found = {} if database.tables is None else database.tables.tables, set[tuple[str, str]]()
+    if database.schema is not None:
+        tables = {name: tables[name] for name in database.schema.given_tables if name in tables}
+    for name in [names] if isinstance(names, str) else names:
+        matches = {
+            (table, column)
+            for table in tables
+            for column in tables[table].columns
+            if find([column, f"{table}.{column}"], name)
+        }
+        if not matches:
+            known = dict.fromkeys(column for table in tables.values() for column in table.columns)
+            remedy = choices(name, known) if known else "Give the tables that the graph was made from."
+            raise MargatError(f"No table that was read has a column {name!r} (--show). {remedy}")
+        found |= matches
+    return found
+
+
+def _shuffled(database: Database, table: str, places: list[int]) -> Database:
+    """With the features at these `places` dealt at random among one table's rows."""
+    x, number = database.x, [each.name for each in database.links.tables].index(table)
+    order = np.arange(x.shape[0])
+    np.random.default_rng(0).shuffle(order[database.links.starts[number] : database.links.starts[number + 1]])
+    is_dealt = np.isin(np.arange(x.shape[1]), places)
+    dealt, kept = (sparse.diags_array(flags.astype(np.float32)) for flags in (is_dealt, ~is_dealt))
+    mixed = x[order] @ dealt + x @ kept
+    return replace(database, x=mixed.sorted_indices() if sparse.issparse(mixed) else np.ascontiguousarray(mixed))
+
+
+def _helps_on_new_rows(analysis: GraphAnalysis, table: str, column: str) -> bool:
+    """By a paired test: whether test labels are predicted worse once it is shuffled. Others have shaped the model."""
+    run, database, examples = analysis.run, analysis.database, analysis.examples
+    rows = np.flatnonzero(examples.flags(TEST))
+    rows = rows[:: 1 + len(rows) // _MOST_ROWS]
+    if database.encoder is None or table in database.encoder.edge_tables or not len(rows):
+        return False
+    features = database.encoder.features()[table]
+    places = [each.place for each in features if each.column and source_of(each.column) == column]
+    shuffled = run.encoded(_shuffled(database, table, places), analysis.encoded.known_labels)
+    before, after = (
+        run.task.nonconformity(run.outputs(each, rows), examples.labels[rows]) for each in (analysis.encoded, shuffled)
+    )
+    return bool((after - before).sum() > _CLEAR * np.linalg.norm(after - before))
+
+
+def _share_name(schema: Schema, table: str, column: str) -> str:
+    owner = schema.tables[table].late_of or table
+    return column if owner == schema.main else f"{owner}.{column}"
+
+
+def columns_that_matter(analysis: GraphAnalysis, shares: dict[str, float]) -> set[tuple[str, str]]:
+    """By table and column. `shares` say how much the model rests on each.
+
+    A model learns names and addresses by heart, and then seems to rest on them. So text must prove itself.
+    """
+    schema, tables = analysis.database.schema, analysis.database.tables
+    if schema is None or tables is None or tables.given.chunked:
+        return set()
+    found, to_prove = set[tuple[str, str]](), list[tuple[float, str, str]]()
+    for table, roles in schema.tables.items():
+        for column, form in roles.features.items():
+            if (share := shares.get(_share_name(schema, table, column), 0)) < _LEAST_SHARE:
+                continue
+            if form.type == "text" or (
+                form.type == "category" and tables.tables[table].values(column).n_unique() > _FEW_VALUES
+            ):
+                to_prove.append((share, table, column))
+            else:
+                found.add((table, column))
+    greatest = sorted(to_prove, reverse=True)[:_MOST_SHUFFLED]
+    return found | {(table, column) for _, table, column in greatest if _helps_on_new_rows(analysis, table, column)}
