@@ -57,7 +57,7 @@ LITERALS = [
 
 def drawn_rows():
     random = np.random.default_rng(0)
-    placed = [START + datetime.timedelta(hours=int(each)) for each in np.sort(random.integers(24 * 30, size=COUNT))]
+    placed = [START + datetime.timedelta(hours=int(each)) for each in np.sort(random.integers(48, 720, size=COUNT))]
     columns = {"customer": [f"c{each}" for each in random.integers(12, size=COUNT)], "placed": placed}
     for name, cells in CELLS.items():
         columns[name] = cells.extend_constant(None, 1).gather(random.integers(len(cells) + 1, size=COUNT))

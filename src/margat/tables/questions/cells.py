@@ -6,7 +6,6 @@ A typed column stays as it was given. Text is read as the numbers, truth values 
 import numpy as np
 import polars as pl
 
-from margat.tables.columns.calendars import calendar_of
 from margat.tables.columns.inference import infer_format
 from margat.tables.columns.parsing import Parser, as_text, bytes_as_text
 from margat.tables.columns.types import ColumnFormat
@@ -119,15 +118,6 @@ def cells_of(parser: Parser, name: str, form: ColumnFormat, use: Use) -> pl.Seri
         return cells.cast(pl.Decimal(38, 0))
     is_narrow = cells.dtype.is_integer() and cells.dtype != pl.UInt64  # so that a product would soon overflow
     return cells.cast(pl.Int64) if is_narrow or (use.needs_number and cells.dtype == pl.Boolean) else cells
-
-
-def zone_of(parser: Parser, name: str, form: ColumnFormat) -> str:
-    """Of a column whose times have one."""
-    if named := getattr(parser.table.cells(name).dtype, "time_zone", None):
-        return named
-    utc, offsets = parser.days(name, form.date_order, form.strays), parser.dates(name).offsets
-    filled = ~np.isnan(utc + offsets)
-    return calendar_of(utc[filled], offsets[filled]).zone
 
 
 def uuids_of(cells: pl.Series, use: Use) -> pl.Series | None:

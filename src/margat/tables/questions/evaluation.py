@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from margat.tables.columns.types import ColumnFormat
 from margat.tables.questions import sql
-from margat.tables.questions.cells import cells_of, format_of, uuids_of, zone_of
+from margat.tables.questions.cells import cells_of, format_of, uuids_of
 from margat.tables.questions.subject import column_place, followed
 from margat.tables.questions.uses import use_of
 from margat.tables.schemas.draft import Draft
@@ -72,7 +72,6 @@ class Evaluator:
         self.formats: dict[str, ColumnFormat] = dict(question.formats)
         self._cells = pl.DataFrame({"row": pl.int_range(draft.tables[self.table].frame.height, eager=True)})
         self._stand_ins: dict[str, exp.Expr] = {}  # by column and use
-        self._zone = draft.zone
 
     def _read(self, column: exp.Column) -> exp.Expr:
         """Add a column's cells to those that DuckDB sees. The result names them."""
@@ -89,8 +88,6 @@ class Evaluator:
         cells = cells_of(parser, name, self.formats[key], use)
         if not cells.count():  # with no cell to show its type, it must fit any
             return exp.Null()
-        if self.draft.calendar is None and getattr(cells.dtype, "time_zone", None):  # the rows' times have no zone
-            self._zone = zone_of(parser, name, self.formats[key])
         stand_in: exp.Expr = exp.column(alias := f"column{self._cells.width}")
         if (uuids := uuids_of(cells, use)) is not None:
             cells, stand_in = uuids, exp.cast(stand_in, "uuid")
@@ -122,7 +119,7 @@ class Evaluator:
         """Of the smallest expression within this one that DuckDB refuses."""
         query = _query(self._for_duckdb(part))
         try:
-            with _selected(self._cells, query, self._zone) as rows:
+            with _selected(self._cells, query, self.draft.zone) as rows:
                 rows.to_arrow_table()
         except sql.QuestionError as error:
             inner = map(self._fault, _operands(part))
@@ -133,7 +130,7 @@ class Evaluator:
         """The expression's value for each row, cast to a type of SQL's."""
         query = _query(exp.cast(self._for_duckdb(part), result_type).as_("value"))
         try:
-            with _selected(self._cells, query, self._zone) as rows:
+            with _selected(self._cells, query, self.draft.zone) as rows:
                 return rows.pl()["value"]
         except sql.QuestionError as error:
             own = sql.QuestionError(f"has {sql.shown(part)}, which is no {result_type} ({error})")
@@ -142,7 +139,7 @@ class Evaluator:
     def type_of(self, part: exp.Expr) -> exp.DataType:
         query = _query(self._for_duckdb(part))
         try:
-            with _selected(self._cells, query, self._zone) as rows:
+            with _selected(self._cells, query, self.draft.zone) as rows:
                 name = str(rows.types[0])
         except sql.QuestionError as error:
             raise self._fault(part) or error from None
@@ -156,7 +153,7 @@ class Evaluator:
 
         def aggregate(rows: np.ndarray) -> pl.DataFrame:
             try:
-                with _selected(cells[rows], query, self._zone) as found:
+                with _selected(cells[rows], query, self.draft.zone) as found:
                     return found.pl().drop_nulls("total")
             except sql.QuestionError as error:
                 raise _unworkable(parsed.whole, error) from None
