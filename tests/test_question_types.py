@@ -141,7 +141,7 @@ def test_any_column_meets_any_literal_as_in_duckdb(database, column, test, liter
         "avg(amount * items) >= 0.1",
         f"max(card) = {CARD + 2}",
         f"sum(card) > {5 * CARD + 4}",
-        "min(single) = 0.1",
+        "max(single) filter (where single < 1) = 0.1",
         "sum(paid)",
         counted("upper(status) like '%_E'"),
         counted("items not in (1, 2) is null"),
