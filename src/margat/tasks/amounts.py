@@ -30,10 +30,6 @@ class Amounts(Numbers):
     roots: tuple[float, ...] = (1.0,)
     spreads: tuple[float, ...] = (1.0,)
 
-    @staticmethod
-    def suits(y: np.ndarray) -> bool:
-        return bool((y > 0).any() and (y < 0).sum() <= 0.1 * (y != 0).sum())
-
     @classmethod
     def fit(cls, train: Examples) -> Self:
         amounts = train.labels.clip(0)
