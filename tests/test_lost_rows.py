@@ -5,7 +5,7 @@ import pytest
 from helpers import command
 from ledgers import DAYS, FLAGS, day, ledger
 
-ROWS = ledger(300, rows_each=20)
+ROWS = ledger(300, rows_each=20).with_columns(batch=pl.col("placed").dt.strftime("batch %G %V"))
 PAST, IS_LATE = ROWS.filter(pl.col("placed") < day(400)), pl.col("placed") >= day(DAYS - 60)
 EVERY_FIFTH = pl.int_range(pl.len()) % 5 == 0
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import polars as pl
 from pydantic import BaseModel, ConfigDict
 from scipy import sparse
 from scipy.special import bdtrc
@@ -21,6 +22,7 @@ _CHANCE = 1e-4  # that fresh data of the same kind gives one warning of one colu
 _SCALE = 3.0  # the factor by which a column's usual size must change
 _SHARE = 0.3  # and the rise in a share of empty or unseen values
 _FEWEST_NODES = 30
+_PASSING = 0.8  # of a column's later values, that its earlier rows lack
 
 
 class ColumnSummary(BaseModel):
@@ -72,6 +74,13 @@ def _table_cells(parser: Parser, name: str, column: Column, database: Database, 
     return cells
 
 
+def _passes_with_time(values: pl.Series, times: np.ndarray) -> bool:
+    """As invoice numbers do. In later rows nearly all are new, and that is no sign of a fault."""
+    ordered = values.gather(np.argsort(times, kind="stable")).drop_nulls()
+    earlier, later = ordered[: len(ordered) // 2], ordered[len(ordered) // 2 :]
+    return bool(len(earlier) and (~later.is_in(earlier.implode())).sum() > _PASSING * len(later))
+
+
 def _sample(count: int) -> slice:
     return slice(None, None, 1 + count // _MOST_ROWS)
 
@@ -89,7 +98,11 @@ def _columns(database: Database, visible: dict[str, np.ndarray] | None, past: Da
                 name = column["name"] if column["name"] in names else find(table.columns, column["name"])
                 if name is not None and column["name"] in roles.columns:
                     label = column["name"] if table_name == tables.schema.main else f"{table_name}.{column['name']}"
-                    yield label, _table_cells(parser, name, column, database, table_name)
+                    cells = _table_cells(parser, name, column, database, table_name)
+                    if column["type"] == "category" and visible is not None and table_name in tables.times:
+                        times = tables.times[table_name][visible[table_name]][_sample(len(frame))]
+                        cells.unseen = None if _passes_with_time(parser.table.values(name), times) else cells.unseen
+                    yield label, cells
     if from_tables and encoder.matrix is None:
         return
     if encoder is None:
