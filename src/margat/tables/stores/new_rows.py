@@ -7,10 +7,13 @@ import polars as pl
 
 from margat.errors import MargatError
 from margat.tables.columns.parsing import Parser, as_text
+from margat.tables.columns.types import Strays
 from margat.tables.formats.frames import plain_cells
 from margat.tables.names import find
 from margat.tables.stores.table_store import TableStore, batches
 from margat.tables.table import ROW, Table
+
+_NONE = Strays(most=0)  # a typed column can't keep a cell that doesn't fit, so it would be lost
 
 
 def _in_type(parser: Parser, column: str, kind: pl.DataType) -> pl.Series:
@@ -22,7 +25,7 @@ def _in_type(parser: Parser, column: str, kind: pl.DataType) -> pl.Series:
         return as_text(cells)
     if cells.dtype == pl.String and kind in (pl.Date, pl.Datetime):
         values = pl.from_epoch(
-            pl.Series((parser.days(column) * 86_400e6).round(), nan_to_null=True).cast(pl.Int64), "us"
+            pl.Series((parser.days(column, allowed=_NONE) * 86_400e6).round(), nan_to_null=True).cast(pl.Int64), "us"
         )
         has_zone = cells.str.contains(r":\d\d[\d.]* ?(Z|UTC|[+-]\d\d(:?\d\d)?)$").any()
         cells = values.dt.replace_time_zone("UTC") if has_zone else values
@@ -31,7 +34,7 @@ def _in_type(parser: Parser, column: str, kind: pl.DataType) -> pl.Series:
     elif cells.dtype == pl.String and not (
         kind.is_integer() and cells.cast(kind, strict=False).count() == cells.count()
     ):
-        cells = pl.Series(parser.numbers(column), nan_to_null=True) if kind.is_numeric() else cells
+        cells = pl.Series(parser.numbers(column, allowed=_NONE), nan_to_null=True) if kind.is_numeric() else cells
     if cells.count() and bool(getattr(cells.dtype, "time_zone", None)) != bool(getattr(kind, "time_zone", None)):
         raise MargatError(
             f"{parser.table.name}: of its column {column!r} and the store's, only one has a time zone. Write them "
