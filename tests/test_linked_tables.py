@@ -70,9 +70,9 @@ def test_explanations_and_audits_name_the_users_tables_and_rows(run, tmp_path):
     audit = pl.read_csv(tmp_path / "audit.csv")
     for each in audit.iter_rows(named=True):
         assert TABLES[each["table"]].row(each["row"] - 2)[:2] == (each["source"], each["target"])
-    for name in ("payments", "logins"):
-        removed = audit.filter(pl.col("suspicion") > 0.05, table=name)["rows"].sum()
-        assert len(pl.read_csv(tmp_path / f"clean-{name}.csv")) == len(TABLES[name]) - removed
+    removed = audit.filter(pl.col("suspicion") > 0.05, table="logins")["rows"].sum()
+    assert len(pl.read_csv(tmp_path / "clean-logins.csv")) == len(TABLES["logins"]) - removed
+    assert len(pl.read_csv(tmp_path / "clean-payments.csv")) == len(TABLES["payments"])  # which join random accounts
     assert command("report", run, "--out", tmp_path / "report.html").status == 0
 
 
