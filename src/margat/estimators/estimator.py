@@ -220,11 +220,11 @@ class NodeEstimator(Estimator[Run], ABC):
         graph = self._run.graph_of(graph)
         return self._output(audit_labels(self._analysis(graph)).drop("node"), graph)
 
-    def report(self, graph: Source, path: FilePath, *, as_of: Any = None) -> None:
-        """Write one HTML file that works offline."""
+    def report(self, graph: Source, path: FilePath, *, as_of: Any = None, show: Sequence[str] = ()) -> None:
+        """Write one HTML file that works offline. Of the columns, it has those that matter and those to `show`."""
         from margat.report.page import render
 
-        _files.write(Path(path), render(self._run, graph, as_of=as_of))
+        _files.write(Path(path), render(self._run, graph, as_of=as_of, show=show))
 
     def save(self, path: FilePath) -> None:
         """Write the run's folder. A run that is already there is replaced, in one step."""

@@ -13,6 +13,7 @@ from margat.errors import MargatError
 from margat.tables.columns.ids import id_text
 from margat.tables.formats.paths import table_name
 from margat.tables.names import USUAL_NAMES, find, key
+from margat.tables.questions.link_ends import end_tables
 from margat.tables.schemas import roles
 from margat.tables.schemas.matched import GivenTables
 from margat.tables.schemas.options import Options
@@ -210,7 +211,7 @@ def _read_edges_alone(sources: Mapping[str, Any], options: Options, known: Schem
     table, draft = table.holding(table.lazy), None
     if known is None:
         ends = roles.end_columns(table, options, None, notes)
-        draft = SchemaFile(tables={"edges": TableEntry(links=dict.fromkeys(ends, "nodes"), directed=False)})
+        draft = SchemaFile(tables={"edges": TableEntry(links=end_tables(table, ends), directed=False)})
     paths = {name: str(file) for name, file in files.items() if isinstance(file, str | os.PathLike)}
     return GivenTables({"edges": table}, options, sources.get("features"), notes=notes, draft=draft, files=paths)
 
