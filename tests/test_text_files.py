@@ -5,11 +5,13 @@ import os
 import shutil
 import stat
 from pathlib import Path
+from types import SimpleNamespace
 
 import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.torch
+import torch
 from helpers import command, require, write_tables
 from test_server_in_use import served
 from test_text_models import EDGES, NODES
@@ -43,10 +45,10 @@ def rewrite(folder, weights, **settings):
     (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | settings))
 
 
-def train(tmp_path, model):
+def train(tmp_path, model, *more):
     tables = write_tables(tmp_path / "tables", (NODES, EDGES))
     options = ["--type", "title=text", "--model", "trees", "--set", f"text_model={model}", "--set", "folds=1"]
-    result = command("train", tables, *options, "--out", tmp_path / "run")
+    result = command("train", tables, *options, *more, "--out", tmp_path / "run")
     assert result.status == 0, result.err
     return tmp_path / "run"
 
@@ -104,3 +106,27 @@ def test_a_download_that_was_cut_off_is_finished(file, monkeypatch, small_model,
     monkeypatch.setattr(huggingface_hub, "snapshot_download", hub)
     train(tmp_path, f"test/without-{Path(file).stem}")
     assert (cached / file).read_bytes() == (small_model / file).read_bytes()
+
+
+def test_the_model_is_put_on_the_device_that_is_named(monkeypatch, small_model, tmp_path):
+    """With a GPU that is only a name, which trees never use."""
+    import sentence_transformers
+
+    devices, load, ones = [], sentence_transformers.SentenceTransformer, torch.ones
+
+    def on_cpu(*given, device=None, **options):
+        devices.append(device)
+        return load(*given, device="cpu", **options)
+
+    def probe(*shape, device=None, **options):
+        if str(device).startswith("cuda"):
+            return SimpleNamespace(device=device, add=ones(1).add)
+        return ones(*shape, device=device, **options)
+
+    monkeypatch.setattr(sentence_transformers, "SentenceTransformer", on_cpu)
+    monkeypatch.setattr(torch, "ones", probe)
+    monkeypatch.setenv("MARGAT_TEXT_CACHE", str(tmp_path / "vectors"))
+    run = train(tmp_path, small_model, "--device", "cuda:1")
+    monkeypatch.setenv("MARGAT_TEXT_CACHE", str(tmp_path / "other vectors"))
+    assert command("predict", run, "--device", "cuda:2", "--out", tmp_path / "out.csv").status == 0
+    assert devices == ["cuda:1", "cuda:2"]

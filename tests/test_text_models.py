@@ -106,7 +106,9 @@ def test_reasons_name_the_column_and_similar_labelled_rows(model):
 
 def test_a_saved_run_encodes_only_new_texts_and_serves_them(monkeypatch, model, graph, tmp_path):
     encoded, original = [], vectors.encoded_batches
-    monkeypatch.setattr(vectors, "encoded_batches", lambda pin, texts: encoded.extend(texts) or original(pin, texts))
+    monkeypatch.setattr(
+        vectors, "encoded_batches", lambda pin, texts, on: encoded.extend(texts) or original(pin, texts, on)
+    )
     model.save(tmp_path / "run")
     new = pl.DataFrame({"id": ["a", "b", "c"], "title": ["a hungry panda", "a hungry panda", None]})
     table = NodeClassifier.load(tmp_path / "run").predict_table(
@@ -119,9 +121,9 @@ def test_a_saved_run_encodes_only_new_texts_and_serves_them(monkeypatch, model, 
 def test_a_killed_run_keeps_its_vectors_and_two_at_once_agree(monkeypatch, pin):
     texts, encoded, original = [f"text number {number}" for number in range(40)], [], vectors.encoded_batches
 
-    def killed(pin, texts):
+    def killed(pin, texts, device):
         encoded.append(len(texts))
-        yield next(original(pin, texts))
+        yield next(original(pin, texts, device))
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
@@ -132,7 +134,7 @@ def test_a_killed_run_keeps_its_vectors_and_two_at_once_agree(monkeypatch, pin):
                 vectors.vectors_of(pin, texts)
     assert encoded == [40, 30]
     monkeypatch.setattr(
-        vectors, "encoded_batches", lambda pin, texts: [(range(len(texts)), np.ones((20, 384)), [0] * 20)]
+        vectors, "encoded_batches", lambda pin, texts, device: [(range(len(texts)), np.ones((20, 384)), [0] * 20)]
     )
     first, second = ThreadPoolExecutor(2).map(lambda _: vectors.vectors_of(pin, texts)[0], range(2))
     np.testing.assert_array_equal(first, second)

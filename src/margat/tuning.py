@@ -193,7 +193,7 @@ class Search:
         with locked(self.path):
             study, fixed = self._study(overwrite=overwrite), sorted(self.request.overrides)
             before = study.user_attrs.get("identity")
-            self.graph, self.request = training_data(self.graph, self.request, before)
+            self.graph, self.request = training_data(self.graph, self.request, self.device, before)
             job = job_for(self.graph, self.request, Ranks(device=self.device))[0]
             space, identity = self._space(job.plan.settings, job.encoded.database), identity_of(job.plan)
             if self._needs_folds(job):

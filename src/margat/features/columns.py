@@ -129,10 +129,6 @@ def encode_column(parser: Parser, name: str, form: ColumnFormat, state: Column) 
     kind = state["type"]
     if kind == "text":
         return encode_text(as_text(parser.table.values(name)).fill_null("").to_list(), state), 0
-    if "source" in state:
-        from margat.features.sentences.components import encode_meaning
-
-        return encode_meaning(parser, name, state), 0
     if kind == "category":  # one that training never saw is all zeros
         cells = _folded(parser, name)
         if parser.table.values(name).dtype.is_decimal():  # 0.10 is the category that was written 0.1

@@ -118,10 +118,13 @@ class Encoder:
     matrix: dict[str, Any] | None  # its width, and its scaling if it stands beside columns
     edge_tables: list[str] = field(default_factory=lambda: ["edges"])
     linked: bool = False  # whether each table of nodes has that one feature
+    device: str = field(default="cpu", compare=False)  # on which its text model runs
 
     @classmethod
     @step("Looking at the columns")
-    def fit(cls, database: Database, examples: Examples, text_model: str | None = None) -> "Encoder":
+    def fit(
+        cls, database: Database, examples: Examples, text_model: str | None = None, device: str = "cpu"
+    ) -> "Encoder":
         """On what the training and validation examples may see."""
         assert database.tables is not None
         if database.tables.link_rows is not None:
@@ -129,7 +132,9 @@ class Encoder:
         else:
             rows, split = visible_rows(database, examples.learned), [examples.part == TRAIN, examples.part == VAL]
         encoder = cls.fit_rows(database.tables, rows, split)
-        return encoder if text_model is None else encoder.with_meanings(database.tables, rows, text_model)
+        if text_model is None:
+            return encoder
+        return replace(encoder, device=device).with_meanings(database.tables, rows, text_model)
 
     @classmethod
     def fit_rows(
@@ -165,6 +170,11 @@ class Encoder:
         return cls(columns, state, schema.edge_tables, linked)
 
     @property
+    def state(self) -> dict[str, Any]:
+        """What is saved."""
+        return {name: value for name, value in vars(self).items() if name != "device"}
+
+    @property
     def meanings(self) -> list[Column]:
         return [column for columns in self.columns.values() for column in columns if "source" in column]
 
@@ -182,7 +192,7 @@ class Encoder:
         for column in dict.fromkeys(column for _, column in self.text_columns):
             tables = [table for table, name in self.text_columns if name == column]
             texts = pl.concat([texts_of(Parser(matched.tables[name]), column).filter(rows[name]) for name in tables])
-            if meaning := fit_meaning(pin, texts, column):
+            if meaning := fit_meaning(pin, texts, column, self.device):
                 for table in tables:
                     columns[table].append(meaning)
         return replace(self, columns=columns)
@@ -307,6 +317,10 @@ class Encoder:
             if column["type"] == "date":
                 days = parser.days(name, form.date_order, form.strays, zone=matched.schema.zone)
                 block, imputed = encode_date(days, matched.days(table_name), column), int(np.isnan(days).sum())
+            elif "source" in column:
+                from margat.features.sentences.components import encode_meaning
+
+                block, imputed = encode_meaning(parser, name, column, self.device), 0
             else:
                 block, imputed = encode_column(parser, name, form, column)
             blocks.append(block)

@@ -115,7 +115,7 @@ class Graph:
         arrays = {name: getattr(self, name) for name in ("x", "edge_attr", "ids", "graph_id", "notes")}
         return replace(self._base, **arrays)
 
-    def _with_text_model(self, name: str) -> Database:
+    def _with_text_model(self, name: str, device: str) -> Database:
         """As `_database`, with the text columns read by a sentence model too."""
         if self._base.encoder is None or not self._base.encoder.meanings:
             raise MargatError("text_model reads the text columns of tables, and this graph has none. Leave it out.")

@@ -153,7 +153,7 @@ def write_store(path: Path, database: Database, examples: Examples, features: It
             "graph_names": None if database.graph_names is None else list(map(str, database.graph_names)),
             "notes": database.notes,
             "schema": None if database.schema is None else database.schema.model_dump(exclude_defaults=True),
-            "encoder": database.encoder and vars(database.encoder),
+            "encoder": database.encoder and database.encoder.state,
             "links": links,
             "kinds": topology.kinds,
             "checksums": {file.name: _files.checksum(file) for file in sorted(draft.iterdir())},

@@ -53,9 +53,9 @@ class TableGraph(Graph):
     def _unencoded(self) -> Database:
         return replace(self._base, ids=self.ids, graph_id=self.graph_id, notes=self.notes)
 
-    def _fit_encoder(self, text_model: str | None = None) -> Encoder:
+    def _fit_encoder(self, text_model: str | None = None, device: str = "cpu") -> Encoder:
         """On what this graph's split lets training see."""
-        return Encoder.fit(self._base, in_order_of_time(self._base, self._examples()), text_model)
+        return Encoder.fit(self._base, in_order_of_time(self._base, self._examples()), text_model, device)
 
     @cached_property
     def _preview(self) -> Database:
@@ -106,10 +106,10 @@ class TableGraph(Graph):
         reshaped = any(np.shape(value) != np.shape(getattr(preview, name)) for name, value in edited.items())
         return replace(preview, **edited, encoder=None if reshaped else preview.encoder)
 
-    def _with_text_model(self, name: str) -> Database:
+    def _with_text_model(self, name: str, device: str) -> Database:
         if self._edited_features():
             raise MargatError("The graph's features were edited, and text_model would make them anew. Edit the tables.")
-        encoder = self._fit_encoder(name)
+        encoder = self._fit_encoder(name, device)
         if not encoder.meanings:
             raise MargatError("No column is read as text, so text_model has nothing to do. Pass --type COLUMN=text.")
         database = encoder.encoded(self._unencoded())

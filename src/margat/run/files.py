@@ -45,13 +45,13 @@ class Manifest(BaseModel):
     source: dict[str, str | int | list[str]]
     metrics: dict[str, dict[str, Any]]
 
-    def base_fields(self, encoder: dict[str, Any] | None) -> dict[str, Any]:
+    def base_fields(self, encoder: dict[str, Any] | None, device: str) -> dict[str, Any]:
         """Those of a `BaseRun`."""
         return {
             "request": Request.of(self.preset, self.seed, **self.request),
             "settings": Settings.model_validate(self.settings),
             "schema": self.tables,
-            "encoder": None if encoder is None else Encoder(**encoder),
+            "encoder": None if encoder is None else Encoder(**encoder, device=device),
             "source": self.source,
             "metrics": self.metrics,
         }
@@ -77,7 +77,7 @@ def write_run(
     """The caller has `locked` the folder. `fields` are those that this `kind` of manifest adds."""
     parts = {"weights": weights}
     if run.encoder is not None:
-        parts["encoder"] = json.dumps(vars(run.encoder)).encode()
+        parts["encoder"] = json.dumps(run.encoder.state).encode()
     for part, frame in frames.items():
         if frame is not None:
             frame.write_parquet(content := io.BytesIO())

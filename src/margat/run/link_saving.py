@@ -51,7 +51,7 @@ def load_link_run(path: Path, device: str) -> LinkRun:
         )
     with reading(path):
         manifest, arrays = _Manifest.model_validate(fields), safetensors.numpy.load(parts["weights"])
-        base = manifest.base_fields(json.loads(parts["encoder"]) if "encoder" in parts else None)
+        base = manifest.base_fields(json.loads(parts["encoder"]) if "encoder" in parts else None, device)
         topics = Topics.restored(under("topics.", arrays))
         ranker, refit = (
             Ranker.restored(under(prefix, arrays), base["settings"], topics.basis.shape[1], device)

@@ -30,16 +30,18 @@ def _repeat_share(graph: LinkGraph, rounds: list[Round]) -> float:
     return float(np.concatenate(are_repeats).mean())
 
 
-def link_graph(given: Graph, text_model: str | None = None) -> LinkGraph:
+def link_graph(given: Graph, text_model: str | None = None, device: str = "cpu") -> LinkGraph:
     """With what training may see."""
-    graph = LinkGraph.of(given._database() if text_model is None else given._with_text_model(text_model), loops=True)
+    graph = LinkGraph.of(
+        given._database() if text_model is None else given._with_text_model(text_model, device), loops=True
+    )
     graph = graph if graph.as_of is None else graph.before(graph.as_of)
     return replace(graph, loops=bool(graph.is_loop.any()))
 
 
 def train_links(given: Graph, request: Request, device: str) -> LinkRun:
     settings, seed = link_settings(request), request.seed
-    graph = link_graph(given, settings.text_model)
+    graph = link_graph(given, settings.text_model, device)
     database, holdout, spans = graph.database, holdout_of(graph, seed, _TRAINING_LINKS), spans_for(graph)
     topics = Topics.fit(graph, graph.question.times[-1] if graph.dated and graph.question else None)
     reader = PairReader.of(graph, NodeColumns(graph, topics), spans, settings)

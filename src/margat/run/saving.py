@@ -176,7 +176,7 @@ def _assembled(
 
     luck = Luck(**found) if (found := under("luck.", arrays)) else None
     return Run(
-        **manifest.base_fields(encoder),
+        **manifest.base_fields(encoder, device),
         scales=scales,
         split=split,
         task=task.checked_on(len(arrays["nonconformity"])) if "nonconformity" in arrays else task,

@@ -88,10 +88,12 @@ def _identity_of_saved_run(destination: Destination) -> bytes:
     return json.dumps(saved | {"finished": run.finished}).encode()
 
 
-def training_data(graph: Graph, request: Request, earlier: dict[str, Any] | None = None) -> tuple[Graph, Request]:
+def training_data(
+    graph: Graph, request: Request, device: str, earlier: dict[str, Any] | None = None
+) -> tuple[Graph, Request]:
     """The graph with its features fixed. `earlier` is the identity of the work to go on with."""
     text_model, examples = request.overrides.get("text_model"), graph._examples()
-    database = graph._database() if text_model is None else graph._with_text_model(text_model)
+    database = graph._database() if text_model is None else graph._with_text_model(text_model, device)
     if earlier is not None and is_of_earlier_release(earlier):  # whose presets were others
         base = {name: value for name, value in earlier["settings"].items() if name in Settings.model_fields}
         request = replace(request, base=base)
@@ -251,7 +253,7 @@ def train(
             earlier = start.identity
         elif destination is not None and (content := _from_first(ranks, lambda: _identity_of_saved_run(destination))):
             earlier = json.loads(content)
-        graph, request = training_data(graph, request, earlier)
+        graph, request = training_data(graph, request, ranks.device, earlier)
         job, aside = job_for(graph, request, ranks)
         if (
             request.base is not None

@@ -47,7 +47,9 @@ class Numbers(Task):
     # Errors, in units of the predicted spread: their quantiles, and how far `COVERAGE` of them reach.
     errors: tuple[float, ...] = tuple(map(NormalDist().inv_cdf, _LEVELS))
     reach: float = NormalDist().inv_cdf((1 + COVERAGE) / 2)
-    held_out: int | None = Field(default=None, exclude=True)  # the labels that those were measured on; the run keeps the count
+    held_out: int | None = Field(
+        default=None, exclude=True
+    )  # the labels that those were measured on; the run keeps the count
 
     @classmethod
     def fit(cls, train: Examples) -> Self:

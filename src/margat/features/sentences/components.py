@@ -18,12 +18,14 @@ def texts_of(parser: Parser, name: str) -> pl.Series:
     return as_text(parser.table.values(name)).str.strip_chars().replace(["", "\\N"], None)
 
 
-def fit_meaning(pin: Pin, texts: pl.Series, source: str) -> dict[str, Any] | None:
+def fit_meaning(pin: Pin, texts: pl.Series, source: str, device: str) -> dict[str, Any] | None:
     """None if there are too few texts to tell any directions."""
     distinct = texts.drop_nulls().unique().sort()
     if len(distinct) < 3:
         return None
-    vectors = vectors_of(pin, distinct.gather_every(1 + len(distinct) // _MOST_FITTED).to_list())[0].astype(float)
+    vectors = vectors_of(pin, distinct.gather_every(1 + len(distinct) // _MOST_FITTED).to_list(), device)[0].astype(
+        float
+    )
     centre = vectors.mean(0)
     _, spreads, directions = np.linalg.svd(vectors - centre, full_matrices=False)
     count = min(_COMPONENTS, len(vectors) - 1)
@@ -38,13 +40,13 @@ def fit_meaning(pin: Pin, texts: pl.Series, source: str) -> dict[str, Any] | Non
     }
 
 
-def encode_meaning(parser: Parser, name: str, state: dict[str, Any]) -> np.ndarray:
+def encode_meaning(parser: Parser, name: str, state: dict[str, Any], device: str) -> np.ndarray:
     """An empty text has the mean, which is zero."""
     texts, basis = texts_of(parser, name), np.array(state["basis"], np.float32)
     distinct = texts.drop_nulls().unique(maintain_order=True)
     rows, cut = np.zeros((len(distinct) + 1, basis.shape[1]), np.float32), 0
     for start in range(0, len(distinct), _AT_ONCE):
-        vectors, are_cut = vectors_of(Pin(*state["model"]), distinct[start : start + _AT_ONCE].to_list())
+        vectors, are_cut = vectors_of(Pin(*state["model"]), distinct[start : start + _AT_ONCE].to_list(), device)
         rows[start : start + len(vectors)] = vectors.astype(np.float32) @ basis - state["mean"]
         cut += int(are_cut.sum())
     if cut:

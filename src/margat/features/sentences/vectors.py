@@ -27,7 +27,7 @@ def _product(layer: torch.nn.Linear, x: torch.Tensor) -> torch.Tensor:
 
 
 @cache
-def loaded(pin: Pin) -> Any:
+def loaded(pin: Pin, device: str) -> Any:
     folder = folder_of(pin)
     with step(f"Loading {pin.name}"):
         from sentence_transformers import SentenceTransformer
@@ -37,7 +37,9 @@ def loaded(pin: Pin) -> Any:
         try:
             with torch.random.fork_rng(devices=[]):
                 options = {"use_safetensors": True, "dtype": torch.float32}  # and not the width of the file
-                model = SentenceTransformer(str(folder), local_files_only=True, model_kwargs=options).eval()
+                model = SentenceTransformer(
+                    str(folder), device=device, local_files_only=True, model_kwargs=options
+                ).eval()
         except Exception as error:  # any of several libraries may be the one to object
             raise MargatError(f"{pin.name}: can't be loaded ({str(error)[:200]}). Fetch it again.") from None
     for layer in model.modules():
@@ -46,9 +48,9 @@ def loaded(pin: Pin) -> Any:
     return model
 
 
-def encoded_batches(pin: Pin, texts: list[str]) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+def encoded_batches(pin: Pin, texts: list[str], device: str) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Texts of about one length: their places, their vectors, and whether each was cut short."""
-    model = loaded(pin)
+    model = loaded(pin, device)
     limit, budget = model.max_seq_length, _BATCH_TOKENS if model.device.type == "cpu" else _GPU_BATCH_TOKENS
     for start in range(0, len(texts), _CHUNK):
         chunk = [text[: _LETTERS_PER_TOKEN * limit] for text in texts[start : start + _CHUNK]]
@@ -61,7 +63,7 @@ def encoded_batches(pin: Pin, texts: list[str]) -> Iterator[tuple[np.ndarray, np
             yield start + batch, vectors, lengths[batch] > limit
 
 
-def vectors_of(pin: Pin, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+def vectors_of(pin: Pin, texts: list[str], device: str = "cpu") -> tuple[np.ndarray, np.ndarray]:
     """For at least one text, all distinct: their vectors, and whether each was cut short."""
     folder_of(pin)
     keys = [hashlib.blake2b(text.encode(), digest_size=16).digest() for text in texts]
@@ -73,7 +75,7 @@ def vectors_of(pin: Pin, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
             found |= {key: (vector, is_cut) for key, vector, is_cut in rows}
         new = [place for place, key in enumerate(keys) if key not in found]
         with step(f"Encoding {len(new):,} texts", len(new)) as progress:
-            for places, vectors, are_cut in encoded_batches(pin, [texts[each] for each in new]) if new else ():
+            for places, vectors, are_cut in encoded_batches(pin, [texts[each] for each in new], device) if new else ():
                 batch = {
                     keys[new[place]]: (vector.astype("<f2").tobytes(), bool(is_cut))
                     for place, vector, is_cut in zip(places, vectors, are_cut, strict=True)
