@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from margat.database import Examples
 from margat.errors import MargatError, warn
-from margat.run.run import Run
+from margat.features.histories import entities_of
+from margat.run.run import Prepared, Run
+from margat.tables.split_names import VAL
 from margat.tasks.uncertainty import confidence_intervals, share_interval
 
 BUDGET_SHARES = (0.01, 0.05, 0.1)  # of the nodes
@@ -52,7 +53,7 @@ def _coverage(run: Run, outputs: np.ndarray, y: np.ndarray, wanted: float, split
 
 def decision_scores(
     run: Run,
-    examples: Examples,
+    prepared: Prepared,
     outputs: np.ndarray,
     metrics: dict[str, Any],
     *,
@@ -71,27 +72,33 @@ def decision_scores(
         raise MargatError("Budgets and thresholds are for one class. Name it with --class.")
     if not all(0 < value <= 1 for value in wanted.values()) or min(budgets or [1]) < 1:
         raise MargatError("A wanted precision or recall lies above 0 and up to 1, and a budget is at least 1.")
-    masks = {split: flags for split, flags in examples.by_split().items() if split != "train" and flags.any()}
-    thresholds: dict[str, float | None] = {}
-    if wanted and "val" not in masks:
+    val = prepared.examples.flags(VAL)
+    if wanted and not val.any():
         raise MargatError(
             "A threshold is chosen on validation nodes that the model didn't train on, and there are none."
         )
+    thresholds: dict[str, float | None] = {}
+    for goal, value in wanted.items():
+        truth = task.label_memberships(prepared.examples.labels[val])[:, toward]
+        thresholds[goal] = threshold_for(truth, predictions[val, toward], goal, value)
+    examples, fair_outputs = run.fair(prepared, outputs)
     results: dict[str, dict[str, Any]] = {}
-    for split, mask in masks.items():
-        y, rows = examples.labels[mask], predictions[mask]
+    for split, mask in examples.by_split().items():
+        if split == "train" or not mask.any():
+            continue
+        y, fair = examples.labels[mask], task.predictions(fair_outputs[mask])
         scores = {metric: metrics[split][metric] for metric in task.metrics}
-        result = results[split] = {"intervals": confidence_intervals(task, y, rows, scores)}
+        entities = None if run.periods is None else entities_of(prepared.database, examples[mask])
+        result = results[split] = {"intervals": confidence_intervals(task, y, fair, scores, entities)}
         if coverage is not None:
-            result["coverage"] = _coverage(run, outputs[mask], y, coverage, split)
+            result["coverage"] = _coverage(run, fair_outputs[mask], y, coverage, split)
         if toward is None:
             continue
-        truth, chances = task.label_memberships(y)[:, toward], rows[:, toward]
-        thresholds = thresholds or {goal: threshold_for(truth, chances, goal, value) for goal, value in wanted.items()}
-        result |= {"class": task.group_names()[toward], "budgets": at_budgets(truth, chances, budgets)}
+        truth = task.label_memberships(y)[:, toward]
+        result |= {"class": task.group_names()[toward], "budgets": at_budgets(truth, fair[:, toward], budgets)}
         result["thresholds"] = [
             {"goal": goal, "wanted": wanted[goal], "threshold": threshold}
-            | _caught(truth, chances >= (np.inf if threshold is None else threshold))
+            | _caught(truth, predictions[mask, toward] >= (np.inf if threshold is None else threshold))
             for goal, threshold in thresholds.items()
         ]
     return results

@@ -1,5 +1,6 @@
 """One pass of a run over a graph, with what the audits and the report all read."""
 
+import copy
 from functools import cached_property
 
 import numpy as np
@@ -42,6 +43,14 @@ class GraphAnalysis:
 
     def of_other_edges(self, database: Database) -> "GraphAnalysis":
         return GraphAnalysis(self.run, self.prepared._replace(encoded=self.encoded.with_database(database)))
+
+    def made_fair(self) -> "GraphAnalysis":
+        """To score by: no row's own label has moved its prediction, unless it is a training row."""
+        fair = copy.copy(self)
+        fair.examples, fair.outputs = self.run.fair(self.prepared, self.outputs)
+        fair.predictions = self.task.predictions(fair.outputs)
+        fair.decided = self.task.decide(fair.predictions)
+        return fair
 
     def _watch(self, hidden: np.ndarray) -> None:
         self.spreads.append(spread(hidden))

@@ -186,7 +186,7 @@ def evaluate(
     goals = {"precision": precision, "recall": recall}
     metrics = to_print(run.evaluate(prepared, outputs))
     decisions = decision_scores(
-        run, prepared.examples, outputs, metrics, budgets=budgets, goals=goals, coverage=coverage, class_name=class_name
+        run, prepared, outputs, metrics, budgets=budgets, goals=goals, coverage=coverage, class_name=class_name
     )
     if json:
         return emit({"metrics": metrics, "decisions": decisions})

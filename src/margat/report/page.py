@@ -58,12 +58,8 @@ def _data(views: Views) -> dict[str, Any]:
 
 
 def _plots(analysis: GraphAnalysis, rows: np.ndarray) -> dict[str, str | None]:
-    plainest, metric = analysis.task.metrics[0], analysis.run.settings.metric
     losses = {"Training, all terms": "loss", "Validation": "val_loss"}
-    curves = {
-        f"Training {METRIC_NAMES[plainest]}": f"train_{plainest}",
-        f"Validation {METRIC_NAMES[metric]}": "val_score",
-    }
+    curves = {f"Validation {METRIC_NAMES[analysis.run.settings.metric]}": "val_score"}
     plots = {
         "loss": figures.image(figures.curves, analysis, losses),
         "score": figures.image(figures.curves, analysis, curves),
@@ -88,9 +84,10 @@ def render(
         analysis = GraphAnalysis(run, run.read(graph, ask=ask and replace(ask, slice=0)))
     named, shares = named_columns(analysis.database, show), run.findings.shares or _what_matters(analysis)
     views = Views(analysis, Explainer(run, analysis.prepared, named | columns_that_matter(scoring, shares)))
-    split, rows = scores.scored_rows(scoring)
+    fair = scoring.made_fair()
+    split, rows = scores.scored_rows(fair)
     is_number, queue, labels, suspects = isinstance(run.task, Numbers), lists.queue(views), None, None
-    misses = lists.misses(views, scoring, rows) if is_number and split else None
+    misses = lists.misses(views, fair, rows) if is_number and split else None
     if run.question is None:  # whose links and labels are made from the rows, and so not in doubt
         labels, suspects = lists.doubtful_labels(views, scoring), lists.suspect_links(views, scoring, audit)
     data, times = _data(views), analysis.examples.time
@@ -99,19 +96,19 @@ def render(
         title=_title(run),
         data_name=data_name(graph.source),
         graph=analysis.given,
-        periods=scores.by_period(scoring),
+        periods=scores.by_period(fair),
         as_of=run.question and times is not None and run.question.time_text(times[0]),
         run=run,
         is_number=is_number,
         is_sample=graph._slices > 1,
-        answer=scores.answer(scoring, split, rows) if split else None,
+        answer=scores.answer(fair, split, rows) if split else None,
         members=scores.members(scoring),
         matters=list(shares.items())[:_MOST_TOPICS],
         queue=queue,
         misses=misses,
         labels=labels,
         suspects=suspects,
-        plots=_plots(scoring, rows),
+        plots=_plots(fair, rows),
         data=data,
         openable=sum(each is not None for each in data["predictions"][: len(data["views"])]),
         most={"plotted": MOST_PLOTTED, "classes": _MOST_CLASSES, "neighbours": MOST_NEIGHBOURS},

@@ -29,7 +29,7 @@ _MEMBERS = {
 
 
 def scored_rows(analysis: GraphAnalysis) -> tuple[str, np.ndarray]:
-    for name, part in (("test", TEST), ("validation", VAL), ("training", TRAIN)):
+    for name, part in (("test", TEST), ("validation", VAL)):
         if len(rows := np.flatnonzero(analysis.examples.flags(part))):
             return name, rows
     return "", rows
@@ -200,13 +200,12 @@ def answer(analysis: GraphAnalysis, split: str, rows: np.ndarray) -> dict[str, A
     full = (max(value or 0 for value in values.values()) or 1) if task.merit(metric, 1.0) < 0 else 1
     intervals = confidence_intervals(task, y, analysis.predictions[rows], {metric: score}, _entities(analysis, rows))
     has_intervals = isinstance(task, Numbers) and not task.why_no_interval()
-    toward, folds = task.class_of_interest(None), analysis.run.metrics.get("val", {})
+    toward = task.class_of_interest(None)
     return {
         "split": split,
         "metric": METRIC_NAMES[metric],
         "bars": {name: (max(0, value or 0) / full, _score_text(analysis, value)) for name, value in values.items()},
         "interval": [_score_text(analysis, end) for end in intervals.get(metric, ())],
-        "by_folds": _score_text(analysis, folds[metric]) if "folds" in folds else None,
         "verdict": None if score is None else _verdict(analysis, rows, rival),
         "words": words,
         "ranges": _errors_by_range(y, analysis.predictions[rows]) if has_intervals else None,
