@@ -67,9 +67,16 @@ class Windows:
     def _starts(self, history: History, windows: tuple[float, ...]) -> np.ndarray:
         return history.starts([each * self.question.window for each in windows])
 
-    def _covered(self, now: np.ndarray, windows: float) -> np.ndarray:
+    def _covered(self, history: History, windows: float) -> np.ndarray:
         """How many of so many windows lie within the data. An early example must not seem idle for want of history."""
-        return np.clip((now - self.question.start) / self.question.window, 1e-3, windows)
+        start = self.question.late_starts.get(history.route.table, self.question.start)
+        return np.clip((history.now - start) / self.question.window, 1e-3, windows)
+
+    def _by_way(self, history: History, columns: Columns) -> Columns:
+        """Marked with their way. They are empty for an example that is asked before their table begins."""
+        if (start := self.question.late_starts.get(history.route.table)) is not None:
+            columns = replace(columns, values=np.where(history.now[:, None] > start, columns.values, np.nan))
+        return columns.meaning(way=self._way(history))
 
     def _measures(self, history: History, column: int) -> np.ndarray:
         assert self.database.measures is not None
@@ -82,7 +89,7 @@ class Windows:
         gaps, faded = kernels.rhythm(
             history.times, amounts, first, stops, history.now, self.question.burst, fades * window
         )
-        faded /= fades * -np.expm1(-self._covered(history.now, np.inf)[:, None] / fades)
+        faded /= fades * -np.expm1(-self._covered(history, np.inf)[:, None] / fades)
         unit, per = ("time", 1) if self.question.day is None else ("days", self.question.day)
         since_last, since_first, mean, spread, last = gaps.T / per
         columns = {
@@ -140,7 +147,7 @@ class Windows:
         timing, fading = self._rhythm(history, amounts, name)
         since_first = list(timing.values())[1]
         past, so_far = totals[:, :PAST_WINDOWS], totals[:, PAST_WINDOWS]
-        weights = (self._covered(now, np.inf)[:, None] - np.arange(PAST_WINDOWS)).clip(0, 1)
+        weights = (self._covered(history, np.inf)[:, None] - np.arange(PAST_WINDOWS)).clip(0, 1)
         if question.adds_up:
             so_far = so_far / np.fmax(since_first * (question.day or 1) / window, 1)
             past = _ratio(past, weights)
@@ -202,11 +209,8 @@ class Windows:
         parts = [self._own_quantity(histories[0])]
         for history in histories if self.question.condition else histories[1:]:
             timing = self._rhythm(history, np.zeros(len(history.nodes)), history.route.name)[0]
-            parts.append(
-                Columns.of(Parent(history.route.index.relation.name), timing, self._of_rhythm).meaning(
-                    way=self._way(history)
-                )
-            )
+            columns = Columns.of(Parent(history.route.index.relation.name), timing, self._of_rhythm)
+            parts.append(self._by_way(history, columns))
         return Columns.joined(parts)
 
     def core(self, examples: Examples) -> Columns:
@@ -258,7 +262,7 @@ class Windows:
         bursts = kernels.next_equal(
             np.floor(history.times.clip(-1e15 * self.question.burst) / self.question.burst), history.bounds
         )
-        covered = np.stack([self._covered(history.now, each) / (1 if np.isinf(each) else each) for each in _COUNTED], 1)
+        covered = np.stack([self._covered(history, each) / (1 if np.isinf(each) else each) for each in _COUNTED], 1)
         covered[:, -1] = 1
         columns: dict[str, np.ndarray] = {}
         windows, meanings = np.array(_COUNTED) * self.question.window, list[Meaning]()
@@ -309,7 +313,7 @@ class Windows:
                     statistic="mean"
                 )
             if np.isfinite(windows):  # for a flag, it counts the rows of one category
-                rates = total[:, place] * (windows / self._covered(history.now, windows))[:, None]
+                rates = total[:, place] * (windows / self._covered(history, windows))[:, None]
                 sums = within.renamed(f"sum of {{}}{span}", rates).meaning(statistic="sum")
                 yield sums if windows == 3 else sums.numbers()
         for name, values in (("least", least), ("greatest", most)):
@@ -339,5 +343,5 @@ class Windows:
         parts = [self._core(histories)]
         for history in histories:
             own = [*self._counts(history), *self._column_windows(history, readable)]
-            parts += [each.meaning(way=self._way(history)) for each in own]
+            parts += [self._by_way(history, each) for each in own]
         return Columns.joined(parts)

@@ -10,7 +10,7 @@ from margat.tables.schemas.dating import date_tables
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.matched import Ask
 from margat.tables.schemas.schema import TELLS_THE_FUTURE, Question
-from margat.tables.schemas.stale import leave_out_stale_tables
+from margat.tables.schemas.stale import late_starts, leave_out_stale_tables
 
 
 class Questioning:
@@ -49,5 +49,6 @@ class Questioning:
                     problem = f"names {column}, which lies after its row's time. Give those events a table of their own"
                     raise refusal(self.question.predict, problem, *counts_of(self.question.table))
             distinct = measures.distinct_columns(self.draft, self.question, early)
-            self.question = self.question.model_copy(update={"distinct": distinct})
+            starts = late_starts(self.draft, self.question.start + self.question.window)
+            self.question = self.question.model_copy(update={"distinct": distinct, "late_starts": starts})
         return measures.measures_of(self.draft, self.question, self.values)

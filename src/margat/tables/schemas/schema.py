@@ -149,6 +149,7 @@ class Question(Asked):
     value: str | None = None
     comparison: tuple[str, float] | None = None
     distinct: dict[str, list[str]] = {}  # by table, the columns whose different values windows count
+    late_starts: dict[str, float] = {}  # by table, where its rows begin over a window after `start`
     share: float = 1  # of the entities, that are asked about at its `times`
 
     @property

@@ -62,10 +62,16 @@ def leave_out_stale_tables(draft: Draft, table: str, within: str | None = None) 
     for name in [name for name in draft.roles if name not in in_use]:
         if name in stops:
             day = clock.TICKS.get(draft.clock.unit or "")
-            last = f"{stops[name]:.15g}" if day is None else as_iso(np.floor([stops[name] / day]))[0]
+            when = f"{stops[name]:.15g}" if day is None else as_iso(np.floor([stops[name] / day]))[0]
             draft.notes.append(
-                f"The rows of {name} stop at {last}, long before those of the other tables, so the model leaves it "
+                f"The rows of {name} stop at {when}, long before those of the other tables, so the model leaves it "
                 "out. To use it, bring it up to date."
             )
         for by_table in (draft.roles, draft.tables, draft.types, draft.ids, draft.links, draft.moments):
             by_table.pop(name, None)
+
+
+def late_starts(draft: Draft, after: float) -> dict[str, float]:
+    """The first time of each table whose rows begin after this. Before it, having no row tells nothing."""
+    times = {name: _without_strays(each) for name, each in draft.row_times("at").items() if draft.roles[name].is_given}
+    return {name: float(each[0]) for name, each in times.items() if len(each) and each[0] > after}
