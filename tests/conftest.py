@@ -30,9 +30,10 @@ gc.set_threshold(100_000)  # as the command does
 
 # The files that `make quick` leaves out. They start first and in this order, so that the workers end together.
 SLOW = """
-docs honest_scores distributed layers backends training report reproduce history leaks future interface server questions next_links
-links link_inputs link_audit link_errors linked_tables time analysis regression datasets releases text_models crashes
-label_inputs geometric tracing runs databases timed_training economies scaling light decisions reasons table_stores
+docs honest_scores distributed layers backends training report reproduce history leaks future interface server
+questions next_links links link_inputs link_audit link_errors linked_tables time analysis regression datasets
+releases text_models crashes label_inputs geometric tracing runs databases timed_training economies scaling
+light decisions reasons table_stores link_scores link_ends cleaning report_privacy negative_totals plain_rules
 live_databases text_files limited_machines server_in_use time_zones question_types question_times
 """
 

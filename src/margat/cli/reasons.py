@@ -93,6 +93,8 @@ def explain(
     name = f"{about['node']} of graph {about['graph']}" if "graph" in about else about["node"]
     if "confidence" in about:
         say(f"Node {name} is predicted to be {about['prediction']}, with confidence {about['confidence']:.1%}.")
+    elif "low" not in about:
+        say(f"Node {name} is predicted to be {about['prediction']:.6g}.")
     else:
         interval = f"{about['low']:.6g} to {about['high']:.6g}"
         say(f"Node {name} is predicted to be {about['prediction']:.6g}, and likely lies from {interval}.")

@@ -171,14 +171,7 @@ class NodeEstimator(Estimator[Run], ABC):
         if not intervals and all(each is None for each in (budgets, precision, recall, coverage, class_name)):
             return metrics
         decisions = decision_scores(
-            run,
-            prepared.examples,
-            outputs,
-            metrics,
-            budgets=budgets,
-            goals=goals,
-            coverage=coverage,
-            class_name=class_name,
+            run, prepared, outputs, metrics, budgets=budgets, goals=goals, coverage=coverage, class_name=class_name
         )
         return metrics | {split: metrics[split] | {"decisions": each} for split, each in decisions.items()}
 

@@ -73,7 +73,9 @@ class Views:
         label, predicted = (
             clipped(analysis.text(each[rows]))[0] for each in (analysis.examples.labels, analysis.decided)
         )
-        if isinstance(task, Numbers):
+        if task.why_no_interval():
+            certainty = "with no interval"
+        elif isinstance(task, Numbers):
             certainty = "likely from {} to {}".format(*map(shown, analysis.predictions[node, 1:]))
         else:
             certainty = f"{task.certainty(analysis.predictions[rows])['confidence'][0]:.0%}"
