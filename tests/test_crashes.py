@@ -162,7 +162,7 @@ def test_a_finished_run_is_replaced_only_when_asked_and_only_as_a_whole(monkeypa
         ("run.json", lambda content: content.replace(b'"kind": "own"', b'"kind": "os"'), "damaged"),
         ("run.json", lambda content: content.replace(b'"best_epoch": ', b'"best_epoch": 0.'), "damaged.*checksum"),
         ("run.json", lambda content: content.replace(b'"weights-', b'"../weights-'), "damaged"),
-        ("run.json", lambda content: content.replace(b'"format_version": 3', b'"format_version": 99'), "newer margat"),
+        ("run.json", lambda content: content.replace(b'"format_version": 4', b'"format_version": 99'), "newer margat"),
     ],
 )
 def test_a_damaged_or_newer_run_gets_a_clear_error(trained, tmp_path, pattern, change, message):

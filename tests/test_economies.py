@@ -34,7 +34,7 @@ def test_train_says_that_it_stopped_a_network_that_adds_nothing(tmp_path):
         "id", "size", "split", label=nodes["age"].rank("ordinal") % 2, copy=nodes["age"].rank("ordinal") % 2
     )
     folder = write_tables(tmp_path / "tables", (nodes.with_columns(copy=nodes["copy"] * 2.5), edges))
-    said = command("train", folder, "--set", "learning_rate=0.00001", "--out", tmp_path / "run")
+    said = command("train", folder, "--set", "learning_rate=0.00001", "--keep", "copy", "--out", tmp_path / "run")
     assert "After a trial of 20 epochs, the network added nothing to the trees" in said.out
     run = NodeClassifier.load(tmp_path / "run")._run
     assert len(run.history) == 20 and run.blend.weights[0] == pytest.approx(0.01)

@@ -8,7 +8,7 @@ import pytest
 from helpers import dense, frames
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from margat import MargatError, MargatWarning, NodeClassifier, read_graph
+from margat import MargatError, NodeClassifier, read_graph
 from margat.analysis.summary import summarise
 from margat.features.text import encode_text, fit_text, terms
 
@@ -97,12 +97,6 @@ def test_numbers_are_standardised_and_imputed_and_heavy_tails_are_tamed():
 def test_indices_and_second_ids_are_no_features(name, values):
     graph = graph_of(values, name)
     assert graph.x.shape[1] == 0 and repr(name) in graph.notes[0]
-
-
-def test_a_copy_of_the_label_is_named():
-    nodes, edges = frames()
-    with pytest.warns(MargatWarning, match="'verdict' all but copies the label"):
-        read_graph(nodes.with_columns(verdict=pl.col("label").rank("dense") * 3), edges)
 
 
 def test_long_text_is_scikit_learns_tf_idf():

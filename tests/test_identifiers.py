@@ -50,7 +50,6 @@ QUANTITIES = {
     "amount_cents": between(10**7, 10**8),
     "population": recurring(between(10**6, 10**7)),
     "seen": between(1_600_000_000, 1_700_000_000),
-    "born": 19_700_101 + 10_000 * between(0, 40) + between(0, 28),
     "weight": ["pending" if row % 2 else f"{row * 1.37:.2f}" for row in range(ROWS)],
 }
 

@@ -99,7 +99,7 @@ def test_a_databases_foreign_keys_may_have_several_columns_in_any_order(tmp_path
             marks = ", ".join("?" * frame.width)
             connection.executemany(f"INSERT INTO {name} VALUES ({marks})", frame.cast({"hour": str}).rows())
     connection.close()
-    graph = read_graph(f"sqlite:///{tmp_path / 'air.db'}", table="flights")
+    graph = read_graph(f"sqlite:///{tmp_path / 'air.db'}", table="flights", time=False)
     assert graph.num_edges == 800 and NodeClassifier("trees").fit(graph).score(graph) > 0.9
 
 

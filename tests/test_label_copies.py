@@ -16,6 +16,7 @@ DISGUISES = {
     "one class as a flag": LABEL == "law",
     "a copy with a slip": pl.when(ROW == 0).then(pl.lit("law")).otherwise(LABEL),
     "an amount that only one class has": pl.when(LABEL == "law").then(ROW * 1.5),
+    "an amount that is 0 for the others": pl.when(LABEL == "law").then(ROW * 1.5).otherwise(0),
     "a text that only one class has": pl.when(LABEL == "law").then(pl.format("closed by the desk in week {}", ROW)),
     "filled only where the label is": pl.when(LABEL.is_not_null()).then(ROW % 7 * 1.5),
 }

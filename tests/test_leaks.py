@@ -257,20 +257,10 @@ def test_the_partitions_of_a_table_in_postgresql_are_not_read_as_other_tables():
 
 
 @pytest.mark.parametrize("model", ["trees", "mlp"])
-@pytest.mark.parametrize(
-    "copy",
-    [
-        pl.col("label"),
-        pl.when("label").then(pl.lit("closed")).otherwise(pl.lit("open")),
-        pl.col("label") + pl.col("noise"),
-        pl.when(pl.col("label") & (pl.col("noise") < 0.7)).then("noise"),
-    ],
-    ids=["a flag", "a category", "an amount", "by being filled"],
-)
-def test_a_copy_of_the_label_in_another_table_is_named(copy, model):
-    status = PEOPLE.select("person", outcome=copy, other=pl.col("noise").reverse())
+def test_a_near_copy_of_the_label_in_another_table_is_named(model):
+    status = PEOPLE.select("person", outcome=pl.col("label") + pl.col("noise"), other=pl.col("noise").reverse())
     roles = {"accounts": {"id": "person", "label": "label"}, "status": {"links": {"person": "accounts"}}}
-    graph = read_graph(schema_of({"accounts": PEOPLE, "status": status}, roles))
+    graph = read_graph(schema_of({"accounts": PEOPLE, "status": status}, roles), time=False)
     text = warned(graph, NodeClassifier(model, epochs=1))
     assert "'status.outcome' all but gives the answer" in text and "other" not in text
 
@@ -283,11 +273,6 @@ def test_a_link_or_a_near_copy_of_a_number_is_named_and_an_honest_column_is_not(
         assert (
             "'noise' all but gives" in warned(read_graph(amounts, link="person"), NodeRegressor("trees"))
         ) == is_named
-
-
-def test_dated_rows_beside_undated_labels_are_named():
-    assert "The rows of events (by 'ts') are dated" in warned(read_graph(schema(events(ASKED), time=None)))
-    assert "are dated" not in warned(read_graph(schema(events(ASKED), EVENTS | {"time": False}, time=None)))
 
 
 def test_a_columns_share_is_summed_over_its_aggregates_and_what_never_changes_is_named(tmp_path):

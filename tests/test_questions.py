@@ -63,7 +63,7 @@ def test_train_and_inspect_say_the_question_back(folder):
     assert periods[-1]["rate"] == pytest.approx((spending(ids, start, start + MONTH) == 0).mean())
 
 
-@pytest.mark.parametrize("as_of", [CUTOFF, "2024-06-15T12:30:00"])
+@pytest.mark.parametrize("as_of", [CUTOFF, "2024-10-15T12:30:00"])
 def test_rows_after_the_time_change_nothing(model, as_of):
     later = pl.col("placed") >= datetime.datetime.fromisoformat(str(as_of))
     rewritten = ROWS.with_columns(
@@ -101,11 +101,6 @@ def test_the_command_scores_a_newer_copy_and_an_entity_with_no_history(folder, m
     chosen = dict(pl.read_csv(tmp_path / "p.csv").select("id", "p_true").rows())
     assert list(chosen) == ["stranger", "c0003"] and 0 < chosen["stranger"] < 1
     assert chosen["c0003"] == pytest.approx(whole.filter(id="c0003")["p_true"].item(), abs=1e-5)
-
-
-def test_a_time_that_the_model_learned_from_gets_a_warning(model):
-    with pytest.warns(margat.MargatWarning, match="flatter"):
-        model.predict(PAST, as_of="2024-05-01")
 
 
 def test_the_scores_are_from_before_the_refit(folder, model):

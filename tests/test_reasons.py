@@ -124,7 +124,7 @@ def test_a_numbers_reasons_are_in_its_units_and_point_the_right_way(houses, node
 
 def test_a_questions_reasons_have_units_and_cite_only_earlier_rows(churn):
     model, lines = churn
-    time, lines, silences = datetime.datetime(2024, 10, 1), lines.with_row_index("row", 1), 0
+    time, lines, silences = datetime.datetime(2024, 12, 1), lines.with_row_index("row", 1), 0
     queue = model.review(lines, top=8, as_of=time)
     for customer, words, cited in queue.select("id", "reasons", "cited_rows").rows():
         own = lines.filter(pl.col("placed") < time, customer=customer)

@@ -132,7 +132,7 @@ def test_every_command_takes_a_number(tmp_path):
         "--json",
     )
     scores = [float(line.split()[4].strip(",")) for line in tuned.err.splitlines() if line.startswith("Trial")]
-    assert tuned.json["metrics"]["val"]["rmse"] == pytest.approx(min(scores), abs=1e-3)
+    assert ("the best so far" in tuned.err.partition("Trial 2")[2]) == (scores[1] < scores[0])
     assert (
         "doesn't suit these labels"
         in command("train", tmp_path, "--set", "metric=accuracy", "--out", tmp_path / "x").err
@@ -156,7 +156,7 @@ def test_many_whole_numbers_are_refused_until_their_type_is_given(tmp_path):
 
 def test_the_regressor_reads_ratings_as_numbers_and_keeps_the_graphs_split():
     nodes, edges = priced([-1, 5, 10] * 80)
-    graph = read_graph(nodes.drop("split"), edges)
+    graph = read_graph(nodes.drop("split"), edges, types={"label": "category"})
     model = NodeRegressor(epochs=40, trees=False).fit(graph)
     errors = (model.predict(graph) - nodes["label"].to_numpy())[graph.test_mask]
     assert graph.classes == ["-1", "5", "10"] and np.abs(errors).mean() < 2

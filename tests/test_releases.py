@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 from helpers import assert_same_graph, command, small_graph
 
-from margat import LinkPredictor, NodeClassifier, NodeRegressor, read_graph
+from margat import LinkPredictor, MargatError, NodeClassifier, NodeRegressor, read_graph
 
 FIXTURES = Path(__file__).with_name("fixtures")
 PROBABILITIES = json.loads((FIXTURES / "release-1-probabilities.json").read_text())
@@ -43,12 +43,12 @@ def test_a_store_of_format_1_holds_its_graph():
     np.testing.assert_allclose(stored.edge_attr, graph.edge_attr, atol=1e-6)
 
 
-def test_a_run_of_format_1_can_be_saved_again_and_warns_that_it_cannot_know_its_test_nodes(tmp_path):
+def test_a_run_of_format_1_can_be_saved_again_and_gives_no_score_where_it_cannot_know_its_test_nodes(tmp_path):
     NodeClassifier.load(FIXTURES / "run-1-label-inputs").save(tmp_path)
     np.testing.assert_allclose(probabilities(tmp_path), PROBABILITIES["run-1-label-inputs"], atol=1e-4)
     graph = read_graph(FIXTURES, ignore="split")
-    with pytest.warns(UserWarning, match="doesn't record the nodes"):
-        assert list(NodeClassifier.load(tmp_path).evaluate(graph)) == ["test"]
+    with pytest.raises(MargatError, match="doesn't record the nodes"):
+        NodeClassifier.load(tmp_path).evaluate(graph)
 
 
 @pytest.mark.parametrize("name", ["run-1-label-inputs", "tuning-1"])
@@ -113,12 +113,23 @@ def test_resuming_a_finished_run_of_format_1_leaves_it_as_it_is(tmp_path):
     assert result.status == 0 and (run / "run.json").read_bytes() == before, result.err
 
 
-@pytest.mark.parametrize("source", ["orders/schema.toml", "store-2-timed"])
-def test_a_timed_run_of_format_2_gives_the_predictions_it_gave_even_when_saved_again(tmp_path, source):
+def test_a_timed_run_of_format_2_gives_the_predictions_it_gave_on_its_store_even_when_saved_again(tmp_path):
     NodeClassifier.load(FIXTURES / "run-2-timed").save(tmp_path)
     for run in (FIXTURES / "run-2-timed", tmp_path):
-        actual = NodeClassifier.load(run).predict_proba(read_graph(FIXTURES / source))
+        actual = NodeClassifier.load(run).predict_proba(read_graph(FIXTURES / "store-2-timed"))
         np.testing.assert_allclose(actual[:, 1], PREDICTIONS["run-2-timed"], atol=1e-4)
+
+
+def test_a_timed_run_of_format_2_reads_no_date_that_lies_in_the_future():
+    model = NodeClassifier.load(FIXTURES / "run-2-timed")
+    tables = {name: pl.read_csv(FIXTURES / "orders" / f"{name}.csv") for name in ("orders", "shops", "visits")}
+    later, due = pl.col("due") > pl.col("day"), pl.col("due")
+    given, moved, past = (
+        model.predict_proba(tables | {"orders": tables["orders"].with_columns(due=dates)})
+        for dates in (due, pl.when(later).then(pl.lit("2024-09-09")).otherwise(due), pl.lit("2023-12-01"))
+    )
+    np.testing.assert_array_equal(given, moved)
+    assert not np.allclose(given, past)
 
 
 def test_a_run_of_format_2_gives_the_numbers_and_intervals_it_gave():
@@ -128,15 +139,11 @@ def test_a_run_of_format_2_gives_the_numbers_and_intervals_it_gave():
     np.testing.assert_allclose(actual, PREDICTIONS["run-2-number"], atol=1e-4)
 
 
-def test_a_timed_checkpoint_of_format_2_goes_on_from_its_epoch(tmp_path):
+def test_a_checkpoint_whose_data_is_now_read_otherwise_begins_anew_and_finishes(tmp_path):
     run = shutil.copytree(FIXTURES / "checkpoint-2-timed", tmp_path / "run")
     settings = ("--set", "epochs=8", "--set", "calibrate=false", *SMALL)
-    result = command("train", FIXTURES / "orders" / "schema.toml", *settings, "--out", run, "--resume")
-    assert result.status == 0 and "Resuming after epoch 4" in result.err, result.err
-    resumed, whole = (
-        json.loads((each / "run.json").read_text())["history"] for each in (run, FIXTURES / "run-2-timed")
-    )
-    assert [row["loss"] for row in resumed] == pytest.approx([row["loss"] for row in whole], rel=2e-3)
+    result = command("train", FIXTURES / "orders" / "schema.toml", *settings, "--out", run, "--resume", "--json")
+    assert result.json["finished"] and "It begins anew" in result.err
 
 
 @pytest.mark.parametrize("source", ["orders/schema.toml", "store-3"])

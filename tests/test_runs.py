@@ -123,7 +123,7 @@ def test_the_runs_direction_and_roles_apply(awkward):
     model = NodeClassifier.load(awkward)
     told = read_graph(TYPED, LINKS, id="who", label="topic", source="to", target="from", directed=True)
     np.testing.assert_array_equal(model.predict_proba(read_graph(TYPED, LINKS)), model.predict_proba(told))
-    with pytest.warns(MargatWarning, match="trained on directed edges"):
+    with pytest.raises(MargatError, match="trained on directed edges"):
         NodeClassifier(epochs=1).fit(Graph(*communities(30), directed=True)).predict(Graph(*communities(30)))
 
 

@@ -132,7 +132,7 @@ def test_a_failed_conversion_leaves_nothing(tmp_path):
     [
         ("sources.bin", lambda content: b"\xff\xff\xff\x7f" + content[4:], "damaged"),
         ("y.bin", lambda content: content[:-8], "damaged"),
-        ("store.json", lambda content: content.replace(b'"format_version": 3', b'"format_version": 9'), "newer"),
+        ("store.json", lambda content: content.replace(b'"format_version": 4', b'"format_version": 9'), "newer"),
     ],
 )
 def test_a_damaged_or_newer_store_gets_a_clear_error(tables, tmp_path, name, change, message):

@@ -54,7 +54,7 @@ def test_a_search_scores_on_folds_and_tries_nothing_twice(tables, tmp_path):
     options = [part for each in fixed.split() for part in ("--set", each)]
     result = command("tune", tables, "--model", "gcn", *options, "--trials", 9, "--out", tmp_path, "--json").json
     assert result["trials"] == 2  # only `residual` is left to vary
-    assert (result["metrics"]["val"]["folds"], result["metrics"]["val"]["nodes"]) == (3, 192)
+    assert (result["settings"]["folds"], result["metrics"]["val"]["nodes"]) == (3, 192)
 
 
 def test_with_no_features_the_default_matches_label_propagation():

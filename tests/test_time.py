@@ -182,7 +182,7 @@ def test_a_date_is_never_extrapolated(split):
     if split == "later":
         table = table.with_columns(split=np.array(["train"] * 4 + ["val", "test"])[rows // 150])
     ring = pl.DataFrame({"source": rows, "target": np.roll(rows, 1)})
-    model = NodeClassifier("mlp", epochs=15).fit(read_graph(table, ring))
+    model = NodeClassifier("mlp", epochs=15).fit(read_graph(table, ring, time=False))
     # Four years hold a whole number of weeks, give or take days, so the cycles stay about where they were.
     soon, later = (
         model.predict_proba(read_graph(table.with_columns(pl.col("joined") + datetime.timedelta(days)), ring))[

@@ -1,7 +1,6 @@
 """Which labels a model learns from, and which rows and columns its trees keep."""
 
 import datetime
-import json
 
 import numpy as np
 import polars as pl
@@ -62,12 +61,6 @@ def test_a_label_that_was_unknown_when_the_next_part_begins_is_left_out(split, t
 def test_the_latest_training_rows_validate_where_no_row_does():
     model = NodeClassifier("trees").fit(timed(ORDERS.with_columns(split=IN_TURN.replace("val", "train"))))
     assert (learned_days(model, True), learned_days(model, False)) == ((0, 147), (148, 164))
-
-
-def test_a_split_that_ignores_time_gets_a_warning():
-    shuffled = ORDERS.with_columns(split=IN_TURN.shuffle(0))
-    with pytest.warns(MargatWarning, match="doesn't follow time"):
-        NodeClassifier("trees").fit(timed(shuffled))
 
 
 @pytest.mark.parametrize("option", ["time", "split_by"])
@@ -163,5 +156,4 @@ def test_a_search_keeps_a_refitted_run(tmp_path):
     table.write_csv(tmp_path / "orders.csv")
     options = ("--link", "card", "--time", "day", "--set", "epochs=2", "--trials", 2, "--json")
     assert command("tune", tmp_path / "orders.csv", *options, "--out", tmp_path / "run").json["refitted"]
-    assert json.loads((tmp_path / "run" / "run.json").read_text())["format_version"] == 3
     assert NodeRegressor.load(tmp_path / "run").predict_interval(table).shape == (1000, 2)

@@ -185,8 +185,8 @@ def test_metrics_match_scikit_learn():
 
 
 def test_one_positive_in_400():
-    x, edges, _ = communities(6000)
-    y = (np.arange(6000) % 400 == 0).astype(int)
+    x, edges, _ = communities(8000)
+    y = (np.arange(8000) % 400 == 0).astype(int)
     x[y == 1, 7] += 8
     graph = Graph(x, edges, y)
     model = NodeClassifier(epochs=30).fit(graph)

@@ -117,7 +117,11 @@ def test_saved_trees_give_catboosts_outputs(monkeypatch, kind):
     y = {"number": y, "two classes": classes // 3, "five classes": classes, "labels": np.c_[y > 0, y > 1] * 1}[kind]
     problem = tree_problem(task_for(y).fit(Graph(x, [], y)._examples()), y[:600], y[600:])
     actual = Forest.fit(x[:600], x[600:], problem, 0).predict(x)[:, problem.outputs]
-    np.testing.assert_allclose(actual, models[0].predict(x, "RawFormulaVal").reshape(900, -1), atol=1e-5)
+    np.testing.assert_allclose(
+        actual,
+        models[0].predict(x, "RawFormulaVal", ntree_end=models[0].get_best_iteration() + 1).reshape(900, -1),
+        atol=1e-5,
+    )
 
 
 def test_trees_learn_every_task():

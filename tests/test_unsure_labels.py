@@ -5,11 +5,13 @@ import polars as pl
 import pytest
 from helpers import command
 
-from margat import MargatError, read_graph
+from margat import MargatError, NodeClassifier, NodeRegressor, read_graph
+
+pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
 
 
 def labelled(labels):
-    return pl.DataFrame({"id": range(10 * len(labels)), "label": labels * 10})
+    return pl.DataFrame({"id": range(10 * len(labels)), "label": labels * 10, "size": range(10 * len(labels))})
 
 
 @pytest.mark.parametrize(
@@ -18,14 +20,15 @@ def labelled(labels):
 def test_a_class_that_may_mean_unlabelled_is_settled_either_way(labels):
     rows, word = labelled(labels), str(labels[0])
     with pytest.raises(MargatError, match=f"--missing-label '{word}'.*--type 'label=category'"):
-        read_graph(rows)
+        NodeClassifier().fit(read_graph(rows))
     assert (read_graph(rows, missing_label=word).y < 0).tolist() == (rows["label"] == labels[0]).to_list()
-    assert set(read_graph(rows, types={"label": "category"}).classes) == set(map(str, labels))
+    model = NodeClassifier("trees").fit(read_graph(rows, types={"label": "category"}))
+    assert set(model.classes) == set(map(str, labels)) and len(model.predict(read_graph(rows))) == len(rows)
 
 
 def test_only_a_label_that_stands_apart_is_asked_about(tmp_path):
     for labels in ([-1, 1], [-2, -1, 0, 1, 2], ["fraud", "unknown"], ["none", "mild", "severe"], [97, 98, 99]):
-        assert len(read_graph(labelled(labels)).classes) == len(labels)
+        assert len(NodeClassifier("trees").fit(read_graph(labelled(labels))).classes) == len(labels)
     labelled([-1, 0, 1]).write_csv(tmp_path / "rows.csv")
     result = command("train", "--nodes", tmp_path / "rows.csv", "--model", "trees", "--out", tmp_path / "run")
     assert result.status == 2 and "--missing-label" in result.err
@@ -34,12 +37,12 @@ def test_only_a_label_that_stands_apart_is_asked_about(tmp_path):
 def test_a_mark_among_numbers_to_predict_is_asked_about():
     rows = pl.DataFrame({"id": range(60), "label": np.r_[np.arange(50) * 1.37, [-999] * 10]})
     with pytest.raises(MargatError, match=r"--missing-label '-999'.*--type 'label=number'"):
-        read_graph(rows)
+        NodeRegressor().fit(read_graph(rows))
     assert np.isnan(read_graph(rows, missing_label="-999").y).sum() == 10
 
 
 def test_rows_of_zeros_among_single_labels_are_asked_about():
     rows = pl.DataFrame({"id": range(30), "cat": [1, 0, 0] * 10, "dog": [0, 1, 0] * 10})
     with pytest.raises(MargatError, match="10 have only zeros"):
-        read_graph(rows, label=["cat", "dog"])
+        NodeClassifier().fit(read_graph(rows, label=["cat", "dog"]))
     assert read_graph(rows, label=["cat", "dog"], types={"cat": "labels"}).y[2].tolist() == [0, 0]

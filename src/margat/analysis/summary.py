@@ -6,6 +6,7 @@ import numpy as np
 
 from margat.analysis.links import describe_tables
 from margat.database import Database, Examples
+from margat.database.doubts import doubts_of
 from margat.database.past import in_order_of_time
 from margat.models.rules import periods_of
 from margat.reading.graph import Graph
@@ -86,4 +87,4 @@ def summarise(graph: Graph) -> dict[str, Any]:
         "tables": describe_tables(database),
         "question": None if periods is None else periods.model_dump(),
     }
-    return summary | {"warnings": _warnings(database, summary)}
+    return summary | {"warnings": doubts_of(database, graph._examples()) + _warnings(database, summary)}

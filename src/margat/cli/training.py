@@ -36,15 +36,16 @@ def _estimator(graph: "Graph", params: dict[str, Any]) -> "NodeEstimator":
     from margat import NodeClassifier, NodeRegressor
     from margat._ranks import is_first
     from margat.analysis.summary import summarise
+    from margat.database.doubts import doubts_of
     from margat.tasks import Numbers, task_for
 
     if (tables := graph._base.tables) is not None and tables.labels is not None and tables.labels.doubt:
         raise MargatError(tables.labels.doubt)
     if is_first():
-        summary = summarise(graph)
+        summary, doubts = summarise(graph), doubts_of(graph._base, graph._examples())
         about = summary["question"]
         tell("\n".join(question_lines(about, has_classes=bool(summary["classes"]))) if about else headline(summary))
-        tell_notes(summary["warnings"])
+        tell_notes([note for note in summary["warnings"] if note not in doubts])  # training stops at those
     return (NodeRegressor if task_for(graph.y) is Numbers else NodeClassifier)(**params)
 
 

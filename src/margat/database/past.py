@@ -7,9 +7,8 @@ import numpy as np
 from margat.database.database import Database
 from margat.database.examples import Examples
 from margat.database.rows import Times
-from margat.errors import MargatError
 from margat.tables.schemas.matched import MatchedTables
-from margat.tables.schemas.splits import follows_time, without_late_labels
+from margat.tables.schemas.splits import without_late_labels
 from margat.tables.split_names import NO_PART, TRAIN
 
 
@@ -19,20 +18,6 @@ def in_order_of_time(database: Database, examples: Examples) -> Examples:
         return examples
     parts = without_late_labels(np.where(examples.has_label, examples.part, NO_PART), examples.time, examples.known_at)
     return replace(examples, part=np.where(examples.has_label, parts, examples.part))
-
-
-def check_time_is_settled(database: Database, examples: Examples) -> None:
-    """Before training. Rows that are only to be scored are read by their run's schema, and need none of this."""
-    if database.tables is not None and (doubt := database.tables.time_doubt) and (examples.drawn or not doubt.of_split):
-        raise MargatError(doubt.message)
-    if not database.timed or examples.time is None:
-        return
-    parts = np.where(examples.has_label, in_order_of_time(database, examples).part, NO_PART)
-    if not follows_time(parts, examples.time):
-        raise MargatError(
-            "The split doesn't follow time, so rows would be scored by a model that learned from later ones. Ignore "
-            "the split column to have the latest rows test; or, if the table is a snapshot, pass --time false."
-        )
 
 
 def _before_last(database: Database, learned: Examples, times: Times) -> np.ndarray:

@@ -8,6 +8,7 @@ from time import perf_counter
 import numpy as np
 
 from margat._arrays import labelled
+from margat.database.doubts import check_settled
 from margat.database.holdout import draw_folds, draw_split
 from margat.errors import MargatError
 from margat.estimators.estimator import NodeEstimator
@@ -38,6 +39,7 @@ def cross_validate(estimator: NodeEstimator, graph: Graph, folds: int = 5) -> di
     check_graph(graph)
     if graph._base.question is not None:
         raise MargatError("The windows of a question overlap, so its folds must walk forward. Use margat.backtest.")
+    check_settled(graph._base, graph._examples())  # the folds' own masks would pass for the user's
     graph, seed = estimator._for_training(graph), estimator._request.seed
     among = labelled(graph.y) & (graph.split_drawn | graph.train_mask | graph.val_mask)
     if not isinstance(folds, int | np.integer) or not 2 <= folds <= among.sum():

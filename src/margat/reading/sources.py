@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from margat._arrays import row_chunks
 from margat.database import Database, Examples
-from margat.database.past import check_time_is_settled
+from margat.database.doubts import check_settled
 from margat.errors import MargatError
 from margat.features.encoder import Encoder
 from margat.reading import store
@@ -244,7 +244,7 @@ def write_store(graph: Graph, path: Path, schema: Schema | None = None, encoder:
     if graph._base.link_question is not None or graph._base.question is not None:
         raise MargatError("A store of a question or of links holds its tables. Convert those, and not their Graph.")
     if schema is None:  # a store can't be asked later
-        check_time_is_settled(graph._base, graph._examples())
+        check_settled(graph._base, graph._examples())
     if isinstance(graph, TableGraph) and graph._tables.given.chunked:
         encoder = encoder or graph._fit_encoder()
         database, examples = encoder.with_edges_encoded(graph._unencoded()), graph._examples()

@@ -14,8 +14,9 @@ from margat._ranks import Ranks, warnings_of_first
 from margat.config import Request, Settings
 from margat.database import Database, Examples
 from margat.database.aside import SetAside
+from margat.database.doubts import check_settled, doubts_of
 from margat.database.luck import Luck
-from margat.database.past import as_it_stood, check_time_is_settled, in_order_of_time, visible_nodes
+from margat.database.past import as_it_stood, in_order_of_time, visible_nodes
 from margat.database.split import Split
 from margat.errors import MargatError, log_notes, warn
 from margat.features.drift import summarise_data
@@ -97,8 +98,10 @@ def training_data(
     if earlier is not None and is_of_earlier_release(earlier):  # whose presets were others
         base = {name: value for name, value in earlier["settings"].items() if name in Settings.model_fields}
         request = replace(request, base=base)
+        for doubt in doubts_of(database, examples):  # which that release didn't stop for
+            warn(doubt)
     else:
-        check_time_is_settled(database, examples)
+        check_settled(database, examples)
     return Graph._of(database, examples)._with(source=graph.source), request
 
 

@@ -202,7 +202,7 @@ def _settings(
     changes: dict[str, Any] = {}
     if settings.folds > 1 or not settings.has_trees:
         changes["tree_folds"] = False
-    if database.timed and not settings.history:
+    if database.timed and not settings.history and request.base is None:  # only an earlier release's work does without
         changes["history"] = HISTORY
     if settings.scaling == "auto" and database.encoder is not None and database.encoder.scaled:
         changes["scaling"] = "none"

@@ -36,6 +36,7 @@ class Labels:
     format: LabelFormat
     class_type: str = "text"  # or "integer" or "boolean"
     doubt: str | None = None  # why the user must say whether these are numbers or classes
+    unsure: str | None = None  # why they must say whether a label means "unlabelled"
 
 
 def class_key(name: str) -> str:
@@ -205,32 +206,30 @@ def _unsure_number(y: np.ndarray) -> str | None:
     return label if float(label) == negative[0] and re.fullmatch(_NEGATIVE_MARK, label) else None
 
 
-def _check_rows_of_zeros(parser: Parser, name: str, y: np.ndarray) -> None:
+def _rows_of_zeros(parser: Parser, name: str, y: np.ndarray) -> str | None:
     counts = y.sum(1)
-    if counts.max(initial=0) == 1 and (counts == 0).any():
-        row = parser.table.row(int(np.argmax(counts == 0)))
-        raise MargatError(
-            f"{parser.table.name}: no row has two labels, and {np.sum(counts == 0):,} have only zeros (first: row "
-            f"{row}). If those are unlabelled, empty their cells. If they have no label, pass --type '{name}=labels'."
-        )
+    if counts.max(initial=0) != 1 or counts.all():
+        return None
+    row = parser.table.row(int(np.argmax(counts == 0)))
+    return (
+        f"{parser.table.name}: no row has two labels, and {np.sum(counts == 0):,} have only zeros (first: row "
+        f"{row}). If those are unlabelled, empty their cells. If they have no label, pass --type '{name}=labels'."
+    )
 
 
-def question_classes(parser: Parser, name: str, labels: Labels) -> None:
-    """The user must settle a label that may mean "unlabelled"."""
-    if labels.classes is None:
-        label = _unsure_number(labels.y)
-    elif labels.y.ndim == 2 and name in labels.classes:  # a column for each label
-        _check_rows_of_zeros(parser, name, labels.y)
-        return
-    else:
-        label = _unsure_class(labels.classes)
-    if label is not None:
-        raise MargatError(
-            f"{parser.table.name}: column {name!r} has the label {label!r}, which may mean that a row is unlabelled. "
-            f"If so, pass --missing-label '{label}'. If it is a real label, pass --type '{name}={labels.format.type}'."
-        )
+def unsure_label(parser: Parser, name: str, labels: Labels) -> str | None:
+    """What the user must settle, if a label may mean "unlabelled"."""
+    if labels.y.ndim == 2 and name in (labels.classes or ()):  # a column for each label
+        return _rows_of_zeros(parser, name, labels.y)
     if "NA" in (labels.classes or ()):
         parser.note(name, "has the class 'NA', among codes like it. If it means unlabelled, pass --missing-label NA.")
+    label = _unsure_number(labels.y) if labels.classes is None else _unsure_class(labels.classes)
+    if label is None:
+        return None
+    return (
+        f"{parser.table.name}: column {name!r} has the label {label!r}, which may mean that a row is unlabelled. "
+        f"If so, pass --missing-label '{label}'. If it is a real label, pass --type '{name}={labels.format.type}'."
+    )
 
 
 def _training_counts(text: pl.Series, train: np.ndarray) -> Counter[str]:

@@ -251,7 +251,9 @@ def _date_by_guess(draft: Draft, name: str, column: str | None) -> None:
 
 
 def _date_by_guesses(draft: Draft, names: list[str], entities: str | None) -> None:
-    unsaid = [name for name in names if name not in draft.moments and not draft.roles[name].undated]
+    # A snapshot's own date hides nothing. It still shows whether the split follows time, and serves `review --since`.
+    undated = {name for name in names if draft.roles[name].undated and (draft.timed or name != draft.main)}
+    unsaid = [name for name in names if name not in draft.moments and name not in undated]
     with_links = [name for name in unsaid if draft.roles[name].links or name == draft.main]
     for name in with_links:
         _date_by_guess(draft, name, _guess_for_events(draft, name))

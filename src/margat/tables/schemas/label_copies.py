@@ -63,12 +63,15 @@ def _how_it_tells(cells: pl.Series, y: np.ndarray, train: np.ndarray) -> str | N
     if y.dtype.kind == "f":
         return "it is a copy of the label" if cells.dtype.is_numeric() and _follows_number(cells, y) else None
     codes = cells.rank("dense").fill_null(0).to_numpy().astype(np.int64)
+    is_usual = codes == np.bincount(codes).argmax()
     for classes in y.T[:_MOST_LABELS] if y.ndim == 2 else [y]:
         classes = np.unique(classes, return_inverse=True)[1]
         if _is_recoding(codes - codes.min(), classes):
             return "it is a copy of the label"
         if _marks_a_class(filled, classes) or _is_recoding(filled.astype(np.int64), classes):
             return "whether it is filled tells the label"
+        if _is_recoding(is_usual.astype(np.int64), classes):  # as a loss of 0 stands for none
+            return "whether it has its usual value tells the label"
     return None
 
 

@@ -1,12 +1,13 @@
 """Reads the labels and the split of the table to predict."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from margat._arrays import labelled
 from margat.errors import MargatError
-from margat.tables.columns.labels import Labels, question_classes, read_labels, read_split, without_labels
+from margat.tables.columns.labels import Labels, read_labels, read_split, unsure_label, without_labels
 from margat.tables.columns.masks import mask_columns, read_masks
 from margat.tables.columns.parsing import Parser
 from margat.tables.names import find
@@ -114,7 +115,7 @@ def _read_labels(draft: Draft, parser: Parser, train: np.ndarray, notes: list[st
     parser, known = Parser(parser.table, parser.decimal, notes), draft.known.label_format if draft.known else None
     labels = read_labels(parser, columns, types.get(columns[0]), known, train)
     if draft.known is None and columns[0] not in types:
-        question_classes(parser, columns[0], labels)
+        return replace(labels, unsure=unsure_label(parser, columns[0], labels))
     return labels
 
 
