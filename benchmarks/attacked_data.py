@@ -19,7 +19,7 @@ def attacked(name: str, edges: str) -> margat.Graph:
 
 def is_false(graph: margat.Graph, clean: margat.Graph) -> np.ndarray:
     """Flags the edges of `graph` that `clean` lacks."""
-    return ~clean._database().topology.linked(*graph.edge_index)
+    return ~clean.dataset.encoded.topology.linked(*graph.edge_index)
 
 
 def nettack_targets(name: str, graph: margat.Graph) -> np.ndarray:

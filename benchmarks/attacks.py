@@ -14,6 +14,8 @@ from trials import finished, mean_text, once
 
 import margat
 from margat.analysis.audit import edge_scores
+from margat.reading.dataset import Dataset
+from margat.reading.graph import ReadGraph
 
 _VICTIMS, _CANDIDATES = 40, 12
 CASES = {
@@ -27,7 +29,7 @@ CASES = {
 
 
 def _with_edges(graph: margat.Graph, pairs: np.ndarray) -> margat.Graph:
-    return margat.Graph._of(graph._database().with_edges(pairs), graph._examples())
+    return ReadGraph(Dataset(graph.dataset.encoded.with_edges(pairs), graph.dataset.examples))
 
 
 def _aimed_at_unlabelled(graph: margat.Graph, random: np.random.Generator) -> margat.Graph:
@@ -49,7 +51,7 @@ def _greedy(model: margat.NodeClassifier, graph: margat.Graph, victims: np.ndarr
         surest, now = np.argsort(-probabilities[:, rival])[:150], probabilities[node]
         # The scorer trusts similar nodes, so half of the candidates are the most similar of that class.
         similar = surest[np.argsort(-(graph.x[surest] @ graph.x[[node]].T).toarray().ravel())]
-        for _ in range(graph._database().topology.in_degree[node]):
+        for _ in range(graph.dataset.encoded.topology.in_degree[node]):
             if now.argmax() != label:
                 break
             free = similar[~np.isin(similar, edges[:, (edges == node).any(0)])]

@@ -16,7 +16,7 @@ from margat.run.training import job_for
 
 
 def ours(graph: margat.Graph, name: str) -> Callable[[], None]:
-    epochs = new_trainer(job_for(graph, Request.of(f"paper-{name}", epochs=10**6, patience=10**6))[0]).run()
+    epochs = new_trainer(job_for(graph.dataset, Request.of(f"paper-{name}", epochs=10**6, patience=10**6))[0]).run()
     return lambda: next(epochs)
 
 

@@ -28,7 +28,7 @@ def _verdicts(graph: margat.Graph, seed: int) -> dict[str, tuple[np.ndarray, np.
 def flipped(name: str) -> dict[str, Any]:
     clean, scores = margat.load_dataset(name), []
     for seed in range(3):
-        graph = corrupt(clean, "flipped:0.1", seed)
+        graph = clean.with_labels(corrupt(clean.dataset, "flipped:0.1", seed).examples.labels)
         wrong, row = (graph.y != clean.y)[graph.train_mask], {}
         for who, (ranking, flags) in _verdicts(graph, seed).items():
             row |= {f"{who}, PR AUC": average_precision_score(wrong, ranking), f"{who}, F1": f1_score(wrong, flags)}

@@ -56,7 +56,9 @@ def indexed(path: Path) -> None:
     with mock.patch.object(limits, "ROWS_AT_ONCE", 10**9):
         graph = read_graph(path, time="placed", for_each="customer", predict="count(*) = 0", within="30d")
     next(
-        index for index in graph._base.links.indexes if index.relation.table == path.stem and not index.is_to_one
+        index
+        for index in graph.dataset.database.links.indexes
+        if index.relation.table == path.stem and not index.is_to_one
     ).for_kernels()
 
 

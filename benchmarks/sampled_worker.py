@@ -30,7 +30,7 @@ def margat_epoch(store: Path, request: dict[str, object], ranks: object) -> Call
     from margat.run.training import job_for
 
     asked = Request.of(**request, batch_size=BATCH, fanout=FANOUT, input_dropout=0)
-    trainer = new_trainer(job_for(read_graph(store), asked, ranks)[0])
+    trainer = new_trainer(job_for(read_graph(store).dataset, asked, ranks)[0])
 
     def epoch() -> int:
         for _ in range(trainer.batches.steps):

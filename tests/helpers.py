@@ -66,7 +66,7 @@ def circles(nodes=600, false=0.1, seed=0):
 
 
 def trainer_for(graph, preset="default", ranks=None, **settings):
-    return new_trainer(job_for(graph, Request.of(preset, 0, **settings), ranks)[0])
+    return new_trainer(job_for(graph.dataset, Request.of(preset, 0, **settings), ranks)[0])
 
 
 def tree_inputs(model, source, *, all_labels=False, every_path=False):

@@ -58,7 +58,7 @@ def test_right_labels_of_a_rare_class_are_not_doubted_for_being_hard_to_tell(sep
 
 def test_paths_of_three_edges_are_counted_with_their_weights():
     graph = Graph(None, [[0, 0, 2, 3, 0], [1, 2, 3, 1, 3]])  # 0-2-3-1 is the only such path from 0 to 1
-    paths = three_step_paths(graph._database().topology.adjacency, *torch.tensor([[0], [1]], dtype=torch.int32), 32)
+    paths = three_step_paths(graph.dataset.encoded.topology.adjacency, *torch.tensor([[0], [1]], dtype=torch.int32), 32)
     assert paths.item() == pytest.approx(1 / np.sqrt(3 * 4))
 
 

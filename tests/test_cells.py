@@ -35,7 +35,7 @@ def test_rows_that_name_one_unknown_id_still_share_it():
     flights = {"file": having([f"p{row % 9}" for row in ROWS]), "label": "label", "links": {"a": "planes"}}
     planes = {"file": pl.DataFrame({"id": [f"p{row}" for row in range(7)], "seats": range(7)})}
     graph = read_graph({"tables": {"flights": flights, "planes": planes}}, drop_unknown_edges=True)
-    assert list(graph._tables.links["flights"]["a"]) == [row % 9 for row in ROWS]
+    assert list(graph.dataset.tables.links["flights"]["a"]) == [row % 9 for row in ROWS]
 
 
 @pytest.mark.parametrize("form", ["%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M:%S", "%d %b %Y %H:%M"])

@@ -313,7 +313,7 @@ def test_postgres_keys_are_followed_to_partitions_other_schemas_and_unique_colum
         "orders": {"buyer": "crm.people"},
         "calls": {"sale": "orders", "email": "crm.people", "host": "crm.people"},
     }
-    found = read_graph(url, table="crm.people")._tables.links
+    found = read_graph(url, table="crm.people").dataset.tables.links
     assert {name: list(rows) for name, rows in found["calls"].items()} == {
         "sale": [1, 0],
         "email": [0, 1],
@@ -331,7 +331,7 @@ def test_keys_are_compared_as_the_database_compares_them(engine, text, tmp_path)
         CREATE TABLE logins (account {text}, FOREIGN KEY (account) REFERENCES {named});
         INSERT INTO accounts VALUES ('Ann', 0), ('bo', 1); INSERT INTO logins VALUES ('BO'), ('ann')""",
     )
-    assert sorted(read_graph(url, table="accounts")._tables.links["logins"]["account"]) == [0, 1]
+    assert sorted(read_graph(url, table="accounts").dataset.tables.links["logins"]["account"]) == [0, 1]
 
 
 @pytest.mark.parametrize("engine", ["sqlite", "postgres", "mariadb"])

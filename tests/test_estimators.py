@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from helpers import assert_same_graph, communities, frames, masks, small_graph, write_tables
+from helpers import communities, frames, masks, small_graph, write_tables
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.metrics import accuracy_score
 from sklearn.utils.class_weight import compute_class_weight
@@ -76,7 +76,9 @@ def test_networkx_in_both_directions(labels):
     again = Graph.from_networkx(network)
     order, other = np.lexsort(graph.edge_index), np.lexsort(again.edge_index)
     np.testing.assert_array_equal(again.edge_attr[other], graph.edge_attr[order])
-    assert_same_graph(again._with(_base=graph._base), graph)
+    np.testing.assert_array_equal(again.edge_index[:, other], graph.edge_index[:, order])
+    for name in ("x", "ids", "y", "classes", "train_mask", "val_mask", "test_mask"):
+        np.testing.assert_array_equal(getattr(again, name), getattr(graph, name), err_msg=name)
 
 
 def test_the_calibration_error_is_the_mean_gap_between_confidence_and_accuracy():

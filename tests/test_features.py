@@ -53,7 +53,7 @@ def test_a_type_can_be_overridden():
     ],
 )
 def test_numbers_in_any_spelling(texts):
-    assert graph_of(texts)._database().encoder == graph_of(AMOUNTS)._database().encoder
+    assert graph_of(texts).dataset.encoded.encoder == graph_of(AMOUNTS).dataset.encoded.encoder
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def test_edges_merge_as_in_networkx(edges, directed):
         expected.number_of_edges(),
         len(edges) - expected.number_of_edges(),
     )
-    pointer, sources = graph._database().topology.neighbours.arrays()
+    pointer, sources = graph.dataset.encoded.topology.neighbours.arrays()
     for node in range(7):
         assert sources[pointer[node] : pointer[node + 1]].tolist() == sorted(
             {node, *(expected.pred if directed else expected.adj)[node]}
@@ -35,8 +35,8 @@ def test_a_graph_with_edges_added_is_the_graph_built_with_them(edges, more, dire
     def built(listed):
         return Graph(np.ones((7, 1)), np.array(listed).T, directed=directed)
 
-    grown = add_copies(built(edges)._database(), np.array(more).T, np.zeros(len(more), int))[0].topology
-    expected = built(edges + [(source, target) for source, target in more if source != target])._database().topology
+    grown = add_copies(built(edges).dataset.encoded, np.array(more).T, np.zeros(len(more), int))[0].topology
+    expected = built(edges + [(source, target) for source, target in more if source != target]).dataset.encoded.topology
     np.testing.assert_equal(*((each.index, each.edge_ids, *each.neighbours.arrays()) for each in (grown, expected)))
 
 

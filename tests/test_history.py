@@ -34,7 +34,7 @@ def graph_of(rows, **options):
 @given(seed=st.integers(0, 99), recent=st.integers(0, 5), older=st.integers(0, 4), burst=st.sampled_from([0, 7]))
 def test_a_sample_has_the_latest_rows_and_older_ones_and_nothing_later(seed, recent, older, burst):
     rows, random = payments(300, cards=8), np.random.default_rng(seed)
-    links = graph_of(rows)._database().links
+    links = graph_of(rows).dataset.encoded.links
     index = next(each for each in links.indexes if each.relation.name.endswith("card") and each.other_type == 0)
     keys, times = random.choice(index.keys, 10), random.integers(300, size=10).astype(float)
     found, _, sizes, _ = index.sample_before(keys, times, recent, random.random((10, older)), burst)

@@ -57,9 +57,9 @@ def test_a_label_changes_its_neighbours_predictions_and_never_its_own(trained):
     expected = model.predict_proba(graph)
     for node in np.flatnonzero(graph.train_mask)[:8]:
         y = np.where(np.arange(90) == node, (graph.y + 1) % 3, graph.y)
-        moved = (model.predict_proba(graph._with(y=y)) != expected).any(1)
+        moved = (model.predict_proba(graph.with_labels(y)) != expected).any(1)
         assert moved.any() and not moved[node]
-    held_out = graph._with(y=np.where(graph.train_mask, graph.y, (graph.y + 1) % 3))
+    held_out = graph.with_labels(np.where(graph.train_mask, graph.y, (graph.y + 1) % 3))
     np.testing.assert_array_equal(model.predict_proba(held_out), expected)
 
 
@@ -90,7 +90,7 @@ def test_the_default_shows_plentiful_labels_beside_few_features(nodes, width, op
 def test_a_graph_without_training_labels_is_predicted_with_a_warning(trained):
     graph, model = trained
     with pytest.warns(MargatWarning, match="the graph has none"):
-        assert (model.predict(graph._with(y=np.full(90, -1))) == graph.y).mean() > 0.7
+        assert (model.predict(graph.with_labels(np.full(90, -1))) == graph.y).mean() > 0.7
 
 
 @pytest.mark.filterwarnings("ignore:No validation node has a label")

@@ -189,7 +189,7 @@ def test_constraints_and_negatives_respect_kinds(batch_size):
     graph = read_graph(schema_of(*library()))
     batch = trainer_for(graph, batch_size=batch_size, fanout=-1).batches.batch(0, 0)
     block, (relations, pool) = batch.blocks[0], batch.constraints[0]
-    types = graph._database().topology.node_type[pool.nodes]
+    types = graph.dataset.encoded.topology.node_type[pool.nodes]
     sources, targets = block.adjacency.sources.numpy(), block.adjacency.targets.numpy()
     pairs, found, edge = pool.draw(torch.rand(block.adjacency.num_sources), block.adjacency.num_targets, 5)
     assert found.float().mean() > 0.7 and edge.shape[1] == block.edge.shape[1]
@@ -215,8 +215,8 @@ def test_shared_values_cost_one_edge_a_row_and_empty_cells_link_nothing():
         {"id": np.arange(rows), "phone": ["555"] * (rows - 3) + [None, "", "NA"], "fax": ["555"] + [None] * (rows - 1)}
     )
     graph = read_graph(table, link="phone,fax")
-    assert (graph.num_edges, graph._database().topology.num_nodes) == (rows - 3 + 1, rows + 1)
-    assert read_graph(table, link=["phone", "fax"])._database().topology.num_nodes == rows + 2
+    assert (graph.num_edges, graph.dataset.encoded.topology.num_nodes) == (rows - 3 + 1, rows + 1)
+    assert read_graph(table, link=["phone", "fax"]).dataset.encoded.topology.num_nodes == rows + 2
 
 
 def test_one_table_with_links_and_no_ids_trains_from_the_command_line(tmp_path):

@@ -168,10 +168,10 @@ def test_a_ranks_memory_is_its_share(monkeypatch):
 
 
 def test_the_memory_estimate_counts_the_messages_that_the_reference_backend_keeps(monkeypatch):
-    arguments = ((graph := small_graph())._database(), Settings(hidden=32, heads=4), 3, "cpu")
+    arguments = ((graph := small_graph()).dataset.encoded, Settings(hidden=32, heads=4), 3, "cpu")
     fused = memory.full_batch_bytes(*arguments)
     monkeypatch.setenv("MARGAT_BACKEND", "reference")
-    messages = 2 * graph._database().topology.adjacency.num_edges * 128 * 4
+    messages = 2 * graph.dataset.encoded.topology.adjacency.num_edges * 128 * 4
     assert memory.full_batch_bytes(*arguments) > fused + 3 * messages
 
 

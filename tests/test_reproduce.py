@@ -72,13 +72,13 @@ def test_corruptions_do_what_they_say():
         ("dropped:0.3", 0.7 * edges),
         ("rewired:1", edges),
     ):
-        assert corrupt(graph, change, 0).num_edges == pytest.approx(expected, rel=0.03)
-    ends = corrupt(graph, "lookalikes:0.5", 0).edge_index[:, edges:]
+        assert corrupt(graph.dataset, change, 0).database.num_edges == pytest.approx(expected, rel=0.03)
+    ends = corrupt(graph.dataset, "lookalikes:0.5", 0).database.edge_index[:, edges:]
     assert (np.diff(graph.y[ends], axis=0) != 0).all() and np.mean((graph.x[ends[0]] * graph.x[ends[1]]).sum(1)) > 3
-    assert len(np.unique(corrupt(graph, "hubs:0.2", 0).edge_index[0, edges:])) == 3
-    flipped = corrupt(graph, "flipped:0.1", 0).y != graph.y
+    assert len(np.unique(corrupt(graph.dataset, "hubs:0.2", 0).database.edge_index[0, edges:])) == 3
+    flipped = corrupt(graph.dataset, "flipped:0.1", 0).examples.labels != graph.y
     assert flipped.sum() == flipped[graph.train_mask].sum() == 36
-    assert corrupt(graph, "labels:20", 0).train_mask.sum() == 60
+    assert corrupt(graph.dataset, "labels:20", 0).examples.by_split()["train"].sum() == 60
 
 
 @pytest.mark.parametrize("dataset", ["cora", "citeseer", "pubmed"])

@@ -185,33 +185,38 @@ def test_the_encoder_is_fitted_after_the_split_and_never_on_held_out_graphs():
     np.testing.assert_array_equal(first.predict_proba(graph), second.predict_proba(graph))
 
 
-@pytest.mark.parametrize("in_place", [True, False])
-def test_an_edit_of_the_features_is_used_or_refused(in_place):
-    def blanked(nodes):
-        graph = read_graph(nodes.select("id", "size", "age", "label", "split"), EDGES)
-        if in_place:
-            graph.x[:] = 0
-        else:
-            graph.x = np.zeros(graph.x.shape)
-        return graph
-
+def test_a_graph_of_tables_is_read_only():
     graph = read_graph(NODES.select("id", "size", "age", "label", "split"), EDGES)
-    model = NodeClassifier(epochs=3).fit(graph)
+    for name, way_on in (("x", "to_arrays"), ("y", "with_labels"), ("train_mask", "with_labels")):
+        with pytest.raises(ValueError, match="read-only"):
+            getattr(graph, name)[:] = 0
+        with pytest.raises(MargatError, match=way_on):
+            setattr(graph, name, getattr(graph, name))
+
+
+def test_its_arrays_can_be_edited_and_are_then_read_as_they_are():
+    graph = read_graph(NODES.select("id", "size", "age", "label", "split"), EDGES)
+    model, blanked = NodeClassifier(epochs=3).fit(graph), graph.to_arrays()
+    np.testing.assert_array_equal(model.predict_proba(blanked), model.predict_proba(graph))
+    blanked.x[:] = 0
     arrays = Graph(0 * dense(graph.x), graph.edge_index, graph.y, ids=graph.ids, **masks(90))
-    np.testing.assert_array_equal(model.predict_proba(blanked(NODES)), model.predict_proba(arrays))
-    trained_blank = NodeClassifier(epochs=3).fit(blanked(NODES)).predict_proba(arrays)
-    np.testing.assert_array_equal(
-        trained_blank, NodeClassifier(epochs=3, scaling="none").fit(arrays).predict_proba(arrays)
-    )
-    with pytest.raises(MargatError, match="x was edited"):
-        model.predict(blanked(NODES.with_columns(pl.col("size") + 1)))
+    assert dense(graph.x).any()
+    np.testing.assert_array_equal(model.predict_proba(blanked), model.predict_proba(arrays))
+    first, second = (NodeClassifier(epochs=3).fit(each).predict_proba(arrays) for each in (blanked, arrays))
+    np.testing.assert_array_equal(first, second)
 
 
-def test_edited_labels_and_masks_are_used(drawn):
+def test_other_labels_and_masks_are_used(drawn):
     graph = read_graph(NODES.drop("split").with_columns(id=pl.col("id") + "x"), EDGES.select(pl.all() + "x"))
-    graph.y[:] = 0
-    graph.train_mask, graph.val_mask, graph.test_mask = np.arange(90) < 50, np.zeros(90, bool), np.arange(90) >= 50
-    assert drawn[0].evaluate(graph)["test"]["per_class"]["art"]["support"] == 40
+    other = graph.with_labels(np.zeros(90, int), test_mask=np.arange(90) >= 50)
+    assert drawn[0].evaluate(other)["test"]["per_class"]["art"]["support"] == 40 and graph.y.any()
+
+
+def test_a_table_with_no_labels_can_be_given_some():
+    graph = read_graph(NODES.drop("split", "label"), EDGES).with_labels(NODES["label"])
+    model = NodeClassifier("trees").fit(graph)
+    assert model.classes == ["art", "law", "sport"] and model.evaluate(graph)["test"]["nodes"] == 9
+    assert len(model.predict({"nodes": NODES.drop("split", "label"), "edges": EDGES})) == 90
 
 
 def test_the_model_flag_wins_over_the_config_file(tables, tmp_path):

@@ -19,7 +19,7 @@ from margat.training.sampler import Sampler
 
 def test_the_sampler_keeps_the_loop_and_draws_distinct_neighbours_evenly():
     sampler, random, counts = (
-        Sampler(Graph(None, [[4] * 9, [0, 1, 2, 3, 5, 6, 7, 8, 9]])._database()),
+        Sampler(Graph(None, [[4] * 9, [0, 1, 2, 3, 5, 6, 7, 8, 9]]).dataset.encoded),
         np.random.default_rng(0),
         np.zeros(10),
     )
@@ -34,7 +34,7 @@ def test_in_a_batch_edges_are_real_and_decoys_and_negatives_are_not_in_the_full_
     graph = Graph(*communities(90, degree=12))
     linked = np.eye(90, dtype=bool)
     linked[tuple(graph.edge_index)] = linked[tuple(graph.edge_index[::-1])] = True
-    nodes, hops = Sampler(graph._database()).sample(np.arange(5), (2, 3), np.random.default_rng(0), decoys=1.0)
+    nodes, hops = Sampler(graph.dataset.encoded).sample(np.arange(5), (2, 3), np.random.default_rng(0), decoys=1.0)
     for adjacency, _, false in hops:
         assert false.any()
         np.testing.assert_array_equal(linked[nodes[adjacency.sources], nodes[adjacency.targets]], ~false)
@@ -58,7 +58,7 @@ def test_prediction_in_chunks_on_disk_and_in_unsampled_batches_equals_a_full_bat
     np.testing.assert_allclose(member.predict(encoded, encoded.examples(some)), expected[some], rtol=1e-5, atol=1e-5)
     monkeypatch.setattr(layerwise, "CHUNK_EDGES", 500)
     monkeypatch.setattr("margat.training.memory.capacity", lambda device: 1)
-    assert len(layerwise.node_chunks(graph._database().topology.adjacency)) > 10
+    assert len(layerwise.node_chunks(graph.dataset.encoded.topology.adjacency)) > 10
     np.testing.assert_allclose(member.predict(encoded, encoded.examples()), expected, rtol=1e-5, atol=1e-5)
     for batch in trainer_for(graph, **request | {"batch_size": 20, "fanout": -1}).batches.validation():
         torch.testing.assert_close(network(batch.x, batch.blocks)[0], expected[batch.nodes], rtol=1e-5, atol=1e-5)

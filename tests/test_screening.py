@@ -29,7 +29,7 @@ def test_an_attack_on_the_training_nodes_is_named_set_aside_and_remembered(tmp_p
     with pytest.warns(MargatWarning, match="look tampered with"):
         NodeClassifier(epochs=40).fit(graph).save(tmp_path)
     model = NodeClassifier.load(tmp_path)
-    aside, false = model._run.aside.flags(graph._database()), np.diff(graph.y[graph.edge_index], axis=0)[0] != 0
+    aside, false = model._run.aside.flags(graph.dataset.encoded), np.diff(graph.y[graph.edge_index], axis=0)[0] != 0
     assert aside[false].mean() > 0.9 and aside[~false].mean() < 0.2
     assert model.score(graph) > max(0.9, NodeClassifier(epochs=40, screening=False).fit(graph).score(graph))
 
@@ -43,19 +43,19 @@ def test_an_attack_on_the_training_nodes_is_named_set_aside_and_remembered(tmp_p
 def test_test_labels_do_not_change_what_is_set_aside():
     graph, other = attacked(), attacked()
     other.y[other.test_mask] = 0
-    assert job_for(graph, Request.of())[1].ends.equals(job_for(other, Request.of())[1].ends)
+    assert job_for(graph.dataset, Request.of())[1].ends.equals(job_for(other.dataset, Request.of())[1].ends)
 
 
 def test_wrong_training_labels_are_not_blamed_on_the_edges():
     x, edges, y = communities(NODES, signal=2)
     wrong = np.where((np.arange(NODES) % 7 == 0) & masks(NODES)["train_mask"], (y + 1) % 3, y)
-    assert job_for(Graph(x, edges, wrong, **masks(NODES)), Request.of())[1] is None
+    assert job_for(Graph(x, edges, wrong, **masks(NODES)).dataset, Request.of())[1] is None
 
 
 def test_false_edges_everywhere_show_by_closing_no_triangles():
     graph, false = circles(900, false=0.55)
-    aside = job_for(graph, Request.of())[1]
-    assert "triangles" in aside.evidence and false[aside.flags(graph._database())].mean() > 0.9
+    aside = job_for(graph.dataset, Request.of())[1]
+    assert "triangles" in aside.evidence and false[aside.flags(graph.dataset.encoded)].mean() > 0.9
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -63,7 +63,7 @@ def test_clean_edges_and_those_that_cross_classes_by_nature_are_left_alone(seed)
     x, edges, y = communities(NODES, seed)
     crossing = np.stack([edges[0], (edges[1] + 1) % NODES])
     for graph in (Graph(x, edges, y, **SPLIT), Graph(x, crossing, y, **masks(NODES)), circles(false=0, seed=seed)[0]):
-        assert job_for(graph, Request.of())[1] is None
+        assert job_for(graph.dataset, Request.of())[1] is None
 
 
 def test_the_witness_judges_a_training_node_without_its_label():

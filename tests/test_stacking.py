@@ -27,7 +27,7 @@ def test_few_labels_all_train_and_each_is_scored_by_a_copy_that_never_saw_it(tmp
 
 def test_folds_share_out_the_training_and_validation_labels_and_no_test_label():
     graph = small_graph()
-    folds = job_for(graph, Request.of("best"))[0].folds()
+    folds = job_for(graph.dataset, Request.of("best"))[0].folds()
     np.testing.assert_array_equal(sum(fold.validates for fold in folds), ~graph.test_mask)
     for fold in folds:
         np.testing.assert_array_equal(fold.labels >= 0, ~graph.test_mask & ~fold.validates)
@@ -87,7 +87,7 @@ def test_a_step_on_a_dense_graph_reads_a_sample_of_each_nodes_edges():
     samples = [trainer.batches.batch(epoch, 0).blocks[0].adjacency for epoch in range(4)]
     assert [each.num_edges / 600 for each in samples] == pytest.approx([17] * 4, rel=0.05)
     assert len({each.num_edges for each in samples}) > 1
-    assert graph._database().topology.linked(samples[0].sources.numpy(), samples[0].targets.numpy()).all()
+    assert graph.dataset.encoded.topology.linked(samples[0].sources.numpy(), samples[0].targets.numpy()).all()
     assert trainer_for(graph, model="gat").settings.max_neighbours is None
 
 

@@ -78,7 +78,7 @@ def contents(store):
 
 def test_slices_give_the_answers_of_the_whole(model, whole, little_memory):
     graph = graph_of(TABLES)
-    assert graph._slices > 1
+    assert graph.dataset.slices > 1
     assert_frame_equal(model.predict_table(graph), whole, abs_tol=1e-5)
     assert_frame_equal(model.predict_table(graph, whole["id"][[9, 3]]), whole[[9, 3]], abs_tol=1e-5)
     assert model.review(graph, top=3)["id"].to_list() == whole.sort("p_true", descending=True)["id"][:3].to_list()

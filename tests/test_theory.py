@@ -55,7 +55,7 @@ def test_uniform_attention_does_converge_to_the_degrees():
 
 
 def test_theorem_3_bounds_the_lazy_walk():
-    distances, bounds = lazy_walk(margat.Graph(None, EDGES)._database(), 200)
+    distances, bounds = lazy_walk(margat.Graph(None, EDGES).dataset.encoded, 200)
     lazy, limit = (attention(x=torch.ones(NODES, 4).double()) + torch.eye(NODES)) / 2, DEGREE / DEGREE.sum()
     for steps in (1, 7, 60):
         assert distances[steps - 1] == pytest.approx(

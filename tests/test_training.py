@@ -24,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The model predicts the same clas
 
 
 def relabelled(graph, mask, labels):
-    return graph._with(y=np.where(mask, labels, graph.y))
+    return graph.with_labels(np.where(mask, labels, graph.y))
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,8 @@ def test_the_cosine_of_dense_features(width):
 
 def test_random_edges_do_not_drag_the_default_below_its_features():
     x, _, y = communities(900, signal=2.0)
-    graph = corrupt(Graph(x, np.random.default_rng(1).integers(900, size=(2, 900)), y, **masks(900)), "random:4", 2)
+    clean = Graph(x, np.random.default_rng(1).integers(900, size=(2, 900)), y, **masks(900))
+    graph = Graph(x, corrupt(clean.dataset, "random:4", 2).database.edge_index, y, **masks(900))
     default, mlp, gcn = (
         NodeClassifier(epochs=60, **settings).fit(graph).evaluate(graph)["test"]["accuracy"]
         for settings in ({}, {"model": "mlp"}, {"model": "gcn", "residual": False})
@@ -222,7 +223,8 @@ def test_many_labels_on_many_graphs_with_the_test_graphs_unseen(settings):
     predicted, y = model.predict(graph)[graph.test_mask], graph.y[graph.test_mask]
     assert model.evaluate(graph)["test"]["micro_f1"] == pytest.approx(metrics.f1_score(y, predicted, average="micro"))
     assert (predicted == y).mean() > 0.9
-    other = graph._with(x=np.where(graph.test_mask[:, None], 9 * graph.x, graph.x))
+    other = graph.to_arrays()
+    other.x[graph.test_mask] *= 9
     first, second = (NodeClassifier(epochs=2, **settings).fit(each).predict_proba(graph) for each in (graph, other))
     np.testing.assert_array_equal(first, second)
 

@@ -100,9 +100,9 @@ def test_label_shares_hold_training_labels_only_and_never_a_nodes_own():
     known = neighbours[graph.train_mask[neighbours]]
     assert before["count of labels through edges"][node] == len(known) > 0
     assert before["mean of label 0 through edges"][node] == np.mean(graph.y[known] == 0)
-    assert summaries(graph._with(y=np.where(graph.train_mask, graph.y, (graph.y + 1) % 3)), model).equals(before)
+    assert summaries(graph.with_labels(np.where(graph.train_mask, graph.y, (graph.y + 1) % 3)), model).equals(before)
     for node in np.flatnonzero(graph.train_mask)[:6].tolist():
-        after = summaries(graph._with(y=np.where(np.arange(90) == node, (graph.y + 1) % 3, graph.y)), model)
+        after = summaries(graph.with_labels(np.where(np.arange(90) == node, (graph.y + 1) % 3, graph.y)), model)
         assert after.row(node) == before.row(node) and not after.equals(before)
 
 
@@ -115,7 +115,7 @@ def test_saved_trees_give_catboosts_outputs(monkeypatch, kind):
     x[y + random.normal(size=900) > 1, 3] = np.nan
     classes = np.searchsorted([-1, 0, 1, 2], y)
     y = {"number": y, "two classes": classes // 3, "five classes": classes, "labels": np.c_[y > 0, y > 1] * 1}[kind]
-    problem = tree_problem(task_for(y).fit(Graph(x, [], y)._examples()), y[:600], y[600:])
+    problem = tree_problem(task_for(y).fit(Graph(x, [], y).dataset.examples), y[:600], y[600:])
     actual = Forest.fit(x[:600], x[600:], problem, 0).predict(x)[:, problem.outputs]
     np.testing.assert_allclose(
         actual,
@@ -152,6 +152,7 @@ def test_under_a_split_by_time_a_training_row_sees_no_later_label():
     graph = read_graph(schema_of(tables, accounts={"split_by": "opened"}))
     model, order = NodeClassifier("trees").fit(graph), tables["accounts"]["opened"].arg_sort().to_numpy()
     before = summaries(graph, model)
-    graph.y[order[100:]] = 1 - graph.y[order[100:]]
-    after = summaries(graph, model)
+    after = summaries(
+        graph.with_labels(np.where(np.isin(np.arange(len(order)), order[100:]), 1 - graph.y, graph.y)), model
+    )
     assert after[order[:100]].equals(before[order[:100]]) and not after.equals(before)

@@ -17,7 +17,7 @@ from margat._ranks import Ranks
 from margat.config import Request, Settings
 from margat.database import Database
 from margat.errors import MargatError
-from margat.reading.graph import Graph
+from margat.reading.dataset import Dataset
 from margat.run.folder import MANIFEST, check_free, locked
 from margat.run.run import Run
 from margat.run.saving import load_run, save_run
@@ -78,7 +78,7 @@ class _Held:
 
 @dataclass
 class Search:
-    graph: Graph
+    dataset: Dataset
     path: Path
     request: Request  # its settings stay fixed
     device: str
@@ -156,7 +156,7 @@ class Search:
 
         try:
             run = train(
-                self.graph,
+                self.dataset,
                 self.request.overridden(chosen),
                 Ranks(device=self.device),
                 watch=watch,
@@ -193,8 +193,8 @@ class Search:
         with locked(self.path):
             study, fixed = self._study(overwrite=overwrite), sorted(self.request.overrides)
             before = study.user_attrs.get("identity")
-            self.graph, self.request = training_data(self.graph, self.request, self.device, before)
-            job = job_for(self.graph, self.request, Ranks(device=self.device))[0]
+            self.dataset, self.request = training_data(self.dataset, self.request, self.device, before)
+            job = job_for(self.dataset, self.request, Ranks(device=self.device))[0]
             space, identity = self._space(job.plan.settings, job.encoded.database), identity_of(job.plan)
             if self._needs_folds(job):
                 self.request = self.request.overridden({"folds": _FOLDS})

@@ -9,7 +9,7 @@ import polars as pl
 from margat.analysis.explain import Explainer, Reason
 from margat.database.ids import find_nodes, key_columns
 from margat.errors import MargatError
-from margat.reading.graph import Graph
+from margat.reading.dataset import Dataset
 from margat.run.run import Prepared, Run
 from margat.tables.schemas import clock
 from margat.tables.schemas.options import time_text
@@ -50,11 +50,13 @@ def in_words(task: Task, reasons: list[Reason]) -> str:
     return ". ".join(parts) or "Nothing stands out"
 
 
-def first_of_slices(run: Run, graph: Graph, top: int, class_name: str | None, as_of: Any = None) -> list[str] | None:
+def first_of_slices(
+    run: Run, dataset: Dataset, top: int, class_name: str | None, as_of: Any = None
+) -> list[str] | None:
     """Of tables that are read in slices, the entities that head the queue. Only those are then read together."""
-    if graph._slices == 1 or run.question is None:
+    if dataset.slices == 1 or run.question is None:
         return None
-    keys, outputs, _ = run.answers(graph, as_of=as_of)
+    keys, outputs, _ = run.answers(dataset, as_of=as_of)
     return keys["id"][
         Queue.of(run.task, np.arange(len(keys)), run.task.predictions(outputs), class_name).nodes[:top]
     ].to_list()

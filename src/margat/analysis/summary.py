@@ -9,7 +9,7 @@ from margat.database import Database, Examples
 from margat.database.doubts import doubts_of
 from margat.database.past import in_order_of_time
 from margat.models.rules import periods_of
-from margat.reading.graph import Graph
+from margat.reading.dataset import Dataset
 from margat.tables.split_names import TRAIN
 from margat.tasks import task_for
 from margat.tasks.categorical import class_names
@@ -50,18 +50,18 @@ def _columns(database: Database) -> dict[str, Any]:
     return {"lines": lines, **(columns if database.schema is None else database.schema.describe())}
 
 
-def summarise_links(graph: Graph) -> dict[str, Any]:
+def summarise_links(dataset: Dataset) -> dict[str, Any]:
     from margat.links.summary import about_links
     from margat.run.link_training import link_graph
 
-    links = link_graph(graph)
+    links = link_graph(dataset)
     sizes = {"nodes": links.size, "edges": links.links.ends.shape[1], "classes": {}, "tables": []}
     return {"links": about_links(links), **sizes, **_columns(links.database), "warnings": links.database.notes}
 
 
-def summarise(graph: Graph) -> dict[str, Any]:
-    database = graph._database()
-    topology, examples = database.topology, in_order_of_time(database, graph._examples())
+def summarise(dataset: Dataset) -> dict[str, Any]:
+    database = dataset.encoded
+    topology, examples = database.topology, in_order_of_time(database, dataset.examples)
     homophily = task_for(examples.labels).homophily(
         database.edge_index[:, database.edge_index.max(0, initial=0) < database.num_nodes],
         examples[examples.part == TRAIN].labels_by_row(database.num_nodes),
@@ -87,4 +87,4 @@ def summarise(graph: Graph) -> dict[str, Any]:
         "tables": describe_tables(database),
         "question": None if periods is None else periods.model_dump(),
     }
-    return summary | {"warnings": doubts_of(database, graph._examples()) + _warnings(database, summary)}
+    return summary | {"warnings": doubts_of(database, dataset.examples) + _warnings(database, summary)}

@@ -14,7 +14,7 @@ from margat.cli.questions import question_lines, rule_text
 from margat.errors import MargatError
 
 if TYPE_CHECKING:
-    from margat.reading.graph import Graph
+    from margat.reading.dataset import Dataset
 
 _MOST_ROWS = 40
 
@@ -31,18 +31,18 @@ def _account(lines: dict[str, Any]) -> str:
     return f"{lines['file']}: {lines['lines']:,} lines: {', '.join(parts)}."
 
 
-def _write_schema(graph: "Graph", path: Path) -> None:
+def _write_schema(dataset: "Dataset", path: Path) -> None:
     from margat import _files
     from margat.tables.schemas.schema_file import schema_text
 
-    tables = graph._base.tables
+    tables = dataset.database.tables
     if tables is None or tables.graphs is not None or tables.matrix is not None:
         raise MargatError("--schema-out describes tables alone: no store, data set, --graph-id or --features.")
     if path.suffix.lower() != ".toml":
         raise MargatError(f"{path}: name a file that ends in .toml.")
-    check_output(path, graph)
+    check_output(path, dataset)
     given = tables.given
-    files = given.files or {role: file for role, file in (graph.source or {}).items() if role in ("nodes", "edges")}
+    files = given.files or {role: file for role, file in (dataset.source or {}).items() if role in ("nodes", "edges")}
     files = {name: os.path.relpath(Path(file).expanduser(), path.parent) for name, file in files.items()}
     _files.write(path, schema_text(tables.schema, files, given.database))
     tell(f"Wrote {path}.")
@@ -77,10 +77,10 @@ def inspect(
     """Show what margat understands of a graph."""
     from margat.analysis.summary import summarise, summarise_links
 
-    graph = data.load(seed)
+    dataset = data.load(seed)
     if schema_out is not None:
-        _write_schema(graph, schema_out)
-    summary = summarise_links(graph) if data.predict_links or graph._base.link_question else summarise(graph)
+        _write_schema(dataset, schema_out)
+    summary = summarise_links(dataset) if data.predict_links or dataset.database.link_question else summarise(dataset)
     if json:
         return emit(summary)
     if "links" in summary:
@@ -93,8 +93,8 @@ def inspect(
     for lines in summary["lines"].values():
         say(_account(lines))
 
-    if summary["tables"] and graph._base.schema is not None and not graph._base.schema.is_pair:
-        _say_tables(summary["tables"], timed=graph._base.timed)
+    if summary["tables"] and dataset.database.schema is not None and not dataset.database.schema.is_pair:
+        _say_tables(summary["tables"], timed=dataset.database.timed)
     rows = [
         [", ".join(name) if isinstance(name, list) else name, role] for role, name in summary["roles"].items() if name
     ]
@@ -157,8 +157,8 @@ def convert(
         return _say_rows(out, table_stores.build(out, data._sources(run), data._options()), json)
     from margat.estimators.conversion import write_store
 
-    graph = write_store(data.load(seed, run, chunked=True), out, run)
-    tell_notes(graph.notes)
+    stored = write_store(data.load(seed, run, chunked=True), out, run).database
+    tell_notes(stored.notes)
     if json:
-        return emit({"store": str(out), "nodes": graph.num_nodes, "edges": graph.num_edges})
-    say(f"Wrote {graph.num_nodes:,} nodes and {graph.num_edges:,} edges to {out}.")
+        return emit({"store": str(out), "nodes": stored.num_nodes, "edges": stored.num_edges})
+    say(f"Wrote {stored.num_nodes:,} nodes and {stored.num_edges:,} edges to {out}.")

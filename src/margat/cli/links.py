@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from margat.links.scorer import Scorer
-    from margat.reading.graph import Graph
+    from margat.reading.dataset import Dataset
     from margat.run.link_run import LinkRun
 
 Reasons = Annotated[bool, typer.Option("--reasons", help="For links: add a column that says why.")]
@@ -29,20 +29,20 @@ def refuse(kind: str, **options: Any) -> None:
         )
 
 
-def open_inputs(folder: Path, data: GraphOptions, device: str, *outputs: Path | None) -> tuple["LinkRun", "Graph"]:
+def open_inputs(folder: Path, data: GraphOptions, device: str, *outputs: Path | None) -> tuple["LinkRun", "Dataset"]:
     from margat._ranks import device_named
     from margat.run.link_saving import load_link_run
 
     run = load_link_run(folder, device_named(device))
-    graph = data.load(run=run)
+    dataset = data.load(run=run)
     for path in filter(None, outputs):
-        check_output(path, graph, run, folder)
-    return run, graph
+        check_output(path, dataset, run, folder)
+    return run, dataset
 
 
 def open_links(folder: Path, data: GraphOptions, device: str, *outputs: Path | None) -> tuple["LinkRun", "Scorer"]:
-    run, graph = open_inputs(folder, data, device, *outputs)
-    scorer = run.read(graph)
+    run, dataset = open_inputs(folder, data, device, *outputs)
+    scorer = run.read(dataset)
     tell_notes(scorer.graph.database.notes)
     return run, scorer
 
@@ -63,7 +63,7 @@ def _say_scores(scores: dict[str, Any]) -> None:
         say(f"Against one random target each, which is far easier: ROC AUC {random['roc_auc']:.3f}.")
 
 
-def train(graph: "Graph", out: Path, params: dict[str, Any], *, resume: bool, overwrite: bool, json: bool) -> None:
+def train(dataset: "Dataset", out: Path, params: dict[str, Any], *, resume: bool, overwrite: bool, json: bool) -> None:
     from margat import LinkPredictor
     from margat._ranks import is_first
     from margat.links.summary import about_links
@@ -74,10 +74,10 @@ def train(graph: "Graph", out: Path, params: dict[str, Any], *, resume: bool, ov
         return None
     if resume and not overwrite and holds_links(out):
         raise MargatError(f"{out}: already holds a finished run, and links train in one go. Pass --overwrite.")
-    estimator, about = LinkPredictor(**params), about_links(link_graph(graph))
+    estimator, about = LinkPredictor(**params), about_links(link_graph(dataset))
     tell(about_lines(about))
-    tell_notes(graph.notes)
-    run = estimator.fit(graph, out=out, overwrite=overwrite)._run
+    tell_notes(dataset.notes)
+    run = estimator.fit(dataset, out=out, overwrite=overwrite)._run
     if json:
         return emit(
             {

@@ -12,7 +12,7 @@ from margat.cli.output import tell_notes
 
 if TYPE_CHECKING:
     from margat._ranks import Ranks
-    from margat.reading.graph import Graph
+    from margat.reading.dataset import Dataset
     from margat.run.run import Prepared, Run
 
 TableFile = Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .xlsx file.")]
@@ -25,28 +25,28 @@ class IdList:
         self.path, self.encoding = path, encoding
         self.ids: list[str] | None = None
 
-    def __call__(self, run: "Run", graph: "Graph") -> list[str] | None:
+    def __call__(self, run: "Run", dataset: "Dataset") -> list[str] | None:
         from margat.database.ids import id_series
         from margat.tables.schemas.id_list import read_ids
 
         if self.path is not None:
             column = None if run.schema is None else run.schema.id_column
-            known = None if run.question else id_series(graph._base)
+            known = None if run.question else id_series(dataset.database)
             self.ids = read_ids(self.path, [column] if column else [], known, self.encoding)
         return self.ids
 
 
 def open_inputs(
     folder: Path, data: GraphOptions, device: str, *outputs: Path | None, scoring: bool = False
-) -> tuple["Run", "Graph"]:
+) -> tuple["Run", "Dataset"]:
     from margat._ranks import warnings_of_first
 
     with warnings_of_first():
         run = open_run(folder, device)
-        graph = data.load(run=run, ask=None if scoring else run.asking())
+        dataset = data.load(run=run, ask=None if scoring else run.asking())
     for path in filter(None, outputs):
-        check_output(path, graph, run, folder)
-    return run, graph
+        check_output(path, dataset, run, folder)
+    return run, dataset
 
 
 def open_graph(
@@ -56,15 +56,15 @@ def open_graph(
     *outputs: Path | None,
     scoring: bool = False,
     all_labels: bool = False,
-    ids: Callable[["Run", "Graph"], list[str] | None] | None = None,
+    ids: Callable[["Run", "Dataset"], list[str] | None] | None = None,
 ) -> tuple["Run", "Prepared"]:
     """`ids` gives the rows that will be asked for, since a question makes an example for any entity that is named."""
     from margat._ranks import is_first, warnings_of_first
 
-    run, graph = open_inputs(folder, data, device, *outputs, scoring=scoring)
+    run, dataset = open_inputs(folder, data, device, *outputs, scoring=scoring)
     with warnings_of_first():
-        ask = None if ids is None else run.asking(ids=ids(run, graph))
-        prepared = run.read(graph, scoring=scoring, all_labels=all_labels, ask=ask)
+        ask = None if ids is None else run.asking(ids=ids(run, dataset))
+        prepared = run.read(dataset, scoring=scoring, all_labels=all_labels, ask=ask)
     if is_first():
         tell_notes(prepared.database.notes)
     return run, prepared

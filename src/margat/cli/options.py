@@ -17,7 +17,7 @@ from margat.tables.databases.urls import is_database_url
 from margat.tables.formats.paths import file_of
 
 if TYPE_CHECKING:
-    from margat.reading.graph import Graph
+    from margat.reading.dataset import Dataset
     from margat.run.base import BaseRun
     from margat.run.run import Run
     from margat.tables.schemas.matched import Ask
@@ -162,7 +162,7 @@ class GraphOptions:
 
     def load(
         self, seed: int = 0, run: "BaseRun | None" = None, *, chunked: bool = False, ask: "Ask | None" = None
-    ) -> "Graph":
+    ) -> "Dataset":
         """The graph. With a run, its schema applies, and its own graph is the default."""
         from margat.datasets.public import load_dataset
         from margat.reading import sources as reading
@@ -170,7 +170,7 @@ class GraphOptions:
         sources, options = self._sources(run), self._options()
         if "dataset" in sources:
             reading.refuse_table_options(sources, options)
-            return load_dataset(sources["dataset"], split=sources["split"])
+            return load_dataset(sources["dataset"], split=sources["split"]).dataset
         if run is None:
             return reading.load(sources, options, seed, chunked=chunked)
         return run.load(sources, options, chunked=chunked, ask=ask)
@@ -271,12 +271,12 @@ def check_not_input(out: Path, *inputs: Path | None) -> None:
         raise MargatError(f"{out}: is also read by this command. Choose another name for the output.")
 
 
-def check_output(path: Path, graph: "Graph", run: "BaseRun | None" = None, folder: Path | None = None) -> None:
+def check_output(path: Path, dataset: "Dataset", run: "BaseRun | None" = None, folder: Path | None = None) -> None:
     """Refuse to write over a file of the graph, of the one that the run was trained on, or of the run's `folder`."""
     if not path.exists():
         return
-    files = _paths(graph.source or {}) + ([] if run is None else _paths(run.source))
-    files += [] if graph._base.tables is None else map(file_of, graph._base.tables.given.files.values())
+    files = _paths(dataset.source or {}) + ([] if run is None else _paths(run.source))
+    files += [] if dataset.database.tables is None else map(file_of, dataset.database.tables.given.files.values())
     place = path.resolve()
     if any(each.exists() and (path.samefile(each) or each.resolve() in place.parents) for each in files):
         raise MargatError(f"{path}: is one of the graph's own files. Choose another name for the output.")

@@ -103,13 +103,15 @@ def backtest(
         else table_file.with_name(table_file.name.removesuffix(check_destination(table_file)) + ".png")
     )
     params = {"preset": preset, "seed": seed, "device": device, **settings_of(model, config, assignments)}
-    classifier, graph = NodeClassifier(**params), data.load(seed)
+    classifier, dataset = NodeClassifier(**params), data.load(seed)
     for path in filter(None, (table_file, plot)):
-        check_output(path, graph)
-    if graph._base.question is not None:
-        tell(graph._base.question.sentence)
-        tell_notes(graph.notes)
-    table = backtesting.backtest(classifier if graph.classes else NodeRegressor(**params), graph, periods, plot=plot)
+        check_output(path, dataset)
+    if dataset.database.question is not None:
+        tell(dataset.database.question.sentence)
+        tell_notes(dataset.notes)
+    table = backtesting.backtest(
+        classifier if dataset.examples.classes else NodeRegressor(**params), dataset, periods, plot=plot
+    )
     spreads = backtesting.spreads(table)
     if table_file is not None:
         write_table(table, table_file)

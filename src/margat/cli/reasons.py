@@ -26,7 +26,7 @@ from margat.run.folder import holds_links
 if TYPE_CHECKING:
     import polars as pl
 
-    from margat.reading.graph import Graph
+    from margat.reading.dataset import Dataset
     from margat.run.run import Run
 
 _SHOWN = 5
@@ -81,7 +81,7 @@ def explain(
         links.refuse("rows", attention=attention, heads=heads, all_labels=all_labels)
         return links.explain(folder, data, node, device, json=json)
     run, prepared = open_graph(
-        folder, data, device, all_labels=all_labels, ids=lambda run, graph: entities_named(run.schema, node)
+        folder, data, device, all_labels=all_labels, ids=lambda run, dataset: entities_named(run.schema, node)
     )
     about = as_record(explanation(run, prepared, node, heads=heads))
     if json:
@@ -116,12 +116,12 @@ def _say_top(frame: "pl.DataFrame", columns: list[str]) -> None:
         say_table(columns, ([str(row[0]), *row[1:]] for row in frame.head(_SHOWN).select(columns).rows()), longest=150)
 
 
-def _cleaned_files(path: Path, graph: "Graph") -> dict[str, Path]:
+def _cleaned_files(path: Path, dataset: "Dataset") -> dict[str, Path]:
     """Of several tables, each has its name after the file's."""
     from margat.tables.formats.writing import check_destination
 
     names, suffix = (
-        ["edges"] if graph._base.tables is None else graph._base.tables.schema.edge_tables,
+        ["edges"] if dataset.database.tables is None else dataset.database.tables.schema.edge_tables,
         check_destination(path),
     )
     if not names:
@@ -177,13 +177,13 @@ def audit(
         links.refuse("rows", labels_out=labels_out)
         return links.audit(folder, data, out, reviewed, cleaned, threshold, device, json=json)
     links.refuse("links", reviewed=reviewed)
-    run, graph = open_inputs(folder, data, device, *paths)
+    run, dataset = open_inputs(folder, data, device, *paths)
     run.check_auditable()
-    files = {} if cleaned is None else _cleaned_files(cleaned, graph)
+    files = {} if cleaned is None else _cleaned_files(cleaned, dataset)
     for file in files.values():
-        check_output(file, graph, run, folder)
+        check_output(file, dataset, run, folder)
     with sharing(device) as ranks:
-        analysis = GraphAnalysis(run, run.read(graph, scoring=True).shared_by(ranks))
+        analysis = GraphAnalysis(run, run.read(dataset, scoring=True).shared_by(ranks))
         scores, labels = edge_scores(analysis), audit_labels(analysis).drop("node")
     if ranks.rank:
         return None

@@ -13,7 +13,7 @@ from margat.errors import warn
 from margat.run.folder import holds_links
 
 if TYPE_CHECKING:
-    from margat.reading.graph import Graph
+    from margat.reading.dataset import Dataset
     from margat.run.run import Run
 
 Coverage = Annotated[
@@ -48,9 +48,9 @@ def predict(
         links.refuse("rows", only=only, all_labels=all_labels, coverage=coverage)
         return links.predict(folder, data, out, pairs, device, reasons=reasons, json=json)
     links.refuse("links", pairs=pairs, reasons=reasons)
-    run, graph = open_inputs(folder, data, device, out)
+    run, dataset = open_inputs(folder, data, device, out)
     with sharing(device) as ranks:
-        answers = run.answers(graph, IdList(only, data.encoding)(run, graph), all_labels=all_labels, ranks=ranks)
+        answers = run.answers(dataset, IdList(only, data.encoding)(run, dataset), all_labels=all_labels, ranks=ranks)
         table = run.predicted_table(answers, coverage)
     if ranks.rank:
         return None
@@ -86,8 +86,8 @@ def review(
     check_not_input(out, only)
     listed = IdList(only, data.encoding)
 
-    def chosen(run: "Run", graph: "Graph") -> list[str] | None:
-        return listed(run, graph) if only else first_of_slices(run, graph, top, class_name)
+    def chosen(run: "Run", dataset: "Dataset") -> list[str] | None:
+        return listed(run, dataset) if only else first_of_slices(run, dataset, top, class_name)
 
     run, prepared = open_graph(folder, data, device, out, all_labels=all_labels, ids=chosen)
     table, queue = ranked(run, prepared, waiting_rows(prepared, listed.ids, since, until), top, class_name)

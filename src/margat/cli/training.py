@@ -14,7 +14,7 @@ from margat.errors import MargatError
 
 if TYPE_CHECKING:
     from margat.estimators.estimator import NodeEstimator
-    from margat.reading.graph import Graph
+    from margat.reading.dataset import Dataset
     from margat.run.run import Run
 
 _MOST_UNCHANGING = 20
@@ -22,7 +22,7 @@ _MANY_LABELS = 10_000
 Out = Annotated[Path, typer.Option(metavar="RUN", help="The folder for the trained model.")]
 
 
-def _graph(data: GraphOptions, params: dict[str, Any]) -> "Graph":
+def _loaded(data: GraphOptions, params: dict[str, Any]) -> "Dataset":
     from margat import NodeClassifier
     from margat._ranks import warnings_of_first
 
@@ -31,7 +31,7 @@ def _graph(data: GraphOptions, params: dict[str, Any]) -> "Graph":
         return data.load(params["seed"])
 
 
-def _estimator(graph: "Graph", params: dict[str, Any]) -> "NodeEstimator":
+def _estimator(dataset: "Dataset", params: dict[str, Any]) -> "NodeEstimator":
     """The one that the graph's labels call for."""
     from margat import NodeClassifier, NodeRegressor
     from margat._ranks import is_first
@@ -39,14 +39,14 @@ def _estimator(graph: "Graph", params: dict[str, Any]) -> "NodeEstimator":
     from margat.database.doubts import doubts_of
     from margat.tasks import Numbers, task_for
 
-    if (tables := graph._base.tables) is not None and tables.labels is not None and tables.labels.doubt:
+    if (tables := dataset.database.tables) is not None and tables.labels is not None and tables.labels.doubt:
         raise MargatError(tables.labels.doubt)
     if is_first():
-        summary, doubts = summarise(graph), doubts_of(graph._base, graph._examples())
+        summary, doubts = summarise(dataset), doubts_of(dataset.database, dataset.examples)
         about = summary["question"]
         tell("\n".join(question_lines(about, has_classes=bool(summary["classes"]))) if about else headline(summary))
         tell_notes([note for note in summary["warnings"] if note not in doubts])  # training stops at those
-    return (NodeRegressor if task_for(graph.y) is Numbers else NodeClassifier)(**params)
+    return (NodeRegressor if task_for(dataset.examples.labels) is Numbers else NodeClassifier)(**params)
 
 
 def _about_text(run: "Run") -> list[str]:
@@ -122,12 +122,12 @@ def train(
     params = {"preset": preset, "seed": seed, "device": device, **settings_of(model, config, assignments)}
     if "RANK" not in os.environ:  # before the graph loads. Several ranks must agree, which comes later.
         check_free(out, resume=resume, overwrite=overwrite)
-    graph = _graph(data, params)
-    if data.predict_links or graph._base.link_question is not None:
-        return links.train(graph, out, params, resume=resume, overwrite=overwrite, json=json)
-    estimator = _estimator(graph, params)
+    dataset = _loaded(data, params)
+    if data.predict_links or dataset.database.link_question is not None:
+        return links.train(dataset, out, params, resume=resume, overwrite=overwrite, json=json)
+    estimator = _estimator(dataset, params)
     try:
-        estimator.fit(graph, progress=True, out=out, resume=resume, overwrite=overwrite)
+        estimator.fit(dataset, progress=True, out=out, resume=resume, overwrite=overwrite)
     except KeyboardInterrupt:
         if estimator._fitted is not None:
             _conclude(estimator._fitted, out, json)
@@ -157,9 +157,9 @@ def tune(
 ) -> None:
     """Search for settings on validation scores, and save the best model as a run. Run it again to go on."""
     params = {"preset": preset, "seed": seed, "device": device, **settings_of(model, config, assignments)}
-    graph = _graph(data, params)
-    if data.predict_links or graph._base.link_question is not None:
+    dataset = _loaded(data, params)
+    if data.predict_links or dataset.database.link_question is not None:
         raise MargatError("Links have no search for settings. Use `margat train`.")
-    estimator = _estimator(graph, params)
-    estimator.tune(graph, out, trials=trials, minutes=minutes, overwrite=overwrite, progress=True)
+    estimator = _estimator(dataset, params)
+    estimator.tune(dataset, out, trials=trials, minutes=minutes, overwrite=overwrite, progress=True)
     _conclude(estimator._run, out, json, trials=estimator.trials_)

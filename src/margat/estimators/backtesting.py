@@ -12,8 +12,8 @@ from margat.errors import MargatError, warn
 from margat.estimators.estimator import FilePath, NodeEstimator
 from margat.features.windows import Windows
 from margat.models.rules import is_true
-from margat.reading.graph import Graph, check_graph
-from margat.reading.table_graph import TableGraph
+from margat.reading.dataset import Dataset
+from margat.reading.graph import Graph, dataset_of
 from margat.tables.questions.periods import longest_window
 from margat.tables.schemas.matched import Ask
 from margat.tables.schemas.matching import match
@@ -37,12 +37,13 @@ def _times(question: Question, periods: int | None) -> list[float]:
     return times[::-1]
 
 
-def _period(estimator: NodeEstimator, graph: TableGraph, time: str) -> dict[str, Any]:
-    given = graph._tables.given
-    past = TableGraph(match(replace(given, options=replace(given.options, as_of=time))), graph._seed, None)
+def _period(estimator: NodeEstimator, dataset: Dataset, time: str) -> dict[str, Any]:
+    assert dataset.tables is not None
+    given = dataset.tables.given
+    past = Dataset.of_tables(match(replace(given, options=replace(given.options, as_of=time))), dataset.seed)
     run = type(estimator)(**estimator.get_params()).fit(past)._run
     with warnings.catch_warnings(action="ignore"):  # that the later rows differ from the earlier is what is measured
-        encoded, examples = run.read(graph, ask=Ask(time, with_labels=True))
+        encoded, examples = run.read(dataset, ask=Ask(time, with_labels=True))
     assert run.question is not None and run.periods is not None
     examples = examples[examples.has_label]
     row: dict[str, Any] = {"time": time, "entities": len(examples)}
@@ -64,7 +65,7 @@ def _period(estimator: NodeEstimator, graph: TableGraph, time: str) -> dict[str,
 
 
 def backtest(
-    estimator: NodeEstimator, graph: Graph, periods: int | None = None, *, plot: FilePath | None = None
+    estimator: NodeEstimator, graph: Graph | Dataset, periods: int | None = None, *, plot: FilePath | None = None
 ) -> pl.DataFrame:
     """Walk forward over a question's last windows, training a copy of `estimator` on what was known at each.
 
@@ -72,8 +73,8 @@ def backtest(
     of a paired test. By default there are four periods, or as many as the rows allow. `plot` names a .png or .svg file
     to draw them in.
     """
-    check_graph(graph)
-    if not isinstance(graph, TableGraph) or (question := graph._base.question) is None:
+    dataset = dataset_of(graph)
+    if (question := dataset.database.question) is None:
         raise MargatError(
             "A backtest needs a question: --for-each, --predict and --within. For a label, use cross_validate."
         )
@@ -81,7 +82,7 @@ def backtest(
 
     if plot is not None:
         check_plot(Path(plot))
-    table = pl.DataFrame([_period(estimator, graph, question.time_text(time)) for time in _times(question, periods)])
+    table = pl.DataFrame([_period(estimator, dataset, question.time_text(time)) for time in _times(question, periods)])
     if plot is not None:
         write_plot(table, question, Path(plot))
     return table

@@ -10,7 +10,7 @@ from margat._ranks import device_named
 from margat.config import Request
 from margat.errors import MargatError
 from margat.estimators.frames import Frame, as_pandas
-from margat.reading.graph import Graph
+from margat.reading.dataset import Dataset
 from margat.run.base import BaseRun
 
 Source = Any  # a `Graph`; or a frame, a dictionary of frames or a path, which the model reads with its own schema
@@ -56,9 +56,9 @@ class Estimator(Generic[AnyRun]):
         """By name."""
         return {}
 
-    def _output(self, table: pl.DataFrame, graph: Graph) -> Frame:
+    def _output(self, table: pl.DataFrame, dataset: Dataset) -> Frame:
         wants_pandas = self._sklearn_output_config.get("transform") == "pandas"
-        return as_pandas(table, graph._base, self._class_values()) if wants_pandas else table
+        return as_pandas(table, dataset.database, self._class_values()) if wants_pandas else table
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self._request.overrides.items())

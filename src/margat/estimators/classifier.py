@@ -7,7 +7,7 @@ import numpy as np
 
 from margat.errors import MargatError
 from margat.estimators.estimator import NodeEstimator, Source
-from margat.reading.graph import Graph
+from margat.reading.dataset import Dataset
 from margat.tasks import task_for
 from margat.tasks.categorical import Categorical
 
@@ -17,10 +17,10 @@ class NodeClassifier(NodeEstimator):
 
     _task_type, _sklearn_type, _score_metric = Categorical, "classifier", "accuracy"
 
-    def _for_training(self, graph: Graph) -> Graph:
-        if issubclass(task_for(graph.y), Categorical):
-            return graph
-        labels = graph._base.tables and graph._base.tables.labels
+    def _for_training(self, dataset: Dataset) -> Dataset:
+        if issubclass(task_for(dataset.examples.labels), Categorical):
+            return dataset
+        labels = dataset.tables and dataset.tables.labels
         raise MargatError(
             (labels and labels.doubt)
             or "The labels are measurements, not class numbers. Use NodeRegressor, or read them with the type category."

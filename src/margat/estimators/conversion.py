@@ -7,7 +7,8 @@ from margat.errors import MargatError
 from margat.estimators.base import FilePath
 from margat.estimators.estimator import NodeEstimator
 from margat.reading import sources, store, table_stores
-from margat.reading.graph import Graph
+from margat.reading.dataset import Dataset
+from margat.reading.graph import Graph, ReadGraph
 from margat.run.run import Run
 from margat.tables.schemas.options import Options
 
@@ -29,22 +30,22 @@ def convert(
     """
     if append:
         table_stores.append(Path(out), nodes, options.get("encoding"))
-        return sources.load({"store": out}, Options(), 0)
+        return ReadGraph(sources.load({"store": out}, Options(), 0))
     store.check_free(Path(out))
     run = None if like is None else like._run
     if isinstance(nodes, Graph):
         if edges is not None or options:
             raise MargatError("A Graph has been read already, so the arguments of read_graph don't apply to it.")
-        return write_store(nodes, Path(out), run)
+        return ReadGraph(write_store(nodes.dataset, Path(out), run))
     named = sources.sources_of(nodes, edges, options.pop("features", None), options.pop("labels", None))
     seed, known = options.pop("seed", 0), None if run is None else run.schema
     if table_stores.is_for_tables(named, Options.of(**options), known):
         table_stores.build(Path(out), named, Options.of(**options))
-        return sources.load({"store": out}, Options(), seed)
-    return write_store(sources.load(named, Options.of(**options), seed, known, chunked=True), Path(out), run)
+        return ReadGraph(sources.load({"store": out}, Options(), seed))
+    return ReadGraph(write_store(sources.load(named, Options.of(**options), seed, known, chunked=True), Path(out), run))
 
 
-def write_store(graph: Graph, path: Path, run: Run | None) -> Graph:
-    sources.write_store(graph, path, *(() if run is None else (run.schema, run.encoder)))
-    del graph  # before the store is read in its turn
+def write_store(dataset: Dataset, path: Path, run: Run | None) -> Dataset:
+    sources.write_store(dataset, path, *(() if run is None else (run.schema, run.encoder)))
+    del dataset  # before the store is read in its turn
     return sources.load({"store": path}, Options(), 0)

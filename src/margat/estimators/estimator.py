@@ -13,7 +13,8 @@ from margat._ranks import Ranks, device_named, joined, restarts
 from margat.errors import MargatError
 from margat.estimators.base import Estimator, FilePath, Source
 from margat.estimators.frames import Frame
-from margat.reading.graph import Graph, check_graph
+from margat.reading.dataset import Dataset
+from margat.reading.graph import Graph, dataset_of
 from margat.run.folder import locked
 from margat.run.run import Run
 from margat.run.saving import load_run, save_run
@@ -26,10 +27,11 @@ if TYPE_CHECKING:
 _DEFAULT_TRIALS = 30
 
 
-def _check_has_rows(graph: Graph) -> None:
-    check_graph(graph)
-    if graph._base.link_question is not None:
+def _with_rows_to_predict(graph: Graph | Dataset) -> Dataset:
+    dataset = dataset_of(graph)
+    if dataset.database.link_question is not None:
         raise MargatError("These tables were read to predict links. Use `margat train`, or LinkPredictor.")
+    return dataset
 
 
 class NodeEstimator(Estimator[Run], ABC):
@@ -39,12 +41,12 @@ class NodeEstimator(Estimator[Run], ABC):
     _score_metric: ClassVar[str]
 
     @abstractmethod
-    def _for_training(self, graph: Graph) -> Graph:
+    def _for_training(self, dataset: Dataset) -> Dataset:
         """The graph with labels of the kind that this estimator learns, or an error."""
 
     def fit(
         self,
-        graph: Graph,
+        graph: Graph | Dataset,
         *,
         progress: bool = False,
         out: FilePath | None = None,
@@ -56,16 +58,15 @@ class NodeEstimator(Estimator[Run], ABC):
         With `out`, checkpoints and then the run go into that folder, `resume` goes on from them, and
         processes that `torchrun` started share the work. Only the first of those gets the model.
         """
-        _check_has_rows(graph)
+        dataset = self._for_training(_with_rows_to_predict(graph))
         if out is None and resume:
             raise MargatError("resume=True needs the folder of the run to resume. Pass it as out=.")
-        graph = self._for_training(graph)
         with nullcontext(Ranks(device=self._device)) if out is None else joined(self._device) as ranks:
             destination = (
                 None if out is None else Destination(Path(out), ranks.any(resume or restarts() > 0), overwrite)
             )
             try:
-                self._fitted = train(graph, self._request, ranks, destination=destination, progress=progress)
+                self._fitted = train(dataset, self._request, ranks, destination=destination, progress=progress)
                 return self
             except Interrupted as interrupt:
                 self._fitted = interrupt.run
@@ -73,7 +74,7 @@ class NodeEstimator(Estimator[Run], ABC):
 
     def tune(
         self,
-        graph: Graph,
+        graph: Graph | Dataset,
         out: FilePath,
         *,
         trials: int | None = None,
@@ -87,10 +88,10 @@ class NodeEstimator(Estimator[Run], ABC):
         """
         from margat.tuning import Search
 
-        _check_has_rows(graph)
+        dataset = self._for_training(_with_rows_to_predict(graph))
         if trials is None and minutes is None:
             trials = _DEFAULT_TRIALS
-        search = Search(self._for_training(graph), Path(out), self._request, self._device, progress)
+        search = Search(dataset, Path(out), self._request, self._device, progress)
         self._fitted, self.trials_ = search.run(trials, minutes, overwrite=overwrite)
         return self
 
@@ -114,7 +115,7 @@ class NodeEstimator(Estimator[Run], ABC):
         or intervals, that hold that share of the true labels. A question is answered for each entity `as_of` a time,
         by default just after the last row.
         """
-        graph = self._run.graph_of(graph, self._run.asking(as_of, nodes))
+        graph = self._run.dataset_of(graph, self._run.asking(as_of, nodes))
         answers = self._run.answers(graph, nodes, as_of=as_of, all_labels=all_labels)
         return self._output(self._run.predicted_table(answers, coverage), graph)
 
@@ -136,7 +137,7 @@ class NodeEstimator(Estimator[Run], ABC):
         """
         from margat.analysis.review import first_of_slices, review, waiting_rows
 
-        graph = self._run.graph_of(graph, self._run.asking(as_of, nodes))
+        graph = self._run.dataset_of(graph, self._run.asking(as_of, nodes))
         nodes = first_of_slices(self._run, graph, top, class_name, as_of) if nodes is None else nodes
         prepared = self._run.read(graph, all_labels=all_labels, ask=self._run.asking(as_of, nodes))
         queue, _ = review(self._run, prepared, waiting_rows(prepared, nodes, since, until), top, class_name)
@@ -190,7 +191,7 @@ class NodeEstimator(Estimator[Run], ABC):
         from margat.analysis.rows import entities_named
 
         ask = self._run.asking(as_of, entities_named(self._run.schema, node))
-        prepared = self._run.read(graph := self._run.graph_of(graph, ask), all_labels=all_labels, ask=ask)
+        prepared = self._run.read(graph := self._run.dataset_of(graph, ask), all_labels=all_labels, ask=ask)
         return self._output(explain(self._run, prepared, node, heads=heads), graph)
 
     def _analysis(self, graph: Source) -> "GraphAnalysis":
@@ -203,14 +204,14 @@ class NodeEstimator(Estimator[Run], ABC):
         """A row for each distinct edge, the most suspicious first."""
         from margat.analysis.audit import audit_edges
 
-        graph = self._run.graph_of(graph)
+        graph = self._run.dataset_of(graph)
         return self._output(audit_edges(self._analysis(graph)).drop("edge"), graph)
 
     def audit_labels(self, graph: Source) -> Frame:
         """A row for each labelled node, the most doubtful label first."""
         from margat.analysis.labels import audit_labels
 
-        graph = self._run.graph_of(graph)
+        graph = self._run.dataset_of(graph)
         return self._output(audit_labels(self._analysis(graph)).drop("node"), graph)
 
     def report(self, graph: Source, path: FilePath, *, as_of: Any = None, show: Sequence[str] = ()) -> None:

@@ -11,7 +11,8 @@ from margat.config.links import link_settings
 from margat.estimators.base import Estimator, FilePath, Source
 from margat.estimators.frames import Frame
 from margat.links.verdicts import audit_table, with_verdicts
-from margat.reading.graph import Graph, check_graph
+from margat.reading.dataset import Dataset
+from margat.reading.graph import Graph, dataset_of
 from margat.run.folder import check_free, locked
 from margat.run.link_run import LinkRun
 from margat.run.link_saving import load_link_run, save_link_run
@@ -29,17 +30,17 @@ class LinkPredictor(Estimator[LinkRun]):
         return self
 
     def fit(
-        self, graph: Graph, *, progress: bool = False, out: FilePath | None = None, overwrite: bool = False
+        self, graph: Graph | Dataset, *, progress: bool = False, out: FilePath | None = None, overwrite: bool = False
     ) -> Self:
         """Learn from the graph's own links, of which some are held out for the scores.
 
         With `out`, save the run there.
         """
-        check_graph(graph)
+        dataset = dataset_of(graph)
         with _progress.shown(progress), nullcontext() if out is None else locked(Path(out)):
             if out is not None:
                 check_free(Path(out), resume=False, overwrite=overwrite)
-            self._fitted = train_links(graph, self._request, self._device)
+            self._fitted = train_links(dataset, self._request, self._device)
             if out is not None:
                 save_link_run(self._fitted, Path(out))
         return self
@@ -58,7 +59,7 @@ class LinkPredictor(Estimator[LinkRun]):
 
         Known links come up only where they have times and repeat, and with `new_only` never.
         """
-        run, graph = self._run, self._run.graph_of(graph)
+        run, graph = self._run, self._run.dataset_of(graph)
         best = run.recommend(run.read(graph), sources, top=top, as_of=as_of, new_only=new_only, reasons=reasons)
         return self._output(best, graph)
 
@@ -67,7 +68,7 @@ class LinkPredictor(Estimator[LinkRun]):
 
         With the time column, each is as of its own.
         """
-        run, graph = self._run, self._run.graph_of(graph)
+        run, graph = self._run, self._run.dataset_of(graph)
         return self._output(run.score_pairs(run.read(graph), pairs, as_of=as_of, reasons=reasons), graph)
 
     def evaluate(self, graph: Source, *, top: int = 10) -> dict[str, dict[str, Any]]:
@@ -79,7 +80,7 @@ class LinkPredictor(Estimator[LinkRun]):
 
         `reviewed` is a frame or a file of `source`, `target` and `false`. The model learns from it, and keeps it.
         """
-        run, graph = self._run, self._run.graph_of(graph)
+        run, graph = self._run, self._run.dataset_of(graph)
         scorer = run.read(graph)
         if reviewed is not None:
             run.verdicts = with_verdicts(scorer.graph, run.verdicts, reviewed)

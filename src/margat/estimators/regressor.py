@@ -1,13 +1,13 @@
 """`NodeRegressor`."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from margat.errors import MargatError, warn
 from margat.estimators.estimator import NodeEstimator, Source
-from margat.reading.graph import Graph
-from margat.reading.table_graph import TableGraph
+from margat.reading.dataset import Dataset
 from margat.tables.schemas.schema import LabelFormat
 from margat.tasks import Numbers, task_for
 
@@ -17,14 +17,18 @@ class NodeRegressor(NodeEstimator):
 
     _task_type, _sklearn_type, _score_metric = Numbers, "regressor", "r2"
 
-    def _for_training(self, graph: Graph) -> Graph:
+    def _for_training(self, dataset: Dataset) -> Dataset:
         """Whole numbers may have passed for classes."""
-        if isinstance(graph, TableGraph) and task_for(graph.y) is not Numbers and graph.y.ndim == 1:
-            schema = graph._tables.schema.model_copy(update={"label_format": LabelFormat(type="number")})
-            graph = graph._read_by(schema)
-        if task_for(graph.y) is not Numbers and graph.classes is None and (missing := int((graph.y == -1).sum())):
+        if task_for(dataset.examples.labels) is Numbers:
+            return dataset
+        if dataset.tables is not None and dataset.examples.labels.ndim == 1:
+            as_numbers = dataset.tables.schema.model_copy(update={"label_format": LabelFormat(type="number")})
+            dataset = dataset.read_by(as_numbers)
+        examples = dataset.examples
+        if task_for(examples.labels) is not Numbers and examples.classes is None and not examples.has_label.all():
+            missing = len(examples) - examples.has_label.sum()
             warn(f"y holds whole numbers only, so the {missing:,} that are -1 or NaN count as unlabelled.")
-        return graph._with(y=Numbers.values_of(graph._examples()), classes=None)
+        return replace(dataset, examples=replace(examples, labels=Numbers.values_of(examples), classes=None))
 
     def predict(self, graph: Source, nodes: Any = None, *, all_labels: bool = False, as_of: Any = None) -> np.ndarray:
         """Each node's expected value."""

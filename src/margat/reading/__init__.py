@@ -1,1 +1,1 @@
-"""From files, frames, arrays or a store to a `Graph`: the public front on a database and its examples."""
+"""From files, frames, arrays or a store to a `Dataset`, and the public `Graph` in front of it."""

@@ -1,11 +1,16 @@
 """Checks and converts the labels and masks that a `Graph` is made of."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from margat._arrays import as_numpy
+from margat._arrays import as_numpy, too_varied_for_classes
+from margat.database import Database, Examples
+from margat.database.holdout import draw_split
 from margat.errors import MargatError
+from margat.tables.split_names import MASKS
 
 
 def as_labels(y: Any) -> tuple[np.ndarray, list[str] | None]:
@@ -57,3 +62,54 @@ def as_mask(mask: Any, name: str, nodes: int) -> np.ndarray:
     flags = np.zeros(nodes, bool)
     flags[mask.astype(np.int64)] = True
     return flags
+
+
+def with_labels(examples: Examples, y: Any, classes: Sequence[str] | None) -> Examples:
+    labels, names = as_labels(y)
+    names = names if classes is None else [str(name) for name in classes]
+    if len(labels) != len(examples):
+        raise MargatError(f"y has {len(labels)} rows, but there are {len(examples)} nodes.")
+    if names is not None:
+        if labels.dtype.kind == "f":
+            raise MargatError("With `classes`, y must hold class numbers from 0, and -1 for unlabelled.")
+        needed = labels.shape[1] if labels.ndim == 2 else labels.max() + 1
+        if len(names) < needed:
+            raise MargatError(f"y has {needed} classes, but `classes` names only {len(names)}.")
+    return replace(
+        examples, labels=labels, classes=names, class_type=class_type(y if classes is None else list(classes))
+    )
+
+
+def _labels_to_balance(examples: Examples) -> np.ndarray:
+    """Whole amounts pass for class numbers, and drawn as classes of one they would all train."""
+    if examples.classes is None and examples.labels.ndim == 1:
+        counts = np.unique(examples.labels[examples.has_label], return_counts=True)[1]
+        if too_varied_for_classes(counts) and np.median(counts) < 10:
+            return examples.labels.astype(np.float64)
+    return examples.labels
+
+
+def with_split(
+    examples: Examples,
+    graph_id: np.ndarray | None,
+    seed: int,
+    train_mask: Any = None,
+    val_mask: Any = None,
+    test_mask: Any = None,
+) -> Examples:
+    """With no mask, the split is drawn. With no `train_mask`, all other labelled rows train."""
+    given = (train_mask, val_mask, test_mask)
+    if all(mask is None for mask in given):
+        drawn = draw_split(_labels_to_balance(examples), examples.has_label, graph_id, seed)
+        return replace(examples.with_parts(*drawn), drawn="seed")
+    train, val, test = (as_mask(mask, name, len(examples)) for name, mask in zip(MASKS, given, strict=True))
+    if train_mask is None:
+        train = examples.has_label & ~val & ~test
+    if (shared := np.sum([train, val, test], 0) > 1).any():
+        raise MargatError(f"Node {shared.argmax()} is in more than one split. Make the masks disjoint.")
+    return replace(examples.with_parts(train, val, test), drawn=None)
+
+
+def check_within_graphs(database: Database) -> None:
+    if database.graph_id is not None and (np.diff(database.graph_id[database.edge_index], axis=0) != 0).any():
+        raise MargatError("Some edges join nodes with different graph ids. Remove them, or give no graph id.")

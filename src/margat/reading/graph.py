@@ -1,23 +1,20 @@
-"""`Graph`: the arrays of a database and of its examples, which the user may read and edit."""
+"""`Graph`: the public front on a `Dataset`, as arrays. Nothing behind the estimators takes one."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from margat._arrays import Matrix, as_matrix, as_numpy, finite, labelled, too_varied_for_classes
-from margat.database import Database, Examples
-from margat.database.holdout import draw_split
+from margat._arrays import Matrix, as_matrix, as_numpy, finite
+from margat.database import Database
 from margat.errors import MargatError
-from margat.features.encoder import Encoder
 from margat.graph.topology import Topology
 from margat.reading import interop
-from margat.reading.arrays import as_labels, as_mask, check_not_one_hot, class_type
-from margat.tables.schemas.schema import Schema
-from margat.tables.split_names import MASKS, masks_of, parts_of
+from margat.reading.arrays import check_not_one_hot, check_within_graphs, with_labels, with_split
+from margat.reading.dataset import Dataset
+from margat.tables.split_names import MASKS, NO_PART, masks_of, parts_of
 
 
 class Graph:
@@ -37,10 +34,6 @@ class Graph:
         ids, classes: names for the nodes and for the class numbers.
     """
 
-    source: dict[str, Any] | None = None  # how to load it again: a "dataset", a "store", or its files
-    _label_times: np.ndarray | None = None  # when each label becomes known
-    _slices = 1  # in which its tables are read
-
     def __init__(
         self,
         x: Any,
@@ -57,121 +50,104 @@ class Graph:
         classes: Sequence[str] | None = None,
         seed: int = 0,
     ) -> None:
-        self.notes: list[str] = []
-        x = None if x is None else finite(as_matrix(x, "x"), "x", self.notes)
+        notes: list[str] = []
+        x = None if x is None else finite(as_matrix(x, "x"), "x", notes)
         nodes = _count_nodes(x, y, ids, edge_index)
         if sparse.issparse(edge_index):
             matrix = sparse.coo_array(edge_index)
             edge_index = np.stack([matrix.row, matrix.col])
             if edge_attr is None and len(np.unique(matrix.data)) > 1:
                 edge_attr = matrix.data
-
-        self.x: Matrix = np.empty((nodes, 0), np.float32) if x is None else x
-        self.y, names = (np.full(nodes, -1), None) if y is None else as_labels(y)
-        if train_mask is None:
-            check_not_one_hot(self.y)
-        self.classes = names if classes is None else [str(name) for name in classes]
-        self.class_type = class_type(y if classes is None else list(classes))
-        self.ids = np.arange(nodes) if ids is None else _names(ids)
-        self.graph_names, self.graph_id = None, None
+        ids, graph_names = np.arange(nodes) if ids is None else _names(ids), None
         if graph_id is not None:
-            self.graph_names, self.graph_id = np.unique(as_numpy(graph_id), return_inverse=True)
-        self._check_rows(nodes)
+            graph_names, graph_id = np.unique(as_numpy(graph_id), return_inverse=True)
+        for name, rows in (("ids", ids), ("graph_id", graph_id)):
+            if rows is not None and len(rows) != nodes:
+                raise MargatError(f"{name} has {len(rows)} rows, but there are {nodes} nodes.")
         topology = Topology.of(as_numpy(edge_index), nodes, directed=directed)
-        self._set_links(Database(self.ids, topology, graph_id=self.graph_id, graph_names=self.graph_names))
-        self.edge_attr: np.ndarray | None = None
         if edge_attr is not None:
             edge_attr = as_matrix(edge_attr, "edge_attr")
             edge_attr = edge_attr.toarray() if sparse.issparse(edge_attr) else edge_attr
-            self.edge_attr = topology.mean_per_edge(finite(edge_attr, "edge_attr", self.notes))
-        self._set_split(train_mask, val_mask, test_mask, seed=seed)
+            edge_attr = topology.mean_per_edge(finite(edge_attr, "edge_attr", notes))
+        x = np.empty((nodes, 0), np.float32) if x is None else x
+        database = Database(
+            ids, topology, x=x, edge_attr=edge_attr, graph_id=graph_id, graph_names=graph_names, notes=notes
+        )
+        check_within_graphs(database)
+        examples = with_labels(database.examples(), np.full(nodes, -1) if y is None else y, classes)
+        if train_mask is None:
+            check_not_one_hot(examples.labels)
+        self._show(Dataset(database, with_split(examples, graph_id, seed, train_mask, val_mask, test_mask)))
 
-    @classmethod
-    def _of(cls, database: Database, examples: Examples) -> Self:
-        """Nothing is checked or copied, so that a store's arrays stay on disk."""
-        graph = cls.__new__(cls)
-        graph._base, graph.x, graph.edge_attr, graph.notes = database, database.x, database.edge_attr, database.notes
-        graph.ids, graph.graph_id, graph.graph_names = database.ids, database.graph_id, database.graph_names
-        graph.y, graph.classes, graph.class_type = examples.labels, examples.classes, examples.class_type
-        vars(graph).update(masks_of(examples.part))
-        graph._label_times, graph._drawn = examples.known_at, examples.drawn and (examples.drawn, examples.part)
-        return graph
+    def _show(self, dataset: Dataset) -> None:
+        """Hand out its arrays, which the user may then edit or replace."""
+        self._shown, database, examples = dataset, dataset.database, dataset.examples
+        self.x: Matrix = database.x
+        self.edge_attr: np.ndarray | None = database.edge_attr
+        self.ids, self.graph_id, self.graph_names = database.ids, database.graph_id, database.graph_names
+        self.y, self.classes, self.class_type = examples.labels, examples.classes, examples.class_type
+        self.train_mask, self.val_mask, self.test_mask = masks_of(examples.part).values()
+        self.notes, self.source = database.notes, dataset.source
 
-    def _with(self, **attributes: Any) -> Self:
-        """A shallow copy, edited as a user might edit it."""
-        graph = copy.copy(self)
-        vars(graph).update(attributes)
-        return graph
+    @property
+    def dataset(self) -> Dataset:
+        """The arrays as they are now. It is what margat itself reads, and is no part of the public interface."""
+        shown, part = self._shown, parts_of(self.train_mask, self.val_mask, self.test_mask)
+        drawn = shown.examples.drawn if np.array_equal(part, shown.examples.part) else None
+        database = replace(shown.database, x=self.x, edge_attr=self.edge_attr, ids=self.ids, graph_id=self.graph_id)
+        examples = replace(shown.examples, labels=self.y, classes=self.classes, part=part, drawn=drawn)
+        return Dataset(database, examples, self.source)
 
-    def _examples(self) -> Examples:
-        """One for each row of the table to predict."""
-        part = parts_of(self.train_mask, self.val_mask, self.test_mask)
-        drawn = self._drawn[0] if self._drawn and np.array_equal(part, self._drawn[1]) else None
-        asked = self._base.examples()
-        return Examples(asked.rows, asked.time, self.y, self._label_times, part, self.classes, self.class_type, drawn)
+    def _with_given_labels(self) -> Dataset:
+        if self.dataset.makes_labels:
+            raise MargatError("These tables make their own labels and split. Change what is asked, or the tables.")
+        return self.dataset
 
-    def _database(self) -> Database:
-        """With the features that training would read."""
-        arrays = {name: getattr(self, name) for name in ("x", "edge_attr", "ids", "graph_id", "notes")}
-        return replace(self._base, **arrays)
+    def with_labels(
+        self,
+        y: Any = None,
+        *,
+        train_mask: Any = None,
+        val_mask: Any = None,
+        test_mask: Any = None,
+        classes: Sequence[str] | None = None,
+    ) -> "Graph":
+        """A read-only graph with other labels, another split, or both. What is not given stays as it is.
 
-    def _with_text_model(self, name: str, device: str) -> Database:
-        """As `_database`, with the text columns read by a sentence model too."""
-        if self._base.encoder is None or not self._base.encoder.meanings:
-            raise MargatError("text_model reads the text columns of tables, and this graph has none. Leave it out.")
-        return self._database()
+        Class numbers in `y` stand for this graph's `classes`, unless those are given too. The masks are taken
+        together, as when a `Graph` is made. A split that a seed drew is drawn again if more nodes now have a label.
+        """
+        dataset = self._with_given_labels()
+        examples, masks = dataset.examples, (train_mask, val_mask, test_mask)
+        if y is not None:
+            dataset = replace(dataset, has_new_labels=True)
+            examples = with_labels(examples, y, classes)
+            if examples.classes is None and (examples.labels.dtype, examples.labels.ndim) == (
+                self.y.dtype,
+                self.y.ndim,
+            ):
+                examples = replace(with_labels(examples, y, self.classes), class_type=self.class_type)
+        if any(mask is not None for mask in masks):
+            dataset = replace(dataset, has_new_split=True)
+            examples = with_split(examples, self.graph_id, dataset.seed, *masks)
+        elif examples.drawn == "seed" and examples.flags(NO_PART).any():
+            examples = with_split(examples, self.graph_id, dataset.seed)
+        return ReadGraph(replace(dataset, examples=examples))
 
-    def _read_for(self, schema: Schema, encoder: Encoder) -> tuple[Database, Examples]:
-        """As a trained run reads it."""
-        if self._base.encoder not in (None, encoder):
-            raise MargatError(
-                "The store's features were encoded for another model. Convert its tables again with --like RUN."
-            )
-        return replace(self._database(), encoder=encoder), self._examples()
-
-    def _check_rows(self, nodes: int) -> None:
-        for name, rows in (("y", self.y), ("ids", self.ids), ("graph_id", self.graph_id)):
-            if rows is not None and len(rows) != nodes:
-                raise MargatError(f"{name} has {len(rows)} rows, but there are {nodes} nodes.")
-        if self.classes is None:
-            return
-        if self.y.dtype.kind == "f":
-            raise MargatError("With `classes`, y must hold class numbers from 0, and -1 for unlabelled.")
-        needed = self.y.shape[1] if self.y.ndim == 2 else self.y.max() + 1
-        if len(self.classes) < needed:
-            raise MargatError(f"y has {needed} classes, but `classes` names only {len(self.classes)}.")
-
-    def _set_links(self, database: Database) -> None:
-        self._base = database
-        if database.graph_id is not None and (np.diff(database.graph_id[database.edge_index], axis=0) != 0).any():
-            raise MargatError("Some edges join nodes with different graph ids. Remove them, or give no graph id.")
-
-    def _set_split(self, train_mask: Any = None, val_mask: Any = None, test_mask: Any = None, *, seed: int) -> None:
-        given, known = (train_mask, val_mask, test_mask), labelled(self.y)
-        self._drawn: tuple[Literal["seed", "time"], np.ndarray] | None = None  # how, and the parts that it gave
-        if all(mask is None for mask in given):
-            masks = list(draw_split(self._labels_to_balance(), known, self.graph_id, seed))
-            self._drawn = "seed", parts_of(*masks)
-        else:
-            masks = [as_mask(mask, name, len(self.y)) for name, mask in zip(MASKS, given, strict=True)]
-            if train_mask is None:
-                masks[0] = known & ~masks[1] & ~masks[2]
-            if (shared := np.sum(masks, 0) > 1).any():
-                raise MargatError(f"Node {shared.argmax()} is in more than one split. Make the masks disjoint.")
-        self.train_mask, self.val_mask, self.test_mask = masks
-
-    def _labels_to_balance(self) -> np.ndarray:
-        """Whole amounts pass for class numbers, and drawn as classes of one they would all train."""
-        if self.classes is None and self.y.ndim == 1:
-            counts = np.unique(self.y[labelled(self.y)], return_counts=True)[1]
-            if too_varied_for_classes(counts) and np.median(counts) < 10:
-                return self.y.astype(np.float64)
-        return self.y
+    def to_arrays(self) -> "Graph":
+        """A copy whose arrays you may edit. A model takes its features as they are, and makes none from tables."""
+        dataset = self._with_given_labels()
+        database, examples = dataset.encoded, dataset.examples
+        edge_attr = None if database.edge_attr is None else database.edge_attr.copy()
+        database = replace(database, x=database.x.copy(), edge_attr=edge_attr, ids=database.ids.copy(), encoder=None)
+        arrays = Graph.__new__(Graph)
+        arrays._show(Dataset(database, replace(examples, labels=examples.labels.copy())))
+        return arrays
 
     @property
     def split_drawn(self) -> bool:
         """Whether the masks are those that were drawn, and not the user's own."""
-        return self._examples().drawn is not None
+        return self.dataset.examples.drawn is not None
 
     @property
     def num_nodes(self) -> int:
@@ -181,21 +157,21 @@ class Graph:
     @property
     def num_edges(self) -> int:
         """Distinct edges. An undirected one counts once."""
-        return self._base.topology.num_edges
+        return self._shown.database.num_edges
 
     @property
     def edge_index(self) -> np.ndarray:
         """`[2, num_edges]`: each distinct edge once, as first given."""
-        return self._base.topology.index
+        return self._shown.database.edge_index
 
     @property
     def directed(self) -> bool:
-        return self._base.topology.directed
+        return self._shown.database.directed
 
     @property
     def merged_edges(self) -> int:
         """How many of the given edges repeated an earlier one."""
-        return self._base.topology.merged
+        return self._shown.database.topology.merged
 
     def __repr__(self) -> str:
         return f"Graph(nodes={self.num_nodes}, edges={self.num_edges}, features={self.x.shape[1]})"
@@ -214,11 +190,60 @@ class Graph:
 
     def to_pyg(self) -> Any:
         """As PyTorch Geometric's `Data`, with dense features and undirected edges in both directions."""
-        return interop.to_pyg(self._database(), self._examples())
+        return interop.to_pyg(self.dataset.encoded, self.dataset.examples)
 
     def to_networkx(self) -> Any:
         """As a NetworkX graph keyed by id. Nodes have `x`, `label` and `split`, and edges have `edge_attr`."""
-        return interop.to_networkx(self._database(), self._examples())
+        return interop.to_networkx(self.dataset.encoded, self.dataset.examples)
+
+
+def _read_only(array: Any) -> Any:
+    """A view, so that nothing is copied."""
+    if sparse.issparse(array):
+        parts = tuple(map(_read_only, (array.data, array.indices, array.indptr)))
+        return sparse.csr_array(parts, shape=array.shape, copy=False)
+    if array is not None:
+        array = array.view()
+        array.flags.writeable = False
+    return array
+
+
+class ReadGraph(Graph):
+    """The front on tables or a store. It can't be edited, since a model makes its own features from the tables."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        database, examples = dataset.database, dataset.examples
+        arrays = {"ids": database.ids, "graph_id": database.graph_id, "y": examples.labels, **masks_of(examples.part)}
+        names = {"classes": examples.classes, "class_type": examples.class_type, "graph_names": database.graph_names}
+        read_only = {name: _read_only(array) for name, array in arrays.items()}
+        vars(self).update(read_only | names, source=dataset.source, _shown=dataset)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        remedy = "with_labels(...)" if name in ("y", "classes", *MASKS) else "to_arrays(), and edit that"
+        raise MargatError(f"This graph is read-only, so its {name} can't be set. Call graph.{remedy}.")
+
+    @property
+    def dataset(self) -> Dataset:
+        return self._shown
+
+    @property
+    def x(self) -> Matrix:  # type: ignore[override]
+        """What training on this graph would read. It is made when it is first asked for."""
+        return _read_only(self.dataset.encoded.x)
+
+    @property
+    def edge_attr(self) -> np.ndarray | None:  # type: ignore[override]
+        return _read_only(self.dataset.encoded.edge_attr)
+
+    @property
+    def notes(self) -> list[str]:  # type: ignore[override]
+        return self.dataset.notes
+
+    def __repr__(self) -> str:
+        if (tables := self.dataset.tables) is None:
+            return super().__repr__()
+        columns = len(tables.schema.tables[tables.schema.main].features)
+        return f"Graph(nodes={self.num_nodes}, edges={self.num_edges}, columns={columns})"
 
 
 def _count_nodes(x: Matrix, y: Any, ids: Any, edge_index: Any) -> int:
@@ -241,6 +266,10 @@ def _names(ids: Any) -> np.ndarray:
     return as_numpy(ids)
 
 
-def check_graph(graph: Any) -> None:
+def dataset_of(graph: Any) -> Dataset:
+    """The command hands the estimators a `Dataset`, and the user a `Graph`."""
+    if isinstance(graph, Dataset):
+        return graph
     if not isinstance(graph, Graph):
         raise MargatError(f"Expected a margat.Graph, not {type(graph).__name__}. See Graph.from_pyg and read_graph.")
+    return graph.dataset

@@ -1,4 +1,4 @@
-"""From files, frames or a store to a `Graph`, and from any of them to a store."""
+"""From files, frames or a store to a `Dataset`, and from any of them to a store."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from margat._arrays import row_chunks
-from margat.database import Database, Examples
 from margat.database.doubts import check_settled
 from margat.errors import MargatError
 from margat.features.encoder import Encoder
 from margat.reading import store
-from margat.reading.graph import Graph
-from margat.reading.table_graph import TableGraph
+from margat.reading.dataset import Dataset
+from margat.reading.graph import Graph, ReadGraph
 from margat.tables import limits
 from margat.tables.databases.urls import is_database_url
 from margat.tables.formats.locations import graph_at, holds_tables, tables_in
@@ -25,6 +24,7 @@ from margat.tables.schemas.matching import match
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
 from margat.tables.schemas.sources import is_table, read_tables
+from margat.tables.split_names import TRAIN
 from margat.tables.table import STANDARD_INPUT
 
 FILE_ROLES = ("nodes", "edges", "features", "labels", "schema")
@@ -107,7 +107,7 @@ def read_graph(
     )
     if nodes is None and edges is None:
         raise MargatError("read_graph needs a table, a schema or a database's URL. Give one.")
-    return load(sources_of(nodes, edges, features, labels), options, seed)
+    return ReadGraph(load(sources_of(nodes, edges, features, labels), options, seed))
 
 
 def whole_graph(name: str | os.PathLike[str]) -> dict[str, Any] | None:
@@ -161,6 +161,11 @@ def refusal(source: Any, schema: Schema | None) -> str:
     return f"{source}: {cause}. {remedy}"
 
 
+def is_read(source: Any) -> bool:
+    """Whether it is a graph already, and not tables that are still to be read."""
+    return isinstance(source, Graph | Dataset)
+
+
 def refuse_table_options(sources: Mapping[str, Any], options: Options) -> None:
     given = [name for name in options.given() if name != "predict_links"]
     given += [role for role in ("features", "labels") if role in sources]
@@ -199,15 +204,15 @@ def load(
     *,
     chunked: bool = False,
     ask: Ask | None = None,
-) -> Graph:
-    """Read the sources and match their tables, or open their store, as a `Graph`.
+) -> Dataset:
+    """Read the sources and match their tables, or open their store.
 
-    `known` is a trained run's schema. If `chunked`, the graph is only good for `write_store`.
+    `known` is a trained run's schema. If `chunked`, the result is only good for `write_store`.
     """
     if "store" in sources and not holds_tables(Path(sources["store"])):
         refuse_table_options(sources, options)
         path = Path(sources["store"])
-        return Graph._of(*store.open_store(path))._with(source={"store": str(path.resolve())})
+        return Dataset(*store.open_store(path), source={"store": str(path.resolve())})
     given = given_tables(sources, options, known, chunked=chunked, as_of=ask.as_of if ask else None)
     if given.slices is None and sum(table.lines.rows for table in given.tables.values()) > limits.ROWS_AT_ONCE:
         from margat.tables.stores.slices import in_slices
@@ -219,10 +224,11 @@ def load(
     source = _remembered(sources, tables.given.database, seed)
     if source is not None and "schema" in source:  # so that no output replaces one
         source["tables"] = [str(Path(file).expanduser().resolve()) for file in tables.given.files.values()]
-    graph = TableGraph(tables, seed, source)
-    if known is None and (checked := without_label_copies(tables, graph.train_mask)).schema != tables.schema:
-        return TableGraph(checked, seed, source)
-    return graph
+    dataset = Dataset.of_tables(tables, seed, source)
+    trains = dataset.examples.part == TRAIN
+    if known is None and (checked := without_label_copies(tables, trains)).schema != tables.schema:
+        return Dataset.of_tables(checked, seed, source)
+    return dataset
 
 
 def _remembered(sources: Mapping[str, Any], database: str | None, seed: int) -> dict[str, Any] | None:
@@ -239,32 +245,17 @@ def _remembered(sources: Mapping[str, Any], database: str | None, seed: int) -> 
     return source | {"seed": seed} if source else None
 
 
-def write_store(graph: Graph, path: Path, schema: Schema | None = None, encoder: Encoder | None = None) -> None:
+def write_store(dataset: Dataset, path: Path, schema: Schema | None = None, encoder: Encoder | None = None) -> None:
     """The `schema` and the `encoder` are those of the trained run that is to predict the store."""
-    if graph._base.link_question is not None or graph._base.question is not None:
+    if dataset.makes_labels:
         raise MargatError("A store of a question or of links holds its tables. Convert those, and not their Graph.")
     if schema is None:  # a store can't be asked later
-        check_settled(graph._base, graph._examples())
-    if isinstance(graph, TableGraph) and graph._tables.given.chunked:
-        encoder = encoder or graph._fit_encoder()
-        database, examples = encoder.with_edges_encoded(graph._unencoded()), graph._examples()
-        chunks = encoder.node_feature_chunks(graph._tables, database.notes)
+        check_settled(dataset.database, dataset.examples)
+    if dataset.tables is not None and dataset.tables.given.chunked:
+        encoder = encoder or dataset.fit_encoder()
+        database, examples = encoder.with_edges_encoded(dataset.database), dataset.examples
+        chunks = encoder.node_feature_chunks(dataset.tables, database.notes)
     else:
-        database, examples = for_model(graph, schema, encoder)
+        database, examples = dataset.for_model(schema, encoder)
         chunks = (database.x[rows] for rows in row_chunks(database.x))
     store.write_store(path, database, examples, chunks)
-
-
-def for_model(
-    graph: Graph, schema: Schema | None, encoder: Encoder | None, ask: Ask | None = None
-) -> tuple[Database, Examples]:
-    """A model that was trained on arrays has no schema and no encoder."""
-    if schema is None or encoder is None:
-        return graph._database(), graph._examples()
-    if schema.links is not None and not isinstance(graph, TableGraph):
-        raise MargatError("This model learned its links from tables, and so needs those, or a store of them.")
-    if schema.question is not None:
-        if not isinstance(graph, TableGraph):
-            raise MargatError("This model answers a question, and so needs its tables, or a store of them.")
-        graph = graph._read_by(schema, ask)
-    return graph._read_for(schema, encoder)

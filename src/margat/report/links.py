@@ -35,7 +35,7 @@ def _cells(book: RowBook, nodes: np.ndarray) -> list[str]:
 
 
 def render(run: LinkRun, source: Any, as_of: Any = None, show: Sequence[str] = ()) -> str:
-    given = run.graph_of(source)
+    given = run.dataset_of(source)
     scorer = run.read(given)
     graph, time = scorer.graph, time_of(scorer.graph, as_of)
     book = RowBook(graph.database, named_columns(graph.database, show))

@@ -77,11 +77,11 @@ def render(
     run: Run, source: Any, audit: EdgeScores | None = None, *, as_of: Any = None, show: Sequence[str] = ()
 ) -> str:
     """`audit` is the result of `edge_scores`, if the caller has it."""
-    graph = run.graph_of(source)
-    scoring = analysis = GraphAnalysis(run, run.read(graph, scoring=True))
+    dataset = run.dataset_of(source)
+    scoring = analysis = GraphAnalysis(run, run.read(dataset, scoring=True))
     # Scores and audits read training labels only. The queue and the nodes are as `review` and `explain` have them.
-    if (ask := run.asking(as_of)) or (run.blend.reads_labels and graph.split_drawn):
-        analysis = GraphAnalysis(run, run.read(graph, ask=ask and replace(ask, slice=0)))
+    if (ask := run.asking(as_of)) or (run.blend.reads_labels and dataset.examples.drawn):
+        analysis = GraphAnalysis(run, run.read(dataset, ask=ask and replace(ask, slice=0)))
     named, shares = named_columns(analysis.database, show), run.findings.shares or _what_matters(analysis)
     views = Views(analysis, Explainer(run, analysis.prepared, named | columns_that_matter(scoring, shares)))
     fair = scoring.made_fair()
@@ -94,13 +94,13 @@ def render(
     return filled(
         "report.html",
         title=_title(run),
-        data_name=data_name(graph.source),
+        data_name=data_name(dataset.source),
         graph=analysis.given,
         periods=scores.by_period(fair),
         as_of=run.question and times is not None and run.question.time_text(times[0]),
         run=run,
         is_number=is_number,
-        is_sample=graph._slices > 1,
+        is_sample=dataset.slices > 1,
         answer=scores.answer(fair, split, rows) if split else None,
         members=scores.members(scoring),
         matters=list(shares.items())[:_MOST_TOPICS],

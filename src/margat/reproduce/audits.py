@@ -12,7 +12,7 @@ from margat.analysis.graph_analysis import GraphAnalysis
 from margat.analysis.labels import audit_labels
 from margat.config import Request
 from margat.database import Database
-from margat.reading.graph import Graph
+from margat.reading.dataset import Dataset
 from margat.run.run import Run
 from margat.run.training import train
 from margat.tables.split_names import TEST, TRAIN
@@ -28,7 +28,7 @@ def _top_share(truth: np.ndarray, scores: np.ndarray, count: int) -> float:
 
 
 def _gcn_score(analysis: GraphAnalysis, database: Database, seed: int) -> float | None:
-    run = train(Graph._of(database, analysis.examples), Request.of("default", seed, **_PLAIN_GCN))
+    run = train(Dataset(database, analysis.examples), Request.of("default", seed, **_PLAIN_GCN))
     assert run is not None
     return run.metrics["test"]["accuracy"]
 
@@ -53,10 +53,10 @@ def _edges(analysis: GraphAnalysis, real: int, seed: int) -> dict[str, Any]:
     return result
 
 
-def _labels(analysis: GraphAnalysis, clean: Graph) -> dict[str, Any]:
+def _labels(analysis: GraphAnalysis, clean: Dataset) -> dict[str, Any]:
     nodes, suspicion = (column.to_numpy() for column in audit_labels(analysis).select("node", "suspicion"))
     trained = analysis.examples.part[nodes] == TRAIN
-    wrong = (analysis.examples.labels != clean.y)[nodes][trained]
+    wrong = (analysis.examples.labels != clean.examples.labels)[nodes][trained]
     return {
         "label auc": float(roc_auc_score(wrong, suspicion[trained])),
         "label top": _top_share(wrong, suspicion[trained], wrong.sum()),
@@ -84,9 +84,13 @@ def faithfulness(analysis: GraphAnalysis, seed: int) -> dict[str, float]:
     return {name: float(np.mean(values)) for name, values in falls.items()}
 
 
-def measure_audit(run: Run, clean: Graph, graph: Graph, seed: int) -> dict[str, Any]:
+def measure_audit(run: Run, clean: Dataset, graph: Dataset, seed: int) -> dict[str, Any]:
     """`graph` is `clean` with false edges after its own, or with wrong labels, or unchanged."""
     analysis = GraphAnalysis(run, run.read(graph, scoring=True))
-    if graph.num_edges > clean.num_edges:
-        return _edges(analysis, clean.num_edges, seed)
-    return _labels(analysis, clean) if (graph.y != clean.y).any() else faithfulness(analysis, seed)
+    if graph.database.num_edges > clean.database.num_edges:
+        return _edges(analysis, clean.database.num_edges, seed)
+    return (
+        _labels(analysis, clean)
+        if (graph.examples.labels != clean.examples.labels).any()
+        else faithfulness(analysis, seed)
+    )

@@ -1,16 +1,18 @@
 """The ways in which experiments change a graph. A change is written `name:amount`, as in `random:0.5`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from margat.database import Database
+from margat.database import Database, Examples
 from margat.database.noise import add_edges, add_random_edges, random_pairs, random_partners
 from margat.features.scaling import Scaler
 from margat.graph.adjacency import Adjacency
 from margat.kernels.cpu.evidence import Cosine
-from margat.reading.graph import Graph
+from margat.reading.dataset import Dataset
+from margat.tables.split_names import NO_PART, TRAIN, VAL
 
 Random = np.random.Generator
 _LOOKALIKE_DRAWS = 50
@@ -42,19 +44,18 @@ def _rewired(graph: Database, share: float, random: Random) -> Database:
     )
 
 
-def _lookalikes(graph: Graph, ratio: float, random: Random) -> Graph:
+def _lookalikes(dataset: Dataset, ratio: float, random: Random) -> Dataset:
     """Each edge joins a node to the most similar of 50 random nodes that is of another class.
 
     This attacker knows every label. The model sees only the edges.
     """
+    graph, y = dataset.encoded, dataset.examples.labels
     ends = random.integers(graph.num_nodes, size=round(ratio * graph.num_edges))
     others = random.integers(graph.num_nodes, size=(len(ends), _LOOKALIKE_DRAWS))
-    cosines = similarity(graph._database(), np.stack([others.ravel(), ends.repeat(_LOOKALIKE_DRAWS)])).reshape(
-        others.shape
-    )
-    cosines[graph.y[others] == graph.y[ends, None]] = -2
+    cosines = similarity(graph, np.stack([others.ravel(), ends.repeat(_LOOKALIKE_DRAWS)])).reshape(others.shape)
+    cosines[y[others] == y[ends, None]] = -2
     pairs = np.stack([ends, others[np.arange(len(ends)), cosines.argmax(1)]])
-    return Graph._of(add_edges(graph._database(), pairs, random), graph._examples())
+    return Dataset(add_edges(graph, pairs, random), dataset.examples)
 
 
 def _hubs(graph: Database, ratio: float, random: Random) -> Database:
@@ -69,53 +70,52 @@ def _pruned(graph: Database, threshold: float, random: Random) -> Database:
     return graph.with_edges(graph.edge_index[:, similarity(graph, graph.edge_index) >= threshold])
 
 
-def _few_labels(graph: Graph, per_class: float, random: Random) -> Graph:
+def _few_labels(examples: Examples, per_class: float, random: Random) -> Examples:
     """Keep the first training nodes of each class. On Planetoid, 20 gives the split of Yang et al."""
-    train = np.zeros(graph.num_nodes, bool)
-    for label in np.unique(graph.y[graph.train_mask]):
-        train[np.flatnonzero(graph.train_mask & (graph.y == label))[: int(per_class)]] = True
-    return graph._with(train_mask=train)
+    part, trains = examples.part.copy(), examples.part == TRAIN
+    for label in np.unique(examples.labels[trains]):
+        part[np.flatnonzero(trains & (examples.labels == label))[int(per_class) :]] = NO_PART
+    return replace(examples, part=part, drawn=None)
 
 
-def _fold(graph: Graph, fold: int) -> Graph:
+def _fold(examples: Examples, fold: float, random: Random) -> Examples:
     """Validate on another part, at least a fifth, of the training and validation nodes. The test nodes stay."""
-    nodes = np.random.default_rng(0).permutation(np.flatnonzero(graph.train_mask | graph.val_mask))
-    size = max(graph.val_mask.sum(), len(nodes) // 5)
-    val = np.isin(np.arange(graph.num_nodes), np.roll(nodes, -fold * size)[:size])
-    return graph._with(val_mask=val, train_mask=(graph.train_mask | graph.val_mask) & ~val)
+    nodes = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(examples.part, (TRAIN, VAL))))
+    size = max(np.count_nonzero(examples.part == VAL), len(nodes) // 5)
+    part = examples.part.copy()
+    part[nodes] = TRAIN
+    part[np.roll(nodes, -int(fold) * size)[:size]] = VAL
+    return replace(examples, part=part, drawn=None)
 
 
-def _flipped(graph: Graph, share: float, random: Random) -> Graph:
-    nodes, y = np.flatnonzero(graph.train_mask), graph.y.copy()
+def _flipped(examples: Examples, share: float, random: Random) -> Examples:
+    nodes, y = np.flatnonzero(examples.part == TRAIN), examples.labels.copy()
     classes, nodes = y[nodes].max() + 1, random.permutation(nodes)[: round(share * len(nodes))]
     y[nodes] = (y[nodes] + random.integers(1, classes, len(nodes))) % classes
-    return graph._with(y=y)
+    return replace(examples, labels=y)
 
 
-_EDGE_CHANGES: dict[str, Callable[[Database, float, Random], Database]] = {
+_GRAPH_CHANGES: dict[str, Callable[[Database, float, Random], Database]] = {
     "random": add_random_edges,
     "per-node": _per_node,
     "dropped": _dropped,
     "rewired": _rewired,
     "hubs": _hubs,
     "pruned": _pruned,
+    "featureless": lambda graph, *_: replace(graph, x=np.empty((graph.num_nodes, 0), np.float32)),
 }
-_CHANGES: dict[str, Callable[[Graph, float, Random], Graph]] = {
-    "lookalikes": _lookalikes,
-    "labels": _few_labels,
-    "flipped": _flipped,
-    "featureless": lambda graph, *_: graph._with(x=np.empty((graph.num_nodes, 0), np.float32)),
-    "fold": lambda graph, fold, _: _fold(graph, int(fold)),
-}
+_LABEL_CHANGES = {"labels": _few_labels, "flipped": _flipped, "fold": _fold}
 
 
-def corrupt(graph: Graph, changes: str, seed: int) -> Graph:
+def corrupt(dataset: Dataset, changes: str, seed: int) -> Dataset:
     """Apply the space-separated `changes` in turn. A seed gives every model the same graph."""
     random = np.random.default_rng([seed, 1_000_003])  # apart from the streams that draw training's decoys
     for change in changes.split():
         name, amount = change.split(":")
-        if name in _EDGE_CHANGES:
-            graph = Graph._of(_EDGE_CHANGES[name](graph._database(), float(amount), random), graph._examples())
+        if name == "lookalikes":
+            dataset = _lookalikes(dataset, float(amount), random)
+        elif name in _LABEL_CHANGES:
+            dataset = Dataset(dataset.encoded, _LABEL_CHANGES[name](dataset.examples, float(amount), random))
         else:
-            graph = _CHANGES[name](graph, float(amount), random)
-    return graph
+            dataset = Dataset(_GRAPH_CHANGES[name](dataset.encoded, float(amount), random), dataset.examples)
+    return dataset

@@ -20,10 +20,11 @@ from margat.config import Request
 from margat.database.digests import data_digests, digest
 from margat.datasets.public import DATASETS, load_dataset
 from margat.models.predictor import Internals
-from margat.reading.graph import Graph
+from margat.reading.dataset import Dataset
 from margat.reproduce.corruptions import corrupt
 from margat.run.run import Run
 from margat.run.training import job_for, train
+from margat.tables.split_names import TEST
 
 
 @dataclass(frozen=True)
@@ -47,16 +48,15 @@ def test_score(changes: str) -> str:
 
 
 @lru_cache(maxsize=2)
-def dataset(name: str, split: int) -> Graph:
-    return load_dataset(name, split=split)
+def dataset(name: str, split: int) -> Dataset:
+    return load_dataset(name, split=split).dataset
 
 
 @cache
 def _checksum(name: str, split: int) -> str:
     graph = dataset(name, split)
-    return hashlib.sha256(
-        json.dumps([data_digests(graph._database(), graph._examples()), digest(graph.y, graph.test_mask)]).encode()
-    ).hexdigest()[:16]
+    digests = [data_digests(graph.encoded, graph.examples), digest(graph.examples.labels, graph.examples.part)]
+    return hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:16]
 
 
 @cache
@@ -70,7 +70,7 @@ def _request(trial: Trial) -> Request:
     return Request.of(trial.preset, trial.seed, **trial.request)
 
 
-def _trained(trial: Trial, graph: Graph) -> tuple[Run, dict[str, Any]]:
+def _trained(trial: Trial, graph: Dataset) -> tuple[Run, dict[str, Any]]:
     """The run, and what a search adds to the trial's row."""
     kind, _, minutes = trial.extra.partition(":")
     if kind != "tune":
@@ -100,7 +100,8 @@ def _measure(trial: Trial) -> dict[str, Any]:
     for changes in trial.test_on:
         encoded, layers = run.read(corrupt(clean, changes, trial.seed), scoring=True).encoded, list[np.ndarray]()
         predictions = run.task.predictions(run.outputs(encoded, internals=Internals(layers.append)))
-        scores = run.task.scores(clean.y[clean.test_mask], predictions[clean.test_mask])
+        tested = clean.examples.flags(TEST)
+        scores = run.task.scores(clean.examples.labels[tested], predictions[tested])
         result[test_score(changes)] = scores[run.settings.metric]
         result.setdefault("calibration_error", scores["calibration_error"])
         if trial.extra == "curves":

@@ -7,7 +7,8 @@ from margat.config import Request, Settings
 from margat.errors import MargatError, warn
 from margat.features.encoder import Encoder
 from margat.reading import sources
-from margat.reading.graph import Graph
+from margat.reading.dataset import Dataset
+from margat.reading.graph import dataset_of
 from margat.tables.schemas.matched import Ask
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
@@ -22,7 +23,9 @@ class BaseRun:
     source: dict[str, Any]  # how to load the training graph again; empty if it was in memory
     metrics: dict[str, Any] = field(default_factory=dict)
 
-    def load(self, named: dict[str, Any], options: Options, *, chunked: bool = False, ask: Ask | None = None) -> Graph:
+    def load(
+        self, named: dict[str, Any], options: Options, *, chunked: bool = False, ask: Ask | None = None
+    ) -> Dataset:
         """Tables, by their roles as `sources.load` takes them, read with this run's schema."""
         if "store" not in named and self.encoder is None:
             warn(
@@ -31,10 +34,10 @@ class BaseRun:
         seed = self.source.get("seed", self.request.seed)
         return sources.load(named, options, seed, self.schema, chunked=chunked, ask=ask)
 
-    def graph_of(self, source: Any, ask: Ask | None = None) -> Graph:
+    def dataset_of(self, source: Any, ask: Ask | None = None) -> Dataset:
         """`source` is a graph, a frame, a dictionary of frames, a schema, a path or a database's URL."""
-        if isinstance(source, Graph):
-            return source
+        if sources.is_read(source):
+            return dataset_of(source)
         if (named := sources.sources_for(source, self.schema)) is None:
             raise MargatError(sources.refusal(source, self.schema))
         return self.load(named, Options(), ask=ask)

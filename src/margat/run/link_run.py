@@ -19,7 +19,6 @@ from margat.links.ranker import Ranker
 from margat.links.reasons import reasons_for
 from margat.links.scorer import Scorer
 from margat.links.scores import scores_of
-from margat.reading import sources
 from margat.run.base import BaseRun
 from margat.tables.schemas.schema import LinkQuestion
 
@@ -56,7 +55,7 @@ class LinkRun(BaseRun):
 
     def read(self, source: Any) -> Scorer:
         """`source` is a graph, a frame, a dictionary of frames or a path."""
-        database = sources.for_model(self.graph_of(source), self.schema, self.encoder)[0]
+        database = self.dataset_of(source).for_model(self.schema, self.encoder)[0]
         graph, ends = LinkGraph.of(database, loops=self.loops), database.links.relations[0].ends
         if not self.loops and (count := int((ends[0] == ends[1]).sum())):
             warn(

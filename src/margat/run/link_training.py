@@ -15,7 +15,7 @@ from margat.links.ranker import Ranker
 from margat.links.sampling import sample_of
 from margat.links.scorer import Scorer
 from margat.links.scores import scores_of
-from margat.reading.graph import Graph
+from margat.reading.dataset import Dataset
 from margat.run.link_run import LinkRun
 
 _TRAINING_LINKS, _VALIDATION_LINKS = 40_000, 8000
@@ -30,18 +30,16 @@ def _repeat_share(graph: LinkGraph, rounds: list[Round]) -> float:
     return float(np.concatenate(are_repeats).mean())
 
 
-def link_graph(given: Graph, text_model: str | None = None, device: str = "cpu") -> LinkGraph:
+def link_graph(dataset: Dataset, text_model: str | None = None, device: str = "cpu") -> LinkGraph:
     """With what training may see."""
-    graph = LinkGraph.of(
-        given._database() if text_model is None else given._with_text_model(text_model, device), loops=True
-    )
+    graph = LinkGraph.of(dataset.encoded_with(text_model, device), loops=True)
     graph = graph if graph.as_of is None else graph.before(graph.as_of)
     return replace(graph, loops=bool(graph.is_loop.any()))
 
 
-def train_links(given: Graph, request: Request, device: str) -> LinkRun:
+def train_links(dataset: Dataset, request: Request, device: str) -> LinkRun:
     settings, seed = link_settings(request), request.seed
-    graph = link_graph(given, settings.text_model, device)
+    graph = link_graph(dataset, settings.text_model, device)
     database, holdout, spans = graph.database, holdout_of(graph, seed, _TRAINING_LINKS), spans_for(graph)
     topics = Topics.fit(graph, graph.question.times[-1] if graph.dated and graph.question else None)
     reader = PairReader.of(graph, NodeColumns(graph, topics), spans, settings)
@@ -62,7 +60,7 @@ def train_links(given: Graph, request: Request, device: str) -> LinkRun:
         settings=settings,
         schema=None if database.encoder is None else database.schema,
         encoder=database.encoder,
-        source=given.source or {},
+        source=dataset.source or {},
         metrics={"test": scores},
         directed=graph.links.oriented,
         topics=topics,

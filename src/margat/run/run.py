@@ -24,7 +24,6 @@ from margat.models.blend import Blend
 from margat.models.leaks import Findings
 from margat.models.predictor import Internals
 from margat.models.rules import Periods
-from margat.reading import sources
 from margat.run.base import BaseRun
 from margat.run.scoring import Metrics, Scored, Validation, metrics_of, with_folds
 from margat.run.slices import by_slice
@@ -119,7 +118,7 @@ class Run(BaseRun):
     def read(self, source: Any, *, scoring: bool = False, all_labels: bool = False, ask: Ask | None = None) -> Prepared:
         """For `scoring`, no test label is among the inputs, and a question is asked at its past times."""
         ask = ask or (None if scoring else self.asking())
-        database, examples = sources.for_model(self.graph_of(source, ask), self.schema, self.encoder, ask)
+        database, examples = self.dataset_of(source, ask).for_model(self.schema, self.encoder, ask)
         if ask is not None and self.question is not None and examples.time is not None:
             self.check_not_learned(self.question, examples.time[0])
         log_notes(note for note in database.notes if note not in self._noted)
@@ -228,10 +227,10 @@ class Run(BaseRun):
     ) -> Answers:
         """For these ids, or for all. Tables that exceed the memory are read a slice at a time."""
         ask = self.asking(as_of, ids)
-        graph = self.graph_of(source, ask)
-        if ask is not None and ids is None and (count := graph._slices) > 1:
-            return Answers(*by_slice(self, graph, ask, count, ranks), graph.notes)
-        encoded = self.read(graph, all_labels=all_labels, ask=ask).encoded
+        dataset = self.dataset_of(source, ask)
+        if ask is not None and ids is None and (count := dataset.slices) > 1:
+            return Answers(*by_slice(self, dataset, ask, count, ranks), dataset.notes)
+        encoded = self.read(dataset, all_labels=all_labels, ask=ask).encoded
         rows = None if ids is None else find_nodes(encoded.database, ids)
         keys = key_columns(encoded.database)
         if rows is not None:

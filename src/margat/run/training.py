@@ -25,7 +25,7 @@ from margat.models.leaks import examine
 from margat.models.predictor import Driver
 from margat.models.rules import periods_of, with_comparison
 from margat.models.stacking import Stack, fit_stack
-from margat.reading.graph import Graph, check_graph
+from margat.reading.dataset import Dataset
 from margat.run.driver import TrainingDriver
 from margat.run.files import read_run
 from margat.run.folder import CHECKPOINT, MANIFEST, check_free, locked
@@ -90,11 +90,11 @@ def _identity_of_saved_run(destination: Destination) -> bytes:
 
 
 def training_data(
-    graph: Graph, request: Request, device: str, earlier: dict[str, Any] | None = None
-) -> tuple[Graph, Request]:
+    dataset: Dataset, request: Request, device: str, earlier: dict[str, Any] | None = None
+) -> tuple[Dataset, Request]:
     """The graph with its features fixed. `earlier` is the identity of the work to go on with."""
-    text_model, examples = request.overrides.get("text_model"), graph._examples()
-    database = graph._database() if text_model is None else graph._with_text_model(text_model, device)
+    text_model, examples = request.overrides.get("text_model"), dataset.examples
+    database = dataset.encoded_with(text_model, device)
     if earlier is not None and is_of_earlier_release(earlier):  # whose presets were others
         base = {name: value for name, value in earlier["settings"].items() if name in Settings.model_fields}
         request = replace(request, base=base)
@@ -102,11 +102,11 @@ def training_data(
             warn(doubt)
     else:
         check_settled(database, examples)
-    return Graph._of(database, examples)._with(source=graph.source), request
+    return replace(dataset, database=database), request
 
 
-def job_for(graph: Graph, request: Request, ranks: Ranks | None = None) -> tuple[Job, SetAside | None]:
-    database, examples = graph._database(), graph._examples()
+def job_for(dataset: Dataset, request: Request, ranks: Ranks | None = None) -> tuple[Job, SetAside | None]:
+    database, examples = dataset.encoded, dataset.examples
     return prepare_job(database, in_order_of_time(database, examples), request, ranks)
 
 
@@ -136,11 +136,11 @@ def _warn_of_unseen_classes(examples: Examples) -> None:
 
 
 def _concluded(
-    graph: Graph, request: Request, job: Job, aside: SetAside | None, stack: Stack, driver: TrainingDriver
+    dataset: Dataset, request: Request, job: Job, aside: SetAside | None, stack: Stack, driver: TrainingDriver
 ) -> Run:
     """Calibrate on the held-out labels, and then score every split."""
-    database = graph._database()
-    given = graph._examples()
+    database = dataset.encoded
+    given = dataset.examples
     examples = in_order_of_time(database, given)
     plan = job.plan
     task = plan.task
@@ -159,7 +159,7 @@ def _concluded(
         task=task.calibrated(stack.fair, labels).checked_on(len(labels)),
         blend=stack.blend,
         directed=database.directed,
-        source=graph.source or {},
+        source=dataset.source or {},
         digests=plan.digests,
         history=driver.progress.history,
         best_epoch=driver.progress.best_epoch,
@@ -199,9 +199,9 @@ def _concluded(
     return run
 
 
-def _refit(run: Run, graph: Graph, job: Job, drive: Driver) -> Refit | None:
+def _refit(run: Run, dataset: Dataset, job: Job, drive: Driver) -> Refit | None:
     """In a split that was drawn by time, the latest labels have only tested. The model that serves learns them."""
-    database, examples = graph._database(), graph._examples()
+    database, examples = dataset.encoded, dataset.examples
     if examples.drawn != "time" or examples.time is None:
         return None
     known = run.task.learnable(examples.labels) & (examples.known_at is None or np.isfinite(examples.known_at))
@@ -214,22 +214,22 @@ def _refit(run: Run, graph: Graph, job: Job, drive: Driver) -> Refit | None:
     return Refit(run.blend.refitted(encoded, train, job.plan, drive), float(known_at.max()))
 
 
-def _completed(run: Run, graph: Graph, job: Job, driver: TrainingDriver) -> None:
+def _completed(run: Run, dataset: Dataset, job: Job, driver: TrainingDriver) -> None:
     """Look for leaks, and refit. Neither changes a score."""
     run.findings = examine(job, run.blend)
-    log_notes([*graph.notes, *run.findings.notes])
+    log_notes([*dataset.notes, *run.findings.notes])
     for warning in run.findings.warnings:
         warn(warning)
     if run.finished:
         again = TrainingDriver(None, None, None, shown=driver.shown)
         again.announces = False
-        refitted = _refit(run, graph, job, again)
+        refitted = _refit(run, dataset, job, again)
         driver.interrupted, run.finished = again.interrupted, again.finished
         run.refit = refitted if run.finished else None
 
 
 def train(
-    graph: Graph,
+    dataset: Dataset,
     request: Request,
     ranks: Ranks | None = None,
     *,
@@ -242,7 +242,6 @@ def train(
 
     `watch` is called after each step. `completes` says, once the scores are known, whether the run will be kept.
     """
-    check_graph(graph)
     ranks = ranks or Ranks()
     first = ranks.rank == 0
     folder = None if destination is None else destination.path
@@ -256,8 +255,8 @@ def train(
             earlier = start.identity
         elif destination is not None and (content := _from_first(ranks, lambda: _identity_of_saved_run(destination))):
             earlier = json.loads(content)
-        graph, request = training_data(graph, request, ranks.device, earlier)
-        job, aside = job_for(graph, request, ranks)
+        dataset, request = training_data(dataset, request, ranks.device, earlier)
+        job, aside = job_for(dataset, request, ranks)
         if (
             request.base is not None
             and earlier
@@ -266,7 +265,7 @@ def train(
         ):
             warn(f"{folder}: an earlier release began this training, and read the data otherwise. It begins anew.")
             request, start, earlier = replace(request, base=None), None, None
-            job, aside = job_for(graph, request, ranks)
+            job, aside = job_for(dataset, request, ranks)
         if earlier is not None and folder is not None:
             check_same(earlier, identity_of(job.plan), str(folder))
             if earlier.get("finished"):
@@ -279,9 +278,9 @@ def train(
         trained = fit_stack(job, driver, lambda: driver.interrupted)
         driver.finished &= alone or not driver.interrupted
         with warnings_of_first():
-            run = _concluded(graph, request, job, aside, trained, driver)
+            run = _concluded(dataset, request, job, aside, trained, driver)
             if completes(run):
-                _completed(run, graph, job, driver)
+                _completed(run, dataset, job, driver)
         if first and folder is not None:
             save_run(run, folder)
             if run.finished:
