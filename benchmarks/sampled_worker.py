@@ -23,14 +23,14 @@ GAT = {
 }
 
 
-def margat_epoch(store: Path, request: dict[str, object], ranks: object) -> Callable[[], int]:
+def margat_epoch(store: Path, request: dict[str, object]) -> Callable[[], int]:
     from margat import read_graph
     from margat.config import Request
     from margat.models.network import new_trainer
     from margat.run.training import job_for
 
     asked = Request.of(**request, batch_size=BATCH, fanout=FANOUT, input_dropout=0)
-    trainer = new_trainer(job_for(read_graph(store).dataset, asked, ranks)[0])
+    trainer = new_trainer(job_for(read_graph(store).dataset, asked)[0])
 
     def epoch() -> int:
         for _ in range(trainer.batches.steps):
@@ -82,14 +82,14 @@ def main(library: str, store: Path) -> None:
     if library == "dgl":
         epoch = dgl_epoch(store)
     else:
-        from margat._ranks import Ranks, joined
+        from margat._workers import is_first, joined
 
         if library == "ranks":  # the default preset, under torchrun
-            with joined("cpu") as ranks:
-                epoch = margat_epoch(store, {"model": "cgat"}, ranks)
+            with joined("cpu"):
+                epoch = margat_epoch(store, {"model": "cgat"})
                 rates = [rate(epoch) for _ in range(2)]
-            return print(rates[-1]) if ranks.rank == 0 else None
-        epoch = margat_epoch(store, GAT, Ranks())
+            return print(rates[-1]) if is_first() else None
+        epoch = margat_epoch(store, GAT)
     torch.set_num_threads(2)
     for _ in sys.stdin:
         print(json.dumps(rate(epoch)), flush=True)

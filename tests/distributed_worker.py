@@ -13,7 +13,7 @@ from helpers import command, small_graph, trainer_for
 from test_training import collection
 
 from margat import cli
-from margat._ranks import Ranks, joined
+from margat._workers import Place, at, joined
 from margat.analysis import audit
 from margat.features import summaries
 from margat.models import layerwise
@@ -40,21 +40,21 @@ def gradients(trainer):
     return steps
 
 
+def alone_and_shared(graph, **request):
+    with at(Place()):
+        alone = gradients(trainer_for(graph, **request))
+    return alone, gradients(trainer_for(graph, **request))
+
+
 def compare():
-    with joined("cpu") as ranks:
+    with joined("cpu"):
         graph = small_graph()
         graph.y[::7] = 0  # so that the class boundary has pairs
         sampled = {"batch_size": 143, "fanout": -1, "boundary_weight": 0}
         for request in (EXACT, EXACT | sampled, EXACT | {"label_inputs": True, "boundary_weight": 0}):
-            torch.testing.assert_close(
-                *(gradients(trainer_for(graph, ranks=each, **request)) for each in (ranks, Ranks())),
-                rtol=1e-4,
-                atol=1e-6,
-            )
+            torch.testing.assert_close(*alone_and_shared(graph, **request), rtol=1e-4, atol=1e-6)
         # Seven graphs of one size: the ranks take two at a time, and then one has none.
-        alone, shared = (
-            gradients(trainer_for(collection(9), ranks=each, graphs_per_step=1, **EXACT)) for each in (Ranks(), ranks)
-        )
+        alone, shared = alone_and_shared(collection(9), graphs_per_step=1, **EXACT)
         assert len(alone) == 7
         torch.testing.assert_close(
             shared, [torch.stack(alone[start : start + 2]).mean(0) for start in range(0, 7, 2)], rtol=1e-4, atol=1e-6
@@ -66,7 +66,7 @@ def killed():
     step, mark = Trainer.step, Path(f"{sys.argv[-1]}.killed")
 
     def fatal(trainer):
-        if trainer.ranks.rank == int(os.environ.get("VICTIM", 1)) and trainer.progress.epoch == 4 and not mark.exists():
+        if trainer.place.rank == int(os.environ.get("VICTIM", 1)) and trainer.progress.epoch == 4 and not mark.exists():
             mark.touch()
             os.kill(os.getpid(), signal.SIGKILL)
         step(trainer)

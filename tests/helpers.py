@@ -65,8 +65,8 @@ def circles(nodes=600, false=0.1, seed=0):
     return graph, np.arange(graph.num_edges) >= real.shape[1]
 
 
-def trainer_for(graph, preset="default", ranks=None, **settings):
-    return new_trainer(job_for(graph.dataset, Request.of(preset, 0, **settings), ranks)[0])
+def trainer_for(graph, preset="default", **settings):
+    return new_trainer(job_for(graph.dataset, Request.of(preset, 0, **settings))[0])
 
 
 def tree_inputs(model, source, *, all_labels=False, every_path=False):

@@ -16,7 +16,7 @@ import torch
 from helpers import command, frames, small_graph, write_tables
 
 from margat import MargatError, NodeClassifier, convert, read_graph
-from margat._ranks import device_named
+from margat._workers import device_named
 from margat.config import Settings
 from margat.models import layerwise
 from margat.tables.formats.writing import FORMATS, write_chunks

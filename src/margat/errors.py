@@ -10,6 +10,18 @@ class MargatError(ValueError):
     """Bad input. The message gives the place, the cause and the remedy."""
 
 
+class UnknownIdError(MargatError):
+    """Its remedy quotes a real id, which a server must not tell its clients. They get the `cause`."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause} {remedy}")
+        self.cause = cause
+
+
+def for_a_client(error: MargatError) -> str:
+    return error.cause if isinstance(error, UnknownIdError) else str(error)
+
+
 class MargatWarning(UserWarning):
     """The work went on, but the user should know about this."""
 

@@ -13,7 +13,6 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 from optuna.trial import TrialState
 
-from margat._ranks import Ranks
 from margat.config import Request, Settings
 from margat.database import Database
 from margat.errors import MargatError
@@ -158,7 +157,7 @@ class Search:
             run = train(
                 self.dataset,
                 self.request.overridden(chosen),
-                Ranks(device=self.device),
+                self.device,
                 watch=watch,
                 completes=lambda run: self._is_better(run, best),
             )
@@ -185,6 +184,7 @@ class Search:
 
     def run(self, trials: int | None, minutes: float | None, *, overwrite: bool) -> tuple[Run, int]:
         """The best run, and the number of trials so far. The first trial is the preset itself."""
+        self.request = self.request.overridden({"model": self.request.overrides.get("model", "cgat")})
         if self.request.overrides["model"] == "trees":
             raise MargatError(
                 "The search is over the network's settings, and the model trees has no network. Use train."
@@ -194,7 +194,7 @@ class Search:
             study, fixed = self._study(overwrite=overwrite), sorted(self.request.overrides)
             before = study.user_attrs.get("identity")
             self.dataset, self.request = training_data(self.dataset, self.request, self.device, before)
-            job = job_for(self.dataset, self.request, Ranks(device=self.device))[0]
+            job = job_for(self.dataset, self.request, self.device)[0]
             space, identity = self._space(job.plan.settings, job.encoded.database), identity_of(job.plan)
             if self._needs_folds(job):
                 self.request = self.request.overridden({"folds": _FOLDS})

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from margat import _workers
 from margat._progress import step
 from margat.analysis.decoys import KINDS, draw_decoys
 from margat.analysis.edge_features import EVIDENCE, SHOWN, EdgeFeatures
@@ -54,7 +55,7 @@ def _by_kind(analysis: GraphAnalysis, edges: np.ndarray) -> dict[int, np.ndarray
 
 
 def _as_on_first_rank(analysis: GraphAnalysis, array: np.ndarray) -> np.ndarray:
-    return analysis.encoded.ranks.by_first(lambda: [array])[0]
+    return _workers.by_first(lambda: [array])[0]
 
 
 def _judges(analysis: GraphAnalysis, edges: np.ndarray) -> dict[int, Judge]:
@@ -125,7 +126,7 @@ def edge_scores(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> Ed
     for kind, places in _by_kind(analysis, edges).items():
         judge = judges.get(kind)
         parts = np.split(places, range(_CHUNK, len(places), _CHUNK)) if len(places) else []
-        results = analysis.encoded.ranks.in_turns(parts, partial(_judged, features, judge, edges))
+        results = _workers.in_turns(parts, partial(_judged, features, judge, edges))
         for part, result in zip(parts, results, strict=True):
             shown[part], suspicion[part] = result
         of_kind = f" in {database.topology.kinds[kind].name}" if database.topology.typed else ""

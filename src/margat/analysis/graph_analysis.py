@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from margat import _workers
 from margat.analysis.smoothing import spread
 from margat.database import Database
 from margat.features.topics import topics
@@ -73,7 +74,7 @@ class GraphAnalysis:
 
     def summed_around(self, rows: np.ndarray) -> np.ndarray:
         neighbours, parts = self.neighbours, node_chunks(self.database.topology.adjacency)
-        chunks = self.encoded.ranks.in_turns(parts, lambda part: [neighbours[part] @ rows])
+        chunks = _workers.in_turns(parts, lambda part: [neighbours[part] @ rows])
         sums = large_zeros(*rows.shape)
         for part, (chunk,) in zip(parts, chunks, strict=True):
             sums[part] = chunk

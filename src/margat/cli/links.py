@@ -30,7 +30,7 @@ def refuse(kind: str, **options: Any) -> None:
 
 
 def open_inputs(folder: Path, data: GraphOptions, device: str, *outputs: Path | None) -> tuple["LinkRun", "Dataset"]:
-    from margat._ranks import device_named
+    from margat._workers import device_named
     from margat.run.link_saving import load_link_run
 
     run = load_link_run(folder, device_named(device))
@@ -65,7 +65,7 @@ def _say_scores(scores: dict[str, Any]) -> None:
 
 def train(dataset: "Dataset", out: Path, params: dict[str, Any], *, resume: bool, overwrite: bool, json: bool) -> None:
     from margat import LinkPredictor
-    from margat._ranks import is_first
+    from margat._workers import is_first
     from margat.links.summary import about_links
     from margat.run.folder import holds_links
     from margat.run.link_training import link_graph
@@ -119,9 +119,9 @@ def recommend(
     check_not_input(out, only)
     run, scorer = open_links(folder, data, device, out)
     ids = None if only is None else read_ids(only, run.source_columns, id_series(scorer.graph.database), data.encoding)
-    with sharing(device) as ranks:
-        table = run.recommend(scorer, ids, top=top, new_only=new_only, reasons=reasons, ranks=ranks)
-    if ranks.rank:
+    with sharing(device) as writes:
+        table = run.recommend(scorer, ids, top=top, new_only=new_only, reasons=reasons)
+    if not writes:
         return None
     write_table(table, out)
     if json:

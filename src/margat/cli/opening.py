@@ -11,7 +11,6 @@ from margat.cli.options import GraphOptions, check_output, open_run
 from margat.cli.output import tell_notes
 
 if TYPE_CHECKING:
-    from margat._ranks import Ranks
     from margat.reading.dataset import Dataset
     from margat.run.run import Prepared, Run
 
@@ -39,7 +38,7 @@ class IdList:
 def open_inputs(
     folder: Path, data: GraphOptions, device: str, *outputs: Path | None, scoring: bool = False
 ) -> tuple["Run", "Dataset"]:
-    from margat._ranks import warnings_of_first
+    from margat._workers import warnings_of_first
 
     with warnings_of_first():
         run = open_run(folder, device)
@@ -59,7 +58,7 @@ def open_graph(
     ids: Callable[["Run", "Dataset"], list[str] | None] | None = None,
 ) -> tuple["Run", "Prepared"]:
     """`ids` gives the rows that will be asked for, since a question makes an example for any entity that is named."""
-    from margat._ranks import is_first, warnings_of_first
+    from margat._workers import is_first, warnings_of_first
 
     run, dataset = open_inputs(folder, data, device, *outputs, scoring=scoring)
     with warnings_of_first():
@@ -71,9 +70,9 @@ def open_graph(
 
 
 @contextmanager
-def sharing(device: str) -> Iterator["Ranks"]:
-    """Under `torchrun`, the workers share what they do inside. Only the first should go on after it."""
-    from margat._ranks import device_named, joined, warnings_of_first
+def sharing(device: str) -> Iterator[bool]:
+    """Under `torchrun`, the workers share what they do inside. The result says whether this one goes on to write."""
+    from margat._workers import device_named, is_first, joined, warnings_of_first
 
-    with joined(device_named(device)) as ranks, warnings_of_first():
-        yield ranks
+    with joined(device_named(device)), warnings_of_first():
+        yield is_first()

@@ -34,7 +34,10 @@ RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Device = Annotated[str, typer.Option(help="cpu, cuda, or another PyTorch device.")]
 Seed = Annotated[int, typer.Option(min=0, help="Fixes every random choice, and the split if none is given.")]
-Model = Annotated[str | None, typer.Option(help="cgat (the default), gat, gatv2, gcn, sage, mlp or trees.")]
+Model = Annotated[
+    str | None,
+    typer.Option(help="cgat, gat, gatv2, gcn, sage, mlp or trees. By default cgat, and for a question trees."),
+]
 Preset = Annotated[str, typer.Option(help="default, best, paper-cora, paper-citeseer, paper-pubmed or paper-ppi.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings that override the preset's.")]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting. Repeatable.")]
@@ -256,7 +259,7 @@ def settings_of(model: str | None, config: Path | None, assignments: list[str] |
 
 
 def open_run(path: Path, device: str) -> "Run":
-    from margat._ranks import device_named
+    from margat._workers import device_named
     from margat.run.saving import load_run
 
     run = load_run(path, device_named(device))

@@ -182,10 +182,10 @@ def audit(
     files = {} if cleaned is None else _cleaned_files(cleaned, dataset)
     for file in files.values():
         check_output(file, dataset, run, folder)
-    with sharing(device) as ranks:
-        analysis = GraphAnalysis(run, run.read(dataset, scoring=True).shared_by(ranks))
+    with sharing(device) as writes:
+        analysis = GraphAnalysis(run, run.read(dataset, scoring=True))
         scores, labels = edge_scores(analysis), audit_labels(analysis).drop("node")
-    if ranks.rank:
+    if not writes:
         return None
     tell_notes(analysis.database.notes)
     count, suspects = len(scores.edges), scores.edges[scores.suspicion > threshold]

@@ -49,10 +49,10 @@ def predict(
         return links.predict(folder, data, out, pairs, device, reasons=reasons, json=json)
     links.refuse("links", pairs=pairs, reasons=reasons)
     run, dataset = open_inputs(folder, data, device, out)
-    with sharing(device) as ranks:
-        answers = run.answers(dataset, IdList(only, data.encoding)(run, dataset), all_labels=all_labels, ranks=ranks)
+    with sharing(device) as writes:
+        answers = run.answers(dataset, IdList(only, data.encoding)(run, dataset), all_labels=all_labels)
         table = run.predicted_table(answers, coverage)
-    if ranks.rank:
+    if not writes:
         return None
     tell_notes(answers.notes)
     write_table(table, out)
@@ -115,9 +115,9 @@ def embed(folder: RunFolder, data: GraphOptions, out: TableFile, device: Device 
 
     check_destination(out)
     run, (encoded, _) = open_graph(folder, data, device, out)
-    with sharing(device) as ranks:
-        vectors = run.embed(encoded.shared_by(ranks))
-    if ranks.rank:
+    with sharing(device) as writes:
+        vectors = run.embed(encoded)
+    if not writes:
         return None
     columns = pl.from_numpy(vectors, [f"e{place}" for place in range(vectors.shape[1])], orient="row")
     write_table(key_columns(encoded.database).hstack(columns), out)
@@ -179,9 +179,9 @@ def evaluate(
         return links.evaluate(folder, data, top or 10, device, json=json)
     links.refuse("links", top=top)
     run, prepared = open_graph(folder, data, device, scoring=True)
-    with sharing(device) as ranks:
-        outputs = run.outputs(prepared.encoded.shared_by(ranks))
-    if ranks.rank:
+    with sharing(device) as writes:
+        outputs = run.outputs(prepared.encoded)
+    if not writes:
         return None
     goals = {"precision": precision, "recall": recall}
     metrics = to_print(run.evaluate(prepared, outputs))

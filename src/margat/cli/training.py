@@ -24,7 +24,7 @@ Out = Annotated[Path, typer.Option(metavar="RUN", help="The folder for the train
 
 def _loaded(data: GraphOptions, params: dict[str, Any]) -> "Dataset":
     from margat import NodeClassifier
-    from margat._ranks import warnings_of_first
+    from margat._workers import warnings_of_first
 
     NodeClassifier(**params)  # which checks the arguments before the graph loads
     with warnings_of_first():
@@ -34,7 +34,7 @@ def _loaded(data: GraphOptions, params: dict[str, Any]) -> "Dataset":
 def _estimator(dataset: "Dataset", params: dict[str, Any]) -> "NodeEstimator":
     """The one that the graph's labels call for."""
     from margat import NodeClassifier, NodeRegressor
-    from margat._ranks import is_first
+    from margat._workers import is_first
     from margat.analysis.summary import summarise
     from margat.database.doubts import doubts_of
     from margat.tasks import Numbers, task_for
@@ -64,7 +64,7 @@ def _about_text(run: "Run") -> list[str]:
 
 
 def _conclude(run: "Run | None", out: Path, json: bool, **more: Any) -> None:
-    """Of several ranks, only the first has a run."""
+    """Of several workers, only the first has a run."""
     from margat.run.scoring import to_print
 
     if run is None:
@@ -120,7 +120,7 @@ def train(
     from margat.run.folder import check_free
 
     params = {"preset": preset, "seed": seed, "device": device, **settings_of(model, config, assignments)}
-    if "RANK" not in os.environ:  # before the graph loads. Several ranks must agree, which comes later.
+    if "RANK" not in os.environ:  # before the graph loads. Several workers must agree, which comes later.
         check_free(out, resume=resume, overwrite=overwrite)
     dataset = _loaded(data, params)
     if data.predict_links or dataset.database.link_question is not None:

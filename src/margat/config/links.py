@@ -26,6 +26,6 @@ def link_settings(request: Request) -> Settings:
         raise MargatError(f"Links have no preset {request.preset!r}. Leave it out.")
     if others := [name for name in request.overrides if name not in _DEFAULTS]:
         raise MargatError(f"The setting {others[0]} doesn't apply to links. These do: {', '.join(_DEFAULTS)}.")
-    if (model := request.overrides["model"]) in ("gcn", "sage"):
+    if (model := request.overrides.get("model", "cgat")) in ("gcn", "sage"):
         raise MargatError(f"Links have no model {model!r}. Choose cgat, gat, gatv2, mlp or trees.")
     return validated(_DEFAULTS | ({} if model == "cgat" else {"trees": False, "top_k": None}) | request.overrides)

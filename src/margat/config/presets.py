@@ -13,6 +13,7 @@ from margat.errors import MargatError, choices
 
 PRESETS = ("default", "best", "paper-cora", "paper-citeseer", "paper-pubmed", "paper-ppi")
 
+_NOT_OF_THE_NETWORK = {"model", "metric", "text_model", "calibrate", "class_weights"}
 # What a baseline lacks, unless the user asks for it.
 _BASELINE = {
     "structure_weight": 0.0,
@@ -42,7 +43,7 @@ class Request:
 
     preset: str
     seed: int
-    overrides: dict[str, Any]  # the model, and the settings that the user chose
+    overrides: dict[str, Any]  # the settings that the user chose
     base: dict[str, Any] | None = None  # the settings of an earlier release's work that goes on, in the preset's place
 
     @classmethod
@@ -51,17 +52,24 @@ class Request:
             raise MargatError(f"There is no preset {preset!r}. {choices(str(preset), PRESETS)}")
         if type(plain(seed)) is not int or not 0 <= seed < 2**63:
             raise MargatError(f"The seed is {seed!r}. Make it a whole number of at least 0.")
-        return cls(preset, int(seed), validated({"model": "cgat", **overrides}).model_dump(exclude_unset=True))
+        chosen = {name: value for name, value in overrides.items() if name != "model" or value is not None}
+        return cls(preset, int(seed), validated(chosen).model_dump(exclude_unset=True))
 
     def overridden(self, settings: Mapping[str, Any]) -> "Request":
         return replace(Request.of(self.preset, self.seed, **{**self.overrides, **settings}), base=self.base)
 
+    def _model(self, profile: Profile) -> str:
+        """On questions the network adds nothing to the trees, so it trains only if a preset or a setting is for it."""
+        asks_for_network = self.preset != "default" or not set(self.overrides) <= _NOT_OF_THE_NETWORK
+        return self.overrides.get("model", "trees" if profile.question and not asks_for_network else "cgat")
+
     def resolve(self, profile: Profile) -> Settings:
-        model = self.overrides["model"]
+        model = self._model(profile)
         if self.base is not None:
             return validated({**self.base, **self.overrides})
         if self.preset in ("default", "best"):
-            values, tuned = ((best_preset if self.preset == "best" else default_preset)(profile, self.overrides), {})
+            preset = best_preset if self.preset == "best" else default_preset
+            values, tuned = preset(profile, {"model": model, **self.overrides}), {}
             if len(self.overrides.get("fanout", ())) > 1:
                 values["layers"] = len(self.overrides["fanout"])
         else:
@@ -69,7 +77,9 @@ class Request:
             values = {name: value for name, value in paper.items() if name not in MODELS}
             values["metric"] = profile.paper_metric
             tuned = paper.get(model, {})
-        settings = validated({**values, **({} if model == "cgat" else _BASELINE), **tuned, **self.overrides})
+        settings = validated(
+            {**values, **({} if model == "cgat" else _BASELINE), **tuned, "model": model, **self.overrides}
+        )
         if len(settings.fanout) not in (1, settings.layers):
             raise MargatError(
                 f"fanout lists {len(settings.fanout)} numbers, but there are {settings.layers} layers. Give one each."

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from margat.database.database import Database
-from margat.errors import MargatError
+from margat.errors import MargatError, UnknownIdError
 from margat.tables.columns.ids import locate
 from margat.tables.schemas.matched import MatchedTables
 
@@ -73,7 +73,7 @@ def find_node(database: Database, node: Any) -> int:
             raise MargatError(f"Nodes of several graphs have the id {wanted!r}. Name the graph too, as in {example!r}.")
     if len(matches) != 1:
         cause = "No node has" if matches.is_empty() else "Several nodes have"
-        raise MargatError(f"{cause} the id {str(node)!r}. Give one id from the node table, such as {ids[0]!r}.")
+        raise UnknownIdError(f"{cause} the id {str(node)!r}.", f"Give one id from the node table, such as {ids[0]!r}.")
     return matches[0]
 
 

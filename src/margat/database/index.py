@@ -52,17 +52,17 @@ class SortedRows(NamedTuple):
     outgoing: np.ndarray  # whether the key is the row's first end
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class LinkIndex:
     """A relation's rows by the node at one end, which is their key, in the order in which they became known."""
 
     relation: Relation
     sides: tuple[int, ...]  # the end that is the key; both, if they are alike
     tables: list[NodeTable]
-    node_times: Times | None
+    node_times: Times | None = None
     timed: bool  # whether examples are asked as of a time. If not, they see every row.
-    one_way: bool
-    topology: Topology | None  # of a plain graph, whose adjacency already groups the rows
+    one_way: bool = False
+    topology: Topology | None = None  # of a plain graph, whose adjacency already groups the rows
 
     @property
     def owner_type(self) -> int:

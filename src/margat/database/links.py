@@ -60,7 +60,15 @@ class Links:
             ways: list[tuple[int, ...]] = [(0,), (1,)] if ends_differ else [(0, 1)]
             for sides in ways:
                 indexes.append(
-                    LinkIndex(relation, sides, self.tables, self.times, self.timed, self.one_way, self.topology)
+                    LinkIndex(
+                        relation=relation,
+                        sides=sides,
+                        tables=self.tables,
+                        node_times=self.times,
+                        timed=self.timed,
+                        one_way=self.one_way,
+                        topology=self.topology,
+                    )
                 )
         return indexes
 

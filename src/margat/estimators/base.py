@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import polars as pl
 
-from margat._ranks import device_named
+from margat._workers import device_named
 from margat.config import Request
 from margat.errors import MargatError
 from margat.estimators.frames import Frame, as_pandas
@@ -22,7 +22,7 @@ class Estimator(Generic[AnyRun]):
     _sklearn_type: ClassVar[str | None] = None
 
     def __init__(
-        self, model: str = "cgat", preset: str = "default", seed: int = 0, *, device: str = "cpu", **settings: Any
+        self, model: str | None = None, preset: str = "default", seed: int = 0, *, device: str = "cpu", **settings: Any
     ) -> None:
         self._params: dict[str, Any] = {}
         self._fitted: AnyRun | None = None
@@ -61,8 +61,8 @@ class Estimator(Generic[AnyRun]):
         return as_pandas(table, dataset.database, self._class_values()) if wants_pandas else table
 
     def __repr__(self) -> str:
-        settings = ", ".join(f"{name}={value!r}" for name, value in self._request.overrides.items())
-        return f"{type(self).__name__}({settings}, preset={self._request.preset!r}, seed={self._request.seed})"
+        settings = "".join(f"{name}={value!r}, " for name, value in self._request.overrides.items())
+        return f"{type(self).__name__}({settings}preset={self._request.preset!r}, seed={self._request.seed})"
 
     # Inheriting these from scikit-learn would add a second of imports to every prediction.
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from margat import _files
-from margat._ranks import Ranks, device_named, joined, restarts
+from margat._workers import device_named, joined, on_any, restarts
 from margat.errors import MargatError
 from margat.estimators.base import Estimator, FilePath, Source
 from margat.estimators.frames import Frame
@@ -61,12 +61,10 @@ class NodeEstimator(Estimator[Run], ABC):
         dataset = self._for_training(_with_rows_to_predict(graph))
         if out is None and resume:
             raise MargatError("resume=True needs the folder of the run to resume. Pass it as out=.")
-        with nullcontext(Ranks(device=self._device)) if out is None else joined(self._device) as ranks:
-            destination = (
-                None if out is None else Destination(Path(out), ranks.any(resume or restarts() > 0), overwrite)
-            )
+        with nullcontext() if out is None else joined(self._device):
+            destination = None if out is None else Destination(Path(out), on_any(resume or restarts() > 0), overwrite)
             try:
-                self._fitted = train(dataset, self._request, ranks, destination=destination, progress=progress)
+                self._fitted = train(dataset, self._request, self._device, destination=destination, progress=progress)
                 return self
             except Interrupted as interrupt:
                 self._fitted = interrupt.run

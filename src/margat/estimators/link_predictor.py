@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from margat import _files, _progress
-from margat._ranks import device_named
+from margat._workers import device_named
 from margat.config.links import link_settings
 from margat.estimators.base import Estimator, FilePath, Source
 from margat.estimators.frames import Frame

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 
 from margat._arrays import Matrix
-from margat._ranks import ALONE, Ranks
 from margat.database import Database, Examples
 from margat.errors import MargatError
 from margat.features.label_inputs import LabelInputs
@@ -46,7 +45,6 @@ class EncodedDatabase:
     label_inputs: bool  # whether the network has them among its features
     _cosine: Callable[[], "Cosine"]  # made at first use, and shared by all copies with the same nodes
     given: GivenEdges | None = None  # if `database` lacks some of the user's edges
-    ranks: Ranks = ALONE  # that share each pass over the whole graph
 
     @classmethod
     def of(
@@ -93,10 +91,6 @@ class EncodedDatabase:
         """Whether two encodings of one graph have kept the same edges, and show the same labels."""
         same_edges = self.database.topology is other.database.topology
         return same_edges and np.array_equal(self.known_labels.shown, other.known_labels.shown)
-
-    def shared_by(self, ranks: Ranks) -> "EncodedDatabase":
-        """All of `ranks` must then ask the same things of it, in the same order."""
-        return replace(self, ranks=ranks)
 
     def with_database(self, database: Database) -> "EncodedDatabase":
         """For the same nodes with other edges."""

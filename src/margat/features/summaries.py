@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from margat import _workers
 from margat._arrays import distinct, distinct_with_places
 from margat._progress import step
-from margat._ranks import ALONE, Ranks
 from margat.database import Database, Examples
 from margat.database.index import Found, LinkIndex
 from margat.features.label_summaries import LabelSummaries
@@ -68,7 +68,6 @@ class Summaries:
     readable: ReadableColumns
     labels: LabelSummaries | None  # None to leave them out
     paths: list[Path] | None = None  # the second links to follow; by default all
-    ranks: Ranks = ALONE
     core_only: bool = False  # of a question's windows
     # By a second link's place: the values of `_onward` for all its keys, where many chunks would each redo them.
     _shared: dict[int, np.ndarray] = field(default_factory=dict)
@@ -121,7 +120,7 @@ class Summaries:
         parts = np.array_split(numbers, max(1, -(-len(numbers) // size)))
         chunks = []
         with step("Summarising the linked rows", len(parts)) as progress:
-            for (values,) in self.ranks.in_turns(parts, lambda part: [function(columns(part).values)]):
+            for (values,) in _workers.in_turns(parts, lambda part: [function(columns(part).values)]):
                 chunks.append(values)
                 progress.done += 1
         return np.concatenate(chunks)

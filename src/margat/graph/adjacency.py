@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from margat.errors import MargatError
-from margat.graph.neighbours import check_bounds, check_size, sort_edges, transpose
+from margat.graph.sorting import check_bounds, check_size, sort_edges, transpose
 from margat.graph.tracing import needs_plain_operations
 
 _HOST_SORTS = 1 << 14  # edges, up to which the host sorts for a GPU, to spare it some twenty launches

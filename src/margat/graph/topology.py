@@ -8,7 +8,8 @@ import numpy as np
 
 from margat._jit import jit
 from margat.errors import MargatError
-from margat.graph.neighbours import Neighbours, check_bounds, check_size, sort_edges
+from margat.graph.neighbours import Neighbours
+from margat.graph.sorting import check_bounds, check_size, sort_edges
 
 if TYPE_CHECKING:
     from margat.graph.adjacency import Adjacency

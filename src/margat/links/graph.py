@@ -139,7 +139,8 @@ class LinkGraph:
     def _index(self, relation: Relation, *sides: int) -> LinkIndex:
         nodes = NodeTable("nodes", pl.int_range(self.size, eager=True))
         ends = relation.ends if relation.oriented else np.sort(relation.ends, 0)
-        return LinkIndex(replace(relation, types=(0, 0), ends=ends), sides, [nodes], None, self.dated, False, None)
+        relation = replace(relation, types=(0, 0), ends=ends)
+        return LinkIndex(relation=relation, sides=sides, tables=[nodes], timed=self.dated)
 
     @cached_property
     def is_loop(self) -> np.ndarray:

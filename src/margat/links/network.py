@@ -102,12 +102,10 @@ class LinkNetwork:
         optimiser = torch.optim.AdamW(
             module.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
         )
-        x, random, best, least = (
-            live._scaled(train.inputs.x),
-            np.random.default_rng(seed),
-            copy.deepcopy(average),
-            np.inf,
-        )
+        x = live._scaled(train.inputs.x)
+        random = np.random.default_rng(seed)
+        best = copy.deepcopy(average)
+        least = np.inf  # its loss
         labels, offsets, weights = (torch.tensor(each, dtype=torch.float32, device=device) for each in train[1:4])
         averaged, learned = ([each.data for each in network.module.parameters()] for network in (average, live))
         with step("Training the network", settings.epochs) as progress:

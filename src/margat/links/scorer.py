@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from margat import _workers
 from margat._progress import step
-from margat._ranks import ALONE, Ranks
 from margat.database import Examples
 from margat.errors import MargatError
 from margat.links.candidates import COUNT, candidates
@@ -68,9 +68,7 @@ class Scorer:
     def candidates(self, views: Views, top: int, *, new_only: bool) -> np.ndarray:
         return candidates(self.reader, views, min(max(COUNT, 3 * top), len(self.graph.targets)), new_only=new_only)
 
-    def best(
-        self, views: Views, top: int, *, new_only: bool, ranks: Ranks = ALONE
-    ) -> tuple[Examples, np.ndarray, np.ndarray]:
+    def best(self, views: Views, top: int, *, new_only: bool) -> tuple[Examples, np.ndarray, np.ndarray]:
         """Each source's `top` pairs, with their ranks from 1 and their logits."""
         size, parts = max(1, _CHUNK // max(COUNT, 3 * top)), []
 
@@ -79,7 +77,7 @@ class Scorer:
             return self.ranked(some, self.candidates(some, top, new_only=new_only), top)
 
         with step("Ranking targets", len(views.nodes)) as progress:
-            for part in ranks.in_turns(range(0, len(views.nodes), size), of_chunk):
+            for part in _workers.in_turns(range(0, len(views.nodes), size), of_chunk):
                 parts.append(part)
                 progress.done += size
         targets, logits = (np.vstack(each) for each in zip(*parts, strict=True))

@@ -149,7 +149,7 @@ class HistoryNetwork(Predictor):
     @classmethod
     def _trained(cls, reader: _Reader, job: Job, drive: Driver, rival: np.ndarray | None) -> Self:
         plan, job = job.plan, job._replace(train=_thinned(job.train, _MOST_TRAINING, job.plan.seed))
-        summaries = reader.summaries(job.encoded.shared_by(plan.ranks))
+        summaries = reader.summaries(job.encoded)
         both, recent = job.encoded.examples(np.r_[job.train.rows, job.val.rows]), reader.recent_rows(summaries)
         widths = [rows.values.shape[1] for rows in recent.of(both[np.arange(1)])]
         with torch.random.fork_rng(devices=[]):

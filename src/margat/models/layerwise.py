@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from margat import _workers
 from margat._files import explained
 from margat.config import Settings
 from margat.features.encoded import EncodedDatabase
@@ -45,7 +46,7 @@ class _Sweep:
 
     def collect(self, compute: Callable[[slice], list[Tensor]]) -> list[Tensor]:
         """Tables with a row per node, from each chunk's."""
-        chunks = self.encoded.ranks.in_turns(self.parts, lambda part: [x.cpu().numpy() for x in compute(part)])
+        chunks = _workers.in_turns(self.parts, lambda part: [x.cpu().numpy() for x in compute(part)])
         if len(self.parts) == 1:
             return list(map(torch.from_numpy, next(chunks)))
         tables: list[np.ndarray] = []
@@ -119,6 +120,6 @@ def predict(
             if internals is not None:
                 internals.watch(hidden.numpy())
     if attention is not None:
-        attention[:] = encoded.ranks.sum(attention)
+        attention[:] = _workers.summed(attention)
         attention /= len(network.layers)
     return sweep.collect(lambda part: [network.head(sweep.rows(part))])[0][: encoded.database.num_nodes]

@@ -47,7 +47,7 @@ def rival_outputs(fitted: Sequence[Predictor], job: Job) -> np.ndarray | None:
     """For the network's trial: what the trees say of the validation examples."""
     if not (job.plan.settings.trial and fitted):
         return None
-    return fitted[0].predict(job.with_validation_labels.shared_by(job.plan.ranks), job.val)
+    return fitted[0].predict(job.with_validation_labels, job.val)
 
 
 def trained(trainer: Trainer, drive: Driver) -> Any:
@@ -91,7 +91,7 @@ class GraphNetwork(Predictor):
         members[0].luck = trainer.luck("network")
         if networks.own is not None:
             blueprint = Blueprint(plan.settings, plan.task, database.scales)
-            members.append(OwnFeatures.restored(blueprint, state_arrays(networks.own), plan.ranks.device))
+            members.append(OwnFeatures.restored(blueprint, state_arrays(networks.own), plan.device))
             members[1].luck = trainer.luck("own")
         return members
 

@@ -43,7 +43,7 @@ class PlainRule(BoostedTrees):
             paths=[],
             core_only=True,
         )
-        x = inputs.summaries(database.shared_by(plan.ranks), plan.task).of(train).values
+        x = inputs.summaries(database, plan.task).of(train).values
         member = cls(
             plan.task,
             inputs,
@@ -56,7 +56,7 @@ class PlainRule(BoostedTrees):
         return [member]
 
     def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:
-        x = self.summaries(database.shared_by(plan.ranks)).of(train).values
+        x = self.summaries(database).of(train).values
         return replace(self, start=self._fit(self.task, x, train))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from margat import _workers
 from margat.config import Settings
 from margat.database import Examples
 from margat.database.holdout import halves
@@ -37,7 +38,7 @@ def _variants(settings: Settings) -> Iterator[dict[str, Any]]:
 
 
 def _weighed(members: list[Member], outputs: list[np.ndarray], labels: np.ndarray, plan: Plan) -> Blend:
-    numbers = plan.ranks.by_first(lambda: weigh(members, outputs, labels, plan.task, plan.settings))
+    numbers = _workers.by_first(lambda: weigh(members, outputs, labels, plan.task, plan.settings))
     return Blend(members, *(each.tolist() for each in numbers))
 
 
@@ -56,14 +57,14 @@ def _without_luck(predictor: Predictor, outputs: np.ndarray, val: Examples) -> n
 
 def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack:
     """Time is checked between folds, and an unfinished later round is dropped."""
-    settings, ranks = job.plan.settings, job.plan.ranks
+    settings = job.plan.settings
     deadline = time.monotonic() + 60 * (settings.minutes or math.inf)
     folds, members, held_out = job.folds(), list[Member](), list[np.ndarray]()
     fair, everywhere, scored = list[np.ndarray](), list[np.ndarray](), job.with_validation_labels
     for changes in _variants(settings):
         trained: list[list[Predictor]] = []
         for fold in folds:
-            if (members or trained) and (interrupted() or ranks.any(time.monotonic() > deadline)):
+            if (members or trained) and (interrupted() or _workers.on_any(time.monotonic() > deadline)):
                 break
             plan = replace(fold.plan, settings=settings.model_copy(update=changes))
             trained.append(fit_predictors(fold._replace(plan=plan), drive))
@@ -75,11 +76,11 @@ def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack
             members.append(Member(list(copies), changes))
             if settings.folds == 1 and not job.encoded.database.timed:
                 # The run is about to score every node, and its validation nodes alone would cost nearly as much.
-                everywhere.append(copies[0].predict(scored.shared_by(ranks), scored.examples()))
+                everywhere.append(copies[0].predict(scored, scored.examples()))
                 outputs = [everywhere[-1][job.val.rows]]
             else:
                 pairs = zip(copies, folds, strict=True)
-                outputs = [each.predict(fold.encoded.shared_by(ranks), fold.val) for each, fold in pairs]
+                outputs = [each.predict(fold.encoded, fold.val) for each, fold in pairs]
             held_out.append(np.concatenate(outputs))
             fair.append(np.concatenate(list(map(_without_luck, copies, outputs, (fold.val for fold in folds)))))
     rows = np.concatenate([fold.val.rows for fold in folds])

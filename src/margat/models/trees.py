@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from margat import _workers
 from margat._arrays import under
 from margat.database import Examples
 from margat.database.luck import Luck
@@ -78,9 +79,7 @@ class TreeInputs:
         database = encoded.database.as_plain_graph(directed=self.directed) if self.plain else encoded.database
         labels = LabelSummaries(database, encoded.known_labels, task.input_names(), self.in_order)
         readable = ReadableColumns(database, self.chosen, skips_empty=self.paths is not None)
-        summaries = Summaries(
-            database, readable, labels if self.reads_labels else None, self.paths, encoded.ranks, self.core_only
-        )
+        summaries = Summaries(database, readable, labels if self.reads_labels else None, self.paths, self.core_only)
         if self.paths is None:
             return replace(summaries, paths=first_paths(summaries))
         if any(max(path) >= len(database.links.indexes) for path in self.paths):
@@ -153,7 +152,7 @@ class BoostedTrees(Predictor):
         task, (places, weights) = plan.task, sample_rows(train.labels, plan.seed)
         train = train[places]
         both = database.examples(np.r_[train.rows, val.rows])
-        columns = inputs.summaries(database.shared_by(plan.ranks), task).of(both)
+        columns = inputs.summaries(database, task).of(both)
         x, held_x = np.split(columns.values, [len(train)])
 
         kept, blank = slice(None, None, 1 + len(x) // _MOST_KEPT_ROWS), Forest.blank(0, np.zeros(task.outputs))
@@ -181,7 +180,7 @@ class BoostedTrees(Predictor):
             forest, luck = Forest.fit_with_luck(x, held_x, problem, plan.seed, rounds)
             return [luck, *forest.arrays().values()]
 
-        luck, *arrays = plan.ranks.by_first(grow)
+        luck, *arrays = _workers.by_first(grow)
         return replace(self, forest=Forest(*arrays), luck=Luck(held_rows, luck))
 
     def set_spread(self, held_x: np.ndarray, labels: np.ndarray) -> None:
@@ -191,7 +190,7 @@ class BoostedTrees(Predictor):
 
     def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:
         places, weights = sample_rows(train.labels, plan.seed)
-        x, labels = self.summaries(database.shared_by(plan.ranks)).of(train[places]).values, train.labels[places]
+        x, labels = self.summaries(database).of(train[places]).values, train.labels[places]
         problem = tree_problem(self.task, labels, labels[:0])._replace(weights=weights)
         trees = self._grown(x, x[:0], train.rows[:0], problem, plan, rounds=len(self.forest.features))
         if self.task.kind == Numbers.kind:

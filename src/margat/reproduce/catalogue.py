@@ -44,7 +44,7 @@ def points_of(experiment: Experiment, seeds: int | None, datasets: list[str], *,
 
 
 def _walk_cells(name: str) -> pl.DataFrame:
-    curves = zip(("Measured", "Theorem 3's bound"), lazy_walk(dataset(name, 0)._database(), _WALK_STEPS), strict=True)
+    curves = zip(("Measured", "Theorem 3's bound"), lazy_walk(dataset(name, 0).encoded, _WALK_STEPS), strict=True)
     cell = {"panel": "Lazy walk's distance from its limit", "dataset": name, "seeds": 1}
     return pl.DataFrame(
         [

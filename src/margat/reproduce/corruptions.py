@@ -81,7 +81,7 @@ def _few_labels(examples: Examples, per_class: float, random: Random) -> Example
 def _fold(examples: Examples, fold: float, random: Random) -> Examples:
     """Validate on another part, at least a fifth, of the training and validation nodes. The test nodes stay."""
     nodes = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(examples.part, (TRAIN, VAL))))
-    size = max(np.count_nonzero(examples.part == VAL), len(nodes) // 5)
+    size = max(int((examples.part == VAL).sum()), len(nodes) // 5)
     part = examples.part.copy()
     part[nodes] = TRAIN
     part[np.roll(nodes, -int(fold) * size)[:size]] = VAL

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from margat import _files
+from margat import _files, _workers
 from margat.run.folder import CHECKPOINT
 from margat.run.interrupt import deferred_interrupt
 from margat.training.progress import Progress
@@ -34,7 +34,7 @@ class TrainingDriver:
     def _save(self, trainer: "Trainer") -> None:
         from margat.training import checkpoint
 
-        if self.folder is not None and trainer.ranks.rank == 0:
+        if self.folder is not None and _workers.place().rank == 0:
             start = time.monotonic()
             _files.write(self.folder / CHECKPOINT, checkpoint.dump(trainer))
             self._due = time.monotonic() + max(_SOONEST, (time.monotonic() - start) / _OVERHEAD)
@@ -54,7 +54,7 @@ class TrainingDriver:
                     self._save(trainer)
                 if self.watch is not None:
                     self.watch(trainer)
-                self.interrupted = trainer.ranks.any(interrupt.is_set())
+                self.interrupted = _workers.on_any(interrupt.is_set())
                 if self.interrupted:
                     break
             self._save(trainer)

@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from margat._ranks import ALONE, Ranks
 from margat.database import Examples
 from margat.errors import MargatError, warn
 from margat.links.columns import NodeColumns, Topics
@@ -98,7 +97,6 @@ class LinkRun(BaseRun):
         as_of: Any = None,
         new_only: bool = False,
         reasons: bool = False,
-        ranks: Ranks = ALONE,
     ) -> pl.DataFrame:
         check_top(top)
         graph, time = scorer.graph, time_of(scorer.graph, as_of)
@@ -106,9 +104,7 @@ class LinkRun(BaseRun):
         if not len(nodes):
             raise MargatError("No source can be asked about at that time. Check the tables and --as-of.")
         scorer = self._as_of(scorer, time)
-        pairs, places, logits = scorer.best(
-            Views.of(nodes, time), top, new_only=new_only or not self.repeats, ranks=ranks
-        )
+        pairs, places, logits = scorer.best(Views.of(nodes, time), top, new_only=new_only or not self.repeats)
         names = {"source": graph.names(pairs.ends[0]), "target": graph.names(pairs.ends[1])}
         return _scored(scorer, pl.DataFrame(names | {"rank": places}), pairs, logits, reasons=reasons)
 

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from margat._ranks import ALONE, Ranks
 from margat.database import Database, Examples
 from margat.database.aside import SetAside, without_edges
 from margat.database.digests import label_digest
@@ -24,6 +24,7 @@ from margat.models.blend import Blend
 from margat.models.leaks import Findings
 from margat.models.predictor import Internals
 from margat.models.rules import Periods
+from margat.reading.dataset import Dataset
 from margat.run.base import BaseRun
 from margat.run.scoring import Metrics, Scored, Validation, metrics_of, with_folds
 from margat.run.slices import by_slice
@@ -46,9 +47,6 @@ class Prepared(NamedTuple):
     @property
     def database(self) -> Database:
         return self.encoded.database
-
-    def shared_by(self, ranks: Ranks) -> "Prepared":
-        return self._replace(encoded=self.encoded.shared_by(ranks))
 
 
 class Answers(NamedTuple):
@@ -222,21 +220,23 @@ class Run(BaseRun):
         columns = {"prediction": task.text(task.decide(predictions)), **task.certainty(predictions)}
         return pl.DataFrame({**keys.to_dict(), **columns, **task.details(predictions)})
 
-    def answers(
-        self, source: Any, ids: Any = None, *, as_of: Any = None, all_labels: bool = False, ranks: Ranks = ALONE
-    ) -> Answers:
+    def answers(self, source: Any, ids: Any = None, *, as_of: Any = None, all_labels: bool = False) -> Answers:
         """For these ids, or for all. Tables that exceed the memory are read a slice at a time."""
         ask = self.asking(as_of, ids)
         dataset = self.dataset_of(source, ask)
-        if ask is not None and ids is None and (count := dataset.slices) > 1:
-            return Answers(*by_slice(self, dataset, ask, count, ranks), dataset.notes)
+        if ask and self.question and ids is None and (count := dataset.slices) > 1:
+            return Answers(*by_slice(partial(self._of_slice, dataset), self.question, ask, count), dataset.notes)
         encoded = self.read(dataset, all_labels=all_labels, ask=ask).encoded
         rows = None if ids is None else find_nodes(encoded.database, ids)
         keys = key_columns(encoded.database)
         if rows is not None:
             keys = keys[rows]
-        outputs = self.outputs(encoded.shared_by(ranks), rows)
+        outputs = self.outputs(encoded, rows)
         return Answers(keys, outputs, encoded.database.notes)
+
+    def _of_slice(self, dataset: Dataset, ask: Ask) -> tuple[Database, np.ndarray]:
+        encoded = self.read(dataset, ask=ask).encoded
+        return encoded.database, self.outputs(encoded)
 
     def predicted_table(self, answers: Answers, coverage: float | None) -> pl.DataFrame:
         bound = None if coverage is None else self.conformal_bound(coverage)

@@ -1,4 +1,4 @@
-"""The one way from a graph to a `Run`: in memory, or in a folder with checkpoints, alone or as one of several ranks."""
+"""The one way from a graph to a `Run`: in memory, or in a folder with checkpoints, by one worker or several."""
 
 import json
 from collections.abc import Callable
@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from margat import _progress
-from margat._ranks import Ranks, warnings_of_first
+from margat import _progress, _workers
+from margat._workers import warnings_of_first
 from margat.config import Request, Settings
 from margat.database import Database, Examples
 from margat.database.aside import SetAside
@@ -18,7 +18,7 @@ from margat.database.doubts import check_settled, doubts_of
 from margat.database.luck import Luck
 from margat.database.past import as_it_stood, in_order_of_time, visible_nodes
 from margat.database.split import Split
-from margat.errors import MargatError, log_notes, warn
+from margat.errors import log_notes, warn
 from margat.features.drift import summarise_data
 from margat.features.label_inputs import LabelInputs
 from margat.models.leaks import examine
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Destination:
-    """The folder to train into. Only the first rank touches it."""
+    """The folder to train into. Only the first worker touches it."""
 
     path: Path
     resume: bool = False
@@ -52,23 +52,11 @@ class Destination:
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C came, and the step has ended. `run` is the best model so far, on the first rank."""
+    """Ctrl-C came, and the step has ended. `run` is the best model so far, on the first worker."""
 
     def __init__(self, run: Run | None) -> None:
         super().__init__()
         self.run = run
-
-
-def _from_first(ranks: Ranks, act: Callable[[], bytes]) -> bytes:
-    """The first rank acts, and all get its result or its error."""
-    result = problem = b""
-    try:
-        result = act() if ranks.rank == 0 else b""
-    except MargatError as error:
-        problem = str(error).encode()
-    if problem := ranks.from_first(problem):
-        raise MargatError(problem.decode())
-    return ranks.from_first(result)
 
 
 def _open(destination: Destination, stack: ExitStack) -> bytes:
@@ -105,9 +93,9 @@ def training_data(
     return replace(dataset, database=database), request
 
 
-def job_for(dataset: Dataset, request: Request, ranks: Ranks | None = None) -> tuple[Job, SetAside | None]:
+def job_for(dataset: Dataset, request: Request, device: str = "cpu") -> tuple[Job, SetAside | None]:
     database, examples = dataset.encoded, dataset.examples
-    return prepare_job(database, in_order_of_time(database, examples), request, ranks)
+    return prepare_job(database, in_order_of_time(database, examples), request, device)
 
 
 def _why_no_validation_score(request: Request, job: Job, aside: SetAside | None) -> str | None:
@@ -169,7 +157,7 @@ def _concluded(
         merit=task.merit(metric, task.score(metric, labels, task.predictions(stack.fair))),
         aside=aside,
     )
-    prepared = run.prepared(database, given, scoring=True).shared_by(plan.ranks)
+    prepared = run.prepared(database, given, scoring=True)
     run.data = summarise_data(database, job.encoded.database if database.timed else database, examples.learned)
     run.nonconformity = np.sort(run.task.nonconformity(stack.fair, labels)).astype(np.float64)
     reusable = stack.everywhere and prepared.encoded.has_inputs_of(job.with_validation_labels)
@@ -231,32 +219,31 @@ def _completed(run: Run, dataset: Dataset, job: Job, driver: TrainingDriver) -> 
 def train(
     dataset: Dataset,
     request: Request,
-    ranks: Ranks | None = None,
+    device: str = "cpu",
     *,
     destination: Destination | None = None,
     watch: Callable[["Trainer"], None] | None = None,
     progress: bool = False,
     completes: Callable[[Run], bool] = lambda run: True,
 ) -> Run | None:
-    """The run, or None on every rank but the first.
+    """The run, or None on every worker but the first.
 
     `watch` is called after each step. `completes` says, once the scores are known, whether the run will be kept.
     """
-    ranks = ranks or Ranks()
-    first = ranks.rank == 0
+    first = _workers.place().rank == 0
     folder = None if destination is None else destination.path
     start = None  # the checkpoint to go on from
     earlier = None  # the identity of the work that is resumed
     with _progress.shown(progress and first), ExitStack() as stack:
-        if destination is not None and (content := _from_first(ranks, lambda: _open(destination, stack))):
+        if destination is not None and (content := _workers.from_first(lambda: _open(destination, stack))):
             from margat.training.checkpoint import Checkpoint
 
             start = Checkpoint(content, str(folder))
             earlier = start.identity
-        elif destination is not None and (content := _from_first(ranks, lambda: _identity_of_saved_run(destination))):
+        elif destination is not None and (content := _workers.from_first(lambda: _identity_of_saved_run(destination))):
             earlier = json.loads(content)
-        dataset, request = training_data(dataset, request, ranks.device, earlier)
-        job, aside = job_for(dataset, request, ranks)
+        dataset, request = training_data(dataset, request, device, earlier)
+        job, aside = job_for(dataset, request, device)
         if (
             request.base is not None
             and earlier
@@ -265,11 +252,11 @@ def train(
         ):
             warn(f"{folder}: an earlier release began this training, and read the data otherwise. It begins anew.")
             request, start, earlier = replace(request, base=None), None, None
-            job, aside = job_for(dataset, request, ranks)
+            job, aside = job_for(dataset, request, device)
         if earlier is not None and folder is not None:
             check_same(earlier, identity_of(job.plan), str(folder))
             if earlier.get("finished"):
-                return load_run(folder, ranks.device) if first else None
+                return load_run(folder, device) if first else None
         if aside is not None and first:
             warn(str(aside))
         # A checkpoint holds one trainer, so work that has several starts anew.

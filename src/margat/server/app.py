@@ -27,7 +27,7 @@ from starlette.exceptions import HTTPException as PlainHTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import margat
-from margat.errors import MargatError, MargatWarning
+from margat.errors import MargatError, MargatWarning, for_a_client
 from margat.features.sentences.cache import nothing_kept
 from margat.server.new_rows import FieldError
 from margat.server.scorer import Scorer
@@ -222,7 +222,9 @@ def new_app(scorer: Scorer, token: str | None) -> FastAPI:
             with in_private() as caught:
                 rows, changes = scorer.predict(question.ids, question.tables, question.as_of)
         except MargatError as error:
-            return refusal(422, str(error), "body", *(error.field if isinstance(error, FieldError) else ["tables"]))
+            return refusal(
+                422, for_a_client(error), "body", *(error.field if isinstance(error, FieldError) else ["tables"])
+            )
         return Answer(predictions=rows, warnings=[*changes, *(str(each.message) for each in caught)])
 
     @app.get("/explain/{id:path}", response_model=dict[str, Any], **guarded(token, 404))

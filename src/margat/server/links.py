@@ -7,7 +7,7 @@ import polars as pl
 from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict, Field
 
-from margat.errors import MargatError
+from margat.errors import MargatError, for_a_client
 from margat.links.scorer import Scorer
 from margat.run.link_run import LinkRun
 from margat.server.app import MOST_IDS, MOST_ROWS, Answer, Text, Time, Whole, bare_app, guarded, in_private, refusal
@@ -56,7 +56,7 @@ def new_link_app(run: LinkRun, scorer: Scorer, token: str | None) -> FastAPI:
             with in_private() as caught:
                 rows = work().to_dicts()
         except MargatError as error:
-            return refusal(status, str(error).partition(" Give one id")[0], *field)
+            return refusal(status, for_a_client(error), *field)
         return Answer(predictions=rows, warnings=[str(each.message) for each in caught])
 
     options: dict[str, Any] = {"response_model": Answer, "response_model_exclude_defaults": True}

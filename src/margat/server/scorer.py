@@ -16,7 +16,7 @@ from margat.database.ids import find_node, id_series, key_columns, keys_without_
 from margat.database.links import Links
 from margat.database.parts import Part, renumbering, stacked_relation
 from margat.database.rows import Times
-from margat.errors import MargatError
+from margat.errors import MargatError, for_a_client
 from margat.features.drift import column_changes
 from margat.run.local import LocalModel
 from margat.run.run import Run
@@ -92,7 +92,7 @@ class Scorer:
         try:
             return self._places[text] if (text := cell_text(name)) in self._places else find_node(self.database, text)
         except MargatError as error:
-            raise FieldError(str(error).partition(" Give one id")[0], *field) from None
+            raise FieldError(for_a_client(error), *field) from None
 
     def _of_known(self, nodes: np.ndarray) -> np.ndarray:
         part = self.model.around(nodes)
@@ -166,4 +166,4 @@ class Scorer:
             try:
                 return as_record(explain(self.run, self.prepared, name, explainer=self._explainer))
             except MargatError as error:
-                raise FieldError(str(error).partition(" Give one")[0], "id") from None
+                raise FieldError(for_a_client(error), "id") from None

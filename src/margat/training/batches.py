@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from margat import _workers
 from margat._arrays import labelled
 from margat.database.noise import add_random_edges
 from margat.features.encoded import EncodedDatabase
@@ -45,8 +46,8 @@ class Batches:
 
     def __init__(self, job: Job) -> None:
         self.encoded, self.settings, self.task, self.val = job.encoded, job.plan.settings, job.plan.task, job.validates
-        self.seed, self.ranks = job.plan.seed, job.plan.ranks
-        self.device = torch.device(self.ranks.device)
+        self.seed, self.place = job.plan.seed, _workers.place()
+        self.device = torch.device(job.plan.device)
         self.known, self.targets = labelled(job.labels), job.plan.task.targets(job.labels)
         self.job = job
 
@@ -86,7 +87,7 @@ class Batches:
 
 
 class WholeGraphs(Batches):
-    """A step is one graph, or a few graphs of a collection. Ranks split its nodes, or the collection."""
+    """A step is one graph, or a few graphs of a collection. Workers split its nodes, or the collection."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -94,11 +95,11 @@ class WholeGraphs(Batches):
         self._count = len(self._parts)
         if self.encoded.database.graph_id is not None:
             self._parts += self._pack(self.val, None)
-        ranks = self.ranks
-        self._mine = slice(ranks.rank, None, ranks.size) if self._count == 1 else slice(None)
+        rank, size, _ = self.place
+        self._mine = slice(rank, None, size) if self._count == 1 else slice(None)
         self._clean: dict[int, tuple[EncodedDatabase, Batch]] = {}
         self._noisy: dict[tuple[int, int], Batch] = {}
-        self.steps = -(-self._count // ranks.size)
+        self.steps = -(-self._count // size)
 
     def _pack(self, wanted: np.ndarray, per_part: int | None) -> list[np.ndarray]:
         """The nodes of the graphs that have `wanted` nodes, in parts."""
@@ -156,7 +157,7 @@ class WholeGraphs(Batches):
         return self._noisy[part, level]
 
     def batch(self, epoch: int, step: int) -> Batch:
-        rank, size, _ = self.ranks
+        rank, size, _ = self.place
         random = self._random(2, epoch)
         parts = random.permutation(self._count)[step * size : (step + 1) * size]
         by_kind = self.encoded.scales.kinds and self.constraints is not None
@@ -176,11 +177,11 @@ class WholeGraphs(Batches):
 
     def validation(self) -> Iterator[Batch]:
         parts = range(self._count, len(self._parts)) or range(1)
-        return (self._part(part)[1] for part in parts[self.ranks.rank :: self.ranks.size])
+        return (self._part(part)[1] for part in parts[self.place.rank :: self.place.size])
 
 
 class SampledNeighbours(Batches):
-    """A step is `batch_size` training nodes, split among the ranks, with a sample of their neighbours."""
+    """A step is `batch_size` training nodes, split among the workers, with a sample of their neighbours."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -201,7 +202,7 @@ class SampledNeighbours(Batches):
         return Batch(features_and_labels(encoded, nodes).to(self.device), blocks, seeds), nodes, hops
 
     def batch(self, epoch: int, step: int) -> Batch:
-        rank, size, _ = self.ranks
+        rank, size, _ = self.place
         if self._order[0] != epoch:
             self._order = (epoch, self._random(2, epoch).permutation(self._train))
         everyone = self._order[1][step * self._size : (step + 1) * self._size]
@@ -211,7 +212,7 @@ class SampledNeighbours(Batches):
         if self.settings.self_training:
             count = min(len(seeds) // 2, len(self._unknown) * len(seeds) // len(self._train))
             seeds = np.concatenate([seeds, random.choice(self._unknown, count, replace=False)])
-        level = self._random(4, epoch, step).integers(DECOY_LEVELS)  # shared, so that ranks take equally long
+        level = self._random(4, epoch, step).integers(DECOY_LEVELS)  # shared, so that workers take equally long
         encoded = self.encoded
         if self.settings.label_inputs:
             encoded = encoded.hiding(seeds).hiding(draw_hidden(len(self.known), self._random(6, epoch, step)))
@@ -227,6 +228,6 @@ class SampledNeighbours(Batches):
     def validation(self) -> Iterator[Batch]:
         # The same sample in every epoch, so that epochs differ only in their weights.
         nodes = np.flatnonzero(self.val)
-        size = min(self._size, -(-len(nodes) // self.ranks.size))
-        for start in range(0, len(nodes), size)[self.ranks.rank :: self.ranks.size]:
+        size = min(self._size, -(-len(nodes) // self.place.size))
+        for start in range(0, len(nodes), size)[self.place.rank :: self.place.size]:
             yield self._sample(self.encoded, nodes[start : start + size], self._random(5, start), 0.0)[0]

@@ -29,7 +29,7 @@ def _pair_evidence(encoded: EncodedDatabase, ids: Tensor | None, pairs: Adjacenc
 
 class ConstraintMaker:
     def __init__(self, job: Job) -> None:
-        self.settings, self.task, self.device = job.plan.settings, job.plan.task, torch.device(job.plan.ranks.device)
+        self.settings, self.task, self.device = job.plan.settings, job.plan.task, torch.device(job.plan.device)
         topology, predicted = job.encoded.topology, len(job.labels)
         # The nodes of other tables have no label. They borrow the first row's, which `known` rules out.
         self.known = np.pad(labelled(job.labels), (0, topology.num_nodes - predicted))

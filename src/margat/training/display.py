@@ -12,7 +12,7 @@ from margat.training.memory import capacity, full_batch_bytes
 
 def announce(trainer: Trainer) -> None:
     settings, progress = trainer.settings, trainer.progress
-    backend, device = backend_name(next(trainer.networks.parameters())), trainer.ranks.device
+    backend, device = backend_name(next(trainer.networks.parameters())), trainer.job.plan.device
     if settings.history:
         text = f"on up to {settings.history} earlier rows per link, on the {backend} kernels."
     else:

@@ -100,7 +100,7 @@ class HistoryBatches(Batches):
         return Relations(same, different, trusted, trusted.pointer.diff(), boundary_pairs), negatives
 
     def batch(self, epoch: int, step: int) -> Batch:
-        rank, size, _ = self.ranks
+        rank, size, _ = self.place
         everyone = self._random(2, epoch, step).choice(len(self.job.train), self._size, replace=False)
         places = everyone[rank::size] if rank < len(everyone) else everyone[:1]
         examples = self.job.train[places]
@@ -111,7 +111,7 @@ class HistoryBatches(Batches):
 
     @cached_property
     def _validation(self) -> list[Batch]:
-        train, val, (rank, size, _) = self.job.train, self.job.val, self.ranks
+        train, val, (rank, size, _) = self.job.train, self.job.val, self.place
         parts = np.split(np.arange(len(val)), range(CHUNK, len(val), CHUNK))[rank::size]
         return [self._of(val[part], len(train) + part, self._recent.of(val[part])) for part in parts]
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from margat import _workers
 from margat._arrays import Matrix, labelled
-from margat._ranks import Ranks
 from margat.config import Profile, Request, Settings
 from margat.config.default import FEW_LABELS, HISTORY
 from margat.database import Database, Examples
@@ -41,7 +41,7 @@ class Plan:
     settings: Settings
     task: Task
     seed: int
-    ranks: Ranks
+    device: str
     digests: dict[str, str]  # of the data, to tell whether it is the same when training resumes
     validates_later: bool  # whether dated rows are split by time, though not predicted as of it
 
@@ -174,7 +174,7 @@ def _length_tells_class(x: Matrix, classes: np.ndarray | None) -> bool:
 
 
 def _settings(
-    database: Database, task: Task, y: np.ndarray, profile: Profile, request: Request, ranks: Ranks
+    database: Database, task: Task, y: np.ndarray, profile: Profile, request: Request, device: str
 ) -> Settings:
     """Every setting, with nothing left to choose. `y` has the training labels alone."""
     settings = request.resolve(profile)
@@ -194,8 +194,8 @@ def _settings(
     if size is None and settings.model == "trees":
         size = 0
     elif size is None:
-        needed = full_batch_bytes(database, settings, task.outputs, ranks.device)
-        too_large = ranks.any(needed > _FULL_BATCH_SHARE * capacity(ranks.device))
+        needed = full_batch_bytes(database, settings, task.outputs, device)
+        too_large = _workers.on_any(needed > _FULL_BATCH_SHARE * capacity(device))
         size = _BATCH_SIZE if too_large or "fanout" in request.overrides else 0
     settings = request.overridden({"batch_size": size}).resolve(replace(profile, batch_size=size))
 
@@ -208,26 +208,26 @@ def _settings(
         changes["scaling"] = "none"
     elif settings.scaling == "auto" and _length_tells_class(database.x, task.groups(y)):
         changes["scaling"] = "columns"
-    if settings.precision == "bfloat16" and ranks.device == "cpu" and not has_bfloat16():
+    if settings.precision == "bfloat16" and device == "cpu" and not has_bfloat16():
         warn("This CPU has no bfloat16 instructions, so training uses float32.")
         changes["precision"] = "float32"
     return settings.model_copy(update=changes)
 
 
 def _job(
-    database: Database, examples: Examples, request: Request, ranks: Ranks, digests: dict[str, str], later: bool
+    database: Database, examples: Examples, request: Request, device: str, digests: dict[str, str], later: bool
 ) -> Job:
     train, val = _train_and_val(database, examples, request.seed)
     task = fit_task(examples[train], database.question)
     shown = LabelInputs.of(examples[train], database.num_nodes, task.as_inputs)
     profile = _profile(database, task, shown.labels, val, later=later)
-    settings = _settings(database, task, shown.labels, profile, request, ranks)
+    settings = _settings(database, task, shown.labels, profile, request, device)
     if settings.folds > 1 and examples.drawn and (train | val).sum() < FEW_LABELS and not settings.screening:
         val = val | examples.flags(TEST)  # each label then tests the model that didn't learn from it
     x = node_matrix(database)
     scales = Scales.fit(database, x, examples[examples.part == TRAIN], settings)
     encoded = EncodedDatabase.of(database, x, scales, shown, label_inputs=settings.label_inputs)
-    return Job(encoded, examples[train], examples[val], Plan(settings, task, request.seed, ranks, digests, later))
+    return Job(encoded, examples[train], examples[val], Plan(settings, task, request.seed, device, digests, later))
 
 
 def _warn_of_split(examples: Examples, job: Job) -> None:
@@ -239,14 +239,14 @@ def _warn_of_split(examples: Examples, job: Job) -> None:
 
 
 def prepare_job(
-    database: Database, examples: Examples, request: Request, ranks: Ranks | None = None
+    database: Database, examples: Examples, request: Request, device: str = "cpu"
 ) -> tuple[Job, SetAside | None]:
     """The job, and any edges that it does without. `examples` has one for each row of the table to predict."""
-    ranks, later = ranks or Ranks(), validates_later(database, examples)
+    later = validates_later(database, examples)
     if examples.drawn == "time" and examples.time is not None:
         check_enough(examples.part, examples.has_label, examples.time)
     past, known = as_it_stood(database, examples, examples.learned)
-    job = _job(past, known, request, ranks, data_digests(past, known), later)
+    job = _job(past, known, request, device, data_digests(past, known), later)
     _warn_of_split(examples, job)
     if not job.plan.settings.screening:
         return job, None
@@ -256,5 +256,5 @@ def prepare_job(
     if finding is None:
         return job, None
     # The preset adapts again, since the false edges may have misled it.
-    screened = _job(without_edges(past, finding.edges), known, request, ranks, job.plan.digests, later)
+    screened = _job(without_edges(past, finding.edges), known, request, device, job.plan.digests, later)
     return screened, SetAside.of(past, finding.edges, finding.evidence)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from margat import _borrowed
+from margat import _borrowed, _workers
 from margat.database.holdout import halves
 from margat.database.luck import Luck
 from margat.errors import MargatError, warn
@@ -28,15 +28,15 @@ class Trainer:
     def __init__(self, job: Job, networks: nn.Module, batches: Batches, rival: np.ndarray | None = None) -> None:
         """`networks` answer as `JointNetworks` do. `rival` has the trees' validation outputs, for the trial."""
         settings = job.plan.settings
-        self.device = device = torch.device(job.plan.ranks.device)
-        self.job, self.settings, self.task, self.ranks = job, settings, job.plan.task, job.plan.ranks
+        self.device = device = torch.device(job.plan.device)
+        self.job, self.settings, self.task, self.place = job, settings, job.plan.task, _workers.place()
         self.networks, self.batches, self.rival = networks.to(device), batches, rival
         self._val_rows = np.cumsum(self.batches.val) - 1
         weights = job.plan.task.loss_weights(job.train.labels) if settings.class_weights else None
         self.objective: torch.nn.Module = Objective(
             networks, settings, job.plan.task, None if weights is None else torch.from_numpy(weights).to(device)
         )
-        if self.ranks.size > 1:
+        if self.place.size > 1:
             self.objective = DistributedDataParallel(self.objective)
         self.optimiser = torch.optim.Adam(
             networks.parameters(),
@@ -93,14 +93,14 @@ class Trainer:
     def step(self) -> None:
         progress, settings = self.progress, self.settings
         updates = progress.epoch * self.batches.steps + progress.step
-        seed_torch(self.device, self.job.plan.seed, updates + 1, self.ranks.rank)
+        seed_torch(self.device, self.job.plan.seed, updates + 1, self.place.rank)
         batch, teacher = self.batches.batch(progress.epoch, progress.step), None
         if settings.self_training and batch.unknown is not None and len(batch.unknown):
             teacher = self._predict(batch.clean or batch)["network"].index_select(0, batch.unknown)
         self.optimiser.zero_grad()
         with self._autocast():
             loss = self.objective(batch, teacher, settings.self_training * min(1.0, updates / _RAMP))
-        (loss * (batch.share * self.ranks.size)).backward()  # the ranks' gradients get averaged
+        (loss * (batch.share * self.place.size)).backward()  # the workers' gradients get averaged
         self.optimiser.step()
         _borrowed.lerp_all(self._averaged, self._weights, 1 - min(settings.averaging, updates / (updates + 4)))
         self._seen = None
@@ -119,7 +119,7 @@ class Trainer:
             if len(known := np.flatnonzero(self.batches.known[batch.nodes])) and not self.settings.label_inputs:
                 metric, predictions = task.metrics[0], task.predictions(outputs["network"][known].cpu().numpy())
                 row[f"train_{metric}"] = task.score(metric, job.labels[batch.nodes[known]], predictions)
-        return torch.from_numpy(self.ranks.sum(both.numpy()))
+        return torch.from_numpy(_workers.summed(both.numpy()))
 
     def end_epoch(self) -> None:
         progress, task, labels = self.progress, self.task, self.job.val.labels

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from margat.errors import MargatError
+from margat.errors import MargatError, UnknownIdError
 from margat.tables.columns.ids import locate
 from margat.tables.formats.lines import ROW
 from margat.tables.questions import periods
@@ -148,7 +148,9 @@ def _named_entities(draft: Draft, question: Question, ids: list[str]) -> np.ndar
     name, wanted = question.entities, pl.Series(ids, dtype=pl.String).str.strip_chars().unique(maintain_order=True)
     new = wanted.filter(locate(draft.ids[name], wanted).is_null())
     if len(new) and not draft.roles[name].values:
-        raise MargatError(f"No row of {name} has the id {new[0][:60]!r}. Give one such as {draft.ids[name][0]!r}.")
+        raise UnknownIdError(
+            f"No row of {name} has the id {new[0][:60]!r}.", f"Give one such as {draft.ids[name][0]!r}."
+        )
     if len(new):
         draft.notes.append(
             f"{len(new):,} of these ids, such as {new[0][:60]!r}, are in no row, and so have no history."

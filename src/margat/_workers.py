@@ -1,4 +1,8 @@
-"""This process's place among those that `torchrun` started."""
+"""Shares work among the processes that `torchrun` started, so that the models need know nothing of them.
+
+Inside `joined`, every worker runs the same code on the same data. A long pass goes through `in_turns`, which deals out
+its parts and gives every worker all the results. Outside, or with one process, that is a plain loop.
+"""
 
 import gc
 import os
@@ -7,6 +11,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
 
@@ -36,58 +41,89 @@ def device_named(name: object) -> str:
     return str(probe.device)
 
 
-class Ranks(NamedTuple):
+class Place(NamedTuple):
     rank: int = 0
     size: int = 1
-    device: str = "cpu"
-
-    def sum(self, values: np.ndarray) -> np.ndarray:
-        """It may overwrite `values`."""
-        if self.size == 1:
-            return values
-        import torch
-
-        shared = torch.from_numpy(values).to(self.device)
-        torch.distributed.all_reduce(shared)
-        return shared.cpu().numpy()
-
-    def any(self, flag: bool) -> bool:
-        return flag if self.size == 1 else bool(self.sum(np.array(float(flag))))
-
-    def _from(self, owner: int, content: bytes) -> bytes:
-        size = int(self.sum(np.array(len(content) if self.rank == owner else 0)))
-        if self.size == 1 or size == 0:
-            return content[:size]
-        import torch
-
-        buffer = torch.frombuffer(bytearray(content if self.rank == owner else size), dtype=torch.uint8).to(self.device)
-        torch.distributed.broadcast(buffer, owner)
-        return content if self.rank == owner else buffer.cpu().numpy().tobytes()
-
-    def from_first(self, content: bytes) -> bytes:
-        """The first rank's bytes, so that only it needs to see the run's folder."""
-        return self._from(0, content)
-
-    def in_turns(
-        self, parts: Sequence[Part], compute: Callable[[Part], Sequence[np.ndarray]]
-    ) -> Iterator[Sequence[np.ndarray]]:
-        """Each part's arrays, in order and on every rank. The ranks take turns to compute them."""
-        if self.size == 1:
-            yield from map(compute, parts)
-            return
-        for start in range(0, len(parts), self.size):
-            own = compute(parts[start + self.rank]) if start + self.rank < len(parts) else ()
-            content = safetensors.numpy.save({str(place): np.ascontiguousarray(each) for place, each in enumerate(own)})
-            for owner in range(min(self.size, len(parts) - start)):
-                arrays = safetensors.numpy.load(self._from(owner, content))
-                yield [arrays[str(place)] for place in range(len(arrays))]
-
-    def by_first(self, compute: Callable[[], Sequence[np.ndarray]]) -> Sequence[np.ndarray]:
-        """For what all ranks must agree on to the last bit, though their processors may differ."""
-        return next(self.in_turns([None], lambda _: compute()))
+    device: str = "cpu"  # through which the workers exchange arrays
 
 
-ALONE = Ranks()
+_ALONE = Place()
+_place: ContextVar[Place] = ContextVar("place", default=_ALONE)
+
+
+def place() -> Place:
+    """This worker's, among those that have `joined`. Only the code that deals out a batch's rows needs it."""
+    return _place.get()
+
+
+@contextmanager
+def at(own: Place) -> Iterator[None]:
+    token = _place.set(own)
+    try:
+        yield
+    finally:
+        _place.reset(token)
+
+
+def summed(values: np.ndarray) -> np.ndarray:
+    """Over the workers. It may overwrite `values`."""
+    if place().size == 1:
+        return values
+    import torch
+
+    shared = torch.from_numpy(values).to(place().device)
+    torch.distributed.all_reduce(shared)
+    return shared.cpu().numpy()
+
+
+def on_any(flag: bool) -> bool:
+    return bool(summed(np.array(float(flag))))
+
+
+def _from(owner: int, content: bytes) -> bytes:
+    rank, size, device = place()
+    length = int(summed(np.array(len(content) if rank == owner else 0)))
+    if size == 1 or length == 0:
+        return content[:length]
+    import torch
+
+    buffer = torch.frombuffer(bytearray(content if rank == owner else length), dtype=torch.uint8).to(device)
+    torch.distributed.broadcast(buffer, owner)
+    return content if rank == owner else buffer.cpu().numpy().tobytes()
+
+
+def from_first(act: Callable[[], bytes]) -> bytes:
+    """The first worker acts, and all get its result or its error. So only it needs to see the run's folder."""
+    result = problem = b""
+    is_acting = place().rank == 0
+    try:
+        with at(_ALONE):
+            result = act() if is_acting else b""
+    except MargatError as error:
+        problem = str(error).encode()
+    if problem := _from(0, problem):
+        raise MargatError(problem.decode())
+    return _from(0, result)
+
+
+def in_turns(parts: Sequence[Part], compute: Callable[[Part], Sequence[np.ndarray]]) -> Iterator[Sequence[np.ndarray]]:
+    """Each part's arrays, in order and on every worker. The workers take turns, and each computes its part alone."""
+    rank, size, _ = place()
+    if size == 1:
+        yield from map(compute, parts)
+        return
+    for start in range(0, len(parts), size):
+        with at(_ALONE):
+            own = compute(parts[start + rank]) if start + rank < len(parts) else ()
+        content = safetensors.numpy.save({str(number): np.ascontiguousarray(each) for number, each in enumerate(own)})
+        for owner in range(min(size, len(parts) - start)):
+            arrays = safetensors.numpy.load(_from(owner, content))
+            yield [arrays[str(number)] for number in range(len(arrays))]
+
+
+def by_first(compute: Callable[[], Sequence[np.ndarray]]) -> Sequence[np.ndarray]:
+    """For what all workers must agree on to the last bit, though their processors may differ."""
+    return next(in_turns([None], lambda _: compute()))
 
 
 def is_first() -> bool:
@@ -128,10 +164,10 @@ def _fresh_name(store: Any, rank: int, size: int) -> str:
 
 
 @contextmanager
-def joined(device: str) -> Iterator[Ranks]:
+def joined(device: str) -> Iterator[None]:
     """Join the other ranks, if this process is one of several."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
-        yield Ranks(device=device)
+        yield
         return
     import torch
     from torch import distributed
@@ -148,7 +184,8 @@ def joined(device: str) -> Iterator[Ranks]:
         timeout=timedelta(hours=6),  # the others wait while the first rank fits the trees
     )
     try:
-        yield Ranks(rank, size, device)
+        with at(Place(rank, size, device)):
+            yield
         distributed.barrier()
     finally:
         # A finished trainer still holds the group. Gloo's threads abort the process if they outlive Python.
