@@ -10,7 +10,7 @@ from question_data import QUESTIONS, Case
 from trials import finished, mean_text, once
 
 import margat
-from margat.features.windows import Windows
+from margat.models.rules import rule_values
 
 SEEDS = (0, 1, 2)
 METHODS = ("the best plain rule", "hand-made, with LightGBM", "`--model trees`", "`--set trees=false`", "the default")
@@ -27,7 +27,7 @@ def _answers(case: Case, method: str, seed: int) -> tuple[pl.Series, object]:
     if method != "the best plain rule":
         return table["id"], table["p_true" if graph.classes else "prediction"].cast(float).to_numpy()
     encoded, examples = run.read(graph, ask=run.asking(case.cutoff))
-    return table["id"], run.periods.rule.values(Windows(encoded.database, run.question).rules(examples))
+    return table["id"], run.periods.rule.values(rule_values(encoded.database, examples))
 
 
 def measure(question: str, method: str, seed: int) -> dict[str, float]:

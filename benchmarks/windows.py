@@ -16,6 +16,7 @@ from question_data import RETAIL
 from sklearn.metrics import roc_auc_score
 
 import margat
+from margat.inputs import compute
 
 QUESTION = {"time": "InvoiceDate", "for_each": "CustomerID", "predict": "count(*) = 0", "within": "60d"}
 REPEATS = 3
@@ -38,7 +39,7 @@ def against_peers(python: str, folder: Path) -> None:
     for _ in range(REPEATS):
         encoded, examples = run.read(margat.read_graph(lines, **QUESTION), scoring=True)
         start = time.perf_counter()
-        inputs = run.blend.members[0].copies[0].summaries(encoded).of(examples).values
+        inputs = compute(run.blend.members[0].copies[0].inputs, encoded.database, examples)
         times.append(time.perf_counter() - start)
     results = {"margat": (inputs, np.median(times))}
     names = pl.Series(graph.ids).str.split_exact("@", 1).struct.rename_fields(["CustomerID", "time"]).struct.unnest()

@@ -15,7 +15,7 @@ from test_training import collection
 from margat import cli
 from margat._workers import Place, at, joined
 from margat.analysis import audit
-from margat.features import summaries
+from margat.inputs import evaluation
 from margat.models import layerwise
 from margat.run import driver
 from margat.training.loop import Trainer
@@ -77,10 +77,11 @@ def killed():
 
 def in_small_chunks():
     """Each command of a JSON list, on a graph cut as a large one would be. It says how much this rank computed."""
-    layerwise.CHUNK_EDGES, summaries._CHUNK, audit._CHUNK, audit._TABLE_ROWS, audit._MOST_ROUNDS = 3000, 70, 300, 500, 2
+    layerwise.CHUNK_EDGES, evaluation._CHUNK = 3000, 70
+    audit._CHUNK, audit._TABLE_ROWS, audit._MOST_ROUNDS = 300, 500, 2
     counted = {
         "blocks": (layerwise, "block_of"),
-        "summaries": (summaries.Summaries, "_of_chunk"),
+        "summaries": (evaluation._Evaluation, "of_chunk"),
         "judged": (audit, "_judged"),
     }
     with ExitStack() as stack:

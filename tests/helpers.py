@@ -1,7 +1,6 @@
 """Small graphs with known answers, and ways to run the command."""
 
 import contextlib
-import dataclasses
 import datetime
 import io
 import json
@@ -20,6 +19,7 @@ import tomlkit
 import margat
 from margat import cli
 from margat.config import Request
+from margat.inputs import compute
 from margat.models.network import new_trainer
 from margat.run.training import job_for
 
@@ -73,9 +73,11 @@ def tree_inputs(model, source, *, all_labels=False, every_path=False):
     """Every number that a model's trees read, for every row. With `every_path`, those that they left out too."""
     run = model._run
     encoded = run.read(source, all_labels=all_labels).encoded
-    summaries = next(each.copies[0] for each in run.blend.members if each.kind == "trees").summaries(encoded)
-    columns = (dataclasses.replace(summaries, paths=None) if every_path else summaries).of(encoded.examples())
-    return pl.DataFrame(columns.values, columns.names, orient="row")
+    trees = next(each.copies[0] for each in run.blend.members if each.kind == "trees")
+    offers = trees.sample and trees.sample.selection.offers
+    inputs = offers.inputs(offers.paths()) if every_path else trees.inputs
+    values = compute(inputs, encoded.database, encoded.examples(), encoded.known_labels)
+    return pl.DataFrame(values, list(map(str, inputs)), orient="row")
 
 
 def finished(trainer):

@@ -129,7 +129,7 @@ def test_the_deciding_column_or_word_is_named(trained):
 @pytest.mark.filterwarnings("ignore::margat.MargatWarning")
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_and_task_can_be_explained_audited_and_reported(model, tmp_path):
-    x, edges, y = communities(120)
+    x, edges, y = communities(180)
     kind = MODELS.index(model) % 3
     graph = Graph(None if kind == 1 else x, edges, np.c_[y == 0, y < 2] if kind == 0 else y % 2, directed=kind == 2)
     fitted = NodeClassifier(model, epochs=2, folds=1).fit(graph)
@@ -139,7 +139,7 @@ def test_every_model_and_task_can_be_explained_audited_and_reported(model, tmp_p
     assert set(explanation["neighbour"].cast(int)) == heard and explanation["weight"].sum() == pytest.approx(1)
     assert explanation["confidence"][0] == pytest.approx(fitted.predict_table(graph)["confidence"][int(node)], abs=1e-5)
     assert sorted(audit.select("source", "target").cast(int).rows()) == sorted(map(tuple, graph.edge_index.T.tolist()))
-    assert sorted(labels["id"].cast(int)) == list(range(120))
+    assert sorted(labels["id"].cast(int)) == list(range(180))
     for suspicion in (audit["suspicion"], labels["suspicion"]):
         assert suspicion.is_between(0, 1).all() and suspicion.is_sorted(descending=True) and suspicion.n_unique() > 1
     if model in ("gat", "mlp"):

@@ -35,7 +35,7 @@ def graph_of(values, name="value", **options):
 )
 def test_types_are_inferred(kind, values):
     graph = graph_of(values)
-    assert summarise(graph)["columns"] == {"value": kind} and np.isfinite(dense(graph.x)).all()
+    assert summarise(graph.dataset)["columns"] == {"value": kind} and np.isfinite(dense(graph.x)).all()
 
 
 def test_a_type_can_be_overridden():

@@ -238,9 +238,10 @@ def test_what_was_known_is_seen(trained):
         known = [world.known("orders", row["at"]) for row in same]
         delays = [row["delay"] for row, time in zip(same, known, strict=True) if time + WAITS[world.delay_wait] < now]
         late = f"orders ({world.delay_wait} later)"
-        assert seen["count in earlier orders.card"] == sum(time < now for time in known)
-        assert seen["count of labels in earlier orders.card"] == sum(world.label_known(row) < now for row in same)
-        assert seen[f"sum of {late}.delay in earlier {late}.card of orders.card"] == pytest.approx(
+        assert seen["count through orders.card, then orders.card (back)"] == sum(time < now for time in known)
+        labels = seen["number known of labels through orders.card, then orders.card (back)"]
+        assert labels == sum(world.label_known(row) < now for row in same)
+        assert seen[f"sum of {late}.delay through orders.card, then {late}.card (back)"] == pytest.approx(
             sum(delays), abs=0.01
         )
         assert seen["amount"] == pytest.approx(order["amount"], abs=0.01) and "delay" not in seen

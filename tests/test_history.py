@@ -60,7 +60,7 @@ def test_a_step_reads_as_many_rows_whatever_the_tables_size():
     def rows_per_step(count):
         sizes = []
         train(
-            graph_of(payments(count, cards=3)),
+            graph_of(payments(count, cards=3)).dataset,
             Request.of("default", 0, epochs=1, trees=False),
             watch=lambda trainer: sizes.append(trainer.batches.batch(0, 0).blocks[0].adjacency.num_edges),
         )
@@ -74,7 +74,7 @@ def test_the_constraints_compare_the_rows_that_the_manual_says(sampling):
     rows, seen = payments(600, cards=20), []
     settings = {"structure_weight": 1.0, "boundary_weight": 1.0, "negative_sampling": sampling, "top_k": 4}
     request = Request.of("default", 0, epochs=2, trees=False, **settings)
-    train(graph_of(rows, label_delay="5"), request, watch=seen.append)
+    train(graph_of(rows, label_delay="5").dataset, request, watch=seen.append)
     batches = seen[0].batches
     batch, labels = batches.batch(0, 0), rows["label"].to_numpy()
     ways = batches._recent.of(batches.job.encoded.examples(batch.nodes), batches._random(3, 0, 0, 0))
@@ -115,7 +115,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path):
             signal.raise_signal(signal.SIGINT)
 
     with pytest.raises(KeyboardInterrupt):
-        train(graph, Request.of("default", 0, **settings), destination=Destination(tmp_path), watch=stop)
+        train(graph.dataset, Request.of("default", 0, **settings), destination=Destination(tmp_path), watch=stop)
     resumed, whole = (
         NodeClassifier(**settings).fit(graph, out=tmp_path, resume=True),
         NodeClassifier(**settings).fit(graph),

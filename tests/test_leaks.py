@@ -83,7 +83,7 @@ SPELLINGS = {
 def test_the_evening_is_hidden_at_noon_and_last_week_is_seen(spelling):
     graph = read_graph(schema(events(SPELLINGS[spelling], "seen")))
     inputs = tree_inputs(NodeClassifier("trees").fit(graph), graph)
-    assert inputs["count in earlier events.person of examples.person"].to_list() == [1] * COUNT
+    assert inputs["count through examples.person, then events.person (back)"].to_list() == [1] * COUNT
 
 
 def test_seconds_meet_milliseconds_on_one_clock():
@@ -95,7 +95,7 @@ def test_seconds_meet_milliseconds_on_one_clock():
         tree_inputs(model, {"examples": each, "events": events(ASKED.dt.epoch("ms"))})
         for each in (examples, PEOPLE.with_columns(ASKED.dt.epoch("s")))
     )
-    assert as_trained["count in earlier events.person of examples.person"].to_list() == [1] * COUNT
+    assert as_trained["count through examples.person, then events.person (back)"].to_list() == [1] * COUNT
     np.testing.assert_allclose(in_seconds, as_trained, rtol=1e-5)
 
 

@@ -161,24 +161,24 @@ def test_windows_are_what_plain_code_finds():
     schema, rows, items = three_tables()
     graph = read_graph(schema, for_each="customers", predict="count(orders.*) = 0", within="30d")
     model, now = NodeClassifier("trees").fit(graph), rows["placed"].max() + datetime.timedelta(seconds=1)
-    inputs = tree_inputs(model, graph)
+    inputs, way = tree_inputs(model, graph), "through examples.entity, then orders.customer (back)"
     for name, found in zip(model.predict_table(graph)["id"], inputs.iter_rows(named=True), strict=True):
         own, bought = rows.filter(customer=name), items.filter(customer=name)
         month, quarter = (own.filter(pl.col("placed") >= now - days * DAY) for days in (30, 90))
         last_of_days = own.group_by(pl.col("placed").dt.date().alias("day")).agg(pl.col("placed").max())["placed"]
         ages = np.sort([(now - each) / DAY for each in last_of_days])
         expected = {
-            "count of orders in the last 30 days": len(month),
-            "count of active days in orders in the last 90 days": quarter["placed"].dt.date().n_unique(),
-            "days since the last of orders": ages[0] if len(ages) else None,
-            "mean days between orders": np.diff(ages).mean() if len(ages) > 1 else None,
-            "spread of the days between orders": np.diff(ages).std() if len(ages) > 2 else None,
-            "mean of orders.amount in the last 30 days": month["amount"].mean(),
-            "sum of orders.amount in the last 90 days": quarter["amount"].sum(),
-            "greatest orders.amount so far": own["amount"].max(),
-            "latest orders.amount": own["amount"].last(),
-            "count of items so far": len(bought),
-            "least items.price so far": bought["price"].min(),
+            f"count {way} within 30": len(month),
+            f"active days {way} within 90": quarter["placed"].dt.date().n_unique(),
+            f"days since last {way} that count": ages[0] if len(ages) else None,
+            f"mean days between {way} that count": np.diff(ages).mean() if len(ages) > 1 else None,
+            f"spread of days between {way} that count": np.diff(ages).std() if len(ages) > 2 else None,
+            f"mean of orders.amount {way} within 30": month["amount"].mean(),
+            f"sum of orders.amount {way} within 90": quarter["amount"].sum(),
+            f"greatest of orders.amount {way}": own["amount"].max(),
+            f"at the last moment of orders.amount {way}": own["amount"].last(),
+            f"count {way}, then items.order (back)": len(bought),
+            f"least of items.price {way}, then items.order (back)": bought["price"].min(),
         }
         actual = [found[key] for key in expected]
         np.testing.assert_allclose(actual, np.array(list(expected.values()), float), rtol=1e-3, atol=1e-3)

@@ -9,8 +9,8 @@ import pytest
 from helpers import SHOP, command, schema_of, shop, write_schema
 
 from margat import MargatError, NodeClassifier, NodeRegressor, read_graph
-from margat.analysis.words import counted, duration, shown
 from margat.datasets.example import orders
+from margat.inputs.words import counted, duration, shown
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
 ENCODINGS = re.compile(r"sine|through|\(values\)|nan|\d\.\d{4}|\de[-+]\d|feature \d|\[\d+\]")

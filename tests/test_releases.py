@@ -6,6 +6,7 @@ and format 3 from `orders/` and `purchases.csv`.
 
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -142,7 +143,8 @@ def test_a_run_of_format_2_gives_the_numbers_and_intervals_it_gave():
 def test_a_checkpoint_whose_data_is_now_read_otherwise_begins_anew_and_finishes(tmp_path):
     run = shutil.copytree(FIXTURES / "checkpoint-2-timed", tmp_path / "run")
     settings = ("--set", "epochs=8", "--set", "calibrate=false", *SMALL)
-    result = command("train", FIXTURES / "orders" / "schema.toml", *settings, "--out", run, "--resume", "--json")
+    with warnings.catch_warnings(action="always"):
+        result = command("train", FIXTURES / "orders" / "schema.toml", *settings, "--out", run, "--resume", "--json")
     assert result.json["finished"] and "It begins anew" in result.err
 
 
@@ -163,16 +165,12 @@ def test_a_question_of_format_3_gives_the_answers_it_gave():
     np.testing.assert_allclose(actual, PREDICTIONS["run-3-question"], rtol=1e-3, atol=1e-3)
 
 
-def test_a_checkpoint_of_format_3_goes_on_from_its_epoch(tmp_path):
+def test_a_checkpoint_of_format_3_whose_network_read_other_inputs_begins_anew_and_finishes(tmp_path):
     run = shutil.copytree(FIXTURES / "checkpoint-3", tmp_path / "run")
-    result = command(
-        "train", FIXTURES / "orders" / "schema.toml", "--set", "epochs=8", *SMALL, "--out", run, "--resume"
-    )
-    assert result.status == 0 and "Resuming after epoch 4" in result.err, result.err
-    resumed, whole = (
-        json.loads((each / "run.json").read_text())["history"] for each in (run, FIXTURES / "run-3-timed")
-    )
-    assert [row["loss"] for row in resumed] == pytest.approx([row["loss"] for row in whole], rel=2e-3)
+    options = ("--set", "epochs=8", *SMALL, "--out", run, "--resume", "--json")
+    with warnings.catch_warnings(action="always"):
+        result = command("train", FIXTURES / "orders" / "schema.toml", *options)
+    assert result.json["finished"] and "It begins anew" in result.err
 
 
 @pytest.mark.parametrize(("name", "source"), [("run-3-links", FIXTURES), ("run-3-list", FIXTURES / "purchases.csv")])

@@ -150,7 +150,7 @@ def test_a_label_is_an_input_only_after_its_delay():
         return {column.name: column.to_numpy() for column in columns if "label" in column.name}
 
     assert not shares()
-    known = shares(label_delay=16)["count of labels in earlier nodes.card"]
+    known = shares(label_delay=16)["number known of labels through nodes.card, then nodes.card (back)"]
     assert known[:200].tolist() == [sum(earlier + 16 < t for earlier in range(t % 8, t, 8)) for t in range(200)]
     with pytest.raises(MargatError, match="plain numbers"):
         shares(label_delay="3d")
@@ -226,10 +226,12 @@ def test_a_table_without_ids_and_a_store_work_in_every_command(tmp_path):
 
 def test_cross_validation_learns_from_earlier_rows_only(monkeypatch):
     graph, fit, folds = graph_of(WORLD), NodeClassifier.fit, []
-    monkeypatch.setattr(NodeClassifier, "fit", lambda model, fold: folds.append(fold) or fit(model, fold))
+    monkeypatch.setattr(
+        NodeClassifier, "fit", lambda model, fold: folds.append(fold.examples.by_split()) or fit(model, fold)
+    )
     assert len(cross_validate(NodeClassifier("trees"), graph, folds=2)["test_score"]) == 2
     days = WORLD["orders"]["day"]
-    assert all(days.filter(fold.train_mask | fold.val_mask).max() < days.filter(fold.test_mask).min() for fold in folds)
+    assert all(days.filter(fold["train"] | fold["val"]).max() < days.filter(fold["test"]).min() for fold in folds)
 
 
 @pytest.mark.parametrize("delay", ["5min", "5mins", "5 minutes", "300s", "300 secs"])

@@ -150,9 +150,9 @@ def test_order_and_waits_hold_while_the_clocks_change():
     changes = [datetime.datetime(2024, month, day, 1, tzinfo=datetime.UTC) for month, day in ((3, 31), (10, 27))]
     moments = [change + step * 7 * MINUTE for change in changes for step in range(-40, 40)]
     inputs = inputs_of(payments([each.astimezone(BERLIN).isoformat() for each in moments]), label_delay="2h")
-    assert inputs["count in earlier payments.card"].to_list() == list(range(len(moments)))
+    assert inputs["count through payments.card, then payments.card (back)"].to_list() == list(range(len(moments)))
     known = np.array([sum(other + 2 * HOUR < moment for other in moments) for moment in moments])
-    seen = inputs["count of labels in earlier payments.card"].to_numpy()
+    seen = inputs["number known of labels through payments.card, then payments.card (back)"].to_numpy()
     assert (seen <= known).all() and (seen[70:80] == known[70:80]).all()
     hours = inputs.select(pl.selectors.matches("^at.*day"))
     local = inputs_of(payments([each.astimezone(BERLIN).replace(tzinfo=None) for each in moments]))
@@ -166,7 +166,8 @@ def test_dates_with_no_zone_are_days_of_the_zoned_rows(zone):
     links = {"time": "at", "links": {"card": "cards"}}
     inputs = inputs_of(schema_of(tables, {"checks": links | {"id": "id", "label": "label"}, "payments": links}))
     paid = np.array([time.date() for time in in_zone(zone)])
-    assert inputs["count in earlier payments.card of checks.card"].to_list() == [(paid < day).sum() for day in days]
+    counts = inputs["count through checks.card, then payments.card (back)"]
+    assert counts.to_list() == [(paid < day).sum() for day in days]
 
 
 def test_the_hour_and_weekday_of_an_undated_graph_are_local():

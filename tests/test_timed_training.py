@@ -121,7 +121,7 @@ def test_an_empty_amount_is_skipped_as_sql_skips_it(empty_in_training, links):
     roles = {"people": {"label": "label"}, "sales": {"links": links}}
     graph = read_graph(schema_of({"people": people, "sales": gaps if empty_in_training else sales}, roles))
     inputs = tree_inputs(NodeClassifier("trees").fit(graph), {"people": people, "sales": gaps})
-    amount, through = pl.col("amount"), " through sales.buyer" if len(links) == 1 else ""
+    amount, through = pl.col("amount"), " through sales.buyer (back)" if len(links) == 1 else " through sales"
     expected = gaps.group_by("buyer").agg(sum=amount.sum(), mean=amount.mean()).sort("buyer")
     for name in ("sum", "mean"):
         np.testing.assert_allclose(inputs[f"{name} of sales.amount{through}"], expected[name], rtol=1e-4)

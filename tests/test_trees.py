@@ -22,7 +22,7 @@ def summaries(graph, model=None):
 def assert_columns(actual, expected, key):
     joined = actual.select("id").join(expected, left_on="id", right_on=key, how="left", maintain_order="left")
     for name in joined.columns[1:]:
-        filled = joined[name].fill_null(0) if name.startswith(("count", "sum", "distinct")) else joined[name]
+        filled = joined[name].fill_null(0) if name.startswith(("count", "sum", "different")) else joined[name]
         np.testing.assert_allclose(actual[name], filled.cast(pl.Float64), rtol=1e-4, atol=1e-3, err_msg=name)
 
 
@@ -30,7 +30,7 @@ def assert_columns(actual, expected, key):
 def test_summaries_in_chunks_are_those_of_one_pass(monkeypatch, graph):
     model = NodeClassifier("trees").fit(graph)
     whole = summaries(graph, model)
-    monkeypatch.setattr("margat.features.summaries._CHUNK", 70)
+    monkeypatch.setattr("margat.inputs.evaluation._CHUNK", 70)
     assert summaries(graph, model).equals(whole)
 
 
@@ -42,26 +42,26 @@ def test_summaries_are_what_their_names_say():
         .group_by("sender_id")
         .agg(
             **{
-                "count of payments as sender_id": pl.len(),
-                "distinct links in payments as sender_id": pl.col("receiver_id").n_unique(),
-                "sum of payments.amount as sender_id": pl.col("amount").sum(),
-                "greatest payments.amount as sender_id": pl.col("amount").max(),
-                "least accounts.age through payments as sender_id": pl.col("age").min(),
-                "time from first to last of payments as sender_id": days.max() - days.min(),
+                "count through payments": pl.len(),
+                "different ends through payments": pl.col("receiver_id").n_unique(),
+                "sum of payments.amount through payments": pl.col("amount").sum(),
+                "greatest of payments.amount through payments": pl.col("amount").max(),
+                "least of accounts.age through payments": pl.col("age").min(),
+                "span through payments": days.max() - days.min(),
             }
         )
     )
     assert_columns(actual, sent, "sender_id")
     received = payments.group_by("receiver_id").agg(
-        pl.col("amount").mean().alias("mean of payments.amount as receiver_id")
+        pl.col("amount").mean().alias("mean of payments.amount through payments (back)")
     )
     assert_columns(actual, received, "receiver_id")
     devices = logins.join(accounts, on="account_id").with_columns(
         users=pl.len().over("device_id"), ages=pl.col("age").mean().over("device_id")
     )
     shared = {
-        "greatest count of logins through logins": pl.col("users").max(),
-        "mean of accounts.age through logins, then logins": pl.col("ages").mean(),
+        "greatest count through logins, then logins (back)": pl.col("users").max(),
+        "mean of accounts.age through logins, then logins (back)": pl.col("ages").mean(),
     }
     assert_columns(actual, devices.group_by("account_id").agg(**shared), "account_id")
 
@@ -79,13 +79,14 @@ def test_running_summaries_are_those_of_strictly_earlier_rows():
     )
     actual = summaries(read_graph(rows, link="card", time="t"))
     earlier = rows.join(rows, on="card").filter(pl.col("t_right") < pl.col("t"))
+    way = "through nodes.card, then nodes.card (back)"
     expected = earlier.group_by("id").agg(
         **{
-            "count in earlier nodes.card": pl.len(),
-            "time since the last in earlier nodes.card": (pl.col("t") - pl.col("t_right")).min(),
-            "sum of nodes.amount in earlier nodes.card": pl.col("amount_right").sum(),
-            "greatest nodes.amount in earlier nodes.card": pl.col("amount_right").max(),
-            "nodes.amount less its mean in earlier nodes.card": (pl.col("amount") - pl.col("amount_right")).mean(),
+            f"count {way}": pl.len(),
+            f"since last {way}": (pl.col("t") - pl.col("t_right")).min(),
+            f"sum of nodes.amount {way}": pl.col("amount_right").sum(),
+            f"greatest of nodes.amount {way}": pl.col("amount_right").max(),
+            f"above mean of nodes.amount {way}": (pl.col("amount") - pl.col("amount_right")).mean(),
         }
     )
     assert_columns(actual, expected, "id")
@@ -98,8 +99,8 @@ def test_label_shares_hold_training_labels_only_and_never_a_nodes_own():
     node = int(np.flatnonzero(graph.test_mask)[0])
     neighbours = np.setdiff1d(graph.edge_index[:, (graph.edge_index == node).any(0)], [node])
     known = neighbours[graph.train_mask[neighbours]]
-    assert before["count of labels through edges"][node] == len(known) > 0
-    assert before["mean of label 0 through edges"][node] == np.mean(graph.y[known] == 0)
+    assert before["number known of labels through edges"][node] == len(known) > 0
+    assert before["share of label 0 through edges"][node] == np.mean(graph.y[known] == 0)
     assert summaries(graph.with_labels(np.where(graph.train_mask, graph.y, (graph.y + 1) % 3)), model).equals(before)
     for node in np.flatnonzero(graph.train_mask)[:6].tolist():
         after = summaries(graph.with_labels(np.where(np.arange(90) == node, (graph.y + 1) % 3, graph.y)), model)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from margat.database.routes import entities_of
 from margat.errors import MargatError, warn
-from margat.features.histories import entities_of
 from margat.run.run import Prepared, Run
 from margat.tables.split_names import VAL
 from margat.tasks.uncertainty import confidence_intervals, share_interval

@@ -11,10 +11,12 @@ import numpy as np
 from margat._progress import step
 from margat.analysis.effects import Removal, outputs_without
 from margat.analysis.links import link_columns
-from margat.analysis.rows import Row
-from margat.analysis.summary_reasons import SummaryReason
-from margat.analysis.wording import Wording
+from margat.analysis.wording import Wording, title_of, topic_of
+from margat.features.cells import Feature
+from margat.features.text import is_piece, letters_of
 from margat.graph.topology import Topology
+from margat.inputs.book import Row
+from margat.inputs.facts import Case
 from margat.models.predictor import EdgeWeights, LocalView
 from margat.models.readings import Reading
 from margat.run.local import LocalModel
@@ -45,31 +47,33 @@ class Explanation:
     edges: EdgeWeights
     read: np.ndarray  # flags the neighbours whose labels the model read
     effects: np.ndarray  # of each edge; NaN for the loop, and where it was not measured
-    features: list[tuple[str, int, float]] = field(default_factory=list)  # each one's name, place in `x`, and effect
+    features: list[tuple[Feature, float]] = field(default_factory=list)  # the first of a column or word, and its effect
     readings: list[Reading] = field(default_factory=list)
     own: float = 0.0  # the Shapley value of the node's features
     others: float = 1.0  # and that of all other nodes'
 
 
-def _credited_to_words(totals: dict[str, float]) -> dict[str, float]:
-    """With the effect of each piece of a word added to the word that it was cut from."""
-    for piece in [name for name in totals if "…" in name]:
-        column, _, letters = piece.replace("…", "").rpartition(": ")
-        words = (name for name in totals if "…" not in name and name.startswith(f"{column}: "))
-        if word := next((name for name in words if letters in name[len(column) + 2 :]), None):
-            totals[word] += totals.pop(piece)
-    return totals
+def _whole_word(piece: Feature, present: list[Feature]) -> Feature:
+    """The word that a piece of a word was cut from, if that is `present`. Any other feature stands for itself."""
+    if piece.cell.part != "word" or not is_piece(term := str(piece.cell.value)):
+        return piece
+    for other in present:
+        is_word = other.cell.part == "word" and other.cell.column == piece.cell.column
+        if is_word and not is_piece(word := str(other.cell.value)) and letters_of(term) in word:
+            return other
+    return piece
 
 
-def _own_features(effects: np.ndarray, names: list[str]) -> list[tuple[str, int, float]]:
+def _own_features(effects: np.ndarray, features: list[Feature]) -> list[tuple[Feature, float]]:
     """Summed by column or word."""
-    totals, places = defaultdict[str, float](float), dict[str, int]()
-    for place in np.flatnonzero(effects):
-        if not names[place].startswith("is in "):  # which is the same for every node to predict
-            totals[names[place]] += float(effects[place])
-            places.setdefault(names[place], int(place))
-    ranked = sorted(_credited_to_words(totals).items(), key=lambda item: -abs(item[1]))
-    return [(name, places[name], effect) for name, effect in ranked[:_MOST_FEATURES]]
+    present = [features[place] for place in np.flatnonzero(effects[: len(features)])]
+    totals, firsts = defaultdict[str, float](float), dict[str, Feature]()
+    for feature in present:
+        credited = _whole_word(feature, present)
+        totals[title_of(credited)] += float(effects[feature.place])
+        firsts.setdefault(title_of(credited), credited)
+    ranked = sorted(totals.items(), key=lambda item: -abs(item[1]))
+    return [(firsts[title], effect) for title, effect in ranked[:_MOST_FEATURES]]
 
 
 def _shares(view: LocalView, margin: Margin) -> tuple[float, float]:
@@ -123,10 +127,10 @@ class Explainer:
         predicted = (found.edges.sources < self.encoded.database.num_nodes) & (found.edges.sources != node)
         found.read[predicted] = view.reads_labels_of(found.edges.sources[predicted])
         found.readings = view.readings(direction)
-        if not self.wording.has_own_features:
+        if not self.wording.features:
             found.edges.notes.append("The nodes have no features of their own.")
             return found
-        found.features = _own_features(view.feature_effects(direction), self.wording.feature_names)
+        found.features = _own_features(view.feature_effects(direction), self.wording.features)
         if shares:
             found.own, found.others = _shares(view, found.margin)
         return found
@@ -202,30 +206,31 @@ class Explainer:
         ]
 
     def _of_columns(self, explanation: Explanation) -> list[Reason]:
-        topics: dict[str, tuple[int, float]] = {}
-        for name, place, effect in explanation.features:
-            first, total = topics.get(topic := self.wording.topic(name), (place, 0.0))
-            topics[topic] = first, total + effect
+        topics: dict[str, tuple[Feature, float]] = {}
+        for feature, effect in explanation.features:
+            first, total = topics.get(topic_of(feature), (feature, 0.0))
+            topics[topic_of(feature)] = first, total + effect
         reasons: dict[str, Reason] = {}  # the words of a column that is not quoted all read the same, and are one
-        for topic, (place, effect) in topics.items():
-            similar = self.wording.similar_rows(explanation.node, topic)
-            text, rows = similar or (self.wording.feature(explanation.node, topic, place), [])
-            column = topic.removeprefix("meaning of ") if similar else topic.partition(": ")[0]
-            reasons[text] = Reason(text, effect + (reasons[text].effect if text in reasons else 0), column, rows)
+        for feature, effect in topics.values():
+            if feature.cell.part == "meaning":
+                text, rows = self.wording.similar_rows(explanation.node, feature)
+            else:
+                text, rows = str(self.wording.feature(explanation.node, feature)), []
+            earlier = reasons[text].effect if text in reasons else 0
+            reasons[text] = Reason(text, effect + earlier, feature.cell.title, rows)
         return list(reasons.values())
 
     def _of_summaries(self, explanation: Explanation) -> list[Reason]:
         """Those that come to the same words, as all do where there are no rows, are one."""
         example, reasons = self.encoded.examples(np.array([explanation.node])), dict[str, Reason]()
-        for reading in sorted(explanation.readings, key=lambda each: -abs(each.effect))[: _MOST_REASONS + 4]:
-            text, rows = SummaryReason(
-                self.wording.book, self.task, self.wording.examples.labels, example, reading
-            ).in_words()
-            key = text.partition(" (usually")[0]
-            earlier = reasons.get(key, Reason(text, 0, reading.meaning.topic, rows))
-            reasons[key] = earlier._replace(
-                text=max(text, earlier.text, key=len), effect=earlier.effect + reading.effect
-            )
+        case = Case(self.wording.book, self.task, self.encoded.known_labels, example)
+        strongest = sorted(explanation.readings, key=lambda each: -abs(each.effect))[: _MOST_REASONS + 4]
+        for input, topic, value, usual, effect in strongest:
+            fact = input.about(case, value, usual)
+            sentence = input.sentence(fact)
+            earlier = reasons.get(sentence.fact) or Reason("", 0, topic, input.rows(fact))
+            text = max(str(sentence), earlier.text, key=len)
+            reasons[sentence.fact] = earlier._replace(text=text, effect=earlier.effect + effect)
         return list(reasons.values())
 
     def reasons(self, explanation: Explanation) -> list[Reason]:

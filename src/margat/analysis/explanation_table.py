@@ -8,8 +8,9 @@ import polars as pl
 from margat.analysis.explain import Explainer, neighbour_order
 from margat.analysis.linked_rows import LinkedRows
 from margat.analysis.links import link_columns
-from margat.analysis.rows import Row, RowBook
+from margat.analysis.wording import title_of
 from margat.database.ids import graph_column, id_series, node_names
+from margat.inputs.book import Row, RowBook
 from margat.models.predictor import EdgeWeights
 from margat.run.run import Prepared, Run
 
@@ -70,7 +71,7 @@ def _of_prediction(run: Run, prepared: Prepared, explainer: Explainer, index: in
         node_prediction=pl.lit(predicted[int(is_self.argmax())]),
         **{name: pl.lit(float(values[0])) for name, values in task.certainty(predictions[is_self]).items()},
         own_share=pl.lit(abs(found.own) / (abs(found.own) + abs(found.others) or 1)),
-        own_features=_on_own_row(is_self, [(name, effect) for name, _, effect in found.features], _FEATURES),
+        own_features=_on_own_row(is_self, [(title_of(each), effect) for each, effect in found.features], _FEATURES),
         reasons=_on_own_row(
             is_self, [(each.text, each.effect, book.keys(each.rows)) for each in explainer.reasons(found)], _REASONS
         ),

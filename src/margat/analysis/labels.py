@@ -1,7 +1,5 @@
 """Finds the labels that are probably wrong."""
 
-from functools import partial
-
 import numpy as np
 import polars as pl
 from scipy.stats import rankdata
@@ -10,6 +8,7 @@ from margat.analysis.graph_analysis import GraphAnalysis, unit_rows
 from margat.analysis.label_noise import Doubts, class_doubts
 from margat.database.ids import graph_column, id_series
 from margat.errors import warn
+from margat.inputs import compute
 from margat.models.trees import BoostedTrees
 from margat.tables.split_names import SPLITS, TRAIN
 from margat.tasks import Classes, Numbers, Task
@@ -35,11 +34,10 @@ def _inputs(analysis: GraphAnalysis, train: np.ndarray) -> np.ndarray:
     near = unit_rows(analysis.topics_around)
     parts = [2 * analysis.topics[train], 2 * near[train], 2 * unit_rows(analysis.neighbours[train] @ near)]
     for member in analysis.run.blend.members:
-        if isinstance(trees := member.copies[0], BoostedTrees) and trees.kind == BoostedTrees.kind:
+        if isinstance(trees := member.copies[0], BoostedTrees):
             columns = np.argsort(-_importance(trees))[:_MOST_SUMMARIES]
-            values = trees.summaries(analysis.encoded).mapped(
-                analysis.examples[train], partial(np.take, indices=columns, axis=1)
-            )
+            inputs, encoded = [trees.inputs[place] for place in columns], analysis.encoded
+            values = compute(inputs, encoded.database, analysis.examples[train], encoded.known_labels)
             values = np.where(np.isnan(values), trees.typical[columns], values)
             parts.append(3 * rankdata(values, axis=0).astype(np.float32) / len(train))
     return np.hstack(parts)

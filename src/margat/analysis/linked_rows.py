@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from margat.analysis.rows import Row, RowBook, table_name
-from margat.analysis.summary_reasons import MOST_CITED, rows_along
-from margat.analysis.words import share, shown
 from margat.database import Examples
 from margat.database.index import Found, LinkIndex
-from margat.features.histories import routes_of
+from margat.database.routes import routes_of
+from margat.inputs.book import Row, RowBook, table_name
+from margat.inputs.facts import MOST_CITED, rows_along
+from margat.inputs.words import share, shown
 from margat.tasks import Numbers, Task
 
 _MOST_PREDICTED = 1000  # of the rows that share a value
@@ -30,7 +30,7 @@ class LinkedRows:
         self._ways: list[tuple[LinkIndex, ...]] = [(link,) for link in links.indexes_from(0)]
         self._now = None  # before which the other tables' rows are shown
         if self.database.question is not None:
-            self._ways = [(self._ways[0][0], route.index) for route in routes_of(self.database)]
+            self._ways = [(self._ways[0][0], route.index) for route in routes_of(links)]
             self._now = self.database.examples().time
         elif self.database.timed:
             firsts = [link for link in links.indexes_from(0) if link.is_to_one]

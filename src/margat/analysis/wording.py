@@ -3,18 +3,30 @@
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from margat.analysis.links import link_columns
-from margat.analysis.rows import Row, RowBook, table_name
-from margat.analysis.words import rounded, shown, with_usual
 from margat.database.ids import node_names
-from margat.features.columns import Column, empty_sign, original_numbers, source_of
+from margat.features.cells import Cell, Feature, features_by_table, node_cells
+from margat.features.text import letters_of
+from margat.inputs.book import Row, RowBook, table_name
+from margat.inputs.words import Sentence, rounded, shown, with_usual
 from margat.run.run import Prepared
 from margat.tables.formats.lines import ROW
 from margat.tasks import Task
 
 _MOST_COMPARED, _MOST_SIMILAR = 20_000, 3  # labelled rows
+
+
+def title_of(feature: Feature) -> str:
+    """The parts of a date or of a vector share their column's name."""
+    if feature.column is not None and feature.cell.part in ("sine", "cosine", "dimension", "meaning"):
+        return feature.column["name"]
+    return str(feature.cell)
+
+
+def topic_of(feature: Feature) -> str:
+    """Features of one topic are one reason: all of a category, a number and its being empty, or one word."""
+    return feature.cell.column if feature.cell.part in ("category", "missing") else title_of(feature)
 
 
 class Wording:
@@ -23,91 +35,70 @@ class Wording:
         self.database, self.task, self.book = prepared.database, task, RowBook(prepared.database, quoted)
 
     @cached_property
-    def feature_names(self) -> list[str]:
-        return self.encoded.feature_names()
-
-    @cached_property
-    def _columns(self) -> dict[str, Column]:
+    def features(self) -> list[Feature]:
         """Those of the table to predict."""
-        encoder = self.database.encoder
-        return {} if encoder is None else {each["name"]: each for each in next(iter(encoder.columns.values()))}
+        return next(iter(features_by_table(self.database).values()))
 
-    @cached_property
-    def has_own_features(self) -> bool:
-        encoder = self.database.encoder
-        return bool(self.database.x.shape[1] and (encoder is None or self._columns or encoder.matrix))
+    def _cells_like(self, feature: Feature) -> list[Cell]:
+        """All the categories of its column, or all the numbers of its vector."""
+        return [each.cell for each in self.features if each.cell.key[:3] == feature.cell.key[:3]]
 
-    def topic(self, name: str) -> str:
-        """Features of one topic are one reason: all of a category, a number and its being empty, or one word."""
-        for column in self._columns.values():
-            if name == f"{column['name']} is missing" or (
-                column["type"] == "category" and name.startswith(f"{column['name']}: ")
-            ):
-                return column["name"]
-        return name
+    def _values(self, cells: list[Cell], nodes: np.ndarray | list[int]) -> np.ndarray:
+        return node_cells(self.database, 0, cells, np.asarray(nodes, np.int64))
 
-    def _sample(self, places: slice) -> np.ndarray:
+    def _sample(self, cells: list[Cell]) -> np.ndarray:
         count = self.database.num_nodes
-        rows = self.database.x[: count : 1 + count // 1000][:, places]
-        return rows.toarray() if sparse.issparse(rows) else rows
+        return self._values(cells, np.arange(0, count, 1 + count // 1000))
 
-    def _category(self, node: int, column: Column) -> str:
-        name, values = column["name"], column["values"]
-        first = self.feature_names.index(f"{name}: {values[0]}")
-        own = sparse.csr_array(self.database.x[[node]][:, first : first + len(values)]).toarray()[0]
-        counts = self._sample(slice(first, first + len(values))).mean(0)
-        cell = self._cell(node, name) or (shown(values[own.argmax()]) if own.any() else "missing")
-        sentence = f"{name} is {cell if cell == 'missing' else repr(cell)}"
-        if counts.max() < 0.5:
-            return sentence
-        return with_usual(
-            sentence, repr(shown(values[own.argmax()])) if own.any() else "", repr(shown(values[counts.argmax()]))
-        )
+    def _category(self, node: int, feature: Feature) -> Sentence:
+        name, cells = feature.cell.column, self._cells_like(feature)
+        own, shares = self._values(cells, [node])[0], self._sample(cells).mean(0)
+        known = shown(cells[own.argmax()].value) if own.any() else None
+        cell = self._cell(node, name) or known or "missing"
+        fact = f"{name} is {cell if cell == 'missing' else repr(cell)}"
+        if shares.max() < 0.5:
+            return Sentence(fact)
+        return with_usual(fact, repr(known), repr(shown(cells[shares.argmax()].value)))
 
-    def feature(self, node: int, name: str, place: int) -> str:
-        """The node's value of the feature at this `place`, beside what is usual. `name` is its `topic`."""
-        value, column = float(self.database.x[node, place]), self._columns.get(name)
-        owner = column or next((each for each in self._columns.values() if name.startswith(f"{each['name']}: ")), None)
-        if owner is not None and not self.book.quotes(self.book.table_of(Row(node)), source_of(owner)):
-            return f"its {source_of(owner)}"
-        if column is None:
-            if owner is not None:
-                word = name[len(owner["name"]) + 2 :].replace("…", "")
-                return f"{owner['name']} {'has' if value else 'lacks'} {shown(word)!r}"
-            usual = np.median(self._sample(slice(place, place + 1)))
-            return with_usual(f"{name} is {shown(value)}", shown(value), shown(usual))
-        if column["type"] == "category":
-            return self._category(node, column)
-        cell, first = self._cell(node, name), self.feature_names.index(name)
-        value = float(self.database.x[node, first])
-        if column["type"] == "number":
-            sign_place, sign = empty_sign(first, column)
-            is_empty = self.database.x[node, sign_place] == np.float32(sign)
-            given = "missing" if is_empty else rounded(cell) or shown(original_numbers(np.array([value]), column)[0])
-            return with_usual(f"{name} is {given}", given, shown(float(column["median"])))
-        if column["type"] == "boolean":
-            return f"{name} is {cell or ('true' if value else 'false')}"
-        return f"{name} is {cell}" if cell and column["type"] == "date" else f"its {name}"
+    def feature(self, node: int, feature: Feature) -> Sentence:
+        """The node's cell that a feature is made from, beside what is usual."""
+        cell, name = feature.cell, feature.cell.column
+        if feature.column is None:
+            value, usual = shown(self._values([cell], [node])[0, 0]), shown(np.median(self._sample([cell])))
+            return with_usual(f"{cell} is {value}", value, usual)
+        if not self.book.quotes(self.book.table_of(Row(node)), name):
+            return Sentence(f"its {name}")
+        if cell.part == "word":
+            verb = "has" if self._values([cell], [node])[0, 0] else "lacks"
+            return Sentence(f"{name} {verb} {shown(letters_of(str(cell.value)))!r}")
+        if cell.part == "category":
+            return self._category(node, feature)
+        written = self._cell(node, name)
+        if feature.kind not in ("number", "boolean"):
+            return Sentence(f"{name} is {written}" if written and feature.kind == "date" else f"its {name}")
+        number = self._values([Cell(cell.table, name)], [node])[0, 0]
+        if feature.kind == "boolean":
+            return Sentence(f"{name} is {written or {1: 'true', 0: 'false'}.get(number, 'missing')}")
+        given = "missing" if np.isnan(number) else rounded(written) or shown(number)
+        return with_usual(f"{name} is {given}", given, shown(float(feature.column["median"])))
 
-    def similar_rows(self, node: int, topic: str) -> tuple[str, list[Row]] | None:
-        """If the topic is a text's meaning: the labelled rows whose text is most like the node's."""
-        if (column := self._columns.get(topic)) is None or "source" not in column:
-            return None
+    def similar_rows(self, node: int, feature: Feature) -> tuple[str, list[Row]]:
+        """For a text's meaning: the labelled rows whose text is most like the node's."""
+        column = feature.cell.column
         labels, time = self.encoded.known_labels, self.encoded.examples(np.array([node])).time
         is_known = labels.shown if time is None or labels.known_at is None else labels.shown & (labels.known_at < time)
         known = np.setdiff1d(np.flatnonzero(is_known), node)[-_MOST_COMPARED:]
-        places = slice(first := self.feature_names.index(topic), first + len(column["mean"]))
-        own, others = (sparse.csr_array(self.database.x[rows][:, places]).toarray() for rows in ([node], known))
+        own, others = (self._values(self._cells_like(feature), rows) for rows in ([node], known))
         if not own.any():
-            return f"{column['source']} is empty", []
+            return f"{column} is empty", []
         if not len(known) or (self.database.timed and labels.known_at is None):
-            return f"what its {column['source']} says", []
+            return f"what its {column} says", []
         cosines = others @ own[0] / np.linalg.norm(others, axis=1).clip(1e-9)
         nearest = known[np.argsort(-cosines, kind="stable")[:_MOST_SIMILAR]]
         texts = self.task.text(self.examples.labels[nearest], self.examples.classes)
         pairs = zip(node_names(self.database, nearest), texts, strict=True)
         listed = ", ".join(f"{shown(str(name))} (labelled {shown(label)})" for name, label in pairs)
-        return f"{column['source']} reads most like that of {listed}", [Row(each) for each in nearest.tolist()]
+        return f"{column} reads most like that of {listed}", [Row(each) for each in nearest.tolist()]
 
     def _cell(self, node: int, name: str) -> str | None:
         tables = self.database.tables

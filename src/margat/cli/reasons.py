@@ -75,7 +75,7 @@ def explain(
     """Show a node's prediction, and the links and columns behind it."""
     from margat.analysis.explanation_table import as_record
     from margat.analysis.explanation_table import explain as explanation
-    from margat.analysis.rows import entities_named
+    from margat.inputs.book import entities_named
 
     if holds_links(folder):
         links.refuse("rows", attention=attention, heads=heads, all_labels=all_labels)

@@ -14,10 +14,9 @@ def without_edges(database: Database, flags: np.ndarray) -> Database:
     """The graph less the edges that are flagged, and their rows. The others keep their order."""
     if not database.is_plain:
         return database.with_links(links_without(database.links, database.topology, flags))
-    attr = None if database.edge_attr is None else database.edge_attr[~flags]
     topology, lines = database.with_edges(database.edge_index[:, ~flags]).topology, database.topology.first_line
     topology = replace(topology, first_line=None if lines is None else lines[~flags])
-    return replace(database, topology=topology, edge_attr=attr)
+    return replace(database, topology=topology).with_features_of(database, ~flags)
 
 
 def _ends(database: Database) -> pl.DataFrame:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from margat._arrays import Matrix
-from margat.database.edges import edge_attr_of, topology_of
+from margat._arrays import Matrix, rows_of
+from margat.database.edges import edge_attr_of, edge_cells_of, topology_of
 from margat.database.examples import Examples
 from margat.database.links import Links
 from margat.graph.topology import Topology
@@ -28,6 +28,8 @@ class Database:
     graph_id: np.ndarray | None = None  # in a collection, each node's graph
     graph_names: np.ndarray | None = None
     # A graph of arrays has none of these.
+    cells: tuple[Matrix, ...] = ()  # by table of nodes: its numbers, flags and dates as they are, with NaN for empty
+    edge_cells: np.ndarray | None = None  # the same by edge, if those are of one kind
     measures: np.ndarray | None = None  # by node: what a question aggregates, then codes to count distinct values by
     schema: Schema | None = None
     tables: MatchedTables | None = None
@@ -40,7 +42,15 @@ class Database:
 
     @cached_property
     def links(self) -> Links:
-        return self.typed_links or Links.of_plain_graph(self.topology, self.edge_attr)
+        return self.typed_links or Links.of_plain_graph(self.topology, self.edge_attr, self.edge_cells)
+
+    @cached_property
+    def _merged(self) -> "Database":
+        return replace(self, typed_links=None)
+
+    def as_plain_graph(self) -> "Database":
+        """With its distinct edges alone."""
+        return self if self.is_plain else self._merged
 
     @property
     def question(self) -> Question | None:
@@ -91,30 +101,44 @@ class Database:
     def with_links(self, links: Links) -> "Database":
         topology = topology_of(links, repeats_are_rare=self.is_plain)
         stays_plain = self.is_plain and topology.history is None
-        attr = edge_attr_of(links, topology)
-        return replace(self, topology=topology, typed_links=None if stays_plain else links, edge_attr=attr)
+        return replace(
+            self,
+            topology=topology,
+            typed_links=None if stays_plain else links,
+            edge_attr=edge_attr_of(links, topology),
+            edge_cells=edge_cells_of(links, topology),
+        )
 
-    def with_edges(self, pairs: np.ndarray, attr: np.ndarray | None = None) -> "Database":
-        """A plain graph of the same nodes. `attr` has a row for each of `pairs`."""
+    def with_edges(self, pairs: np.ndarray) -> "Database":
+        """A plain graph of the same nodes, whose edges have no features."""
         topology = Topology.of(pairs, self.num_nodes, directed=self.directed)
-        attr = None if attr is None else topology.mean_per_edge(attr)
-        return replace(self, topology=topology, edge_attr=attr, typed_links=None, tables=None)
+        return replace(self, topology=topology, edge_attr=None, edge_cells=None, typed_links=None, tables=None)
 
-    def as_plain_graph(self, *, directed: bool) -> "Database":
-        """With its distinct edges alone. An undirected one becomes two directed ones."""
-        if self.directed == directed:
-            return self if self.is_plain else replace(self, typed_links=None)
-        ways = [self.edge_index, self.edge_index[::-1]] if directed else [self.edge_index]
-        topology = Topology.of(np.concatenate(ways, 1), self.num_nodes, directed=directed)
-        attr = None if self.edge_attr is None else topology.mean_per_edge(np.tile(self.edge_attr, (len(ways), 1)))
-        return replace(self, topology=topology, edge_attr=attr, typed_links=None)
+    def with_features_of(self, other: "Database", edges: np.ndarray) -> "Database":
+        """Each edge takes the features of one of the `other`'s. `edges` flags those, or lists them."""
+        attr, cells = (None if each is None else each[edges] for each in (other.edge_attr, other.edge_cells))
+        return replace(self, edge_attr=attr, edge_cells=cells)
+
+    def cells_of(self, nodes: np.ndarray) -> tuple[Matrix, ...]:
+        """The `cells` of these nodes, table by table."""
+        starts = [0, self.num_nodes] if self.typed_links is None else self.typed_links.starts
+        return tuple(
+            rows_of(cells, nodes[(start <= nodes) & (nodes < stop)] - start)
+            for cells, start, stop in zip(self.cells, starts, starts[1:], strict=False)
+        )
 
     def with_rows(self, nodes: np.ndarray) -> "Database":
         """The ids and features of these nodes, which are in order of table. The caller gives them their links."""
         rows = nodes[nodes < self.num_nodes]
-        graph_id = None if self.graph_id is None else self.graph_id[rows]
-        measures = None if self.measures is None else self.measures[nodes]
-        return replace(self, ids=self.ids[rows], x=self.x[nodes], measures=measures, graph_id=graph_id, tables=None)
+        return replace(
+            self,
+            ids=self.ids[rows],
+            x=self.x[nodes],
+            cells=self.cells_of(nodes),
+            measures=None if self.measures is None else self.measures[nodes],
+            graph_id=None if self.graph_id is None else self.graph_id[rows],
+            tables=None,
+        )
 
     def subgraph(self, nodes: np.ndarray) -> "Database":
         """Of a graph with one kind of node and edge: these nodes, in ascending order, and the edges among them."""
@@ -122,8 +146,7 @@ class Database:
         number[nodes] = np.arange(len(nodes))
         index = number[self.edge_index]
         inside = (index >= 0).all(0)
-        attr = None if self.edge_attr is None else self.edge_attr[inside]
-        part = self.with_rows(nodes).with_edges(index[:, inside], attr)
+        part = self.with_rows(nodes).with_edges(index[:, inside]).with_features_of(self, inside)
         if self.topology.history is None:
             return part
         return replace(part, topology=replace(part.topology, history=self.topology.history[inside]))

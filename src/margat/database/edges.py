@@ -150,6 +150,14 @@ def edge_attr_of(links: Links, topology: Topology) -> np.ndarray | None:
     return topology.mean_per_edge(values)
 
 
+def edge_cells_of(links: Links, topology: Topology) -> np.ndarray | None:
+    """The mean of each edge's real cells, where the edges are of one kind and so may be read as a plain graph's."""
+    if links.typed or not links.cells:
+        return None
+    (relation,) = links.relations
+    return topology.mean_per_edge(links.cells[relation.table][relation.rows])
+
+
 def _chosen_places(links: Links, topology: Topology, chosen: np.ndarray) -> Iterator[tuple[Relation, np.ndarray]]:
     """The places in each relation of the rows that the edges flagged `chosen` were made of."""
     flags, first = chosen[_edge_of_row(topology)], 0

@@ -80,7 +80,8 @@ def _relations(matched: MatchedTables, starts: dict[str, int]) -> Iterator[Relat
         if table.edge_type is None:
             yield whole if complete.all() else whole.only(complete)
             continue
-        for code, value in enumerate([*table.edge_types, "other"]):
+        rest = "any other" if "other" in table.edge_types else "other"  # a link is found again by its name
+        for code, value in enumerate([*table.edge_types, rest]):
             yield replace(whole, name=f"{name} ({value})").only(complete & (matched.edge_types[name] == code))
 
 

@@ -5,17 +5,36 @@ The network, the trees, the label inputs and the server all get their rows from 
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from margat._arrays import distinct_with_places
 from margat._jit import jit
 from margat._threads import in_threads
 from margat.database.rows import ALWAYS, NodeTable, Relation, Times
 from margat.graph.topology import Topology
 
 _FIRST_MOMENT = np.nextafter(ALWAYS, 0)  # before which only undated rows are known
+
+Direction = Literal["forward", "back", "both"]  # forward is from a row to what it names, or from source to target
+_DIRECTIONS: dict[tuple[int, ...], Direction] = {(0,): "forward", (1,): "back", (0, 1): "both"}
+
+
+@dataclass(frozen=True)
+class Step:
+    """A link and the direction in which it is followed, by the names that any tables of the schema have."""
+
+    link: str  # a link column, as `orders.customer`; or a table of edges
+    direction: Direction
+    merged: bool = False  # whether the rows that link the same two nodes count as one, as a plain graph's do
+
+    def __str__(self) -> str:
+        return f"{self.link} (back)" if self.direction == "back" else self.link
+
+
+Way = tuple[Step, ...]  # from an example to some rows
 
 
 @dataclass(frozen=True)
@@ -30,6 +49,11 @@ class Found:
     def owners(self) -> np.ndarray:
         """The place of each row's key among those asked for."""
         return np.repeat(np.arange(len(self.pointer) - 1), np.diff(self.pointer))
+
+    @cached_property
+    def distinct_others(self) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes at the other ends, each once; and each row's place among them."""
+        return distinct_with_places(self.others)
 
     def only(self, kept: np.ndarray) -> "Found":
         return Found(np.r_[0, np.cumsum(kept)][self.pointer], self.rows[kept], self.others[kept])
@@ -85,17 +109,25 @@ class LinkIndex:
         return self.relation.name
 
     @property
-    def _is_link_column(self) -> bool:
+    def step(self) -> Step:
+        return Step(self.relation.name, _DIRECTIONS[self.sides], merged=self.topology is not None)
+
+    @property
+    def other_table(self) -> str:
+        return self.tables[self.other_type].name
+
+    @property
+    def is_link_column(self) -> bool:
         return self.relation.table == self.tables[self.relation.types[0]].name
 
     @property
     def is_to_one(self) -> bool:
-        return self._is_link_column and self.sides == (0,)
+        return self.is_link_column and self.sides == (0,)
 
     @property
     def against_the_flow(self) -> bool:
         """Whether the nodes that it leads to may send nothing back. A link column always may."""
-        return self.tables[self.other_type].asked or (self.one_way and self.sides == (0,) and not self._is_link_column)
+        return self.tables[self.other_type].asked or (self.one_way and self.sides == (0,) and not self.is_link_column)
 
     def times(self, found: Found) -> Times:
         """Of these rows: the later of each one's own, and that of the node at its other end."""
@@ -194,7 +226,7 @@ class LinkIndex:
         if other == "first use":  # a shared value is one of the row's own cells
             return self.relation.times is None
         # A row with no date of its own is a part of the row that it links to, as an order's items are.
-        return other == "linked" and self._is_link_column and (self.sides == (1,) or self.owner_type != 0)
+        return other == "linked" and self.is_link_column and (self.sides == (1,) or self.owner_type != 0)
 
     def horizons(self, keys: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
         """The moments before which these nodes see rows, when asked at `times`, which by default are their own."""

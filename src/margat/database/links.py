@@ -6,9 +6,12 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from margat.database.index import LinkIndex
+from margat.database.index import LinkIndex, Step
 from margat.database.rows import NodeTable, Relation, Times
+from margat.errors import MargatError
 from margat.graph.topology import Topology
+
+OTHER_LINKS = "This graph's links are not of the kinds that the model was trained on. Give it the same tables."
 
 
 @dataclass(frozen=True)
@@ -21,16 +24,18 @@ class Links:
     timed: bool = False  # whether an example is asked as of its time
     one_way: bool = False  # whether messages flow from a link's first end to its second only
     values: dict[str, np.ndarray] = field(default_factory=dict)  # the encoded columns of the tables with two links
+    cells: dict[str, np.ndarray] = field(default_factory=dict)  # their real cells, as `Database.cells` has the nodes'
     topology: Topology | None = None  # of a plain graph, whose edges are the one relation's rows
 
     @classmethod
-    def of_plain_graph(cls, topology: Topology, edge_attr: np.ndarray | None) -> "Links":
+    def of_plain_graph(cls, topology: Topology, edge_attr: np.ndarray | None, edge_cells: np.ndarray | None) -> "Links":
         """Each distinct edge as one row of a table named "edges"."""
         rows = np.arange(topology.num_edges, dtype=np.int32)
         edges = Relation("edges", "edges", ("source", "target"), (0, 0), topology.directed, topology.index, rows, rows)
         nodes = NodeTable("nodes", pl.int_range(topology.num_nodes, eager=True))  # ids matter only with several tables
         values = {} if edge_attr is None else {"edges": edge_attr}
-        return cls([nodes], [edges], one_way=topology.directed, values=values, topology=topology)
+        cells = {} if edge_cells is None else {"edges": edge_cells}
+        return cls([nodes], [edges], one_way=topology.directed, values=values, cells=cells, topology=topology)
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -75,8 +80,35 @@ class Links:
     def indexes_from(self, node_type: int) -> list[LinkIndex]:
         return [index for index in self.indexes if index.owner_type == node_type]
 
-    def with_values(self, values: dict[str, np.ndarray]) -> "Links":
-        links = replace(self, values=values)
+    def index(self, step: Step) -> LinkIndex:
+        for index in self.indexes:
+            is_named = index.relation.name == step.link or self.topology is not None  # a plain graph has only one
+            if is_named and index.step.direction == step.direction:
+                return index
+        raise MargatError(OTHER_LINKS)
+
+    @cached_property
+    def _joined(self) -> dict[tuple[LinkIndex, LinkIndex], LinkIndex]:
+        return {}
+
+    def through(self, near: LinkIndex, far: LinkIndex) -> LinkIndex:
+        """Of two link columns followed back: the rows of `far` by the keys of `near`. Each is as late as both."""
+        if (near, far) not in self._joined:
+            key_of = np.full(self.starts[-1], -1, np.int32)
+            key_of[near.relation.ends[0]] = near.relation.ends[1]
+            relation = far.relation.only(key_of[far.relation.ends[1]] >= 0)
+            rows, between = relation.ends
+            joined = replace(
+                relation,
+                types=(far.other_type, near.owner_type),
+                ends=np.stack([rows, key_of[between]]),
+                times=self.times and self.times[between],
+            )
+            self._joined[near, far] = replace(far, relation=joined)
+        return self._joined[near, far]
+
+    def with_values(self, values: dict[str, np.ndarray], cells: dict[str, np.ndarray]) -> "Links":
+        links = replace(self, values=values, cells=cells)
         vars(links)["indexes"] = self.indexes  # which are costly to sort, and read no values
         return links
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from margat.database.database import Database
+from margat.graph.topology import Topology
 
 
 def random_partners(database: Database, nodes: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -24,20 +25,26 @@ def random_pairs(database: Database, count: int, random: np.random.Generator) ->
     return np.stack([ends, random_partners(database, ends, random)])
 
 
+def _lent(real: np.ndarray | None, lenders: np.ndarray, noisy: Topology) -> np.ndarray | None:
+    """For each edge, the mean of its lenders' values. A pair that repeated a real edge must not blur that one's."""
+    if real is None:
+        return None
+    return np.concatenate([real, noisy.mean_per_edge(real[lenders])[len(real) :]])
+
+
 def add_edges(database: Database, pairs: np.ndarray, random: np.random.Generator) -> Database:
     """The graph's own edges, in place, followed by those `pairs` that are new.
 
     They borrow the features of real edges, so that those don't give them away.
     """
     pairs = pairs[:, pairs[0] != pairs[1]].astype(np.int32)
-    attr = database.edge_attr
-    if attr is not None:
-        if len(attr) == 0:
-            return database
-        attr = np.concatenate([attr, attr[random.integers(len(attr), size=pairs.shape[1])]])
-    noisy = database.with_edges(np.concatenate([database.edge_index, pairs], 1), attr)
-    if noisy.edge_attr is not None:  # a pair that repeated a real edge must not blur its features
-        noisy.edge_attr[: database.num_edges] = database.edge_attr
+    if database.edge_attr is not None and not database.num_edges:
+        return database
+    noisy = database.with_edges(np.concatenate([database.edge_index, pairs], 1))
+    if database.edge_attr is not None:
+        lenders = np.r_[: database.num_edges, random.integers(database.num_edges, size=pairs.shape[1])]
+        attr, cells = (_lent(each, lenders, noisy.topology) for each in (database.edge_attr, database.edge_cells))
+        noisy = replace(noisy, edge_attr=attr, edge_cells=cells)
     if (history := database.topology.history) is not None:
         borrowed = history[noisy.edge_index[0, database.num_edges :] % len(history)]
         return replace(noisy, topology=replace(noisy.topology, history=np.concatenate([history, borrowed])))
@@ -59,11 +66,9 @@ def add_copies(database: Database, pairs: np.ndarray, originals: np.ndarray) -> 
     keys = pairs if database.directed else np.sort(pairs, 0)
     new = np.sort(np.unique((keys[0].astype(np.int64) << 32) + keys[1], return_index=True)[1])
     new = new[~database.topology.linked(*pairs[:, new])]
-    attr = (
-        None if database.edge_attr is None else np.concatenate([database.edge_attr, database.edge_attr[originals[new]]])
-    )
     topology = database.topology.with_copies(pairs[:, new], originals[new])
-    return replace(database, topology=topology, edge_attr=attr), new
+    lenders = np.r_[: database.num_edges, originals[new]]
+    return replace(database, topology=topology).with_features_of(database, lenders), new
 
 
 def add_random_edges(database: Database, ratio: float, random: np.random.Generator) -> Database:

@@ -10,8 +10,7 @@ import polars as pl
 
 from margat.errors import MargatError, warn
 from margat.estimators.estimator import FilePath, NodeEstimator
-from margat.features.windows import Windows
-from margat.models.rules import is_true
+from margat.models.rules import is_true, rule_values
 from margat.reading.dataset import Dataset
 from margat.reading.graph import Graph, dataset_of
 from margat.tables.questions.periods import longest_window
@@ -55,7 +54,7 @@ def _period(estimator: NodeEstimator, dataset: Dataset, time: str) -> dict[str, 
     else:
         row |= {"rate": is_true(examples).mean(), "predicted": predictions[:, examples.classes.index("true")].mean()}
     scores = run.task.scores(examples.labels, predictions)
-    for metric, score in rule.scores(Windows(encoded.database, run.question).rules(examples), examples).items():
+    for metric, score in rule.scores(rule_values(encoded.database, examples), examples).items():
         row |= {metric: None if score is None else scores[metric], f"rule_{metric}": score}
     if examples.classes is None:
         row["coverage"] = scores["coverage"]

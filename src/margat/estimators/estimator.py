@@ -186,7 +186,7 @@ class NodeEstimator(Estimator[Run], ABC):
     ) -> Frame:
         """A row for the node with this id, or `TABLE/ID`, and for each neighbour. `heads` adds the weights per head."""
         from margat.analysis.explanation_table import explain
-        from margat.analysis.rows import entities_named
+        from margat.inputs.book import entities_named
 
         ask = self._run.asking(as_of, entities_named(self._run.schema, node))
         prepared = self._run.read(graph := self._run.dataset_of(graph, ask), all_labels=all_labels, ask=ask)

@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from margat.database import Database
-from margat.features.histories import Route, routes_of
-from margat.features.windows import PAST_WINDOWS
+from margat.database.routes import Route, routes_of
 from margat.tables.schemas.schema import Question
 
+PAST_WINDOWS = 6  # as far back as a question's inputs count rows
 FACTOR = 1.75  # by which a mean count of links must change
 _MOST_ENTITIES, _FEWEST_ENTITIES = 10_000, 30
 _STANDARD_ERRORS = 4
@@ -75,7 +75,7 @@ def summarise_activity(database: Database) -> dict[str, Activity]:
     if (question := database.question) is None:
         return {}
     activities, last = {}, question.times[-1]
-    for route in routes_of(database):
+    for route in routes_of(database.links):
         rows = _Rows(route, question)
         latest = [rows.latest(time) for time in (*question.times, last + question.window)]
         quietest = min((_mean(counts) for counts in latest if len(counts)), default=0)
@@ -106,7 +106,7 @@ def activity_changes(database: Database, before: dict[str, Activity]) -> Iterato
         return
     if tables.given.part is not None and tables.given.part.keys is not None:
         return  # a store gave only the rows of the entities that were named, and those may be the idle ones
-    for route in (each for each in routes_of(database) if each.name in before):
+    for route in (each for each in routes_of(database.links) if each.name in before):
         if change := _change(_Rows(route, question), question, float(times.max()), before[route.name]):
             yield (
                 f"The rows of {route.name} are unlike the training data: {change}. The predictions take that for the "

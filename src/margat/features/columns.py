@@ -1,6 +1,6 @@
 """Turns one column into features. A fitted column is a plain dictionary, saved as JSON."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,17 @@ _HEAVY_TAIL = 8  # interquartile ranges from the median
 _FARTHEST = 12.0  # standard deviations; a new graph's outliers stop here
 _NULL = "\\N"  # as databases export it; unlike "NA" or "none", it is never a category
 _QUARTILES = np.array([0.25, 0.5, 0.75])
+
+
+class EncodedColumn(NamedTuple):
+    features: Matrix  # as a network reads them
+    cells: np.ndarray | None = None  # of a column that `has_cells`, with NaN for an empty one
+    imputed: int = 0  # how many values the features make up
+
+
+def has_cells(state: Column) -> bool:
+    """Whether its cells are kept as they are, beside its features. A row's own time is no input."""
+    return state["type"] in ("number", "boolean", "date") and state.get("trend") != "none"
 
 
 def fit_number(values: np.ndarray) -> Column:
@@ -45,20 +56,7 @@ def _squash(values: np.ndarray, state: Column) -> np.ndarray:
 
 def number_features(values: np.ndarray, state: Column) -> list[np.ndarray]:
     scaled = ((_squash(values, state) - state["mean"]) / state["deviation"]).clip(-_FARTHEST, _FARTHEST)
-    if state["missing"]:
-        return [scaled, np.isnan(values)]
-    return [np.where(np.isnan(values), _empty_mark(state), scaled)]
-
-
-def _empty_mark(state: Column) -> np.float32:
-    """For a column that was never empty in training, and so has no flag: a hair above the median's feature."""
-    median = np.float32(np.clip(-state["mean"] / state["deviation"], -_FARTHEST, _FARTHEST))
-    return median + max(abs(np.spacing(median)), np.float32(1e-30))
-
-
-def empty_sign(place: int, state: Column) -> tuple[int, float]:
-    """The feature, and its value, that tell an empty cell. `place` is that of the first of its `number_features`."""
-    return (place + 1, 1.0) if state["missing"] else (place, float(_empty_mark(state)))
+    return [scaled, np.isnan(values)] if state["missing"] else [scaled]
 
 
 def original_numbers(features: np.ndarray, state: Column) -> np.ndarray:
@@ -105,18 +103,6 @@ def source_of(state: Column) -> str:
     return state["source" if "source" in state else "name"]
 
 
-def feature_names(state: Column, *, distinct: bool = False) -> list[str]:
-    """The parts of an embedding, or of a date, share its name unless they are to be `distinct`."""
-    name, kind = state["name"], state["type"]
-    if kind in ("category", "text"):
-        return [f"{name}: {value}" for value in state["values" if kind == "category" else "terms"]]
-    if kind == "embedding":
-        return [f"{name}[{place}]" if distinct else name for place in range(len(state["mean"]))]
-    names = [name, f"{name} is missing"] if state["missing"] else [name]
-    waves = [f"{name} within the {cycle} ({wave})" for cycle in state.get("cycles", ()) for wave in ("sine", "cosine")]
-    return names + (waves if distinct else [name] * len(waves))
-
-
 def _amounts(parser: Parser, name: str, form: ColumnFormat, state: Column) -> np.ndarray:
     column = parser.table.values(name)
     if "seconds" not in state and column.dtype in (pl.Time, pl.Duration):  # format 1 counted in the column's own unit
@@ -124,11 +110,10 @@ def _amounts(parser: Parser, name: str, form: ColumnFormat, state: Column) -> np
     return parser.numbers(name, form.decimal, form.strays)
 
 
-def encode_column(parser: Parser, name: str, form: ColumnFormat, state: Column) -> tuple[Matrix, int]:
-    """The features of the table's column `name`, and how many values were imputed."""
+def encode_column(parser: Parser, name: str, form: ColumnFormat, state: Column) -> EncodedColumn:
     kind = state["type"]
     if kind == "text":
-        return encode_text(as_text(parser.table.values(name)).fill_null("").to_list(), state), 0
+        return EncodedColumn(encode_text(as_text(parser.table.values(name)).fill_null("").to_list(), state))
     if kind == "category":  # one that training never saw is all zeros
         cells = _folded(parser, name)
         if parser.table.values(name).dtype.is_decimal():  # 0.10 is the category that was written 0.1
@@ -137,11 +122,11 @@ def encode_column(parser: Parser, name: str, form: ColumnFormat, state: Column) 
         codes = cells.cast(pl.Enum(state["values"]), strict=False).to_physical()
         known = codes.is_not_null().to_numpy()
         parts = (np.ones(known.sum(), np.float32), codes.drop_nulls().to_numpy(), np.r_[0, known.cumsum()])
-        return sparse.csr_array(parts, shape=(len(codes), len(state["values"]))), 0
+        return EncodedColumn(sparse.csr_array(parts, shape=(len(codes), len(state["values"]))))
     if kind == "embedding":
         values = parser.vectors(name, len(state["mean"]))
         block = np.nan_to_num((values - state["mean"]) / state["deviation"]).clip(-_FARTHEST, _FARTHEST)
-        return block.astype(np.float32), int(np.isnan(values).any(1).sum())
+        return EncodedColumn(block.astype(np.float32), imputed=int(np.isnan(values).any(1).sum()))
     if kind == "boolean":
         values = parser.booleans(name)
         features = [np.nan_to_num(values).clip(-_FARTHEST, _FARTHEST)]
@@ -152,4 +137,4 @@ def encode_column(parser: Parser, name: str, form: ColumnFormat, state: Column) 
         features = number_features(values, state)
     block = np.array(features, np.float32).T
     thin = kind == "boolean" or state["sparse"]
-    return sparse.csr_array(block) if thin else block, int(np.isnan(values).sum())
+    return EncodedColumn(sparse.csr_array(block) if thin else block, values, int(np.isnan(values).sum()))

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from margat.database import Database, Examples
-from margat.features.columns import Column, fit_number, number_features
+from margat.features.columns import Column, EncodedColumn, fit_number, number_features
 from margat.tables.split_names import TEST, TRAIN, VAL
 
 # What a date gives besides its place in the year, week and day: itself, its age at the row's own time, or nothing.
@@ -42,13 +42,14 @@ def fit_date(days: np.ndarray, now: np.ndarray | None, trend: Trend) -> Column:
     return state | ({"latest": float(known.max())} if len(known) else {})
 
 
-def encode_date(days: np.ndarray, now: np.ndarray | None, state: Column) -> np.ndarray:
+def encode_date(days: np.ndarray, now: np.ndarray | None, state: Column) -> EncodedColumn:
     trend = state.get("trend", "date")
-    values = now - days if now is not None and trend == "age" else np.minimum(days, state.get("latest", np.inf))
-    features = number_features(values, state)
+    cells = now - days if now is not None and trend == "age" else days
+    features = number_features(np.minimum(cells, state.get("latest", np.inf)), state)
     if trend == "none":
         features[0] = np.zeros(len(days))
     for cycle in state["cycles"]:
         angle = 2 * np.pi * days / _CYCLES[cycle]
         features += [np.nan_to_num(np.sin(angle)) / 2, np.nan_to_num(np.cos(angle)) / 2]
-    return np.stack(features, 1).astype(np.float32)
+    block = np.stack(features, 1).astype(np.float32)
+    return EncodedColumn(block, None if trend == "none" else cells, int(np.isnan(days).sum()))

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict
-from scipy import sparse
 from scipy.special import bdtrc
 
 from margat.database import Database, Examples
 from margat.database.past import visible_rows
 from margat.features.activity import FACTOR, Activity, activity_changes, summarise_activity
-from margat.features.columns import Column, encode_column, original_numbers
-from margat.features.encoder import Feature
+from margat.features.cells import array_features, node_cells
+from margat.features.columns import Column, encode_column
 from margat.tables.columns.parsing import Parser
 from margat.tables.names import find
 
@@ -68,7 +67,7 @@ def _table_cells(parser: Parser, name: str, column: Column, database: Database, 
         return _Cells(numbers, np.isnan(numbers))
     cells = _Cells(empty=parser.table.values(name).is_null().to_numpy())
     if column["type"] in ("category", "text"):
-        block = encode_column(parser, name, form, column)[0]
+        block = encode_column(parser, name, form, column).features
         cells.unseen = (np.diff(block.indptr) == 0)[~cells.empty]  # type: ignore[assignment, operator]
         cells.seen_once = int((np.bincount(block.indices) == 1).sum()) if column["type"] == "category" else 0
     return cells
@@ -106,16 +105,16 @@ def _columns(database: Database, visible: dict[str, np.ndarray] | None, past: Da
     if from_tables and encoder.matrix is None:
         return
     if encoder is None:
-        features = [Feature(f"feature {place}", place, True) for place in range(min(past.x.shape[1], _MOST_FEATURES))]
+        features = array_features("nodes", min(past.x.shape[1], _MOST_FEATURES), are_numbers=True)
     else:
-        numbers = [each for each in next(iter(encoder.features().values())) if each.is_number]
+        numbers = [each for each in next(iter(encoder.features.values())) if each.is_number]
         features = [
             each for each in numbers if not each.column or (each.column["type"] == "number" and not from_tables)
         ]
-    features = features[:_MOST_FEATURES]
-    rows = past.x[: past.num_nodes][_sample(past.num_nodes)][:, [feature.place for feature in features]]
-    for feature, values in zip(features, (rows.toarray() if sparse.issparse(rows) else rows).T, strict=True):
-        yield feature.name, _Cells(values if feature.column is None else original_numbers(values, feature.column))
+    read = [feature.cell for feature in features[:_MOST_FEATURES]]
+    rows = node_cells(past, 0, read, np.arange(past.num_nodes)[_sample(past.num_nodes)])
+    for cell, values in zip(read, rows.T, strict=True):
+        yield str(cell), _Cells(values)
 
 
 def _degrees(database: Database) -> dict[str, float]:

@@ -13,7 +13,7 @@ from margat.database import Database, Examples
 from margat.errors import MargatError
 from margat.features.label_inputs import LabelInputs
 from margat.features.scales import Scales
-from margat.features.structure import STRUCTURE_NAMES, structure_features
+from margat.features.structure import structure_features
 from margat.graph.topology import Topology
 
 if TYPE_CHECKING:
@@ -79,13 +79,6 @@ class EncodedDatabase:
 
     def examples(self, rows: np.ndarray | None = None) -> Examples:
         return self.database.examples(rows)
-
-    def feature_names(self) -> list[str]:
-        if not self.database.x.shape[1]:
-            return STRUCTURE_NAMES
-        if self.database.encoder is None:
-            return [f"feature {number}" for number in range(self.x.shape[1])]
-        return self.database.encoder.feature_names()
 
     def has_inputs_of(self, other: "EncodedDatabase") -> bool:
         """Whether two encodings of one graph have kept the same edges, and show the same labels."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,11 @@ from scipy import sparse
 from margat._arrays import Matrix, as_matrix, finite
 from margat._progress import step
 from margat.database import Database, Examples
-from margat.database.edges import edge_attr_of
+from margat.database.edges import edge_attr_of, edge_cells_of
 from margat.database.past import rows_before_test, visible_rows
 from margat.errors import MargatError
-from margat.features.columns import Column, encode_column, feature_names, fit_column, source_of
+from margat.features.cells import Cell, Feature, cell_matrix, features_of
+from margat.features.columns import Column, EncodedColumn, encode_column, fit_column, source_of
 from margat.features.dates import Trend, encode_date, fit_date, runs_ahead
 from margat.features.scaling import Scaler, sample_rows
 from margat.tables.columns.parsing import Parser
@@ -34,11 +36,11 @@ _MOST_NOTES = 20  # from a table that is encoded in chunks
 _CATEGORY = ColumnFormat(type="category")
 
 
-class Feature(NamedTuple):
-    name: str
-    place: int  # in `x`, or among the features of its own table of edges
-    is_number: bool  # whether its sum and extremes mean anything
-    column: Column | None = None  # that it was made from, unless it is of a bare matrix
+class NodeFeatures(NamedTuple):
+    """Of some nodes, as the fields of a `Database`."""
+
+    x: Matrix
+    cells: tuple[Matrix, ...]
 
 
 def _trend(matched: MatchedTables, table: str, column: str, days: np.ndarray, split: list[np.ndarray] | None) -> Trend:
@@ -172,7 +174,7 @@ class Encoder:
     @property
     def state(self) -> dict[str, Any]:
         """What is saved."""
-        return {name: value for name, value in vars(self).items() if name != "device"}
+        return {name: getattr(self, name) for name in ("columns", "matrix", "edge_tables", "linked")}
 
     @property
     def meanings(self) -> list[Column]:
@@ -208,68 +210,61 @@ class Encoder:
         thin = sum(column["type"] == "boolean" or column.get("sparse", False) for column in columns)
         return self.linked or (bool(columns) and (self.matrix is not None or thin < max(100, len(columns))))
 
-    def _features(self, table: str, first: int, *, distinct: bool) -> list[Feature]:
-        features: list[Feature] = []
-        for column in self.columns[table]:
-            kind = column["type"]
-            is_amount = kind == "number" or (kind == "date" and column.get("trend") != "none")
-            for number, name in enumerate(feature_names(column, distinct=distinct)):
-                is_number = kind == "embedding" or (is_amount and number == 0)
-                features.append(Feature(name, first + len(features), is_number, column))
-        if table == self._node_tables[0] and self.matrix is not None:
-            width = self.matrix["width"]
-            for number in self.matrix.get("indices", range(width)):
-                features.append(Feature(f"feature {number}", first + len(features), width < 100))
-        return features
-
+    @cached_property
     def features(self) -> dict[str, list[Feature]]:
-        """By table, each under a name of its own."""
+        """By table. Those of nodes come first."""
         result, start = {}, 0
-        for table in self.columns:
-            result[table] = self._features(table, 0 if table in self.edge_tables else start, distinct=True)
-            start += len(result[table]) + 1
+        for table, columns in self.columns.items():
+            first = 0 if table in self.edge_tables else start
+            features = features_of(table, columns, first)
+            if table == self._node_tables[0] and self.matrix is not None:
+                width = self.matrix["width"]
+                for number in self.matrix.get("indices", range(width)):
+                    features.append(Feature(Cell(table, "", "matrix", number), first + len(features), width < 100))
+            result[table] = features
+            start += len(features) + 1
         return result
 
-    def feature_names(self) -> list[str]:
-        """Of `x`. The parts of a date or of an embedding share its name."""
-        names = []
-        for table in self._node_tables:
-            names += [feature.name for feature in self._features(table, 0, distinct=False)]
-            if self.linked:
-                names.append(f"is in {table}")
-        return names
+    @cached_property
+    def features_by_key(self) -> dict[tuple, Feature]:
+        return {feature.cell.key: feature for features in self.features.values() for feature in features}
 
     def with_edges_encoded(self, database: Database) -> Database:
         """Without `x`, for a caller that takes the nodes' features in chunks."""
         assert database.tables is not None
         notes = list(database.notes)
-        values = self.edge_features(database.tables, notes)
-        if database.is_plain:
-            attr = database.topology.mean_per_edge(next(iter(values.values()))) if values else None
-            return replace(database, edge_attr=attr, encoder=self, notes=notes)
-        links = database.links.with_values(values)
-        attr = edge_attr_of(links, database.topology)
-        return replace(database, edge_attr=attr, typed_links=links, encoder=self, notes=notes)
+        values, cells = self.edge_features(database.tables, notes)
+        database, topology = replace(database, encoder=self, notes=notes), database.topology
+        if not database.is_plain:
+            links = database.links.with_values(values, cells)
+            attr, edge_cells = edge_attr_of(links, topology), edge_cells_of(links, topology)
+            return replace(database, typed_links=links, edge_attr=attr, edge_cells=edge_cells)
+        if not values:
+            return database
+        attr, edge_cells = (topology.mean_per_edge(each[self.edge_tables[0]]) for each in (values, cells))
+        return replace(database, edge_attr=attr, edge_cells=edge_cells)
 
     @step("Encoding the columns")
     def encoded(self, database: Database) -> Database:
         database = self.with_edges_encoded(database)
         assert database.tables is not None
-        x = self.node_features(database.tables, database.notes)
-        return replace(database, x=x, notes=list(dict.fromkeys(database.notes)))
+        x, cells = self.node_features(database.tables, database.notes)
+        return replace(database, x=x, cells=cells, notes=list(dict.fromkeys(database.notes)))
 
-    def node_features(self, matched: MatchedTables, notes: list[str]) -> Matrix:
+    def node_features(self, matched: MatchedTables, notes: list[str]) -> NodeFeatures:
         main, *others = self._node_tables
-        x = self._node_rows(matched, main, matched.tables[main], matched.matrix, notes)
+        tables = [self._node_rows(matched, main, matched.tables[main], matched.matrix, notes)]
         if not self.linked:
-            return x
-        blocks = [x, *(self._node_rows(matched, name, matched.tables[name], None, notes) for name in others)]
+            return tables[0]
+        tables += [self._node_rows(matched, name, matched.tables[name], None, notes) for name in others]
         marked = [
-            sparse.hstack([sparse.csr_array(each), np.ones((each.shape[0], 1), np.float32)], "csr") for each in blocks
+            sparse.hstack([sparse.csr_array(each), np.ones((each.shape[0], 1), np.float32)], "csr")
+            for each, _ in tables
         ]
-        return sparse.csr_array(sparse.block_diag(marked, "csr", np.float32))
+        x = sparse.csr_array(sparse.block_diag(marked, "csr", np.float32))
+        return NodeFeatures(x, tuple(each.cells[0] for each in tables))
 
-    def node_feature_chunks(self, matched: MatchedTables, notes: list[str]) -> Iterator[Matrix]:
+    def node_feature_chunks(self, matched: MatchedTables, notes: list[str]) -> Iterator[NodeFeatures]:
         """The same for a plain pair of tables, a few rows at a time."""
         name, matrix = matched.matrix or ("", None)
         dense_width = matrix.shape[1] if isinstance(matrix, np.ndarray) else 0
@@ -282,29 +277,31 @@ class Encoder:
             start = stop
         notes += chunk_notes[:_MOST_NOTES]
 
-    def edge_features(self, matched: MatchedTables, notes: list[str]) -> dict[str, np.ndarray]:
-        """For each table of edges that has columns, a row for each of its rows."""
-        blocks = {name: self._blocks(matched, name, matched.tables[name], notes) for name in self.edge_tables}
-        return {name: _dense(each) for name, each in blocks.items() if each}
+    def edge_features(
+        self, matched: MatchedTables, notes: list[str]
+    ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """For each table of edges that has columns: the features of each of its rows, and their real cells."""
+        values, cells = {}, {}
+        for name in self.edge_tables:
+            if columns := self._columns(matched, name, matched.tables[name], notes):
+                values[name] = _dense([each.features for each in columns])
+                cells[name] = cell_matrix(columns, len(values[name]))
+        return values, cells
 
     def _node_rows(
         self, matched: MatchedTables, name: str, table: Table, matrix: tuple[str, Matrix] | None, notes: list[str]
-    ) -> Matrix:
-        blocks = self._blocks(matched, name, table, notes)
+    ) -> NodeFeatures:
+        columns = self._columns(matched, name, table, notes)
+        blocks = [each.features for each in columns]
         if self.matrix is not None and name == matched.schema.main:
             blocks.append(_matrix_block(self.matrix, matrix, notes))
-        if not blocks:
-            return np.empty((table.frame.height, 0), np.float32)
-        if len(blocks) == 1:
-            return blocks[0]
-        # The layout follows from the encoder alone, so that all chunks of a table agree.
-        dense_width = sum(block.shape[1] for block in blocks if not sparse.issparse(block))
-        if 4 * dense_width >= sum(block.shape[1] for block in blocks):
-            return _dense(blocks)
-        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+        cells = cell_matrix(columns, table.frame.height)
+        if _is_mostly_sparse([each.features for each in columns if each.cells is not None]):
+            cells = sparse.csr_array(cells)
+        return NodeFeatures(_side_by_side(blocks, table.frame.height), (cells,))
 
-    def _blocks(self, matched: MatchedTables, table_name: str, table: Table, notes: list[str]) -> list[Matrix]:
-        parser, names, blocks = Parser(table, matched.schema.decimal, notes), table.columns, []
+    def _columns(self, matched: MatchedTables, table_name: str, table: Table, notes: list[str]) -> list[EncodedColumn]:
+        parser, names, columns = Parser(table, matched.schema.decimal, notes), table.columns, []
         exact, formats = set(names), matched.schema.tables[table_name].columns
         for column in self.columns[table_name]:
             name = source_of(column) if source_of(column) in exact else find(names, source_of(column))
@@ -316,21 +313,37 @@ class Encoder:
             form = formats.get(column["name"], _CATEGORY)  # an id has none
             if column["type"] == "date":
                 days = parser.days(name, form.date_order, form.strays, zone=matched.schema.zone)
-                block, imputed = encode_date(days, matched.days(table_name), column), int(np.isnan(days).sum())
+                encoded = encode_date(days, matched.days(table_name), column)
             elif "source" in column:
                 from margat.features.sentences.components import encode_meaning
 
-                block, imputed = encode_meaning(parser, name, column, self.device), 0
+                encoded = EncodedColumn(encode_meaning(parser, name, column, self.device))
             else:
-                block, imputed = encode_column(parser, name, form, column)
-            blocks.append(block)
-            if imputed:
-                notes.append(f"{table.name}: imputed {imputed:,} missing values in column {name!r}.")
-        return blocks
+                encoded = encode_column(parser, name, form, column)
+            columns.append(encoded)
+            if encoded.imputed:
+                notes.append(f"{table.name}: imputed {encoded.imputed:,} missing values in column {name!r}.")
+        return columns
 
 
 def _dense(blocks: list[Matrix]) -> np.ndarray:
     return np.hstack([block.toarray() if sparse.issparse(block) else block for block in blocks])
+
+
+def _is_mostly_sparse(blocks: list[Matrix]) -> bool:
+    """It follows from the encoder alone, so that all chunks of a table agree."""
+    dense_width = sum(block.shape[1] for block in blocks if not sparse.issparse(block))
+    return 4 * dense_width < sum(block.shape[1] for block in blocks)
+
+
+def _side_by_side(blocks: list[Matrix], rows: int) -> Matrix:
+    if not blocks:
+        return np.empty((rows, 0), np.float32)
+    if len(blocks) == 1:
+        return blocks[0]
+    if _is_mostly_sparse(blocks):
+        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+    return _dense(blocks)
 
 
 def _fit_matrix(name: str, matrix: Matrix) -> dict[str, Any]:

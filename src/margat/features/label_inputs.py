@@ -76,6 +76,12 @@ class LabelInputs:
             self.groups[name] = folds
         return self.groups[name]
 
+    def known_before(self, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """Flags those whose label is shown, and was known strictly before its time."""
+        if self.known_at is None:
+            return np.zeros(len(rows), bool)
+        return self.shown[rows] & (self.known_at[rows] < times)
+
     def columns(self, nodes: np.ndarray) -> np.ndarray:
         """The labels of these nodes as features. All are zeros for a hidden one, and for a node of another table."""
         predicted = nodes < len(self.labels)

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from margat._arrays import Matrix
-from margat.database import Examples
-from margat.database.index import Found, LinkIndex, Sample
-from margat.features.histories import routes_of
-from margat.features.readable import features_by_table
-from margat.features.summaries import Summaries
+from margat.database import Database, Examples
+from margat.database.index import Found, LinkIndex, Sample, Step
+from margat.database.routes import routes_of
+from margat.features.cells import Cell, feature_of
+from margat.features.label_inputs import LabelInputs
 
 _BRANCHES = 4  # the first link's latest rows, from which a second link is followed
 _AGES = 9  # steps in the logarithm of an age
@@ -50,10 +50,19 @@ def _signed_log(values: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class RecentRows:
-    """The columns and the second links are those that the trees' `summaries` read."""
+class RowsRead:
+    """What the network reads of other rows. It is chosen along with the trees' inputs, and saved as JSON."""
 
-    summaries: Summaries
+    paths: list[tuple[Step, Step]]  # the second links to follow, each after its first
+    columns: dict[str, list[Cell]]  # by table
+    labels: bool
+
+
+@dataclass(frozen=True)
+class RecentRows:
+    database: Database
+    labels: LabelInputs
+    read: RowsRead
     span: float  # the age beyond which all are alike
     unit: float  # the usual size of what a question aggregates
     most: int  # rows of one way
@@ -63,31 +72,29 @@ class RecentRows:
 
     @cached_property
     def ways(self) -> list[Way]:
-        database = self.summaries.database
-        links = database.links
+        links = self.database.links
         firsts = [link for link in links.indexes_from(0) if not link.against_the_flow]
         if not self.most_links:
             return []
-        if database.question is not None:
-            return [Way(firsts[0], route.index) for route in routes_of(database)]
+        if self.database.question is not None:
+            return [Way(firsts[0], route.index) for route in routes_of(links)]
         ways = [Way(link) for link in firsts]
         if self.most_links > 1:
-            ways += [Way(links.indexes[first], links.indexes[second]) for first, second in self.summaries.paths or ()]
+            ways += [Way(links.index(first), links.index(second)) for first, second in self.read.paths]
         # A shared value has no cells of its own. What tells is the rows that share it.
         return [way for way in ways if links.tables[way.last.other_type].dating != "first use" or self._has_values(way)]
 
     def _has_values(self, way: Way) -> bool:
-        return way.last.relation.table in self.summaries.database.links.values
+        return way.last.relation.table in self.database.links.values
 
     def _columns(self, table: str, x: Matrix, start: int = 0, stop: int | None = None) -> np.ndarray:
         if table not in self._tables:
-            features = features_by_table(self.summaries.database)
-            chosen = self.summaries.readable.chosen[1 + list(features).index(table)]
-            self._tables[table] = _dense(x[start:stop], [features[table][place].place for place in chosen])
+            places = [feature_of(self.database, cell).place for cell in self.read.columns[table]]
+            self._tables[table] = _dense(x[start:stop], places)
         return self._tables[table]
 
     def _cells(self, link: LinkIndex, found: Found) -> list[np.ndarray]:
-        database, kind = self.summaries.database, link.other_type
+        database, kind = self.database, link.other_type
         start, stop = database.links.starts[kind : kind + 2]
         cells = [self._columns(link.tables[kind].name, database.x, start, stop)[found.others - start]]
         if (table := link.relation.table) in database.links.values:
@@ -95,7 +102,7 @@ class RecentRows:
         return cells
 
     def _link_columns(self, node_type: int) -> list[LinkIndex]:
-        return [link for link in self.summaries.database.links.indexes_from(node_type) if link.is_to_one]
+        return [link for link in self.database.links.indexes_from(node_type) if link.is_to_one]
 
     def _parent(self, link: LinkIndex, nodes: np.ndarray) -> np.ndarray:
         if link not in self._parents:
@@ -115,7 +122,7 @@ class RecentRows:
 
     @cached_property
     def _quantities(self) -> dict[LinkIndex, np.ndarray]:
-        database = self.summaries.database
+        database = self.database
         if database.question is None or database.measures is None:
             return {}
         own = [way.last for way in self.ways if way.last.tables[way.last.other_type].name == database.question.table]
@@ -127,7 +134,7 @@ class RecentRows:
     def _sample(
         self, link: LinkIndex, keys: np.ndarray, times: np.ndarray, count: int, random: np.random.Generator | None
     ) -> Sample:
-        question, older = self.summaries.database.question, count // 4
+        question, older = self.database.question, count // 4
         offsets = np.full((len(keys), older), 0.5) if random is None else random.random((len(keys), older))
         return link.sample_before(keys, times, count - older, offsets, 0.0 if question is None else question.burst)
 
@@ -143,7 +150,7 @@ class RecentRows:
             count = 1 if way.second.is_to_one else max(1, self.most // branches)
             sample = self._sample(way.second, near.others, examples.time[near.owners], count, random)
             owners, keys = near.owners[sample.found.owners], near.others[sample.found.owners]
-        found, now, labels = sample.found, examples.time[owners], self.summaries.labels
+        found, now = sample.found, examples.time[owners]
         ages = (now - way.last.times(found).at).clip(0, self.span) / self.span
         steps = np.log2(1 + ages.astype(np.float32) * 2.0**_AGES)[:, None] - np.arange(_AGES, dtype=np.float32)
         columns = [
@@ -157,9 +164,9 @@ class RecentRows:
             total = totals[sample.places + 1] - totals[sample.places + 1 - sample.sizes]
             columns.append(_signed_log(total / self.unit))
         has_label = np.zeros(len(owners), bool)
-        if labels is not None and way.last.other_type == 0:
-            has_label = labels.known_before(found.others, now)
-            columns += [has_label, labels.labels.columns(found.others) * has_label[:, None]]
+        if self.read.labels and way.last.other_type == 0:
+            has_label = self.labels.known_before(found.others, now)
+            columns += [has_label, self.labels.columns(found.others) * has_label[:, None]]
         values = np.concatenate([each[:, None] if each.ndim == 1 else each for each in columns], 1, dtype=np.float32)
         return Rows(owners, keys, found.others, values, has_label)
 

@@ -9,7 +9,7 @@ from margat.database import Database
 
 _SIGNS = 64
 _HOPS = (1, 3, 7)
-STRUCTURE_NAMES = [*["degree"] * 4, *(f"position in the graph ({hops} hops)" for hops in _HOPS for _ in range(_SIGNS))]
+STRUCTURE_WIDTH = 4 + _SIGNS * len(_HOPS)
 
 
 def structure_features(database: Database) -> np.ndarray:

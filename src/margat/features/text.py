@@ -28,6 +28,14 @@ def terms(text: str, pieces: bool) -> list[str]:
     return found
 
 
+def is_piece(term: str) -> bool:
+    return "…" in term
+
+
+def letters_of(term: str) -> str:
+    return term.replace("…", "")
+
+
 def fit_text(texts: list[str]) -> dict[str, Any]:
     from sklearn.feature_extraction.text import CountVectorizer
 

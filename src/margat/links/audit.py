@@ -15,7 +15,6 @@ from scipy.stats import rankdata
 
 from margat._progress import step
 from margat.database import Examples
-from margat.features.columns import empty_sign
 from margat.links import inputs as topics
 from margat.links.columns import ALL_COLUMNS
 from margat.links.scorer import Scorer
@@ -63,20 +62,19 @@ def _of_own_columns(scorer: Scorer, *, quoting: bool) -> list[Evidence]:
     if (values := database.links.values.get(rows.table)) is None:
         return []
     places = graph.places_of(*rows.ends)
-    values, places = values[rows.rows[places >= 0]].copy(), places[places >= 0]
-    names = [f"feature {number}" for number in range(values.shape[1])]
-    for feature in database.encoder.features()[rows.table] if database.encoder else ():
-        is_cell = feature.column is not None and ": " in feature.name
-        names[feature.place] = f"{feature.column['name']}: a certain value" if is_cell and not quoting else feature.name
-        if feature.is_number and feature.column["type"] == "number":
-            place, mark = empty_sign(feature.place, feature.column)
-            values[values[:, place] == np.float32(mark), feature.place] = np.nan
+    linked, places = rows.rows[places >= 0], places[places >= 0]
+    values = values[linked]
+    words = [(f"its feature {number} is low", f"its feature {number} is high") for number in range(values.shape[1])]
+    for feature in database.encoder.features[rows.table] if database.encoder else ():
+        if feature.cell.part in ("category", "word"):
+            name = str(feature.cell) if quoting else f"{feature.cell.column}: a certain value"
+            words[feature.place] = f"it lacks {name}", f"it has {name}"
+        else:
+            words[feature.place] = f"its {feature.cell} is low", f"its {feature.cell} is high"
+        if feature.cell.part == "cell" and feature.kind == "number":
+            values[np.isnan(database.links.cells[rows.table][linked, feature.cell_place]), feature.place] = np.nan
     with np.errstate(invalid="ignore"):
         means = [np.bincount(places, np.nan_to_num(each)) / np.bincount(places, ~np.isnan(each)) for each in values.T]
-    words = [
-        (f"it lacks {name}", f"it has {name}") if ": " in name else (f"its {name} is low", f"its {name} is high")
-        for name in names
-    ]
     return [Evidence(mean, *each) for mean, each in zip(means, words, strict=True)]
 
 

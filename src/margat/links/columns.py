@@ -10,7 +10,8 @@ from scipy import sparse
 from margat._arrays import row_chunks
 from margat._jit import jit
 from margat._threads import in_threads
-from margat.features.columns import Column, empty_sign
+from margat.features.cells import Cell, node_cells
+from margat.features.columns import Column
 from margat.features.scaling import Scaler
 from margat.links.graph import LinkGraph
 from margat.links.nearest import Cells, fit_centres, unit_rows
@@ -30,7 +31,7 @@ class Layout:
         self.shares_all = not graph.has_two_tables
         if encoder is None:
             return
-        tables = [features for name, features in encoder.features().items() if name not in encoder.edge_tables]
+        tables = [features for name, features in encoder.features.items() if name not in encoder.edge_tables]
         ours, theirs = (
             {each.column["name"]: each.column for each in table if each.column} for table in (tables[0], tables[-1])
         )
@@ -39,7 +40,7 @@ class Layout:
         for number, features in enumerate(tables):
             for feature in features:
                 column = feature.column if feature.column and feature.column["name"] in shared else None
-                place = places.setdefault((0 if column else number, feature.name), len(places))
+                place = places.setdefault((0 if column else number, str(feature.cell)), len(places))
                 pairs.append((feature.place, place))
                 if column is not None and number == 0:
                     self.comparable.setdefault(column["name"], (column, []))[1].append(place)
@@ -107,6 +108,7 @@ class NodeColumns:
 
     def __init__(self, graph: LinkGraph, topics: Topics) -> None:
         self._topics, self._layout, self._ranges = topics, Layout(graph), (graph.sources, graph.targets)
+        self._database = graph.database
         self._x = _scaled(graph, self._layout, topics.scaler)
         self.topics = (self._x @ topics.basis - topics.means[graph.database.links.node_type]).astype(np.float32)
         self.vectors = unit_rows(self.topics)
@@ -135,14 +137,24 @@ class NodeColumns:
         squares[:, -1] = squares.sum(1)
         return [*columns, ALL_COLUMNS], groups, np.sqrt(squares)
 
+    def _cells(self, column: str) -> np.ndarray:
+        """For each node, of a column that the tables of both ends have."""
+        database, starts = self._database, self._database.links.starts
+        tables = [
+            node_cells(database, number, [Cell(table, column)], np.arange(*starts[number : number + 2]))
+            for number, table in enumerate(list(database.encoder.features)[: len(starts) - 1])
+        ]
+        return np.concatenate(tables)[:, 0]
+
     @cached_property
     def _numbers(self) -> dict[str, np.ndarray]:
         numbers = {}
         for name, (column, places) in self._layout.of_kinds("number", "date", "boolean").items():
             values = self._x[:, places].toarray()
-            if column["type"] == "number" or column.get("missing"):
-                place, mark = empty_sign(0, column)
-                values[values[:, place] == np.float32(mark)] = np.nan
+            if column["type"] == "number":
+                values[np.isnan(self._cells(name))] = np.nan
+            elif column["missing"]:
+                values[values[:, 1] == 1] = np.nan
             numbers[name] = values[:, 0]
         return numbers
 

@@ -7,7 +7,7 @@ import json
 import tempfile
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,12 +25,18 @@ _BLOCK = 256
 _UNSEEN = -20.0  # the logit of a class that no training node has
 
 
+class Grown(NamedTuple):
+    forest: "Forest"
+    luck: np.ndarray  # the outputs of a `Luck`, for the held-out rows
+    gains: np.ndarray  # for each column, how much it changes the outputs
+
+
 def _boosted(
     x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, judges: list[np.ndarray], seed: int, rounds: int | None
-) -> tuple[dict[str, Any], list[int]]:
-    """CatBoost's own description of the trees, and the number of them that suits each of the `judges` best.
+) -> tuple[dict[str, Any], list[int], np.ndarray]:
+    """CatBoost's own description of the trees, the number that suits each of the `judges` best, and the gains.
 
-    A judge is some of the held-out rows. The last one ends the training.
+    A judge is some of the held-out rows. The last one ends the training, and the gains are of its trees.
     """
     from catboost import CatBoost, Pool
 
@@ -70,7 +76,10 @@ def _boosted(
     best_rounds = [1 + int(np.argmin(losses)) for curve in curves for losses in curve.values()]
     with tempfile.TemporaryDirectory() as folder:
         model.save_model(path := str(Path(folder, "trees.json")), format="json")
-        return json.loads(Path(path).read_bytes()), best_rounds
+        trees = json.loads(Path(path).read_bytes())
+    if best_rounds:
+        model.shrink(best_rounds[-1])
+    return trees, best_rounds, np.nan_to_num(model.get_feature_importance(type="PredictionValuesChange"))
 
 
 @dataclass(frozen=True)
@@ -89,37 +98,38 @@ class Forest:
     def fit(
         cls, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, seed: int, rounds: int | None = None
     ) -> "Forest":
-        return cls.fit_with_luck(x, held_x, problem, seed, rounds)[0]
+        return cls.grown(x, held_x, problem, seed, rounds).forest
 
     @classmethod
     @step("Fitting the trees")
-    def fit_with_luck(
+    def grown(
         cls, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, seed: int, rounds: int | None = None
-    ) -> tuple["Forest", np.ndarray]:
-        """The held-out rows choose the number of rounds, unless that is given. They get the outputs of a `Luck`."""
+    ) -> Grown:
+        """The held-out rows choose the number of rounds, unless that is given."""
         first, *others = problem.parts()
-        forest, luck = cls._of_part(x, held_x, first, seed, rounds and rounds // (1 + len(others)))
+        forest, luck, gains = cls._of_part(x, held_x, first, seed, rounds and rounds // (1 + len(others)))
         forests = [forest]
         for part in others:  # each has as many trees as the first, so that a refit can tell their number from the sum
             unchecked = part._replace(held_rows=np.zeros(len(held_x), bool))
-            forests.append(cls._of_part(x, held_x, unchecked, seed, len(forest.features))[0])
+            more = cls._of_part(x, held_x, unchecked, seed, len(forest.features))
+            forests.append(more.forest)
+            gains = gains + more.gains
         mean = cls.mean_of(forests)
-        return cls(mean.base * len(forests), mean.features, mean.thresholds, mean.leaves * len(forests)), luck
+        total = cls(mean.base * len(forests), mean.features, mean.thresholds, mean.leaves * len(forests))
+        return Grown(total, luck, gains)
 
     @classmethod
-    def _of_part(
-        cls, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, seed: int, rounds: int | None
-    ) -> tuple["Forest", np.ndarray]:
+    def _of_part(cls, x: np.ndarray, held_x: np.ndarray, problem: TreeProblem, seed: int, rounds: int | None) -> Grown:
         luck = np.zeros((len(held_x), len(problem.constant)), np.float32)
         base = np.array(problem.constant, np.float64).clip(_UNSEEN, -_UNSEEN)
         if problem.starts is not None:  # the trees correct a rule, which takes the place of the constant
             base *= 0
         varies = (np.nan_to_num(x, nan=-np.inf) != np.nan_to_num(x[:1], nan=-np.inf)).any()
         if not varies or not problem.outputs:
-            return cls.blank(0, base), luck
+            return Grown(cls.blank(0, base), luck, np.zeros(x.shape[1]))
         held = np.flatnonzero(problem.held_rows)
         judges = [*halves(problem.held_targets), np.ones(len(held), bool)] if len(held) >= _FEWEST_HELD else []
-        model, best_rounds = _boosted(x, held_x, problem, judges, seed, rounds)
+        model, best_rounds, gains = _boosted(x, held_x, problem, judges, seed, rounds)
         base[problem.outputs] = model["scale_and_bias"][1]
         forest = cls.blank(len(model["oblivious_trees"]), base)
         for number, tree in enumerate(model["oblivious_trees"]):
@@ -129,11 +139,11 @@ class Forest:
             values = np.reshape(tree["leaf_values"], (-1, len(problem.outputs)))
             forest.leaves[number][: len(values), problem.outputs] = values
         if not judges:
-            return forest, luck
+            return Grown(forest, luck, gains)
         by_first, by_second, kept = map(forest.first, best_rounds)
         for half, other_choice in zip(judges, (by_second, by_first), strict=False):
             luck[held[half]] = kept.predict(held_x[held[half]]) - other_choice.predict(held_x[held[half]])
-        return kept, luck
+        return Grown(kept, luck, gains)
 
     def first(self, trees: int) -> "Forest":
         return Forest(self.base, self.features[:trees], self.thresholds[:trees], self.leaves[:trees])
@@ -145,17 +155,6 @@ class Forest:
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
-
-    def gains(self, x: np.ndarray) -> np.ndarray:
-        """For each column of these rows: the variance in the leaves' values that its splits make, over all trees."""
-        gains, leaves = np.zeros(x.shape[1]), np.arange(self.leaves.shape[1])
-        counts = _leaf_counts(np.ascontiguousarray(x.T, np.float32), self.features, self.thresholds)
-        for level in range(self.features.shape[1]):
-            siblings = leaves ^ (1 << level)
-            weights = counts * counts[:, siblings] / (counts + counts[:, siblings]).clip(1)
-            gaps = np.square(self.leaves - self.leaves[:, siblings]).sum(2)
-            np.add.at(gains, self.features[:, level], (weights * gaps).sum(1))
-        return gains
 
     def check(self, width: int) -> None:
         """The walk trusts its indices, so a saved forest must be sound."""
@@ -193,17 +192,3 @@ def _walk(first: int, last: int, x: Any, base: Any, features: Any, thresholds: A
             for output in range(len(base)):
                 for row in range(len(totals)):
                     totals[row, output] += leaves[tree, reached[row], output]
-
-
-@jit
-def _leaf_counts(columns: Any, features: Any, thresholds: Any) -> Any:
-    counts = np.zeros((len(features), 2 ** features.shape[1]))
-    for tree in range(len(features)):
-        reached = np.zeros(columns.shape[1], np.int32)
-        for level in range(features.shape[1]):
-            column, threshold, bit = columns[features[tree, level]], thresholds[tree, level], np.int32(1 << level)
-            for row in range(len(reached)):
-                reached[row] |= bit * (column[row] > threshold)
-        for leaf in reached:
-            counts[tree, leaf] += 1
-    return counts

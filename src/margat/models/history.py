@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,20 +11,21 @@ from torch import Tensor
 from margat._arrays import under
 from margat.config import Settings
 from margat.database import Examples
+from margat.database.links import OTHER_LINKS
 from margat.database.luck import Luck
 from margat.errors import MargatError
 from margat.features.encoded import EncodedDatabase
 from margat.features.quantiles import Quantiles
-from margat.features.readable import Columns
-from margat.features.recent_rows import RecentRows, Rows
-from margat.features.summaries import Summaries
+from margat.features.recent_rows import RecentRows, Rows, RowsRead
+from margat.inputs import Input, compute, mapped
+from margat.inputs.input import as_json, from_json
 from margat.kernels import reference
+from margat.models.input_view import InputView, typical_values
 from margat.models.linear import Linear, main_output
 from margat.models.network import for_refit, rival_outputs, trained
 from margat.models.predictor import Blueprint, Driver, EdgeWeights, Internals, LocalView, Predictor
-from margat.models.readings import Reading, readings_of, with_typical
 from margat.models.tree_problem import tree_problem
-from margat.models.trees import OTHER_LINKS, BoostedTrees, TreeInputs, typical_values
+from margat.models.trees import BoostedTrees, selection_for
 from margat.nn.history import HistoryAttention, HistoryInputs, Opinions
 from margat.nn.network import Block
 from margat.nn.state import load_arrays, state_arrays
@@ -49,49 +50,46 @@ class _Reader:
 
     task: Task
     settings: Settings
-    inputs: TreeInputs
+    inputs: list[Input]  # the trees', or an example's own cells if there are none
+    rows: RowsRead
     own: Quantiles
     summarised: Quantiles
-    typical: np.ndarray  # each column's median in training
+    typical: np.ndarray  # each input's median in training
     scales: np.ndarray  # the `span` and the `unit` of `RecentRows`
     start: Linear | None  # a question's rule. On a long tail, the network errs far less when it only corrects that.
 
-    def summaries(self, encoded: EncodedDatabase) -> Summaries:
-        return self.inputs.summaries(encoded, self.task)
-
-    def recent_rows(self, summaries: Summaries) -> RecentRows:
+    def recent_rows(self, encoded: EncodedDatabase) -> RecentRows:
         links = 0 if self.settings.model == "mlp" else self.settings.layers
         span, unit = self.scales.tolist()
-        return RecentRows(summaries, span, unit, self.settings.history or 0, links)
-
-    def columns(self, summaries: Summaries, examples: Examples) -> Columns:
-        return summaries.of(examples) if self.settings.trees else summaries.readable.own(examples.rows)
+        most = self.settings.history or 0
+        return RecentRows(encoded.database, encoded.known_labels, self.rows, span, unit, most, links)
 
     def cells(self, values: np.ndarray) -> Cells:
-        if values.shape[1] != len(self.typical):
-            raise MargatError(OTHER_LINKS)
         start = torch.zeros(len(values), self.task.outputs)
         if self.start is not None:
             start[:, main_output(self.task)] = torch.from_numpy(self.start.predict(values))
         return Cells(self.own.of(values), self.summarised.of(values), start)
 
-    def all_cells(self, summaries: Summaries, examples: Examples) -> Cells:
-        if not self.settings.trees:
-            return self.cells(self.columns(summaries, examples).values)
-        joined = summaries.mapped(examples, lambda values: torch.cat(self.cells(values), 1).numpy())
+    def all_cells(self, encoded: EncodedDatabase, examples: Examples) -> Cells:
+        def side_by_side(values: np.ndarray) -> np.ndarray:
+            return torch.cat(self.cells(values), 1).numpy()
+
+        joined = mapped(side_by_side, self.inputs, encoded.database, examples, encoded.known_labels)
         return Cells(*torch.from_numpy(joined).split([self.own.width, self.summarised.width, self.task.outputs], 1))
 
 
 def _fitted_reader(job: Job, trees: BoostedTrees | None) -> _Reader:
     encoded, train, _, plan = job
     database = encoded.database
-    inputs = TreeInputs.choose(encoded, train, plan) if trees is None else trees.inputs
-    own, best = np.arange(len(inputs.chosen[0])), np.arange(0)
     if trees is None or trees.sample is None:
-        x = inputs.summaries(encoded, plan.task).readable.own(train.rows[:: 1 + len(train) // 5000]).values
+        selection = selection_for(encoded, train, plan)
+        inputs, gains = selection.offers.of_own_row(), np.zeros(len(selection.offers.own))
+        x = compute(inputs, database, train[np.arange(0, len(train), 1 + len(train) // 5000)])
     else:
-        x = trees.sample.columns.values
-        best = len(own) + np.argsort(-trees.forest.gains(x)[len(own) :], kind="stable")[:_SUMMARIES]
+        (selection, x, _), inputs, gains = trees.sample, trees.inputs, trees.gains
+    is_own = np.array([not each.way for each in inputs], bool)
+    own, summaries = np.flatnonzero(is_own), np.flatnonzero(~is_own)
+    best = summaries[np.argsort(-gains[summaries], kind="stable")[:_SUMMARIES]]
     assert database.links.times is not None and train.time is not None
     dated = [database.links.times.at, *(each.times.at for each in database.links.relations if each.times)]
     first = min(times.min(initial=np.inf, where=np.isfinite(times)) for times in dated)
@@ -102,6 +100,7 @@ def _fitted_reader(job: Job, trees: BoostedTrees | None) -> _Reader:
         plan.task,
         plan.settings,
         inputs,
+        selection.offers.rows_read(selection.paths),
         Quantiles.fit(x, own),
         Quantiles.fit(x, best),
         typical_values(x),
@@ -128,7 +127,7 @@ class HistoryNetwork(Predictor):
 
     @property
     def reads_labels(self) -> bool:  # type: ignore[override]
-        return self.reader.inputs.reads_labels and self.reader.settings.model != "mlp"
+        return self.reader.rows.labels and self.reader.settings.model != "mlp"
 
     @classmethod
     def fit(
@@ -149,8 +148,7 @@ class HistoryNetwork(Predictor):
     @classmethod
     def _trained(cls, reader: _Reader, job: Job, drive: Driver, rival: np.ndarray | None) -> Self:
         plan, job = job.plan, job._replace(train=_thinned(job.train, _MOST_TRAINING, job.plan.seed))
-        summaries = reader.summaries(job.encoded)
-        both, recent = job.encoded.examples(np.r_[job.train.rows, job.val.rows]), reader.recent_rows(summaries)
+        both, recent = job.encoded.examples(np.r_[job.train.rows, job.val.rows]), reader.recent_rows(job.encoded)
         widths = [rows.values.shape[1] for rows in recent.of(both[np.arange(1)])]
         with torch.random.fork_rng(devices=[]):
             seed_torch(torch.device("cpu"), plan.seed)
@@ -159,7 +157,7 @@ class HistoryNetwork(Predictor):
             )
         if reader.start is None:
             network.bias.data = _usual_outputs(plan.task, job.train.labels)
-        batches = HistoryBatches(job, recent, reader.all_cells(summaries, both))
+        batches = HistoryBatches(job, recent, reader.all_cells(job.encoded, both))
         trainer = Trainer(job, Opinions(network), batches, rival)
         network = trained(trainer, drive).network
         return cls(reader, network, widths, trainer.progress.best_epoch, trainer.failed_trial, trainer.luck("network"))
@@ -175,8 +173,7 @@ class HistoryNetwork(Predictor):
         return x.to(self.network.bias.device), block.to(self.network.bias.device)
 
     def _chunks(self, encoded: EncodedDatabase, examples: Examples) -> Iterator[tuple[HistoryInputs, Block]]:
-        summaries = self.reader.summaries(encoded)
-        recent, cells = self.reader.recent_rows(summaries), self.reader.all_cells(summaries, examples)
+        recent, cells = self.reader.recent_rows(encoded), self.reader.all_cells(encoded, examples)
         for part in np.split(np.arange(len(examples)), range(CHUNK, len(examples), CHUNK)):
             yield self.on_device(cells.at(part), recent.of(examples[part]))
 
@@ -195,63 +192,46 @@ class HistoryNetwork(Predictor):
     def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
         return _HistoryView(self, encoded, node)
 
-    def state(self) -> dict[str, np.ndarray]:
+    def state(self) -> dict[str, Any]:
         reader = self.reader
-        arrays = reader.inputs.arrays() | {"typical": reader.typical, "scales": reader.scales}
+        arrays = {"inputs": as_json(reader.inputs), "rows": as_json(reader.rows, RowsRead)}
+        arrays |= {"typical": reader.typical, "scales": reader.scales}
         for name, part in (("own", reader.own), ("summarised", reader.summarised), ("start", reader.start)):
             arrays |= {f"{name}.{each.name}": getattr(part, each.name) for each in (fields(part) if part else ())}
         weights = {f"network.{name}": array for name, array in state_arrays(self.network).items()}
         return arrays | weights | {"widths": np.array(self.widths, np.int64)}
 
     @classmethod
-    def restored(cls, blueprint: Blueprint, state: dict[str, np.ndarray], device: str) -> Self:
+    def restored(cls, blueprint: Blueprint, state: dict[str, Any], device: str) -> Self:
         settings, task, _ = blueprint
         own, summarised = (Quantiles(**under(f"{name}.", state)) for name in ("own", "summarised"))
         start = Linear(**found) if (found := under("start.", state)) else None
-        inputs, widths = TreeInputs.of_arrays(state), state["widths"].tolist()
-        reader = _Reader(task, settings, inputs, own, summarised, state["typical"], state["scales"], start)
+        inputs, rows, widths = from_json(state["inputs"]), from_json(state["rows"], RowsRead), state["widths"].tolist()
+        reader = _Reader(task, settings, inputs, rows, own, summarised, state["typical"], state["scales"], start)
         with torch.random.fork_rng(devices=[]):
             network = HistoryAttention(settings, own.width, summarised.width, widths, task.outputs)
         load_arrays(network, under("network.", state))
         return cls(reader, network.to(device).eval(), widths)
 
 
-class _HistoryView(LocalView):
-    """As for the trees, an input that is left out takes its typical value."""
-
+class _HistoryView(InputView):
     def __init__(self, member: HistoryNetwork, encoded: EncodedDatabase, node: int) -> None:
-        self.member, self.reader, self.encoded, self.node = member, member.reader, encoded, node
-        self.summaries, self.example = member.reader.summaries(encoded), encoded.examples(np.array([node]))
-        self.columns, self.recent = (
-            self.reader.columns(self.summaries, self.example),
-            self.reader.recent_rows(self.summaries),
-        )
+        reader, used = member.reader, member.reader.summarised.places
+        used = used if reader.start is None else np.union1d(used, reader.start.places)
+        super().__init__(self._with_its_rows, reader.inputs, reader.typical, used, encoded, node)
+        self.member, self.reader, self.node, self.recent = member, reader, node, reader.recent_rows(encoded)
         self.ways = self.recent.of(self.example)
 
     @torch.no_grad()
     def _outputs(self, values: np.ndarray, ways: list[Rows]) -> np.ndarray:
         return self.member.network(*self.member.on_device(self.reader.cells(values), ways))[0].mean(0).cpu().numpy()
 
+    def _with_its_rows(self, values: np.ndarray) -> np.ndarray:
+        return self._outputs(values, self.recent.of(self.example[np.zeros(len(values), int)]))
+
     def outputs(self, own: bool = True, others: bool = True) -> np.ndarray:
-        kept = np.where(np.arange(len(self.columns.names)) < len(self.reader.own.places), own, others)
         ways = self.ways if others else [Rows(*(each[:0] for each in rows)) for rows in self.ways]
-        return self._outputs(np.where(kept, self.columns.values, self.reader.typical), ways)[0]
-
-    def _effects(self, sets: list[np.ndarray], direction: np.ndarray) -> np.ndarray:
-        values = with_typical(self.columns.values, self.reader.typical, sets)
-        outputs = self._outputs(values, self.recent.of(self.example[np.zeros(len(values), int)]))
-        return (outputs[0] - outputs[1:]) @ direction
-
-    def feature_effects(self, direction: np.ndarray) -> np.ndarray:
-        effects, own = np.zeros(self.encoded.x.shape[1], np.float32), self.reader.own.places
-        own = own[self.columns.values[0, own] != self.reader.typical[own]]
-        effects[np.array(self.summaries.readable.own_places, int)[own]] = self._effects(list(own[:, None]), direction)
-        return effects
-
-    def readings(self, direction: np.ndarray) -> list[Reading]:
-        start, used = self.reader.start, self.reader.summarised.places
-        used = used if start is None else np.union1d(used, start.places)
-        return readings_of(self.columns, self.reader.typical, used, lambda sets: self._effects(sets, direction))
+        return self._outputs(self.values_with(own=own, others=others), ways)[0]
 
     def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
         rows = joined_rows(self.ways, 1)
@@ -261,7 +241,7 @@ class _HistoryView(LocalView):
     def edge_weights(self) -> EdgeWeights | None:
         """Those of the rows that the graph has edges from. A row that was reached by several ways has their sum."""
         settings, topology = self.reader.settings, self.encoded.topology
-        trace = self.member.network(*self.member.on_device(self.reader.cells(self.columns.values), self.ways))[1]
+        trace = self.member.network(*self.member.on_device(self.reader.cells(self.values), self.ways))[1]
         pointer, sources = topology.neighbours.arrays()
         entries = slice(pointer[self.node], pointer[self.node + 1])
         is_row = (sources[entries, None] == joined_rows(self.ways, 1).nodes).astype(np.float32)

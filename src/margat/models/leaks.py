@@ -7,16 +7,16 @@ from pydantic import BaseModel, ConfigDict
 
 from margat._progress import step
 from margat.database import Database
-from margat.features.readable import LABELS, QUANTITY, Columns, Parent
+from margat.inputs import Input, compute
 from margat.models.blend import Blend
-from margat.models.trees import BoostedTrees, TrainingSample, TreeInputs
+from margat.models.trees import BoostedTrees, TrainingSample, selection_for
 from margat.tables.schemas.schema import Schema
 from margat.tasks import Numbers, Task
 from margat.training.job import Job
 
 _FEWEST_ROWS, _MOST_ROWS = 50, 5000
 _MOST_BINS = 32
-_MOST_CHECKED, _CHECKED_PER_PARENT = 80, 4  # of the trees' inputs
+_MOST_CHECKED, _CHECKED_PER_ORIGIN = 80, 4  # of the trees' inputs
 # The share of the labels' variance that one input explains. On flights, the delay at departure explains 0.8 of that
 # at arrival.
 _GIVES_A_NUMBER, _GIVES_A_CLASS = 0.7, 0.9
@@ -39,18 +39,25 @@ class Findings(BaseModel):
         return ", ".join(shown) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def _name(parent: Parent, schema: Schema | None) -> str:
-    table, column = parent
-    if column == QUANTITY:
-        return "the past answers"
-    if column is None or column == LABELS:
-        return f"links in {table}" if column is None else f"labels through {table}"
+def column_name(schema: Schema | None, table: str, column: str) -> str:
+    """As the shares have it."""
     if schema is None or table not in schema.tables:
         return column if table == "nodes" else f"{table}.{column}"
     if schema.tables[table].values:
         return table
     table = schema.tables[table].late_of or table
     return column if table == schema.main else f"{table}.{column}"
+
+
+def _origin(input: Input, schema: Schema | None) -> str:
+    """The column or the link that an input is made from."""
+    if input.is_past_answer:
+        return "the past answers"
+    if input.reads_labels:
+        return f"labels through {input.way[-1].link}"
+    if input.column is None:
+        return f"links in {input.way[-1].link}"
+    return column_name(schema, input.column.table, input.column.title)
 
 
 def _bins(values: np.ndarray) -> np.ndarray:
@@ -100,23 +107,24 @@ def _gives_every_answer(values: np.ndarray, labels: np.ndarray, task: Task) -> b
     return _explained(bins, task.label_memberships(labels).astype(np.float64)) > _GIVES_A_CLASS
 
 
-def _giveaways(database: Database, schema: Schema, columns: Columns, labels: np.ndarray, task: Task) -> list[str]:
+def _giveaways(
+    database: Database, schema: Schema, columns: list[tuple[Input, np.ndarray]], labels: np.ndarray, task: Task
+) -> list[str]:
     found: list[str] = []
-    for title, parent, values in zip(columns.names, columns.parents, columns.values.T, strict=True):
-        name, table = _name(parent, schema), schema.tables.get(parent.table)
-        of_peers = parent.column == LABELS or (parent.table == schema.main and f"{parent.table}." in title)
+    for input, values in columns:
+        name, cell = _origin(input, schema), input.column
+        of_peers = input.reads_labels or (bool(input.way) and cell is not None and cell.table == schema.main)
         # A question's own past, the columns that it is made of, and when its rows came, can only be what was known.
-        if schema.question and (parent.column in (None, QUANTITY) or name in schema.question.formats):
+        if schema.question and (cell is None or name in schema.question.formats):
             continue
         if name in found or (of_peers and database.is_plain):  # that neighbours are alike is a plain graph's point
             continue
-        form = None if table is None else table.columns.get(parent.column or "")
-        is_word = form is not None and form.type == "text"  # which may well name its topic
+        is_word = cell is not None and cell.part in ("word", "meaning")  # which may well name its topic
         if _gives_every_answer(values, labels, task) or (
             not (is_word or of_peers) and _marks_a_class(values, labels, task)
         ):
             found.append(name)
-    kept = {_name(Parent(name, column), schema) for name, table in schema.tables.items() for column in table.keep}
+    kept = {column_name(schema, name, column) for name, table in schema.tables.items() for column in table.keep}
     fresh = [name for name in found if name not in kept]
     if not fresh:
         return []
@@ -127,14 +135,14 @@ def _giveaways(database: Database, schema: Schema, columns: Columns, labels: np.
     ]
 
 
-def _most_used(columns: Columns, gains: np.ndarray) -> Columns:
-    """The few inputs of each parent that gain most, so that a parent with many can't hide another."""
-    counts, places = Counter[Parent](), []
-    for place in np.argsort(-gains)[: np.count_nonzero(gains)]:
-        counts[columns.parents[place]] += 1
-        if counts[columns.parents[place]] <= _CHECKED_PER_PARENT:
+def _most_used(origins: list[str], gains: np.ndarray) -> list[int]:
+    """The places of the few inputs of each origin that gain most, so that one with many can't hide another."""
+    counts, places = Counter[str](), []
+    for place in np.argsort(-gains)[: np.count_nonzero(gains)].tolist():
+        counts[origins[place]] += 1
+        if counts[origins[place]] <= _CHECKED_PER_ORIGIN:
             places.append(place)
-    return columns.only(np.array(places[:_MOST_CHECKED], np.int64))
+    return places[:_MOST_CHECKED]
 
 
 def _unchanging(schema: Schema) -> dict[str, list[str]]:
@@ -149,8 +157,9 @@ def _unchanging(schema: Schema) -> dict[str, list[str]]:
 
 def _sample_without_trees(job: Job) -> TrainingSample:
     train = job.train[np.arange(0, len(job.train), 1 + len(job.train) // _MOST_ROWS)]
-    summaries = TreeInputs.choose(job.encoded, train, job.plan).summaries(job.encoded, job.plan.task)
-    return TrainingSample(summaries.of(train), train.labels)
+    selection = selection_for(job.encoded, train, job.plan)
+    values = compute(selection.inputs(), job.encoded.database, train, job.encoded.known_labels)
+    return TrainingSample(selection, values, train.labels)
 
 
 @step("Looking for leaks")
@@ -160,13 +169,14 @@ def examine(job: Job, blend: Blend) -> Findings:
     trees = next((each for member in blend.members for each in member.copies if isinstance(each, BoostedTrees)), None)
     totals, notes = Counter[str](), list[str]()
     if trees is not None and trees.sample is not None:
-        (columns, labels), notes = trees.sample, trees.inputs.notes
-        gains = trees.forest.gains(columns.values)
-        for parent, gain in zip(columns.parents, gains, strict=True):
-            totals[_name(parent, schema)] += gain
-        columns = _most_used(columns, gains)
+        (selection, values, labels), origins = trees.sample, [_origin(each, schema) for each in trees.inputs]
+        for origin, gain in zip(origins, trees.gains, strict=True):
+            totals[origin] += gain
+        columns = [(trees.inputs[place], values[:, place]) for place in _most_used(origins, trees.gains)]
+        notes = selection.notes
     elif schema is not None:
-        columns, labels = _sample_without_trees(job)
+        selection, values, labels = _sample_without_trees(job)
+        columns = list(zip(selection.inputs(), values.T, strict=True))
     findings = Findings(
         shares={name: gain / totals.total() for name, gain in totals.most_common() if gain}, notes=notes
     )

@@ -5,8 +5,10 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from scipy.linalg import block_diag
 
-from margat.database import Examples
-from margat.features.windows import MEAN_OF_THREE, MEAN_SO_FAR, RULES, RULES_OF_AMOUNT
+from margat.database import Database, Examples
+from margat.inputs import Input
+from margat.inputs.offers import Offers
+from margat.inputs.statistics.answers import MEAN_OF_THREE, MEAN_SO_FAR, RULES_OF_AMOUNT
 from margat.models.rules import best_rule
 from margat.tasks import Amounts, Task
 from margat.tasks.net_amounts import NetAmounts
@@ -22,6 +24,11 @@ def main_output(task: Task) -> int | slice:
     if isinstance(task, NetAmounts):
         return slice(None)
     return task.outputs - 1 if task.kind == "classes" else 0
+
+
+def log_spread(task: Task, outputs: np.ndarray, labels: np.ndarray) -> float:
+    """For a number, the second output: one for all rows, from the errors on held-out `labels`."""
+    return np.log(np.abs(outputs[:, 0] - task.targets(labels)).mean() + 1e-3)
 
 
 @dataclass(frozen=True)
@@ -97,9 +104,9 @@ def _rule_of_amounts(task: Amounts, place: int, floor: float, sign: int = 1) -> 
     return Linear(np.array([place]), np.array([sign * floor * task.scale]), zero, zero, np.ones(1), np.log([floor]))
 
 
-def _rule_of_losses(task: NetAmounts, x: np.ndarray, train: Examples, first: int) -> Linear:
+def _rule_of_losses(task: NetAmounts, x: np.ndarray, train: Examples, rules: dict[str, int]) -> Linear:
     """Losses are rare, so it looks far back. Its floor is what those who had lost nothing went on to lose."""
-    place = first + MEAN_SO_FAR
+    place = rules[MEAN_SO_FAR]
     unforeseen = task.losses.targets(-train.labels[~(x[:, place] < 0)])
     return _rule_of_amounts(task.losses, place, max(_FLOOR, unforeseen.sum() / max(1, len(unforeseen))), sign=-1)
 
@@ -109,22 +116,28 @@ def _side_by_side(gains: Linear, losses: Linear) -> Linear:
     return replace(gains.plus(losses), weights=weights, bias=np.c_[gains.bias, losses.bias])
 
 
-def fit_rule(task: Task, x: np.ndarray, train: Examples, first: int) -> Linear:
-    """The `RULES` are the columns of `x` from `first` on."""
+def rule_places(inputs: list[Input], database: Database) -> dict[str, int]:
+    """Where each plain rule of a question lies among these inputs."""
+    rules = Offers(database.links, database.question).starting_rules()
+    return {name: inputs.index(rule) for name, rule in rules.items()}
+
+
+def fit_rule(task: Task, x: np.ndarray, train: Examples, rules: dict[str, int]) -> Linear:
+    """The best of the `rules`, which are columns of `x`."""
     if isinstance(task, NetAmounts):
-        return _side_by_side(fit_rule(task.gains, x, train, first), _rule_of_losses(task, x, train, first))
+        return _side_by_side(fit_rule(task.gains, x, train, rules), _rule_of_losses(task, x, train, rules))
     if isinstance(task, Amounts):
-        return _rule_of_amounts(task, first + MEAN_OF_THREE, _FLOOR)
+        return _rule_of_amounts(task, rules[MEAN_OF_THREE], _FLOOR)
     sample = np.arange(0, len(x), 1 + len(x) // _MOST_ROWS)
-    names = RULES[:RULES_OF_AMOUNT] if train.classes is None else RULES
-    rule = best_rule(dict(zip(names, x[sample, first:].T, strict=False)), train[sample])
-    return _fitted(task, x, train.labels, np.array([first + RULES.index(rule.name)]), None, 1e-4)
+    names = RULES_OF_AMOUNT if train.classes is None else rules
+    rule = best_rule({name: x[sample, rules[name]] for name in names}, train[sample])
+    return _fitted(task, x, train.labels, np.array([rules[rule.name]]), None, 1e-4)
 
 
-def fit_linear(task: Task, x: np.ndarray, train: Examples, first: int) -> Linear:
-    """On all columns from `first` on."""
-    ridge, places = _RIDGE_OF_AMOUNTS if isinstance(task, Amounts) else _RIDGE, np.arange(first, x.shape[1])
+def fit_linear(task: Task, x: np.ndarray, train: Examples, rules: dict[str, int]) -> Linear:
+    """On all columns, beginning from the best of the `rules`."""
+    ridge, places = _RIDGE_OF_AMOUNTS if isinstance(task, Amounts) else _RIDGE, np.arange(x.shape[1])
     if isinstance(task, NetAmounts):
-        losses = _fitted(task.losses, x, -train.labels, places, _rule_of_losses(task, x, train, first), ridge)
-        return _side_by_side(fit_linear(task.gains, x, train, first), losses)
-    return _fitted(task, x, train.labels, places, fit_rule(task, x, train, first), ridge)
+        losses = _fitted(task.losses, x, -train.labels, places, _rule_of_losses(task, x, train, rules), ridge)
+        return _side_by_side(fit_linear(task.gains, x, train, rules), losses)
+    return _fitted(task, x, train.labels, places, fit_rule(task, x, train, rules), ridge)

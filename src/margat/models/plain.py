@@ -1,26 +1,36 @@
-"""A question's two plain members: its rule, and a linear model on fading counts. Each is a start with no trees."""
+"""A question's two plain members: its rule, and a linear model on fading counts."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
+from margat._arrays import under
 from margat.database import Examples
 from margat.features.encoded import EncodedDatabase
-from margat.models.forest import Forest
-from margat.models.linear import Linear, fit_linear, fit_rule
-from margat.models.predictor import Driver, Predictor
-from margat.models.trees import BoostedTrees, TreeInputs, typical_values
+from margat.inputs import Input, compute, mapped
+from margat.inputs.input import as_json, from_json
+from margat.inputs.offers import Offers
+from margat.models.input_view import InputView, typical_values
+from margat.models.linear import Linear, fit_linear, fit_rule, log_spread, main_output, rule_places
+from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor
 from margat.tasks import Numbers, Task
 from margat.training.job import Plan
 
 
-class PlainRule(BoostedTrees):
-    kind = "rule"
+@dataclass(frozen=True)
+class _LinearMember(Predictor):
+    task: Task
+    inputs: list[Input]
+    typical: np.ndarray  # each input's median in training
+    linear: Linear
+    base: np.ndarray  # [outputs], to which it adds
 
     @staticmethod
-    def _fit(task: Task, x: np.ndarray, train: Examples) -> Linear:
-        return fit_rule(task, x, train, 0)
+    @abstractmethod
+    def _fit(task: Task, x: np.ndarray, train: Examples, rules: dict[str, int]) -> Linear: ...
 
     @classmethod
     def fit(
@@ -32,37 +42,47 @@ class PlainRule(BoostedTrees):
         drive: Driver,
         fitted: Sequence[Predictor] = (),
     ) -> list[Predictor]:
-        if database.database.question is None or not plan.settings.has_trees:
+        tables, task = database.database, plan.task
+        if tables.question is None or not plan.settings.has_trees:
             return []
-        inputs = TreeInputs(
-            [np.empty(0, np.int64)],
-            reads_labels=False,
-            in_order=False,
-            plain=False,
-            directed=True,
-            paths=[],
-            core_only=True,
-        )
-        x = inputs.summaries(database, plan.task).of(train).values
-        member = cls(
-            plan.task,
-            inputs,
-            typical_values(x),
-            Forest.blank(0, np.zeros(plan.task.outputs)),
-            cls._fit(plan.task, x, train),
-        )
-        if plan.task.kind == Numbers.kind:
-            member.set_spread(member.summaries(database).of(val).values, val.labels)
+        inputs = Offers(tables.links, tables.question).core()
+        x = compute(inputs, tables, train)
+        linear = cls._fit(task, x, train, rule_places(inputs, tables))
+        member = cls(task, inputs, typical_values(x), linear, np.zeros(task.outputs))
+        if task.kind == Numbers.kind:
+            member.base[1] = log_spread(task, member.predict(database, val), val.labels)
         return [member]
 
     def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:
-        x = self.summaries(database).of(train).values
-        return replace(self, start=self._fit(self.task, x, train))
+        x = compute(self.inputs, database.database, train)
+        return replace(self, linear=self._fit(self.task, x, train, rule_places(self.inputs, database.database)))
+
+    def outputs(self, values: np.ndarray) -> np.ndarray:
+        outputs = np.tile(self.base.astype(np.float32), (len(values), 1))
+        outputs[:, main_output(self.task)] += self.linear.predict(values)
+        return outputs
+
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> np.ndarray:
+        return mapped(self.outputs, self.inputs, database.database, examples)
+
+    def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
+        return InputView(self.outputs, self.inputs, self.typical, np.unique(self.linear.places), encoded, node)
+
+    def state(self) -> dict[str, Any]:
+        arrays = {f"start.{name}": array for name, array in self.linear.arrays().items()}
+        return arrays | {"inputs": as_json(self.inputs), "typical": self.typical, "base": self.base}
+
+    @classmethod
+    def restored(cls, blueprint: Blueprint, state: dict[str, Any], device: str) -> Self:
+        linear = Linear(**under("start.", state))
+        return cls(blueprint.task, from_json(state["inputs"]), state["typical"], linear, state["base"])
 
 
-class LinearModel(PlainRule):
+class PlainRule(_LinearMember):
+    kind = "rule"
+    _fit = staticmethod(fit_rule)
+
+
+class LinearModel(_LinearMember):
     kind = "linear"
-
-    @staticmethod
-    def _fit(task: Task, x: np.ndarray, train: Examples) -> Linear:
-        return fit_linear(task, x, train, 0)
+    _fit = staticmethod(fit_linear)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -112,9 +112,9 @@ class Predictor(ABC):
         """Beyond `most_edges` in one hop, it may read a sample."""
 
     @abstractmethod
-    def state(self) -> dict[str, np.ndarray]:
-        """All that is saved. Being arrays, it runs no code when it is loaded."""
+    def state(self) -> dict[str, Any]:
+        """All that is saved. Being arrays and plain JSON, it runs no code when it is loaded."""
 
     @classmethod
     @abstractmethod
-    def restored(cls, blueprint: Blueprint, state: dict[str, np.ndarray], device: str) -> Self: ...
+    def restored(cls, blueprint: Blueprint, state: dict[str, Any], device: str) -> Self: ...

@@ -5,8 +5,11 @@ from pydantic import BaseModel, ConfigDict
 
 from margat._progress import step
 from margat.database import Database, Examples
-from margat.features.histories import entities_of
-from margat.features.windows import RULES, Windows
+from margat.database.routes import entities_of
+from margat.features.cells import features_by_table
+from margat.inputs import compute
+from margat.inputs.offers import Offers
+from margat.inputs.statistics.answers import SINCE_LAST
 from margat.tables.split_names import SPLITS, TRAIN
 from margat.tasks import Task
 from margat.tasks.categorical import FEWEST_RANKED
@@ -17,6 +20,18 @@ _MOST_ROWS = 50_000  # on which the best rule is chosen
 _NEVER = 1e30  # the time since the last row, where there is none
 
 
+def rule_values(database: Database, examples: Examples) -> dict[str, np.ndarray]:
+    """Each plain rule's value for each example. Some are of the numbers that the question names, as in its filter."""
+    question = database.question
+    assert question is not None
+    named = {
+        table: [each for each in features if each.is_number and f"{table}.{each.cell.column}" in question.formats]
+        for table, features in features_by_table(database).items()
+    }
+    rules = Offers(database.links, question, summarised=named).rules()
+    return dict(zip(rules, compute(list(rules.values()), database, examples).T, strict=True))
+
+
 class Rule(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -25,8 +40,8 @@ class Rule(BaseModel):
     usual: float = 0.0  # its value where it has none
 
     def values(self, rules: dict[str, np.ndarray]) -> np.ndarray:
-        """From `Windows.rules`. For classes, the higher the likelier to be true."""
-        usual = _NEVER if self.name == RULES[-1] else self.usual
+        """From `rule_values`. For classes, the higher the likelier to be true."""
+        usual = _NEVER if self.name == SINCE_LAST else self.usual
         return self.sign * np.nan_to_num(rules[self.name].astype(np.float64), nan=usual)
 
     def scores(self, rules: dict[str, np.ndarray], examples: Examples) -> dict[str, float | None]:
@@ -39,8 +54,7 @@ class Rule(BaseModel):
 
     def predictions(self, database: Database, examples: Examples) -> np.ndarray:
         """Laid out as a task's, for the metrics that `shared_metric` gives."""
-        assert database.question is not None
-        values = self.values(Windows(database, database.question).rules(examples))
+        values = self.values(rule_values(database, examples))
         if examples.classes is None:
             return values[:, None]
         return np.stack([values if name == "true" else -values for name in examples.classes], 1)
@@ -108,12 +122,12 @@ def periods_of(database: Database, examples: Examples) -> Periods | None:
         for time, part, size, rate in zip(times, examples.part[first], sizes, rates, strict=True)
     ]
     trained = np.flatnonzero(examples.flags(TRAIN))
-    windows, sample = Windows(database, question), examples[trained[:: 1 + len(trained) // _MOST_ROWS]]
-    rule = best_rule(windows.rules(sample), sample)
+    sample = examples[trained[:: 1 + len(trained) // _MOST_ROWS]]
+    rule = best_rule(rule_values(database, sample), sample)
     held_out = {
         split: examples[flags] for split, flags in examples.by_split().items() if split != "train" and flags.any()
     }
-    scores = {split: rule.scores(windows.rules(each), each) for split, each in held_out.items()}
+    scores = {split: rule.scores(rule_values(database, each), each) for split, each in held_out.items()}
     return Periods(sentence=question.sentence, periods=periods, rule=rule, rule_scores=scores)
 
 

@@ -10,6 +10,7 @@ from margat.database import Database, Examples
 from margat.database.from_tables import database_of
 from margat.database.past import in_order_of_time
 from margat.errors import MargatError, warn
+from margat.features.cells import with_decoded_cells
 from margat.features.encoder import Encoder
 from margat.reading.arrays import check_within_graphs, with_split
 from margat.tables.schemas.matched import Ask, MatchedTables
@@ -45,7 +46,7 @@ class Dataset:
     @property
     def notes(self) -> list[str]:
         """Making the features adds to them."""
-        return list(dict.fromkeys(self.database.notes))
+        return vars(self).get("encoded", self.database).notes
 
     @property
     def makes_labels(self) -> bool:
@@ -114,6 +115,8 @@ class Dataset:
             return self.encoded, self.examples
         if self.tables is None:
             _check_features_suit(self.database, schema, encoder)
+            if self.database.encoder is None:  # the user's arrays are then the features that the encoder would make
+                return with_decoded_cells(replace(self.database, encoder=encoder)), self.examples
             return replace(self.database, encoder=encoder), self.examples
         dataset = self.read_by(schema, ask)
         if "encoded" in vars(dataset) and dataset.encoded.encoder is encoder:  # the training data itself
@@ -126,6 +129,12 @@ def _check_features_suit(database: Database, schema: Schema, encoder: Encoder) -
         raise MargatError("This model learned its links from tables, and so needs those, or a store of them.")
     if schema.question is not None:
         raise MargatError("This model answers a question, and so needs its tables, or a store of them.")
+    width = sum(len(encoder.features[table]) + encoder.linked for table in schema.node_tables)
+    if database.encoder is None and database.x.shape[1] != width:
+        raise MargatError(
+            f"The graph has {database.x.shape[1]} features per node, but the model was trained on {width}. "
+            "Give it the same features."
+        )
     if database.encoder not in (None, encoder):
         raise MargatError(
             "The store's features were encoded for another model. Convert its tables again with --like RUN."

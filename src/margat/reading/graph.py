@@ -139,7 +139,8 @@ class Graph:
         dataset = self._with_given_labels()
         database, examples = dataset.encoded, dataset.examples
         edge_attr = None if database.edge_attr is None else database.edge_attr.copy()
-        database = replace(database, x=database.x.copy(), edge_attr=edge_attr, ids=database.ids.copy(), encoder=None)
+        database = replace(database, x=database.x.copy(), edge_attr=edge_attr, ids=database.ids.copy())
+        database = replace(database, encoder=None, cells=(), edge_cells=None)
         arrays = Graph.__new__(Graph)
         arrays._show(Dataset(database, replace(examples, labels=examples.labels.copy())))
         return arrays

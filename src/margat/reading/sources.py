@@ -7,7 +7,6 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import Any, Literal
 
-from margat._arrays import row_chunks
 from margat.database.doubts import check_settled
 from margat.errors import MargatError
 from margat.features.encoder import Encoder
@@ -254,8 +253,6 @@ def write_store(dataset: Dataset, path: Path, schema: Schema | None = None, enco
     if dataset.tables is not None and dataset.tables.given.chunked:
         encoder = encoder or dataset.fit_encoder()
         database, examples = encoder.with_edges_encoded(dataset.database), dataset.examples
-        chunks = encoder.node_feature_chunks(dataset.tables, database.notes)
     else:
         database, examples = dataset.for_model(schema, encoder)
-        chunks = (database.x[rows] for rows in row_chunks(database.x))
-    store.write_store(path, database, examples, chunks)
+    store.write_store(path, database, examples)

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import polars as pl
 from scipy import sparse
 
 from margat import _files
-from margat._arrays import Matrix
+from margat._arrays import Matrix, row_chunks
 from margat.database import Database, Examples
 from margat.database.ids import id_series
 from margat.database.links import Links
@@ -20,7 +20,7 @@ from margat.errors import MargatError
 from margat.features.encoder import Encoder
 from margat.graph.neighbours import Neighbours
 from margat.graph.topology import EdgeKind, Topology
-from margat.legacy.stores import upgraded_store
+from margat.legacy.stores import upgraded_store, with_recovered_cells
 from margat.reading import stored_links
 from margat.tables.formats.writing import write_parquet
 from margat.tables.schemas.clock import later_by
@@ -30,9 +30,9 @@ from margat.tables.split_names import MASKS, masks_of, parts_of
 FORMAT_VERSION = 4
 MANIFEST = "store.json"
 _TYPES = {
-    **dict.fromkeys(("x", "x_data", "attr"), "<f4"),
-    **dict.fromkeys(("x_indices", "sources", "index", "edge_of"), "<i4"),
-    **dict.fromkeys(("x_indptr", "y", "graph_id", "pointer"), "<i8"),
+    **dict.fromkeys(("x", "x_data", "cells_data", "attr"), "<f4"),
+    **dict.fromkeys(("x_indices", "cells_indices", "sources", "index", "edge_of"), "<i4"),
+    **dict.fromkeys(("x_indptr", "cells_indptr", "y", "graph_id", "pointer"), "<i8"),
     **dict.fromkeys(MASKS, "?"),
     "y_numbers": "<f8",
     "edge_type": "<i2",
@@ -65,26 +65,25 @@ class _Folder:
             raise ValueError(f"{path.name} has the wrong size")
         return np.asarray(np.memmap(path, dtype, "r", shape=shape)) if np.prod(shape) else np.empty(shape, dtype)
 
-    def append_features(self, chunks: Iterable[Matrix]) -> None:
-        for chunk in chunks:
-            if not sparse.issparse(chunk):
-                self.append("x", chunk)
-                continue
-            before = self.shapes.get("x_data", [0])[0]
-            pointer = chunk.indptr[1:] if "x_indptr" in self.shapes else chunk.indptr
-            self.append("x_indptr", pointer.astype(np.int64) + before)
-            self.append("x_data", chunk.data)
-            self.append("x_indices", chunk.indices)
-            self.shapes["sparse"] = [self.shapes["x_indptr"][0] - 1, chunk.shape[1]]
+    def append_matrix(self, name: str, rows: Matrix) -> None:
+        if not sparse.issparse(rows):
+            self.append(name, rows)
+            return
+        before = self.shapes.get(f"{name}_data", [0])[0]
+        pointer = rows.indptr[1:] if f"{name}_indptr" in self.shapes else rows.indptr
+        self.append(f"{name}_indptr", pointer.astype(np.int64) + before)
+        self.append(f"{name}_data", rows.data)
+        self.append(f"{name}_indices", rows.indices)
+        self.shapes[f"{name}_sparse"] = [self.shapes[f"{name}_indptr"][0] - 1, rows.shape[1]]
 
-    def features(self) -> Matrix:
-        if "sparse" not in self.shapes:
-            return self.read("x")
-        data, indices, indptr = (self.read(f"x_{part}") for part in ("data", "indices", "indptr"))
-        _check_rows(indptr, indices, *self.shapes["sparse"])
+    def matrix(self, name: str) -> Matrix:
+        if (shape := self.shapes.get(f"{name}_sparse")) is None:
+            return self.read(name)
+        data, indices, indptr = (self.read(f"{name}_{part}") for part in ("data", "indices", "indptr"))
+        _check_rows(indptr, indices, *shape)
         # SciPy would copy the indices to match wider row pointers.
         indptr = indptr.astype(np.int32) if len(data) < 2**31 else indptr
-        return sparse.csr_array((data, indices, indptr), shape=tuple(self.shapes["sparse"]), copy=False)
+        return sparse.csr_array((data, indices, indptr), shape=tuple(shape), copy=False)
 
 
 def _check_rows(pointer: np.ndarray, columns: np.ndarray, rows: int, width: int) -> None:
@@ -117,8 +116,18 @@ def check_free(path: Path) -> None:
         raise MargatError(f"{path}: already exists. Delete it, or choose another --out.")
 
 
-def write_store(path: Path, database: Database, examples: Examples, features: Iterable[Matrix]) -> None:
-    """`features` gives `x` in chunks of rows. The store appears whole, or not at all."""
+def _node_chunks(database: Database) -> Iterator[tuple[str, Matrix]]:
+    """The nodes' features and cells under their names, some rows at a time. If there is no `x`, they are made now."""
+    if database.x is None:
+        for x, (cells,) in database.encoder.node_feature_chunks(database.tables, database.notes):
+            yield from (("x", x), ("nodes-0-cells", cells))
+        return
+    yield from (("x", database.x[rows]) for rows in row_chunks(database.x))
+    yield from ((f"nodes-{number}-cells", cells) for number, cells in enumerate(database.cells))
+
+
+def write_store(path: Path, database: Database, examples: Examples) -> None:
+    """The store appears whole, or not at all."""
     check_free(path)
     topology = database.topology
     pointer, sources = topology.neighbours.arrays()
@@ -129,6 +138,7 @@ def write_store(path: Path, database: Database, examples: Examples, features: It
         "graph_id": database.graph_id,
         "index": topology.index,
         "attr": database.edge_attr,
+        "edge-cells": database.edge_cells,
         "edge_of": topology.edge_ids,
         "pointer": pointer,
         "sources": sources,
@@ -137,7 +147,8 @@ def write_store(path: Path, database: Database, examples: Examples, features: It
         arrays |= {name: getattr(topology, name) for name in _LINKED_ARRAYS}
     with _files.atomic_folder(path, MANIFEST) as draft:
         folder = _Folder(draft, {})
-        folder.append_features(features)
+        for name, rows in _node_chunks(database):
+            folder.append_matrix(name, rows)
         for name, array in arrays.items():
             folder.append(name, array)
         write_parquet(id_series(database).to_frame(), draft / "ids.parquet")
@@ -171,7 +182,8 @@ def open_store(path: Path) -> tuple[Database, Examples]:
             )
         if manifest["format_version"] > 1:  # which had no checksums
             _verify(path, manifest)
-        return _open(path, upgraded_store(manifest))
+        database, examples = _open(path, upgraded_store(manifest))
+        return with_recovered_cells(database) if manifest["format_version"] < 4 else database, examples
     except MargatError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError, pl.exceptions.PolarsError) as error:
@@ -203,16 +215,19 @@ def _open(path: Path, manifest: dict[str, Any]) -> tuple[Database, Examples]:
     labels = folder.read("y_numbers" if "y_numbers" in folder.shapes else "y")
     masks, graph_id, known_at = list(map(folder.read, MASKS)), folder.read("graph_id"), folder.read("label-known")
     links = None if manifest["links"] is None else stored_links.read_links(manifest["links"], path, folder.read)
-    x, nodes = folder.features(), len(ids) if links is None else int(links.starts[-1])
+    x, nodes = folder.matrix("x"), len(ids) if links is None else int(links.starts[-1])
     by_row = [array for array in (labels, graph_id, known_at, *masks) if array is not None]
     if x.shape[0] != nodes or any(len(array) != len(ids) for array in by_row):
         raise ValueError("its arrays differ in length")
+    cells = [folder.matrix(f"nodes-{number}-cells") for number in range(1 if links is None else len(links.tables))]
     database = Database(
         ids=ids,
         topology=_topology(folder, manifest, nodes, links),
         typed_links=links,
         x=x,
         edge_attr=folder.read("attr"),
+        cells=tuple(each for each in cells if each is not None),
+        edge_cells=folder.read("edge-cells"),
         graph_id=graph_id,
         graph_names=None if graph_id is None else np.array(manifest["graph_names"] or range(graph_id.max() + 1)),
         schema=None if manifest["schema"] is None else Schema.model_validate(manifest["schema"]),

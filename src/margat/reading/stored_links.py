@@ -12,7 +12,7 @@ from margat.database.rows import NodeTable, Relation, Times
 from margat.tables.formats.writing import write_parquet
 
 # The arrays' types, by the last word of their names.
-TYPES = {"ends": "<i4", "rows": "<i4", "lines": "<u4", "time": "<f8", "known": "<f8", "values": "<f4"}
+TYPES = {"ends": "<i4", "rows": "<i4", "lines": "<u4", "time": "<f8", "known": "<f8", "values": "<f4", "cells": "<f4"}
 _RELATION_ARRAYS = ("ends", "rows", "lines")
 _RELATION_FIELDS = ("name", "table", "roles", "types", "oriented")
 _FIELDS = ("timed", "one_way")
@@ -39,8 +39,9 @@ def write_links(links: Links, folder: Path, append: Callable[[str, np.ndarray | 
             append(f"relation-{number}-{name}", getattr(relation, name))
         for name, array in _time_arrays(f"relation-{number}", relation.times).items():
             append(name, array)
-    for number, values in enumerate(links.values.values()):
+    for number, (name, values) in enumerate(links.values.items()):
         append(f"table-{number}-values", values)
+        append(f"table-{number}-cells", links.cells.get(name))
     for name, array in _time_arrays("node", links.times).items():
         append(name, array)
     return {
@@ -65,9 +66,10 @@ def read_links(description: dict[str, Any], folder: Path, read: Callable[[str], 
         for number, fields in enumerate(description["relations"])
     ]
     values = {table: read(f"table-{number}-values") for number, table in enumerate(description["values"])}
-    links = Links(
-        tables, relations, _read_times("node", read), values=values, **{name: description[name] for name in _FIELDS}
-    )
+    cells = {table: read(f"table-{number}-cells") for number, table in enumerate(description["values"])}
+    cells = {table: each for table, each in cells.items() if each is not None}  # a graph of arrays has none
+    fields = {name: description[name] for name in _FIELDS}
+    links = Links(tables, relations, _read_times("node", read), values=values, cells=cells, **fields)
     for relation in relations:  # the kernels trust their indices
         for ends, node_type in zip(relation.ends, relation.types, strict=True):
             if len(ends) and not links.starts[node_type] <= ends.min() <= ends.max() < links.starts[node_type + 1]:

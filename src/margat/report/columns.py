@@ -9,9 +9,8 @@ from scipy import sparse
 from margat.analysis.graph_analysis import GraphAnalysis
 from margat.database import Database
 from margat.errors import MargatError, choices
-from margat.features.columns import source_of
+from margat.models.leaks import column_name
 from margat.tables.names import find
-from margat.tables.schemas.schema import Schema
 from margat.tables.split_names import TEST
 
 _LEAST_SHARE = 0.02
@@ -58,18 +57,13 @@ def _helps_on_new_rows(analysis: GraphAnalysis, table: str, column: str) -> bool
     rows = rows[:: 1 + len(rows) // _MOST_ROWS]
     if database.encoder is None or table in database.encoder.edge_tables or not len(rows):
         return False
-    features = database.encoder.features()[table]
-    places = [each.place for each in features if each.column and source_of(each.column) == column]
+    features = database.encoder.features[table]
+    places = [each.place for each in features if each.cell.column == column]
     shuffled = run.encoded(_shuffled(database, table, places), analysis.encoded.known_labels)
     before, after = (
         run.task.nonconformity(run.outputs(each, rows), examples.labels[rows]) for each in (analysis.encoded, shuffled)
     )
     return bool((after - before).sum() > _CLEAR * np.linalg.norm(after - before))
-
-
-def _share_name(schema: Schema, table: str, column: str) -> str:
-    owner = schema.tables[table].late_of or table
-    return column if owner == schema.main else f"{owner}.{column}"
 
 
 def columns_that_matter(analysis: GraphAnalysis, shares: dict[str, float]) -> set[tuple[str, str]]:
@@ -83,7 +77,7 @@ def columns_that_matter(analysis: GraphAnalysis, shares: dict[str, float]) -> se
     found, to_prove = set[tuple[str, str]](), list[tuple[float, str, str]]()
     for table, roles in schema.tables.items():
         for column, form in roles.features.items():
-            if (share := shares.get(_share_name(schema, table, column), 0)) < _LEAST_SHARE:
+            if (share := shares.get(column_name(schema, table, column), 0)) < _LEAST_SHARE:
                 continue
             if form.type == "text" or (
                 form.type == "category" and tables.tables[table].values(column).n_unique() > _FEW_VALUES

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from margat.analysis.rows import Row, RowBook
 from margat.errors import MargatError
+from margat.inputs.book import Row, RowBook
 from margat.links.graph import LinkGraph
 from margat.links.holdout import asked_sources
 from margat.links.naming import find_sources, find_targets, time_of

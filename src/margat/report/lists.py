@@ -11,9 +11,9 @@ from margat.analysis.graph_analysis import GraphAnalysis
 from margat.analysis.label_noise import DOUBTFUL
 from margat.analysis.labels import audit_labels
 from margat.analysis.review import Queue, sides
-from margat.analysis.rows import Row
-from margat.analysis.summary_reasons import MOST_CITED
-from margat.analysis.words import shown
+from margat.inputs.book import Row
+from margat.inputs.facts import MOST_CITED
+from margat.inputs.words import shown
 from margat.report.views import Views, clipped
 from margat.tasks import Numbers
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from margat.analysis.graph_analysis import GraphAnalysis
-from margat.analysis.rows import RowBook
-from margat.analysis.words import shown
 from margat.database.aside import without_edges
-from margat.features.histories import entities_of
+from margat.database.routes import entities_of
+from margat.inputs.book import RowBook
+from margat.inputs.words import shown
 from margat.models.own import OwnFeatures
 from margat.models.rules import periods_of, shared_metric
 from margat.tables.split_names import TEST, TRAIN, VAL

@@ -10,8 +10,8 @@ from margat.analysis.explain import Explainer, Explanation, Reason, neighbour_or
 from margat.analysis.graph_analysis import GraphAnalysis
 from margat.analysis.linked_rows import LinkedRows
 from margat.analysis.links import link_columns
-from margat.analysis.rows import Row
-from margat.analysis.words import shown
+from margat.inputs.book import Row
+from margat.inputs.words import shown
 from margat.report.figures import COLOURS
 from margat.tasks import Numbers
 

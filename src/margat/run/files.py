@@ -26,7 +26,7 @@ from margat.run.folder import MANIFEST, PART, check_finished
 from margat.tables.schemas.schema import Schema
 
 FORMAT_VERSION = 4
-_SUFFIXES = {"weights": ".safetensors", "encoder": ".json"}  # any other part is Parquet
+_SUFFIXES = {"weights": ".safetensors", "encoder": ".json", "inputs": ".json"}  # any other part is Parquet
 
 
 class Manifest(BaseModel):
@@ -71,11 +71,11 @@ def write_run(
     run: BaseRun,
     kind: type[Manifest],
     fields: dict[str, Any],
-    weights: bytes,
+    parts: dict[str, bytes],
     frames: dict[str, pl.DataFrame | None],
 ) -> None:
     """The caller has `locked` the folder. `fields` are those that this `kind` of manifest adds."""
-    parts = {"weights": weights}
+    parts = dict(parts)
     if run.encoder is not None:
         parts["encoder"] = json.dumps(run.encoder.state).encode()
     for part, frame in frames.items():

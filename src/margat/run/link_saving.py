@@ -40,7 +40,7 @@ def save_link_run(run: LinkRun, path: Path) -> None:
         arrays |= {f"{prefix}.{name}": each for name, each in ranker.state().items()}
     weights = safetensors.numpy.save({name: np.asarray(each, order="C") for name, each in arrays.items()})
     links = _Links(**{name: getattr(run, name) for name in _Links.model_fields})
-    write_run(path, run, _Manifest, {"links": links}, weights, {"verdicts": run.verdicts})
+    write_run(path, run, _Manifest, {"links": links}, {"weights": weights}, {"verdicts": run.verdicts})
 
 
 def load_link_run(path: Path, device: str) -> LinkRun:

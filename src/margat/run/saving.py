@@ -20,6 +20,7 @@ from margat.features.drift import DataSummary
 from margat.features.scales import Scales
 from margat.features.scaling import Scaler
 from margat.legacy.runs import run_of_format_1, with_future_dates_hidden
+from margat.legacy.trees import with_inputs
 from margat.models.blend import Blend, Member, predictors_for
 from margat.models.leaks import Findings
 from margat.models.predictor import Blueprint
@@ -73,17 +74,20 @@ class _Manifest(Manifest):
     history: list[dict[str, int | float | None]]
 
 
-def _arrays(blend: Blend, prefix: str) -> dict[str, np.ndarray]:
+def _states(blend: Blend, prefix: str) -> dict[str, Any]:
     return {
-        f"{prefix}.{place}.{number}.{name}": array
+        f"{prefix}.{place}.{number}.{name}": value
         for place, member in enumerate(blend.members)
         for number, each in enumerate(member.copies)
-        for name, array in each.state().items()
+        for name, value in each.state().items()
     }
 
 
-def _weights(run: Run) -> bytes:
-    arrays = _arrays(run.blend, "members") | (_arrays(run.refit.blend, "refit") if run.refit else {})
+def _parts(run: Run) -> dict[str, bytes]:
+    """The arrays, and the descriptions of what the predictors read."""
+    states = _states(run.blend, "members") | (_states(run.refit.blend, "refit") if run.refit else {})
+    descriptions = {name: value for name, value in states.items() if isinstance(value, list | dict)}
+    arrays = {name: value for name, value in states.items() if name not in descriptions}
     for role, scaler in (("nodes", run.scales.nodes), ("edges", run.scales.edges)):
         if scaler is not None:
             arrays |= {f"{role}.{name}": value for name, value in vars(scaler).items()}
@@ -91,7 +95,8 @@ def _weights(run: Run) -> bytes:
         arrays["nonconformity"] = run.nonconformity
     if run.validation.luck is not None:
         arrays |= {f"luck.{name}": array for name, array in run.validation.luck._asdict().items()}
-    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
+    parts = {"weights": safetensors.numpy.save({name: np.asarray(each, order="C") for name, each in arrays.items()})}
+    return parts | {"inputs": json.dumps(descriptions).encode()} if descriptions else parts
 
 
 def save_run(run: Run, path: Path) -> None:
@@ -112,7 +117,7 @@ def save_run(run: Run, path: Path) -> None:
     if split is not None:
         fields["numbering"] = _Numbering(rows=split.rows, marks=split.marks, tested_from=split.tested_from)
     frames = {"split": None if split is None else split.nodes, "aside": None if aside is None else aside.ends}
-    write_run(path, run, _Manifest, fields, _weights(run), frames)
+    write_run(path, run, _Manifest, fields, _parts(run), frames)
 
 
 def _scaler(state: dict[str, np.ndarray]) -> Scaler:
@@ -129,7 +134,7 @@ def load_run(path: Path, device: str) -> Run:
         )
     with reading(path):
         version = fields["format_version"]
-        arrays = safetensors.numpy.load(parts["weights"])
+        arrays = safetensors.numpy.load(parts["weights"]) | json.loads(parts.get("inputs", "{}"))
         encoder = json.loads(parts["encoder"]) if "encoder" in parts else None
         if version == 1:
             fields, arrays, encoder = run_of_format_1(fields, arrays, encoder)
@@ -144,17 +149,14 @@ def load_run(path: Path, device: str) -> Run:
         return run
 
 
-def _member(saved: _Member, blueprint: Blueprint, arrays: dict[str, np.ndarray], device: str) -> Member:
+def _member(saved: _Member, blueprint: Blueprint, states: list[dict[str, Any]], device: str) -> Member:
     own = blueprint._replace(settings=Settings.model_validate(blueprint.settings.model_dump() | saved.changes))
-    copies = [
-        predictors_for(own.settings)[saved.kind].restored(own, under(f"{copy}.", arrays), device)
-        for copy in range(saved.copies)
-    ]
+    copies = [predictors_for(own.settings)[saved.kind].restored(own, state, device) for state in states]
     return Member(copies, saved.changes)
 
 
 def _assembled(
-    manifest: _Manifest, arrays: dict[str, np.ndarray], encoder: dict[str, Any] | None, split: Split | None, device: str
+    manifest: _Manifest, arrays: dict[str, Any], encoder: dict[str, Any] | None, split: Split | None, device: str
 ) -> Run:
     edges = under("edges.", arrays)
     scales = Scales(
@@ -167,16 +169,23 @@ def _assembled(
     if len(manifest.offsets) not in (0, task.outputs) or not any(member.weight for member in manifest.members):
         raise ValueError("its blend doesn't suit its members")
 
+    base = manifest.base_fields(encoder, device)
+
+    def state(prefix: str) -> dict[str, Any]:
+        if manifest.format_version < 4:
+            return with_inputs(under(prefix, arrays), manifest.tables, base["encoder"], task.input_width)
+        return under(prefix, arrays)
+
     def blend(prefix: str) -> Blend:
         members = [
-            _member(member, blueprint, under(f"{prefix}.{place}.", arrays), device)
+            _member(member, blueprint, [state(f"{prefix}.{place}.{copy}.") for copy in range(member.copies)], device)
             for place, member in enumerate(manifest.members)
         ]
         return Blend(members, [member.weight for member in manifest.members], manifest.offsets)
 
     luck = Luck(**found) if (found := under("luck.", arrays)) else None
     return Run(
-        **manifest.base_fields(encoder, device),
+        **base,
         scales=scales,
         split=split,
         task=task.checked_on(len(arrays["nonconformity"])) if "nonconformity" in arrays else task,

@@ -34,7 +34,7 @@ from margat.run.saving import load_run, save_run
 from margat.run.scoring import Validation
 from margat.tables.split_names import NO_PART, TEST, TRAIN
 from margat.tasks import Numbers
-from margat.training.identity import changed_data, check_same, identity, identity_of, is_of_earlier_release
+from margat.training.identity import check_same, identity, identity_of, is_of_earlier_release, must_begin_anew
 from margat.training.job import Job, prepare_job
 from margat.training.trial import Trial
 
@@ -244,12 +244,7 @@ def train(
             earlier = json.loads(content)
         dataset, request = training_data(dataset, request, device, earlier)
         job, aside = job_for(dataset, request, device)
-        if (
-            request.base is not None
-            and earlier
-            and not earlier.get("finished")
-            and changed_data(earlier, identity_of(job.plan))
-        ):
+        if request.base is not None and earlier and must_begin_anew(earlier, identity_of(job.plan)):
             warn(f"{folder}: an earlier release began this training, and read the data otherwise. It begins anew.")
             request, start, earlier = replace(request, base=None), None, None
             job, aside = job_for(dataset, request, device)

@@ -52,6 +52,7 @@ class NewRows:
     counts: dict[str, int]  # of each table's rows that are new
     links: Links  # of the new rows alone
     x: Matrix
+    cells: tuple[Matrix, ...]
     measures: np.ndarray | None
     served: np.ndarray  # each node's number in the served graph, or -1 if it is new
 
@@ -254,12 +255,13 @@ class RowReader:
             for table in links.tables
             for each in table.ids.to_list()
         ]
-        links = replace(links, relations=relations, values=self.encoder.edge_features(matched, notes))
+        values, cells = self.encoder.edge_features(matched, notes)
+        links = replace(links, relations=relations, values=values, cells=cells)
         return NewRows(
             matched,
             counts,
             links,
-            self.encoder.node_features(matched, notes),
+            *self.encoder.node_features(matched, notes),
             measures_of(matched, links),
             np.array(served, np.int64),
         )

@@ -1,6 +1,7 @@
 """Scores the nodes of a served graph, and new rows beside them. No request changes anything that another reads."""
 
 import threading
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from margat._arrays import rows_of
+from margat._arrays import Matrix, rows_of
 from margat.analysis.explain import Explainer
 from margat.analysis.explanation_table import as_record, explain
 from margat.database.from_tables import first_uses
@@ -28,20 +29,30 @@ _SMALL = 2_000_000  # edges, up to which all known nodes are scored at the start
 _FEWEST_CHECKED = 5  # rows of one table; fewer can't show a change
 
 
+def _stacked(blocks: list[Matrix]) -> Matrix:
+    return sparse.vstack(blocks, "csr") if any(map(sparse.issparse, blocks)) else np.concatenate(blocks)
+
+
 def _with_own_values(near: Links, new: Links) -> tuple[Links, Links]:
-    """Both, with their rows numbered by one small array of values per table."""
-    values, relations = dict[str, list[np.ndarray]](), list[list[Any]]()
+    """Both, with their rows numbered by one small array of values, and one of cells, per table."""
+    values, cells = defaultdict[str, list[np.ndarray]](list), defaultdict[str, list[np.ndarray]](list)
+    relations = list[list[Any]]()
     for links in (near, new):
         relations.append([])
         for relation in links.relations:
-            if relation.table in links.values:
-                blocks = values.setdefault(relation.table, [])
-                start = sum(map(len, blocks))
-                blocks.append(links.values[relation.table][relation.rows])
+            if (table := relation.table) in links.values:
+                start = sum(map(len, values[table]))
+                values[table].append(links.values[table][relation.rows])
+                cells[table].append(links.cells[table][relation.rows])
                 relation = replace(relation, rows=np.arange(start, start + len(relation.rows), dtype=np.int32))
             relations[-1].append(relation)
-    joined = {table: np.concatenate(values[table]) for table in near.values}
-    return replace(near, relations=relations[0], values=joined), replace(new, relations=relations[1])
+    near = replace(
+        near,
+        relations=relations[0],
+        values={table: _stacked(values[table]) for table in near.values},
+        cells={table: _stacked(cells[table]) for table in near.cells},
+    )
+    return near, replace(new, relations=relations[1])
 
 
 def _joined_links(part: Part, new: NewRows) -> tuple[Links, np.ndarray, np.ndarray]:
@@ -104,15 +115,15 @@ class Scorer:
         part = self.model.around(np.r_[known, ends[ends >= 0]], nearer=0 if len(known) else 1)
         links, old_numbers, new_numbers = _joined_links(part, new)
         order, rows = np.argsort(np.r_[old_numbers, new_numbers], kind="stable"), np.flatnonzero(new.served < 0)
-        blocks = [rows_of(self.database.x, part.nodes), new.x[rows]]
-        x = sparse.vstack(blocks, "csr") if any(map(sparse.issparse, blocks)) else np.concatenate(blocks)
+        x = rows_of(_stacked([rows_of(self.database.x, part.nodes), new.x[rows]]), order)
+        are_new = np.split(new.served < 0, new.links.starts[1:-1])
+        by_table = zip(self.database.cells_of(part.nodes), new.cells, are_new, strict=True)
+        cells = tuple(_stacked([served, given[np.flatnonzero(is_new)]]) for served, given, is_new in by_table)
         count, predicted = int(links.starts[1] - part.links.starts[1]), part.nodes[: part.links.starts[1]]
         ids = np.concatenate([self.database.ids[predicted], new.tables.ids.head(count).to_numpy()])
         served, added = self.database.measures, new.measures
         measures = None if served is None or added is None else np.concatenate([served[part.nodes], added[rows]])[order]
-        database = replace(self.database, x=rows_of(x, order), measures=measures, ids=ids, tables=None).with_links(
-            links
-        )
+        database = replace(self.database, x=x, cells=cells, measures=measures, ids=ids, tables=None).with_links(links)
         encoded = self.run.encoded(database, self.model.labels_of(part).extended(count))
         return self.run.predict(encoded, np.r_[old_numbers[part.places(known)], new_numbers[:count]].astype(np.int64))
 

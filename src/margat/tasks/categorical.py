@@ -51,9 +51,6 @@ class Categorical(Task):
     def group_names(self) -> list[str]:
         return self.classes
 
-    def input_names(self) -> list[str]:
-        return [f"label {name}" for name in self.classes]
-
     def aligned(self, examples: Examples) -> Examples:
         """Classes are matched by name. Those that the task lacks follow its own in `examples.classes`."""
         if not examples.has_label.any():

@@ -103,9 +103,6 @@ class Numbers(Task):
     def as_inputs(self, y: np.ndarray) -> np.ndarray:
         return np.stack([self.transform.forward(y), np.ones(len(y))], 1, dtype=np.float32)
 
-    def input_names(self) -> list[str]:
-        return ["label", "label is known"]
-
     def targets(self, y: np.ndarray) -> np.ndarray:
         return self.transform.forward(y).astype(np.float32)
 

@@ -102,9 +102,6 @@ class Task(BaseModel, ABC):
     def as_inputs(self, y: np.ndarray) -> np.ndarray:
         """Labels as features. A row of zeros must mean "not shown"."""
 
-    @abstractmethod
-    def input_names(self) -> list[str]: ...
-
     def targets(self, y: np.ndarray) -> np.ndarray:
         """Labels as `loss` and `alike` take them."""
         return y

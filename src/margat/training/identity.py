@@ -25,6 +25,11 @@ def changed_data(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     return [part for part, value in now["data"].items() if before["data"].get(part, value) != value]
 
 
+def must_begin_anew(before: dict[str, Any], now: dict[str, Any]) -> bool:
+    """Of an earlier release's work. Its network for dated tables read other inputs than today's does."""
+    return not before.get("finished") and bool(changed_data(before, now) or before["settings"].get("history"))
+
+
 def check_same(before: dict[str, Any], now: dict[str, Any], place: str) -> None:
     # Settings adapt to the data, so other data is the difference to name first.
     differences = [f"the {part} changed" for part in changed_data(before, now)]

@@ -20,7 +20,7 @@ from margat.features.encoded import EncodedDatabase, node_matrix
 from margat.features.label_inputs import LabelInputs
 from margat.features.scales import Scales
 from margat.features.scaling import is_bag_of_words, sample_step
-from margat.features.structure import STRUCTURE_NAMES
+from margat.features.structure import STRUCTURE_WIDTH
 from margat.graph.topology import Topology
 from margat.tables.schemas.splits import check_enough
 from margat.tables.split_names import TEST, TRAIN, VAL
@@ -138,7 +138,7 @@ def _profile(database: Database, task: Task, y: np.ndarray, val: np.ndarray, *, 
     known, homophily = labelled(y), None if database.question else task.homophily(_labelled_pairs(database, y), y)
     return Profile(
         train_nodes=int(known.sum()),
-        features=database.x.shape[1] or len(STRUCTURE_NAMES),
+        features=database.x.shape[1] or STRUCTURE_WIDTH,
         outputs=task.outputs,
         homophily=1.0 if homophily is None else homophily[1],
         collection=database.graph_id is not None,

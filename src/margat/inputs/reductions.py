@@ -6,17 +6,7 @@ import numpy as np
 
 from margat._jit import jit
 
-# What `running_statistics` gives of each column, and whether it means anything for a flag.
-RUNNING = {
-    "mean of": True,
-    "last": False,
-    "recent mean of": True,
-    "long mean of": True,
-    "sum of": False,
-    "least": False,
-    "greatest": False,
-}
-TIMING = ("count", "time since the last", "time since the 5th last", "time since the 20th last", "time since the first")
+RUNNING = ("mean", "latest", "recent mean", "long mean", "sum", "least", "greatest")
 _RECENT, _LONG = 0.7, 0.95  # what is left of a row's weight after each later row
 
 
@@ -39,17 +29,12 @@ def segment_statistics(pointer: Any, rows: Any, values: Any) -> Any:
 
 
 def running_statistics(
-    pointer: np.ndarray, times: np.ndarray, values: np.ndarray, groups: np.ndarray, counts: np.ndarray, now: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each query: `TIMING` as of `now`, and `RUNNING`, of the first `counts` rows of its group.
-
-    The results are `[TIMING, queries]` and `[RUNNING, queries, columns]`.
-    """
-    timing = np.empty((len(TIMING), len(groups)), np.float32)
+    pointer: np.ndarray, times: np.ndarray, values: np.ndarray, groups: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
+    """`[RUNNING, queries, columns]`: for each query, of the first `counts` rows of its group."""
     running = np.empty((len(RUNNING), len(groups), values.shape[1]), np.float32)
-    _run(pointer, times, values, groups, counts, now, np.lexsort((counts, groups)), timing, running)
-    timing[np.isinf(timing)] = np.nan  # since a row with no time
-    return timing, running
+    _run(pointer, times, values, groups, counts, np.lexsort((counts, groups)), running)
+    return running
 
 
 @jit
@@ -72,9 +57,7 @@ def _add_simultaneous(values: Any, state: Any) -> None:
 
 
 @jit
-def _run(
-    pointer: Any, times: Any, values: Any, groups: Any, counts: Any, now: Any, order: Any, timing: Any, running: Any
-) -> None:
+def _run(pointer: Any, times: Any, values: Any, groups: Any, counts: Any, order: Any, running: Any) -> None:
     # Per column: sum, count, last, least, greatest, and two decayed sums, each followed by its weight.
     state = np.empty((values.shape[1], 9))
     group, row = -1, 0
@@ -91,9 +74,6 @@ def _run(
                 stop += 1
             _add_simultaneous(values[row:stop], state)
             row = stop
-        timing[0, query] = count
-        for place, back in ((1, 1), (2, 5), (3, 20), (4, max(1, count))):
-            timing[place, query] = now[query] - times[row - back] if count >= back else np.nan
         for column in range(values.shape[1]):
             total, seen, last, least, most, recent, recent_weight, long, long_weight = state[column]
             running[0, query, column] = total / seen

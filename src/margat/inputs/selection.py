@@ -1,6 +1,7 @@
 """Chooses, by how they go with the training labels, the features and the second links that a wide schema keeps."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,13 @@ from margat._arrays import Matrix
 from margat._progress import step
 from margat.database import Database, Examples
 from margat.database.index import Found, LinkIndex
-from margat.features.encoder import Feature
-from margat.features.readable import features_by_table, parent_of
-from margat.features.summaries import Path, Summaries
+from margat.features.cells import Feature, features_by_table
+from margat.features.label_inputs import LabelInputs
+from margat.inputs.evaluation import compute
+from margat.inputs.input import Input
+from margat.inputs.offers import Offers, Path
+from margat.inputs.rows import Filter
+from margat.tasks import Task
 
 # Limits on the trees' width, and so on their time.
 _MOST_SUMMARISED = 32  # numbers of one table, and as many flags
@@ -23,11 +28,16 @@ _MOST_ROWS = 50_000  # on which features are chosen
 _MOST_EXAMPLES = 2000  # on which links are
 _MOST_NAMED = 8
 _MOST_COMPONENTS = 16  # of a text's meaning
+_MOST_LABEL_COLUMNS = 32  # with more, the neighbours' labels are not summarised
 
 
-class Choice(NamedTuple):
-    places: list[np.ndarray]  # among a table's features: an example's own, and then each table's, to summarise
-    notes: list[str]
+class Selection(NamedTuple):
+    offers: Offers  # of the chosen features
+    paths: list[Path]  # the second links to follow
+    notes: list[str]  # on what was left out
+
+    def inputs(self) -> list[Input]:
+        return self.offers.inputs(self.paths)
 
 
 def _relevance(x: Matrix, targets: np.ndarray) -> np.ndarray:
@@ -83,12 +93,11 @@ def _best(features: list[Feature], among: list[int], merit: np.ndarray | None, c
 
 def _for_trees(features: list[Feature]) -> dict[int, Feature]:
     """By their places. Of a text's meaning, only the first components are worth splitting on."""
-    firsts, usable = dict[str, int](), {}
-    for number, each in enumerate(features):
-        is_meaning = each.column is not None and "source" in each.column
-        if not is_meaning or number - firsts.setdefault(each.name.rpartition("[")[0], number) < _MOST_COMPONENTS:
-            usable[number] = each
-    return usable
+    return {
+        number: each
+        for number, each in enumerate(features)
+        if each.cell.part != "meaning" or int(each.cell.value) < _MOST_COMPONENTS
+    }
 
 
 def _by_kind(database: Database, features: list[Feature]) -> list[list[int]]:
@@ -96,7 +105,7 @@ def _by_kind(database: Database, features: list[Feature]) -> list[list[int]]:
     usable = [
         number
         for number, each in _for_trees(features).items()
-        if database.question is None or each.is_number or not each.column or each.column["type"] != "date"
+        if database.question is None or each.is_number or each.kind != "date"
     ]
     return [[number for number in usable if features[number].is_number == kind] for kind in (True, False)]
 
@@ -107,18 +116,15 @@ def _listed(names: list[str]) -> str:
 
 
 def _left_out(table: str, features: list[Feature], chosen: list[int]) -> list[str]:
-    used = {parent_of(table, features[place]) for place in chosen}
-    names = dict.fromkeys(
-        each.column["name"] for each in features if each.column and parent_of(table, each) not in used
-    )
+    used = {features[place].cell.column for place in chosen}
+    names = dict.fromkeys(each.column["name"] for each in features if each.column and each.cell.column not in used)
     if not names:
         return []
     return [f"{table} is wide, so the trees leave out the columns that go least with the label: {_listed([*names])}."]
 
 
-@step("Choosing the trees' inputs")
-def choose_features(database: Database, train: Examples, targets: np.ndarray) -> Choice:
-    """`targets` are the labels of `train`, as numbers."""
+def _choose_features(database: Database, train: Examples, targets: np.ndarray) -> tuple[Offers, list[str]]:
+    """`targets` are the labels of `train`, as numbers. There is a note on each table that loses a column."""
     (main, own), *others = features_by_table(database).items()
     sample = np.arange(0, len(train), 1 + len(train) // _MOST_ROWS)
     train, targets = train[sample], targets[sample].astype(np.float64)
@@ -131,31 +137,36 @@ def choose_features(database: Database, train: Examples, targets: np.ndarray) ->
     # A number may matter in ways that no correlation shows.
     own_merit = merits[main].copy()
     own_merit[[each.place for each in own if each.is_number]] += own_merit.max(initial=0)
-    chosen = [_best(own, list(_for_trees(own)), own_merit, _MOST_OWN)]
-    notes = _left_out(main, own, chosen[0])
+    own_places = _best(own, list(_for_trees(own)), own_merit, _MOST_OWN)
+    summarised, notes = {}, _left_out(main, own, own_places)
     for table, features in [(main, own), *others]:
         most = (_MOST_SUMMARISED,) * 2 if database.question and table == database.question.entities else limits
         numbers, flags = (
             _best(features, among, merits.get(table), count)
             for among, count in zip(_by_kind(database, features), most, strict=True)
         )
-        chosen.append(numbers + flags)
+        summarised[table] = [features[place] for place in numbers + flags]
         if table != main and (database.question is None or len(numbers) == _MOST_SUMMARISED):
-            notes += _left_out(table, features, chosen[-1])
-    return Choice([np.array(places, np.int64) for places in chosen], notes)
+            notes += _left_out(table, features, numbers + flags)
+    return Offers(database.links, database.question, [own[place] for place in own_places], summarised), notes
 
 
-def choose_paths(summaries: Summaries, train: Examples, targets: np.ndarray) -> tuple[list[Path], list[str]]:
+def _choose_paths(
+    offers: Offers, database: Database, labels: LabelInputs, train: Examples, targets: np.ndarray
+) -> tuple[list[Path], list[str]]:
     """The second links to follow, and a note on any others."""
-    near, widths = summaries.widths()
-    room = max(_MOST_COLUMNS - sum(near.values()), _MOST_COLUMNS // 2)
+    by_path = {path: offers.of_path(path) for path in offers.paths()}
+    widths = {path: len(inputs) for path, inputs in by_path.items()}
+    near = sum(len(offers.of_link(link)) for link in database.links.indexes_from(0))
+    room = max(_MOST_COLUMNS - near, _MOST_COLUMNS // 2)
     if sum(widths.values()) <= room:
         return list(widths), []
     sample = np.arange(0, len(train), 1 + len(train) // _MOST_EXAMPLES)
     merits, targets = {}, targets[sample].astype(np.float64)
-    for path, columns in summaries.by_path(train[sample]):
-        present = ~np.isnan(columns.values)
-        values = np.where(present, columns.values, 0).astype(np.float64)
+    for path, inputs in by_path.items():
+        values = compute(inputs, database, train[sample], labels)
+        present = ~np.isnan(values)
+        values = np.where(present, values, 0).astype(np.float64)
         centred = (values - values.sum(0) / present.sum(0).clip(1)) * present
         merits[path] = _relevance(centred, targets).max(initial=0)
     chosen = []
@@ -163,6 +174,20 @@ def choose_paths(summaries: Summaries, train: Examples, targets: np.ndarray) -> 
         if room > 0:
             chosen.append(path)
             room -= widths[path]
-    left = [summaries.path_name(path) for path in widths if path not in chosen]
+    left = [" then ".join(link.name for link in path) for path in widths if path not in chosen]
     note = f"The schema is wide, so the trees leave out the paths that go least with the label: {_listed(left)}."
-    return sorted(chosen), [note] if left else []
+    return [path for path in widths if path in chosen], [note] if left else []
+
+
+@step("Choosing the trees' inputs")
+def select(database: Database, labels: LabelInputs, train: Examples, task: Task, *, in_order: bool) -> Selection:
+    """`in_order` says whether a labelled row may see only the labels of earlier rows, though it has no time."""
+    targets = task.as_inputs(train.labels)
+    offers, notes = _choose_features(database, train, targets)
+    # A held-out graph has no labels to show, and in time a label needs its moment.
+    has_labels = database.graph_id is None and database.question is None
+    if has_labels and (train.known_at is not None or not database.timed) and task.input_width <= _MOST_LABEL_COLUMNS:
+        label_filter: Filter = "known" if database.timed else "earlier folds" if in_order else "other folds"
+        offers = replace(offers, label_filter=label_filter, label_width=task.input_width)
+    paths, more = _choose_paths(offers, database, labels, train, targets)
+    return Selection(offers, paths, notes + more)

@@ -1,7 +1,7 @@
 """Numbers, durations and cells, as a person would say them."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,5 +53,13 @@ def duration(length: float, day: float | None, clock: str) -> str:
     return f"{count:,} {unit}{'s' * (count != 1)}"
 
 
-def with_usual(sentence: str, value: str, usual: str) -> str:
-    return f"{sentence} ({'as usual' if value == usual else f'usually {usual}'})"
+class Sentence(NamedTuple):
+    fact: str
+    aside: str = ""  # what is usual
+
+    def __str__(self) -> str:
+        return f"{self.fact} ({self.aside})" if self.aside else self.fact
+
+
+def with_usual(fact: str, value: str, usual: str) -> Sentence:
+    return Sentence(fact, "as usual" if value == usual else f"usually {usual}")

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from margat.analysis.words import rounded, shown
 from margat.database import Database
 from margat.database.ids import find_node, graph_column, node_names
 from margat.database.index import Found, LinkIndex
 from margat.database.rows import Relation
 from margat.errors import MargatError
+from margat.inputs.words import rounded, shown
 from margat.tables.columns.dates import as_iso
 from margat.tables.columns.ids import locate
 from margat.tables.formats.lines import ROW
