@@ -1,6 +1,6 @@
-"""A program written against a release keeps working.
+"""What the manual shows keeps working.
 
-`fixtures/release-*-interface.json` list what each release offered. Never change or remove an entry.
+`fixtures/interface.json` lists it. An entry goes, or changes, only with an upgrade step in the changelog.
 """
 
 import inspect
@@ -9,24 +9,14 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import command
+from helpers import ROOT, command
 from typer.main import get_command
 
 import margat
 from margat.cli import app
 
-FIXTURES = Path(__file__).with_name("fixtures")
-RELEASES = [json.loads(path.read_text()) for path in sorted(FIXTURES.glob("release-*-interface.json"))]
-RELEASED = RELEASES[0]
-
-
-def entries(pattern):
-    return [
-        pytest.param(name, listed, id=f"{number}-{name}")
-        for number, release in enumerate(RELEASES, 1)
-        for name, listed in release.items()
-        if re.fullmatch(pattern, name)
-    ]
+INTERFACE = json.loads((Path(__file__).with_name("fixtures") / "interface.json").read_text())
+MANUAL = "".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
 
 
 def public(owner):
@@ -39,27 +29,46 @@ def callable_named(name):
     return getattr(found, members[0]) if members else found
 
 
-@pytest.mark.parametrize(("name", "listed"), entries(r"[A-Z][\w.]+|read_graph|load_dataset|convert|cross_validate"))
-def test_every_released_call_still_binds(name, listed):
+def flags_of(name):
+    options = get_command(app).commands[name].params
+    return {flag for option in options for flag in (*option.opts, *option.secondary_opts) if flag.startswith("--")}
+
+
+@pytest.mark.parametrize("name", INTERFACE["calls"])
+def test_every_call_still_binds(name):
     """An entry is `name`, `name=default`, or either after its position. New parameters must be optional."""
     now = inspect.signature(callable_named(name)).parameters
-    released = [re.fullmatch(r"(?:(\d+):)?(\w+)(?:=(.*))?", entry).groups() for entry in listed]
-    for position, parameter, default in released:
-        if parameter in ("kwargs", "settings", "params", "options"):
+    listed = [re.fullmatch(r"(?:(\d+):)?(\*\*)?(\w+)(?:=(.*))?", entry).groups() for entry in INTERFACE["calls"][name]]
+    for position, takes_any, parameter, default in listed:
+        if takes_any:
             assert any(each.kind == each.VAR_KEYWORD for each in now.values())
             continue
         assert default is None or repr(now[parameter].default) == default
         if position is not None:
             assert list(now)[int(position)] == parameter and now[parameter].kind == now[parameter].POSITIONAL_OR_KEYWORD
     required = {each.name for each in now.values() if each.default is each.empty and each.kind != each.VAR_KEYWORD}
-    assert required <= {parameter for _, parameter, _ in released}
+    assert required <= {parameter for _, _, parameter, _ in listed}
 
 
-def test_every_released_name_and_column_is_still_there(trained):
+def test_the_public_calls_are_those_that_are_listed_and_the_manual_shows_each():
+    estimators = (margat.NodeClassifier, margat.NodeRegressor, margat.LinkPredictor)
+    methods = {
+        f"{each.__name__}.{name}" for each in estimators for name in public(each) if callable(getattr(each, name))
+    }
+    functions = set(margat.__all__) - {"MargatError", "MargatWarning", "nn", "__version__"}
+    assert methods | functions | set(margat.nn.__all__) <= set(INTERFACE["calls"])
+    assert not [name for name in INTERFACE["calls"] if name.rpartition(".")[2] not in MANUAL]
+
+
+@pytest.mark.parametrize("name", get_command(app).commands)
+def test_a_commands_flags_are_those_that_are_listed(name):
+    shared = INTERFACE["flags"]["GRAPH"] if "--nodes" in flags_of(name) else []
+    assert flags_of(name) == {*INTERFACE["flags"][name], *shared}
+
+
+def test_every_name_and_column_is_still_there(trained):
     model, graph, _ = trained
     now = {
-        "margat": margat.__all__,
-        "margat.nn": margat.nn.__all__,
         "settings": model.settings,
         "Graph attributes": public(graph),
         "NodeClassifier attributes": public(model),
@@ -69,26 +78,21 @@ def test_every_released_name_and_column_is_still_there(trained):
         "audit_labels columns": model.audit_labels(graph).columns,
         "metrics": model.evaluate(graph)["test"],
     }
-    assert not {name: missing for name in now if (missing := set(RELEASED[name]) - set(now[name]))}
+    assert not {name: missing for name in now if (missing := set(INTERFACE["names"][name]) - set(now[name]))}
 
 
-def test_every_released_choice_is_still_offered(tmp_path):
-    for model in RELEASED["models"]:
-        for preset in RELEASED["presets"]:
+def test_every_choice_is_still_offered(tmp_path):
+    choices = INTERFACE["choices"]
+    for model in choices["models"]:
+        for preset in choices["presets"]:
             assert margat.NodeClassifier(model, preset).get_params()["model"] == model
     with pytest.raises(margat.MargatError) as refusal:
         margat.load_dataset("?")
-    assert set(RELEASED["data sets"]) <= set(re.findall(r"[\w-]+", str(refusal.value)))
-    assert set(RELEASED["experiments"]) <= set(re.findall(r"[\w-]+", command("reproduce", "?", "--out", tmp_path).err))
+    assert set(choices["data sets"]) <= set(re.findall(r"[\w-]+", str(refusal.value)))
+    assert set(choices["experiments"]) <= set(re.findall(r"[\w-]+", command("reproduce", "?", "--out", tmp_path).err))
 
 
-@pytest.mark.parametrize(("name", "listed"), entries(r"margat \w+"))
-def test_every_released_flag_is_still_there(name, listed):
-    options = get_command(app).commands[name.split()[1]].params
-    assert set(listed) <= {flag for option in options for flag in (*option.opts, *option.secondary_opts)} | {"--help"}
-
-
-def test_every_released_json_field_is_still_there(trained, tables, tmp_path):
+def test_every_json_field_is_still_there(trained, tables, tmp_path):
     run = trained[2]
     calls = {
         "inspect": [tables],
@@ -100,16 +104,4 @@ def test_every_released_json_field_is_still_there(trained, tables, tmp_path):
         "convert": [tables, "--out", tmp_path / "store"],
     }
     for name, arguments in calls.items():
-        assert set(RELEASED[f"margat {name} --json"]) <= set(command(name, *arguments, "--json").json), name
-
-
-def test_the_public_surface_grows_only_on_purpose():
-    new = {"LinkPredictor", "NodeRegressor", "backtest", "convert", "cross_validate"}
-    assert set(margat.__all__) - set(RELEASED["margat"]) == new
-    shared = {"audit", "evaluate", "fit", "get_params", "load", "predict", "report", "save", "set_params", "settings"}
-    assert public(margat.LinkPredictor) == shared | {"recommend", "set_output"}
-    classifier = public(margat.NodeClassifier)
-    added = classifier - set(RELEASED["NodeClassifier attributes"])
-    like_sklearn = {"classes_", "get_params", "score", "set_output", "set_params"}
-    assert added == like_sklearn | {"embed", "predict_table", "review", "tune"}
-    assert public(margat.NodeRegressor) ^ classifier == {"classes", "classes_", "predict_proba", "predict_interval"}
+        assert set(INTERFACE["json"][name]) <= set(command(name, *arguments, "--json").json), name

@@ -13,13 +13,13 @@ import typer
 import margat
 from margat import _progress
 from margat.cli import data, demo, links, questions, reasons, reproduce, results, serve, training
-from margat.cli.help import Command
+from margat.cli.help import EXAMPLES
 from margat.cli.output import show_warning, tell, without_logged_notes
 from margat.errors import MargatError
 
 app = typer.Typer(
     help="Predict a column, ask about the future, or find missing and false links. Start with `margat demo`.",
-    rich_markup_mode=None,
+    rich_markup_mode="markdown",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -43,7 +43,7 @@ for command in (
     data.convert,
     reproduce.reproduce,
 ):
-    app.command(cls=Command)(command)
+    app.command(epilog=f"Example: `margat {command.__name__} {EXAMPLES[command.__name__]}`")(command)
 
 
 def _version(asked: bool) -> None:
