@@ -26,7 +26,7 @@ def test_each_experiment_writes_its_table_figure_and_rows(monkeypatch, folder, n
     x, edges, y = communities(150, degree=3)
     words = np.c_[x > 1, np.eye(150)]  # a small stand-in for a citation graph
     for module in (trials, catalogue):
-        monkeypatch.setattr(module, "dataset", lambda name, split: Graph(words, edges, y, **masks(150)))
+        monkeypatch.setattr(module, "dataset", lambda name, split: Graph(words, edges, y, **masks(150)).dataset)
     for part, cells in command("reproduce", name, "--quick", "--out", folder, "--json").json["tables"].items():
         rows = pl.read_csv(folder / f"{part}-rows.csv", infer_schema=False)
         assert len(pl.read_csv(folder / f"{part}.csv")) == len(cells) > 1
