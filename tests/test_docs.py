@@ -55,6 +55,16 @@ def test_the_demo_finds_what_it_planted_and_replaces_nothing(demo, tables):
     assert "would replace" in command("demo", "--out", tables).err
 
 
+def test_each_of_the_demos_tables_of_edges_is_cleaned_of_its_own_suspects(demo, tmp_path):
+    files = ("--out", tmp_path / "audit.csv", "--cleaned", tmp_path / "clean.csv")
+    assert command("audit", demo[0] / "run", *files).status == 0
+    suspects = pl.read_csv(tmp_path / "audit.csv").filter(pl.col("suspicion") > 0.5)
+    assert len(suspects.filter(table="payments"))
+    for table, file in (("payments", "edges.csv"), ("logins", "logins.csv")):
+        left = len(pl.read_csv(demo[0] / file)) - suspects.filter(table=table)["rows"].sum()
+        assert len(pl.read_csv(tmp_path / f"clean-{table}.csv")) == left
+
+
 def test_the_pages_on_data_audits_and_decisions_run_as_written(monkeypatch, demo, tmp_path):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(demo[0], "example")

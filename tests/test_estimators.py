@@ -12,6 +12,7 @@ from sklearn.utils.class_weight import compute_class_weight
 
 import margat
 from margat import Graph, MargatError, NodeClassifier, NodeRegressor, cross_validate, read_graph
+from margat.reading.graph import ReadGraph
 from margat.tasks import Classes, MultiLabel
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model predicts the same class")
@@ -54,7 +55,7 @@ def test_classes_have_the_labels_own_type(tmp_path, values, saved):
 
 def test_cross_validation_scores_each_node_once_and_leaves_the_test_nodes_out(monkeypatch):
     graph, fit, folds = small_graph(150), NodeClassifier.fit, []
-    monkeypatch.setattr(NodeClassifier, "fit", lambda model, fold: folds.append(fold) or fit(model, fold))
+    monkeypatch.setattr(NodeClassifier, "fit", lambda model, fold: folds.append(ReadGraph(fold)) or fit(model, fold))
     result = cross_validate(NodeClassifier(epochs=15), graph, folds=3)
     np.testing.assert_array_equal(sum(fold.test_mask * 1 for fold in folds), ~graph.test_mask)
     assert not any(((fold.train_mask | fold.val_mask) & (fold.test_mask | graph.test_mask)).any() for fold in folds)

@@ -65,14 +65,13 @@ def test_explanations_and_audits_name_the_users_tables_and_rows(run, tmp_path):
     )
     assert "logins" in command("explain", run, "--node", "a5").out
 
-    files = ("--out", tmp_path / "audit.csv", "--cleaned", tmp_path / "clean.csv", "--threshold", 0.05)
-    assert command("audit", run, *files).status == 0
+    assert command("audit", run, "--out", tmp_path / "audit.csv").status == 0
     audit = pl.read_csv(tmp_path / "audit.csv")
     for each in audit.iter_rows(named=True):
         assert TABLES[each["table"]].row(each["row"] - 2)[:2] == (each["source"], each["target"])
-    removed = audit.filter(pl.col("suspicion") > 0.05, table="logins")["rows"].sum()
-    assert len(pl.read_csv(tmp_path / "clean-logins.csv")) == len(TABLES["logins"]) - removed
-    assert len(pl.read_csv(tmp_path / "clean-payments.csv")) == len(TABLES["payments"])  # which join random accounts
+    # Payments join random accounts, and most logins random devices.
+    cleaning = command("audit", run, "--out", tmp_path / "audit.csv", "--cleaned", tmp_path / "clean.csv")
+    assert cleaning.status == 2 and "would cut true ones" in cleaning.err
     assert command("report", run, "--out", tmp_path / "report.html").status == 0
 
 
