@@ -352,13 +352,13 @@ def test_all_tables_come_from_one_snapshot(engine, tmp_path):
 def test_only_the_columns_and_the_times_in_use_are_asked_for(monkeypatch, tmp_path):
     url, rows = empty("duckdb", tmp_path), orders(200)
     with duckdb.connect(tmp_path / "shop.db") as connection:
-        connection.register("given", rows).execute("CREATE TABLE orders AS SELECT *, 'long' AS memo FROM given")
+        connection.register("given", rows).execute("CREATE TABLE orders AS SELECT *, 'long' AS place FROM given")
     frames, original = [], SqlDatabase._rows
     monkeypatch.setattr(SqlDatabase, "_rows", lambda *given: frames.append(original(*given)) or frames[-1])
     ask = {"time": "placed", "for_each": "customer", "predict": "count(*) = 0", "within": "30d"}
-    model = NodeClassifier("trees").fit(read_graph(url, ignore="memo", as_of="2024-06-01", **ask))
+    model = NodeClassifier("trees").fit(read_graph(url, ignore="place", as_of="2024-06-01", **ask))
     answers = model.predict_table(url, as_of="2024-06-01")
-    assert all("memo" not in frame.columns for frame in frames)
+    assert all("place" not in frame.columns for frame in frames)  # though "placed" is in use
     assert frames[-1]["placed"].max() < datetime.datetime(2024, 6, 3) < rows["placed"].max()
     whole = read_graph({"tables": {"orders": {"file": rows}}}, as_of="2024-06-01", **ask)
     assert_frame_equal(answers, model.predict_table(whole, as_of="2024-06-01"))

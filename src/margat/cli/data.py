@@ -93,7 +93,7 @@ def inspect(
     for lines in summary["lines"].values():
         say(_account(lines))
 
-    if summary["tables"] and dataset.database.schema is not None and not dataset.database.schema.is_pair:
+    if summary["tables"] and dataset.database.schema is not None and not dataset.database.schema.edge_lists:
         _say_tables(summary["tables"], timed=dataset.database.timed)
     rows = [
         [", ".join(name) if isinstance(name, list) else name, role] for role, name in summary["roles"].items() if name
@@ -153,7 +153,9 @@ def convert(
         return _say_rows(out, table_stores.append(out, rows, data.encoding), json)
     check_free(out)
     run = None if like is None else open_run(like, "cpu")
-    if table_stores.is_for_tables(data._sources(run), data._options(), None if run is None else run.schema):
+    if run is not None and run.schema is not None:
+        table_stores.check_reads_encoded_store(run.schema)
+    elif table_stores.is_for_tables(data._sources(run), data._options()):
         return _say_rows(out, table_stores.build(out, data._sources(run), data._options()), json)
     from margat.estimators.conversion import write_store
 

@@ -175,7 +175,7 @@ class GraphOptions:
             reading.refuse_table_options(sources, options)
             return load_dataset(sources["dataset"], split=sources["split"]).dataset
         if run is None:
-            return reading.load(sources, options, seed, chunked=chunked)
+            return reading.infer(sources, options, seed, chunked=chunked)
         return run.load(sources, options, chunked=chunked, ask=ask)
 
 

@@ -13,9 +13,9 @@ from margat.estimators.estimator import FilePath, NodeEstimator
 from margat.models.rules import is_true, rule_values
 from margat.reading.dataset import Dataset
 from margat.reading.graph import Graph, dataset_of
+from margat.tables.matching import infer
 from margat.tables.questions.periods import longest_window
 from margat.tables.schemas.matched import Ask
-from margat.tables.schemas.matching import match
 from margat.tables.schemas.schema import Question
 
 PERIODS = 4
@@ -39,7 +39,7 @@ def _times(question: Question, periods: int | None) -> list[float]:
 def _period(estimator: NodeEstimator, dataset: Dataset, time: str) -> dict[str, Any]:
     assert dataset.tables is not None
     given = dataset.tables.given
-    past = Dataset.of_tables(match(replace(given, options=replace(given.options, as_of=time))), dataset.seed)
+    past = Dataset.of_tables(infer(replace(given, options=replace(given.options, as_of=time))), dataset.seed)
     run = type(estimator)(**estimator.get_params()).fit(past)._run
     with warnings.catch_warnings(action="ignore"):  # that the later rows differ from the earlier is what is measured
         encoded, examples = run.read(dataset, ask=Ask(time, with_labels=True))

@@ -30,7 +30,7 @@ def convert(
     """
     if append:
         table_stores.append(Path(out), nodes, options.get("encoding"))
-        return ReadGraph(sources.load({"store": out}, Options(), 0))
+        return ReadGraph(sources.infer({"store": out}, Options(), 0))
     store.check_free(Path(out))
     run = None if like is None else like._run
     if isinstance(nodes, Graph):
@@ -38,14 +38,18 @@ def convert(
             raise MargatError("A Graph has been read already, so the arguments of read_graph don't apply to it.")
         return ReadGraph(write_store(nodes.dataset, Path(out), run))
     named = sources.sources_of(nodes, edges, options.pop("features", None), options.pop("labels", None))
-    seed, known = options.pop("seed", 0), None if run is None else run.schema
-    if table_stores.is_for_tables(named, Options.of(**options), known):
-        table_stores.build(Path(out), named, Options.of(**options))
-        return ReadGraph(sources.load({"store": out}, Options(), seed))
-    return ReadGraph(write_store(sources.load(named, Options.of(**options), seed, known, chunked=True), Path(out), run))
+    seed = options.pop("seed", 0)
+    chosen = Options.of(**options)
+    if run is not None and run.schema is not None:
+        table_stores.check_reads_encoded_store(run.schema)
+        return ReadGraph(write_store(sources.load(named, chosen, seed, run.schema, chunked=True), Path(out), run))
+    if table_stores.is_for_tables(named, chosen):
+        table_stores.build(Path(out), named, chosen)
+        return ReadGraph(sources.infer({"store": out}, Options(), seed))
+    return ReadGraph(write_store(sources.infer(named, chosen, seed, chunked=True), Path(out), run))
 
 
 def write_store(dataset: Dataset, path: Path, run: Run | None) -> Dataset:
     sources.write_store(dataset, path, *(() if run is None else (run.schema, run.encoder)))
     del dataset  # before the store is read in its turn
-    return sources.load({"store": path}, Options(), 0)
+    return sources.infer({"store": path}, Options(), 0)

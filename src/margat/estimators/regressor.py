@@ -8,7 +8,7 @@ import numpy as np
 from margat.errors import MargatError, warn
 from margat.estimators.estimator import NodeEstimator, Source
 from margat.reading.dataset import Dataset
-from margat.tables.schemas.schema import LabelFormat
+from margat.tables.columns.types import LabelFormat
 from margat.tasks import Numbers, task_for
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from margat.database.doubts import check_settled
 from margat.errors import MargatError
@@ -13,18 +13,21 @@ from margat.features.encoder import Encoder
 from margat.reading import store
 from margat.reading.dataset import Dataset
 from margat.reading.graph import Graph, ReadGraph
-from margat.tables import limits
+from margat.tables import limits, matching
 from margat.tables.databases.urls import is_database_url
 from margat.tables.formats.locations import graph_at, holds_tables, tables_in
 from margat.tables.formats.paths import file_of
-from margat.tables.schemas.label_copies import without_label_copies
-from margat.tables.schemas.matched import Ask, GivenTables
-from margat.tables.schemas.matching import match
+from margat.tables.guessing.label_copies import without_label_copies
+from margat.tables.guessing.sources import open_tables
+from margat.tables.schemas.matched import Ask, GivenTables, MatchedTables
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
-from margat.tables.schemas.sources import is_table, read_tables
+from margat.tables.schemas.sources import is_table, open_for
 from margat.tables.split_names import TRAIN
 from margat.tables.table import STANDARD_INPUT
+
+if TYPE_CHECKING:
+    from margat.tables.stores.slices import Slices
 
 FILE_ROLES = ("nodes", "edges", "features", "labels", "schema")
 
@@ -106,7 +109,7 @@ def read_graph(
     )
     if nodes is None and edges is None:
         raise MargatError("read_graph needs a table, a schema or a database's URL. Give one.")
-    return ReadGraph(load(sources_of(nodes, edges, features, labels), options, seed))
+    return ReadGraph(infer(sources_of(nodes, edges, features, labels), options, seed))
 
 
 def whole_graph(name: str | os.PathLike[str]) -> dict[str, Any] | None:
@@ -139,7 +142,7 @@ def sources_for(source: Any, schema: Schema | None) -> dict[str, Any] | None:
     if not isinstance(source, str | os.PathLike):
         return {"by_name": {names[0]: source}} if is_table(source) else None
     path = file_of(source)
-    if schema is not None and not schema.is_pair and (files := tables_in(path, names)):
+    if schema is not None and not schema.edge_lists and (files := tables_in(path, names)):
         return {"by_name": files}
     if whole := whole_graph(source):
         return whole
@@ -173,61 +176,92 @@ def refuse_table_options(sources: Mapping[str, Any], options: Options) -> None:
         raise MargatError(f"{flag} applies to tables, and this graph is a data set or a store. Leave it out.")
 
 
-def given_tables(
-    sources: Mapping[str, Any],
-    options: Options,
-    known: Schema | None,
-    *,
-    chunked: bool = False,
-    as_of: str | None = None,
-) -> GivenTables:
-    """Of a large table, only the first rows are loaded yet. A database may leave out the rows from `as_of` on."""
-    if "store" in sources:
-        from margat.tables.stores.slices import Slices
-        from margat.tables.stores.table_store import TableStore
+def _stored_tables(path: Path) -> "Slices":
+    from margat.tables.stores.slices import Slices
+    from margat.tables.stores.table_store import TableStore
 
-        tables = TableStore.open(Path(sources["store"]))
-        return replace(tables.given(options, is_for_run=known is not None), slices=Slices(tables))
-    if options.predict_links and "nodes" in sources and "edges" not in sources:  # one table holds the links
-        sources = {"edges" if role == "nodes" else role: each for role, each in sources.items()}
-    if as_of and "database" in sources:
-        options = replace(options, as_of=as_of)
-    return read_tables(sources, options, known, chunked=chunked)
+    return Slices(TableStore.open(path))
+
+
+def _with_links_as_edges(sources: Mapping[str, Any], options: Options) -> Mapping[str, Any]:
+    """With `--predict-links`, a lone table holds the links."""
+    if options.predict_links and "nodes" in sources and "edges" not in sources:
+        return {"edges" if role == "nodes" else role: each for role, each in sources.items()}
+    return sources
+
+
+def given_tables(sources: Mapping[str, Any], options: Options, *, chunked: bool = False) -> GivenTables:
+    """With no schema yet. Of a large table, only the first rows are loaded."""
+    if "store" in sources:
+        slices = _stored_tables(Path(sources["store"]))
+        return replace(slices.store.given(options.over(slices.store.options)), slices=slices)
+    return open_tables(_with_links_as_edges(sources, options), options, chunked=chunked)
+
+
+def _is_encoded_store(sources: Mapping[str, Any]) -> bool:
+    return "store" in sources and not holds_tables(Path(sources["store"]))
+
+
+def _encoded_store(sources: Mapping[str, Any], options: Options) -> Dataset:
+    refuse_table_options(sources, options)
+    path = Path(sources["store"])
+    return Dataset(*store.open_store(path), source={"store": str(path.resolve())})
+
+
+def _needs_slices(given: GivenTables) -> bool:
+    return given.slices is None and sum(table.lines.rows for table in given.tables.values()) > limits.ROWS_AT_ONCE
+
+
+def _dataset(tables: MatchedTables, sources: Mapping[str, Any], seed: int) -> Dataset:
+    source = _remembered(sources, tables.given.database, seed)
+    if source is not None and "schema" in source:  # so that no output replaces one
+        source["tables"] = [str(Path(file).expanduser().resolve()) for file in tables.given.files.values()]
+    return Dataset.of_tables(tables, seed, source)
+
+
+def infer(sources: Mapping[str, Any], options: Options, seed: int, *, chunked: bool = False) -> Dataset:
+    """Read the sources and find their schema. If `chunked`, the result is only good for `write_store`."""
+    if _is_encoded_store(sources):
+        return _encoded_store(sources, options)
+    given = given_tables(sources, options, chunked=chunked)
+    if _needs_slices(given):
+        from margat.tables.stores.layout import guess_layout
+        from margat.tables.stores.slices import in_slices
+
+        given = in_slices(given, guess_layout(given))
+    tables = matching.infer(given)
+    dataset = _dataset(tables, sources, seed)
+    checked = without_label_copies(tables, dataset.examples.part == TRAIN)
+    return dataset if checked.schema == tables.schema else _dataset(checked, sources, seed)
 
 
 def load(
     sources: Mapping[str, Any],
     options: Options,
     seed: int,
-    known: Schema | None = None,
+    schema: Schema,
     *,
     chunked: bool = False,
     ask: Ask | None = None,
 ) -> Dataset:
-    """Read the sources and match their tables, or open their store.
-
-    `known` is a trained run's schema. If `chunked`, the result is only good for `write_store`.
-    """
-    if "store" in sources and not holds_tables(Path(sources["store"])):
-        refuse_table_options(sources, options)
-        path = Path(sources["store"])
-        return Dataset(*store.open_store(path), source={"store": str(path.resolve())})
-    given = given_tables(sources, options, known, chunked=chunked, as_of=ask.as_of if ask else None)
-    if given.slices is None and sum(table.lines.rows for table in given.tables.values()) > limits.ROWS_AT_ONCE:
+    """Read the sources by a trained run's schema. If `chunked`, the result is only good for `write_store`."""
+    if _is_encoded_store(sources):
+        return _encoded_store(sources, options)
+    if ask is not None and ask.as_of and "database" in sources:  # which may leave out the later rows
+        options = replace(options, as_of=ask.as_of)
+    if "store" in sources:
+        slices = _stored_tables(Path(sources["store"]))
+        given = replace(slices.store.given(options), slices=slices)
+    else:
+        given = open_for(schema, _with_links_as_edges(sources, options), options, chunked=chunked)
+    if _needs_slices(given):
+        from margat.tables.stores.layout import layout_for
         from margat.tables.stores.slices import in_slices
 
-        given = in_slices(given, known)
+        given = in_slices(given, layout_for(schema, given))
     if given.slices is not None and ask is not None and ask.ids is None:  # the caller goes on to the other slices
         ask = replace(ask, slice=0)
-    tables = match(given, known, ask)
-    source = _remembered(sources, tables.given.database, seed)
-    if source is not None and "schema" in source:  # so that no output replaces one
-        source["tables"] = [str(Path(file).expanduser().resolve()) for file in tables.given.files.values()]
-    dataset = Dataset.of_tables(tables, seed, source)
-    trains = dataset.examples.part == TRAIN
-    if known is None and (checked := without_label_copies(tables, trains)).schema != tables.schema:
-        return Dataset.of_tables(checked, seed, source)
-    return dataset
+    return _dataset(matching.load(given, schema, ask), sources, seed)
 
 
 def _remembered(sources: Mapping[str, Any], database: str | None, seed: int) -> dict[str, Any] | None:

@@ -13,28 +13,26 @@ from margat.tables.formats.paths import table_name
 from margat.tables.names import find, key
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
-from margat.tables.schemas.schema_file import checked, read_schema_file
+from margat.tables.schemas.sources import written_schema
 from margat.tables.table import Table, read_table
 
 if TYPE_CHECKING:
     from margat.tables.stores.table_store import TableStore
 
 
-def is_for_tables(sources: Mapping[str, Any], options: Options, known: Schema | None) -> bool:
-    """A question's examples depend on when it is asked, so its store holds no encoded features."""
-    if known is not None and (known.question or known.links):
+def check_reads_encoded_store(schema: Schema) -> None:
+    """Of the run that a store is to be encoded for."""
+    if schema.question or schema.links:
         raise MargatError(
             "A store of a question's tables serves any run. Leave out --like, and give the question's options."
         )
-    schema = sources.get("schema")
-    if schema is not None:
-        draft = (
-            checked(schema, "the schema")
-            if isinstance(schema, Mapping)
-            else read_schema_file(Path(schema).expanduser())
-        )
-        options = options.over(draft.options())
-    return options.is_question and known is None
+
+
+def is_for_tables(sources: Mapping[str, Any], options: Options) -> bool:
+    """A question's examples depend on when it is asked, so its store holds no encoded features."""
+    if "schema" in sources:
+        options = options.over(written_schema(sources, Options())[0].options())
+    return options.is_question
 
 
 def build(path: Path, sources: Mapping[str, Any], options: Options) -> dict[str, int]:
@@ -43,10 +41,10 @@ def build(path: Path, sources: Mapping[str, Any], options: Options) -> dict[str,
 
     if "store" in sources or "dataset" in sources:
         raise MargatError("A store of tables is made from files or a database. Give those.")
-    given = given_tables(sources, options, None)
+    given = given_tables(sources, options)
     for note in given.notes:
         warn(note)
-    return writing.build(path, given, layout.layout_of(given, None) or layout.plain_layout(given))
+    return writing.build(path, given, layout.guess_layout(given) or layout.plain_layout(given))
 
 
 def _files_by_table(store: "TableStore", source: Any) -> Mapping[str, Any]:

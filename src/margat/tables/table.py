@@ -20,12 +20,12 @@ import polars as pl
 from margat._progress import step
 from margat.errors import MargatError, choices
 from margat.tables import limits
-from margat.tables.columns.numbers import plain_numbers
 from margat.tables.formats import exports, frames, plaintext
 from margat.tables.formats.delimited import read_delimited
 from margat.tables.formats.header import IsData
 from margat.tables.formats.lines import ROW, Lines
 from margat.tables.formats.paths import file_and_sheet, file_of
+from margat.tables.formats.plain_values import plain_numbers
 from margat.tables.names import find
 
 STANDARD_INPUT = "-"

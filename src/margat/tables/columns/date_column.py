@@ -20,22 +20,22 @@ class DateError(Exception):
         self.rows, self.cause, self.remedy = rows, cause, remedy
 
 
-def _orders_left(days: pl.DataFrame, known: str | None) -> list[str]:
+def _orders_left(days: pl.DataFrame, expected: str | None) -> list[str]:
     """The orders in which the days of one spelling may be written.
 
     The year is expected last, but first in digits alone. Since 24-03-01 is a date either way, it is looked for at the
     other end only if that makes the dates lie closer together, or if most are no dates otherwise.
     """
     usual, unusual = ["dmy", "mdy"], ["ymd"]
-    if known == "ymd" or (known is None and days["text"][0].isdecimal()):
+    if expected == "ymd" or (expected is None and days["text"][0].isdecimal()):
         usual, unusual = unusual, usual
     best = max(usual, key=lambda order: days[order].count())
     mostly_fails = 2 * days[best].count() < len(days)
     orders = usual + [order for order in unusual if mostly_fails or dates.span(days[order]) < dates.span(days[best])]
     most = max(days[order].count() for order in orders)
     orders = [order for order in orders if days[order].count() == most]
-    if known in orders:
-        return [known]
+    if expected in orders:
+        return [expected]
     if "dmy" in orders and "." in days["text"][0]:  # with dots, the day comes before the month
         orders = [order for order in orders if order != "mdy"]
     return orders
@@ -94,8 +94,8 @@ class DateColumn:
     def _error(self, texts: pl.Series, cause: str, remedy: str) -> DateError:
         return DateError(self._parts["day"].is_in(texts.implode()).fill_null(False), cause, remedy)
 
-    def _in_one_order(self, days: pl.DataFrame, known: str | None) -> pl.DataFrame:
-        order, *others = orders = _orders_left(days, known)
+    def _in_one_order(self, days: pl.DataFrame, expected: str | None) -> pl.DataFrame:
+        order, *others = orders = _orders_left(days, expected)
         if order in _SIBLING:
             sibling = _SIBLING[order]
             if len(odd := days.filter(pl.col(order).is_null(), pl.col(sibling).is_not_null())):
@@ -131,23 +131,23 @@ class DateColumn:
             cause = "is written unlike all dates after the 12th, so a spreadsheet may have swapped its day and month"
             raise self._error(early["text"], cause, "Export the column again, as text or in one format.")
 
-    def _in_utc(self, known: str | None) -> pl.Series:
+    def _in_utc(self, expected: str | None) -> pl.Series:
         if not self._spellings:
             return self._parts["stamp"]
-        days = pl.concat(self._in_one_order(days, known) for days in self._spellings)
+        days = pl.concat(self._in_one_order(days, expected) for days in self._spellings)
         if len(days):
             self._check_centuries(days)
             self._check_not_half_converted(days)
         return dates.joined(self._parts, days["text"], days["day"])
 
-    def days(self, known: str | None = None, zone: str = calendars.UTC) -> pl.Series:
+    def days(self, expected: str | None = None, zone: str = calendars.UTC) -> pl.Series:
         """Days since 1970 on the wall clock of `zone`, or null for a cell that is no date.
 
-        A time with no zone is taken to be on that clock already. The `known` order applies wherever it fits.
+        A time with no zone is taken to be on that clock already. The `expected` order applies wherever it fits.
         """
-        if known not in self._read:
-            self._read[known] = self._in_utc(known) if self._iso is None else self._iso
+        if expected not in self._read:
+            self._read[expected] = self._in_utc(expected) if self._iso is None else self._iso
         if zone == calendars.UTC:
-            return self._read[known]
-        utc = self._read[known].to_numpy()
+            return self._read[expected]
+        utc = self._read[expected].to_numpy()
         return pl.Series(np.where(np.isnan(self.offsets), utc, calendars.on_wall_clock(utc, zone)), nan_to_null=True)

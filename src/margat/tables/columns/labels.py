@@ -14,10 +14,11 @@ import polars as pl
 from margat._arrays import too_varied_for_classes
 from margat.errors import MargatError
 from margat.tables import limits
-from margat.tables.columns.numbers import MISSING, numbers, words_among_codes
+from margat.tables.columns.numbers import numbers, words_among_codes
 from margat.tables.columns.parsing import Parser, as_text
+from margat.tables.columns.types import DecimalMark, LabelFormat
+from margat.tables.formats.plain_values import MISSING
 from margat.tables.names import fold, key
-from margat.tables.schemas.schema import LabelFormat
 from margat.tables.split_names import SPLIT_NAMES, SPLITS
 
 _NO_LABEL = frozenset(("na", "n/a", "nan", "null", "<na>", "#n/a", "\\n", "-", "?"))
@@ -131,8 +132,8 @@ def _flag_columns(parser: Parser, columns: list[str]) -> Labels:
     return Labels(np.where(unlabelled[:, None], -1, flags).astype(np.int8), columns, LabelFormat(type="labels"))
 
 
-def _numbers(parser: Parser, name: str, known: LabelFormat | None, doubt: str | None = None) -> Labels:
-    mark = (known.decimal if known else None) or parser.decimal_mark(name)
+def _numbers(parser: Parser, name: str, mark: DecimalMark | None = None, doubt: str | None = None) -> Labels:
+    mark = mark or parser.decimal_mark(name)
     return Labels(np.array(parser.numbers(name, mark)), None, LabelFormat(type="number", decimal=mark), doubt=doubt)
 
 
@@ -145,14 +146,14 @@ def _guessed_numbers(parser: Parser, name: str, counts: Counter[str]) -> Labels 
     fractions = (parsed != parsed.round()).any()
     several = _separator(counts) is not None  # as in 1,2
     if fractions and len(counts) > (_FEW_CLASSES if several else min(_FEW_CLASSES, counts.total() / 2)):
-        return _numbers(parser, name, None)
+        return _numbers(parser, name)
     if too_varied_for_classes(np.array(list(counts.values()))):
         doubt = (
             f"{parser.table.name}: column {name!r} holds {len(counts):,} different whole numbers in "
             f"{counts.total():,} labelled rows. Pass --type '{name}=number' to predict a number, or "
             f"--type '{name}=category' if they are classes."
         )
-        return _numbers(parser, name, None, doubt)
+        return _numbers(parser, name, doubt=doubt)
     if not several and (fractions or len(counts) > _FEW_CLASSES):
         parser.notes.append(
             f"Column {name!r} is read as {len(counts):,} classes. To predict a number, pass --type '{name}=number'."
@@ -160,12 +161,8 @@ def _guessed_numbers(parser: Parser, name: str, counts: Counter[str]) -> Labels 
     return None
 
 
-def _missing_words(counts: Counter[str], chosen: str | None, known: LabelFormat | None) -> list[str]:
-    """The spellings that mean "unlabelled"."""
-    if chosen == "category":
-        return []
-    if known is not None and known.missing is not None:
-        return known.missing
+def _missing_words(counts: Counter[str]) -> list[str]:
+    """The usual spellings that mean "unlabelled"."""
     is_class = "NA" in words_among_codes(pl.Series(list(counts), dtype=pl.String))
     return sorted(_NO_LABEL - {"na"} if is_class else _NO_LABEL)
 
@@ -245,46 +242,67 @@ def _class_type(column: pl.Series, names: list[str], parser: Parser) -> str:
     return "integer" if all(re.fullmatch(r"-?(0|[1-9]\d{0,17})(\.0+)?", name) for name in names) else "text"
 
 
-def read_labels(
-    parser: Parser, columns: list[str], chosen: str | None, known: LabelFormat | None, train: np.ndarray
-) -> Labels:
-    """`chosen` is the user's `--type` for the column, and `known` a trained run's format. Either rules out a guess."""
+def _label_text(parser: Parser, name: str, missing: list[str]) -> pl.Series:
+    text = as_text(parser.table.values(name))
+    absent = text.str.to_lowercase().is_in(missing).fill_null(False)
+    if not absent.any():
+        return text
+    parser.notes.append(
+        f"{absent.sum():,} labels such as {text.filter(absent)[0]!r} count as empty. --type '{name}=category' "
+        "keeps them."
+    )
+    return text.set(absent, None)
+
+
+def _from_text(parser: Parser, name: str, text: pl.Series, form: LabelFormat, train: np.ndarray) -> Labels:
+    if form.type == "labels":
+        lists = text.str.split(form.separator) if form.separator else text.str.extract_all("[^|;,]+")
+        return _many(parser, name, lists, train, form)
+    _check_count(parser, name, text.n_unique() - text.has_nulls())
+    counts = _training_counts(text, train)
+    names, number = _classes(counts, text.drop_nulls().unique(), parser.notes)
+    y = text.replace_strict(number, default=-1, return_dtype=pl.Int64).fill_null(-1).to_numpy().copy()
+    return Labels(y, names, form, _class_type(parser.table.values(name), list(counts), parser))
+
+
+def read_labels(parser: Parser, columns: list[str], form: LabelFormat, train: np.ndarray) -> Labels:
+    """Several columns, or a column of lists, are several labels in any format."""
     if len(columns) > 1:
         return _flag_columns(parser, columns)
-    name, column, notes = columns[0], parser.table.values(columns[0]), parser.notes
+    name, column = columns[0], parser.table.values(columns[0])
     if column.dtype in (pl.List, pl.Array):
         return _many(parser, name, column.cast(pl.List(pl.String)), train, LabelFormat(type="labels"))
     if column.dtype.is_nested():
         raise MargatError(f"{parser.table.name}: column {name!r} holds records. Give a class, or a list of labels.")
-    kind = known.type if known else chosen
-    if kind == "number":
-        return _numbers(parser, name, known)
+    if form.type == "number":
+        return _numbers(parser, name, form.decimal)
+    missing = _missing_words(_training_counts(as_text(column), train)) if form.missing is None else form.missing
+    text, separator = _label_text(parser, name, missing), form.separator
+    if form.type == "labels" and separator is None:  # they came as lists or as columns before
+        separator = _separator(_training_counts(text, train))
+    return _from_text(parser, name, text, LabelFormat(type=form.type, separator=separator, missing=missing), train)
 
-    text = as_text(column)
-    missing = _missing_words(_training_counts(text, train), chosen, known)
-    absent = text.str.to_lowercase().is_in(missing).fill_null(False)
-    if absent.any():
-        notes.append(
-            f"{absent.sum():,} labels such as {text.filter(absent)[0]!r} count as empty. --type '{name}=category' "
-            "keeps them."
-        )
-        text = text.set(absent, None)
+
+def infer_labels(parser: Parser, columns: list[str], chosen: str | None, train: np.ndarray) -> Labels:
+    """In the format that their cells show. `chosen` is the user's `--type` for the column."""
+    name, column = columns[0], parser.table.values(columns[0])
+    if len(columns) > 1 or column.dtype.is_nested():
+        return read_labels(parser, columns, LabelFormat(type="labels"), train)
+    if chosen == "number":
+        return _numbers(parser, name)
+    if chosen == "category":
+        return read_labels(parser, columns, LabelFormat(type="category", missing=[]), train)
+    missing = _missing_words(_training_counts(as_text(column), train))
+    text = _label_text(parser, name, missing)
     counts = _training_counts(text, train)
-    if kind is None and (measured := _guessed_numbers(parser, name, counts)):
+    if chosen is None and (measured := _guessed_numbers(parser, name, counts)):
         return measured
-
-    separator = None if kind == "category" else (known.separator if known else None) or _separator(counts)
-    if separator or kind == "labels":
-        if kind is None:
-            notes.append(
-                f"Column {name!r} holds several labels per node, joined by {separator!r}. --type "
-                f"'{name}=category' keeps them whole."
-            )
-        lists = text.str.split(separator) if separator else text.str.extract_all("[^|;,]+")
-        return _many(parser, name, lists, train, LabelFormat(type="labels", separator=separator, missing=missing))
-
-    _check_count(parser, name, text.n_unique() - text.has_nulls())
-    names, number = _classes(counts, text.drop_nulls().unique(), notes)
-    y = text.replace_strict(number, default=-1, return_dtype=pl.Int64).fill_null(-1).to_numpy().copy()
-    form = LabelFormat(type="category", missing=missing)
-    return Labels(y, names, form, _class_type(column, list(counts), parser))
+    separator = _separator(counts)
+    if separator and chosen is None:
+        parser.notes.append(
+            f"Column {name!r} holds several labels per node, joined by {separator!r}. --type "
+            f"'{name}=category' keeps them whole."
+        )
+    are_several = separator is not None or chosen == "labels"
+    form = LabelFormat(type="labels" if are_several else "category", separator=separator, missing=missing)
+    return _from_text(parser, name, text, form, train)

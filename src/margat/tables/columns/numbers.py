@@ -1,15 +1,12 @@
 """Numbers and truth values as people write them."""
 
-import itertools
 import re
 
-import numpy as np
 import polars as pl
 
 from margat.tables.columns.types import DecimalMark
+from margat.tables.formats.plain_values import MISSING
 
-_MISSING_WORDS = ("na", "n/a", "n.a.", "nan", "null", "none", "nil", "nat", "<na>", "#n/a", "#na")
-MISSING = frozenset((*_MISSING_WORDS, "", "\\n", "-", "--", "–", "—", "?", "."))  # in lower case, so \N is among them
 _ALSO_CODES = {2: ["NA"], 3: ["NAN", "NAT", "NIL"]}  # by length
 _TRUTH = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y", "wahr", "vrai", "verdadero", "ja", "oui"), 1.0),
@@ -46,30 +43,6 @@ def words_among_codes(values: pl.Series) -> list[str]:
 def truth_values(text: pl.Series) -> pl.Series:
     """1, 0, or null for anything else."""
     return text.str.to_lowercase().replace_strict(_TRUTH, default=None, return_dtype=pl.Float64)
-
-
-def plain_numbers(column: pl.Series) -> np.ndarray | None:
-    """Floats, with NaN where missing, if the column holds only numbers as programs write them.
-
-    Most do, and this is many times quicker than `numbers`.
-    """
-    dtype = column.dtype
-    if not (dtype.is_numeric() or isinstance(dtype, pl.Boolean | pl.String)):
-        return None
-    parsed = column.cast(pl.Float64, strict=False)
-    values = parsed.to_numpy()
-    if parsed.null_count() > column.null_count():
-        failed = np.isnan(values)
-        others = set(itertools.compress(column[:_SHORT].to_list(), failed))
-        if len(column) > _SHORT and _all_missing(others):
-            others = set(column.filter(failed).unique())
-        if not _all_missing(others):
-            return None
-    return values
-
-
-def _all_missing(texts: set[str | None]) -> bool:
-    return all(text is None or text.lower() in MISSING for text in texts)
 
 
 def any_match(text: pl.Series, pattern: str) -> bool:

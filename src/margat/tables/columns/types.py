@@ -33,3 +33,12 @@ class ColumnFormat(BaseModel):
     def spelled(self) -> str:
         """As `--type` takes it."""
         return self.type if self.date_order is None else f"{self.type}-{self.date_order}"
+
+
+class LabelFormat(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    type: Literal["category", "labels", "number"]
+    separator: str | None = None  # between the several labels of one cell
+    decimal: DecimalMark | None = None
+    missing: list[str] | None = None  # the spellings of "unlabelled", in lower case; None for the usual ones

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from margat.errors import MargatError
 from margat.tables import limits
-from margat.tables.columns.numbers import MISSING
+from margat.tables.formats.plain_values import MISSING
 from margat.tables.names import key
 
 SAMPLE_ROWS = 200

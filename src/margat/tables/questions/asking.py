@@ -132,7 +132,7 @@ def _last_times(draft: Draft, question: Question, rows: _Rows) -> np.ndarray:
     assert roles.time_format is not None
     parser = draft.given.slices.latest(table, column, roles.time_format, draft.parser(table))
     moments = clock.read_moments(parser, column, roles.time_format, whole_days=roles.whole_days, zone=draft.zone)
-    times = np.sort(clock.on_clock(moments, draft.clock, [], checks_scale=False).known)
+    times = np.sort(clock.on_clock(moments, draft.clock, []).known)
     return times[: np.r_[np.flatnonzero(np.diff(times) > question.window) + 1, len(times)][0]]
 
 
@@ -239,20 +239,30 @@ def _time_of(draft: Draft, question: Question, rows: _Rows, now: Ask) -> float:
     return max(now.earliest, _just_after_last_row(question, _last_times(draft, question, rows), now))
 
 
-def ask(draft: Draft, question: Question, measure: Measure, now: Ask | None) -> tuple[Question, np.ndarray]:
-    """At one time, or else at the past ones. The result has each example's time from which its label is known."""
-    named = None if now is None or now.ids is None else _named_entities(draft, question, now.ids)
-    rows, question = _Rows(draft, question, measure), question.model_copy(update={"zone": draft.zone})
-    if draft.known is None:
-        question, examples = _training_examples(draft, question, rows)
-    else:
-        times = _times_with_labels(question, rows) if now is None else [_time_of(draft, question, rows, now)]
-        examples = _examples(draft, question, rows, times, now, named)
-    if now is None or now.with_labels:
-        owners = measure.entities[rows.between(-np.inf, question.times[-1])]
-        examples = without_giants(draft, question, examples, owners)
-    _fill_examples(draft, question, examples, now)
+def _without_giants(draft: Draft, question: Question, rows: _Rows, examples: pl.DataFrame) -> pl.DataFrame:
+    owners = rows.measure.entities[rows.between(-np.inf, question.times[-1])]
+    return without_giants(draft, question, examples, owners)
+
+
+def ask_for_training(draft: Draft, question: Question, measure: Measure) -> tuple[Question, np.ndarray]:
+    """The result is the question with the past times that were chosen, and when each example's label is known."""
+    rows = _Rows(draft, question, measure)
+    question, examples = _training_examples(draft, question, rows)
+    examples = _without_giants(draft, question, rows, examples)
+    _fill_examples(draft, question, examples, None)
     return question, examples["known_at"].to_numpy()
+
+
+def ask(draft: Draft, question: Question, measure: Measure, now: Ask | None) -> np.ndarray:
+    """At one time, or else at the question's past ones. The result is when each example's label is known."""
+    named = None if now is None or now.ids is None else _named_entities(draft, question, now.ids)
+    rows = _Rows(draft, question, measure)
+    times = _times_with_labels(question, rows) if now is None else [_time_of(draft, question, rows, now)]
+    examples = _examples(draft, question, rows, times, now, named)
+    if now is None or now.with_labels:
+        examples = _without_giants(draft, question, rows, examples)
+    _fill_examples(draft, question, examples, now)
+    return examples["known_at"].to_numpy()
 
 
 def _fill_examples(draft: Draft, question: Question, examples: pl.DataFrame, now: Ask | None) -> None:
@@ -265,13 +275,14 @@ def _fill_examples(draft: Draft, question: Question, examples: pl.DataFrame, now
     )
     columns = {"id": names if now else names + "@" + texts, "entity": names, _TIME: texts}
     if _LABEL in examples:
+        draft.update(main, label=[_LABEL])
         labels = examples[_LABEL].fill_nan(None)
         columns[_LABEL] = labels if question.comparison is None else labels.cast(pl.Boolean)
     draft.tables[main] = replace(draft.tables[main], frame=pl.DataFrame(columns).with_row_index(ROW, 1))
     draft.ids[main], draft.links[main] = columns["id"], {"entity": entities}
     draft.moments[main] = replace(draft.clock, at=times, known=times)
     form = draft.roles[question.clock].time_format
-    draft.update(main, id="id", links={"entity": question.entities}, time=_TIME, time_format=form, label=[_LABEL])
+    draft.update(main, id="id", links={"entity": question.entities}, time=_TIME, time_format=form)
     draft.types[main] = {_LABEL: "number" if question.comparison is None else "category"}
     if question.day is not None and question.window < 7 * question.day:
         draft.types[main][_TIME] = "date"

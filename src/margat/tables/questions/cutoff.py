@@ -6,19 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from margat.errors import MargatError
-from margat.tables.schemas import clock, late_cells
-from margat.tables.schemas.dating import date_tables
+from margat.tables.guessing.keys import guess_keys
+from margat.tables.guessing.times import guess_times
+from margat.tables.schemas import clock
 from margat.tables.schemas.draft import Draft
-from margat.tables.schemas.keys import match_ids, match_links
 
 
 def _dated_copy(draft: Draft, first: Sequence[str], entities: str) -> Draft:
     types = {name: dict(chosen) for name, chosen in draft.types.items()}
-    copy = Draft(draft.given, None, draft.options, [], dict(draft.roles), dict(draft.tables), types, timed=True)
-    late_cells.name_columns(copy)
-    match_ids(copy)
-    match_links(copy)
-    date_tables(copy, first, entities)
+    copy = Draft(draft.given, draft.options, [], dict(draft.roles), dict(draft.tables), types, timed=True)
+    guess_keys(copy)
+    guess_times(copy, first, entities)
     return copy
 
 
@@ -31,7 +29,7 @@ def _with_linked_rows(dated: Draft, kept: dict[str, np.ndarray]) -> None:
 
 
 def drop_later_rows(draft: Draft, first: Sequence[str], entities: str) -> None:
-    """Before ids are matched, so that later rows shape no type, id or time. The arguments are `date_tables`'."""
+    """Before ids are matched, so that later rows shape no type, id or time. The arguments are `guess_times`'."""
     if draft.options.as_of is None:
         return
     dated = _dated_copy(draft, first, entities)

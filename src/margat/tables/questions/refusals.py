@@ -47,16 +47,16 @@ def _works(match: Callable[[GivenTables], MatchedTables], given: GivenTables, ch
     return all(mask.any() for mask in matched.masks.values())
 
 
-def suggesting(match: Callable[..., MatchedTables]) -> Callable[..., MatchedTables]:
+def suggesting(match: Callable[[GivenTables], MatchedTables]) -> Callable[[GivenTables], MatchedTables]:
     """Adds to a refusal the first of its changes with which the tables match."""
 
     @functools.wraps(match)
-    def match_or_suggest(given: GivenTables, *rest: Any, **named: Any) -> MatchedTables:
+    def match_or_suggest(given: GivenTables) -> MatchedTables:
         try:
-            return match(given, *rest, **named)
+            return match(given)
         except Refusal as refused:
             for change in dict.fromkeys(refused.changes):
-                if _works(lambda changed: match(changed, *rest, **named), given, change):
+                if _works(match, given, change):
                     raise MargatError(f"{refused} One that works: {change}") from None
             raise
 

@@ -161,7 +161,10 @@ def further_dates(parser: Parser, name: str, form: ColumnFormat, zone: str) -> M
     return Moments("", at, known, "local", "days", False)
 
 
-def _check_scale(moments: Moments, clock: Moments) -> None:
+def check_scale(moments: Moments, clock: Moments) -> None:
+    """Plain numbers don't show their unit."""
+    if moments.unit is not None and clock.unit is not None:
+        return
     sizes = [np.abs(each.present).max(initial=0) for each in (moments, clock)]
     if min(sizes) > 0 and max(sizes) > _OTHER_SCALE * min(sizes):
         raise MargatError(
@@ -178,7 +181,7 @@ def in_units_of(moments: Moments, unit: str) -> Moments:
     return replace(moments, at=at, known=later_by(known, 0), unit=unit)
 
 
-def on_clock(moments: Moments, clock: Moments, notes: list[str], *, checks_scale: bool) -> Moments:
+def on_clock(moments: Moments, clock: Moments, notes: list[str]) -> Moments:
     """The same moments in the unit of `clock`, which is the examples' times. Kinds that can't meet are refused."""
     if not len(moments.present) or not len(clock.present):
         return moments
@@ -189,8 +192,6 @@ def on_clock(moments: Moments, clock: Moments, notes: list[str], *, checks_scale
                 f"{dates.place} holds dates, and {numbers.place} holds numbers that are no Unix time stamps. Make "
                 f"them alike. {_IF_DATES}"
             )
-        if checks_scale:
-            _check_scale(moments, clock)
         return moments
     if {moments.kind, clock.kind} == {"local", "zoned"}:
         zoned, local = (moments, clock) if moments.kind == "zoned" else (clock, moments)
@@ -232,7 +233,7 @@ def asked_times(parser: Parser, name: str, clock: Moments) -> np.ndarray:
     given = read_moments(parser, name, time_format(parser, name, chosen), zone=clock.zone)
     if given.kind == "local":
         given = replace(given, kind=clock.kind)
-    return on_clock(given, clock, [], checks_scale=False).at
+    return on_clock(given, clock, []).at
 
 
 def moment_of(text: str, clock: Moments, option: str) -> float:

@@ -1,6 +1,7 @@
-"""Reads a schema's tables from its database, with only the columns and the times that are in use."""
+"""Fetches a schema's tables from its database, with only the columns and the times that are in use."""
 
 import datetime
+from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,77 +9,75 @@ from pathlib import Path
 from margat.tables.databases.sql import SqlDatabase, Wanted
 from margat.tables.names import find, key
 from margat.tables.schemas.options import Options
-from margat.tables.schemas.schema import Schema
+from margat.tables.schemas.schema import Schema, TableSchema
 from margat.tables.schemas.schema_file import SchemaFile, TableEntry
 from margat.tables.table import Table, read_table
 
 _MARGIN = datetime.timedelta(2)  # which covers any time zone
 
 
-def _unused_columns(name: str, draft: SchemaFile, options: Options, known: Schema | None) -> set[str]:
-    """Those that are ignored, and that nothing else names. A table of edges is read whole, for `audit --cleaned`."""
-    if known is None:
-        ignored, said = [*draft.tables[name].ignore, *options.ignore], repr(replace(options, ignore=[]))
-        said += draft.model_dump_json(exclude={"tables": {"__all__": {"ignore", "file"}}})
-    elif name not in known.tables or name in known.edge_tables:
-        return set()
-    else:
-        ignored = [column for column, form in known.tables[name].columns.items() if form.type == "ignore"]
-        said = known.model_dump_json(exclude={"tables": {"__all__": {"columns"}}}) + repr(options)
-    return {key(column) for column in ignored if key(column) not in key(said)}
+def unused_columns(ignored: Iterable[str], named: Iterable[str]) -> set[str]:
+    """The keys of those `ignored` that are neither among the `named`, nor a part of a key or a path there."""
+    parts = {part for name in named for each in (name, *name.split(",")) for part in (each, *each.split(".", 1))}
+    return set(map(key, ignored)) - set(map(key, parts))
 
 
-def _time_limit(name: str, as_of: str | None, known: Schema | None) -> tuple[str, datetime.date] | None:
+def _time_limit(schema: Schema, name: str, as_of: str | None) -> tuple[str, datetime.date] | None:
     """A row that others link to is read whatever its time."""
-    if known is None or as_of is None or name not in known.tables or not (time := known.tables[name].time):
+    if as_of is None or not (time := schema.tables[name].time):
         return None
-    if any(name in table.links.values() for table in known.tables.values()):
+    if any(name in table.links.values() for table in schema.tables.values()):
         return None
     with suppress(ValueError):
         return time, datetime.date.fromisoformat(as_of[:10]) + _MARGIN
     return None
 
 
-def _respell_links(database: SqlDatabase, draft: SchemaFile, known: Schema | None, tables: dict[str, Table]) -> None:
-    roles = {
-        name: known.tables[name] if known and name in known.tables else draft.tables[name].roles() for name in tables
-    }
-    for name, own in roles.items():
-        for link, target in ((link, target) for link, target in own.links.items() if target in tables):
+def _wanted(schema: Schema, name: str, query: str | None, options: Options) -> Wanted:
+    """A table of edges keeps all its columns, for `audit --cleaned`."""
+    if name not in schema.tables:
+        return Wanted(query, set(), None)
+    roles = schema.tables[name]
+    ignored = [] if name in schema.edge_tables else [column for column in roles.columns if column not in roles.features]
+    unused = unused_columns(ignored, [*schema.named_columns, *options.named_columns])
+    return Wanted(query, unused, _time_limit(schema, name, options.as_of))
+
+
+def connect(draft: SchemaFile, folder: Path, options: Options, tables: Iterable[str] = ()) -> closing[SqlDatabase]:
+    """`tables` will be read too."""
+    assert draft.database is not None
+    named = [*draft.tables, *tables, options.table or "", options.for_each or draft.question.for_each or ""]
+    return closing(SqlDatabase(draft.database, folder, named))
+
+
+def fetch(
+    database: SqlDatabase, wanted: dict[str, Wanted], roles: Mapping[str, TableSchema], notes: list[str]
+) -> dict[str, Table]:
+    """With each link spelled as the key that it names."""
+    tables = {}
+    for name, frame, unread in database.read(wanted, notes):
+        table = read_table(frame, name, (), notes)
+        table = table.holding(table.lazy)
+        tables[name] = replace(table, name=name, unread=unread, lazy=table.frame.lazy())
+    for name in tables:
+        for link, target in ((link, target) for link, target in roles[name].links.items() if target in tables):
             column = find(tables[name].columns, link)
-            referred = find(tables[target].columns, own.refers_to.get(link) or roles[target].id or "id")
+            referred = find(tables[target].columns, roles[name].refers_to.get(link) or roles[target].id or "id")
             if column and referred:
                 ids = tables[target].values(referred).alias(referred)
-                cells = database.as_key_spells(tables[name].values(column), target, draft.tables[target].query, ids)
+                cells = database.as_key_spells(tables[name].values(column), target, wanted[target].query, ids)
                 table = tables[name].with_columns({column: cells})
                 tables[name] = replace(table, lazy=table.frame.lazy())
+    return tables
 
 
-def read_database(
-    draft: SchemaFile, folder: Path, options: Options, known: Schema | None, notes: list[str]
+def fetch_for(
+    schema: Schema, draft: SchemaFile, folder: Path, options: Options, notes: list[str]
 ) -> tuple[SchemaFile, dict[str, Table]]:
-    """The schema, from the database's keys if it has no tables; and those of its tables that are no files."""
-    assert draft.database is not None
-    for_each = options.for_each or draft.question.for_each
-    named = [*draft.tables, *(known.given_tables if known else ()), options.table or "", for_each or ""]
-    with closing(SqlDatabase(draft.database, folder, named)) as database:
-        entries = draft.tables
-        if not entries and known is not None:
-            entries = {name: TableEntry(query=known.tables[name].query) for name in known.given_tables}
-        elif not entries:
-            found = database.entries(options.table, next(iter(options.label), None), for_each, notes)
-            entries = {name: TableEntry(**entry) for name, entry in found.items()}
-        draft, tables = draft.model_copy(update={"database": database.name, "tables": entries}), {}
-        wanted = {
-            name: Wanted(
-                entry.query, _unused_columns(name, draft, options, known), _time_limit(name, options.as_of, known)
-            )
-            for name, entry in entries.items()
-            if entry.file is None
-        }
-        for name, frame, unread in database.read(wanted, notes):
-            table = read_table(frame, name, (), notes)
-            table = table.holding(table.lazy)
-            tables[name] = replace(table, name=name, unread=unread, lazy=table.frame.lazy())
-        _respell_links(database, draft, known, tables)
-    return draft, tables
+    """The draft, with the schema's tables if it lists none; and those of its tables that are no files."""
+    entries = draft.tables or {name: TableEntry(query=schema.tables[name].query) for name in schema.given_tables}
+    wanted = {name: _wanted(schema, name, each.query, options) for name, each in entries.items() if each.file is None}
+    roles = {name: entry.roles() for name, entry in entries.items()} | schema.tables
+    with connect(draft, folder, options, schema.given_tables) as database:
+        tables = fetch(database, wanted, roles, notes)
+        return draft.model_copy(update={"database": database.name, "tables": entries}), tables

@@ -4,7 +4,9 @@ Those that `known_at` dates move to a table of their own, whose rows have that t
 that lies after its row's time is left out, since even its being empty tells the future.
 """
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,31 +17,11 @@ from margat.tables.formats.lines import ROW
 from margat.tables.names import find
 from margat.tables.schemas import clock
 from margat.tables.schemas.clock import Moments
-from margat.tables.schemas.dating import date_columns, first_uses, moments_of
+from margat.tables.schemas.dating import first_uses, moments_of
 from margat.tables.schemas.draft import Draft
-from margat.tables.schemas.schema import TELLS_THE_FUTURE, TableSchema
+from margat.tables.schemas.schema import TableSchema
 
 _PARENT = "(its row)"  # the link from a late table to the one that its cells came from
-
-
-def name_columns(draft: Draft) -> None:
-    """Check those under `known_at` and `known_ahead`. New rows may lack the cells that are not known yet."""
-    for name, roles in draft.roles.items():
-        if roles.known_at and not draft.timed:
-            raise MargatError(f"{name} has `known_at`, which needs a `time` on the table to predict. Give it one.")
-        table = draft.tables[name]
-        if draft.known is not None:
-            wanted = [*roles.known_at, *(when for when in roles.known_at.values() if not clock.is_duration(when))]
-            absent = [column for column in wanted if not find(table.columns, column) and column not in roles.label]
-            empty = pl.repeat(None, table.frame.height, dtype=pl.String, eager=True)
-            draft.tables[name] = table.with_columns(dict.fromkeys(absent, empty)) if absent else table
-            continue
-        known_at = {}
-        for column, when in roles.known_at.items():
-            when = when if clock.is_duration(when) else draft.column(name, when, "`known_at`")
-            known_at[find(roles.label, column) or draft.column(name, column, "`known_at`")] = when
-        ahead = [draft.column(name, column, "`known_ahead`") for column in roles.known_ahead]
-        draft.roles[name] = roles.model_copy(update={"known_at": known_at, "known_ahead": ahead})
 
 
 def _when_known(draft: Draft, name: str, when: str, row_times: dict[str, np.ndarray]) -> Moments:
@@ -122,21 +104,6 @@ def move_late_cells(draft: Draft) -> None:
             _emptied(draft, name, column, rows)
 
 
-def _further_dates(draft: Draft, name: str) -> list[str]:
-    roles = draft.roles[name]
-    if draft.known is not None:
-        columns = [
-            find(draft.tables[name].columns, column) for column, form in roles.features.items() if form.type == "date"
-        ]
-    else:
-        columns = [*date_columns(draft, name)]
-    if draft.moments[draft.main].unit is None:  # dates can't be compared with such times, and other numbers can
-        named = filter(clock.is_named_like_a_time, draft.free_columns(name) if draft.known is None else ())
-        columns = [column for column in named if draft.tables[name].plain_numbers(column) is not None]
-    explained = [roles.time or "", *roles.known_ahead, *roles.known_at]
-    return [column for column in columns if column and not find(explained, column)]
-
-
 def _as_further_date(draft: Draft, name: str, column: str) -> Moments:
     """As a feature is read: a stray word counts as empty, and a zone is no cause to refuse."""
     parser, examples = draft.parser(name), draft.moments[draft.main]
@@ -148,34 +115,30 @@ def _as_further_date(draft: Draft, name: str, column: str) -> Moments:
     return clock.in_units_of(clock.further_dates(parser, column, form, draft.zone), examples.unit)
 
 
-def _tells_the_future(moments: Moments, row_times: np.ndarray) -> bool:
-    later, filled = moments.at > row_times, ~np.isnan(moments.at)
-    if moments.unit is None:  # a number with such a name may be a length of time, which is only now and then the larger
-        return 2 * later.sum() > filled.sum()
-    # A date that only some rows have, and that is never an earlier day, marks what happened on the day itself.
-    is_partly_filled = filled.any() and not filled.all()
-    marks_the_day = is_partly_filled and (moments.known > row_times)[filled].all()
-    return bool(later.any() or marks_the_day)
+class FurtherDate(NamedTuple):
+    """A column of dates that is not its table's time."""
+
+    table: str
+    column: str
+    moments: Moments
+    row_times: np.ndarray  # that no cell may lie after
 
 
-def leave_out_future_dates(draft: Draft, early: dict[str, np.ndarray]) -> None:
-    """`early` flags the rows that training sees. A column that is kept still loses any such cell of a later row."""
+def unexplained_dates(draft: Draft, columns: Mapping[str, list[str]]) -> Iterator[FurtherDate]:
+    """Of these `columns`, by table, the ones of which the schema doesn't say when they are known."""
     at, known, first_use = draft.row_times("at"), draft.row_times("known"), None
     for name, roles in draft.roles.items():
-        for column in _further_dates(draft, name) if roles.is_given else ():
+        explained = [roles.time or "", *roles.known_ahead, *roles.known_at]
+        for column in (column for column in columns.get(name, ()) if not find(explained, column)):
             times = at[name] if name == draft.main else known[name]
             if np.isinf(times).any():  # such a row is there for whichever example first reaches it
                 first_use = first_use or first_uses(draft)
                 if_never_used = at[draft.main].min() if roles.links else np.inf
                 undated = np.where(np.isfinite(first_use[name]), first_use[name], if_never_used)
                 times = np.where(np.isinf(times), undated, times)
-            moments = _as_further_date(draft, name, column)
-            if draft.known is None and _tells_the_future(moments[np.flatnonzero(early[name])], times[early[name]]):
-                draft.reasons[name, column] = TELLS_THE_FUTURE
-                draft.notes.append(
-                    f"{draft.tables[name].name}: column {column!r} lies after its row's time, so it tells the future "
-                    "and is left out. In a schema, list it under `known_ahead` if it is known with its row, or else "
-                    "under `known_at`."
-                )
-            elif moments.unit is not None and (later := moments.at > times).any():
-                _emptied(draft, name, column, later)
+            yield FurtherDate(name, column, _as_further_date(draft, name, column), times)
+
+
+def hide_future_cells(draft: Draft, dates: FurtherDate) -> None:
+    if dates.moments.unit is not None and (later := dates.moments.at > dates.row_times).any():
+        _emptied(draft, dates.table, dates.column, later)

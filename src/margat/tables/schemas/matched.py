@@ -28,17 +28,15 @@ class GivenTables:
     features: Any = None  # a matrix, a map from id to indices, or the path of either
     chunked: bool = False  # whether they are only for a store, so that a sample of the nodes' rows will do
     notes: list[str] = field(default_factory=list)
-    draft: SchemaFile | None = None  # the tables' roles, unless they are a plain node table and edge table
+    draft: SchemaFile | None = None  # the roles that the user wrote, or that their options or database imply
     files: dict[str, str] = field(default_factory=dict)  # by table, of those that came from one
     database: str | None = None  # its URL, without the password
-    labels: Table | None = None  # from `--labels`, beside a draft
+    labels: Table | None = None  # from `--labels`
     slices: Any = None  # the `Slices` that the tables' rows come from, if they are too many for the memory
     part: Any = None  # which of them are loaded
 
-    def ready_for(self, known: Schema | None, ask: "Ask | None") -> "GivenTables":
-        """With the rows loaded that this run, or else training, needs."""
-        if self.slices is not None:
-            return self.slices.loaded(self, known, ask)
+    def loaded(self) -> "GivenTables":
+        """With every row of every table."""
         partial = {name: table for name, table in self.tables.items() if table.is_partial}
         loaded = {name: table.loaded() for name, table in partial.items()}
         return replace(self, tables=self.tables | loaded) if loaded else self
@@ -74,8 +72,8 @@ class TimeDoubt:
 @dataclass(frozen=True)
 class MatchedTables:
     given: GivenTables
-    known: Schema | None  # the trained run's schema that they were matched by
-    schema: Schema
+    known: Schema  # that they were loaded by
+    schema: Schema  # the same, with each column as these tables spell it
     whole: dict[str, Table]  # the user's tables, without the edges that were dropped
     tables: dict[str, Table]  # all of the schema's, with its keys, and with no cell that was unknown at its row's time
     links: dict[str, dict[str, np.ndarray]]  # by table and column: the row that each cell names, or -1

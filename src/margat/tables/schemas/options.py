@@ -88,6 +88,14 @@ class Options:
     def is_about_links(self) -> bool:
         return self.predict_links or re.match(r"[\s(]*(list|array_agg)\s*\(", self.predict or "", re.I) is not None
 
+    @property
+    def named_columns(self) -> list[str]:
+        """Those that these options give a role or a type. Any word of a question's SQL may be one."""
+        single = (self.id, self.split, self.source, self.target, self.graph_id, self.edge_type, self.split_by)
+        words = [quoted or bare for quoted, bare in re.findall(r'"([^"]+)"|(\w+)', self.predict or "")]
+        lists = (*self.label, *self.keep, *self.types, *self.link, *words)
+        return [name for name in (*single, self.time, self.for_each, *lists) if name]
+
     def given(self) -> dict[str, Any]:
         """The options that are not empty."""
         given = {each.name: value for each in fields(self) if (value := getattr(self, each.name))}

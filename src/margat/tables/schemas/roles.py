@@ -24,13 +24,6 @@ def expand(names: list[str], columns: list[str]) -> list[str]:
     return [part.strip() for name in names for part in ([name] if find(columns, name) else name.split(","))]
 
 
-def named_column(table: Table, name: str | None, option: str, *, required: bool) -> str | None:
-    """A new graph may lack a column that training needed."""
-    if not name:
-        return None
-    return table.column(name, option) if required else find(table.columns, name)
-
-
 def _refuse_matrix(edges: Table) -> None:
     """With or without names down its side and across its top."""
     if edges.frame.height < 4 or abs(len(edges.columns) - edges.frame.height) > 1:
@@ -101,9 +94,9 @@ def id_column(nodes: Table, options: Options, ends: pl.Series, notes: list[str])
     return best
 
 
-def split_column(nodes: Table, options: Options, free: list[str], *, required: bool) -> str | None:
+def split_column(nodes: Table, options: Options, free: list[str]) -> str | None:
     if options.split:
-        return named_column(nodes, options.split, "--split", required=required)
+        return find(nodes.columns, options.split)
     # Words like "set" name other things too, so the values must agree.
     usual = (find(free, name) for name in USUAL_NAMES["split"]) if nodes.has_header else free[-3:] + free[:3]
     return find(free, "split") or next((name for name in usual if name and is_split(nodes.values(name))), None)
@@ -129,19 +122,35 @@ def _refuse_names(nodes: Table, column: str) -> None:
         )
 
 
-def label_columns(nodes: Table, options: Options, free: list[str], notes: list[str], *, required: bool) -> list[str]:
-    """`required` is false beside a trained run, whose new tables may have no labels."""
+def _usual_label(nodes: Table, free: list[str]) -> str | None:
+    """Beside an x, a y is a coordinate."""
+    return find(free, *(name for name in USUAL_NAMES["label"] if name != "y" or not find(free, "x")))
+
+
+def _note_label(nodes: Table, column: str, notes: list[str]) -> None:
+    if key(column) != "label":
+        notes.append(f"{nodes.name}: the labels are in column {column!r}. Pass --label to choose another.")
+
+
+def label_columns(nodes: Table, options: Options, free: list[str], notes: list[str]) -> list[str]:
+    """Of a table that is to have labels. With no header, they come last."""
     if names := expand(options.label, nodes.columns):
-        if not required and not all(find(nodes.columns, name) or name.isdecimal() for name in names):
-            return []
         return [nodes.column(name, "--label") for name in names]
-    if nodes.has_header:
-        # Beside an x, a y is a coordinate.
-        found = find(free, *(name for name in USUAL_NAMES["label"] if name != "y" or not find(free, "x")))
-    else:
-        found = free[-1] if free and required else None
-    if found and required:
-        _refuse_names(nodes, found)
-    if found and key(found) != "label":
-        notes.append(f"{nodes.name}: the labels are in column {found!r}. Pass --label to choose another.")
-    return [found] if found else []
+    found = _usual_label(nodes, free) if nodes.has_header else next(reversed(free), None)
+    if not found:
+        return []
+    _refuse_names(nodes, found)
+    _note_label(nodes, found, notes)
+    return [found]
+
+
+def label_columns_if_any(nodes: Table, options: Options, free: list[str], notes: list[str]) -> list[str]:
+    """Of a table to be predicted, which may have no labels. Only a name shows them."""
+    if names := expand(options.label, nodes.columns):
+        are_there = all(find(nodes.columns, name) or name.isdecimal() for name in names)
+        return [nodes.column(name, "--label") for name in names] if are_there else []
+    found = _usual_label(nodes, free) if nodes.has_header else None
+    if not found:
+        return []
+    _note_label(nodes, found, notes)
+    return [found]

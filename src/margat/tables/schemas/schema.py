@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from margat.tables.columns.calendars import UTC, Calendar
 from margat.tables.columns.dates import as_iso, as_zoned_iso
-from margat.tables.columns.types import ColumnFormat, DecimalMark
+from margat.tables.columns.types import ColumnFormat, DecimalMark, LabelFormat
 
 # Why a column is no feature.
 TELLS_THE_FUTURE = "it lies after its row's time, and so tells the future"
@@ -16,13 +16,6 @@ KNOWN_LATER = "it is known only later"
 
 class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class LabelFormat(_Frozen):
-    type: Literal["category", "labels", "number"]
-    separator: str | None = None  # between the several labels of one cell
-    decimal: DecimalMark | None = None
-    missing: list[str] | None = None  # the spellings of "unlabelled", in lower case; None for the usual ones
 
 
 class TableSchema(_Frozen):
@@ -44,6 +37,7 @@ class TableSchema(_Frozen):
     keep: list[str] = []  # the columns that are read even if they look like a copy of the label
     late_of: str | None = None  # if it is no table of the user's, but another's cells as they become known: that one
     split_by: str | None = None
+    edge_list: bool = False  # whether each row is an edge among the rows to predict, and must name both its ends
     edge_type: str | None = None  # a column whose values are kinds of edge
     edge_types: list[str] = []  # those that are told apart; any other value is one more kind
     directed: bool = False  # of two links to one table: whether it matters which is which
@@ -61,6 +55,14 @@ class TableSchema(_Frozen):
     @property
     def features(self) -> dict[str, ColumnFormat]:
         return {name: form for name, form in self.columns.items() if form.type != "ignore"}
+
+    @property
+    def named_columns(self) -> list[str]:
+        """Those that have a role. A name may be a key of several columns, or `link.column`."""
+        single = filter(None, (self.id, self.split, self.graph_id, self.time, self.split_by, self.edge_type))
+        keys = [*self.links, *self.refers_to.values(), *(part for parts in self.keys.values() for part in parts)]
+        late = [*self.known_at, *self.known_at.values(), *self.known_ahead]
+        return [*single, *self.label, *self.masks, *keys, *late, *self.keep]
 
 
 Aggregate = Literal["count", "distinct", "sum", "avg", "min", "max"]
@@ -252,13 +254,14 @@ class Schema(_Frozen):
         return [name for name in self.tables if name not in edge_tables]
 
     @property
-    def is_pair(self) -> bool:
-        """One table of nodes and one of edges, with one kind of edge and no time."""
-        if list(self.tables) != ["nodes", "edges"] or self.links is not None:
-            return False
-        nodes, edges = self.tables.values()
-        linked = nodes.links or set(edges.links.values()) - {"nodes"} or edges.edge_type or edges.directed
-        return not (linked or nodes.time or edges.time or nodes.keys)
+    def edge_lists(self) -> list[str]:
+        return [name for name, table in self.tables.items() if table.edge_list]
+
+    @property
+    def named_columns(self) -> list[str]:
+        """Those, in any table, that something other than a feature reads."""
+        names = [name for table in self.tables.values() for name in table.named_columns]
+        return names + [name for asked in filter(None, (self.question, self.links)) for name in asked.formats]
 
     def describe(self) -> dict[str, dict]:
         """The roles and types of the columns, as `inspect` reports them."""

@@ -84,6 +84,10 @@ class SchemaFile(BaseModel):
     def main(self) -> TableEntry:
         return next(iter(self.tables.values()))
 
+    @property
+    def files(self) -> dict[str, Any]:
+        return {name: entry.file for name, entry in self.tables.items()}
+
     def options(self) -> Options:
         """Those that apply to every table."""
         return Options.of(**self.model_dump(exclude={"tables", "database", "question"}), **self.question.model_dump())

@@ -1,4 +1,7 @@
-"""Reads the tables that files, frames, a schema or a database stand for."""
+"""Opens the tables that files, frames, a schema file or a database stand for.
+
+`sources` holds a "schema", a "database", tables "by_name", or "nodes" and "edges"; and any "features" and "labels".
+"""
 
 import math
 import os
@@ -10,61 +13,60 @@ from typing import Any
 import polars as pl
 
 from margat.errors import MargatError
-from margat.tables.columns.ids import id_text
+from margat.tables.columns.ids import are_ids
+from margat.tables.columns.parsing import as_text
+from margat.tables.formats.header import IsData
 from margat.tables.formats.paths import table_name
 from margat.tables.names import USUAL_NAMES, find, key
-from margat.tables.questions.link_ends import end_tables
-from margat.tables.schemas import roles
+from margat.tables.schemas import chunks
+from margat.tables.schemas.edge_lists import role_options
 from margat.tables.schemas.matched import GivenTables
 from margat.tables.schemas.options import Options
-from margat.tables.schemas.pair import read_pair, starts_with_ids
 from margat.tables.schemas.schema import Schema
 from margat.tables.schemas.schema_file import SchemaFile, TableEntry, checked, read_schema_file
 from margat.tables.table import Table, read_table
 
+NODES_NEEDED = "--edges needs --nodes. Give both; or one table of edges, with --predict-links."
 _LOADED_AT_ONCE = 1_000_000  # rows. The caller loads a larger table, whole or in slices.
 
 
-def read_tables(sources: Mapping[str, Any], options: Options, known: Schema | None, *, chunked: bool) -> GivenTables:
-    """`sources` holds a "schema", a "database", a run's tables "by_name", or "nodes" and any "edges"."""
-    if "by_name" in sources and (known is None or known.is_pair):
-        if missing := {"nodes", "edges"} - set(sources["by_name"]):
-            raise MargatError(
-                f"The model reads a node table and an edge table, and {min(missing)!r} is missing. Give both."
-            )
-        sources = {**sources, **sources["by_name"]}
-    if "edges" in sources and "nodes" not in sources:
-        return _read_edges_alone(sources, options, known)
-    if "nodes" in sources:
-        edges = sources.get("edges")
-        several = isinstance(edges, list) and len(edges) > 1 and all(map(is_table, edges))
-        if edges is not None and not several and not options.asks_for_links and (known is None or known.is_pair):
-            only = edges[0] if isinstance(edges, list) and len(edges) == 1 and is_table(edges[0]) else edges
-            return read_pair({**sources, "edges": only}, options, known, chunked=chunked)
-        return _read_with_options(sources, options, known)
-    notes: list[str] = []
-    draft, fetched = _draft(sources, options, known, notes)
-    if list(draft.tables) == ["nodes", "edges"] and (pair := _as_pair(draft, options)) is not None:
-        files = {name: entry.file for name, entry in draft.tables.items()}
-        return read_pair({**sources, **files}, pair, known, chunked=chunked)
-    if list(draft.tables) == ["nodes", "edges"] and options.over(draft.options()).predict_links:
-        edges = draft.tables["edges"]  # which go both ways, as for any other such pair
-        edges.directed = edges.directed and "directed" in edges.model_fields_set
-    encoding = options.encoding or draft.encoding or (known.encoding if known else None)
-    tables = {name: fetched.get(name) or _read(name, entry, encoding, notes) for name, entry in draft.tables.items()}
-    if tables:
-        _apply_options(draft, tables, options)
-    files = {name: str(entry.file) for name, entry in draft.tables.items() if isinstance(entry.file, str | os.PathLike)}
-    return GivenTables(
-        tables,
-        options,
-        sources.get("features"),
-        notes=notes,
-        draft=draft,
-        files=files,
-        database=draft.database,
-        labels=_label_table(sources, options, notes),
-    )
+def is_table(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike | pl.DataFrame | pl.LazyFrame) or hasattr(source, "iloc")
+
+
+def edge_tables_of(edges: Any) -> dict[str, Any]:
+    if not isinstance(edges, list) or not all(map(is_table, edges)):
+        return {} if edges is None else {"edges": edges}
+    if len(edges) == 1:
+        return {"edges": edges[0]}
+    stems = [table_name(each) if isinstance(each, str | os.PathLike) else "" for each in edges]
+    are_distinct = len(set(stems)) == len(stems)
+    if are_distinct and "" not in stems and "nodes" not in stems:
+        return dict(zip(stems, edges, strict=True))
+    return {f"edges {number}": each for number, each in enumerate(edges, 1)}
+
+
+def paths_of(files: Mapping[str, Any]) -> dict[str, str]:
+    return {name: str(file) for name, file in files.items() if isinstance(file, str | os.PathLike)}
+
+
+def as_nodes_and_edges(sources: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Of tables that are given by name."""
+    if missing := {"nodes", "edges"} - set(sources["by_name"]):
+        raise MargatError(
+            f"The model reads a node table and an edge table, and {min(missing)!r} is missing. Give both."
+        )
+    return {**sources, **sources["by_name"]}
+
+
+def has_one_edge_table(sources: Mapping[str, Any]) -> bool:
+    return "nodes" in sources and len(edge_tables_of(sources.get("edges"))) == 1
+
+
+def starts_with_ids(nodes: Table, options: Options, count: int) -> IsData:
+    """A row whose first `count` cells name nodes is no header."""
+    ids = as_text(nodes.values(find(nodes.columns, options.id or "id", *USUAL_NAMES["id"]) or nodes.columns[0]))
+    return lambda cells: len(cells) >= count and are_ids(ids, cells[:count])
 
 
 def _label_table(sources: Mapping[str, Any], options: Options, notes: list[str]) -> Table | None:
@@ -74,32 +76,69 @@ def _label_table(sources: Mapping[str, Any], options: Options, notes: list[str])
     return table.holding(table.lazy)
 
 
-def is_table(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike | pl.DataFrame | pl.LazyFrame) or hasattr(source, "iloc")
+def open_edge_list(sources: Mapping[str, Any], options: Options, saved: Options, *, chunked: bool) -> GivenTables:
+    """With its nodes, whose features may exceed the memory if `chunked`. `saved` names further columns."""
+    notes: list[str] = []
+    merged = options.over(saved)
+    nodes = read_table(sources["nodes"], "nodes", merged.header_keys("nodes"), notes, encoding=merged.encoding)
+    nodes = chunks.some_rows(nodes) if chunked else nodes.holding(nodes.lazy)
+    if nodes.frame.is_empty():
+        raise MargatError(f"{nodes.name}: has a header but no nodes.")
+    every_node = chunks.role_columns(nodes, merged) if chunked else nodes
+
+    def beside_nodes(source: Any, role: str, id_columns: int) -> Table:
+        is_data = starts_with_ids(every_node, merged, id_columns)
+        table = read_table(source, role, merged.header_keys(role), notes, is_data, encoding=merged.encoding)
+        return table.holding(table.lazy)
+
+    edges = beside_nodes(edge_tables_of(sources["edges"])["edges"], "edges", 2)
+    labels = None if sources.get("labels") is None else beside_nodes(sources["labels"], "labels", 1)
+    return GivenTables(
+        {"nodes": nodes, "edges": edges}, options, sources.get("features"), chunked, notes, labels=labels
+    )
 
 
-def _draft(
-    sources: Mapping[str, Any], options: Options, known: Schema | None, notes: list[str]
-) -> tuple[SchemaFile, dict[str, Table]]:
-    """The schema as it was given or as a database's keys have it, and the tables of its database."""
-    folder, main = Path(), options.table
+def open_nodes_and_edges(sources: Mapping[str, Any], options: Options, encoding: str | None) -> GivenTables:
+    """A node table with any number of edge tables."""
+    notes: list[str] = []
+    files, tables = {"nodes": sources["nodes"], **edge_tables_of(sources.get("edges"))}, dict[str, Table]()
+    for name, file in files.items():
+        role = "nodes" if name == "nodes" else "edges"
+        header_keys = options.header_keys(role) | {key(each) for each in (options.time, *options.link) if each}
+        is_data = None if name == "nodes" else starts_with_ids(tables["nodes"], options, 2)
+        table = read_table(file, role, header_keys, notes, is_data, encoding=encoding)
+        tables[name] = table.loaded(at_most=_LOADED_AT_ONCE if len(files) == 1 else math.inf)
+    labels = _label_table(sources, options, notes)
+    return GivenTables(tables, options, sources.get("features"), notes=notes, files=paths_of(files), labels=labels)
+
+
+def open_edges_alone(sources: Mapping[str, Any], options: Options, encoding: str | None) -> GivenTables:
+    """To predict links, the nodes may be no more than the edges' ends."""
+    files, notes = edge_tables_of(sources["edges"]), list[str]()
+    if len(files) != 1:
+        raise MargatError(NODES_NEEDED)
+    header_keys = options.header_keys("edges") | {key(options.time or "time")}
+    table = read_table(files["edges"], "edges", header_keys, notes, encoding=encoding)
+    tables = {"edges": table.holding(table.lazy)}
+    return GivenTables(tables, options, sources.get("features"), notes=notes, files=paths_of(files))
+
+
+def written_schema(sources: Mapping[str, Any], options: Options) -> tuple[SchemaFile, Path]:
+    """As it was given, and the folder that its database may lie in."""
     if "by_name" in sources:
-        draft = SchemaFile(tables={name: TableEntry(file=table) for name, table in sources["by_name"].items()})
-    elif isinstance(schema := sources.get("schema"), Mapping):
-        draft = checked(schema, "the schema", main)
-    elif schema is not None:
-        folder, draft = Path(schema).expanduser().parent, read_schema_file(Path(schema).expanduser(), main)
-    else:
-        draft = SchemaFile(tables={}, database=sources["database"])
-    if draft.database is None:
-        return draft, {}
-    from margat.tables.schemas.from_database import read_database  # which loads SQLAlchemy
-
-    return read_database(draft, folder, options, known, notes)
+        return SchemaFile(tables={name: TableEntry(file=table) for name, table in sources["by_name"].items()}), Path()
+    if isinstance(schema := sources.get("schema"), Mapping):
+        return checked(schema, "the schema", options.table), Path()
+    if schema is not None:
+        path = Path(schema).expanduser()
+        return read_schema_file(path, options.table), path.parent
+    return SchemaFile(tables={}, database=sources["database"]), Path()
 
 
-def _as_pair(draft: SchemaFile, options: Options) -> Options | None:
+def as_options(draft: SchemaFile, options: Options) -> Options | None:
     """The options that say all that a schema of a node table and an edge table does, if any do."""
+    if list(draft.tables) != ["nodes", "edges"]:
+        return None
     nodes, edges = draft.tables.values()
     oriented = edges.directed and "directed" in edges.model_fields_set
     if (
@@ -146,103 +185,55 @@ def _read(name: str, entry: TableEntry, encoding: str | None, notes: list[str]) 
     return table.loaded(at_most=_LOADED_AT_ONCE)
 
 
-def _apply_options(draft: SchemaFile, tables: dict[str, Table], options: Options) -> None:
-    """The options that name a column of the table to predict overrule its entry."""
-    if options.graph_id:
-        raise MargatError("--graph-id applies to one node table and one edge table, with one kind of edge and no time.")
-    main, table = draft.main, next(iter(tables.values()))
-    main.id = [options.id] if options.id else main.id
-    overruled = ["label", "split", "split_by"]
-    is_question = options.is_question or draft.options().is_question
-    if not is_question:  # a question's time is that of the rows it asks about
-        overruled.append("time")
-    for role in overruled:
-        setattr(main, role, getattr(options, role) or getattr(main, role))
-    if options.time is False:
-        main.time = False
-    for group in options.link:
-        columns = [table.column(name, "--link") for name in roles.expand([group], table.columns)]
-        main.links = main.links | dict.fromkeys(columns, f"{', '.join(columns)} (values)")
-
-
-def _edge_tables(edges: Any) -> dict[str, Any]:
-    if not isinstance(edges, list) or not all(map(is_table, edges)):
-        return {} if edges is None else {"edges": edges}
-    if len(edges) == 1:
-        return {"edges": edges[0]}
-    stems = [table_name(each) if isinstance(each, str | os.PathLike) else "" for each in edges]
-    are_distinct = len(set(stems)) == len(stems)
-    if are_distinct and "" not in stems and "nodes" not in stems:
-        return dict(zip(stems, edges, strict=True))
-    return {f"edges {number}": each for number, each in enumerate(edges, 1)}
-
-
-def _read_with_options(sources: Mapping[str, Any], options: Options, known: Schema | None) -> GivenTables:
-    """A node table with any number of edge tables, whose links and times the options name."""
-    notes: list[str] = []
-    files, tables = {"nodes": sources["nodes"], **_edge_tables(sources.get("edges"))}, dict[str, Table]()
-    encoding = options.encoding or (known.encoding if known else None)
-    for name, file in files.items():
-        role = "nodes" if name == "nodes" else "edges"
-        header_keys = options.header_keys(role) | {key(each) for each in (options.time, *options.link) if each}
-        is_data = None if name == "nodes" else starts_with_ids(tables["nodes"], options, 2)
-        table = read_table(file, role, header_keys, notes, is_data, encoding=encoding)
-        tables[name] = table.loaded(at_most=_LOADED_AT_ONCE if len(files) == 1 else math.inf)
-    if options.is_question and known is None and len(files) == 1:  # its name is in the question, and in the reasons
-        file = files["nodes"]
-        stem = table_name(file) if isinstance(file, str | os.PathLike) else ""
-        name = stem if stem.isidentifier() and not find([stem], options.for_each or "") else "events"
-        files, tables = {name: file}, {name: tables["nodes"]}
-    paths = {name: str(file) for name, file in files.items() if isinstance(file, str | os.PathLike)}
-    given = GivenTables(
-        tables, options, sources.get("features"), notes=notes, files=paths, labels=_label_table(sources, options, notes)
+def open_written(
+    draft: SchemaFile,
+    fetched: dict[str, Table],
+    sources: Mapping[str, Any],
+    options: Options,
+    encoding: str | None,
+    notes: list[str],
+) -> GivenTables:
+    """The tables of a schema file, of which those in its database are `fetched` already."""
+    tables = {name: fetched.get(name) or _read(name, entry, encoding, notes) for name, entry in draft.tables.items()}
+    return GivenTables(
+        tables,
+        options,
+        sources.get("features"),
+        labels=_label_table(sources, options, notes),
+        notes=notes,
+        draft=draft,
+        files=paths_of(draft.files),
+        database=draft.database,
     )
-    return given if known is not None else replace(given, draft=_draft_of_options(tables, options, notes))
 
 
-def _read_edges_alone(sources: Mapping[str, Any], options: Options, known: Schema | None) -> GivenTables:
-    """To predict links, the nodes may be no more than the edges' ends."""
-    files, notes = _edge_tables(sources["edges"]), list[str]()
-    if len(files) != 1 or not (options.predict_links or (known is not None and known.links is not None)):
-        raise MargatError("--edges needs --nodes. Give both; or one table of edges, with --predict-links.")
-    header_keys = options.header_keys("edges") | {key(options.time or "time")}
-    encoding = options.encoding or (known.encoding if known else None)
-    table = read_table(files["edges"], "edges", header_keys, notes, encoding=encoding)
-    table, draft = table.holding(table.lazy), None
-    if known is None:
-        ends = roles.end_columns(table, options, None, notes)
-        draft = SchemaFile(tables={"edges": TableEntry(links=end_tables(table, ends), directed=False)})
-    paths = {name: str(file) for name, file in files.items() if isinstance(file, str | os.PathLike)}
-    return GivenTables({"edges": table}, options, sources.get("features"), notes=notes, draft=draft, files=paths)
+def _open_edge_list_for(schema: Schema, sources: Mapping[str, Any], options: Options, *, chunked: bool) -> GivenTables:
+    if not has_one_edge_table(sources):
+        raise MargatError("The model was trained on a node table and an edge table. Give both.")
+    saved = replace(role_options(schema.tables, schema.edge_lists[0]), encoding=schema.encoding)
+    return open_edge_list(sources, options, saved, chunked=chunked)
 
 
-def _draft_of_options(tables: dict[str, Table], options: Options, notes: list[str]) -> SchemaFile:
-    (first, nodes), *edge_tables = tables.items()
-    draft, some_ends = SchemaFile(tables={first: TableEntry()}), []
-    for name, table in edge_tables:
-        ends = roles.end_columns(table, options, nodes, notes)
-        some_ends += [id_text(table, end).head(50_000) for end in ends]
-        found: dict[str, Any] = {
-            role: find(table.columns, column) for role in ("time", "edge_type") if (column := getattr(options, role))
-        }
-        draft.tables[name] = TableEntry(links=dict.fromkeys(ends, "nodes"), directed=False, **found)
-    if options.edge_type and not any(entry.edge_type for entry in draft.tables.values()):
-        raise MargatError(f"No edge table has a column {options.edge_type!r} (--edge-type).")
-    if edge_tables:
-        draft.main.id = [roles.id_column(nodes, options, pl.concat(some_ends), notes)]
-    elif not options.link and not options.is_question:
-        notes.append(
-            f"{nodes.name}: nothing links its rows. Pass --edges FILE, or --link COLUMN for rows that share a value."
-        )
-    if (
-        options.time
-        and not options.is_question
-        and not find(nodes.columns, options.time)
-        and any(entry.time for entry in draft.tables.values())
-    ):
-        raise MargatError(
-            f"{nodes.name}: has no column {options.time!r} (--time), so nothing says which edges came before a label. "
-            "Give the nodes that column too, or pass --time false to read every edge."
-        )
-    _apply_options(draft, tables, options)
-    return draft
+def open_for(schema: Schema, sources: Mapping[str, Any], options: Options, *, chunked: bool) -> GivenTables:
+    """The tables that this schema is to load."""
+    if schema.edge_lists and "by_name" in sources:
+        sources = as_nodes_and_edges(sources)
+    if "nodes" in sources and schema.edge_lists:
+        return _open_edge_list_for(schema, sources, options, chunked=chunked)
+    if "nodes" in sources:
+        return open_nodes_and_edges(sources, options, options.encoding or schema.encoding)
+    if "edges" in sources:
+        if len(schema.given_tables) != 1:
+            raise MargatError(NODES_NEEDED)
+        return open_edges_alone(sources, options, options.encoding or schema.encoding)
+    draft, folder = written_schema(sources, options)
+    fetched: dict[str, Table] = {}
+    notes: list[str] = []
+    if draft.database is not None:
+        from margat.tables.schemas.from_database import fetch_for  # which loads SQLAlchemy
+
+        draft, fetched = fetch_for(schema, draft, folder, options, notes)
+    if schema.edge_lists and (plain := as_options(draft, options)) is not None:
+        return _open_edge_list_for(schema, {**sources, **draft.files}, plain, chunked=chunked)
+    encoding = options.encoding or draft.encoding or schema.encoding
+    return open_written(draft, fetched, sources, options, encoding, notes)

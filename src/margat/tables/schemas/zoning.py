@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from margat.errors import MargatError
 from margat.tables.columns import calendars
 from margat.tables.columns.calendars import Calendar
 from margat.tables.columns.dates import ZONE, holds_dates
@@ -43,31 +42,21 @@ def _own_calendar(draft: Draft, parser: Parser, column: str, utc: np.ndarray, of
     return calendar
 
 
-def _take_calendar(draft: Draft, parser: Parser, column: str, form: ColumnFormat, saved: Calendar | None) -> None:
+def _take_calendar(draft: Draft, parser: Parser, column: str, form: ColumnFormat) -> None:
     if draft.calendar is not None:
         return
     utc, offsets = _zoned_times(parser, column, form)
-    if len(utc) and saved is not None:
-        draft.calendar = calendars.continued(saved, utc, offsets)
+    if len(utc) and draft.earlier_calendar is not None:
+        draft.calendar = calendars.continued(draft.earlier_calendar, utc, offsets)
     elif len(utc):
         draft.calendar = _own_calendar(draft, parser, column, utc, offsets)
 
 
-def _saved(draft: Draft) -> Calendar | None:
-    return draft.known.calendar if draft.known else None
-
-
 def read_times(draft: Draft, table: str, column: str, form: ColumnFormat, *, whole_days: bool = False) -> clock.Moments:
     """A column that says when rows or cells came to be, on the wall clock of the run's calendar."""
-    parser, saved = draft.parser(table), _saved(draft)
-    _take_calendar(draft, parser, column, form, saved)
-    moments = clock.read_moments(parser, column, form, whole_days=whole_days, zone=draft.zone)
-    if moments.kind == "zoned" and draft.timed and draft.known and saved is None:
-        raise MargatError(
-            f"{moments.place} has a time zone, and the times in training had none. Write it as they were, on the same "
-            "clock and with no zone."
-        )
-    return moments
+    parser = draft.parser(table)
+    _take_calendar(draft, parser, column, form)
+    return clock.read_moments(parser, column, form, whole_days=whole_days, zone=draft.zone)
 
 
 def _shows_a_zone(values: pl.Series) -> bool:
@@ -85,7 +74,7 @@ def settle_calendar(draft: Draft) -> None:
             if chosen.startswith("date") and _shows_a_zone(table.values(column)):
                 form = draft.roles[name].columns.get(column) or clock.time_format(draft.parser(name), column, chosen)
                 if form.type == "date":
-                    _take_calendar(draft, draft.parser(name), column, form, _saved(draft))
-    draft.calendar = draft.calendar or _saved(draft)
+                    _take_calendar(draft, draft.parser(name), column, form)
+    draft.calendar = draft.calendar or draft.earlier_calendar
     draft.moments = {name: replace(moments, zone=draft.zone) for name, moments in draft.moments.items()}
     draft.clock = draft.clock and replace(draft.clock, zone=draft.zone)

@@ -7,10 +7,11 @@ import polars as pl
 
 from margat.errors import MargatError
 from margat.tables.columns.parsing import Parser
+from margat.tables.guessing.dates import date_columns
+from margat.tables.guessing.outline import outline
+from margat.tables.matching import infer
 from margat.tables.names import USUAL_NAMES, find
-from margat.tables.schemas.dating import date_columns, moments_of
-from margat.tables.schemas.matching import draft_of_schema, match
-from margat.tables.schemas.options import Options
+from margat.tables.schemas.dating import moments_of
 from margat.tables.stores import repeats
 from margat.tables.stores.hashes import key_text
 from margat.tables.stores.table_store import TableStore
@@ -23,7 +24,8 @@ class Checks:
     def __init__(self, store: TableStore) -> None:
         self.store = store
         self.before = TableStore(store.path, store.manifest.model_copy(deep=True))
-        self.sample = draft_of_schema(store.given(Options(), is_for_run=False), None)
+        self.sample = outline(store.given(store.options))
+        self.sample.timed = True  # only a question's tables are kept like this
 
     def check_batch(self, name: str, rows: Table) -> None:
         """Before it is written."""
@@ -109,7 +111,7 @@ def _holds_fractions(table: Table, column: str) -> bool:
 
 def _fault(store: TableStore) -> MargatError | None:
     try:
-        match(store.given(Options(), is_for_run=False))
+        infer(store.given(store.options))
     except MargatError as error:
         return error
     return None

@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
+from margat.tables.guessing.keys import guess_ids
+from margat.tables.guessing.outline import outline
 from margat.tables.names import find
 from margat.tables.questions.subject import find_subject
+from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.keys import match_ids
+from margat.tables.schemas.loading import draft_for
 from margat.tables.schemas.matched import GivenTables
-from margat.tables.schemas.matching import draft_of_schema
 from margat.tables.schemas.schema import Schema
 
 
@@ -61,25 +64,41 @@ def plain_layout(given: GivenTables) -> Layout:
     return Layout(entities="", ids=dict.fromkeys(given.tables), links={name: {} for name in given.tables})
 
 
-def layout_of(given: GivenTables, known: Schema | None) -> Layout | None:
-    """None unless the tables are for a question that is no list, and each key is one column."""
-    if (known.question if known is not None else given.draft) is None:
-        return None
-    draft = draft_of_schema(given, known)
-    if known is None and (not draft.options.is_question or draft.options.is_about_links):
-        return None
-    question = known.question if known is not None and known.question is not None else find_subject(draft)
-    draft.tables = {name: table.holding(table.frame.head(1)) for name, table in draft.tables.items()}
-    match_ids(draft)
+def _layout(draft: Draft, entities: str) -> Layout | None:
+    """Of a draft whose ids are matched. None unless each key is one column."""
     links = {
         name: {find(draft.tables[name].columns, link) or "": to for link, to in roles.links.items()}
         for name, roles in draft.roles.items()
     }
     if any(roles.keys or roles.refers_to or "" in links[name] for name, roles in draft.roles.items()):
         return None
-    linked_to = {to for own in links.values() for to in own.values()} | {question.entities}
-    return Layout(
-        entities=question.entities,
-        ids={name: roles.id if name in linked_to else None for name, roles in draft.roles.items()},
-        links=links,
-    )
+    linked_to = {to for own in links.values() for to in own.values()} | {entities}
+    ids = {name: roles.id if name in linked_to else None for name, roles in draft.roles.items()}
+    return Layout(entities=entities, ids=ids, links=links)
+
+
+def _keep_first_rows(draft: Draft) -> None:
+    draft.tables = {name: table.holding(table.frame.head(1)) for name, table in draft.tables.items()}
+
+
+def guess_layout(given: GivenTables) -> Layout | None:
+    """None unless the tables are for a question that is no list."""
+    if given.draft is None:
+        return None
+    draft = outline(given)
+    if not draft.options.is_question or draft.options.is_about_links:
+        return None
+    entities = find_subject(draft).entities
+    _keep_first_rows(draft)
+    guess_ids(draft)
+    return _layout(draft, entities)
+
+
+def layout_for(schema: Schema, given: GivenTables) -> Layout | None:
+    """None unless the schema has a question."""
+    if schema.question is None:
+        return None
+    draft = draft_for(schema, given)
+    _keep_first_rows(draft)
+    match_ids(draft)
+    return _layout(draft, schema.question.entities)

@@ -15,12 +15,12 @@ from margat.tables.columns.parsing import Parser
 from margat.tables.columns.types import ColumnFormat
 from margat.tables.formats.lines import ROW
 from margat.tables.schemas import clock
+from margat.tables.schemas.loading import tables_named
 from margat.tables.schemas.matched import Ask, GivenTables
-from margat.tables.schemas.matching import tables_named
 from margat.tables.schemas.schema import Schema
 from margat.tables.stores import writing
 from margat.tables.stores.hashes import HASHES, hashes_of, key_text
-from margat.tables.stores.layout import Layout, layout_of
+from margat.tables.stores.layout import Layout, guess_layout, layout_for
 from margat.tables.stores.table_store import HASH, TableStore, damaged
 
 # In rows. Training needs up to about a kilobyte for each, and prediction half of that.
@@ -94,20 +94,31 @@ class Slices:
             for name, rows in frames.items()
         }
 
-    def _suits(self, given: GivenTables, known: Schema | None) -> bool:
+    def _suits(self, wanted: Layout | None) -> bool:
         """For anything but a question about the store's own entities, the tables are loaded whole."""
-        if self.store.has_misplaced_keys:
+        if wanted is None or self.store.has_misplaced_keys:
             return False
-        ours, theirs = self.store.layout, layout_of(given, known)
-        return (
-            theirs is not None and theirs.entities == ours.entities and set(theirs.of_entities) <= set(ours.of_entities)
+        ours = self.store.layout
+        return wanted.entities == ours.entities and set(wanted.of_entities) <= set(ours.of_entities)
+
+    def count_for(self, given: GivenTables, schema: Schema) -> int:
+        return self.count if self._suits(layout_for(schema, given)) else 1
+
+    def for_schema(self, given: GivenTables, schema: Schema, ask: Ask | None) -> GivenTables:
+        return self._loaded(given, self._part(ask) if self._suits(layout_for(schema, given)) else Part())
+
+    def for_training(self, given: GivenTables) -> GivenTables:
+        part = self._part(None) if self._suits(guess_layout(given)) else Part()
+        given = self._loaded(given, part)
+        if part == Part():
+            return given
+        note = (
+            f"The tables have {self.rows:,} rows, so training reads those of {part.high / HASHES:.1%} of the "
+            "entities. `predict` reads all."
         )
+        return replace(given, notes=[*given.notes, note])
 
-    def count_for(self, given: GivenTables, known: Schema | None) -> int:
-        return self.count if self._suits(given, known) else 1
-
-    def loaded(self, given: GivenTables, known: Schema | None, ask: Ask | None) -> GivenTables:
-        part = self._part(ask) if self._suits(given, known) else Part()
+    def _loaded(self, given: GivenTables, part: Part) -> GivenTables:
         if part == given.part:
             return given
         try:
@@ -120,11 +131,6 @@ class Slices:
             for name, table in given.tables.items()
         }
         notes = [note for note in given.notes if not note.startswith("The tables have")]
-        if known is None and part != Part():
-            notes.append(
-                f"The tables have {self.rows:,} rows, so training reads those of {part.high / HASHES:.1%} of the "
-                f"entities. `predict` reads all."
-            )
         return replace(given, tables=tables, part=part, notes=notes)
 
     def latest(self, name: str, column: str, form: ColumnFormat, parser: Parser) -> Parser:
@@ -146,9 +152,9 @@ def _own_rows(layout: Layout, counts: dict[str, int]) -> int:
     return sum(counts[order.table] for order in layout.of_entities)
 
 
-def in_slices(given: GivenTables, known: Schema | None) -> GivenTables:
+def in_slices(given: GivenTables, layout: Layout | None) -> GivenTables:
     """Tables that are too large to load are sorted into a temporary store."""
-    if (layout := layout_of(given, known)) is None:
+    if layout is None:
         return given
     given = replace(given, tables=tables_named(list(layout.ids), given.tables))
     counts = {name: table.lines.rows for name, table in given.tables.items()}

@@ -178,10 +178,13 @@ class TableStore:
         )
         return replace(table.holding(self.every_row(name).head(1000)), is_partial=True)
 
-    def given(self, options: Options, *, is_for_run: bool) -> GivenTables:
-        """A trained run brings its own options, so one store serves any question about its entities."""
+    @property
+    def options(self) -> Options:
+        """That its tables were given with. A trained run brings its own, so one store serves any question."""
+        return Options(**self.manifest.options)
+
+    def given(self, options: Options) -> GivenTables:
         draft = None if self.manifest.draft is None else SchemaFile.model_validate(self.manifest.draft)
-        options = options if is_for_run else options.over(Options(**self.manifest.options))
         return GivenTables({name: self.table(name) for name in self.layout.ids}, options, draft=draft)
 
     def _hashes(self, rows: pl.DataFrame, order: Order) -> np.ndarray:

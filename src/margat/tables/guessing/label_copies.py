@@ -118,7 +118,8 @@ def _with_kept_columns(tables: MatchedTables) -> MatchedTables:
     for name, each in roles.items():
         found = (find(list(each.columns), column) for column in (*each.keep, *asked))
         kept[name] = each.model_copy(update={"keep": sorted(set(filter(None, found)))})
-    return replace(tables, schema=tables.schema.model_copy(update={"tables": kept}))
+    schema = tables.schema.model_copy(update={"tables": kept})
+    return replace(tables, known=schema, schema=schema)
 
 
 def without_label_copies(tables: MatchedTables, train: np.ndarray) -> MatchedTables:
@@ -146,4 +147,4 @@ def without_label_copies(tables: MatchedTables, train: np.ndarray) -> MatchedTab
             shown = column if name == tables.schema.main else f"{column} ({name})"
             notes.append(f"Column {shown!r} is left out: {reason}. If it is known beforehand, pass --keep '{column}'.")
     schema = tables.schema.model_copy(update={"tables": roles})
-    return replace(tables, schema=schema, notes=[*notes[:_MOST_NOTES], *tables.notes])
+    return replace(tables, known=schema, schema=schema, notes=[*notes[:_MOST_NOTES], *tables.notes])

@@ -48,7 +48,7 @@ def leave_out_stale_tables(draft: Draft, table: str, within: str | None = None) 
 
     With a stale table go the undated ones that hang on it. One that a table in use links to is never stale.
     """
-    if draft.known is not None or draft.clock is None or len(draft.moments) < 2:
+    if draft.clock is None or len(draft.moments) < 2:
         return
     asked, times = {draft.main, table}, _without_strays(draft.row_times("at")[table])
     window = None if within is None else clock.duration(within, draft.clock, "--within")

@@ -1,19 +1,20 @@
-"""Matches tables whose links are to be predicted: by the usual steps, but with no labels and no table to predict."""
+"""The steps for tables whose links are to be predicted. They have no labels, and no table to predict."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from margat.errors import MargatError
-from margat.tables.formats.lines import ROW
-from margat.tables.formats.matrix import read_matrix
+from margat.tables.guessing.dates import date_columns
+from margat.tables.guessing.features import guess_formats
+from margat.tables.guessing.keys import guess_keys
+from margat.tables.guessing.times import guess_times
 from margat.tables.questions import cutoff, measures, periods
 from margat.tables.questions.link_subject import find_links
-from margat.tables.schemas import clock, late_cells
-from margat.tables.schemas.dating import date_columns, date_tables
+from margat.tables.schemas import clock, loading
 from margat.tables.schemas.draft import Draft
-from margat.tables.schemas.features import find_formats
-from margat.tables.schemas.keys import match_ids, match_links
-from margat.tables.schemas.matched import LinkRows, MatchedTables
-from margat.tables.schemas.options import SHARED_OPTIONS
+from margat.tables.schemas.finishing import schema_of, unlabelled_tables
+from margat.tables.schemas.matched import Ask, LinkRows, MatchedTables
 from margat.tables.schemas.schema import KNOWN_LATER, LinkQuestion, Schema
 from margat.tables.schemas.zoning import settle_calendar
 
@@ -31,6 +32,7 @@ def _is_dated(draft: Draft, question: LinkQuestion) -> bool:
 
 
 def _ends(draft: Draft, question: LinkQuestion) -> tuple[np.ndarray, LinkQuestion]:
+    question = question.model_copy(update={"zone": draft.zone})
     ends = np.stack([measures.followed(draft, question.table, path) for path in question.paths])
     if lacking := int((ends < 0).any(0).sum()):
         draft.notes.append(f"{lacking:,} rows of {question.table} lack a source or a target, and so are no links.")
@@ -85,65 +87,67 @@ def _leave_out_columns(draft: Draft, question: LinkQuestion) -> None:
             )
 
 
-def match_for_links(draft: Draft) -> MatchedTables:
-    known, whole = draft.known, dict(draft.tables)
-    question = known.links if known is not None and known.links is not None else find_links(draft)
-    draft.timed = bool(question.clock) if known else _is_dated(draft, question)
+def _begin(draft: Draft, question: LinkQuestion) -> None:
     if not draft.timed and draft.options.as_of is not None:
         raise MargatError("--as-of is for links that have a time, and these have none. Name it with --time, to train.")
     _put_first(draft, question.table)
-    if known is None and draft.timed:
-        cutoff.drop_later_rows(draft, [question.table], question.tables[0])
-    late_cells.name_columns(draft)
-    match_ids(draft)
-    match_links(draft)
+
+
+def _link_times(draft: Draft, question: LinkQuestion, ends: np.ndarray) -> np.ndarray:
+    times = draft.row_times("at")[question.table][(ends >= 0).all(0)]
+    if draft.clock is None or not np.isfinite(times).all():
+        raise MargatError(f"The rows of {question.table} have no time, and so no future. Name it with --time.")
+    return times
+
+
+def _as_of(draft: Draft) -> float | None:
+    if draft.options.as_of is None or draft.clock is None:
+        return None
+    return clock.moment_of(draft.options.as_of, draft.clock, "--as-of")
+
+
+def _finished(draft: Draft, question: LinkQuestion, ends: np.ndarray) -> MatchedTables:
+    _put_first(draft, question.tables[0])
+    if draft.given.features is not None and draft.roles[draft.main].values:
+        raise MargatError("--features has a row for each row of a node table, and there is none. Pass --nodes too.")
+    tables = unlabelled_tables(draft, schema_of(draft, draft.clock, links=question))
+    if draft.timed:  # the links may have their times from a table that they link to
+        tables.times[question.table] = draft.row_times("at")[question.table]
+        tables.known_times[question.table] = draft.row_times("known")[question.table]
+    return replace(tables, clock=draft.clock, link_rows=LinkRows(ends, _as_of(draft)))
+
+
+def infer(draft: Draft) -> MatchedTables:
+    question = find_links(draft)
+    draft.timed, early = _is_dated(draft, question), None
+    _begin(draft, question)
     if draft.timed:
-        date_tables(draft, [question.clock or question.table], question.tables[0])
+        cutoff.drop_later_rows(draft, [question.table], question.tables[0])
+        guess_keys(draft)
+        guess_times(draft, [question.table], question.tables[0])
+        ends, question = _ends(draft, question)
+        question = _with_times(draft, question, _link_times(draft, question, ends), _as_of(draft))
+        early = {name: times < question.times[-1] for name, times in draft.row_times("known").items()}
+    else:
+        guess_keys(draft)
+        settle_calendar(draft)
+        ends, question = _ends(draft, question)
+    _leave_out_columns(draft, question)
+    guess_formats(draft, early, [question.table])
+    return _finished(draft, question, ends)
+
+
+def load(draft: Draft, schema: Schema, ask: Ask | None) -> MatchedTables:
+    assert schema.links is not None
+    draft.timed = bool(schema.links.clock)
+    _begin(draft, schema.links)
+    loading.load_keys(draft, schema)
+    if draft.timed:
+        loading.load_times(draft, schema, [schema.links.clock])
+        ends, question = _ends(draft, schema.links)
+        _link_times(draft, question, ends)
     else:
         settle_calendar(draft)
-    (ends, question), as_of, early = _ends(draft, question.model_copy(update={"zone": draft.zone})), None, None
-    times, known_times = {}, {}
-    if draft.timed:
-        times, known_times = draft.row_times("at"), draft.row_times("known")
-        if draft.clock is None or not np.isfinite(times[question.table][(ends >= 0).all(0)]).all():
-            raise MargatError(f"The rows of {question.table} have no time, and so no future. Name it with --time.")
-        as_of = None if draft.options.as_of is None else clock.moment_of(draft.options.as_of, draft.clock, "--as-of")
-        if known is None:
-            question = _with_times(draft, question, times[question.table][(ends >= 0).all(0)], as_of)
-        early = {name: each < question.times[-1] for name, each in known_times.items()}
-    if known is None:
-        _leave_out_columns(draft, question)
-    find_formats(draft, early, [question.table])
-    _put_first(draft, main := question.tables[0])
-    if draft.given.features is not None and draft.roles[main].values:
-        raise MargatError("--features has a row for each row of a node table, and there is none. Pass --nodes too.")
-    schema = Schema(
-        tables=draft.roles,
-        links=question,
-        calendar=draft.calendar,
-        epoch_unit=draft.clock.unit if draft.clock and draft.clock.unit != "days" else None,
-        **{name: getattr(draft.options, name) for name in SHARED_OPTIONS},
-    )
-    dated = [name for name in times if name in draft.moments or name == question.table]
-    return MatchedTables(
-        given=draft.given,
-        known=known,
-        schema=schema,
-        whole=whole,
-        tables=draft.tables,
-        links=draft.links,
-        ids=draft.ids[main],
-        graphs=None,
-        labels=None,
-        masks={},
-        matrix=None
-        if draft.given.features is None
-        else read_matrix(draft.given.features, draft.ids[main], draft.notes),
-        loaded=np.arange(len(draft.ids[main])),
-        notes=list(dict.fromkeys(draft.notes)),
-        other_ids={name: draft.ids.get(name, table.frame[ROW]) for name, table in draft.tables.items() if name != main},
-        times={name: times[name] for name in dated},
-        known_times={name: known_times[name] for name in dated},
-        clock=draft.clock,
-        link_rows=LinkRows(ends, as_of),
-    )
+        ends, question = _ends(draft, schema.links)
+    loading.load_formats(draft, schema)
+    return _finished(draft, question, ends)

@@ -6,8 +6,8 @@ A table of events has one date, which is taken for its time. Any other case is f
 import re
 from dataclasses import replace
 
+from margat.tables.guessing.dates import date_columns
 from margat.tables.names import find
-from margat.tables.schemas.dating import date_columns
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.matched import GivenTables, TimeDoubt
 
@@ -44,7 +44,7 @@ def _is_linked_to(draft: Draft) -> bool:
 
 def clear_time(draft: Draft) -> str | None:
     """The only time of a table of events. Where other tables link to it, its rows live on after their date."""
-    if draft.roles[draft.main].undated or draft.given.draft is None or _is_linked_to(draft):
+    if draft.roles[draft.main].undated or _is_linked_to(draft):
         return None
     times = _possible_times(draft, draft.main)
     return times[0] if len(times) == 1 else None

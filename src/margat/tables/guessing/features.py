@@ -1,51 +1,22 @@
 """Decides how each column with no other role is read as a feature."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
-import polars as pl
 
-from margat.errors import MargatError, choices
+from margat.errors import MargatError
 from margat.tables.columns.inference import as_linked_ids, infer_format
 from margat.tables.columns.parsing import STRAYS, Parser, as_text
 from margat.tables.columns.types import ColumnFormat
-from margat.tables.names import find
-from margat.tables.schemas import roles
 from margat.tables.schemas.draft import Draft
-from margat.tables.schemas.options import Options
-from margat.tables.schemas.schema import KNOWN_LATER, TableSchema
+from margat.tables.schemas.schema import KNOWN_LATER
 from margat.tables.table import Table
 
 _MOST_IGNORED_NOTES = 20
 _CODE_NAME = re.compile(r"(?i:(^|[\s_.-])(no|nr|code|sku|ref)$)|[a-z](No|Nr|Code|Ref)$")
 _REPEATS = 5  # rows per value, as for any other category
 _MOST_EDGE_TYPES = 16  # the rest are one kind
-
-
-def chosen_types(options: Options, tables: list[Table], *, required: bool) -> dict[str, str]:
-    """The types from `--type` and `--ignore`, under the columns' own spellings."""
-    columns = [column for table in tables for column in table.columns]
-    result: dict[str, str] = {}
-    for name, kind in (options.types | dict.fromkeys(roles.expand(options.ignore, columns), "ignore")).items():
-        found = [
-            column for table in tables if (column := find([*table.columns, *table.unread], name, f"column_{name}"))
-        ]
-        if required and not found:
-            option = "--ignore" if kind == "ignore" else "--type"
-            names = " nor ".join(table.name for table in tables)
-            raise MargatError(f"Neither {names} has a column {name!r} ({option}). {choices(name, columns)}")
-        result |= dict.fromkeys(found, kind)
-    return result
-
-
-def _remembered_formats(table: TableSchema, options: Options) -> dict[str, ColumnFormat]:
-    """A run's formats. The user can name another order for a date, but a column's type is the model's."""
-    formats = dict(table.columns)
-    for name, kind in options.types.items():
-        column = find(list(formats), name)
-        if column and formats[column].type == "date" and kind.startswith("date-"):
-            formats[column] = formats[column].model_copy(update={"date_order": kind.removeprefix("date-")})
-    return formats
 
 
 def _event_format(parser: Parser, column: str) -> ColumnFormat:
@@ -58,7 +29,9 @@ def _event_format(parser: Parser, column: str) -> ColumnFormat:
     return ColumnFormat(type="category") if recurs and form.type == "text" else form
 
 
-def _inferred_formats(draft: Draft, name: str, table: Table, *, on_edges: bool) -> dict[str, ColumnFormat]:
+def _inferred_formats(
+    draft: Draft, name: str, table: Table, *, on_edges: bool, is_event: bool
+) -> dict[str, ColumnFormat]:
     """In order of name, so that the columns' order changes nothing."""
     named, types, parser = draft.roles[name], dict(draft.types[name]), Parser(table, draft.options.decimal, draft.notes)
     reasons = {column: reason for (owner, column), reason in draft.reasons.items() if owner == name}
@@ -74,7 +47,7 @@ def _inferred_formats(draft: Draft, name: str, table: Table, *, on_edges: bool) 
             reasons[named.time] = "it is the time"
     taken = {named.id, named.split, named.graph_id, *named.label, *named.masks, *named.links}
     links = [column for column in named.links if column in table.columns]
-    formats, unasked, is_event = {}, [], draft.roles[draft.main].asked and bool(named.links)
+    formats, unasked = {}, []
     for column in sorted(set(table.columns) - taken, key=lambda column: (len(column), column.casefold(), column)):
         if column in reasons and types.get(column) != "ignore":
             formats[column] = ColumnFormat(type="ignore", reason=reasons[column])
@@ -107,12 +80,11 @@ def _find_edge_types(draft: Draft, name: str, table: Table) -> None:
     draft.update(name, edge_type=column, edge_types=sorted(counts["value"][:_MOST_EDGE_TYPES]))
 
 
-def find_formats(draft: Draft, early: dict[str, np.ndarray] | None, edge_tables: list[str]) -> None:
-    """From the rows that training sees: those flagged `early`, or all."""
+def guess_formats(
+    draft: Draft, early: dict[str, np.ndarray] | None, edge_tables: Collection[str], event_tables: Collection[str] = ()
+) -> None:
+    """From the rows that training sees: those flagged `early`, or all. The rows of `event_tables` will be counted."""
     for name, table in draft.tables.items():
-        if draft.known is not None:
-            draft.update(name, columns=_remembered_formats(draft.known.tables[name], draft.options))
-            continue
         notes = len(draft.notes)
         if early is not None and not early[name].all():
             table = table.holding(table.frame.filter(early[name]))
@@ -122,16 +94,7 @@ def find_formats(draft: Draft, early: dict[str, np.ndarray] | None, edge_tables:
                     f"{table.name}: only a table of edges, with exactly two links, can have an `edge_type`."
                 )
             _find_edge_types(draft, name, table)
-        draft.update(name, columns=_inferred_formats(draft, name, table, on_edges=name in edge_tables))
+        formats = _inferred_formats(draft, name, table, on_edges=name in edge_tables, is_event=name in event_tables)
+        draft.update(name, columns=formats)
         if table is not draft.tables[name]:  # the stray words of all its rows are counted once it is encoded
             draft.notes[notes:] = [note for note in draft.notes[notes:] if STRAYS not in note]
-
-
-def edge_type_codes(draft: Draft, name: str) -> np.ndarray:
-    """Each row's place among its table's `edge_types`."""
-    named = draft.roles[name]
-    values = as_text(draft.tables[name].values(draft.column(name, named.edge_type or "", "edge type")))
-    numbers = {value: code for code, value in enumerate(named.edge_types)}
-    return (
-        values.replace_strict(numbers, default=len(numbers), return_dtype=pl.Int16).fill_null(len(numbers)).to_numpy()
-    )

@@ -1,0 +1,34 @@
+"""What any cell shows before its column has a type: that it is missing, or a number as programs write them."""
+
+import itertools
+
+import numpy as np
+import polars as pl
+
+_MISSING_WORDS = ("na", "n/a", "n.a.", "nan", "null", "none", "nil", "nat", "<na>", "#n/a", "#na")
+MISSING = frozenset((*_MISSING_WORDS, "", "\\n", "-", "--", "–", "—", "?", "."))  # in lower case, so \N is among them
+_SHORT = 500  # values, that are looked at before all are
+
+
+def plain_numbers(column: pl.Series) -> np.ndarray | None:
+    """Floats, with NaN where missing, if the column holds only numbers as programs write them.
+
+    Most do, and this is many times quicker than `numbers`.
+    """
+    dtype = column.dtype
+    if not (dtype.is_numeric() or isinstance(dtype, pl.Boolean | pl.String)):
+        return None
+    parsed = column.cast(pl.Float64, strict=False)
+    values = parsed.to_numpy()
+    if parsed.null_count() > column.null_count():
+        failed = np.isnan(values)
+        others = set(itertools.compress(column[:_SHORT].to_list(), failed))
+        if len(column) > _SHORT and _all_missing(others):
+            others = set(column.filter(failed).unique())
+        if not _all_missing(others):
+            return None
+    return values
+
+
+def _all_missing(texts: set[str | None]) -> bool:
+    return all(text is None or text.lower() in MISSING for text in texts)
