@@ -45,7 +45,9 @@ def _labels(examples: Examples) -> dict[str, Any]:
 
 def _columns(database: Database) -> dict[str, Any]:
     columns: dict[str, Any] = {"roles": {}, "columns": {}, "edge_columns": {}, "ignored": {}}
-    tables = {} if database.tables is None else database.tables.given.tables
+    tables = {} if database.tables is None else dict(database.tables.given.tables)
+    if database.tables is not None and database.tables.given.labels is not None:
+        tables.setdefault("labels", database.tables.given.labels)
     lines = {name: {"file": table.name, **table.lines.summary()} for name, table in tables.items()}
     return {"lines": lines, **(columns if database.schema is None else database.schema.describe())}
 

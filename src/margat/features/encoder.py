@@ -19,9 +19,9 @@ from margat.features.cells import Cell, Feature, cell_matrix, features_of
 from margat.features.columns import Column, EncodedColumn, encode_column, fit_column, source_of
 from margat.features.dates import Trend, encode_date, fit_date, runs_ahead
 from margat.features.scaling import Scaler, sample_rows
+from margat.tables.columns.matrix import FeatureMap
 from margat.tables.columns.parsing import Parser
 from margat.tables.columns.types import ColumnFormat
-from margat.tables.formats.matrix import FeatureMap
 from margat.tables.names import find
 from margat.tables.schemas import chunks
 from margat.tables.schemas.matched import MatchedTables

@@ -31,6 +31,8 @@ def upgraded_store(manifest: dict[str, Any]) -> dict[str, Any]:
         manifest = manifest | {"split_drawn": ("time" if by_time else "seed") if manifest["split_drawn"] else None}
     if "sparse" in manifest["shapes"]:
         manifest = manifest | {"shapes": manifest["shapes"] | {"x_sparse": manifest["shapes"]["sparse"]}}
+    if manifest["format_version"] < 4:
+        manifest = manifest | {"schema": tables.with_edge_list_marked(manifest["schema"])}
     return manifest
 
 

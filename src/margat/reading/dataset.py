@@ -13,8 +13,8 @@ from margat.errors import MargatError, warn
 from margat.features.cells import with_decoded_cells
 from margat.features.encoder import Encoder
 from margat.reading.arrays import check_within_graphs, with_split
+from margat.tables.matching import load
 from margat.tables.schemas.matched import Ask, MatchedTables
-from margat.tables.schemas.matching import match
 from margat.tables.schemas.schema import Schema
 
 
@@ -96,7 +96,7 @@ class Dataset:
         assert tables is not None
         if (schema is tables.known or schema is tables.schema) and ask == tables.ask:
             return self
-        again = Dataset.of_tables(match(tables.given, schema, ask), self.seed, self.source)
+        again = Dataset.of_tables(load(tables.given, schema, ask), self.seed, self.source)
         if again.makes_labels:
             return again
         ours, examples = self.examples, again.examples

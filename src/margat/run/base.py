@@ -32,6 +32,8 @@ class BaseRun:
                 "The run was not trained on tables, so these must encode to the very same features, in the same order."
             )
         seed = self.source.get("seed", self.request.seed)
+        if self.schema is None:  # it was trained on arrays
+            return sources.infer(named, options, seed, chunked=chunked)
         return sources.load(named, options, seed, self.schema, chunked=chunked, ask=ask)
 
     def dataset_of(self, source: Any, ask: Ask | None = None) -> Dataset:

@@ -20,6 +20,7 @@ from margat.features.drift import DataSummary
 from margat.features.scales import Scales
 from margat.features.scaling import Scaler
 from margat.legacy.runs import run_of_format_1, with_future_dates_hidden
+from margat.legacy.tables import with_edge_list_marked
 from margat.legacy.trees import with_inputs
 from margat.models.blend import Blend, Member, predictors_for
 from margat.models.leaks import Findings
@@ -140,6 +141,8 @@ def load_run(path: Path, device: str) -> Run:
             fields, arrays, encoder = run_of_format_1(fields, arrays, encoder)
         elif version == 3:
             fields = with_future_dates_hidden(fields)
+        if version in (2, 3):
+            fields = fields | {"tables": with_edge_list_marked(fields["tables"])}
         manifest, split = _Manifest.model_validate(fields), None
         if "split" in parts:
             split = Split(pl.read_parquet(parts["split"]), **dict(manifest.numbering))

@@ -15,10 +15,10 @@ from margat.tables.columns.calendars import Calendar
 from margat.tables.columns.ids import plain_spelling
 from margat.tables.columns.parsing import as_text
 from margat.tables.formats.frames import column_of
+from margat.tables.matching import load
 from margat.tables.schemas.clock import is_duration
 from margat.tables.schemas.keys import joined_key, key_part
 from margat.tables.schemas.matched import Ask, GivenTables, MatchedTables
-from margat.tables.schemas.matching import match
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema, TableSchema
 from margat.tables.table import read_table
@@ -242,7 +242,7 @@ class RowReader:
             table = read_table(frame, name, (), notes)
             given[name] = table.holding(table.lazy)
         matched, counts = (
-            match(GivenTables(given, Options()), self.schema, ask),
+            load(GivenTables(given, Options()), self.schema, ask),
             {name: len(rows) for name, rows in tables.items()},
         )
         if ask is not None:
