@@ -1,10 +1,5 @@
-"""Points a fifth of the links at wrong rows, as bad matching does.
+"""Points a fifth of the links at wrong rows, as bad matching does, and measures what the trees and C-GAT lose."""
 
-python benchmarks/wrong_links.py parts     each part of C-GAT in the network for dated tables, on validation
-python benchmarks/wrong_links.py losses    what the trees and the default lose, on the test
-"""
-
-import sys
 import warnings
 from functools import cache
 
@@ -19,13 +14,6 @@ from trials import finished, mean_text, once
 import margat
 
 SHARES, SEEDS, CHURN = (0.0, 0.2), (0, 1, 2), "retail: no line in 60 days"
-PARTS = {
-    "none": {},
-    "top-k, with k = 6": {"top_k": 6},
-    "L_g": {"structure_weight": 1.0},
-    "L_g, with uniform negatives": {"structure_weight": 1.0, "negative_sampling": "uniform"},
-    "L_b": {"boundary_weight": 1.0},
-}
 
 
 def _mismatched(table: pl.DataFrame, columns: list[str], share: float) -> pl.DataFrame:
@@ -47,14 +35,7 @@ def _graph(data: str, share: float) -> margat.Graph:
         return margat.read_graph(lines, time="InvoiceDate", for_each="CustomerID", predict="count(*) = 0", within="60d")
     links = ["Sender", "Receiver", "Location", "Type"]
     rows = _mismatched(pl.read_csv(TABLES / "ffsd" / "transactions.csv.gz"), links, share)
-    delay = {"label_delay": "1000"} if data == "ffsd, with earlier labels" else {}
-    return margat.read_graph(rows, label="fraud", link=links, time="Time", **delay)
-
-
-def network_score(data: str, part: str, share: float, seed: int) -> dict[str, float]:
-    settings = {"trial": 0, "metric": "roc_auc", "top_k": 0} | PARTS[part]
-    model = margat.NodeClassifier(seed=seed, **settings).fit(_graph(data, share))
-    return {"score": model._run.member_scores[0]}
+    return margat.read_graph(rows, label="fraud", link=links, time="Time")
 
 
 def test_score(data: str, model: str, share: float, seed: int) -> dict[str, float]:
@@ -67,21 +48,8 @@ def test_score(data: str, model: str, share: float, seed: int) -> dict[str, floa
     return {"score": case.scores(table["id"], table["p_true"].to_numpy())["ROC AUC"] / 100}
 
 
-def parts() -> None:
-    cases = [(data, share) for data in ("ffsd, with earlier labels", CHURN) for share in SHARES]
-    for data, share in cases:
-        for part in PARTS if data != CHURN else list(PARTS)[:-1]:  # a question's rows have no labels for L_b
-            for seed in SEEDS:
-                once("history-parts", network_score, data=data, part=part, share=share, seed=seed)
-    trials, rows = finished("history-parts"), []
-    for data, share in cases:
-        cells = {part: mean_text(trials.filter(data=data, share=share, part=part)["score"]) for part in PARTS}
-        rows.append({"data": data, "wrong links": f"{share:.0%}", **cells})
-    publish("history-parts", rows)
-
-
 def losses() -> None:
-    models, rows = {"`--model trees`": "trees", "the default": "cgat"}, []
+    models, rows = {"`--model trees`": "trees", "`--model cgat`": "cgat"}, []
     for data in ("ffsd", "dblp", CHURN):
         for title, model in models.items():
             for share in SHARES:
@@ -98,4 +66,4 @@ def losses() -> None:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    {"parts": parts, "losses": losses}[sys.argv[1]]()
+    losses()

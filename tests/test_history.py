@@ -1,11 +1,10 @@
-"""The network for dated tables: the rows that it samples, what it learns from them, and its constraints."""
+"""The network for dated tables: the rows that it samples, and what it learns from them."""
 
 import signal
 
 import numpy as np
 import polars as pl
 import pytest
-import torch
 from helpers import command
 from hypothesis import given
 from hypothesis import strategies as st
@@ -69,32 +68,6 @@ def test_a_step_reads_as_many_rows_whatever_the_tables_size():
     assert rows_per_step(2000) <= rows_per_step(8000) <= 256 * 2 * 12
 
 
-@pytest.mark.parametrize("sampling", ["importance", "uniform"])
-def test_the_constraints_compare_the_rows_that_the_manual_says(sampling):
-    rows, seen = payments(600, cards=20), []
-    settings = {"structure_weight": 1.0, "boundary_weight": 1.0, "negative_sampling": sampling, "top_k": 4}
-    request = Request.of("default", 0, epochs=2, trees=False, **settings)
-    train(graph_of(rows, label_delay="5").dataset, request, watch=seen.append)
-    batches = seen[0].batches
-    batch, labels = batches.batch(0, 0), rows["label"].to_numpy()
-    ways = batches._recent.of(batches.job.encoded.examples(batch.nodes), batches._random(3, 0, 0, 0))
-    nodes, adjacency = np.concatenate([each.nodes for each in ways]), batch.blocks[0].adjacency
-    examples, (relations, others) = batch.nodes[adjacency.targets.numpy() % len(batch.nodes)], batch.constraints[0]
-    known = batches.known[nodes] & (nodes + 5 < examples)
-    for members, expected in ((relations.same, True), (relations.different, False)):
-        assert members[1].tolist() == np.flatnonzero(known & ((labels[nodes] == labels[examples]) == expected)).tolist()
-
-    weights = torch.where(torch.arange(len(nodes)) % 2 == 0, 9.0, 1.0)
-    pairs, found, _ = others.draw(weights, adjacency.num_targets, 4)
-    has_rows = adjacency.pointer.diff().numpy()[pairs.targets] > 0
-    drawn, targets = (each.numpy()[found.bool().numpy() & has_rows] for each in (pairs.sources, pairs.targets))
-    way_of = np.repeat(np.arange(len(ways)), [len(each.nodes) for each in ways])
-    keys = rows.select("card", "shop").to_numpy()
-    way, example = np.divmod(targets, len(batch.nodes))
-    assert (way_of[drawn] == way).all() and (keys[nodes[drawn], way] != keys[batch.nodes[example], way]).all()
-    assert (drawn % 2 == 0).mean() == pytest.approx(0.9, abs=0.04)
-
-
 @pytest.mark.parametrize("model", ["cgat", "gat", "gatv2", "gcn", "sage", "mlp"])
 def test_every_model_trains_saves_explains_and_embeds(tmp_path, model):
     graph = graph_of(payments(400, cards=10), label_delay="5")
@@ -125,7 +98,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path):
 
 def test_two_ranks_train_and_predict_as_one_process_predicts(tmp_path):
     payments(700).write_csv(tmp_path / "rows.csv")
-    options = ("--link", "card", "--time", "t", "--set", "epochs=3", "--set", "structure_weight=1.0")
+    options = ("--link", "card", "--time", "t", "--set", "epochs=3")
     torchrun("-m", "margat", "train", tmp_path / "rows.csv", *options, "--out", tmp_path / "run")
     scores = command("evaluate", tmp_path / "run", "--json").json["metrics"]
     saved = NodeClassifier.load(tmp_path / "run")._run.metrics

@@ -55,7 +55,16 @@ _CGAT_SPACE: dict[str, tuple[Any, ...]] = {
     "self_training": (0.0, 0.5, 1.0, 2.0),
     "top_k": (None, 4, 8),
 }
-_NOT_FOR_HISTORY = ("layers", "residual", "activation", "readout", "scaling", "decoys", "self_training")
+_NOT_FOR_HISTORY: tuple[str, ...] = (
+    "layers",
+    "residual",
+    "activation",
+    "readout",
+    "scaling",
+    "decoys",
+    "self_training",
+)
+_NOT_FOR_HISTORY += ("structure_weight", "boundary_weight", "structure_margin")
 
 
 def _without_validation_scores(run: Run) -> Run:

@@ -224,13 +224,14 @@ def _for_history(profile: Profile) -> dict[str, Any]:
     steps = min(_EPOCH_STEPS, -(-profile.train_nodes // _HISTORY_BATCH))
     network = {"history": HISTORY, "layers": 2, "heads": 4, "hidden": 8, "scorer_hidden": 4}
     unused = {"own_path": False, "evidence": False, "relations": False, "decoys": 0.0, "self_training": 0.0}
-    constraints = {"top_k": HISTORY // 2, "structure_weight": 0.0, "boundary_weight": 0.0}  # see docs/history.md
+    unused |= {"structure_weight": 0.0, "boundary_weight": 0.0}
+    network["top_k"] = HISTORY // 2  # on payments and on a shop's orders, it scored no worse than keeping all
     learning = {"learning_rate": 0.004, "weight_decay": 0.0, "dropout": 0.1, "input_dropout": 0.1, "averaging": 0.98}
     schedule = {"epochs": min(100, 1500 // steps), "min_epochs": 1, "patience": min(20, 150 // steps), "min_gain": 0.0}
     schedule["trial"] = schedule["patience"]
     metric = "roc_auc" if profile.exclusive and profile.outputs == 2 and not profile.skewed else profile.metric
     batches = {"batch_size": _HISTORY_BATCH, "epoch_steps": _EPOCH_STEPS}
-    return network | unused | constraints | learning | schedule | batches | {"metric": metric}
+    return network | unused | learning | schedule | batches | {"metric": metric}
 
 
 def _for_a_question(profile: Profile) -> dict[str, Any]:

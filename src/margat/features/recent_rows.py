@@ -34,7 +34,6 @@ class Rows(NamedTuple):
     """The sampled rows of one way, in order of example."""
 
     owners: np.ndarray  # each one's example
-    keys: np.ndarray  # the node that it was reached from
     nodes: np.ndarray
     values: np.ndarray  # [rows, width]
     has_label: np.ndarray  # flags those whose label the example may know
@@ -143,13 +142,13 @@ class RecentRows:
         horizons = way.first.horizons(examples.rows, examples.time)
         if way.second is None:
             sample = self._sample(way.first, examples.rows, horizons, self.most, random)
-            owners, keys = sample.found.owners, examples.rows[sample.found.owners]
+            owners = sample.found.owners
         else:
             branches = 1 if way.first.is_to_one else _BRANCHES
             near = way.first.sample_before(examples.rows, horizons, branches, np.empty((len(examples), 0))).found
             count = 1 if way.second.is_to_one else max(1, self.most // branches)
             sample = self._sample(way.second, near.others, examples.time[near.owners], count, random)
-            owners, keys = near.owners[sample.found.owners], near.others[sample.found.owners]
+            owners = near.owners[sample.found.owners]
         found, now = sample.found, examples.time[owners]
         ages = (now - way.last.times(found).at).clip(0, self.span) / self.span
         steps = np.log2(1 + ages.astype(np.float32) * 2.0**_AGES)[:, None] - np.arange(_AGES, dtype=np.float32)
@@ -168,7 +167,7 @@ class RecentRows:
             has_label = self.labels.known_before(found.others, now)
             columns += [has_label, self.labels.columns(found.others) * has_label[:, None]]
         values = np.concatenate([each[:, None] if each.ndim == 1 else each for each in columns], 1, dtype=np.float32)
-        return Rows(owners, keys, found.others, values, has_label)
+        return Rows(owners, found.others, values, has_label)
 
     def of(self, examples: Examples, random: np.random.Generator | None = None) -> list[Rows]:
         """For each of the `ways`. Without `random`, the older rows are evenly spaced."""

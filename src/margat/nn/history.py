@@ -83,8 +83,8 @@ class Opinions(nn.Module):
         self.network = network
 
     def forward(self, x: HistoryInputs, blocks: list[Block]) -> tuple[dict[str, Tensor], list[Trace]]:
-        (first, *others), trace = self.network(x, blocks[0])
-        traces = [] if trace is None else [trace]
+        """It gives no traces, since the margin losses don't apply to rows of history."""
+        first, *others = self.network(x, blocks[0])[0]
         if not self.training:
-            return {"network": torch.stack([first, *others]).mean(0)}, traces
-        return {"network": first} | {f"opinion {number}": each for number, each in enumerate(others, 2)}, traces
+            return {"network": torch.stack([first, *others]).mean(0)}, []
+        return {"network": first} | {f"opinion {number}": each for number, each in enumerate(others, 2)}, []

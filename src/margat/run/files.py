@@ -21,6 +21,7 @@ from margat import _files
 from margat.config import Request, Settings
 from margat.errors import MargatError
 from margat.features.encoder import Encoder
+from margat.legacy.settings import completed_settings
 from margat.run.base import BaseRun
 from margat.run.folder import MANIFEST, PART, check_finished
 from margat.tables.schemas.schema import Schema
@@ -49,7 +50,7 @@ class Manifest(BaseModel):
         """Those of a `BaseRun`."""
         return {
             "request": Request.of(self.preset, self.seed, **self.request),
-            "settings": Settings.model_validate(self.settings),
+            "settings": Settings.model_validate(completed_settings(self.settings)),
             "schema": self.tables,
             "encoder": None if encoder is None else Encoder(**encoder, device=device),
             "source": self.source,

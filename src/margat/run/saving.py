@@ -20,6 +20,7 @@ from margat.features.drift import DataSummary
 from margat.features.scales import Scales
 from margat.features.scaling import Scaler
 from margat.legacy.runs import run_of_format_1, with_future_dates_hidden
+from margat.legacy.settings import completed_settings
 from margat.legacy.tables import with_edge_list_marked
 from margat.legacy.trees import with_inputs
 from margat.models.blend import Blend, Member, predictors_for
@@ -166,7 +167,7 @@ def _assembled(
         _scaler(under("nodes.", arrays)), _scaler(edges) if edges else None, manifest.cosine, manifest.kinds
     )
     task = TASKS[manifest.task.pop("kind")].model_validate(manifest.task)
-    blueprint = Blueprint(Settings.model_validate(manifest.settings), task, scales)
+    blueprint = Blueprint(Settings.model_validate(completed_settings(manifest.settings)), task, scales)
     if not manifest.members or "labels or split" not in manifest.digests:
         raise ValueError("it lacks its members or its checksums")
     if len(manifest.offsets) not in (0, task.outputs) or not any(member.weight for member in manifest.members):

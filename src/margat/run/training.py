@@ -21,6 +21,7 @@ from margat.database.split import Split
 from margat.errors import log_notes, warn
 from margat.features.drift import summarise_data
 from margat.features.label_inputs import LabelInputs
+from margat.legacy.settings import completed_settings
 from margat.models.leaks import examine
 from margat.models.predictor import Driver
 from margat.models.rules import periods_of, with_comparison
@@ -85,7 +86,7 @@ def training_data(
     database = dataset.encoded_with(text_model, device)
     if earlier is not None and is_of_earlier_release(earlier):  # whose presets were others
         base = {name: value for name, value in earlier["settings"].items() if name in Settings.model_fields}
-        request = replace(request, base=base)
+        request = replace(request, base=completed_settings(base))
         for doubt in doubts_of(database, examples):  # which that release didn't stop for
             warn(doubt)
     else:
