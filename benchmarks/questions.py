@@ -13,8 +13,8 @@ import margat
 from margat.models.rules import rule_values
 
 SEEDS = (0, 1, 2)
-METHODS = ("the best plain rule", "hand-made, with LightGBM", "`--model trees`", "`--set trees=false`", "the default")
-SETTINGS = {"`--set trees=false`": {"trees": False}, "the default": {}}
+METHODS = ("the best plain rule", "hand-made, with LightGBM", "the default", "`--set trees=false`", "`--model cgat`")
+SETTINGS = {"`--set trees=false`": {"trees": False}, "`--model cgat`": {"model": "cgat"}}
 
 
 def _answers(case: Case, method: str, seed: int) -> tuple[pl.Series, object]:
@@ -22,7 +22,7 @@ def _answers(case: Case, method: str, seed: int) -> tuple[pl.Series, object]:
         return hand_made.predict(case.events, case.cutoff, case.days, case.label, seed)
     graph = case.read()
     estimator = margat.NodeClassifier if graph.classes else margat.NodeRegressor
-    model = estimator(seed=seed, **SETTINGS.get(method, {"model": "trees"})).fit(graph)
+    model = estimator(seed=seed, **SETTINGS.get(method, {})).fit(graph)
     table, run = model.predict_table(graph, as_of=case.cutoff), model._run
     if method != "the best plain rule":
         return table["id"], table["p_true" if graph.classes else "prediction"].cast(float).to_numpy()
