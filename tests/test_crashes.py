@@ -143,12 +143,8 @@ def test_a_finished_run_is_replaced_only_when_asked_and_only_as_a_whole(monkeypa
         NodeClassifier.load(run).predict_proba(trained[1]), trained[0].predict_proba(trained[1])
     )
     assert command(*train, "--overwrite").status == 0
-    assert weights(run) != before and sorted(path.suffix for path in run.glob("[!.]*")) == [
-        ".json",
-        ".json",
-        ".parquet",
-        ".safetensors",
-    ]
+    kinds = sorted(path.stem.partition("-")[0] for path in run.glob("[!.]*"))
+    assert weights(run) != before and kinds == ["encoder", "inputs", "run", "split", "weights"]
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ WAYS = {  # rows, seeds, options
     "few labels": (40, 10, (*SNAPSHOT, "--set", "epochs=5", "--set", "min_epochs=5")),
     "a split by time": (260, 16, ("--link", "card", "--time", "at", *QUICK)),
     "a question": (280, 10, (*QUESTION, *TREES)),
-    "an early --as-of": (420, 6, (*QUESTION, *TREES, "--as-of", "2024-02-20")),
+    "an early --as-of": (420, 16, (*QUESTION, *TREES, "--as-of", "2024-02-20")),
 }
 
 

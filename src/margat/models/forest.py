@@ -77,7 +77,8 @@ def _boosted(
     with tempfile.TemporaryDirectory() as folder:
         model.save_model(path := str(Path(folder, "trees.json")), format="json")
         trees = json.loads(Path(path).read_bytes())
-    if best_rounds:
+    splits = sum(len(tree["splits"] or []) for tree in trees["oblivious_trees"])
+    if best_rounds and best_rounds[-1] <= splits:  # CatBoost can't keep more trees than the model has splits
         model.shrink(best_rounds[-1])
     return trees, best_rounds, np.nan_to_num(model.get_feature_importance(type="PredictionValuesChange"))
 
