@@ -44,13 +44,44 @@ def test_the_only_date_of_a_table_of_events_is_its_time(time):
     [
         bursts().with_columns(settled=pl.col("paid") + pl.duration(days=1)),
         bursts().with_columns(paid=pl.when(pl.int_range(pl.len()) > 0).then("paid")),
+        bursts().with_columns(paid=pl.when(pl.int_range(pl.len()) % 8 > 0).then("paid")),
     ],
-    ids=["two dates", "a gap"],
+    ids=["two dates", "a gap", "many gaps"],
 )
 def test_an_unclear_time_is_asked_for(table):
     with pytest.raises(MargatError, match=r"has a date \(paid.*--time false"):
         NodeClassifier("trees").fit(read_graph(table, link="card"))
     NodeClassifier("trees").fit(read_graph(table, link="card", time=False))
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "outcome"),
+    [
+        ("created", pl.col("paid").dt.epoch("s").shuffle(0), "time"),
+        ("event_time", pl.col("paid").dt.epoch("ms"), "time"),
+        ("step", pl.int_range(pl.len()) // 9, "time"),
+        ("time", pl.int_range(pl.len()) % 180, "asked"),
+        ("month", pl.format("2024-0{}", 1 + pl.int_range(pl.len()) // 400), "asked"),
+        ("year_to_date_sales", pl.int_range(pl.len()) * 1.5, "feature"),
+        ("days_since_start_date", pl.int_range(pl.len()) % 180, "feature"),
+    ],
+)
+def test_numbers_are_the_time_only_if_they_look_like_a_clock(name, cells, outcome):
+    graph = read_graph(bursts().with_columns(cells.alias(name)).drop("paid"), link="card")
+    assert any(f"as of its {name!r}" in note for note in graph.notes) == (outcome == "time")
+    if outcome == "asked":
+        with pytest.raises(MargatError, match=rf"has a date \({name}\)"):
+            NodeClassifier("trees").fit(graph)
+    elif outcome == "feature":
+        NodeClassifier("trees").fit(graph)
+
+
+def test_the_only_date_of_a_snapshot_is_a_feature():
+    days = np.random.default_rng(0).permutation(3000)[:400]
+    joined = [START + datetime.timedelta(days=int(each)) for each in days]
+    table = pl.DataFrame({"group": np.arange(400) % 8, "joined": joined, "label": days + np.arange(400) > 1700})
+    graph = read_graph(table, link="group", time=False)
+    assert NodeClassifier("trees").fit(graph).evaluate(graph)["test"]["roc_auc"] > 0.9
 
 
 def test_dated_nodes_are_asked_about_unless_the_split_is_the_users_own(tmp_path):

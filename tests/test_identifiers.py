@@ -61,6 +61,16 @@ def test_identifiers_are_told_from_quantities(tmp_path):
     assert set(found["ignored"]) == set(SELDOM_RECUR)
 
 
+def test_a_large_number_that_rises_with_the_label_is_a_quantity(tmp_path):
+    worth, other = np.random.default_rng(1).integers(10**7, 10**8, (2, ROWS))
+    label = worth + np.random.default_rng(2).normal(0, 3e7, ROWS) > 5e7
+    table = pl.DataFrame({"id": range(ROWS), "worth": worth, "other": other, "ref": worth + 1, "label": label})
+    table.write_csv(tmp_path / "rows.csv")
+    found = command("inspect", "--nodes", tmp_path / "rows.csv", "--json").json
+    assert found["columns"] == {"worth": "number"} and set(found["ignored"]) == {"other", "ref"}
+    assert not any("'worth'" in note for note in read_graph(table).notes)
+
+
 def test_short_numbers_are_ids_if_a_link_holds_the_same_ones(tmp_path):
     columns = {"from": between(0, 150), "to": between(0, 150), "items": between(1, 60), "amount": between(0, 150)}
     pl.DataFrame(columns).write_csv(tmp_path / "rows.csv")

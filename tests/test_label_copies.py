@@ -13,6 +13,7 @@ LABEL, ROW = pl.col("label"), pl.int_range(pl.len())
 DISGUISES = {
     "a copy": LABEL,
     "a recoding": LABEL.replace_strict({"art": 7, "law": 8, "sport": 9}, default=None),
+    "several statuses for each class": pl.format("{} {}", LABEL, ROW // 3 % 4),
     "one class as a flag": LABEL == "law",
     "a copy with a slip": pl.when(ROW == 0).then(pl.lit("law")).otherwise(LABEL),
     "an amount that only one class has": pl.when(LABEL == "law").then(ROW * 1.5),
@@ -36,10 +37,20 @@ def test_a_disguised_label_changes_no_feature(disguise):
     assert read_graph(with_copy, edges, keep="outcome").x.shape[1] > clean.x.shape[1]
 
 
-def test_a_number_in_other_units_is_a_copy():
+@pytest.mark.parametrize(
+    ("label", "copy"),
+    [
+        (pl.col("size"), LABEL * 100 + 3),
+        (pl.col("size"), pl.when(LABEL.max() > LABEL).then(LABEL).otherwise(-99)),
+        (ROW % 3 + 0.5, LABEL.replace_strict({0.5: "poor", 1.5: "fair", 2.5: "good"})),
+    ],
+    ids=["in other units", "with a slip", "in words"],
+)
+def test_a_disguised_number_is_a_copy(label, copy):
     nodes, edges = frames()
-    graph = read_graph(nodes.with_columns(cents=pl.col("size") * 100 + 3), edges, label="size")
-    assert [note for note in graph.notes if "left out" in note and "'cents'" in note]
+    table = nodes.with_columns(label=label).with_columns(outcome=copy)
+    graph = read_graph(table, edges, types={"label": "number"})
+    assert any("'outcome' is left out" in note for note in graph.notes)
 
 
 def test_a_copy_in_a_table_with_a_row_for_each_label_is_left_out():

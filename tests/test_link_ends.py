@@ -32,7 +32,7 @@ def test_ends_are_one_set_where_their_names_or_their_words_say_so_and_two_where_
         about = inspected(tmp_path, frame, **keywords).json["links"]
         return about["sources"], about["targets"]
 
-    for names in ("from,to", "id_1,id_2", "Sender,Receiver", "from_user,to_user", "payee,payer"):
+    for names in ("from,to", "id_1,id_2", "Sender,Receiver", "from_user,to_user", "payee,payer", "user_id,friend_id"):
         assert sizes(pl.DataFrame([FIRST, SECOND], names.split(","))) == (60, 60)
     assert sizes(pl.DataFrame([FIRST, SECOND]).filter(FIRST != SECOND), header=False) == (60, 60)
     assert sizes(pl.DataFrame({"boss": FIRST, "clerk": SECOND}).select(pl.all().cast(str) + "th")) == (60, 60)

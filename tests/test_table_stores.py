@@ -134,6 +134,17 @@ def test_a_full_disk_or_a_kill_leaves_the_old_store_whole(monkeypatch, model, wh
     assert_frame_equal(model.predict_table(store.with_name("killed")), whole, abs_tol=1e-5)
 
 
+def test_a_lone_table_may_be_stored_under_another_name(tmp_path):
+    asked = ("--time", "placed", "--for-each", "customer", "--predict", "count(*) = 0", "--within", "30d")
+    for name in ("orders", "all_orders"):
+        ORDERS.write_csv(tmp_path / f"{name}.csv")
+    command("train", tmp_path / "orders.csv", *asked, "--model", "trees", "--out", tmp_path / "run")
+    command("convert", tmp_path / "all_orders.csv", *asked, "--out", tmp_path / "store")
+    for source in ("orders.csv", "store"):
+        assert command("predict", tmp_path / "run", tmp_path / source, "--out", tmp_path / f"{source}.tsv").status == 0
+    assert (tmp_path / "store.tsv").read_text() == (tmp_path / "orders.csv.tsv").read_text()
+
+
 def test_a_damaged_store_is_refused(store):
     next(store.glob("*.parquet")).write_bytes(b"PAR1")
     with pytest.raises(MargatError, match="the store is damaged"):

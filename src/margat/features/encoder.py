@@ -44,8 +44,9 @@ class NodeFeatures(NamedTuple):
 
 
 def _trend(matched: MatchedTables, table: str, column: str, days: np.ndarray, split: list[np.ndarray] | None) -> Trend:
-    schema = matched.schema
-    if column == schema.tables[table].time:
+    roles = matched.schema.tables[table]
+    is_snapshot = roles.undated and not roles.split_by  # whose one date is a column like any other
+    if column == roles.time and not is_snapshot:
         return "none"
     if matched.days(table) is not None:
         return "age"

@@ -18,6 +18,7 @@ from margat.tables.databases.urls import is_database_url
 from margat.tables.formats.locations import graph_at, holds_tables, tables_in
 from margat.tables.formats.paths import file_of
 from margat.tables.guessing.label_copies import without_label_copies
+from margat.tables.guessing.quantities import with_telling_quantities
 from margat.tables.guessing.sources import open_tables
 from margat.tables.schemas.matched import Ask, GivenTables, MatchedTables
 from margat.tables.schemas.options import Options
@@ -231,7 +232,8 @@ def infer(sources: Mapping[str, Any], options: Options, seed: int, *, chunked: b
         given = in_slices(given, guess_layout(given))
     tables = matching.infer(given)
     dataset = _dataset(tables, sources, seed)
-    checked = without_label_copies(tables, dataset.examples.part == TRAIN)
+    train = dataset.examples.part == TRAIN
+    checked = without_label_copies(with_telling_quantities(tables, train), train)
     return dataset if checked.schema == tables.schema else _dataset(checked, sources, seed)
 
 

@@ -19,13 +19,11 @@ _ID_TEXTS = (
     r"[A-Z]{2}\d\d( ?[A-Z0-9]){11,30}",  # an IBAN
     r"(0x)?[0-9a-fA-F][0-9a-fA-F:-]{15,}",  # a hash, a UUID, or a network's address
 )
-_ID_WORDS = re.compile(
-    r"\b(account|acct|card|phone|zip|postcode|counterparty|payee|sender|receiver|code|sku|ref|no|nr|number)$"
-)
+_ID_WORDS = re.compile(r"\b(account|acct|card|phone|counterparty|payee|sender|receiver|code|sku|ref|no|nr|number)$")
 _QUANTITY_WORDS = re.compile(
     r"\b(amount|amt|cents?|price|cost|value|balance|total|revenue|sales|income|salary|budget|population|pop|count"
     r"|views|size|bytes|volume|area|distance|time|timestamp|date|(milli)?seconds|ms|usd|eur|gbp|quantity|qty|score"
-    r"|percent|age|day|minute|duration|weight)s?\b"
+    r"|percent|age|day|minute|duration|weight|spend|spent|turnover|profit|asset|cap|gdp)s?\b"
 )
 _PACKED_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])|^\d\d(0[1-9]|1[0-2])[0-3]\d$"  # 20240131 and more digits, or 240131
 _STAMP_SECONDS = (3e8, 2.2e9)  # the years 1979 to 2039
@@ -54,6 +52,10 @@ def _look_assigned(values: np.ndarray) -> bool:
 
 def _words(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower()
+
+
+def is_named_like_ids(name: str) -> bool:
+    return bool(ID_NAME.search(name) or _ID_WORDS.search(_words(name)))
 
 
 def are_among_ids(name: str, numbers: np.ndarray, ids: np.ndarray) -> bool:

@@ -27,7 +27,7 @@ _Verdict = tuple[str, str]  # a type and "", or "ignore" and the reason
 _EMPTY = ("ignore", "it is empty")
 _CONSTANT = ("ignore", "it is the same in every row")
 _ROW_INDEX = ("ignore", "it is a row index")
-_SECOND_ID = ("ignore", "it is a second id")
+SECOND_ID = ("ignore", "it is a second id")
 
 
 def infer_format(parser: Parser, name: str, chosen: str | None = None) -> ColumnFormat:
@@ -106,7 +106,7 @@ def _from_numbers(parser: Parser, name: str, values: np.ndarray) -> _Verdict:
         return _ROW_INDEX
     if ID_NAME.search(name):
         verdict = _ids(distinct / len(present))
-        if verdict != _SECOND_ID:
+        if verdict != SECOND_ID:
             parser.note(name, f"is named like ids, so it is a category. For amounts, pass --type '{name}=number'.")
         return verdict
     low, high = _STAMP_SECONDS
@@ -114,7 +114,7 @@ def _from_numbers(parser: Parser, name: str, values: np.ndarray) -> _Verdict:
         parser.note(name, f"was read as Unix time stamps. If they are ids, pass --ignore '{name}'.")
         return "date", ""
     if unique and most >= 1e14 and _share(parser.text(name), r"^\d{15,}$") > 0.5:
-        return _SECOND_ID
+        return SECOND_ID
     are_phones = column.dtype == pl.String and least >= 1e7 and _share(column.drop_nulls(), r"^\+") >= _MOSTLY
     if are_phones or are_id_numbers(name, present):
         return _id_numbers(parser, name)
@@ -143,7 +143,7 @@ def _from_text(parser: Parser, name: str) -> _Verdict:
 
     with_digits = _share(sample, r"\d")
     if unique and with_digits == 1 and _share(sample, r"^[A-Za-z0-9_.:/-]+$") == 1:
-        return _SECOND_ID
+        return SECOND_ID
     if with_digits >= _MOSTLY and _share(sample, CODE) >= _MOSTLY:
         return _ids(distinct / len(present))
     short = sample.str.count_matches(r"\S+").sum() <= 3 * len(sample)
@@ -218,7 +218,7 @@ def _check_short_times(parser: Parser, name: str, sample: pl.Series) -> None:
 
 
 def _ids(share_distinct: float) -> _Verdict:
-    return _SECOND_ID if share_distinct > 0.9 else ("category", "")
+    return SECOND_ID if share_distinct > 0.9 else ("category", "")
 
 
 def _id_numbers(parser: Parser, name: str) -> _Verdict:

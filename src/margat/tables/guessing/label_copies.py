@@ -15,6 +15,7 @@ from margat.tables.schemas.matched import MatchedTables
 
 _MOST_ROWS = 20_000
 _FEWEST_ROWS = 10  # that must agree, beyond those that would by chance
+_FEW_VALUES = 20  # as a status or a rating has
 _SLIPS = 0.03  # the share of a class in which a copy may differ, as where some labels were corrected later
 _SAME_ORDER = 0.999  # a rank correlation
 _MOST_LABELS = 32  # of several per row, that are compared
@@ -32,7 +33,8 @@ def _agree(first: np.ndarray, second: np.ndarray) -> bool:
 def _is_recoding(codes: np.ndarray, classes: np.ndarray) -> bool:
     """Whether a few values tell every class, or two values tell one class, as a column of a one-hot label does."""
     values, sizes = codes.max() + 1, np.bincount(classes)
-    if not 1 < values <= min(3 * len(sizes) + 1, len(codes) - _FEWEST_ROWS):
+    most = max(3 * len(sizes) + 1, min(_FEW_VALUES, len(codes) // _FEWEST_ROWS))
+    if not 1 < values <= min(most, len(codes) - _FEWEST_ROWS):
         return False
     counts = np.bincount(codes * len(sizes) + classes, minlength=values * len(sizes)).reshape(values, -1)
     if len(codes) - counts.max(1).sum() < _SLIPS * (len(codes) - sizes.max()):
@@ -51,7 +53,12 @@ def _marks_a_class(filled: np.ndarray, classes: np.ndarray) -> bool:
 def _follows_number(cells: pl.Series, y: np.ndarray) -> bool:
     pairs = pl.DataFrame({"cell": cells, "label": y}).fill_nan(None).drop_nulls()
     is_enough = pairs["label"].n_unique() > 1 and len(pairs) > max(_FEWEST_ROWS, len(y) / 2)
-    return is_enough and abs(pairs.select(pl.corr("cell", "label", method="spearman")).item()) > _SAME_ORDER
+    if not is_enough:
+        return False
+    unusual = len(pairs) - pairs["label"].unique_counts().to_numpy().max()
+    if (pairs["cell"] != pairs["label"]).sum() < _SLIPS * unusual:
+        return True
+    return abs(pairs.select(pl.corr("cell", "label", method="spearman")).item()) > _SAME_ORDER
 
 
 def _how_it_tells(cells: pl.Series, y: np.ndarray, train: np.ndarray) -> str | None:
@@ -60,9 +67,12 @@ def _how_it_tells(cells: pl.Series, y: np.ndarray, train: np.ndarray) -> str | N
     if _agree(has_label, filled) and filled[has_label].any():
         return _FILLED_WITH_LABEL
     cells, filled, y = cells.filter(train), filled[train], y[train]
-    if y.dtype.kind == "f":
-        return "it is a copy of the label" if cells.dtype.is_numeric() and _follows_number(cells, y) else None
     codes = cells.rank("dense").fill_null(0).to_numpy().astype(np.int64)
+    if y.dtype.kind == "f":
+        values, places = np.unique(y, return_inverse=True)
+        is_recoded = len(values) <= _FEW_VALUES and _is_recoding(codes - codes.min(), places)
+        is_copy = is_recoded or (cells.dtype.is_numeric() and _follows_number(cells, y))
+        return "it is a copy of the label" if is_copy else None
     is_usual = codes == np.bincount(codes).argmax()
     for classes in y.T[:_MOST_LABELS] if y.ndim == 2 else [y]:
         classes = np.unique(classes, return_inverse=True)[1]

@@ -14,6 +14,8 @@ _MARKS = [
     *[("0", "1"), ("1", "2"), ("a", "b"), ("i", "j"), ("x", "y"), ("er", "ee"), ("er", "ed"), ("er", "ing")],
     *[("first", "second"), ("parent", "child"), ("origin", "dest"), ("winner", "loser"), ("home", "away")],
 ]
+# Another of the same kind, as in user_id and friend_id.
+_PEERS = ("friend", "follower", "followee", "neighbor", "neighbour", "colleague", "manager", "supervisor", "spouse")
 
 
 def _differ_by_a_mark(first: str, second: str) -> bool:
@@ -27,7 +29,8 @@ def _differ_by_a_mark(first: str, second: str) -> bool:
 
 def _are_named_alike(ends: list[str]) -> bool:
     first, second = map(key, ends)
-    return _differ_by_a_mark(first, second) or _differ_by_a_mark(second, first)
+    names_a_peer = any(peer in end for peer in _PEERS for end in (first, second))
+    return names_a_peer or _differ_by_a_mark(first, second) or _differ_by_a_mark(second, first)
 
 
 def _is_like_a_list_of_edges(pairs: pl.DataFrame) -> bool:

@@ -6,29 +6,45 @@ A table of events has one date, which is taken for its time. Any other case is f
 import re
 from dataclasses import replace
 
+import numpy as np
+import polars as pl
+
+from margat.tables.columns.stamps import stamp_unit
 from margat.tables.guessing.dates import date_columns
 from margat.tables.names import find
+from margat.tables.schemas.clock import PERIOD, is_named_like_a_time
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.matched import GivenTables, TimeDoubt
 
-# Of a column of numbers. A bare `day` or `year` is more often a feature than a clock.
+# Of a column of numbers that are no time stamps. A bare `day` or `year` is more often a feature than a clock.
 _CLOCK_NAME = re.compile(
-    r"(?i:(^|[\s_.-])(ts|timestamp|datetime|date|epoch)($|[\s_.-])|[\s_]at$|^(time|step)$)|[a-z](At|Date|Timestamp)$"
+    r"(?i:(^|[\s_.-])(ts|timestamp|datetime|date|epoch)$|[\s_]at$|^(time|step)$)|[a-z](At|Date|Timestamp)$"
 )
+_LENGTH_NAME = re.compile(r"(?i)(^|[\s_.-])(since|until|to)[\s_.-]")
 _BIRTH_NAME = re.compile(r"(?i)birth|(^|[\s_.-])(dob|born)($|[\s_.-])")
 _FEWEST_TIMES = 3  # one for each part of a split
-_MOSTLY_FILLED = 0.9  # a column with more gaps says when something else happened, such as a cancellation
+_MOSTLY_FILLED = 0.7  # a column with more gaps says when something else happened, such as a cancellation
 _MOST_NAMED = 5
+
+
+def _holds_stamps(draft: Draft, name: str, column: str) -> bool:
+    numbers = draft.tables[name].plain_numbers(column)
+    return numbers is not None and is_named_like_a_time(column) and stamp_unit(numbers) is not None
+
+
+def _may_count_time(draft: Draft, name: str, column: str) -> bool:
+    """Of a column that holds no dates."""
+    table = draft.tables[name]
+    if column in draft.types[name] or not is_named_like_a_time(column):
+        return False
+    if table.plain_numbers(column) is None:
+        return table.values(column).dtype == pl.String and draft.parser(name).text(column).str.contains(PERIOD).all()
+    return _holds_stamps(draft, name, column) or bool(_CLOCK_NAME.search(column) and not _LENGTH_NAME.search(column))
 
 
 def _possible_times(draft: Draft, name: str) -> list[str]:
     """The columns that may say when a table's rows came to be."""
-    table = draft.tables[name]
-    clocks = [
-        column
-        for column in draft.free_columns(name)
-        if _CLOCK_NAME.search(column) and column not in draft.types[name] and table.plain_numbers(column) is not None
-    ]
+    clocks = [column for column in draft.free_columns(name) if _may_count_time(draft, name, column)]
     found = []
     for column in dict.fromkeys([*date_columns(draft, name), *clocks]):
         cells = draft.parser(name).text(column)
@@ -47,7 +63,13 @@ def clear_time(draft: Draft) -> str | None:
     if draft.roles[draft.main].undated or _is_linked_to(draft):
         return None
     times = _possible_times(draft, draft.main)
-    return times[0] if len(times) == 1 else None
+    if len(times) != 1:
+        return None
+    time, numbers = times[0], draft.tables[draft.main].plain_numbers(times[0])
+    if numbers is None or time in date_columns(draft, draft.main) or _holds_stamps(draft, draft.main, time):
+        return time
+    # Other numbers may be lengths of time. A clock's put the rows in order.
+    return time if (np.diff(numbers) >= 0).all() else None
 
 
 def timed_by(given: GivenTables, column: str) -> GivenTables:

@@ -57,9 +57,7 @@ def _check_no_hidden_time(draft: Draft, name: str) -> None:
         is_settled = column in draft.types[name] or column in draft.roles[name].known_at
         if is_settled or values.dtype.is_nested() or values.n_unique() <= 2:
             continue
-        periods = (
-            draft.parser(name).text(column).drop_nulls().head(_SAMPLE).str.contains(r"^(19|20)\d\d(-W?\d\d|-?Q\d)$")
-        )
+        periods = draft.parser(name).text(column).drop_nulls().head(_SAMPLE).str.contains(clock.PERIOD)
         if clock.is_named_like_a_time(column) or periods.all():
             raise _unsettled(draft, name, f"column {column!r} looks like a time, but not like that of the examples.")
 

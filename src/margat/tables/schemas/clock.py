@@ -25,6 +25,7 @@ _FARTHEST_ZONE = 14 / 24  # from UTC, in days
 _SAMPLE = 1000  # filled cells, from which a column's type is told
 _OTHER_SCALE = 200  # a ratio of two clocks' largest times that only a change of unit explains
 _IF_DATES = "If they are dates such as 930101, pass --type 'COLUMN=date-ymd', or date-dmy or date-mdy."
+PERIOD = r"^(19|20)\d\d(-W?\d\d|-?Q\d)$"  # a month, a week or a quarter
 _TIME_NAME = re.compile(
     r"(?i:(^|[\s_.-])(ts|time|timestamp|datetime|date|dt|epoch)($|[\s_.-])|[\s_](at|on)$"
     r"|^(created|updated|modified|when|step|period|year|month|week|day)$)|[a-z](At|Date|Time|Timestamp)$"

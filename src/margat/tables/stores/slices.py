@@ -14,6 +14,7 @@ from margat.tables import limits
 from margat.tables.columns.parsing import Parser
 from margat.tables.columns.types import ColumnFormat
 from margat.tables.formats.lines import ROW
+from margat.tables.names import find
 from margat.tables.schemas import clock
 from margat.tables.schemas.loading import tables_named
 from margat.tables.schemas.matched import Ask, GivenTables
@@ -135,6 +136,8 @@ class Slices:
 
     def latest(self, name: str, column: str, form: ColumnFormat, parser: Parser) -> Parser:
         """For the last thousandth of all a table's times, from which every slice tells the same "now"."""
+        stored = list(self.store.manifest.tables)
+        name = find(stored, name) or stored[0]  # a lone table may have been stored under another name
         if (name, column) not in self._latest:
             cells = self.store.every_row(name).select(pl.selectors.by_name(ROW, column))
             count, kept = min(_MOST_LATEST, 1 + self.store.manifest.tables[name].rows // 1000), cells.head(0).collect()
