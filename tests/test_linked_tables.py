@@ -69,9 +69,7 @@ def test_explanations_and_audits_name_the_users_tables_and_rows(run, tmp_path):
     audit = pl.read_csv(tmp_path / "audit.csv")
     for each in audit.iter_rows(named=True):
         assert TABLES[each["table"]].row(each["row"] - 2)[:2] == (each["source"], each["target"])
-    # Payments join random accounts, and most logins random devices.
-    cleaning = command("audit", run, "--out", tmp_path / "audit.csv", "--cleaned", tmp_path / "clean.csv")
-    assert cleaning.status == 2 and "would cut true ones" in cleaning.err
+    assert audit.filter(table="payments")["suspicion"].max() <= 0.5  # they all join random accounts
     assert command("report", run, "--out", tmp_path / "report.html").status == 0
 
 
