@@ -44,6 +44,11 @@ def model(folder):
     return NodeClassifier.load(folder / "run")
 
 
+def test_a_question_trains_the_trees_alone_unless_a_setting_is_for_the_network(model):
+    assert model.settings["model"] == "trees"
+    assert NodeClassifier(epochs=1).fit(read_graph(PAST[:600], **ASK)).settings["model"] == "cgat"
+
+
 def test_the_model_finds_what_recency_cannot_and_its_probabilities_hold_later(model):
     table = model.predict_table(PAST, as_of=CUTOFF)
     left, last = spending(table["id"]) == 0, dict(PAST.group_by("customer").agg(pl.col("placed").max()).rows())

@@ -197,7 +197,9 @@ def _settings(
         needed = full_batch_bytes(database, settings, task.outputs, device)
         too_large = _workers.on_any(needed > _FULL_BATCH_SHARE * capacity(device))
         size = _BATCH_SIZE if too_large or "fanout" in request.overrides else 0
-    settings = request.overridden({"batch_size": size}).resolve(replace(profile, batch_size=size))
+    settings = request.overridden({"model": settings.model, "batch_size": size}).resolve(
+        replace(profile, batch_size=size)
+    )
 
     changes: dict[str, Any] = {}
     if settings.folds > 1 or not settings.has_trees:
