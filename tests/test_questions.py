@@ -46,7 +46,7 @@ def model(folder):
 
 def test_a_question_trains_the_trees_alone_unless_a_setting_is_for_the_network(model):
     assert model.settings["model"] == "trees"
-    assert NodeClassifier(epochs=1).fit(read_graph(PAST[:600], **ASK)).settings["model"] == "cgat"
+    assert NodeClassifier(epochs=1).fit(read_graph(PAST, **ASK)).settings["model"] == "cgat"
 
 
 def test_the_model_finds_what_recency_cannot_and_its_probabilities_hold_later(model):
