@@ -105,7 +105,7 @@ class Predictor(ABC):
 
     def embed(self, encoded: EncodedDatabase) -> np.ndarray:
         """A vector for each row of the table to predict."""
-        raise MargatError("The model trees has no network, and so no vectors. Train another model.")
+        raise MargatError("The model trees has no network, and so no vectors. Train with --model cgat.")
 
     @abstractmethod
     def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
