@@ -111,7 +111,7 @@ class Offers:
         return features
 
     def core(self) -> list[Input]:
-        """The few inputs that read no column but the question's."""
+        """The few inputs that read no column but the question's. The rules and the linear model need no more."""
         question, routes = self._routes()
         inputs = of_rows(answers.offers(question), routes[0].way, question, "question")
         for route in routes if question.condition else routes[1:]:

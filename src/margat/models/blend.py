@@ -22,8 +22,8 @@ from margat.training.weights import LEAST, PULL, best_weights
 
 # A question validates on one period, whose entities rise and fall together, and its trees have yet to learn from the
 # latest. So its weights stay near these, by this share of the rows' worth of loss.
-_FOR_A_QUESTION, _QUESTION_PULL = {"network": 0.4, "trees": 0.45, "rule": 0.05}, 0.02
-_FOR_AMOUNTS = {"network": 0.2, "trees": 0.33, "rule": 0.33}
+_FOR_A_QUESTION, _QUESTION_PULL = {"network": 0.4, "trees": 0.45, "linear": 0.1, "rule": 0.05}, 0.02
+_FOR_AMOUNTS = {"network": 0.2, "trees": 0.33, "linear": 0.33, "rule": 0.33}
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from margat.tasks import Amounts, Task
 from margat.tasks.net_amounts import NetAmounts
 
 # Chosen on earlier periods of a shop and of a question site.
+_RIDGE, _RIDGE_OF_AMOUNTS = 0.01, 0.2
 _FLOOR = 0.03  # of the mean amount: what an entity is expected to have after three empty windows
 _MOST_ROWS, _STEPS = 50_000, 12
-_RIDGE = 1e-4  # only to keep the weights finite
 
 
 def main_output(task: Task) -> int | slice:
@@ -69,8 +69,10 @@ def _slopes(task: Task, sums: np.ndarray, targets: np.ndarray) -> tuple[np.ndarr
     return first, (slope(sums + step) - first) / step
 
 
-def _fitted(task: Task, x: np.ndarray, labels: np.ndarray, places: np.ndarray) -> Linear:
-    """By Newton's method."""
+def _fitted(
+    task: Task, x: np.ndarray, labels: np.ndarray, places: np.ndarray, start: Linear | None, ridge: float
+) -> Linear:
+    """By Newton's method, on what `start` leaves over."""
     x, targets = x[:: 1 + len(x) // _MOST_ROWS], task.targets(labels[:: 1 + len(x) // _MOST_ROWS])
     sizes = [column[column > 0] for column in np.abs(x[:, places]).T]
     floors, blank = (
@@ -82,17 +84,18 @@ def _fitted(task: Task, x: np.ndarray, labels: np.ndarray, places: np.ndarray) -
     usual = np.nansum(logarithms, 0) / present.sum(0).clip(1)
     centred = np.where(present, logarithms - usual, 0)
     spreads = np.where(centred.std(0) > 1e-6, centred.std(0), np.inf)
-    inputs = np.c_[centred / spreads, np.ones(len(x))]
-    weights, pulls = np.zeros(inputs.shape[1]), np.r_[blank + _RIDGE, 1e-6]
+    inputs, offsets = np.c_[centred / spreads, np.ones(len(x))], 0 if start is None else start.predict(x)
+    weights, pulls = np.zeros(inputs.shape[1]), np.r_[blank + ridge, 1e-6]
     for _ in range(_STEPS):
-        first, second = _slopes(task, inputs @ weights, targets)
+        first, second = _slopes(task, inputs @ weights + offsets, targets)
         step = np.linalg.solve((inputs.T * second) @ inputs + np.diag(pulls), inputs.T @ first + pulls * weights)
         change = np.abs(inputs @ step).max()
         weights -= step / max(1, change / 3)
         if change < 0.01:
             break
     slopes = weights[:-1] / spreads
-    return Linear(places, floors, blank - np.inf, usual, slopes, weights[-1:] - slopes @ usual)
+    model = Linear(places, floors, blank - np.inf, usual, slopes, weights[-1:] - slopes @ usual)
+    return model if start is None else start.plus(model)
 
 
 def _rule_of_amounts(task: Amounts, place: int, floor: float, sign: int = 1) -> Linear:
@@ -128,4 +131,13 @@ def fit_rule(task: Task, x: np.ndarray, train: Examples, rules: dict[str, int]) 
     sample = np.arange(0, len(x), 1 + len(x) // _MOST_ROWS)
     names = RULES_OF_AMOUNT if train.classes is None else rules
     rule = best_rule({name: x[sample, rules[name]] for name in names}, train[sample])
-    return _fitted(task, x, train.labels, np.array([rules[rule.name]]))
+    return _fitted(task, x, train.labels, np.array([rules[rule.name]]), None, 1e-4)
+
+
+def fit_linear(task: Task, x: np.ndarray, train: Examples, rules: dict[str, int]) -> Linear:
+    """On all columns, beginning from the best of the `rules`."""
+    ridge, places = _RIDGE_OF_AMOUNTS if isinstance(task, Amounts) else _RIDGE, np.arange(x.shape[1])
+    if isinstance(task, NetAmounts):
+        losses = _fitted(task.losses, x, -train.labels, places, _rule_of_losses(task, x, train, rules), ridge)
+        return _side_by_side(fit_linear(task.gains, x, train, rules), losses)
+    return _fitted(task, x, train.labels, places, fit_rule(task, x, train, rules), ridge)

@@ -1,5 +1,6 @@
-"""A question's plain rule, as a member of the blend."""
+"""A question's two plain members: its rule, and a linear model on fading counts."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -13,7 +14,7 @@ from margat.inputs import Input, compute, mapped
 from margat.inputs.input import as_json, from_json
 from margat.inputs.offers import Offers
 from margat.models.input_view import InputView, typical_values
-from margat.models.linear import Linear, fit_rule, log_spread, main_output, rule_places
+from margat.models.linear import Linear, fit_linear, fit_rule, log_spread, main_output, rule_places
 from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor
 from margat.tasks import Numbers, Task
 from margat.training.job import Plan
@@ -26,6 +27,35 @@ class _LinearMember(Predictor):
     typical: np.ndarray  # each input's median in training
     linear: Linear
     base: np.ndarray  # [outputs], to which it adds
+
+    @staticmethod
+    @abstractmethod
+    def _fit(task: Task, x: np.ndarray, train: Examples, rules: dict[str, int]) -> Linear: ...
+
+    @classmethod
+    def fit(
+        cls,
+        database: EncodedDatabase,
+        train: Examples,
+        val: Examples,
+        plan: Plan,
+        drive: Driver,
+        fitted: Sequence[Predictor] = (),
+    ) -> list[Predictor]:
+        tables, task = database.database, plan.task
+        if tables.question is None or not plan.settings.has_trees:
+            return []
+        inputs = Offers(tables.links, tables.question).core()
+        x = compute(inputs, tables, train)
+        linear = cls._fit(task, x, train, rule_places(inputs, tables))
+        member = cls(task, inputs, typical_values(x), linear, np.zeros(task.outputs))
+        if task.kind == Numbers.kind:
+            member.base[1] = log_spread(task, member.predict(database, val), val.labels)
+        return [member]
+
+    def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:
+        x = compute(self.inputs, database.database, train)
+        return replace(self, linear=self._fit(self.task, x, train, rule_places(self.inputs, database.database)))
 
     def outputs(self, values: np.ndarray) -> np.ndarray:
         outputs = np.tile(self.base.astype(np.float32), (len(values), 1))
@@ -48,36 +78,11 @@ class _LinearMember(Predictor):
         return cls(blueprint.task, from_json(state["inputs"]), state["typical"], linear, state["base"])
 
 
-class LinearModel(_LinearMember):
-    """On many inputs. Only runs of format 3 have one."""
-
-    kind = "linear"
-
-
 class PlainRule(_LinearMember):
     kind = "rule"
+    _fit = staticmethod(fit_rule)
 
-    @classmethod
-    def fit(
-        cls,
-        database: EncodedDatabase,
-        train: Examples,
-        val: Examples,
-        plan: Plan,
-        drive: Driver,
-        fitted: Sequence[Predictor] = (),
-    ) -> list[Predictor]:
-        tables, task = database.database, plan.task
-        if tables.question is None or not plan.settings.has_trees:
-            return []
-        inputs = list(Offers(tables.links, tables.question).starting_rules().values())
-        x = compute(inputs, tables, train)
-        rule = fit_rule(task, x, train, rule_places(inputs, tables))
-        member = cls(task, inputs, typical_values(x), rule, np.zeros(task.outputs))
-        if task.kind == Numbers.kind:
-            member.base[1] = log_spread(task, member.predict(database, val), val.labels)
-        return [member]
 
-    def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:
-        x = compute(self.inputs, database.database, train)
-        return replace(self, linear=fit_rule(self.task, x, train, rule_places(self.inputs, database.database)))
+class LinearModel(_LinearMember):
+    kind = "linear"
+    _fit = staticmethod(fit_linear)
