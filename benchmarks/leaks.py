@@ -15,7 +15,7 @@ CASES = {
     "the same, with `dep_delay` known after 3 hours": partial(flights, known_at=LATE),
     "the same, with no links": partial(flights, known_at=LATE, links=False),
     "oulad: `final_result`": oulad,
-    "the same, without `date_unregistration`": partial(oulad, ignore="date_unregistration"),
+    "the same, with `--keep date_unregistration`": partial(oulad, keep="date_unregistration"),
 }
 
 
