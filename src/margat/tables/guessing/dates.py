@@ -17,7 +17,6 @@ from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.late_cells import hide_future_cells, unexplained_dates
 from margat.tables.schemas.schema import TELLS_THE_FUTURE
 
-SAMPLE = 1000  # filled cells, from which a column's type is told
 _LIFETIME = 30 * 365  # days from the examples, beyond which a large number is no time stamp
 
 
@@ -48,7 +47,7 @@ def _holds_dates(draft: Draft, name: str, column: str) -> bool:
         return values.dtype in (pl.Date, pl.Datetime) and values.count() > 0
     filled = (without_missing(values) if values.dtype == pl.String else values).is_not_null().arg_true()
     sample = Parser(
-        replace(table, frame=table.frame[filled.gather_every(1 + len(filled) // SAMPLE), [ROW, column]]),
+        replace(table, frame=table.frame[filled.gather_every(1 + len(filled) // clock.TYPE_SAMPLE), [ROW, column]]),
         draft.options.decimal,
     )
     numbers = sample.table.plain_numbers(column) if len(filled) else None

@@ -20,7 +20,6 @@ from margat.tables.schemas.dating import (
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.zoning import read_times, settle_calendar
 
-_SAMPLE = 1000  # filled cells, from which a column's type is told
 _CONTRADICTED = 0.05  # of the rows. Fewer that are used before their date may be typing errors.
 
 
@@ -57,7 +56,7 @@ def _check_no_hidden_time(draft: Draft, name: str) -> None:
         is_settled = column in draft.types[name] or column in draft.roles[name].known_at
         if is_settled or values.dtype.is_nested() or values.n_unique() <= 2:
             continue
-        periods = draft.parser(name).text(column).drop_nulls().head(_SAMPLE).str.contains(clock.PERIOD)
+        periods = draft.parser(name).text(column).drop_nulls().head(clock.TYPE_SAMPLE).str.contains(clock.PERIOD)
         if clock.is_named_like_a_time(column) or periods.all():
             raise _unsettled(draft, name, f"column {column!r} looks like a time, but not like that of the examples.")
 

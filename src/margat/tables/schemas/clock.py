@@ -22,7 +22,7 @@ _DAYS = {"s": 1 / 86_400, "min": 1 / 1440, "h": 1 / 24, "d": 1.0, "w": 7.0}
 _UNITS = {"second": "s", "sec": "s", "minute": "min", "min": "min", "hour": "h", "hr": "h", "day": "d", "week": "w"}
 _WHOLE_DAY = 1 - 1e-9  # so that a day has ended before the next begins
 _FARTHEST_ZONE = 14 / 24  # from UTC, in days
-_SAMPLE = 1000  # filled cells, from which a column's type is told
+TYPE_SAMPLE = 1000  # filled cells, from which a column's type is told
 _OTHER_SCALE = 200  # a ratio of two clocks' largest times that only a change of unit explains
 _IF_DATES = "If they are dates such as 930101, pass --type 'COLUMN=date-ymd', or date-dmy or date-mdy."
 PERIOD = r"^(19|20)\d\d(-W?\d\d|-?Q\d)$"  # a month, a week or a quarter
@@ -82,7 +82,7 @@ def time_format(parser: Parser, name: str, chosen: str | None) -> ColumnFormat:
     if chosen is None or not chosen.startswith(("date", "number")):
         is_typed = parser.table.values(name).dtype.is_temporal()
         filled = pl.Series(dtype=pl.String) if is_typed else parser.text(name).drop_nulls()
-        sample = filled.gather_every(1 + len(filled) // _SAMPLE)
+        sample = filled.gather_every(1 + len(filled) // TYPE_SAMPLE)
         counts = 2 * sample.cast(float, strict=False).count() > len(sample)
         chosen = "number" if counts and not holds_packed_dates(sample) else "date"
     return infer_format(Parser(parser.table, parser.decimal), name, chosen)

@@ -160,15 +160,6 @@ class Question(Asked):
         return self.aggregate in ("count", "distinct", "sum")
 
     @property
-    def aggregate_text(self) -> str:
-        call = (
-            f"count(distinct {self.value})"
-            if self.aggregate == "distinct"
-            else f"{self.aggregate}({self.value or '*'})"
-        )
-        return call if self.condition is None else f"{call} filter (where {self.condition})"
-
-    @property
     def quantity(self) -> str:
         """In words."""
         what = self.table if self.value is None else f"{self.value} in {self.table}"
