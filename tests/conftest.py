@@ -1,14 +1,16 @@
+import functools
 import gc
 import os
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import require, write_tables
+import typer
+from helpers import require, short_reports, write_tables
 from hypothesis import HealthCheck, settings
 from link_helpers import quick_training, train_on_clubs
-from threadpoolctl import threadpool_limits
 
 import margat
 from margat import _jit, _progress
@@ -22,20 +24,24 @@ _jit.Announcer.spoke, _progress._FIRST_LINE = True, 1e9  # so that what a comman
 
 if folder := os.environ.get("MARGAT_DATA"):
     os.environ["MARGAT_DATA"] = str(Path(folder).resolve())  # tests change directory
-if "PYTEST_XDIST_WORKER" in os.environ:  # the workers, and the commands that they start, share the cores
-    torch.set_num_threads(1)
-    threadpool_limits(1, "blas")
-    os.environ["OMP_NUM_THREADS"] = "1"
 gc.set_threshold(100_000)  # as the command does
+typer.main.get_command = functools.cache(typer.main.get_command)  # or each `command` builds the whole parser anew
 
 # The files that `make quick` leaves out. They start first and in this order, so that the workers end together.
+# The first two need different kernels, so that the workers don't both compile the same ones.
 SLOW = """
-docs honest_scores distributed layers backends training report reproduce history leaks future interface server
+docs backends honest_scores layers distributed training report reproduce history leaks future interface server
 questions next_links links link_inputs link_audit link_errors linked_tables time analysis regression datasets
 releases text_models crashes label_inputs geometric tracing runs databases timed_training economies scaling
 light decisions reasons table_stores link_scores link_ends cleaning report_privacy negative_totals plain_rules
 live_databases text_files limited_machines server_in_use time_zones question_types question_times
 """
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """The workers, and the commands that they start, share the cores. Libraries read these as they are imported."""
+    os.environ.update(OMP_NUM_THREADS="1", POLARS_MAX_THREADS="1")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -59,6 +65,12 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _short_reports(request):
+    with nullcontext() if request.node.get_closest_marker("full_report") else short_reports():
+        yield
 
 
 @pytest.fixture

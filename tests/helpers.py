@@ -32,6 +32,16 @@ def require(present, reason):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+@contextlib.contextmanager
+def short_reports():
+    """Most of a report's time goes to the reasons of the rows that it lists."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("margat.report.lists._MOST_LISTED", 4)
+        patch.setattr("margat.report.views._MOST_EXPLAINED", 3)
+        patch.setattr("margat.report.views._WORK_FOR_OTHERS", 20_000)
+        yield
+
+
 def communities(nodes=240, seed=0, degree=4, signal=1.0):
     """Features, edges and labels of three classes. Edges stay within a class, and features hint at it."""
     random = np.random.default_rng(seed)
@@ -50,6 +60,13 @@ def masks(nodes):
 
 def small_graph(nodes=240, seed=0, **options):
     return margat.Graph(*communities(nodes, seed), **masks(nodes), **options)
+
+
+def collection(count=10):
+    parts = [communities(60, seed, signal=2.0) for seed in range(count)]
+    x, y = (np.concatenate([part[which] for part in parts]) for which in (0, 2))
+    edges = np.concatenate([part[1] + 60 * number for number, part in enumerate(parts)], 1)
+    return margat.Graph(x, edges, np.c_[y == 0, y != 1, x[:, 7] > 0], graph_id=np.arange(60 * count) // 60)
 
 
 def circles(nodes=600, false=0.1, seed=0):

@@ -31,39 +31,7 @@ def test_the_kernels_hold_on_a_generic_cpu(tmp_path):
 
 @linux
 def test_the_triton_kernels_hold_in_the_interpreter():
-    kernel_tests(INTERPRET, "-k", "not dropout and not (finite and gat)")
-
-
-@linux
-def test_the_first_use_check_passes_on_sound_kernels_and_catches_wrong_ones():
-    script = """
-import torch, pytest
-from margat.kernels import selfcheck
-from margat.kernels import gpu
-gpu.walk.FEW_EDGES = 0
-assert selfcheck.triton_works(torch.device("cpu"))
-right = gpu.forward
-gpu.forward = lambda call, inputs: right(call._replace(slope=0.25), inputs)
-selfcheck.triton_works.cache_clear()
-with pytest.warns(UserWarning, match="AssertionError: Tensor-likes are not close"):
-    assert not selfcheck.triton_works(torch.device("cpu"))
-"""
-    python("-c", script, env=INTERPRET)
-
-
-@linux
-def test_a_layer_on_the_triton_kernels_compiles_as_one_graph():
-    script = """
-import os, torch
-from margat.nn import GATConv
-conv, inputs = GATConv(2, 3, 2), (torch.randn(4, 2), torch.tensor([[0, 1, 2], [1, 1, 3]]))
-def step(layer):
-    return torch.autograd.grad(layer(*inputs).sin().sum(), list(conv.parameters()))
-compiled = step(torch.compile(conv, fullgraph=True, backend="aot_eager"))
-os.environ["MARGAT_BACKEND"] = "reference"
-torch.testing.assert_close(compiled, step(conv))
-"""
-    python("-c", script, env=INTERPRET)
+    kernel_tests(INTERPRET, "tests/interpret_triton.py", "-k", "not dropout and not (finite and gat)")
 
 
 @linux

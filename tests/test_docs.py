@@ -10,14 +10,17 @@ import numpy as np
 import polars as pl
 import pytest
 from helpers import ROOT, command, frames, python, shop, write_tables
+from link_helpers import quick_training
 from test_databases import fill
 from test_server import serving
 from typer.main import get_command
 
 from margat.cli import app
 from margat.config import Settings
+from margat.datasets.example import orders
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FEW_EPOCHS = ("--set", "epochs=3")
 
 
 def blocks(page, language):
@@ -39,9 +42,10 @@ def run_lines(lines, *more):
     return results
 
 
-def run_as_written(*pages):
+def run_as_written(*pages, more=()):
     lines = [line for page in pages for block in blocks(f"docs/{page}.md", "sh") for line in block.splitlines()]
-    return run_lines(line for line in lines if not line.startswith(("margat reproduce", "margat demo", "margat serve")))
+    left_out = ("margat reproduce", "margat demo", "margat serve")
+    return run_lines((line for line in lines if not line.startswith(left_out)), *more)
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +72,7 @@ def test_each_of_the_demos_tables_of_edges_is_cleaned_of_its_own_suspects(demo, 
 def test_the_pages_on_data_audits_and_decisions_run_as_written(monkeypatch, demo, tmp_path):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(demo[0], "example")
-    run_as_written("your-data", "audit", "decisions")
+    run_as_written("your-data", "audit", "decisions", more=FEW_EPOCHS)
     exec(blocks("docs/your-data.md", "python")[0], names := {})
     assert set(names["names"]) == {"fraud", "honest"} and (tmp_path / "chosen.csv").read_text().count("\n") == 11
 
@@ -82,14 +86,15 @@ def test_the_first_example_and_the_page_on_questions_run_as_written(monkeypatch,
         assert line == "..." or line.strip() in printed
     np.testing.assert_allclose(*(pl.read_csv(each / "leaving.csv")["p_true"] for each in (Path(), demo[0])), atol=1e-5)
     monkeypatch.chdir(tmp_path)
+    orders(150).write_csv("shop/orders.csv")  # since this page trains six models
     run_as_written("questions")
     exec(blocks("docs/questions.md", "python")[0], names := {})
     assert len(names["periods"]) == 2 and names["spending"]["low"].min() >= 0
 
 
-def test_the_nightly_commands_run_as_written(monkeypatch, demo, tmp_path):
+def test_the_nightly_commands_run_as_written(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    rows = pl.read_csv(demo[0] / "orders.csv").sort("placed")
+    rows = orders(150)
     rows[:-50].write_csv("orders.csv"), rows[-50:].write_csv("last-night.csv")
     run_lines(blocks("docs/scaling.md", "sh")[0].splitlines())
     assert set(pl.read_csv("leaving.csv")["id"]) == set(rows["customer"])
@@ -98,8 +103,9 @@ def test_the_nightly_commands_run_as_written(monkeypatch, demo, tmp_path):
 def test_the_page_on_links_runs_as_written(monkeypatch, demo, tmp_path):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(demo[0], "shop")
-    run_as_written("links")
-    exec(blocks("docs/links.md", "python")[0], names := {})
+    with quick_training():
+        run_as_written("links", more=FEW_EPOCHS)
+        exec(blocks("docs/links.md", "python")[0], names := {})
     np.testing.assert_allclose(names["scores"]["score"], names["best"]["score"], 1e-4)
 
 
@@ -109,7 +115,7 @@ def test_the_tutorial_goes_from_tables_to_a_served_model(monkeypatch, demo, tmp_
     assert blocks("docs/tutorial.md", "toml") == [
         (shutil.copytree(demo[0], tmp_path / "shop") / "schema.toml").read_text()
     ]
-    run_as_written("tutorial")
+    run_as_written("tutorial", more=FEW_EPOCHS)
     with serving("model") as (_, client):
         exec(blocks("docs/tutorial.md", "python")[0].replace(":8000", f":{client.base_url.port}"), names := {})
     assert names["prediction"]["id"] == "new" and names["prediction"]["p_fraud"] + names["prediction"][
@@ -137,7 +143,7 @@ def test_the_readmes_commands_and_python_run_as_written(monkeypatch, tmp_path):
 def test_the_pages_on_databases_and_stores_run_as_written(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     fill("sqlite:///shop.db")
-    run_lines(blocks("docs/linked-tables.md", "sh")[0].splitlines(), "--set", "epochs=3")
+    run_lines(blocks("docs/linked-tables.md", "sh")[0].splitlines(), *FEW_EPOCHS)
     nodes, edges = frames()
     nodes.write_parquet("nodes.parquet"), edges.write_parquet("edges.parquet")
     for name in ("x.npy", "new-x.npy"):
@@ -145,7 +151,7 @@ def test_the_pages_on_databases_and_stores_run_as_written(monkeypatch, tmp_path)
     write_tables(tmp_path / "new-tables")
     shutil.rmtree("run")
     (block,) = (each for each in blocks("docs/scaling.md", "sh") if "--like" in each)
-    run_lines(block.splitlines(), "--set", "epochs=3")
+    run_lines(block.splitlines(), *FEW_EPOCHS)
 
 
 @pytest.mark.data
@@ -200,10 +206,13 @@ def test_a_wheel_and_a_git_url_install_every_file_and_run_outside_the_checkout(d
 
     python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
     install = ("-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--no-compile", "--target")
-    python(*install, tmp_path / "wheel", next(tmp_path.glob("*.whl")))
-    python(*install, tmp_path / "git", f"git+{ROOT.resolve().as_uri()}")  # which has only what is committed
-    assert files(tmp_path / "wheel" / "margat") == files(ROOT / "src" / "margat")
-    for folder in (tmp_path / "wheel", tmp_path / "git"):
-        there = {"env": {"PYTHONPATH": str(folder)}, "cwd": tmp_path}
-        assert python("-c", "import margat; print(margat.__file__)", **there).stdout.startswith(str(folder))
-        assert "720" in python(folder / "bin" / "margat", "inspect", demo[0], **there).stdout
+    # Both go to one place in turn, so that the second finds the kernels that the first compiled.
+    site = tmp_path / "site"
+    there = {"env": {"PYTHONPATH": str(site), "NUMBA_CACHE_DIR": str(tmp_path / "kernels")}, "cwd": tmp_path}
+    wheel, committed = next(tmp_path.glob("*.whl")), f"git+{ROOT.resolve().as_uri()}"
+    for source in (wheel, committed):
+        python(*install, site, source)
+        assert source == committed or files(site / "margat") == files(ROOT / "src" / "margat")
+        assert python("-c", "import margat; print(margat.__file__)", **there).stdout.startswith(str(site))
+        assert "720" in python(site / "bin" / "margat", "inspect", demo[0], **there).stdout
+        shutil.rmtree(site)

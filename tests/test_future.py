@@ -201,38 +201,39 @@ def fit(world):
 
 @pytest.fixture(scope="module", params=range(len(SPELLINGS)))
 def trained(request):
+    """The world, a model of it, and its tables as they are read anew."""
     world = World(request.param)
-    return world, fit(world)
+    return world, fit(world), world.graph()
 
 
-def as_of(model, world, order):
-    graph = world.graph()
-    row = graph.ids.tolist().index(order["id"])
-    return tree_inputs(model, graph, all_labels=True).row(row), model.predict_proba(graph, all_labels=True)[row]
+def answers(model, graph, orders):
+    """The inputs and the prediction of each."""
+    inputs, predictions = tree_inputs(model, graph, all_labels=True), model.predict_proba(graph, all_labels=True)
+    rows = [graph.ids.tolist().index(order["id"]) for order in orders]
+    return [(inputs.row(row), predictions[row]) for row in rows]
 
 
 def test_what_was_unknown_changes_no_input_and_no_prediction(trained):
-    world, model = trained
-    for order in world.random.sample(world.rows["orders"], 3):
-        (inputs, prediction), (other_inputs, other_prediction) = (
-            as_of(model, each, order) for each in (world, world.rewritten(order))
-        )
+    world, model, graph = trained
+    orders = world.random.sample(world.rows["orders"], 3)
+    for order, (inputs, prediction) in zip(orders, answers(model, graph, orders), strict=True):
+        ((other_inputs, other_prediction),) = answers(model, world.rewritten(order).graph(), [order])
         np.testing.assert_allclose(other_inputs, inputs, rtol=1e-6)
         np.testing.assert_allclose(other_prediction, prediction, atol=1e-5)
 
 
 def test_what_was_unknown_when_the_test_begins_does_not_change_the_model(trained):
-    world, model = trained
+    world, model, graph = trained
     first = min((row for row in world.rows["orders"] if world.asked(row) >= TEST_START), key=world.asked)
-    other, graph = fit(world.rewritten(first)), world.graph()
+    other = fit(world.rewritten(first))
     assert other._run.encoder == model._run.encoder
     np.testing.assert_allclose(other.predict_proba(graph), model.predict_proba(graph), atol=1e-6)
 
 
 def test_what_was_known_is_seen(trained):
     """Hiding everything would pass the tests above. All of an order's own table shares its zone, so no row waits."""
-    world, model = trained
-    inputs, orders = tree_inputs(model, world.graph(), all_labels=True, every_path=True), world.rows["orders"]
+    world, model, graph = trained
+    inputs, orders = tree_inputs(model, graph, all_labels=True, every_path=True), world.rows["orders"]
     for order, seen in zip(orders, inputs.iter_rows(named=True), strict=True):
         now, same = world.asked(order), [row for row in orders if row["card"] == order["card"]]
         known = [world.known("orders", row["at"]) for row in same]

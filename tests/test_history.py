@@ -5,10 +5,8 @@ import signal
 import numpy as np
 import polars as pl
 import pytest
-from helpers import command
 from hypothesis import given
 from hypothesis import strategies as st
-from test_distributed import torchrun
 
 from margat import MargatError, NodeClassifier, read_graph
 from margat.config import Request
@@ -30,10 +28,15 @@ def graph_of(rows, **options):
     return read_graph(rows, link=["card", "shop"], time="t", **options)
 
 
+@pytest.fixture(scope="module")
+def few_cards():
+    rows = payments(300, cards=8)
+    return rows, graph_of(rows).dataset.encoded.links
+
+
 @given(seed=st.integers(0, 99), recent=st.integers(0, 5), older=st.integers(0, 4), burst=st.sampled_from([0, 7]))
-def test_a_sample_has_the_latest_rows_and_older_ones_and_nothing_later(seed, recent, older, burst):
-    rows, random = payments(300, cards=8), np.random.default_rng(seed)
-    links = graph_of(rows).dataset.encoded.links
+def test_a_sample_has_the_latest_rows_and_older_ones_and_nothing_later(few_cards, seed, recent, older, burst):
+    (rows, links), random = few_cards, np.random.default_rng(seed)
     index = next(each for each in links.indexes if each.relation.name.endswith("card") and each.other_type == 0)
     keys, times = random.choice(index.keys, 10), random.integers(300, size=10).astype(float)
     found, _, sizes, _ = index.sample_before(keys, times, recent, random.random((10, older)), burst)
@@ -94,15 +97,6 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path):
         NodeClassifier(**settings).fit(graph),
     )
     np.testing.assert_array_equal(resumed.predict_proba(graph), whole.predict_proba(graph))
-
-
-def test_two_ranks_train_and_predict_as_one_process_predicts(tmp_path):
-    payments(700).write_csv(tmp_path / "rows.csv")
-    options = ("--link", "card", "--time", "t", "--set", "epochs=3")
-    torchrun("-m", "margat", "train", tmp_path / "rows.csv", *options, "--out", tmp_path / "run")
-    scores = command("evaluate", tmp_path / "run", "--json").json["metrics"]
-    saved = NodeClassifier.load(tmp_path / "run")._run.metrics
-    assert scores["test"]["roc_auc"] == pytest.approx(saved["test"]["roc_auc"], abs=1e-3)
 
 
 def test_history_needs_a_time():

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from helpers import python
+from torch._inductor import config as inductor_config
 from torch.nn.functional import leaky_relu
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric import nn as pyg
@@ -272,17 +273,19 @@ assert not {"polars", "typer", "matplotlib", "sklearn"} & set(sys.modules)
 
 def test_compiled_kernels_come_from_disk_in_the_next_process():
     nn.GATConv(5, 7, 3)(torch.ones(2, 5), torch.tensor([[0], [1]]))
-    assert (
-        "compiling"
-        not in python(
-            "-c", "import torch, margat; margat.nn.GATConv(5, 7, 3)(torch.ones(2, 5), torch.tensor([[0], [1]]))"
-        ).stderr
-    )
+    script = """
+import sys, torch, margat
+sys.modules["torch_geometric"] = None  # which is slow to import
+margat.nn.GATConv(5, 7, 3)(torch.ones(2, 5), torch.tensor([[0], [1]]))
+"""
+    assert "compiling" not in python("-c", script).stderr
 
 
 @pytest.mark.parametrize(
     ("layer", "backend"), [(nn.GATConv, "inductor"), (nn.GATv2Conv, "aot_eager"), (nn.CGATConv, "aot_eager")]
 )
+# Inductor would first build a program for each set of vector instructions, and a header for programs to come.
+@inductor_config.patch({"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False})
 def test_a_layer_compiles_as_one_graph(layer, backend):
     conv, x = layer(5, 7, 3), torch.randn(12, 5)
     compiled = torch.compile(conv, fullgraph=True, backend=backend)

@@ -81,7 +81,7 @@ def test_every_label_is_duckdbs_answer(seed, aggregate, condition, comparison, d
     connection.execute(
         "create table rows(customer text, placed timestamp, price double, items int, kind text, gift bool)"
     )
-    connection.execute(f"insert into rows values {', '.join(['(?, ?, ?, ?, ?, ?)'] * len(rows))}", sum(rows.rows(), ()))
+    connection.register("frame", rows).execute("insert into rows select * from frame")
     total = f"coalesce({total}, 0)" if aggregate.startswith("sum") else total
     expected = {}
     for moment in asked["moment"].unique():

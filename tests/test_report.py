@@ -6,12 +6,11 @@ from urllib.parse import quote
 import numpy as np
 import polars as pl
 import pytest
-from helpers import ROOT, clubs, communities, frames, masks, require, schema_of, shop
+from helpers import ROOT, clubs, communities, frames, masks, require, schema_of, shop, short_reports
 from playwright.sync_api import expect, sync_playwright
 
 from margat import Graph, LinkPredictor, NodeClassifier, NodeRegressor, read_graph
 from margat.datasets.example import orders
-from margat.report import lists, views
 from margat.training.loop import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
@@ -23,10 +22,7 @@ LONG = "customer-of-the-northern-branch-{}-personal"
 @pytest.fixture(scope="module")
 def browser():
     require(shutil.which("chromium"), "chromium is not on the PATH")
-    with sync_playwright() as playwright, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lists, "_MOST_LISTED", 4)  # so that each page is quick
-        patch.setattr(views, "_MOST_EXPLAINED", 3)
-        patch.setattr(views, "_WORK_FOR_OTHERS", 20_000)
+    with sync_playwright() as playwright, short_reports():
         yield playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=["--disable-gpu", "--disable-quic"]
         )

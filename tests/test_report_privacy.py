@@ -8,7 +8,11 @@ from helpers import clubs, command, write_tables
 from margat import LinkPredictor, NodeClassifier, read_graph
 from margat.datasets.example import orders
 
-pytestmark = [pytest.mark.filterwarnings("ignore::margat.MargatWarning"), pytest.mark.usefixtures("few_pairs")]
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::margat.MargatWarning"),
+    pytest.mark.usefixtures("few_pairs"),
+    pytest.mark.full_report,
+]
 
 
 def names(count):

@@ -111,8 +111,8 @@ def test_a_link_may_spell_an_id_in_any_way_that_a_file_may(served, asked):
 
 
 @contextmanager
-def serving(run, **env):
-    arguments = [sys.executable, "-m", "margat", "serve", run, "--port", "0", "--json"]
+def serving(run, program=("-m", "margat"), **env):
+    arguments = [sys.executable, *program, "serve", run, "--port", "0", "--json"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, env=os.environ | env) as process:
         try:
             with httpx.Client(
@@ -275,8 +275,9 @@ def test_past_the_queue_requests_get_503_and_the_rest_are_answered(monkeypatch, 
 
 
 def test_a_stalled_upload_does_not_keep_the_server_from_ending(trained):
+    impatient = "from margat import cli; from margat.server import app; app.GRACE = 1; cli.main()"
     with (
-        serving(trained[2]) as (process, client),
+        serving(trained[2], ("-c", impatient)) as (process, client),
         socket.create_connection(("127.0.0.1", client.base_url.port)) as slow,
     ):
         slow.sendall(b"POST /predict HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: 99\r\n\r\n{")

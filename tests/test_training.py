@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from helpers import communities, finished, frames, masks, small_graph, trainer_for
+from helpers import collection, communities, finished, frames, masks, small_graph, trainer_for
 from scipy import sparse
 from sklearn import metrics
 from sklearn.feature_extraction.text import TfidfTransformer
@@ -207,13 +207,6 @@ def test_a_model_that_predicts_one_class_and_a_class_of_one_are_warned_of():
         for part in ("only one training node", "same class for every node")
         if part in str(w.message)
     }
-
-
-def collection(count=10):
-    parts = [communities(60, seed, signal=2.0) for seed in range(count)]
-    x, y = (np.concatenate([part[which] for part in parts]) for which in (0, 2))
-    edges = np.concatenate([part[1] + 60 * number for number, part in enumerate(parts)], 1)
-    return Graph(x, edges, np.c_[y == 0, y != 1, x[:, 7] > 0], graph_id=np.arange(60 * count) // 60)
 
 
 @pytest.mark.parametrize("settings", [{}, {"graphs_per_step": 3}, {"batch_size": 100}])
