@@ -53,7 +53,7 @@ def test_a_sample_has_the_latest_rows_and_older_ones_and_nothing_later(few_cards
 
 def test_the_network_finds_in_single_rows_what_the_trees_summaries_hide():
     graph = graph_of(payments())
-    trees, blend = (NodeClassifier(model).fit(graph)._run for model in ("trees", "cgat"))
+    trees, blend = (NodeClassifier(model, epochs=20).fit(graph)._run for model in ("trees", "cgat"))
     assert trees.metrics["test"]["roc_auc"] < 0.85 and blend.metrics["test"]["roc_auc"] > 0.93
     assert blend.trial.verdict == "passed"
 
