@@ -15,9 +15,8 @@ from margat.analysis.decoys import KINDS, draw_decoys
 from margat.analysis.edge_features import EVIDENCE, SHOWN, EdgeFeatures
 from margat.analysis.graph_analysis import GraphAnalysis
 from margat.analysis.judge import Judge, best_judge
-from margat.analysis.links import given_edges, link_columns
+from margat.analysis.links import given_edges
 from margat.database import Database
-from margat.database.aside import without_edges
 from margat.database.ids import graph_column, node_names
 from margat.database.noise import add_copies
 from margat.errors import MargatError, warn
@@ -195,7 +194,7 @@ def audit_chunks(analysis: GraphAnalysis, scores: EdgeScores) -> Iterator[pl.Dat
             **{name: pl.Series(shown[:, column], nan_to_null=True) for column, name in enumerate(SHOWN)},
             **{f"{end}_{kind}": text.gather(nodes) for kind, text in labels.items() for end, nodes in ends.items()},
             **graph_column(database, ends["source"]),
-            **link_columns(database, edges),
+            **database.edges.origins(edges),
             "reason": _reasons(analysis.task, signs[order]),
             "edge": edges,
         }
@@ -230,7 +229,7 @@ def cleaning_effects(run: Run, prepared: Prepared, removed: np.ndarray) -> dict[
     database = scoring.database if scoring.given is None else scoring.given.database
     flags = np.zeros(database.num_edges, bool)
     flags[removed] = True
-    cleaned = without_edges(database, flags)
+    cleaned = database.without_edges(flags)
     linked = [
         (each.topology.in_degree + each.topology.out_degree > 0)[: database.num_nodes] for each in (database, cleaned)
     ]

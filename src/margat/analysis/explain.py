@@ -10,7 +10,6 @@ import numpy as np
 
 from margat._progress import step
 from margat.analysis.effects import Removal, outputs_without
-from margat.analysis.links import link_columns
 from margat.analysis.wording import Wording, title_of, topic_of
 from margat.features.cells import Feature
 from margat.features.text import is_piece, letters_of
@@ -194,7 +193,7 @@ class Explainer:
             measured = measured[~np.isin(edges.sources[measured], book.parents_of(explanation.node))]
         measured = measured[np.argsort(-np.abs(effects[measured]))[:_MOST_LINKS]]
         texts = self.wording.links(edges.edge_ids[measured], edges.sources[measured], explanation.read[measured])
-        kinds = link_columns(self.encoded.database, edges.edge_ids[measured]).get("link", ["edges"] * len(texts))
+        kinds = self.encoded.database.edges.origins(edges.edge_ids[measured]).get("link", ["edges"] * len(texts))
         return [
             Reason(
                 text,

@@ -7,7 +7,6 @@ import polars as pl
 
 from margat.analysis.explain import Explainer, neighbour_order
 from margat.analysis.linked_rows import LinkedRows
-from margat.analysis.links import link_columns
 from margat.analysis.wording import title_of
 from margat.database.ids import graph_column, id_series, node_names
 from margat.inputs.book import Row, RowBook
@@ -63,7 +62,7 @@ def _of_prediction(run: Run, prepared: Prepared, explainer: Explainer, index: in
             "prediction": predicted.set(blank, None),
             "effect": pl.Series(np.where(is_self, found.own, found.effects), nan_to_null=True),
             **_weight_columns(edges, heads=heads),
-            **link_columns(database, edges.edge_ids),
+            **database.edges.origins(edges.edge_ids),
             "label_read": found.read,
         }
     ).with_columns(

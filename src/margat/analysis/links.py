@@ -6,31 +6,8 @@ import numpy as np
 import polars as pl
 
 from margat.database import Database
-from margat.database.edges import rows_of_edges
 from margat.database.ids import graph_column, node_names
 from margat.tables.schemas.schema import TELLS_THE_FUTURE
-
-
-def link_columns(database: Database, edges: np.ndarray) -> dict[str, pl.Series]:
-    """For edges with kinds, repeats or times: their kind, their table, their first row in it, and their count of rows.
-
-    An edge of -1, which is a loop, has none of them.
-    """
-    topology = database.topology
-    if database.is_plain or topology.first_line is None:
-        return {}
-    real, kinds = edges[edges >= 0], topology.kinds or database.links.relations
-    types = np.zeros(len(real), np.int16) if topology.edge_type is None else topology.edge_type[real]
-    columns = {
-        "link": pl.Series([kind.name for kind in kinds], dtype=pl.String).gather(types),
-        "table": pl.Series([kind.table for kind in kinds], dtype=pl.String).gather(types),
-        "row": pl.Series(topology.first_line[real]),
-        "rows": pl.Series(np.ones(len(real)) if topology.history is None else topology.history[real, 0]).cast(pl.Int64),
-    }
-    if len(real) == len(edges):
-        return columns
-    places = pl.Series(np.cumsum(edges >= 0) - 1).set(pl.Series(edges < 0), None)
-    return {name: column.gather(places) for name, column in columns.items()}
 
 
 def given_edges(database: Database) -> np.ndarray | None:
@@ -51,20 +28,13 @@ def tables_without(database: Database, removed: np.ndarray) -> dict[str, pl.Data
     if database.tables is None:
         sources, targets = database.edge_index
         columns = {"source": node_names(database, sources), "target": node_names(database, targets)}
-        columns |= graph_column(database, sources) | link_columns(database, np.arange(database.num_edges))
+        columns |= graph_column(database, sources) | database.edges.origins(np.arange(database.num_edges))
         return {"edges": pl.DataFrame(columns).filter(~flags)}
-    if database.is_plain:
-        edge_of_row = database.topology.edge_of_row
-        rows = dict.fromkeys(
-            database.tables.schema.edge_tables, np.flatnonzero(flags if edge_of_row is None else flags[edge_of_row])
-        )
-    else:
-        rows = rows_of_edges(database.links, database.topology, flags)
     cleaned = {}
     for name in database.tables.schema.edge_tables:
         table = database.tables.whole[name]
         kept = np.ones(table.frame.height, bool)
-        kept[rows.get(name, [])] = False
+        kept[database.edges.rows_of(flags, name)] = False
         cleaned[name] = table.frame[table.columns].filter(kept)
     return cleaned
 

@@ -4,7 +4,6 @@ from functools import cached_property
 
 import numpy as np
 
-from margat.analysis.links import link_columns
 from margat.database.ids import node_names
 from margat.features.cells import Cell, Feature, features_by_table, node_cells
 from margat.features.text import letters_of
@@ -143,7 +142,7 @@ class Wording:
     def links(self, edges: np.ndarray, others: np.ndarray, read: np.ndarray) -> list[str]:
         """For each edge: its kind and row, the node at its other end, and that node's label, if the model `read` it."""
         database, count = self.database, len(edges)
-        columns = {name: values.to_list() for name, values in link_columns(database, edges).items()}
+        columns = {name: values.to_list() for name, values in database.edges.origins(edges).items()}
         if not columns:
             lines = database.topology.first_line
             columns = {"link": ["link"] * count, "table": ["edges"] * count, "rows": [1] * count}

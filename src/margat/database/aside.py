@@ -1,22 +1,12 @@
 """Edges that a run has set aside as false. They are kept by their ends' ids, so that any order of rows finds them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from margat.database.database import Database
-from margat.database.edges import links_without
 from margat.database.ids import id_series
-
-
-def without_edges(database: Database, flags: np.ndarray) -> Database:
-    """The graph less the edges that are flagged, and their rows. The others keep their order."""
-    if not database.is_plain:
-        return database.with_links(links_without(database.links, database.topology, flags))
-    topology, lines = database.with_edges(database.edge_index[:, ~flags]).topology, database.topology.first_line
-    topology = replace(topology, first_line=None if lines is None else lines[~flags])
-    return replace(database, topology=topology).with_features_of(database, ~flags)
 
 
 def _ends(database: Database) -> pl.DataFrame:

@@ -1,182 +1,166 @@
-"""From the rows that link a graph's nodes to its distinct edges, and to what is known of each.
+"""A database's links in their two forms: the rows that an index reads, and the distinct edges that a network walks."""
 
-Under `Links.timed`, a message flows only from an earlier node to a later one. An undated node, such as
-a driver or a device, could then pass on nothing of its history. So each row to predict also gets an edge
-from each of the last few earlier rows that share such a node with it.
-"""
-
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
+import polars as pl
 
-from margat._jit import jit
 from margat.database.links import Links
-from margat.database.rows import ALWAYS, Relation
-from margat.graph.topology import EdgeKind, Topology
-
-RECENT_ROWS = 4  # of each kind of history
+from margat.database.merging import edge_attr_of, edge_cells_of, links_without, rows_of_edges, topology_of
+from margat.graph.topology import Topology
 
 
-class _Rows(NamedTuple):
-    """The rows of one kind of edge."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Edges(ABC):
+    topology: Topology
+    attr: np.ndarray | None = None  # each edge's features
+    cells: np.ndarray | None = None  # and its real cells, where the edges are of one kind and come from tables
 
-    kind: EdgeKind
-    relation: Relation
-    places: np.ndarray | slice  # in the relation
-    pairs: np.ndarray
-    times: np.ndarray | None
+    @property
+    @abstractmethod
+    def links(self) -> Links: ...
 
+    @abstractmethod
+    def merged(self) -> "PlainEdges":
+        """With the distinct edges alone."""
 
-def _untimed_rows(links: Links) -> Iterator[_Rows]:
-    for relation in links.relations:
-        kind = EdgeKind(relation.name, relation.table, *relation.types, relation.oriented)
-        yield _Rows(kind, relation, slice(None), relation.ends, relation.times.at if relation.times else None)
+    @abstractmethod
+    def times_of(self, rows: np.ndarray) -> np.ndarray | None:
+        """Of these rows of the table to predict, if it has a time."""
 
+    @abstractmethod
+    def with_links(self, links: Links) -> "Edges":
+        """Those of a part of the same database, or of one with new rows."""
 
-def _direct_rows(links: Links) -> Iterator[_Rows]:
-    assert links.times is not None
-    for index in links.indexes:
-        if index.against_the_flow or (links.tables[0].asked and index.owner_type != 0):  # whose network has one layer
-            continue
-        found = index.visible(np.arange(index.keys.start, index.keys.stop))
-        owners, times = index.keys.start + found.owners, index.times(found)
-        kind = EdgeKind(index.name, index.relation.table, index.other_type, index.owner_type, True)
-        # What became known along with its owner has no age, whatever hour of that day it bears.
-        at = np.where(times.known < links.times.at[owners], times.at, links.times.at[owners])
-        yield _Rows(kind, index.relation, found.rows, np.stack([found.others, owners]), at)
+    @abstractmethod
+    def with_columns(self, values: dict[str, np.ndarray], cells: dict[str, np.ndarray]) -> Self:
+        """Given, for each table of edges, the features and the real cells of the user's rows."""
 
+    @abstractmethod
+    def with_cells(self, cells: dict[str, np.ndarray]) -> Self:
+        """Given the real cells behind `links.values`."""
 
-def _history_rows(links: Links) -> Iterator[_Rows]:
-    assert links.times is not None
-    predicted = np.arange(links.starts[1])
-    for first in links.indexes_from(0):
-        if first.other_type == 0:
-            continue
-        shared = first.visible(predicted)
-        targets = predicted[shared.owners]
-        for second in links.indexes_from(first.other_type):
-            if links.tables[second.other_type].dating == "first use" or links.tables[second.other_type].asked:
-                continue
-            found = second.latest_before(shared.others, links.times.at[targets], RECENT_ROWS)
-            name = (
-                f"earlier {second.name}"
-                if second.relation is first.relation
-                else f"earlier {second.name} of {first.name}"
-            )
-            kind = EdgeKind(name, second.relation.table, second.other_type, 0, True, shortcut=True)
-            pairs = np.stack([found.others, targets[found.owners]])
-            yield _Rows(kind, second.relation, found.rows, pairs, second.times(found).at)
+    @abstractmethod
+    def without(self, flags: np.ndarray) -> "Edges":
+        """Less the edges that are flagged, and their rows. The others keep their order."""
+
+    @abstractmethod
+    def rows_of(self, flags: np.ndarray, table: str) -> np.ndarray:
+        """The places in one of the user's tables of the rows that the flagged edges were made of."""
+
+    @abstractmethod
+    def origins(self, edges: np.ndarray) -> dict[str, pl.Series]:
+        """What there is to say of these edges besides their ends. An edge of -1 is a loop, and has empty cells."""
+
+    def with_features_of(self, other: "Edges", edges: np.ndarray) -> Self:
+        """Each edge takes the features of one of the `other`'s. `edges` flags those, or lists them."""
+        attr = None if other.attr is None else other.attr[edges]
+        cells = None if other.cells is None else other.cells[edges]
+        return replace(self, attr=attr, cells=cells)
 
 
-def _all_rows(links: Links) -> list[_Rows]:
-    return [*_direct_rows(links), *_history_rows(links)] if links.timed else list(_untimed_rows(links))
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PlainEdges(Edges):
+    """Of one kind, with no times and no repeats. They stand for their own rows, so that nothing is kept twice."""
 
+    table: str = "edges"
 
-def _edge_of_row(topology: Topology) -> np.ndarray:
-    return np.arange(topology.num_edges) if topology.edge_of_row is None else topology.edge_of_row
+    @cached_property
+    def links(self) -> Links:
+        return Links.of_plain_graph(self.topology, self.table, self.attr, self.cells)
 
+    def merged(self) -> Self:
+        return self
 
-@jit
-def _counts(edge_of_row: Any, row_sources: Any, edge_sources: Any) -> Any:
-    """A list that has each edge in both directions repeats nothing, so the two directions are counted apart."""
-    counts = np.zeros((2, len(edge_sources)), np.int32)
-    for row, edge in enumerate(edge_of_row):
-        counts[int(row_sources[row] != edge_sources[edge]), edge] += 1
-    return np.maximum(counts[0], counts[1])
-
-
-def _history(links: Links, topology: Topology, pairs: np.ndarray, lists: list[_Rows]) -> np.ndarray | None:
-    counts = 1 if topology.edge_of_row is None else _counts(topology.edge_of_row, pairs[0], topology.index[0])
-    undated = all(rows.times is None for rows in lists)
-    if undated and np.max(counts) == 1:
+    def times_of(self, rows: np.ndarray) -> None:
         return None
-    history = np.zeros((topology.num_edges, 3), np.float32)
-    history[:, 0] = counts
-    if undated:
-        return history
-    times = np.concatenate(
-        [np.full(rows.pairs.shape[1], ALWAYS) if rows.times is None else rows.times for rows in lists]
-    )
-    dated = np.isfinite(times)
-    edges, first, last = _edge_of_row(topology)[dated], np.full(len(history), np.inf), np.full(len(history), ALWAYS)
-    np.minimum.at(first, edges, times[dated])
-    np.maximum.at(last, edges, times[dated])
-    dated = np.isfinite(last)
-    history[dated, 1] = last[dated] - first[dated]
-    if links.timed and links.times is not None:
-        history[dated, 2] = links.times.at[topology.index[1, dated]] - last[dated]
-    return history
+
+    def with_links(self, links: Links) -> Edges:
+        edges = LinkedEdges.of(links, topology_of(links, repeats_are_rare=True))
+        return edges.merged() if edges.topology.history is None else edges
+
+    def with_columns(self, values: dict[str, np.ndarray], cells: dict[str, np.ndarray]) -> Self:
+        if not values:
+            return self
+        mean = self.topology.mean_per_edge
+        return replace(self, attr=mean(values[self.table]), cells=mean(cells[self.table]))
+
+    def with_cells(self, cells: dict[str, np.ndarray]) -> Self:
+        return replace(self, cells=cells.get(self.table))
+
+    def without(self, flags: np.ndarray) -> Self:
+        whole = self.topology
+        topology = Topology.of(whole.index[:, ~flags], whole.num_nodes, directed=whole.directed)
+        topology = replace(topology, first_line=None if whole.first_line is None else whole.first_line[~flags])
+        return replace(self, topology=topology).with_features_of(self, ~flags)
+
+    def rows_of(self, flags: np.ndarray, table: str) -> np.ndarray:
+        edge_of_row = self.topology.edge_of_row
+        return np.flatnonzero(flags if edge_of_row is None else flags[edge_of_row])
+
+    def origins(self, edges: np.ndarray) -> dict[str, pl.Series]:
+        return {}
 
 
-def topology_of(links: Links, *, repeats_are_rare: bool = False) -> Topology:
-    lists, nodes = _all_rows(links), int(links.starts[-1])
-    parts = [rows.pairs.astype(np.int32, copy=False) for rows in lists] or [np.empty((2, 0), np.int32)]
-    pairs = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
-    directed = links.timed or links.one_way
-    if links.typed:
-        edge_type = np.repeat(np.arange(len(lists), dtype=np.int16), [rows.pairs.shape[1] for rows in lists])
-        kinds = tuple(rows.kind for rows in lists)
-        topology = Topology.of(pairs, nodes, directed=directed, kinds=kinds, edge_type=edge_type)
-        topology = replace(topology, node_type=links.node_type, timed=links.timed)
-    elif repeats_are_rare:
-        topology = Topology.of_distinct(pairs, nodes, directed=directed)
-    else:
-        topology = Topology.of(pairs, nodes, directed=directed)
-    lines = np.concatenate([np.empty(0, np.uint32), *(rows.relation.lines[rows.places] for rows in lists)])
-    if topology.edge_of_row is not None:
-        first_lines = np.empty(topology.num_edges, lines.dtype)
-        first_lines[topology.edge_of_row[::-1]] = lines[::-1]  # of several writes to one place, the last stays
-        lines = first_lines
-    return replace(topology, history=_history(links, topology, pairs, lists), first_line=lines)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LinkedEdges(Edges):
+    """With kinds, repeats or times. They keep the rows that they were merged from."""
 
+    rows: Links
 
-def edge_attr_of(links: Links, topology: Topology) -> np.ndarray | None:
-    """The mean of each edge's encoded rows. Each table has columns of its own, which are 0 for the others."""
-    if not links.values:
-        return None
-    starts = dict(zip(links.values, np.cumsum([0, *(each.shape[1] for each in links.values.values())]), strict=False))
-    values = np.zeros(
-        (topology.num_edges + topology.merged, sum(each.shape[1] for each in links.values.values())), np.float32
-    )
-    first = 0
-    for rows in _all_rows(links):
-        count, table = rows.pairs.shape[1], rows.relation.table
-        if table in links.values:
-            block = links.values[table][rows.relation.rows[rows.places]]
-            values[first : first + count, starts[table] : starts[table] + block.shape[1]] = block
-        first += count
-    return topology.mean_per_edge(values)
+    @classmethod
+    def of(cls, links: Links, topology: Topology) -> Self:
+        attr, cells = edge_attr_of(links, topology), edge_cells_of(links, topology)
+        return cls(rows=links, topology=topology, attr=attr, cells=cells)
 
+    @property
+    def links(self) -> Links:
+        return self.rows
 
-def edge_cells_of(links: Links, topology: Topology) -> np.ndarray | None:
-    """The mean of each edge's real cells, where the edges are of one kind and so may be read as a plain graph's."""
-    if links.typed or not links.cells:
-        return None
-    (relation,) = links.relations
-    return topology.mean_per_edge(links.cells[relation.table][relation.rows])
+    def merged(self) -> PlainEdges:
+        main = self.rows.tables[0].name
+        table = next((each.table for each in self.rows.relations if each.table != main), "edges")
+        return PlainEdges(topology=self.topology, attr=self.attr, cells=self.cells, table=table)
 
+    def times_of(self, rows: np.ndarray) -> np.ndarray | None:
+        times = self.rows.times
+        return times.at[rows] if times is not None and self.rows.tables[0].dating == "own" else None
 
-def _chosen_places(links: Links, topology: Topology, chosen: np.ndarray) -> Iterator[tuple[Relation, np.ndarray]]:
-    """The places in each relation of the rows that the edges flagged `chosen` were made of."""
-    flags, first = chosen[_edge_of_row(topology)], 0
-    for rows in _all_rows(links):
-        count = rows.pairs.shape[1]
-        yield rows.relation, np.arange(len(rows.relation.rows))[rows.places][flags[first : first + count]]
-        first += count
+    def with_links(self, links: Links) -> Self:
+        return self.of(links, topology_of(links))
 
+    def with_columns(self, values: dict[str, np.ndarray], cells: dict[str, np.ndarray]) -> Self:
+        return self.of(self.rows.with_values(values, cells), self.topology)
 
-def rows_of_edges(links: Links, topology: Topology, chosen: np.ndarray) -> dict[str, np.ndarray]:
-    """The same by table."""
-    rows: dict[str, np.ndarray] = {}
-    for relation, places in _chosen_places(links, topology, chosen):
-        rows[relation.table] = np.union1d(rows.get(relation.table, places[:0]), relation.rows[places])
-    return rows
+    def with_cells(self, cells: dict[str, np.ndarray]) -> Self:
+        links = self.rows.with_values(self.rows.values, cells)
+        if links.typed:
+            return replace(self, rows=links)
+        return replace(self, rows=links, cells=edge_cells_of(links, topology_of(links)))  # a store keeps no rows' edges
 
+    def without(self, flags: np.ndarray) -> Self:
+        return self.with_links(links_without(self.rows, self.topology, flags))
 
-def links_without(links: Links, topology: Topology, chosen: np.ndarray) -> Links:
-    kept = {id(relation): np.ones(len(relation.rows), bool) for relation in links.relations}
-    for relation, places in _chosen_places(links, topology, chosen):
-        kept[id(relation)][places] = False
-    return replace(links, relations=[relation.only(kept[id(relation)]) for relation in links.relations])
+    def rows_of(self, flags: np.ndarray, table: str) -> np.ndarray:
+        return rows_of_edges(self.rows, self.topology, flags).get(table, np.empty(0, np.int64))
+
+    def origins(self, edges: np.ndarray) -> dict[str, pl.Series]:
+        """Their kind, their table, their first row in it, and their count of rows."""
+        topology = self.topology
+        assert topology.first_line is not None
+        real, kinds = edges[edges >= 0], topology.kinds or self.rows.relations
+        types = np.zeros(len(real), np.int16) if topology.edge_type is None else topology.edge_type[real]
+        counts = np.ones(len(real)) if topology.history is None else topology.history[real, 0]
+        columns = {
+            "link": pl.Series([kind.name for kind in kinds], dtype=pl.String).gather(types),
+            "table": pl.Series([kind.table for kind in kinds], dtype=pl.String).gather(types),
+            "row": pl.Series(topology.first_line[real]),
+            "rows": pl.Series(counts).cast(pl.Int64),
+        }
+        if len(real) == len(edges):
+            return columns
+        places = pl.Series(np.cumsum(edges >= 0) - 1).set(pl.Series(edges < 0), None)
+        return {name: column.gather(places) for name, column in columns.items()}

@@ -7,11 +7,12 @@ import numpy as np
 
 from margat._progress import step
 from margat.database.database import Database
-from margat.database.edges import topology_of
+from margat.database.edges import LinkedEdges
 from margat.database.links import Links
+from margat.database.merging import topology_of
 from margat.database.rows import ALWAYS, NodeTable, Relation, Times
+from margat.tables.formats.lines import ROW
 from margat.tables.schemas.matched import MatchedTables
-from margat.tables.table import ROW
 
 
 def _node_tables(matched: MatchedTables) -> list[NodeTable]:
@@ -153,11 +154,11 @@ def measures_of(matched: MatchedTables, links: Links) -> np.ndarray | None:
 def database_of(matched: MatchedTables) -> Database:
     """With no features yet: an `Encoder` makes those."""
     links = links_of(matched)
-    topology, graphs = topology_of(links), matched.graphs
+    edges, graphs = LinkedEdges(rows=links, topology=topology_of(links)), matched.graphs
+    needs_its_rows = links.typed or edges.topology.history is not None or matched.link_rows is not None
     return Database(
         ids=matched.ids.to_numpy(),
-        topology=topology,
-        typed_links=links if topology.typed or topology.history is not None or matched.link_rows else None,
+        edges=edges if needs_its_rows else edges.merged(),
         graph_id=None if graphs is None else graphs.rank("dense").to_numpy().astype(np.int64) - 1,
         graph_names=None if graphs is None else graphs.unique().sort().to_numpy(),
         measures=measures_of(matched, links),

@@ -21,7 +21,7 @@ def id_series(database: Database) -> pl.Series:
 
 def node_names(database: Database, nodes: np.ndarray) -> pl.Series:
     """The ids of any of the topology's nodes. A row of another table that has no ids goes by its number."""
-    if database.is_plain or len(database.links.tables) == 1:
+    if database.topology.num_nodes == database.num_nodes:
         return id_series(database).gather(nodes)
     links, names = database.links, pl.repeat(None, len(nodes), dtype=pl.String, eager=True)
     for number, table in enumerate(links.tables):

@@ -28,14 +28,30 @@ class Links:
     topology: Topology | None = None  # of a plain graph, whose edges are the one relation's rows
 
     @classmethod
-    def of_plain_graph(cls, topology: Topology, edge_attr: np.ndarray | None, edge_cells: np.ndarray | None) -> "Links":
-        """Each distinct edge as one row of a table named "edges"."""
+    def of_plain_graph(
+        cls, topology: Topology, table: str = "edges", attr: np.ndarray | None = None, cells: np.ndarray | None = None
+    ) -> "Links":
+        """Each distinct edge as one row of the `table`. It may stand for several lines of a file, and so has none."""
         rows = np.arange(topology.num_edges, dtype=np.int32)
-        edges = Relation("edges", "edges", ("source", "target"), (0, 0), topology.directed, topology.index, rows, rows)
+        edges = Relation(
+            name="edges",
+            table=table,
+            roles=("source", "target"),
+            types=(0, 0),
+            oriented=topology.directed,
+            ends=topology.index,
+            rows=rows,
+            lines=np.broadcast_to(np.int32(-1), len(rows)),
+        )
         nodes = NodeTable("nodes", pl.int_range(topology.num_nodes, eager=True))  # ids matter only with several tables
-        values = {} if edge_attr is None else {"edges": edge_attr}
-        cells = {} if edge_cells is None else {"edges": edge_cells}
-        return cls([nodes], [edges], one_way=topology.directed, values=values, cells=cells, topology=topology)
+        return cls(
+            [nodes],
+            [edges],
+            one_way=topology.directed,
+            values={} if attr is None else {table: attr},
+            cells={} if cells is None else {table: cells},
+            topology=topology,
+        )
 
     @cached_property
     def starts(self) -> np.ndarray:

@@ -40,15 +40,18 @@ def add_edges(database: Database, pairs: np.ndarray, random: np.random.Generator
     pairs = pairs[:, pairs[0] != pairs[1]].astype(np.int32)
     if database.edge_attr is not None and not database.num_edges:
         return database
-    noisy = database.with_edges(np.concatenate([database.edge_index, pairs], 1))
-    if database.edge_attr is not None:
+    real = database.edges.merged()
+    topology = Topology.of(
+        np.concatenate([database.edge_index, pairs], 1), database.num_nodes, directed=database.directed
+    )
+    if (history := real.topology.history) is not None:
+        borrowed = history[topology.index[0, database.num_edges :] % len(history)]
+        topology = replace(topology, history=np.concatenate([history, borrowed]))
+    noisy = replace(real, topology=topology)
+    if real.attr is not None:
         lenders = np.r_[: database.num_edges, random.integers(database.num_edges, size=pairs.shape[1])]
-        attr, cells = (_lent(each, lenders, noisy.topology) for each in (database.edge_attr, database.edge_cells))
-        noisy = replace(noisy, edge_attr=attr, edge_cells=cells)
-    if (history := database.topology.history) is not None:
-        borrowed = history[noisy.edge_index[0, database.num_edges :] % len(history)]
-        return replace(noisy, topology=replace(noisy.topology, history=np.concatenate([history, borrowed])))
-    return noisy
+        noisy = replace(noisy, attr=_lent(real.attr, lenders, topology), cells=_lent(real.cells, lenders, topology))
+    return replace(database, edges=noisy, tables=None)
 
 
 def add_decoys(database: Database, count: int, random: np.random.Generator) -> Database:
@@ -68,7 +71,8 @@ def add_copies(database: Database, pairs: np.ndarray, originals: np.ndarray) -> 
     new = new[~database.topology.linked(*pairs[:, new])]
     topology = database.topology.with_copies(pairs[:, new], originals[new])
     lenders = np.r_[: database.num_edges, originals[new]]
-    return replace(database, topology=topology).with_features_of(database, lenders), new
+    edges = replace(database.edges, topology=topology).with_features_of(database.edges, lenders)
+    return replace(database, edges=edges), new
 
 
 def add_random_edges(database: Database, ratio: float, random: np.random.Generator) -> Database:

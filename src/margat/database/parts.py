@@ -52,7 +52,7 @@ class Part:
 
     def database(self, whole: Database) -> Database:
         """With the features of `whole`."""
-        return whole.with_rows(self.nodes).with_links(self.links)
+        return whole.only(self.nodes).with_links(self.links)
 
 
 def _keys(nodes: np.ndarray, copies: np.ndarray | int) -> np.ndarray:

@@ -74,4 +74,4 @@ def as_it_stood(database: Database, examples: Examples, learned: Examples) -> tu
     links = replace(database.links, relations=relations).with_nodes(kept)
     examples = examples[kept[examples.rows]]
     examples = replace(examples, rows=(np.cumsum(kept) - 1)[examples.rows])
-    return database.with_rows(np.flatnonzero(kept)).with_links(links), examples
+    return database.only(np.flatnonzero(kept)).with_links(links), examples

@@ -50,7 +50,7 @@ def entities_of(database: Database, examples: Examples) -> np.ndarray:
 
 def read_for(database: Database, way: Way) -> Database:
     """The database as this way sees it."""
-    return database.as_plain_graph() if way and way[0].merged else database
+    return database.merged if way and way[0].merged else database
 
 
 def follow(database: Database, way: Way) -> tuple[LinkIndex, ...]:

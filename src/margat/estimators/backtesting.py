@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from margat.errors import MargatError, warn
-from margat.estimators.estimator import FilePath, NodeEstimator
+from margat.estimators.base import FilePath
+from margat.estimators.estimator import NodeEstimator
 from margat.models.rules import is_true, rule_values
 from margat.reading.dataset import Dataset
 from margat.reading.graph import Graph, dataset_of

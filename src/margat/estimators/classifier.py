@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from margat.errors import MargatError
-from margat.estimators.estimator import NodeEstimator, Source
+from margat.estimators.base import Source
+from margat.estimators.estimator import NodeEstimator
 from margat.reading.dataset import Dataset
 from margat.tasks import task_for
 from margat.tasks.categorical import Categorical

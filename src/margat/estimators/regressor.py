@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from margat.errors import MargatError, warn
-from margat.estimators.estimator import NodeEstimator, Source
+from margat.estimators.base import Source
+from margat.estimators.estimator import NodeEstimator
 from margat.reading.dataset import Dataset
 from margat.tables.columns.types import LabelFormat
 from margat.tasks import Numbers, task_for

@@ -185,7 +185,7 @@ def is_of_edges(database: Database, link: LinkIndex, cell: Cell) -> bool:
     """Whether the cell is of the link's own rows, and not of the nodes that those lead to."""
     if database.encoder is not None and cell.table in database.encoder.edge_tables:
         return True
-    return cell.table == link.relation.table and not link.is_link_column
+    return cell.table in (link.relation.table, link.relation.name) and not link.is_link_column
 
 
 def edge_cells(database: Database, link: LinkIndex, cells: list[Cell], places: np.ndarray) -> np.ndarray:
@@ -230,11 +230,8 @@ def with_decoded_cells(database: Database, is_empty: _EmptyTest | None = None) -
             cells.append(sparse.vstack([sparse.csr_array(each) for each in chunks], "csr"))
         else:
             cells.append(np.concatenate(list(chunks)))
-    database = replace(database, cells=tuple(cells))
-    if database.edge_attr is not None and not links.typed:
-        edges = encoder.features[encoder.edge_tables[0]]
-        database = replace(database, edge_cells=_decoded(database.edge_attr, edges, is_empty))
-    if database.is_plain:
-        return database
-    by_table = {table: _decoded(values, encoder.features[table], is_empty) for table, values in links.values.items()}
-    return replace(database, typed_links=links.with_values(links.values, by_table))
+    of_edges = {}
+    for table, values in links.values.items():
+        name = table if table in encoder.features else encoder.edge_tables[0]  # arrays don't know their table's name
+        of_edges[table] = _decoded(values, encoder.features[name], is_empty)
+    return replace(database, cells=tuple(cells), edges=database.edges.with_cells(of_edges))

@@ -12,7 +12,6 @@ from scipy import sparse
 from margat._arrays import Matrix, as_matrix, finite
 from margat._progress import step
 from margat.database import Database, Examples
-from margat.database.edges import edge_attr_of, edge_cells_of
 from margat.database.past import rows_before_test, visible_rows
 from margat.errors import MargatError
 from margat.features.cells import Cell, Feature, cell_matrix, features_of
@@ -22,11 +21,12 @@ from margat.features.scaling import Scaler, sample_rows
 from margat.tables.columns.matrix import FeatureMap
 from margat.tables.columns.parsing import Parser
 from margat.tables.columns.types import ColumnFormat
+from margat.tables.formats.lines import ROW
 from margat.tables.names import find
 from margat.tables.schemas import chunks
 from margat.tables.schemas.matched import MatchedTables
 from margat.tables.split_names import TRAIN, VAL
-from margat.tables.table import ROW, Table
+from margat.tables.table import Table
 
 _NODE_CATEGORIES, _EDGE_CATEGORIES = 2000, 16  # the most frequent are kept
 _NARROW_MAP = 10_000  # a wider feature map that is mostly gaps keeps only the indices in use
@@ -235,15 +235,7 @@ class Encoder:
         assert database.tables is not None
         notes = list(database.notes)
         values, cells = self.edge_features(database.tables, notes)
-        database, topology = replace(database, encoder=self, notes=notes), database.topology
-        if not database.is_plain:
-            links = database.links.with_values(values, cells)
-            attr, edge_cells = edge_attr_of(links, topology), edge_cells_of(links, topology)
-            return replace(database, typed_links=links, edge_attr=attr, edge_cells=edge_cells)
-        if not values:
-            return database
-        attr, edge_cells = (topology.mean_per_edge(each[self.edge_tables[0]]) for each in (values, cells))
-        return replace(database, edge_attr=attr, edge_cells=edge_cells)
+        return replace(database, edges=database.edges.with_columns(values, cells), encoder=self, notes=notes)
 
     @step("Encoding the columns")
     def encoded(self, database: Database) -> Database:

@@ -114,7 +114,7 @@ class RowBook:
             ids = self.links.tables[self._places[table]].ids
             place = locate(ids.cast(pl.String), pl.Series([name if ids.dtype == pl.String else number]))[0]
             return None if place is None else self.node(int(self.links.starts[self._places[table]]) + place)
-        for relation in (each for each in self.links.relations if each.table == table and not self.database.is_plain):
+        for relation in (each for each in self.links.relations if each.table == table):
             if number.isdecimal() and len(places := relation.rows[relation.lines == int(number)]):
                 return Row(int(places[0]), table)
         return None

@@ -71,7 +71,7 @@ def _offers(
 ) -> Offers:
     reads_labels, in_order, plain, directed = state["manner"].tolist()
     if plain or schema is None:
-        links = Links.of_plain_graph(Topology.of(np.empty((2, 0), np.int32), 1, directed=directed), None, None)
+        links = Links.of_plain_graph(Topology.of(np.empty((2, 0), np.int32), 1, directed=directed))
     else:
         links = _links_of(schema)
     own, *others = (state[f"chosen.{number}"] for number in range(len(under("chosen.", state))))

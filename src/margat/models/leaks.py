@@ -6,7 +6,6 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from margat._progress import step
-from margat.database import Database
 from margat.inputs import Input, compute
 from margat.models.blend import Blend
 from margat.models.trees import BoostedTrees, TrainingSample, selection_for
@@ -107,9 +106,7 @@ def _gives_every_answer(values: np.ndarray, labels: np.ndarray, task: Task) -> b
     return _explained(bins, task.label_memberships(labels).astype(np.float64)) > _GIVES_A_CLASS
 
 
-def _giveaways(
-    database: Database, schema: Schema, columns: list[tuple[Input, np.ndarray]], labels: np.ndarray, task: Task
-) -> list[str]:
+def _giveaways(schema: Schema, columns: list[tuple[Input, np.ndarray]], labels: np.ndarray, task: Task) -> list[str]:
     found: list[str] = []
     for input, values in columns:
         name, cell = _origin(input, schema), input.column
@@ -117,7 +114,7 @@ def _giveaways(
         # A question's own past, the columns that it is made of, and when its rows came, can only be what was known.
         if schema.question and (cell is None or name in schema.question.formats):
             continue
-        if name in found or (of_peers and database.is_plain):  # that neighbours are alike is a plain graph's point
+        if name in found or (of_peers and input.way[0].merged):  # that neighbours are alike is a plain graph's point
             continue
         is_word = cell is not None and cell.part in ("word", "meaning")  # which may well name its topic
         if _gives_every_answer(values, labels, task) or (
@@ -165,7 +162,7 @@ def _sample_without_trees(job: Job) -> TrainingSample:
 @step("Looking for leaks")
 def examine(job: Job, blend: Blend) -> Findings:
     """Of a blend that has just been fitted. It reads the training examples alone."""
-    database, schema = job.encoded.database, job.encoded.database.schema
+    schema = job.encoded.database.schema
     trees = next((each for member in blend.members for each in member.copies if isinstance(each, BoostedTrees)), None)
     totals, notes = Counter[str](), list[str]()
     if trees is not None and trees.sample is not None:
@@ -182,7 +179,7 @@ def examine(job: Job, blend: Blend) -> Findings:
     )
     if schema is None:
         return findings
-    warnings = _giveaways(database, schema, columns, labels, job.plan.task) if len(labels) >= _FEWEST_ROWS else []
+    warnings = _giveaways(schema, columns, labels, job.plan.task) if len(labels) >= _FEWEST_ROWS else []
     unchanging = _unchanging(schema)
     for table, names in unchanging.items():
         if (share := sum(findings.shares.get(name, 0) for name in names)) > _LEANS_ON:

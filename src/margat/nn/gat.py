@@ -13,7 +13,7 @@ from margat.graph.tracing import needs_plain_operations
 from margat.nn.attention import Channels, Projected, Trace
 from margat.nn.edge_list import FillValue
 from margat.nn.edge_list_conv import EdgeListConv, Nodes
-from margat.nn.linear import Linear, is_plain
+from margat.nn.linear import Linear, is_unaltered
 from margat.nn.variants import GAT, GATv2
 
 # Aggregating before projecting pays where the inputs are this many times narrower than a head,
@@ -80,7 +80,7 @@ class GATConv(EdgeListConv, GAT):
         narrow = x.shape[1] * _NARROWER <= self.out_channels and x.shape[1] == self.in_channels
         ordinary = x.is_cpu and x.layout == torch.strided and x.dtype in (torch.float32, torch.float64)
         # MarginLoss, and a hook on `lin`, need the projected rows.
-        return narrow and ordinary and not self._watched and self.lin is not None and is_plain(self.lin)
+        return narrow and ordinary and not self._watched and self.lin is not None and is_unaltered(self.lin)
 
     def _aggregate_then_project(
         self, x: Tensor, adjacency: Adjacency, edge: Tensor | None, mask: Tensor | None

@@ -118,7 +118,7 @@ class _LazyLinear(LazyModuleMixin, Linear):
         self.in_channels = self.weight.shape[1]
 
 
-def is_plain(module: nn.Module) -> bool:
+def is_unaltered(module: nn.Module) -> bool:
     """Whether calling `module` would only multiply by its weight: no hook, pruning or subclass has a say."""
     hooks = module._forward_pre_hooks or module._forward_hooks or module._backward_pre_hooks or module._backward_hooks
     return type(module) is Linear and not hooks

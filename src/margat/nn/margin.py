@@ -11,9 +11,10 @@ from margat import _borrowed, kernels
 from margat.errors import MargatError
 from margat.graph.adjacency import Adjacency
 from margat.kernels import Margins
+from margat.kernels.pairs import Relations
 from margat.nn.attention import AttentionConv, Trace
 from margat.nn.negatives import Negatives, NegativeSource, Pool, importance
-from margat.nn.relations import Relations, relate
+from margat.nn.relations import relate
 
 
 def _negative_scores(trace: Trace, negatives: Negatives) -> Tensor:

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from margat._arrays import Matrix, as_matrix, as_numpy, finite
 from margat.database import Database
+from margat.database.edges import PlainEdges
 from margat.errors import MargatError
 from margat.graph.topology import Topology
 from margat.reading import interop
@@ -70,9 +71,8 @@ class Graph:
             edge_attr = edge_attr.toarray() if sparse.issparse(edge_attr) else edge_attr
             edge_attr = topology.mean_per_edge(finite(edge_attr, "edge_attr", notes))
         x = np.empty((nodes, 0), np.float32) if x is None else x
-        database = Database(
-            ids, topology, x=x, edge_attr=edge_attr, graph_id=graph_id, graph_names=graph_names, notes=notes
-        )
+        edges = PlainEdges(topology=topology, attr=edge_attr)
+        database = Database(ids, edges, x=x, graph_id=graph_id, graph_names=graph_names, notes=notes)
         check_within_graphs(database)
         examples = with_labels(database.examples(), np.full(nodes, -1) if y is None else y, classes)
         if train_mask is None:
@@ -94,7 +94,8 @@ class Graph:
         """The arrays as they are now. It is what margat itself reads, and is no part of the public interface."""
         shown, part = self._shown, parts_of(self.train_mask, self.val_mask, self.test_mask)
         drawn = shown.examples.drawn if np.array_equal(part, shown.examples.part) else None
-        database = replace(shown.database, x=self.x, edge_attr=self.edge_attr, ids=self.ids, graph_id=self.graph_id)
+        edges = replace(shown.database.edges, attr=self.edge_attr)
+        database = replace(shown.database, x=self.x, edges=edges, ids=self.ids, graph_id=self.graph_id)
         examples = replace(shown.examples, labels=self.y, classes=self.classes, part=part, drawn=drawn)
         return Dataset(database, examples, self.source)
 
@@ -139,8 +140,8 @@ class Graph:
         dataset = self._with_given_labels()
         database, examples = dataset.encoded, dataset.examples
         edge_attr = None if database.edge_attr is None else database.edge_attr.copy()
-        database = replace(database, x=database.x.copy(), edge_attr=edge_attr, ids=database.ids.copy())
-        database = replace(database, encoder=None, cells=(), edge_cells=None)
+        edges = replace(database.edges, attr=edge_attr, cells=None)
+        database = replace(database, x=database.x.copy(), edges=edges, ids=database.ids.copy(), encoder=None, cells=())
         arrays = Graph.__new__(Graph)
         arrays._show(Dataset(database, replace(examples, labels=examples.labels.copy())))
         return arrays

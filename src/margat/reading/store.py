@@ -14,6 +14,7 @@ from scipy import sparse
 from margat import _files
 from margat._arrays import Matrix, row_chunks
 from margat.database import Database, Examples
+from margat.database.edges import Edges, LinkedEdges, PlainEdges
 from margat.database.ids import id_series
 from margat.database.links import Links
 from margat.errors import MargatError
@@ -138,13 +139,11 @@ def write_store(path: Path, database: Database, examples: Examples) -> None:
         "graph_id": database.graph_id,
         "index": topology.index,
         "attr": database.edge_attr,
-        "edge-cells": database.edge_cells,
+        "edge-cells": database.edges.cells,
         "edge_of": topology.edge_ids,
         "pointer": pointer,
         "sources": sources,
     }
-    if not database.is_plain:
-        arrays |= {name: getattr(topology, name) for name in _LINKED_ARRAYS}
     with _files.atomic_folder(path, MANIFEST) as draft:
         folder = _Folder(draft, {})
         for name, rows in _node_chunks(database):
@@ -152,7 +151,11 @@ def write_store(path: Path, database: Database, examples: Examples) -> None:
         for name, array in arrays.items():
             folder.append(name, array)
         write_parquet(id_series(database).to_frame(), draft / "ids.parquet")
-        links = None if database.is_plain else stored_links.write_links(database.links, draft, folder.append)
+        links = None
+        if isinstance(database.edges, LinkedEdges):
+            links = stored_links.write_links(database.links, draft, folder.append)
+            for name in _LINKED_ARRAYS:
+                folder.append(name, getattr(topology, name))
         manifest = {
             "format_version": FORMAT_VERSION,
             "shapes": folder.shapes,
@@ -190,7 +193,7 @@ def open_store(path: Path) -> tuple[Database, Examples]:
         raise MargatError(f"{path}: the store is damaged ({error}). Convert the graph again.") from None
 
 
-def _topology(folder: _Folder, manifest: dict[str, Any], nodes: int, links: Links | None) -> Topology:
+def _edges(folder: _Folder, manifest: dict[str, Any], nodes: int, links: Links | None, schema: Schema | None) -> Edges:
     pointer, sources, index, edge_ids = map(folder.read, ("pointer", "sources", "index", "edge_of"))
     if len(edge_ids) != len(sources):
         raise ValueError("its arrays differ in length")
@@ -199,15 +202,18 @@ def _topology(folder: _Folder, manifest: dict[str, Any], nodes: int, links: Link
     _check_range(index, 0, nodes)
     _check_range(edge_ids, -1, index.shape[1])
     topology = Topology(index, manifest["directed"], Neighbours(pointer, sources), edge_ids, manifest["merged_edges"])
+    attr, cells = folder.read("attr"), folder.read("edge-cells")
     if links is None:
-        return topology
-    return replace(
+        table = schema.edge_tables[0] if schema is not None and schema.edge_tables else "edges"
+        return PlainEdges(topology=topology, attr=attr, cells=cells, table=table)
+    topology = replace(
         topology,
         kinds=tuple(EdgeKind(*kind) for kind in manifest["kinds"]),
         node_type=links.node_type if links.typed else None,
         timed=links.timed,
         **{name: folder.read(name) for name in _LINKED_ARRAYS},
     )
+    return LinkedEdges(rows=links, topology=topology, attr=attr, cells=cells)
 
 
 def _open(path: Path, manifest: dict[str, Any]) -> tuple[Database, Examples]:
@@ -220,17 +226,15 @@ def _open(path: Path, manifest: dict[str, Any]) -> tuple[Database, Examples]:
     if x.shape[0] != nodes or any(len(array) != len(ids) for array in by_row):
         raise ValueError("its arrays differ in length")
     cells = [folder.matrix(f"nodes-{number}-cells") for number in range(1 if links is None else len(links.tables))]
+    schema = None if manifest["schema"] is None else Schema.model_validate(manifest["schema"])
     database = Database(
         ids=ids,
-        topology=_topology(folder, manifest, nodes, links),
-        typed_links=links,
+        edges=_edges(folder, manifest, nodes, links, schema),
         x=x,
-        edge_attr=folder.read("attr"),
         cells=tuple(each for each in cells if each is not None),
-        edge_cells=folder.read("edge-cells"),
         graph_id=graph_id,
         graph_names=None if graph_id is None else np.array(manifest["graph_names"] or range(graph_id.max() + 1)),
-        schema=None if manifest["schema"] is None else Schema.model_validate(manifest["schema"]),
+        schema=schema,
         encoder=None if manifest["encoder"] is None else Encoder(**manifest["encoder"]),
         notes=manifest["notes"],
     )

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from margat.analysis.graph_analysis import GraphAnalysis
-from margat.database.aside import without_edges
 from margat.database.routes import entities_of
 from margat.inputs.book import RowBook
 from margat.inputs.words import shown
@@ -43,7 +42,7 @@ def _without_links(analysis: GraphAnalysis, rows: np.ndarray) -> tuple[str, np.n
         val = analysis.examples[analysis.examples.flags(VAL)]
         weight = best_weights([own.predict(encoded, val)], val.labels, run.task, np.ones(1))[0][0] if len(val) else 1
         return "Features only, no links", run.task.predictions(weight * own.predict(encoded, analysis.examples[rows]))
-    bare = run.encoded(without_edges(database, np.ones(database.num_edges, bool)), encoded.known_labels)
+    bare = run.encoded(database.without_edges(np.ones(database.num_edges, bool)), encoded.known_labels)
     return "This model, with the links removed", run.predict(bare, rows)
 
 

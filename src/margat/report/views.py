@@ -9,7 +9,6 @@ import polars as pl
 from margat.analysis.explain import Explainer, Explanation, Reason, neighbour_order
 from margat.analysis.graph_analysis import GraphAnalysis
 from margat.analysis.linked_rows import LinkedRows
-from margat.analysis.links import link_columns
 from margat.inputs.book import Row
 from margat.inputs.words import shown
 from margat.report.figures import COLOURS
@@ -88,7 +87,7 @@ class Views:
         edges, suspects = found.edges, self.suspects.get(found.node, set())
         order = neighbour_order(self.analysis.run, found)[:-1]
         order = order[(np.arange(len(order)) < MOST_NEIGHBOURS) | np.isin(edges.sources[order], list(suspects))]
-        kinds = link_columns(self.book.database, edges.edge_ids[order]).get("link", [None] * len(order))
+        kinds = self.book.database.edges.origins(edges.edge_ids[order]).get("link", [None] * len(order))
         kinds = [None] * len(order) if self.analysis.run.question else kinds
         effects = [None if np.isnan(effect) else float(f"{effect:.3g}") for effect in found.effects[order]]
         weights = edges.weights[:, order].mean((0, 2)).astype(float).round(4).tolist()

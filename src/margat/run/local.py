@@ -39,7 +39,7 @@ class LocalModel:
         self.encoded.label_halves()
         if self.run.blend.reads_labels or self.run.settings.tree_folds:
             known.folds(self.encoded.database)
-        if not self.encoded.database.is_plain:
+        if self.encoded.examples().time is not None:
             known.folds(self.encoded.database, in_order=True)
         return known
 

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from margat.database import Database, Examples
-from margat.database.aside import SetAside, without_edges
+from margat.database.aside import SetAside
 from margat.database.digests import label_digest
 from margat.database.ids import find_nodes, key_columns
 from margat.database.past import in_order_of_time
@@ -169,7 +169,7 @@ class Run(BaseRun):
     def encoded(self, database: Database, known: LabelInputs, aside: SetAside | None = None) -> EncodedDatabase:
         given = None
         if aside is not None and (flags := aside.flags(database)).any():
-            database, given = without_edges(database, flags), GivenEdges(database, flags)
+            database, given = database.without_edges(flags), GivenEdges(database, flags)
         x = node_matrix(database)
         encoded = EncodedDatabase.of(database, x, self.scales, known, label_inputs=self.settings.label_inputs)
         return replace(encoded, given=given)

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from margat._arrays import Matrix
 from margat.database.from_tables import links_of, measures_of
-from margat.database.links import Links
+from margat.database.overlay import NewRows
 from margat.errors import MargatError, choices
 from margat.features.encoder import Encoder
 from margat.tables.columns.calendars import Calendar
@@ -45,16 +44,12 @@ def _respelled(ids: pl.Series) -> dict[str, int]:
 
 
 @dataclass(frozen=True)
-class NewRows:
-    """The request's rows, each table's followed by stand-ins for the served rows that they name."""
+class ReadRows:
+    """A request's rows, each table's followed by stand-ins for the served rows that they name."""
 
     tables: MatchedTables
     counts: dict[str, int]  # of each table's rows that are new
-    links: Links  # of the new rows alone
-    x: Matrix
-    cells: tuple[Matrix, ...]
-    measures: np.ndarray | None
-    served: np.ndarray  # each node's number in the served graph, or -1 if it is new
+    rows: NewRows
 
     def without_stand_ins(self) -> MatchedTables:
         tables = {
@@ -227,7 +222,7 @@ class RowReader:
             columns.append(column_of(column, cells))
         return pl.DataFrame(columns)
 
-    def read(self, tables: dict[str, list[Row]], ask: Ask | None = None) -> NewRows:
+    def read(self, tables: dict[str, list[Row]], ask: Ask | None = None) -> ReadRows:
         """For a question, `ask` names the entities, whose examples are then the new rows to predict."""
         for name, rows in tables.items():
             self._check(name, rows)
@@ -257,11 +252,6 @@ class RowReader:
         ]
         values, cells = self.encoder.edge_features(matched, notes)
         links = replace(links, relations=relations, values=values, cells=cells)
-        return NewRows(
-            matched,
-            counts,
-            links,
-            *self.encoder.node_features(matched, notes),
-            measures_of(matched, links),
-            np.array(served, np.int64),
-        )
+        x, node_cells = self.encoder.node_features(matched, notes)
+        new = NewRows(matched.ids, links, x, node_cells, measures_of(matched, links), np.array(served, np.int64))
+        return ReadRows(matched, counts, new)

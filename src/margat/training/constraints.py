@@ -10,9 +10,10 @@ from margat._arrays import labelled
 from margat.features.encoded import EncodedDatabase
 from margat.features.evidence import edge_evidence
 from margat.graph.adjacency import Adjacency
+from margat.kernels.cpu.relations import sort_edges
+from margat.kernels.pairs import Relations
 from margat.nn.negatives import NegativeSource, Pool, Shortlist
 from margat.nn.network import Block
-from margat.nn.relations import Relations, sort_edges
 from margat.training.blocks import in_graph
 from margat.training.job import Job
 from margat.training.kinds import KindPool, draw_focus, relations_by_kind

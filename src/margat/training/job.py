@@ -10,7 +10,7 @@ from margat._arrays import Matrix, labelled
 from margat.config import Profile, Request, Settings
 from margat.config.default import FEW_LABELS, HISTORY
 from margat.database import Database, Examples
-from margat.database.aside import SetAside, without_edges
+from margat.database.aside import SetAside
 from margat.database.digests import data_digests
 from margat.database.holdout import draw_folds, draw_split
 from margat.database.past import as_it_stood
@@ -143,7 +143,7 @@ def _profile(database: Database, task: Task, y: np.ndarray, val: np.ndarray, *, 
         homophily=1.0 if homophily is None else homophily[1],
         collection=database.graph_id is not None,
         graphs=1 if database.graph_id is None else len(np.unique(database.graph_id[known])),
-        linked=not database.is_plain,
+        linked=database.topology.typed or database.topology.history is not None,
         typed=database.topology.typed,
         dated=database.timed or later,
         timed=database.timed,
@@ -258,5 +258,5 @@ def prepare_job(
     if finding is None:
         return job, None
     # The preset adapts again, since the false edges may have misled it.
-    screened = _job(without_edges(past, finding.edges), known, request, device, job.plan.digests, later)
+    screened = _job(past.without_edges(finding.edges), known, request, device, job.plan.digests, later)
     return screened, SetAside.of(past, finding.edges, finding.evidence)

@@ -15,9 +15,9 @@ from torch import Tensor
 from margat.graph.adjacency import Adjacency
 from margat.graph.topology import Topology
 from margat.kernels import Members
+from margat.kernels.pairs import Relations
 from margat.nn.negatives import Negatives
 from margat.nn.network import Block
-from margat.nn.relations import Relations
 
 
 def draw_focus(adjacency: Adjacency, real: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -107,8 +107,8 @@ def _check_safe(folder: Path, name: str) -> None:
     for module in _modules(folder):
         package, kind, place = module["type"].split(".")[0], module["type"].split(".")[-1], folder / module["path"]
         settings = _json(place / "config.json")
-        is_plain = str(settings.get("activation_function", "torch.nn.")).startswith("torch.nn.") or kind != "Dense"
-        if package != "sentence_transformers" or kind not in _MODULES or "auto_map" in settings or not is_plain:
+        is_known = str(settings.get("activation_function", "torch.nn.")).startswith("torch.nn.") or kind != "Dense"
+        if package != "sentence_transformers" or kind not in _MODULES or "auto_map" in settings or not is_known:
             raise MargatError(f"{name}: needs code of its own, which margat never runs. Choose another text model.")
         if kind in ("Transformer", "Dense") and not any(place.glob("model*.safetensors")):
             raise MargatError(f"{name}: has no weights as safetensors, and margat loads no pickle. Choose another.")

@@ -34,8 +34,8 @@ def _holds_stamps(draft: Draft, column: str, numbers: np.ndarray) -> bool:
 
 def _holds_packed_dates(column: str, text: pl.Series) -> bool:
     """Of a column that the user didn't name as a time. Many numbers of six digits are dates by chance."""
-    is_plain = text.str.contains(r"^(19|20)\d{6}").all() or clock.is_named_like_a_time(column)
-    return (is_plain or text.n_unique() > LONGEST_MONTH) and holds_packed_dates(text)
+    is_evident = text.str.contains(r"^(19|20)\d{6}").all() or clock.is_named_like_a_time(column)
+    return (is_evident or text.n_unique() > LONGEST_MONTH) and holds_packed_dates(text)
 
 
 def _holds_dates(draft: Draft, name: str, column: str) -> bool:

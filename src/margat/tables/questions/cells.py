@@ -23,8 +23,8 @@ _MICROSECONDS = 86_400e6  # in a day
 def _text_format(parser: Parser, name: str, chosen: str | None) -> ColumnFormat:
     """A table with nothing but text has no types. In any other, text that spells numbers is text all the same."""
     table, form = parser.table, infer_format(parser, name, chosen)
-    is_plain = table.plain_numbers(name) is not None and not parser.text(name).str.contains(r"^0\d").any()
-    if is_plain and not chosen:  # ids and flags too
+    are_numbers = table.plain_numbers(name) is not None and not parser.text(name).str.contains(r"^0\d").any()
+    if are_numbers and not chosen:  # ids and flags too
         form = infer_format(parser, name, "number")
     has_types = any(table.cells(each).dtype != pl.String for each in table.columns)
     if form.type == "date" or (form.type in ("number", "boolean") and (chosen or not has_types)):
@@ -59,8 +59,8 @@ def _floats(parser: Parser, name: str, form: ColumnFormat) -> pl.Series:
 def _numbers(parser: Parser, name: str, form: ColumnFormat) -> pl.Series:
     """Exactly as they are written, where that can be: long ids stay apart, and 0.1 + 0.2 - 0.3 is 0."""
     floats, written = _floats(parser, name, form), parser.text(name)
-    is_plain = (written.cast(pl.Float64, strict=False) == floats).fill_null(False)
-    digits = written.zip_with(is_plain, as_text(floats.set(is_plain, None)))
+    is_float = (written.cast(pl.Float64, strict=False) == floats).fill_null(False)
+    digits = written.zip_with(is_float, as_text(floats.set(is_float, None)))
     if digits.str.contains(_WHOLE).all():
         whole = digits.cast(pl.Int64, strict=False)
         return whole if whole.count() == digits.count() else digits.cast(pl.Decimal(38, 0))

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import polars as pl
 
 from margat.tables.columns.masks import may_be_mask
+from margat.tables.formats.lines import ROW
 from margat.tables.names import USUAL_NAMES, key
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.roles import expand
-from margat.tables.table import ROW, Table
+from margat.tables.table import Table
 
 CHUNK_CELLS = 1 << 23
 

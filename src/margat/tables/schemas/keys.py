@@ -14,11 +14,12 @@ from margat.tables.columns.links import link_cells, note_empty_links, rows_named
 from margat.tables.columns.parsing import Parser
 from margat.tables.columns.shared_values import shared_values
 from margat.tables.columns.spellings import one_spelling
+from margat.tables.formats.lines import ROW
 from margat.tables.names import find
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.edge_lists import match_edge_list
 from margat.tables.schemas.schema import TableSchema
-from margat.tables.table import ROW, Table
+from margat.tables.table import Table
 
 _ID_NAME = re.compile(r"(?i:(^|[\s_.-])id($|[\s_.-]))|[a-z](Id|ID)$")
 

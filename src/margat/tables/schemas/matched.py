@@ -8,7 +8,8 @@ import polars as pl
 
 from margat.errors import MargatError
 from margat.tables.columns.labels import Labels
-from margat.tables.schemas.clock import TICKS, Moments
+from margat.tables.columns.stamps import TICKS
+from margat.tables.schemas.clock import Moments
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
 from margat.tables.schemas.schema_file import SchemaFile

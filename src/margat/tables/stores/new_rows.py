@@ -9,9 +9,10 @@ from margat.errors import MargatError
 from margat.tables.columns.parsing import Parser, as_text
 from margat.tables.columns.types import Strays
 from margat.tables.formats.frames import plain_cells
+from margat.tables.formats.lines import ROW
 from margat.tables.names import find
 from margat.tables.stores.table_store import TableStore, batches
-from margat.tables.table import ROW, Table
+from margat.tables.table import Table
 
 _NONE = Strays(most=0)  # a typed column can't keep a cell that doesn't fit, so it would be lost
 
