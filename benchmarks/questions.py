@@ -10,7 +10,6 @@ from question_data import QUESTIONS, Case
 from trials import finished, mean_text, once
 
 import margat
-from margat.models.rules import rule_values
 
 SEEDS = (0, 1, 2)
 METHODS = ("the best plain rule", "hand-made, with LightGBM", "the default", "`--set trees=false`", "`--model cgat`")
@@ -26,8 +25,8 @@ def _answers(case: Case, method: str, seed: int) -> tuple[pl.Series, object]:
     table, run = model.predict_table(graph, as_of=case.cutoff), model._run
     if method != "the best plain rule":
         return table["id"], table["p_true" if graph.classes else "prediction"].cast(float).to_numpy()
-    encoded, examples = run.read(graph, ask=run.asking(case.cutoff))
-    return table["id"], run.periods.rule.values(rule_values(encoded.database, examples))
+    encoded, examples = run.read(graph, ask=run.target.ask(case.cutoff))
+    return table["id"], run.periods.rule.values(run.target.rule_values(encoded.database, examples))
 
 
 def measure(question: str, method: str, seed: int) -> dict[str, float]:

@@ -132,7 +132,7 @@ def is_first() -> bool:
 
 
 def warnings_of_first() -> AbstractContextManager[object]:
-    """Around work that all ranks do alike, so that each warning shows once."""
+    """Around work that all workers do alike, so that each warning shows once."""
     return nullcontext() if is_first() else warnings.catch_warnings(action="ignore", category=MargatWarning)
 
 
@@ -142,7 +142,7 @@ def restarts() -> int:
 
 
 def _fresh_name(store: Any, rank: int, size: int) -> str:
-    """One that all ranks of this attempt agree on, and no earlier attempt used.
+    """One that all workers of this attempt agree on, and no earlier attempt used.
 
     The store outlives a restart, and each agent counts restarts in its own way. So every other rank asks under a
     random word, and the first rank answers each word that it sees until all have confirmed.
@@ -165,7 +165,7 @@ def _fresh_name(store: Any, rank: int, size: int) -> str:
 
 @contextmanager
 def joined(device: str) -> Iterator[None]:
-    """Join the other ranks, if this process is one of several."""
+    """Join the other workers, if this process is one of several."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
         yield
         return

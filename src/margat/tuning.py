@@ -22,6 +22,7 @@ from margat.run.run import Run
 from margat.run.saving import load_run, save_run
 from margat.run.scoring import Validation, unscored
 from margat.run.training import job_for, train, training_data
+from margat.targets.choice import target_of
 from margat.training.identity import check_same, identity_of
 from margat.training.job import Job
 from margat.training.loop import Trainer
@@ -104,7 +105,7 @@ class Search:
             fixed.update(_NOT_FOR_HISTORY)
         if len(start.fanout) > 1:
             fixed.add("layers")
-        if database.graph_id is not None or database.timed:  # which can't have label inputs
+        if database.graph_id is not None or not target_of(database.schema).can("label_inputs"):
             fixed.add("label_inputs")
         return {
             name: list(dict.fromkeys([*values, getattr(start, name)]))
@@ -114,9 +115,8 @@ class Search:
 
     def _needs_folds(self, job: Job) -> bool:
         """The best of many trials on a few hundred labels is mostly the luckiest."""
-        dated = job.encoded.database.timed or job.plan.validates_later
         chosen = "folds" in self.request.overrides or self.request.base is not None or job.plan.settings.folds > 1
-        return not (dated or chosen) and len(job.val) < _ENOUGH_LABELS
+        return not (job.plan.scores_later_rows or chosen) and len(job.val) < _ENOUGH_LABELS
 
     def _study(self, *, overwrite: bool) -> optuna.Study:
         journal = self.path / STORAGE

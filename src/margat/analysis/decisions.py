@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from margat.database.routes import entities_of
 from margat.errors import MargatError, warn
 from margat.run.run import Prepared, Run
 from margat.tables.split_names import VAL
@@ -88,7 +87,7 @@ def decision_scores(
             continue
         y, fair = examples.labels[mask], task.predictions(fair_outputs[mask])
         scores = {metric: metrics[split][metric] for metric in task.metrics}
-        entities = None if run.periods is None else entities_of(prepared.database, examples[mask])
+        entities = run.target.entities_of(prepared.database, examples[mask])
         result = results[split] = {"intervals": confidence_intervals(task, y, fair, scores, entities)}
         if coverage is not None:
             result["coverage"] = _coverage(run, fair_outputs[mask], y, coverage, split)

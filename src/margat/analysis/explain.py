@@ -187,7 +187,7 @@ class Explainer:
         edges, effects, book = explanation.edges, explanation.effects, self.wording.book
         measured = np.flatnonzero(~np.isnan(effects))
         measured = measured[np.unique(edges.sources[measured], return_index=True)[1]]  # one for all its kinds
-        if explanation.readings and self.run.question is not None:  # whose windows tell of the same rows, and better
+        if explanation.readings and not self.run.target.names_links:
             return []
         if explanation.readings:  # which say what it is about a shop or a device that counts; its link says nothing
             measured = measured[~np.isin(edges.sources[measured], book.parents_of(explanation.node))]

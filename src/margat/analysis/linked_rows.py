@@ -7,10 +7,10 @@ import numpy as np
 
 from margat.database import Examples
 from margat.database.index import Found, LinkIndex
-from margat.database.routes import routes_of
 from margat.inputs.book import Row, RowBook, table_name
 from margat.inputs.facts import MOST_CITED, rows_along
 from margat.inputs.words import share, shown
+from margat.targets.choice import target_of
 from margat.tasks import Numbers, Task
 
 _MOST_PREDICTED = 1000  # of the rows that share a value
@@ -26,20 +26,9 @@ class Event(NamedTuple):
 
 class LinkedRows:
     def __init__(self, book: RowBook) -> None:
-        self.book, self.database, links = book, book.database, book.links
-        self._ways: list[tuple[LinkIndex, ...]] = [(link,) for link in links.indexes_from(0)]
-        self._now = None  # before which the other tables' rows are shown
-        if self.database.question is not None:
-            self._ways = [(self._ways[0][0], route.index) for route in routes_of(links)]
-            self._now = self.database.examples().time
-        elif self.database.timed:
-            firsts = [link for link in links.indexes_from(0) if link.is_to_one]
-            self._ways += [
-                (first, second)
-                for first in firsts
-                for second in links.indexes_from(first.other_type)
-                if not second.is_to_one
-            ]
+        self.book, self.database, target = book, book.database, target_of(book.schema)
+        self._ways = target.timelines(book.links)
+        self._now = target.present(book.database)  # before which the other tables' rows are shown
 
     def of(self, node: int) -> Iterator[tuple[LinkIndex, Found]]:
         """By kind of link. An example has only those that it could see."""
@@ -50,10 +39,7 @@ class LinkedRows:
             return
         for link in links.indexes_from(links.node_type[node]):
             if not link.tables[link.other_type].asked:
-                yield (
-                    link,
-                    link.all_rows(nodes) if self._now is None else link.earlier(nodes, self._now.max(keepdims=True)),
-                )
+                yield (link, link.all_rows(nodes) if self._now is None else link.earlier(nodes, np.array([self._now])))
 
     def timeline(self, node: int, most: int) -> tuple[list[Event], int]:
         """Its latest dated rows, the last first; and how many it has."""

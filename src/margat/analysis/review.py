@@ -54,7 +54,7 @@ def first_of_slices(
     run: Run, dataset: Dataset, top: int, class_name: str | None, as_of: Any = None
 ) -> list[str] | None:
     """Of tables that are read in slices, the entities that head the queue. Only those are then read together."""
-    if dataset.slices == 1 or run.question is None:
+    if dataset.slices == 1:
         return None
     keys, outputs, _ = run.answers(dataset, as_of=as_of)
     return keys["id"][
@@ -77,8 +77,7 @@ def waiting_rows(prepared: Prepared, ids: Any = None, since: Any = None, until: 
         waits &= np.isin(np.arange(len(waits)), find_nodes(database, ids))
     if since is None and until is None:
         return np.flatnonzero(waits)
-    if database.question is not None:
-        raise MargatError("A question's entities are all asked at one time. Choose it with --as-of, and not a range.")
+    prepared.target.check_can("range of times")
     if database.tables is None or (moments := database.tables.clock) is None:
         raise MargatError("--since and --until need tables whose rows have a time. Train with --time or --split-by.")
     first = -np.inf if since is None else _moment(since, moments, "--since")

@@ -6,9 +6,6 @@ import numpy as np
 
 from margat.analysis.links import describe_tables
 from margat.database import Database, Examples
-from margat.database.doubts import doubts_of
-from margat.database.past import in_order_of_time
-from margat.models.rules import periods_of
 from margat.reading.dataset import Dataset
 from margat.tables.split_names import TRAIN
 from margat.tasks import task_for
@@ -63,12 +60,12 @@ def summarise_links(dataset: Dataset) -> dict[str, Any]:
 
 def summarise(dataset: Dataset) -> dict[str, Any]:
     database = dataset.encoded
-    topology, examples = database.topology, in_order_of_time(database, dataset.examples)
+    topology, examples = database.topology, dataset.in_order_of_time
     homophily = task_for(examples.labels).homophily(
         database.edge_index[:, database.edge_index.max(0, initial=0) < database.num_nodes],
         examples[examples.part == TRAIN].labels_by_row(database.num_nodes),
     )
-    periods = periods_of(database, examples)
+    periods = dataset.target.periods(database, examples)
     summary = {
         "nodes": database.num_nodes,
         "edges": database.num_edges,
@@ -89,4 +86,4 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         "tables": describe_tables(database),
         "question": None if periods is None else periods.model_dump(),
     }
-    return summary | {"warnings": doubts_of(database, dataset.examples) + _warnings(database, summary)}
+    return summary | {"warnings": dataset.doubts + _warnings(database, summary)}

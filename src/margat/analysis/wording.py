@@ -31,6 +31,7 @@ def topic_of(feature: Feature) -> str:
 class Wording:
     def __init__(self, prepared: Prepared, task: Task, quoted: set[tuple[str, str]] | None = None) -> None:
         self.encoded, self.examples = prepared
+        self.target = prepared.target
         self.database, self.task, self.book = prepared.database, task, RowBook(prepared.database, quoted)
 
     @cached_property
@@ -84,13 +85,13 @@ class Wording:
     def similar_rows(self, node: int, feature: Feature) -> tuple[str, list[Row]]:
         """For a text's meaning: the labelled rows whose text is most like the node's."""
         column = feature.cell.column
-        labels, time = self.encoded.known_labels, self.encoded.examples(np.array([node])).time
-        is_known = labels.shown if time is None or labels.known_at is None else labels.shown & (labels.known_at < time)
+        labels, time = self.encoded.known_labels, self.target.asked_at(self.examples[np.array([node])])
+        is_known = labels.shown if time is None else labels.known_before(np.arange(len(labels.shown)), time)
         known = np.setdiff1d(np.flatnonzero(is_known), node)[-_MOST_COMPARED:]
         own, others = (self._values(self._cells_like(feature), rows) for rows in ([node], known))
         if not own.any():
             return f"{column} is empty", []
-        if not len(known) or (self.database.timed and labels.known_at is None):
+        if not len(known):
             return f"what its {column} says", []
         cosines = others @ own[0] / np.linalg.norm(others, axis=1).clip(1e-9)
         nearest = known[np.argsort(-cosines, kind="stable")[:_MOST_SIMILAR]]
@@ -124,10 +125,7 @@ class Wording:
         topology = self.database.topology
         if other >= self.database.num_nodes:
             return f"with {table_name(self.book.table_of(Row(other)))}"
-        oriented = (
-            topology.directed if topology.edge_type is None else topology.kinds[topology.edge_type[edge]].oriented
-        )
-        if not oriented or topology.timed:
+        if not topology.is_oriented(edge):
             return "with"
         return "from" if topology.index[0, edge] == other else "to"
 
@@ -135,7 +133,7 @@ class Wording:
         """A row that a column links it with; or an earlier one, that a column links to the same."""
         table, details = table_name(self.book.table_of(Row(other))), self._details(Row(other))
         text = f"{table} {name}" if table != "nodes" else f"row {name}"
-        if kind.startswith("earlier ") and self.database.question is None:
+        if kind.startswith("earlier ") and self.target.names_links:
             text = f"the earlier {text}, with the same {kind.rpartition('.')[2]}"
         return text + (f" ({details})" if details else "")
 

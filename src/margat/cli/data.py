@@ -48,11 +48,11 @@ def _write_schema(dataset: "Dataset", path: Path) -> None:
     tell(f"Wrote {path}.")
 
 
-def _say_tables(tables: list[dict[str, Any]], *, timed: bool) -> None:
+def _say_tables(tables: list[dict[str, Any]], unchanging: list[str]) -> None:
     rows = []
     for table in tables:
         links = [f"{link['column']} → {link['to']}: {link['matched']:,} matched" for link in table["links"]] or [""]
-        is_unchanging = timed and not table["values"]
+        is_unchanging = table["table"] in unchanging and not table["values"]
         time = table["time"] or ("taken never to change" if is_unchanging else "")
         rows.append([table["table"], table["rows"], table["as"], time, links[0]])
         rows += [["", "", "", "", link] for link in links[1:]]
@@ -80,7 +80,7 @@ def inspect(
     dataset = data.load(seed)
     if schema_out is not None:
         _write_schema(dataset, schema_out)
-    summary = summarise_links(dataset) if data.predict_links or dataset.database.link_question else summarise(dataset)
+    summary = summarise_links(dataset) if data.is_for_links(dataset) else summarise(dataset)
     if json:
         return emit(summary)
     if "links" in summary:
@@ -94,7 +94,7 @@ def inspect(
         say(_account(lines))
 
     if summary["tables"] and dataset.database.schema is not None and not dataset.database.schema.edge_lists:
-        _say_tables(summary["tables"], timed=dataset.database.timed)
+        _say_tables(summary["tables"], dataset.database.schema.unchanging_tables)
     rows = [
         [", ".join(name) if isinstance(name, list) else name, role] for role, name in summary["roles"].items() if name
     ]
@@ -154,7 +154,7 @@ def convert(
     check_free(out)
     run = None if like is None else open_run(like, "cpu")
     if run is not None and run.schema is not None:
-        table_stores.check_reads_encoded_store(run.schema)
+        run.target.check_can("encoded store")
     elif table_stores.is_for_tables(data._sources(run), data._options()):
         return _say_rows(out, table_stores.build(out, data._sources(run), data._options()), json)
     from margat.estimators.conversion import write_store

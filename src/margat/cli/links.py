@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from margat.cli.opening import TableFile, sharing
+from margat.cli.opening import TableFile, check_audit_files, sharing
 from margat.cli.options import Device, GraphOptions, Json, RunFolder, check_not_input, check_output, with_graph_options
 from margat.cli.output import emit, say, say_table, tell, tell_notes
 from margat.errors import MargatError
 
 if TYPE_CHECKING:
     import polars as pl
+    from fastapi import FastAPI
 
     from margat.links.scorer import Scorer
     from margat.reading.dataset import Dataset
@@ -19,14 +20,6 @@ if TYPE_CHECKING:
 
 Reasons = Annotated[bool, typer.Option("--reasons", help="For links: add a column that says why.")]
 _SHOWN = 5
-
-
-def refuse(kind: str, **options: Any) -> None:
-    """The options that were given, and that apply only to another `kind` of run."""
-    if given := [name for name, value in options.items() if value not in (None, False, [])]:
-        raise MargatError(
-            f"--{given[0].replace('_', '-')} is for a run that predicts {kind}, and this one doesn't. Leave it out."
-        )
 
 
 def open_inputs(folder: Path, data: GraphOptions, device: str, *outputs: Path | None) -> tuple["LinkRun", "Dataset"]:
@@ -67,12 +60,12 @@ def train(dataset: "Dataset", out: Path, params: dict[str, Any], *, resume: bool
     from margat import LinkPredictor
     from margat._workers import is_first
     from margat.links.summary import about_links
-    from margat.run.folder import holds_links
+    from margat.run.folder import predicted_by
     from margat.run.link_training import link_graph
 
     if not is_first():  # under `torchrun`, the first rank trains alone
         return None
-    if resume and not overwrite and holds_links(out):
+    if resume and not overwrite and predicted_by(out) == "links":
         raise MargatError(f"{out}: already holds a finished run, and links train in one go. Pass --overwrite.")
     estimator, about = LinkPredictor(**params), about_links(link_graph(dataset))
     tell(about_lines(about))
@@ -132,8 +125,10 @@ def recommend(
 def predict(
     folder: Path, data: GraphOptions, out: Path, pairs: Path | None, device: str, *, reasons: bool, json: bool
 ) -> None:
-    from margat.tables.formats.writing import write_table
+    from margat.tables.formats.writing import check_destination, write_table
 
+    check_destination(out)
+    check_not_input(out, pairs)
     if pairs is None:
         raise MargatError(
             f"{folder}: predicts links. Name the pairs to score with --pairs FILE, or use `margat recommend`."
@@ -145,9 +140,9 @@ def predict(
     say(f"Wrote the scores of {len(table):,} pairs to {out}.")
 
 
-def evaluate(folder: Path, data: GraphOptions, top: int, device: str, *, json: bool) -> None:
+def evaluate(folder: Path, data: GraphOptions, top: int | None, device: str, *, json: bool) -> None:
     run, scorer = open_links(folder, data, device)
-    metrics = run.evaluate(scorer, top)
+    metrics = run.evaluate(scorer, top or 10)
     if json:
         return emit({"metrics": metrics})
     _say_scores(metrics["test"])
@@ -180,6 +175,7 @@ def audit(
     from margat.run.link_saving import keep_verdicts
     from margat.tables.formats.writing import write_table
 
+    check_audit_files([out, cleaned], reviewed)
     run, scorer = open_links(folder, data, device, out, cleaned)
     verdicts = run.verdicts if reviewed is None else keep_verdicts(folder, scorer.graph, reviewed)
     table = audit_table(scorer, verdicts, run.request.seed)
@@ -205,3 +201,15 @@ def audit(
             "With no verdicts the suspicion only orders the links. Fill in `false` for some, and pass the file as "
             "--reviewed."
         )
+
+
+def page(folder: Path, data: GraphOptions, out: Path, show: list[str], device: str) -> str:
+    from margat.report.links import render
+
+    return render(*open_inputs(folder, data, device, out), show=show)
+
+
+def routes(folder: Path, data: GraphOptions, token: str | None, device: str) -> "FastAPI":
+    from margat.server.links import new_link_app
+
+    return new_link_app(*open_links(folder, data, device), token)

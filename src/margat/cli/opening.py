@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from margat.cli.options import GraphOptions, check_output, open_run
+from margat.cli.options import GraphOptions, check_not_input, check_output, open_run
 from margat.cli.output import tell_notes
+from margat.errors import MargatError
 
 if TYPE_CHECKING:
     from margat.reading.dataset import Dataset
@@ -29,8 +30,8 @@ class IdList:
         from margat.tables.schemas.id_list import read_ids
 
         if self.path is not None:
-            column = None if run.schema is None else run.schema.id_column
-            known = None if run.question else id_series(dataset.database)
+            column = run.target.id_column
+            known = None if run.target.makes_labels else id_series(dataset.database)
             self.ids = read_ids(self.path, [column] if column else [], known, self.encoding)
         return self.ids
 
@@ -42,7 +43,7 @@ def open_inputs(
 
     with warnings_of_first():
         run = open_run(folder, device)
-        dataset = data.load(run=run, ask=None if scoring else run.asking())
+        dataset = data.load(run=run, ask=None if scoring else run.target.ask())
     for path in filter(None, outputs):
         check_output(path, dataset, run, folder)
     return run, dataset
@@ -62,7 +63,7 @@ def open_graph(
 
     run, dataset = open_inputs(folder, data, device, *outputs, scoring=scoring)
     with warnings_of_first():
-        ask = None if ids is None else run.asking(ids=ids(run, dataset))
+        ask = None if ids is None else run.target.ask(ids=ids(run, dataset))
         prepared = run.read(dataset, scoring=scoring, all_labels=all_labels, ask=ask)
     if is_first():
         tell_notes(prepared.database.notes)
@@ -76,3 +77,14 @@ def sharing(device: str) -> Iterator[bool]:
 
     with joined(device_named(device)), warnings_of_first():
         yield is_first()
+
+
+def check_audit_files(outputs: list[Path | None], reviewed: Path | None = None) -> None:
+    from margat.tables.formats.writing import check_destination
+
+    paths = [path for path in outputs if path]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise MargatError("--out, --cleaned and --labels-out must name different files.")
+    for path in paths:
+        check_destination(path)
+        check_not_input(path, reviewed)

@@ -163,6 +163,10 @@ class GraphOptions:
                 raise MargatError(f"{path}: the run's training graph is no longer here. Name the graph after RUN.")
         return run.source | files
 
+    def is_for_links(self, dataset: "Dataset") -> bool:
+        """A public data set has labels, and its links are predicted only if the user says so."""
+        return self.predict_links or not dataset.target.can("rows")
+
     def load(
         self, seed: int = 0, run: "BaseRun | None" = None, *, chunked: bool = False, ask: "Ask | None" = None
     ) -> "Dataset":

@@ -106,8 +106,8 @@ def backtest(
     classifier, dataset = NodeClassifier(**params), data.load(seed)
     for path in filter(None, (table_file, plot)):
         check_output(path, dataset)
-    if dataset.database.question is not None:
-        tell(dataset.database.question.sentence)
+    if dataset.target.sentence is not None:
+        tell(dataset.target.sentence)
         tell_notes(dataset.notes)
     table = backtesting.backtest(
         classifier if dataset.examples.classes else NodeRegressor(**params), dataset, periods, plot=plot

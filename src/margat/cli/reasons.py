@@ -8,20 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from margat.cli import links
-from margat.cli.opening import TableFile, open_graph, open_inputs, sharing
-from margat.cli.options import (
-    AllLabels,
-    Device,
-    GraphOptions,
-    Json,
-    RunFolder,
-    check_not_input,
-    check_output,
-    with_graph_options,
-)
+from margat.cli.kinds import or_for_links
+from margat.cli.opening import TableFile, check_audit_files, open_graph, open_inputs, sharing
+from margat.cli.options import AllLabels, Device, GraphOptions, Json, RunFolder, check_output, with_graph_options
 from margat.cli.output import emit, say, say_table, tell_notes
 from margat.errors import MargatError
-from margat.run.folder import holds_links
 
 if TYPE_CHECKING:
     import polars as pl
@@ -60,6 +51,7 @@ def _say_other_row(about: dict[str, Any]) -> None:
 
 
 @with_graph_options
+@or_for_links(links.explain)
 def explain(
     folder: RunFolder,
     data: GraphOptions,
@@ -75,21 +67,17 @@ def explain(
     """Show a node's prediction, and the links and columns behind it."""
     from margat.analysis.explanation_table import as_record
     from margat.analysis.explanation_table import explain as explanation
-    from margat.inputs.book import entities_named
 
-    if holds_links(folder):
-        links.refuse("rows", attention=attention, heads=heads, all_labels=all_labels)
-        return links.explain(folder, data, node, device, json=json)
     run, prepared = open_graph(
-        folder, data, device, all_labels=all_labels, ids=lambda run, dataset: entities_named(run.schema, node)
+        folder, data, device, all_labels=all_labels, ids=lambda run, dataset: run.target.entities_named(node)
     )
     about = as_record(explanation(run, prepared, node, heads=heads))
     if json:
         return emit(about)
     if about["prediction"] is None:
         return _say_other_row(about)
-    if run.question is not None and prepared.examples.time is not None:
-        say(f"{run.question.sentence} As of {run.question.time_text(prepared.examples.time[0])}:")
+    if present := run.target.present_text(prepared.database):
+        say(f"{run.target.sentence} As of {present}:")
     name = f"{about['node']} of graph {about['graph']}" if "graph" in about else about["node"]
     if "confidence" in about:
         say(f"Node {name} is predicted to be {about['prediction']}, with confidence {about['confidence']:.1%}.")
@@ -144,6 +132,7 @@ def _say_cleaning(run: "Run", effects: dict[str, Any]) -> None:
 
 
 @with_graph_options
+@or_for_links(links.audit, "reviewed")
 def audit(
     folder: RunFolder,
     data: GraphOptions,
@@ -165,20 +154,11 @@ def audit(
     from margat.analysis.label_noise import DOUBTFUL
     from margat.analysis.labels import audit_labels
     from margat.analysis.links import tables_without
-    from margat.tables.formats.writing import check_destination, write_chunks, write_table
+    from margat.tables.formats.writing import write_chunks, write_table
 
-    paths = [path for path in (out, cleaned, labels_out) if path]
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise MargatError("--out, --cleaned and --labels-out must name different files.")
-    for path in paths:
-        check_destination(path)
-        check_not_input(path, reviewed)
-    if holds_links(folder):
-        links.refuse("rows", labels_out=labels_out)
-        return links.audit(folder, data, out, reviewed, cleaned, threshold, device, json=json)
-    links.refuse("links", reviewed=reviewed)
-    run, dataset = open_inputs(folder, data, device, *paths)
-    run.check_auditable()
+    check_audit_files([out, cleaned, labels_out])
+    run, dataset = open_inputs(folder, data, device, out, cleaned, labels_out)
+    run.target.check_can("audit")
     files = {} if cleaned is None else _cleaned_files(cleaned, dataset)
     for file in files.values():
         check_output(file, dataset, run, folder)
@@ -213,6 +193,13 @@ def audit(
     _say_top(doubtful, doubtful.columns[:5])
 
 
+@or_for_links(links.page)
+def _page(folder: Path, data: GraphOptions, out: Path, show: list[str], device: str) -> str:
+    from margat.report.page import render
+
+    return render(*open_inputs(folder, data, device, out), show=show)
+
+
 @with_graph_options
 def report(
     folder: RunFolder,
@@ -227,15 +214,10 @@ def report(
 ) -> None:
     """Write one HTML page on how good the model is, what to look at, and why. It works offline."""
     from margat import _files
-    from margat.report import links as link_page
-    from margat.report import page
     from margat.tables.formats.writing import check_destination
 
     check_destination(out, (".html", ".htm"))
-    if holds_links(folder):
-        _files.write(out, link_page.render(*links.open_inputs(folder, data, device, out), show=show or ()))
-    else:
-        _files.write(out, page.render(*open_inputs(folder, data, device, out), show=show or ()))
+    _files.write(out, _page(folder, data=data, out=out, show=show or [], device=device))
     if json:
         return emit({"out": str(out)})
     say(f"Wrote {out}. Open it in a browser.")

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from margat.cli import links
+from margat.cli.kinds import or_for_links
 from margat.cli.opening import IdList, TableFile, open_graph, open_inputs, sharing
 from margat.cli.options import AllLabels, Device, GraphOptions, Json, RunFolder, check_not_input, with_graph_options
 from margat.cli.output import emit, say, say_metrics, say_table, tell_notes
 from margat.errors import warn
-from margat.run.folder import holds_links
 
 if TYPE_CHECKING:
     from margat.reading.dataset import Dataset
@@ -25,6 +25,7 @@ _SHOWN = 3
 
 
 @with_graph_options
+@or_for_links(links.predict, "pairs", "reasons")
 def predict(
     folder: RunFolder,
     data: GraphOptions,
@@ -43,11 +44,7 @@ def predict(
     from margat.tables.formats.writing import check_destination, write_table
 
     check_destination(out)
-    check_not_input(out, only, pairs)
-    if holds_links(folder):
-        links.refuse("rows", only=only, all_labels=all_labels, coverage=coverage)
-        return links.predict(folder, data, out, pairs, device, reasons=reasons, json=json)
-    links.refuse("links", pairs=pairs, reasons=reasons)
+    check_not_input(out, only)
     run, dataset = open_inputs(folder, data, device, out)
     with sharing(device) as writes:
         answers = run.answers(dataset, IdList(only, data.encoding)(run, dataset), all_labels=all_labels)
@@ -154,6 +151,7 @@ def _say_decisions(split: str, decisions: dict[str, Any]) -> None:
 
 
 @with_graph_options
+@or_for_links(links.evaluate, "top")
 def evaluate(
     folder: RunFolder,
     data: GraphOptions,
@@ -172,12 +170,6 @@ def evaluate(
     from margat.analysis.decisions import decision_scores
     from margat.run.scoring import to_print
 
-    if holds_links(folder):
-        links.refuse(
-            "rows", budget=budgets, precision=precision, recall=recall, coverage=coverage, **{"class": class_name}
-        )
-        return links.evaluate(folder, data, top or 10, device, json=json)
-    links.refuse("links", top=top)
     run, prepared = open_graph(folder, data, device, scoring=True)
     with sharing(device) as writes:
         outputs = run.outputs(prepared.encoded)

@@ -1,15 +1,26 @@
 """`serve`."""
 
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from margat.cli import links
+from margat.cli.kinds import or_for_links
 from margat.cli.options import AllLabels, Device, GraphOptions, Json, RunFolder, open_run, with_graph_options
 from margat.cli.output import emit, say, tell_notes
 from margat.errors import MargatError
-from margat.run.folder import holds_links
+
+
+@or_for_links(links.routes)
+def _routes(folder: Path, data: GraphOptions, token: str | None, all_labels: bool, device: str) -> Any:
+    from margat.server import app
+
+    run = open_run(folder, device)
+    scorer = app.Scorer(run, data.load(run=run, ask=run.target.ask()), all_labels=all_labels)
+    tell_notes(scorer.database.notes)
+    return app.new_app(scorer, token)
 
 
 @with_graph_options
@@ -29,16 +40,7 @@ def serve(
         raise MargatError(f"serve needs {error.name}. In margat's folder, run: pip install '.[serve]'") from None
 
     token = app.token_for(host)
-    if holds_links(folder):
-        from margat.server.links import new_link_app
-
-        links.refuse("rows", all_labels=all_labels)
-        routes = new_link_app(*links.open_links(folder, data, device), token)
-    else:
-        run = open_run(folder, device)
-        scorer = app.Scorer(run, data.load(run=run, ask=run.asking()), all_labels=all_labels)
-        tell_notes(scorer.database.notes)
-        routes = app.new_app(scorer, token)
+    routes = _routes(folder, data=data, token=token, all_labels=all_labels, device=device)
 
     def announce(address: str) -> None:
         if json:

@@ -36,13 +36,12 @@ def _estimator(dataset: "Dataset", params: dict[str, Any]) -> "NodeEstimator":
     from margat import NodeClassifier, NodeRegressor
     from margat._workers import is_first
     from margat.analysis.summary import summarise
-    from margat.database.doubts import doubts_of
     from margat.tasks import Numbers, task_for
 
     if (tables := dataset.database.tables) is not None and tables.labels is not None and tables.labels.doubt:
         raise MargatError(tables.labels.doubt)
     if is_first():
-        summary, doubts = summarise(dataset), doubts_of(dataset.database, dataset.examples)
+        summary, doubts = summarise(dataset), dataset.doubts
         about = summary["question"]
         tell("\n".join(question_lines(about, has_classes=bool(summary["classes"]))) if about else headline(summary))
         tell_notes([note for note in summary["warnings"] if note not in doubts])  # training stops at those
@@ -123,7 +122,7 @@ def train(
     if "RANK" not in os.environ:  # before the graph loads. Several workers must agree, which comes later.
         check_free(out, resume=resume, overwrite=overwrite)
     dataset = _loaded(data, params)
-    if data.predict_links or dataset.database.link_question is not None:
+    if data.is_for_links(dataset):
         return links.train(dataset, out, params, resume=resume, overwrite=overwrite, json=json)
     estimator = _estimator(dataset, params)
     try:
@@ -158,7 +157,7 @@ def tune(
     """Search for settings on validation scores, and save the best model as a run. Run it again to go on."""
     params = {"preset": preset, "seed": seed, "device": device, **settings_of(model, config, assignments)}
     dataset = _loaded(data, params)
-    if data.predict_links or dataset.database.link_question is not None:
+    if data.is_for_links(dataset):
         raise MargatError("Links have no search for settings. Use `margat train`.")
     estimator = _estimator(dataset, params)
     estimator.tune(dataset, out, trials=trials, minutes=minutes, overwrite=overwrite, progress=True)

@@ -4,7 +4,7 @@ docs/accuracy.md gives the reasons.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 SKEWED = 10  # the imbalance beyond which a class counts as rare
@@ -37,8 +37,8 @@ class Profile:
     linked: bool = False  # whether edges have kinds, repeats or times
     typed: bool = False  # whether they have kinds
     dated: bool = False  # whether the rows to be scored are later than the training labels
-    timed: bool = False  # whether each is predicted as of its time
-    question: bool = False  # whether the examples are a question's
+    usual_model: str = "cgat"  # unless the user asks for a network
+    of_target: Mapping[str, Any] = field(default_factory=dict)  # the settings that this kind of target overrules
     featureless: bool = False
     labels: int = 1_000  # that training and validation have between them
     edges: int = 0
@@ -220,7 +220,7 @@ def _economies(profile: Profile, schedule: dict[str, Any], *, trees: bool) -> di
     return settings
 
 
-def _for_history(profile: Profile) -> dict[str, Any]:
+def for_history(profile: Profile) -> dict[str, Any]:
     steps = min(_EPOCH_STEPS, -(-profile.train_nodes // _HISTORY_BATCH))
     network = {"history": HISTORY, "layers": 2, "heads": 4, "hidden": 8, "scorer_hidden": 4}
     unused = {"own_path": False, "evidence": False, "relations": False, "decoys": 0.0, "self_training": 0.0}
@@ -232,10 +232,6 @@ def _for_history(profile: Profile) -> dict[str, Any]:
     metric = "roc_auc" if profile.exclusive and profile.outputs == 2 and not profile.skewed else profile.metric
     batches = {"batch_size": _HISTORY_BATCH, "epoch_steps": _EPOCH_STEPS}
     return network | unused | learning | schedule | batches | {"metric": metric}
-
-
-def _for_a_question(profile: Profile) -> dict[str, Any]:
-    return {"trees": True, "class_weights": False, "metric": "roc_auc" if profile.exclusive else profile.metric}
 
 
 def default_preset(profile: Profile, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -251,8 +247,7 @@ def default_preset(profile: Profile, chosen: Mapping[str, Any]) -> dict[str, Any
         "metric": profile.metric,
         "class_weights": profile.skewed,
         "calibrate": True,
-        **(_for_history(profile) if profile.timed else {}),
-        **(_for_a_question(profile) if profile.question else {}),
+        **profile.of_target,
     }
 
 

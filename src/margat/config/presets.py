@@ -59,9 +59,9 @@ class Request:
         return replace(Request.of(self.preset, self.seed, **{**self.overrides, **settings}), base=self.base)
 
     def _model(self, profile: Profile) -> str:
-        """On questions the network seldom adds to the trees, so it trains only if a preset or a setting is for it."""
+        """Where the trees are the usual model, the network trains only if a preset or a setting is for it."""
         asks_for_network = self.preset != "default" or not set(self.overrides) <= _NOT_OF_THE_NETWORK
-        return self.overrides.get("model", "trees" if profile.question and not asks_for_network else "cgat")
+        return self.overrides.get("model", "cgat" if asks_for_network else profile.usual_model)
 
     def resolve(self, profile: Profile) -> Settings:
         model = self._model(profile)

@@ -12,7 +12,7 @@ from margat.database.examples import Examples
 from margat.database.links import Links
 from margat.graph.topology import Topology
 from margat.tables.schemas.matched import MatchedTables
-from margat.tables.schemas.schema import LinkQuestion, Question, Schema
+from margat.tables.schemas.schema import Schema
 from margat.tables.split_names import NO_PART
 
 
@@ -47,19 +47,6 @@ class Database:
     def merged(self) -> "Database":
         """Of a graph with one kind of link: with its distinct edges alone."""
         return replace(self, edges=self.edges.merged())
-
-    @property
-    def question(self) -> Question | None:
-        return None if self.schema is None else self.schema.question
-
-    @property
-    def link_question(self) -> LinkQuestion | None:
-        return None if self.schema is None else self.schema.links
-
-    @property
-    def timed(self) -> bool:
-        """Whether each example sees only what was known before its time."""
-        return self.topology.timed
 
     @property
     def num_nodes(self) -> int:

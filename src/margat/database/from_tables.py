@@ -13,19 +13,23 @@ from margat.database.merging import topology_of
 from margat.database.rows import ALWAYS, NodeTable, Relation, Times
 from margat.tables.formats.lines import ROW
 from margat.tables.schemas.matched import MatchedTables
+from margat.tables.schemas.schema import Schema
 
 
 def _node_tables(matched: MatchedTables) -> list[NodeTable]:
-    tables = []
-    for name in matched.schema.node_tables:
-        ids = matched.ids if name == matched.schema.main else matched.other_ids[name]
-        if matched.schema.tables[name].values:
+    schema, tables = matched.schema, []
+    for name in schema.node_tables:
+        ids, roles = matched.ids if name == schema.main else matched.other_ids[name], schema.tables[name]
+        if roles.values:
             tables.append(NodeTable(name, ids, "first use"))
-        else:
-            tables.append(
-                NodeTable(name, ids, "own" if name in matched.times else "linked", matched.schema.tables[name].asked)
-            )
+            continue
+        start = ALWAYS if schema.asking is None else schema.asking.start_of(name)
+        tables.append(NodeTable(name, ids, "own" if name in matched.times else "linked", roles.asked, start))
     return tables
+
+
+def links_among(schema: Schema, tables: list[NodeTable], relations: list[Relation]) -> Links:
+    return Links(tables, relations, timed=schema.timed, one_way=schema.directed)
 
 
 def _own_times(matched: MatchedTables, name: str) -> Times | None:
@@ -33,17 +37,17 @@ def _own_times(matched: MatchedTables, name: str) -> Times | None:
 
 
 def _predicted_relation(matched: MatchedTables, starts: dict[str, int]) -> Relation:
-    question, linked = matched.schema.links, matched.link_rows
-    assert question is not None and linked is not None
-    name = question.table
+    asked, linked = matched.schema.links, matched.link_rows
+    assert asked is not None and linked is not None
+    name = asked.table
     lines = matched.tables[name].frame[ROW].to_numpy()
     whole = Relation(
         name=name,
         table=name,
-        roles=(question.paths[0][-1], question.paths[1][-1]),
+        roles=(asked.paths[0][-1], asked.paths[1][-1]),
         types=(0, len(starts) - 1),
-        oriented=question.directed,
-        ends=(linked.ends + [[starts[table]] for table in question.tables]).astype(np.int32),
+        oriented=asked.directed,
+        ends=(linked.ends + [[starts[table]] for table in asked.tables]).astype(np.int32),
         rows=np.arange(len(lines), dtype=np.int32),
         lines=lines,
         times=_own_times(matched, name),
@@ -128,7 +132,7 @@ def links_of(matched: MatchedTables) -> Links:
     schema, tables = matched.schema, _node_tables(matched)
     starts = {table.name: int(start) for table, start in zip(tables, Links(tables, []).starts, strict=False)}
     relations = [_predicted_relation(matched, starts)] if schema.links else list(_relations(matched, starts))
-    links = Links(tables, relations, timed=schema.timed, one_way=schema.directed)
+    links = links_among(schema, tables, relations)
     if not matched.times:
         return links
     times = Times.joined([_own_times(matched, table.name) or Times.always(len(table.ids)) for table in tables])
@@ -139,7 +143,7 @@ def links_of(matched: MatchedTables) -> Links:
 
 
 def measures_of(matched: MatchedTables, links: Links) -> np.ndarray | None:
-    """For a question, a row for each node."""
+    """For a asked, a row for each node."""
     if not matched.measures:
         return None
     width = next(iter(matched.measures.values())).shape[1]

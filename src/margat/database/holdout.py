@@ -1,9 +1,11 @@
 """Seeded draws of the nodes to hold out."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
+from margat.errors import MargatError
 from margat.tables.schemas.splits import held_out_share
 
 _NUMBERS_PER_STRATUM = 100
@@ -77,3 +79,25 @@ def draw_folds(
     fold_of_node = np.full(len(y), -1)
     fold_of_node[nodes] = fold_of_unit[units]
     return (fold_of_node == fold for fold in range(folds))
+
+
+Fold = tuple[np.ndarray, np.ndarray, np.ndarray]  # the flags of training, validation and the test
+
+
+def shuffled_folds(
+    y: np.ndarray, among: np.ndarray, groups: np.ndarray | None, folds: int, seed: int
+) -> Iterator[Fold]:
+    for test in draw_folds(y, among, groups, folds, seed):
+        train, val, _ = draw_split(y, among & ~test, groups, seed, test=False)
+        yield train, val, test
+
+
+def forward_folds(time: np.ndarray, among: np.ndarray, folds: int) -> Iterator[Fold]:
+    """Each learns from earlier rows only."""
+    bounds = np.quantile(time[among], np.arange(1, folds + 2) / (folds + 1), method="inverted_cdf")
+    for start, stop in pairwise(bounds):
+        if start == stop:
+            raise MargatError(f"The labelled rows have too few different times for {folds} folds. Ask for fewer.")
+        earlier = among & (time <= start)
+        train = earlier & (time <= np.quantile(time[earlier], 0.9, method="lower"))
+        yield train, earlier & ~train, among & (start < time) & (time <= stop)

@@ -13,6 +13,7 @@ import polars as pl
 from margat._arrays import distinct_with_places
 from margat._jit import jit
 from margat._threads import in_threads
+from margat.database import Examples
 from margat.database.rows import ALWAYS, NodeTable, Relation, Times
 from margat.graph.topology import Topology
 
@@ -214,6 +215,24 @@ class LinkIndex:
         starts, stops = self._starts(keys), self.count_before(keys, times)
         undated = self.count_before(keys, np.full(len(keys), ALWAYS))
         return self._between(starts + np.maximum(undated, stops - count), starts + stops)
+
+    def before(self, keys: np.ndarray, example: Examples, window: float = np.inf) -> Found:
+        """The rows of these nodes that one example may see, as far back as the `window` reaches."""
+        if not self.timed or example.time is None:
+            return self.all_rows(keys)
+        return self.within(self.earlier(keys, np.full(len(keys), example.time[0])), example, window)
+
+    def within(self, found: Found, example: Examples, window: float) -> Found:
+        """Those of the rows that became known no longer than the `window` before one example."""
+        if np.isinf(window) or example.time is None:
+            return found
+        return found.only(self.times(found).known >= example.time[0] - window)
+
+    def some_rows(self, keys: np.ndarray, examples: Examples, count: int) -> Found:
+        """For each key, some that its example may see: the last `count` of them, if they are in order of time."""
+        if not self.timed or examples.time is None:
+            return self.all_rows(keys)
+        return self.latest_before(keys, examples.time, count)
 
     @property
     def _sees_its_own_moment(self) -> bool:

@@ -96,6 +96,11 @@ class Links:
     def indexes_from(self, node_type: int) -> list[LinkIndex]:
         return [index for index in self.indexes if index.owner_type == node_type]
 
+    @cached_property
+    def to_entity(self) -> LinkIndex | None:
+        """Where an example stands for a row of another table, at some time: the link to that row."""
+        return self.indexes_from(0)[0] if self.tables[0].asked else None
+
     def index(self, step: Step) -> LinkIndex:
         for index in self.indexes:
             is_named = index.relation.name == step.link or self.topology is not None  # a plain graph has only one

@@ -110,6 +110,10 @@ def _history(links: Links, topology: Topology, pairs: np.ndarray, lists: list[_R
     return history
 
 
+def with_types_of(links: Links, topology: Topology) -> Topology:
+    return replace(topology, node_type=links.node_type if links.typed else None, timed=links.timed)
+
+
 def topology_of(links: Links, *, repeats_are_rare: bool = False) -> Topology:
     lists, nodes = _all_rows(links), int(links.starts[-1])
     parts = [rows.pairs.astype(np.int32, copy=False) for rows in lists] or [np.empty((2, 0), np.int32)]
@@ -119,7 +123,7 @@ def topology_of(links: Links, *, repeats_are_rare: bool = False) -> Topology:
         edge_type = np.repeat(np.arange(len(lists), dtype=np.int16), [rows.pairs.shape[1] for rows in lists])
         kinds = tuple(rows.kind for rows in lists)
         topology = Topology.of(pairs, nodes, directed=directed, kinds=kinds, edge_type=edge_type)
-        topology = replace(topology, node_type=links.node_type, timed=links.timed)
+        topology = with_types_of(links, topology)
     elif repeats_are_rare:
         topology = Topology.of_distinct(pairs, nodes, directed=directed)
     else:

@@ -106,15 +106,15 @@ def _set_places(words: Any) -> Any:
 
 
 @jit
-def _ranks(words: Any, before: Any, ends: Any) -> Any:
+def _renumbered(words: Any, before: Any, ends: Any) -> Any:
     """Each end's number among the set bits. A binary search would be most of a request's time at a hub."""
-    ranks = np.empty(ends.shape, np.int32)
+    renumbered = np.empty(ends.shape, np.int32)
     for side in range(2):
         for row in range(ends.shape[1]):
             node = ends[side, row]
             lower_bits = (_ONE << np.uint64(node & 63)) - _ONE
-            ranks[side, row] = before[node >> 6] + _bit_count(words[node >> 6] & lower_bits)
-    return ranks
+            renumbered[side, row] = before[node >> 6] + _bit_count(words[node >> 6] & lower_bits)
+    return renumbered
 
 
 def surroundings(links: Links, seeds: np.ndarray, hops: int | None) -> Part:
@@ -135,7 +135,7 @@ def surroundings(links: Links, seeds: np.ndarray, hops: int | None) -> Part:
         replace(table, ids=table.ids[nodes[first:last] - start])
         for table, start, first, last in zip(links.tables, links.starts, bounds, bounds[1:], strict=False)
     ]
-    relations = [replace(each, ends=_ranks(present, before, each.ends)) for each in relations]
+    relations = [replace(each, ends=_renumbered(present, before, each.ends)) for each in relations]
     near = replace(links, tables=tables, relations=relations, times=links.times and links.times[nodes], topology=None)
     return Part(near, nodes, np.zeros(len(nodes), np.int64))
 

@@ -36,6 +36,7 @@ class NodeTable:
     # "first use": it is the values of some link columns, and a value is as early as the first row that has it.
     dating: Literal["own", "linked", "first use"] = "linked"
     asked: bool = False  # whether its rows are a question's examples, which never happened, and so are no history
+    start: float = ALWAYS  # before which it has no rows, so that a window which reaches further back is not whole
 
 
 @dataclass(frozen=True)

@@ -67,13 +67,14 @@ class Split:
     tested_from: float | None = None  # in a split that was drawn by time, the time of the first test row
 
     @classmethod
-    def of(cls, database: Database, examples: Examples) -> "Split":
+    def of(cls, database: Database, examples: Examples, asked_at: np.ndarray | None) -> "Split":
+        """`asked_at` has the times that the examples are predicted as of, if they are."""
         learned = examples.learned
         nodes = _keys(database)[learned.rows].with_columns(
             trained=learned.part == TRAIN, label=_as_numbers(learned.labels)
         )
-        if database.timed:
-            nodes = nodes.with_columns(time=learned.time)
+        if asked_at is not None:
+            nodes = nodes.with_columns(time=asked_at[examples.flags(TRAIN, VAL)])
         tested_from = None
         if examples.drawn == "time" and examples.time is not None and examples.flags(TEST).any():
             tested_from = float(examples.time[examples.flags(TEST)].min())

@@ -8,33 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from margat.errors import MargatError, warn
 from margat.estimators.base import FilePath
 from margat.estimators.estimator import NodeEstimator
-from margat.models.rules import is_true, rule_values
+from margat.inputs.rules import is_true
 from margat.reading.dataset import Dataset
 from margat.reading.graph import Graph, dataset_of
-from margat.tables.matching import infer
-from margat.tables.questions.periods import longest_window
 from margat.tables.schemas.matched import Ask
-from margat.tables.schemas.schema import Question
-
-PERIODS = 4
-
-
-def _times(question: Question, periods: int | None) -> list[float]:
-    """The starts of the last whole windows, side by side, as far back as there is enough before them to train on."""
-    if periods is not None and (type(periods) is not int or periods < 1):
-        raise MargatError(f"periods is {periods!r}. Make it a whole number of at least 1.")
-    wanted = [question.times[-1] - back * question.window for back in range(periods or PERIODS)]
-    times = [time for time in wanted if question.window <= longest_window(question.start, time)]
-    if not times:
-        raise MargatError(
-            f"The rows span too little time to train before any window of {question.within}. Shorten --within."
-        )
-    if periods is not None and len(times) < periods:
-        warn(f"The rows span enough time for only {len(times)} of the {periods} periods.")
-    return times[::-1]
+from margat.targets.matching import infer
 
 
 def _period(estimator: NodeEstimator, dataset: Dataset, time: str) -> dict[str, Any]:
@@ -44,7 +24,7 @@ def _period(estimator: NodeEstimator, dataset: Dataset, time: str) -> dict[str, 
     run = type(estimator)(**estimator.get_params()).fit(past)._run
     with warnings.catch_warnings(action="ignore"):  # that the later rows differ from the earlier is what is measured
         encoded, examples = run.read(dataset, ask=Ask(time, with_labels=True))
-    assert run.question is not None and run.periods is not None
+    assert run.periods is not None
     examples = examples[examples.has_label]
     row: dict[str, Any] = {"time": time, "entities": len(examples)}
     if not len(examples):
@@ -55,12 +35,12 @@ def _period(estimator: NodeEstimator, dataset: Dataset, time: str) -> dict[str, 
     else:
         row |= {"rate": is_true(examples).mean(), "predicted": predictions[:, examples.classes.index("true")].mean()}
     scores = run.task.scores(examples.labels, predictions)
-    for metric, score in rule.scores(rule_values(encoded.database, examples), examples).items():
+    for metric, score in rule.scores(run.target.rule_values(encoded.database, examples), examples).items():
         row |= {metric: None if score is None else scores[metric], f"rule_{metric}": score}
     if examples.classes is None:
         row["coverage"] = scores["coverage"]
     metric = "rmse" if examples.classes is None else "roc_auc"
-    comparison = rule.against(encoded.database, examples, predictions, run.task, metric)
+    comparison = run.target.against_rule(rule, encoded.database, examples, predictions, run.task, metric)
     return row | {"rule": rule.name, "verdict": comparison and comparison.verdict}
 
 
@@ -74,17 +54,14 @@ def backtest(
     to draw them in.
     """
     dataset = dataset_of(graph)
-    if (question := dataset.database.question) is None:
-        raise MargatError(
-            "A backtest needs a question: --for-each, --predict and --within. For a label, use cross_validate."
-        )
+    times = dataset.target.backtest_times(periods)
     from margat.report.backtest import check_plot, write_plot
 
     if plot is not None:
         check_plot(Path(plot))
-    table = pl.DataFrame([_period(estimator, dataset, question.time_text(time)) for time in _times(question, periods)])
+    table = pl.DataFrame([_period(estimator, dataset, time) for time in times])
     if plot is not None:
-        write_plot(table, question, Path(plot))
+        write_plot(table, dataset.target.sentence or "", Path(plot))
     return table
 
 

@@ -41,7 +41,7 @@ def convert(
     seed = options.pop("seed", 0)
     chosen = Options.of(**options)
     if run is not None and run.schema is not None:
-        table_stores.check_reads_encoded_store(run.schema)
+        run.target.check_can("encoded store")
         return ReadGraph(write_store(sources.load(named, chosen, seed, run.schema, chunked=True), Path(out), run))
     if table_stores.is_for_tables(named, chosen):
         table_stores.build(Path(out), named, chosen)

@@ -29,8 +29,7 @@ _DEFAULT_TRIALS = 30
 
 def _with_rows_to_predict(graph: Graph | Dataset) -> Dataset:
     dataset = dataset_of(graph)
-    if dataset.database.link_question is not None:
-        raise MargatError("These tables were read to predict links. Use `margat train`, or LinkPredictor.")
+    dataset.target.check_can("rows")
     return dataset
 
 
@@ -113,7 +112,7 @@ class NodeEstimator(Estimator[Run], ABC):
         or intervals, that hold that share of the true labels. A question is answered for each entity `as_of` a time,
         by default just after the last row.
         """
-        graph = self._run.dataset_of(graph, self._run.asking(as_of, nodes))
+        graph = self._run.dataset_of(graph, self._run.target.ask(as_of, nodes))
         answers = self._run.answers(graph, nodes, as_of=as_of, all_labels=all_labels)
         return self._output(self._run.predicted_table(answers, coverage), graph)
 
@@ -135,15 +134,15 @@ class NodeEstimator(Estimator[Run], ABC):
         """
         from margat.analysis.review import first_of_slices, review, waiting_rows
 
-        graph = self._run.dataset_of(graph, self._run.asking(as_of, nodes))
+        graph = self._run.dataset_of(graph, self._run.target.ask(as_of, nodes))
         nodes = first_of_slices(self._run, graph, top, class_name, as_of) if nodes is None else nodes
-        prepared = self._run.read(graph, all_labels=all_labels, ask=self._run.asking(as_of, nodes))
+        prepared = self._run.read(graph, all_labels=all_labels, ask=self._run.target.ask(as_of, nodes))
         queue, _ = review(self._run, prepared, waiting_rows(prepared, nodes, since, until), top, class_name)
         return self._output(queue, graph)
 
     def embed(self, graph: Source, *, as_of: Any = None) -> np.ndarray:
         """`[nodes, width]`: the vector that the network has learned for each node."""
-        return self._run.embed(self._run.read(graph, ask=self._run.asking(as_of)).encoded)
+        return self._run.embed(self._run.read(graph, ask=self._run.target.ask(as_of)).encoded)
 
     def evaluate(
         self,
@@ -186,16 +185,15 @@ class NodeEstimator(Estimator[Run], ABC):
     ) -> Frame:
         """A row for the node with this id, or `TABLE/ID`, and for each neighbour. `heads` adds the weights per head."""
         from margat.analysis.explanation_table import explain
-        from margat.inputs.book import entities_named
 
-        ask = self._run.asking(as_of, entities_named(self._run.schema, node))
+        ask = self._run.target.ask(as_of, self._run.target.entities_named(node))
         prepared = self._run.read(graph := self._run.dataset_of(graph, ask), all_labels=all_labels, ask=ask)
         return self._output(explain(self._run, prepared, node, heads=heads), graph)
 
     def _analysis(self, graph: Source) -> "GraphAnalysis":
         from margat.analysis.graph_analysis import GraphAnalysis
 
-        self._run.check_auditable()
+        self._run.target.check_can("audit")
         return GraphAnalysis(self._run, self._run.read(graph, scoring=True))
 
     def audit(self, graph: Source) -> Frame:

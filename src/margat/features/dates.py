@@ -4,9 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from margat.database import Database, Examples
 from margat.features.columns import Column, EncodedColumn, fit_number, number_features
-from margat.tables.split_names import TEST, TRAIN, VAL
 
 # What a date gives besides its place in the year, week and day: itself, its age at the row's own time, or nothing.
 Trend = Literal["date", "age", "none"]
@@ -18,17 +16,6 @@ def runs_ahead(days: np.ndarray, train: np.ndarray, val: np.ndarray) -> bool:
     """Whether the validation rows lie after the training rows, where the date itself can't have been learned."""
     earlier, later = days[train & ~np.isnan(days)], days[val & ~np.isnan(days)]
     return bool(len(earlier) and len(later) and np.quantile(later, 0.25) > np.quantile(earlier, 0.9))
-
-
-def validates_later(database: Database, examples: Examples) -> bool:
-    """Whether dated rows are split by time, though not predicted as of it.
-
-    The rows to be scored then lie far from every training label, and training must not lean on near ones.
-    """
-    if examples.time is None or database.timed:
-        return False
-    days, train = np.where(np.isfinite(examples.time), examples.time, np.nan), examples.flags(TRAIN)
-    return runs_ahead(days, train, examples.flags(VAL)) or runs_ahead(days, train, examples.part == TEST)
 
 
 def fit_date(days: np.ndarray, now: np.ndarray | None, trend: Trend) -> Column:

@@ -7,9 +7,7 @@ import polars as pl
 from pydantic import BaseModel, ConfigDict
 from scipy.special import bdtrc
 
-from margat.database import Database, Examples
-from margat.database.past import visible_rows
-from margat.features.activity import FACTOR, Activity, activity_changes, summarise_activity
+from margat.database import Database
 from margat.features.cells import array_features, node_cells
 from margat.features.columns import Column, encode_column
 from margat.tables.columns.parsing import Parser
@@ -20,6 +18,7 @@ _MOST_FEATURES = 300  # of a bare matrix
 _CHANCE = 1e-4  # that fresh data of the same kind gives one warning of one column
 _SCALE = 3.0  # the factor by which a column's usual size must change
 _SHARE = 0.3  # and the rise in a share of empty or unseen values
+FACTOR = 1.75  # by which a mean count of links must change
 _FEWEST_NODES = 30
 _PASSING = 0.8  # of a column's later values, that its earlier rows lack
 
@@ -30,6 +29,16 @@ class ColumnSummary(BaseModel):
     empty: float | None = None  # a share of the rows
     unseen: float | None = None  # of the values, as fresh data would have it
     sizes: tuple[float, float, float] | None = None  # the quartiles of the numbers' sizes, zeros aside
+
+
+class Activity(BaseModel):
+    """Of one table of a question, in training. An entity is active if it has a row in the last few windows."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    settled: float  # an active entity's rows in those windows, at the last time that was asked
+    quietest: float  # its rows in the last window alone, at the time that had the fewest
+    reach: float  # how far back the rows went at that last time, up to those windows
 
 
 class DataSummary(BaseModel):
@@ -117,7 +126,7 @@ def _columns(database: Database, visible: dict[str, np.ndarray] | None, past: Da
         yield str(cell), _Cells(values)
 
 
-def _degrees(database: Database) -> dict[str, float]:
+def degrees_of(database: Database) -> dict[str, float]:
     topology, nodes = database.topology, database.num_nodes
     if topology.edge_type is None:
         return {"edges": float(topology.in_degree.mean())}
@@ -126,11 +135,10 @@ def _degrees(database: Database) -> dict[str, float]:
     return {kind.name: count / nodes for kind, count in zip(topology.kinds, counts.tolist(), strict=True)}
 
 
-def summarise_data(database: Database, past: Database, learned: Examples) -> DataSummary:
-    """Of what training may see. `past` is the database as it stood at the last of the `learned` examples."""
-    visible = None if database.tables is None else visible_rows(database, learned)
+def summarise_data(database: Database, visible: dict[str, np.ndarray] | None, past: Database) -> DataSummary:
+    """Of what training may see: the `visible` rows of its tables, and the database as it then stood."""
     columns = {name: cells.summary() for name, cells in _columns(database, visible, past)}
-    return DataSummary(columns=columns, degrees=_degrees(past), activity=summarise_activity(database))
+    return DataSummary(columns=columns, degrees=degrees_of(past))
 
 
 def _is_commoner(flags: np.ndarray, before: float) -> bool:
@@ -170,23 +178,12 @@ def column_changes(database: Database, before: DataSummary) -> list[str]:
     ]
 
 
-def degree_changes(database: Database, before: DataSummary, *, has_training_rows: bool) -> list[str]:
-    changes, now = list(activity_changes(database, before.activity)), _degrees(database)
-    if database.timed and database.schema is not None and not has_training_rows:
-        main, tables = database.schema.main, database.schema.tables
-        sources = {kind.name: database.links.tables[kind.source_type].name for kind in database.topology.kinds}
-        history = [kind for kind, table in sources.items() if (tables[table].late_of or table) == main]
-        if any(now[kind] < before.degrees.get(kind, 0) / FACTOR for kind in history):
-            changes.append(
-                f"The model reads the earlier rows of {main} as history, and these rows come without those that it "
-                f"was trained on, so it predicts less well. Put the earlier rows, with their labels, in {main} too, "
-                "and name the rows to score with --only or nodes=."
-            )
-            now = {kind: degree for kind, degree in now.items() if kind not in history}
-    for kind, degree in now.items() if database.num_nodes >= _FEWEST_NODES else ():
+def degree_changes(now: dict[str, float], before: DataSummary, nodes: int) -> list[str]:
+    """`now` are the mean degrees of so many `nodes`."""
+    changes = []
+    for kind, degree in now.items() if nodes >= _FEWEST_NODES else ():
         was = before.degrees.get(kind, degree)
-        grew = degree > was * FACTOR and not database.timed  # in time, history piles up by nature
-        if (grew or degree < was / FACTOR) and abs(degree - was) * database.num_nodes > _FEWEST_NODES:
+        if not was / FACTOR <= degree <= was * FACTOR and abs(degree - was) * nodes > _FEWEST_NODES:
             changes.append(
                 f"The degrees have shifted: a node has {degree:.3g} links in {kind} on average, and had {was:.3g} in "
                 "training. Check that the links are whole."

@@ -11,8 +11,7 @@ from scipy import sparse
 
 from margat._arrays import Matrix, as_matrix, finite
 from margat._progress import step
-from margat.database import Database, Examples
-from margat.database.past import rows_before_test, visible_rows
+from margat.database import Database
 from margat.errors import MargatError
 from margat.features.cells import Cell, Feature, cell_matrix, features_of
 from margat.features.columns import Column, EncodedColumn, encode_column, fit_column, source_of
@@ -25,7 +24,6 @@ from margat.tables.formats.lines import ROW
 from margat.tables.names import find
 from margat.tables.schemas import chunks
 from margat.tables.schemas.matched import MatchedTables
-from margat.tables.split_names import TRAIN, VAL
 from margat.tables.table import Table
 
 _NODE_CATEGORIES, _EDGE_CATEGORIES = 2000, 16  # the most frequent are kept
@@ -124,40 +122,22 @@ class Encoder:
     device: str = field(default="cpu", compare=False)  # on which its text model runs
 
     @classmethod
-    @step("Looking at the columns")
-    def fit(
-        cls, database: Database, examples: Examples, text_model: str | None = None, device: str = "cpu"
-    ) -> "Encoder":
-        """On what the training and validation examples may see."""
-        assert database.tables is not None
-        if database.tables.link_rows is not None:
-            rows, split = rows_before_test(database.tables), None
-        else:
-            rows, split = visible_rows(database, examples.learned), [examples.part == TRAIN, examples.part == VAL]
-        encoder = cls.fit_rows(database.tables, rows, split)
-        if text_model is None:
-            return encoder
-        return replace(encoder, device=device).with_meanings(database.tables, rows, text_model)
-
-    @classmethod
-    def fit_rows(
-        cls, matched: MatchedTables, rows: Mapping[str, np.ndarray], split: list[np.ndarray] | None
-    ) -> "Encoder":
+    def fit(cls, matched: MatchedTables, rows: Mapping[str, np.ndarray], split: list[np.ndarray]) -> "Encoder":
         """On the `rows` that are flagged in each table. `split` holds the training and validation masks."""
         schema, columns = matched.schema, {}
         main, node_tables = schema.main, schema.node_tables
+        asked_about = () if schema.asking is None else schema.asking.subjects  # whose ids would be learned by heart
         for name in [*node_tables, *schema.edge_tables]:
             if name == main:
-                loaded = None if split is None else [mask[matched.loaded] for mask in split]
+                loaded = [mask[matched.loaded] for mask in split]
                 columns[name] = _fit_table(matched, name, rows[name][matched.loaded], loaded)
             else:
                 columns[name] = _fit_table(matched, name, rows[name], None)
-                is_asked_about = schema.question is not None and name == schema.question.entities
-                if not columns[name] and name in node_tables and not is_asked_about and schema.links is None:
+                if not columns[name] and name in node_tables and name not in asked_about:
                     columns[name] = _fit_identity(matched, name, rows)
         if schema.links is not None and len(node_tables) > 1:
             _fit_namesakes_together(matched, columns, rows)
-        linked = len(node_tables) > 1 or schema.timed
+        linked = not schema.is_one_kind_of_node
         state: dict[str, Any] | None = None
         if matched.matrix is not None:
             name, matrix = matched.matrix

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from margat._arrays import Matrix
 from margat.database import Database, Examples
-from margat.database.index import Found, LinkIndex, Sample, Step
-from margat.database.routes import routes_of
+from margat.database.index import Found, LinkIndex, Sample, Way
+from margat.database.ways import follow
 from margat.features.cells import Cell, feature_of
 from margat.features.label_inputs import LabelInputs
 
@@ -19,7 +19,7 @@ _AGES = 9  # steps in the logarithm of an age
 _LIMIT = 5.0  # spreads from the mean
 
 
-class Way(NamedTuple):
+class Path(NamedTuple):
     """One link from the examples, or two in turn."""
 
     first: LinkIndex
@@ -52,9 +52,12 @@ def _signed_log(values: np.ndarray) -> np.ndarray:
 class RowsRead:
     """What the network reads of other rows. It is chosen along with the trees' inputs, and saved as JSON."""
 
-    paths: list[tuple[Step, Step]]  # the second links to follow, each after its first
+    near: list[Way]  # that one layer reads
+    far: list[Way]  # and those that take a second
     columns: dict[str, list[Cell]]  # by table
     labels: bool
+    burst: float = 0.0  # the time within which rows count as one
+    total: Cell | None = None  # the measure that is added up over each of those
 
 
 @dataclass(frozen=True)
@@ -65,25 +68,18 @@ class RecentRows:
     span: float  # the age beyond which all are alike
     unit: float  # the usual size of what a question aggregates
     most: int  # rows of one way
-    most_links: int  # in one way
+    layers: int
     _tables: dict[str, np.ndarray] = field(default_factory=dict)
     _parents: dict[LinkIndex, np.ndarray] = field(default_factory=dict)
 
     @cached_property
-    def ways(self) -> list[Way]:
-        links = self.database.links
-        firsts = [link for link in links.indexes_from(0) if not link.against_the_flow]
-        if not self.most_links:
-            return []
-        if self.database.question is not None:
-            return [Way(firsts[0], route.index) for route in routes_of(links)]
-        ways = [Way(link) for link in firsts]
-        if self.most_links > 1:
-            ways += [Way(links.index(first), links.index(second)) for first, second in self.read.paths]
+    def ways(self) -> list[Path]:
+        links, followed = self.database.links, [self.read.near, self.read.far][: self.layers]
+        ways = [Path(*follow(self.database, way)) for each in followed for way in each]
         # A shared value has no cells of its own. What tells is the rows that share it.
         return [way for way in ways if links.tables[way.last.other_type].dating != "first use" or self._has_values(way)]
 
-    def _has_values(self, way: Way) -> bool:
+    def _has_values(self, way: Path) -> bool:
         return way.last.relation.table in self.database.links.values
 
     def _columns(self, table: str, x: Matrix, start: int = 0, stop: int | None = None) -> np.ndarray:
@@ -109,7 +105,7 @@ class RecentRows:
             self._parents[link][link.relation.ends[0] - link.keys.start] = link.relation.ends[1]
         return self._parents[link][nodes - link.keys.start]
 
-    def _likeness(self, way: Way, nodes: np.ndarray, examples: np.ndarray) -> list[np.ndarray]:
+    def _likeness(self, way: Path, nodes: np.ndarray, examples: np.ndarray) -> list[np.ndarray]:
         """Whether each row links to what its example links to, as a card's earlier payment at the same shop does."""
         columns = []
         for theirs in self._link_columns(way.last.other_type):
@@ -121,23 +117,20 @@ class RecentRows:
 
     @cached_property
     def _quantities(self) -> dict[LinkIndex, np.ndarray]:
-        database = self.database
-        if database.question is None or database.measures is None:
+        total, measures = self.read.total, self.database.measures
+        if total is None or measures is None:
             return {}
-        own = [way.last for way in self.ways if way.last.tables[way.last.other_type].name == database.question.table]
-        values = database.measures[:, 0]
-        if database.question.aggregate == "distinct":
-            values = np.isfinite(values).astype(float)
-        return {link: link.running_totals(values) for link in own}
+        values = measures[:, 0] if total.part == "measure" else np.isfinite(measures[:, 0]).astype(float)
+        return {way.last: way.last.running_totals(values) for way in self.ways if way.last.other_table == total.table}
 
     def _sample(
         self, link: LinkIndex, keys: np.ndarray, times: np.ndarray, count: int, random: np.random.Generator | None
     ) -> Sample:
-        question, older = self.database.question, count // 4
+        older = count // 4
         offsets = np.full((len(keys), older), 0.5) if random is None else random.random((len(keys), older))
-        return link.sample_before(keys, times, count - older, offsets, 0.0 if question is None else question.burst)
+        return link.sample_before(keys, times, count - older, offsets, self.read.burst)
 
-    def _of_way(self, way: Way, examples: Examples, random: np.random.Generator | None) -> Rows:
+    def _of_way(self, way: Path, examples: Examples, random: np.random.Generator | None) -> Rows:
         assert examples.time is not None
         horizons = way.first.horizons(examples.rows, examples.time)
         if way.second is None:

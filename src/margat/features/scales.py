@@ -8,7 +8,7 @@ from scipy import sparse
 from margat._arrays import Matrix
 from margat.config import Settings
 from margat.database import Database, Examples
-from margat.database.past import visible_nodes
+from margat.database.past import in_training_graphs
 from margat.features.scaling import Scaler, sample_step
 
 _COSINE_NODES, _COSINE_PARTNERS = 2000, 4
@@ -25,7 +25,7 @@ class Scales:
     def fit(cls, database: Database, x: Matrix, train: Examples, settings: Settings) -> "Scales":
         attr = database.edge_attr
         if database.graph_id is not None:
-            visible = visible_nodes(database, train)
+            visible = in_training_graphs(database, train)
             x = x[np.flatnonzero(visible)[:: sample_step(x)]]
             attr = None if attr is None else attr[visible[database.edge_index].all(0)]
         nodes = Scaler.fit(x, settings.scaling)

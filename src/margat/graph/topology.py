@@ -150,6 +150,12 @@ class Topology:
         result[real] = 1 + 2 * types + (backward & has_way_back[types])
         return result
 
+    def is_oriented(self, edge: int) -> bool:
+        """Whether the user's rows say which end is which. In time, every edge only leads from the past."""
+        if self.edge_type is None:
+            return self.directed
+        return self.kinds[self.edge_type[edge]].oriented and not self.timed
+
     def mean_per_edge(self, values: np.ndarray) -> np.ndarray:
         """`[rows, features]` of the given list, as `[edges, features]`."""
         if len(values) != self.num_edges + self.merged:

@@ -44,12 +44,6 @@ def split_key(schema: Schema | None, key: Any) -> tuple[str | None, Any]:
     return (tables[found], rest) if slash and (found := find(list(tables), prefix)) else (None, key)
 
 
-def entities_named(schema: Schema | None, key: Any) -> list[Any] | None:
-    """For a question: the entity to ask about, or None if the key is of another table."""
-    table, rest = split_key(schema, key)
-    return [rest] if schema is None or schema.question is None or table in (None, schema.question.entities) else None
-
-
 class RowBook:
     """If the `quoted` columns are given, each by its table and its name, no other's cells are told."""
 
@@ -60,13 +54,18 @@ class RowBook:
     @cached_property
     def _examples(self) -> dict[int, int]:
         """Of a question's entities, which stand for them."""
-        if self.database.question is None:
+        if self.links.to_entity is None:
             return {}
-        examples, entities = self.links.indexes_from(0)[0].relation.ends.tolist()
+        examples, entities = self.links.to_entity.relation.ends.tolist()
         return dict(zip(entities, examples, strict=True))
 
     def node(self, node: int) -> Row:
         return Row(self._examples.get(node, node))
+
+    def subject_of(self, example: int) -> int:
+        """The node that it is about: its entity, or else itself."""
+        link = self.links.to_entity
+        return example if link is None else int(link.all_rows(np.array([example])).others[0])
 
     def is_predicted(self, row: Row) -> bool:
         return row.table is None and row.place < self.database.num_nodes
@@ -146,8 +145,8 @@ class RowBook:
 
     def cells(self, row: Row, most: int = _MOST_CELLS) -> dict[str, str]:
         """Unless others were chosen, those that the model may read: no label, and nothing that was known only later."""
-        if self.database.question is not None and self.is_predicted(row):
-            row = Row(int(self.links.indexes_from(0)[0].all_rows(np.array([row.place])).others[0]))
+        if self.is_predicted(row):
+            row = Row(self.subject_of(row.place))
         tables, name = self.database.tables, self.table_of(row)
         if tables is None or tables.given.chunked or name not in tables.tables:
             return {}
@@ -191,15 +190,18 @@ class RowBook:
         """A day's length in the times of a link's rows, if those are dates; and the column that holds them."""
         if self.schema is None:
             return None, "time"
-        names = [self.schema.main] if self.schema.timed else [link.relation.table, link.tables[link.other_type].name]
-        roles = next((self.schema.tables[name] for name in names if self.schema.tables[name].time_format), None)
+        schema = self.schema
+        if schema.hides_later_rows:  # all tables are then on one clock
+            table = schema.asking.clock if schema.asking else schema.main
+            return schema.ticks_per_day, schema.tables[table].time or "time"
+        dated = (schema.tables[name] for name in (link.relation.table, link.other_table))
+        roles = next((each for each in dated if each.time_format), None)
         if roles is None or roles.time_format is None:
             return None, "time"
-        unit = "days" if roles.time_format.type == "date" else self.schema.epoch_unit
-        if unit is None and not self.schema.timed and link.relation.times is not None:
+        unit = "days" if roles.time_format.type == "date" else schema.epoch_unit
+        if unit is None and link.relation.times is not None:
             unit = clock.stamp_unit(link.relation.times.at[:1000])
-        question = self.schema.question
-        return clock.TICKS.get(unit or ""), (self.schema.tables[question.clock] if question else roles).time or "time"
+        return clock.TICKS.get(unit or ""), roles.time or "time"
 
     def time_texts(self, link: LinkIndex, times: np.ndarray) -> list[str]:
         day = self.clock_of(link)[0]

@@ -13,7 +13,7 @@ from margat._arrays import distinct_with_places
 from margat._progress import step
 from margat.database import Database, Examples
 from margat.database.index import Found, LinkIndex
-from margat.database.routes import follow, read_for
+from margat.database.ways import follow, read_for
 from margat.features.cells import Cell, node_cells
 from margat.features.label_inputs import FOLDS, LabelInputs
 from margat.inputs.input import STATISTICS, Input
@@ -52,14 +52,14 @@ def mapped(
 ) -> np.ndarray:
     """`function` of what `compute` gives, row by row, with only a chunk of that in memory at a time."""
     evaluation = _Evaluation(database, labels, has_many_chunks=len(examples) > _CHUNK)
-    if evaluation.has_many_chunks and not database.timed:  # all workers together make what the chunks will share
+    if evaluation.has_many_chunks and not database.links.timed:  # all workers together make what the chunks will share
         evaluation.of_chunk(inputs, examples[np.arange(0)])
     places = np.arange(len(examples))
     return _in_chunks(database, places, lambda part: function(evaluation.of_chunk(inputs, examples[part])))
 
 
 def _in_chunks(database: Database, numbers: np.ndarray, function: _ByRow) -> np.ndarray:
-    size = _CHUNK * (_TIMED_CHUNKS if database.timed else 1)
+    size = _CHUNK * (_TIMED_CHUNKS if database.links.timed else 1)
     parts = np.array_split(numbers, max(1, -(-len(numbers) // size)))
     chunks = []
     with step("Summarising the linked rows", len(parts)) as progress:
@@ -136,7 +136,7 @@ class _Evaluation:
             return node_cells(self.database, 0, [each.column for each in inputs if each.column], examples.rows)
         database, (first, *others) = read_for(self.database, way), follow(self.database, way)
         common = {"database": database, "labels": self.labels, "wanted": wanted}
-        if database.question is not None and others and not others[0].is_to_one:
+        if first is database.links.to_entity and others and not others[0].is_to_one:
             return _of_entities(inputs, examples, first, others[0], common)
         if wanted.filter == "known" and not others:
             first = self._by_label_time(first)
@@ -144,7 +144,7 @@ class _Evaluation:
             firsts[first] = first.visible(examples.rows, examples.time)
         if not others:
             return self._of_one_link(inputs, examples, first, firsts[first], common)
-        if database.timed:
+        if first.timed:
             return self._of_earlier_rows(inputs, examples, firsts[first], others[0], common)
         if wanted.filter in _BY_FOLDS:
             return self._of_far_labels(inputs, examples, firsts[first], others[0], common)
@@ -237,7 +237,4 @@ def _of_entities(
     rows = Rows(**common, link=link, found=found, examples=examples, keys=keys, places=places, has_key=has_key)
     if inputs[0].filter == "question":
         return _statistics(rows.only(~np.isnan(rows.measures())), inputs)
-    values = _statistics(rows, inputs)
-    if (start := rows.question.late_starts.get(link.other_table)) is not None:  # before which it says nothing
-        values = np.where(rows.now[:, None] > start, values, np.nan)
-    return values
+    return np.where(rows.now[:, None] > rows.start, _statistics(rows, inputs), np.nan)  # before which it says nothing

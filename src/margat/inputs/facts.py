@@ -12,13 +12,12 @@ import numpy as np
 from margat.database import Database, Examples
 from margat.database.ids import node_names
 from margat.database.index import Found, LinkIndex, Way
-from margat.database.routes import follow, read_for
+from margat.database.ways import follow, read_for
 from margat.features.cells import Cell, edge_cells, is_of_edges
 from margat.features.label_inputs import LabelInputs
 from margat.inputs.book import Row, RowBook, table_name
 from margat.inputs.rows import Filter, end_cells
 from margat.inputs.words import Sentence, duration, shown, with_usual
-from margat.tables.schemas.schema import Question
 from margat.tasks import Task
 
 MOST_CITED = 5
@@ -35,14 +34,11 @@ class Case(NamedTuple):
 
 def rows_along(links: tuple[LinkIndex, ...], example: Examples, window: float = np.inf) -> tuple[np.ndarray, Found]:
     """The keys of the last link, and their rows."""
-    keys, link, found = example.rows, links[-1], links[0].visible(example.rows, example.time)
-    if len(links) > 1:
-        keys = np.unique(found.others)
-    if not link.timed or example.time is None:
-        return keys, link.all_rows(keys)
-    if len(links) > 1:
-        found = link.earlier(keys, np.full(len(keys), example.time[0]))
-    return keys, found.only(link.times(found).known >= example.time[0] - window)
+    found = links[0].visible(example.rows, example.time)
+    if len(links) == 1:
+        return example.rows, links[0].within(found, example, window)
+    keys = np.unique(found.others)
+    return keys, links[-1].before(keys, example, window)
 
 
 def noun_of(link: LinkIndex, *, of_ends: bool) -> str:
@@ -67,6 +63,7 @@ class Fact:
     way: Way
     column: Cell | None
     filter: Filter
+    where: str
     window: float
     value: float
     usual: float  # its median in training
@@ -78,10 +75,6 @@ class Fact:
     @property
     def database(self) -> Database:
         return read_for(self.book.database, self.way)
-
-    @property
-    def question(self) -> Question | None:
-        return self.book.database.question
 
     # Its rows
 
@@ -162,26 +155,34 @@ class Fact:
     @cached_property
     def noun(self) -> str:
         """Of the rows, without "its" or "the"."""
-        first, last, question = self.links[0], self.link, self.question
+        first, last = self.links[0], self.link
         noun = noun_of(last, of_ends=self._is_about_ends)
-        if question is not None and len(self.way) == 1:
-            return table_name(question.entities)
-        if question is not None:
-            return f"{noun} where {question.condition}" if self.filter == "question" and question.condition else noun
-        if len(self.way) == 1:
-            return noun
+        if first is self.database.links.to_entity and len(self.way) == 1:
+            return table_name(first.other_table)
+        if self._are_its_own:
+            return f"{noun} where {self.where}" if self.where else noun
         if self._is_far_neighbours and first.relation.name == "edges":
             return f"{noun_of(first, of_ends=True)}' neighbours"
         if self._is_far_neighbours:
             return f"neighbours' neighbours in {' and '.join(dict.fromkeys([first.name, last.name]))}"
         if last.other_type == 0 and self._is_about_ends:
             noun = last.tables[0].name
-        order = "earlier " if last.timed and not last.is_to_one else "other " * self._is_about_labels
+        order = "earlier " if self.is_history else "other " * self._is_about_labels
         return f"{order}{noun.replace('nodes', 'rows')} {'of' if last.is_to_one else 'with'} {self.named(self.keys)}"
 
     @property
     def article(self) -> str:
-        return "the" if len(self.way) > 1 and self.question is None and not self._is_far_neighbours else "its"
+        return "its" if self._are_its_own or self._is_far_neighbours else "the"
+
+    @property
+    def _are_its_own(self) -> bool:
+        """Whether the rows link to the example itself, or to the entity that it stands for."""
+        return len(self.way) == 1 or self.links[0] is self.database.links.to_entity
+
+    @property
+    def is_history(self) -> bool:
+        """Whether the rows are those that came before the example."""
+        return self.link.timed and not self.link.is_to_one
 
     @property
     def _is_far_neighbours(self) -> bool:

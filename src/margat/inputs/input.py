@@ -15,7 +15,6 @@ from margat.inputs.book import Row
 from margat.inputs.facts import Case, Fact
 from margat.inputs.rows import Filter, Rows
 from margat.inputs.words import Sentence, count_text
-from margat.tables.schemas.schema import Question
 
 # From groups of rows, some columns and a window to `[groups, columns]`; or to `[groups]`, if it reads no column.
 Computation = Callable[[Rows, list[Cell], float], np.ndarray]
@@ -51,6 +50,8 @@ class Input:
     filter: Filter = ""
     statistic: str = "mean"
     window: float = inf  # how far back from the example's time the rows reach, on its clock
+    where: str = ""  # the condition that its filter stands for, in the user's own SQL
+    subject: str = ""  # what it tells of, where that is not the topic of its statistic
 
     def __post_init__(self) -> None:
         if self.statistic not in STATISTICS:
@@ -75,21 +76,17 @@ class Input:
     def is_past_answer(self) -> bool:
         return STATISTICS[self.statistic].topic == "quantity"
 
-    def _subject(self, question: Question | None) -> str:
-        if self.is_past_answer and question is not None and question.aggregate == "count" and not question.condition:
-            return "count"
-        return STATISTICS[self.statistic].topic
-
-    def topic(self, question: Question | None) -> str:
-        topic = self._subject(question)
+    @property
+    def topic(self) -> str:
+        topic = self.subject or STATISTICS[self.statistic].topic
         if not topic and self.column is not None:
             return f"{self.column.table}.{self.column.title}"
-        return f"{topic} that counts" if self.filter == "question" and question and question.condition else topic
+        return f"{topic} that counts" if self.where else topic
 
     def about(self, case: Case, value: float, usual: float) -> Fact:
         """One example's `value` of it, which `sentence` and `rows` then tell of."""
         window = inf if STATISTICS[self.statistic].fades else self.window
-        return Fact(case, self.way, self.column, self.filter, window, value, usual)
+        return Fact(case, self.way, self.column, self.filter, self.where, window, value, usual)
 
     def sentence(self, fact: Fact) -> Sentence:
         if not self.way:
@@ -97,7 +94,7 @@ class Input:
         if not len(fact.found.rows):
             return fact.absence(f"usually {count_text(fact.usual)}" if self.statistic == "count" else "")
         if (sentence := STATISTICS[self.statistic].sentence) is None:
-            subject = self._subject(fact.question)
+            subject = self.subject or STATISTICS[self.statistic].topic
             what = {"count": "number", "quantity": "amounts"}.get(subject, "timing")
             return Sentence(f"the {self.column.title if self.column and not subject else what} of {fact.the_rows}")
         if self.column is None and isnan(fact.value):
@@ -115,23 +112,18 @@ class Offer(NamedTuple):
     """A statistic that the trees are given, wherever its list applies."""
 
     statistic: str
-    windows: float = inf  # of a question
+    windows: float = inf  # in the unit of its list, such as a question's window
     of_flags: bool = False  # whether it means anything for a column that is no number
 
-    def window(self, question: Question | None) -> float:
-        return self.windows if question is None else self.windows * question.window
 
-
-def of_rows(offers: Iterable[Offer], way: Way, question: Question | None = None, filter: Filter = "") -> list[Input]:
+def of_rows(offers: Iterable[Offer], way: Way, unit: float = 1.0) -> list[Input]:
     """Of statistics that read no column."""
-    return [Input(way, None, filter, offer.statistic, offer.window(question)) for offer in offers]
+    return [Input(way, statistic=offer.statistic, window=offer.windows * unit) for offer in offers]
 
 
-def of_columns(
-    offers: Iterable[Offer], way: Way, features: list[Feature], question: Question | None = None
-) -> list[Input]:
+def of_columns(offers: Iterable[Offer], way: Way, features: list[Feature], unit: float = 1.0) -> list[Input]:
     return [
-        Input(way, feature.cell, "", offer.statistic, offer.window(question))
+        Input(way, feature.cell, statistic=offer.statistic, window=offer.windows * unit)
         for offer in offers
         for feature in features
         if feature.is_number or offer.of_flags

@@ -16,7 +16,6 @@ from margat.features.cells import Cell, edge_cells, is_of_edges, node_cells
 from margat.features.label_inputs import LabelInputs
 from margat.inputs.reductions import RUNNING, running_statistics, segment_statistics
 from margat.inputs.window_kernels import reduce_windows
-from margat.tables.schemas.schema import Question
 
 Filter = Literal[
     "",
@@ -164,30 +163,21 @@ class Rows:
         """Of the row that lies so many before each group's end."""
         return self._times_at(self.stops - rows)
 
-    # For a question
-
     @property
-    def question(self) -> Question:
-        assert self.database.question is not None
-        return self.database.question
+    def start(self) -> float:
+        """When their table begins."""
+        return self.link.tables[self.link.other_type].start
 
     def measures(self, place: int = 0) -> np.ndarray:
         """For each row: what the question aggregates, or one of the codes that follow that."""
         assert self.database.measures is not None
         return self.database.measures[self.found.others, place]
 
-    @cached_property
-    def windows_so_far(self) -> np.ndarray:
-        """How many of the question's windows lie between the table's beginning and each group's time."""
-        start = self.question.late_starts.get(self.link.other_table, self.question.start)
-        return np.maximum((self.now - start) / self.question.window, 1e-3)
-
     def covered(self, window: float) -> np.ndarray:
         """The share of a window that lies within the data. An early example must not seem idle for want of history."""
-        if np.isinf(window) or self.database.question is None:
+        if np.isinf(window):
             return np.ones(len(self.keys))
-        windows = window / self.question.window
-        return np.minimum(self.windows_so_far, windows) / windows
+        return ((self.now - self.start) / window).clip(1e-3, 1)
 
     # Their columns
 

@@ -15,13 +15,10 @@ from margat.features.cells import Feature, features_by_table
 from margat.features.label_inputs import LabelInputs
 from margat.inputs.evaluation import compute
 from margat.inputs.input import Input
-from margat.inputs.offers import Offers, Path
-from margat.inputs.rows import Filter
+from margat.inputs.offers import MOST_SUMMARISED, Offers, Path
 from margat.tasks import Task
 
 # Limits on the trees' width, and so on their time.
-_MOST_SUMMARISED = 32  # numbers of one table, and as many flags
-_MOST_SPLITS = 6  # flags of one table, in a question's windows
 _MOST_OWN = 400  # features of the table to predict
 _MOST_COLUMNS = 600  # of summaries. Second links get half of that, however many the first links took.
 _MOST_ROWS = 50_000  # on which features are chosen
@@ -54,30 +51,29 @@ def _thinned(found: Found) -> Found:
     return found.only(np.arange(len(found.rows)) % (1 + len(found.rows) // _MOST_ROWS) == 0)
 
 
-def _linked_rows(database: Database, train: Examples) -> Iterator[tuple[LinkIndex, Found, np.ndarray]]:
-    """A sample of the rows within two links of the examples, and the example that each was reached from."""
+def _linked_rows(database: Database, train: Examples, most_links: int) -> Iterator[tuple[LinkIndex, Found, np.ndarray]]:
+    """A sample of the rows within so many links of the examples, and the example that each was reached from."""
     for first in database.links.indexes_from(0):
         near = _thinned(first.visible(train.rows, train.time))
         yield first, near, near.owners
         some = np.arange(0, len(near.rows), 1 + len(near.rows) // _MOST_EXAMPLES)
         for second in (each for each in database.links.indexes_from(first.other_type) if not each.against_the_flow):
             owners = near.owners[some]
-            if database.timed and train.time is not None:
-                far = second.latest_before(near.others[some], train.time[owners], _MOST_ROWS // _MOST_EXAMPLES)
-            else:
-                far = _thinned(second.all_rows(near.others[some]))
+            far = _thinned(second.some_rows(near.others[some], train[owners], _MOST_ROWS // _MOST_EXAMPLES))
             yield second, far, owners[far.owners]
-            for third in database.links.indexes_from(second.other_type) if database.question else ():
-                if third.relation is not second.relation:  # windows read what the rows link to, and their own rows
+            for third in database.links.indexes_from(second.other_type) if most_links > 2 else ():
+                if third.relation is not second.relation:
                     some_far = np.arange(0, len(far.rows), 1 + len(far.rows) // (_MOST_ROWS // 5))
                     farther = _thinned(third.visible(far.others[some_far]))
                     yield third, farther, owners[far.owners[some_far]][farther.owners]
 
 
-def _relevance_of_tables(database: Database, train: Examples, targets: np.ndarray) -> dict[str, np.ndarray]:
+def _relevance_of_tables(
+    offers: Offers, database: Database, train: Examples, targets: np.ndarray
+) -> dict[str, np.ndarray]:
     """Of each table's features, to the targets of the examples that reach its rows by the most telling link."""
     links, merits = database.links, dict[str, np.ndarray]()
-    for index, found, owners in _linked_rows(database, train):
+    for index, found, owners in _linked_rows(database, train, offers.most_links):
         rows = {links.tables[index.other_type].name: database.x[found.others]}
         if (table := index.relation.table) in links.values:
             rows[table] = links.values[table][index.relation.rows[found.rows]]
@@ -100,14 +96,12 @@ def _for_trees(features: list[Feature]) -> dict[int, Feature]:
     }
 
 
-def _by_kind(database: Database, features: list[Feature]) -> list[list[int]]:
-    """The places of the numbers, and those of the flags. In a window, a date's place in the year is only the period."""
-    usable = [
-        number
-        for number, each in _for_trees(features).items()
-        if database.question is None or each.is_number or each.kind != "date"
-    ]
-    return [[number for number in usable if features[number].is_number == kind] for kind in (True, False)]
+def _by_kind(offers: Offers, table: str, features: list[Feature]) -> list[tuple[list[int], int]]:
+    """The places of the numbers and those of the flags, each with how many of them may be kept."""
+    usable = {place: each for place, each in _for_trees(features).items() if offers.may_summarise(each)}
+    numbers = [place for place, each in usable.items() if each.is_number]
+    flags = [place for place, each in usable.items() if not each.is_number]
+    return [(numbers, MOST_SUMMARISED), (flags, offers.most_flags(table))]
 
 
 def _listed(names: list[str]) -> str:
@@ -123,32 +117,29 @@ def _left_out(table: str, features: list[Feature], chosen: list[int]) -> list[st
     return [f"{table} is wide, so the trees leave out the columns that go least with the label: {_listed([*names])}."]
 
 
-def _choose_features(database: Database, train: Examples, targets: np.ndarray) -> tuple[Offers, list[str]]:
+def _choose_features(
+    offers: Offers, database: Database, train: Examples, targets: np.ndarray
+) -> tuple[Offers, list[str]]:
     """`targets` are the labels of `train`, as numbers. There is a note on each table that loses a column."""
     (main, own), *others = features_by_table(database).items()
     sample = np.arange(0, len(train), 1 + len(train) // _MOST_ROWS)
     train, targets = train[sample], targets[sample].astype(np.float64)
     merits = {main: _relevance(database.x[train.rows], targets)}
-    limits = _MOST_SUMMARISED, _MOST_SUMMARISED if database.question is None else _MOST_SPLITS
-    if any(
-        len(places) > most for _, each in others for places, most in zip(_by_kind(database, each), limits, strict=True)
-    ):
-        merits = _relevance_of_tables(database, train, targets) | merits
+    if any(len(places) > most for table, each in others for places, most in _by_kind(offers, table, each)):
+        merits = _relevance_of_tables(offers, database, train, targets) | merits
     # A number may matter in ways that no correlation shows.
     own_merit = merits[main].copy()
     own_merit[[each.place for each in own if each.is_number]] += own_merit.max(initial=0)
     own_places = _best(own, list(_for_trees(own)), own_merit, _MOST_OWN)
     summarised, notes = {}, _left_out(main, own, own_places)
     for table, features in [(main, own), *others]:
-        most = (_MOST_SUMMARISED,) * 2 if database.question and table == database.question.entities else limits
         numbers, flags = (
-            _best(features, among, merits.get(table), count)
-            for among, count in zip(_by_kind(database, features), most, strict=True)
+            _best(features, among, merits.get(table), most) for among, most in _by_kind(offers, table, features)
         )
         summarised[table] = [features[place] for place in numbers + flags]
-        if table != main and (database.question is None or len(numbers) == _MOST_SUMMARISED):
+        if table != main and MOST_SUMMARISED in (len(numbers), len(flags)):
             notes += _left_out(table, features, numbers + flags)
-    return Offers(database.links, database.question, [own[place] for place in own_places], summarised), notes
+    return replace(offers, own=[own[place] for place in own_places], summarised=summarised), notes
 
 
 def _choose_paths(
@@ -180,14 +171,14 @@ def _choose_paths(
 
 
 @step("Choosing the trees' inputs")
-def select(database: Database, labels: LabelInputs, train: Examples, task: Task, *, in_order: bool) -> Selection:
-    """`in_order` says whether a labelled row may see only the labels of earlier rows, though it has no time."""
+def select(
+    offers: Offers, database: Database, labels: LabelInputs, train: Examples, task: Task, *, in_order: bool
+) -> Selection:
+    """`offers` have no columns yet. `in_order`, a row with no time may see only the labels of earlier rows."""
     targets = task.as_inputs(train.labels)
-    offers, notes = _choose_features(database, train, targets)
-    # A held-out graph has no labels to show, and in time a label needs its moment.
-    has_labels = database.graph_id is None and database.question is None
-    if has_labels and (train.known_at is not None or not database.timed) and task.input_width <= _MOST_LABEL_COLUMNS:
-        label_filter: Filter = "known" if database.timed else "earlier folds" if in_order else "other folds"
+    offers, notes = _choose_features(offers, database, train, targets)
+    if database.graph_id is None and task.input_width <= _MOST_LABEL_COLUMNS:  # a held-out graph has no labels to show
+        label_filter = offers.filter_for_labels(have_times=train.known_at is not None, in_order=in_order)
         offers = replace(offers, label_filter=label_filter, label_width=task.input_width)
     paths, more = _choose_paths(offers, database, labels, train, targets)
     return Selection(offers, paths, notes + more)

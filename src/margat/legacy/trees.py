@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from margat._arrays import under
+from margat.database.from_tables import links_among
 from margat.database.links import Links
 from margat.database.rows import NodeTable, Relation, Times
 from margat.features.cells import Feature, array_features
@@ -18,8 +19,8 @@ from margat.features.recent_rows import RowsRead
 from margat.graph.topology import Topology
 from margat.inputs.input import Input, as_json
 from margat.inputs.offers import Offers, Path
-from margat.inputs.rows import Filter
 from margat.tables.schemas.schema import Schema
+from margat.targets.choice import target_of
 
 _MOST_COLUMNS = 600
 _STATISTICS = (
@@ -53,7 +54,7 @@ def _links_of(schema: Schema) -> Links:
         whole = Relation(name, name, (first, second), ends, oriented, **no_rows, times=times if table.time else None)
         kinds = [*table.edge_types, "any other" if "other" in table.edge_types else "other"]
         relations += [replace(whole, name=f"{name} ({kind})") for kind in kinds] if table.edge_type else [whole]
-    return Links(tables, relations, timed=schema.timed, one_way=schema.directed)
+    return links_among(schema, tables, relations)
 
 
 def _read_as_it_was(features: list[Feature], places: np.ndarray, *, skips_empty: bool) -> list[Feature]:
@@ -79,10 +80,10 @@ def _offers(
         table: _read_as_it_was(each, places, skips_empty="paths" in state)  # format 2 took the median
         for (table, each), places in zip(features.items(), others, strict=False)
     }
-    label_filter: Filter = "known" if links.timed else "earlier folds" if in_order else "other folds"
+    offers = target_of(schema).offers(links)
+    label_filter = offers.filter_for_labels(have_times=True, in_order=in_order) if reads_labels else ""
     own_features = _read_as_it_was(next(iter(features.values())), own, skips_empty=False)
-    question = None if schema is None else schema.question
-    return Offers(links, question, own_features, summarised, label_filter if reads_labels else "", label_width)
+    return replace(offers, own=own_features, summarised=summarised, label_filter=label_filter, label_width=label_width)
 
 
 def _of_their_time(inputs: list[Input]) -> list[Input]:

@@ -43,8 +43,8 @@ def _by_popularity(graph: LinkGraph, span: float, time: float, count: int) -> np
 
 def _popular(reader: PairReader, views: Views, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Some lists, and each view's place among them. Sources that are asked at their own times share a recent one."""
-    question, times, span = reader.graph.question, views.times, reader.spans[1]
-    if reader.graph.dated and question is not None and not question.window:
+    asked, times, span = reader.graph.asked, views.times, reader.spans[1]
+    if reader.graph.dated and not asked.window:
         span = reader.spans[2]
         times = np.floor(times / (span / 4)) * (span / 4)
     moments, places = np.unique(times, return_inverse=True)

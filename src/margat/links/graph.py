@@ -13,7 +13,9 @@ from margat.database.ids import node_names
 from margat.database.index import LinkIndex, SortedRows
 from margat.database.rows import ALWAYS, NodeTable, Relation, Times
 from margat.errors import MargatError
-from margat.tables.schemas.schema import LinkQuestion
+from margat.tables.schemas.asking import LinkQuestion
+from margat.targets.choice import target_of
+from margat.targets.target import NOT_FOR_LINKS
 
 
 class Views(NamedTuple):
@@ -65,9 +67,20 @@ def _first_of_each(relation: Relation, hashes: np.ndarray, *keys: np.ndarray) ->
     return relation.only(frame.unique(list(columns), keep="first").sort(list(columns))["row"].to_numpy())
 
 
+def _asked_of(database: Database) -> LinkQuestion:
+    """Of a graph that was not read for its links, that is which of them are missing."""
+    if database.schema is not None and database.schema.links is not None:
+        return database.schema.links
+    rows = database.links.relations[0]
+    first, second = (database.links.tables[each].name for each in rows.types)
+    paths = [rows.roles[0]], [rows.roles[1]]
+    return LinkQuestion(table=rows.table, tables=(first, second), paths=paths, directed=rows.oriented)
+
+
 @dataclass(frozen=True, eq=False)
 class LinkGraph:
     database: Database
+    asked: LinkQuestion
     hashes: np.ndarray  # of each node
     links: Relation  # with time, each is as early as its first row
     events: Relation | None  # None without time. A pair's rows of one burst are one event.
@@ -76,23 +89,17 @@ class LinkGraph:
 
     @classmethod
     def of(cls, database: Database, *, loops: bool) -> "LinkGraph":
-        if len(database.links.relations) != 1 or database.timed or database.graph_id is not None:
-            raise MargatError(
-                "Links are predicted in one graph with one kind of link, and no labels in time. Read the tables "
-                'with predict_links=True, or with for_each and predict="list(COLUMN)".'
-            )
-        rows, question, hashes = database.links.relations[0], database.link_question, _node_hashes(database)
-        rows = rows if loops else rows.only(rows.ends[0] != rows.ends[1])
-        if question is None or rows.times is None or database.links.times is None:
-            return cls(database, hashes, _first_of_each(replace(rows, times=None), hashes), None, loops)
+        target_of(database.schema).check_can("links")
+        if len(database.links.relations) != 1 or database.graph_id is not None:
+            raise MargatError(NOT_FOR_LINKS)
+        rows, hashes = database.links.relations[0], _node_hashes(database)
+        rows, asked = rows if loops else rows.only(rows.ends[0] != rows.ends[1]), _asked_of(database)
+        if not asked.clock or rows.times is None or database.links.times is None:
+            return cls(database, asked, hashes, _first_of_each(replace(rows, times=None), hashes), None, loops)
         known = np.maximum(rows.times.known, database.links.times.known[rows.ends].max(0))
-        bursts = np.floor(rows.times.at / question.burst) if question.burst else rows.times.at
+        bursts = np.floor(rows.times.at / asked.burst) if asked.burst else rows.times.at
         rows = replace(rows, times=Times(rows.times.at, known))
-        return cls(database, hashes, _first_of_each(rows, hashes), _first_of_each(rows, hashes, bursts), loops)
-
-    @property
-    def question(self) -> LinkQuestion | None:
-        return self.database.link_question
+        return cls(database, asked, hashes, _first_of_each(rows, hashes), _first_of_each(rows, hashes, bursts), loops)
 
     @property
     def dated(self) -> bool:
@@ -123,9 +130,9 @@ class LinkGraph:
     @cached_property
     def now(self) -> float | None:
         """When links are predicted, unless the user says: just after the last row."""
-        if self.events is None or self.events.times is None or self.question is None or self.as_of is not None:
+        if self.events is None or self.events.times is None or self.as_of is not None:
             return self.as_of
-        return float(np.nextafter(self.events.times.known.max(initial=self.question.start), np.inf))
+        return float(np.nextafter(self.events.times.known.max(initial=self.asked.start), np.inf))
 
     def only(self, kept: np.ndarray) -> "LinkGraph":
         """Without time, and with the `links` that are flagged."""

@@ -8,7 +8,7 @@ import numpy as np
 from margat.database import Examples
 from margat.errors import MargatError
 from margat.links.graph import LinkGraph, Views, mixed
-from margat.tables.questions import periods
+from margat.targets.question import periods
 
 FOLDS = 10
 _FEWEST_LINKS = 50
@@ -43,11 +43,11 @@ class Holdout(NamedTuple):
 
 
 def asked_sources(graph: LinkGraph, time: float | None) -> np.ndarray:
-    sources, question = graph.existing(graph.sources, time), graph.question
-    if time is None or question is None or question.active is None:
+    sources, asked = graph.existing(graph.sources, time), graph.asked
+    if time is None or asked.active is None:
         return sources
     index, times = graph.indexes_by_way[0], np.full(len(sources), time)
-    return sources[index.count_before(sources, times) > index.count_before(sources, times - question.active)]
+    return sources[index.count_before(sources, times) > index.count_before(sources, times - asked.active)]
 
 
 def _pairs(graph: LinkGraph, ends: np.ndarray, times: np.ndarray | None) -> Examples:
@@ -84,9 +84,9 @@ def _by_hash(graph: LinkGraph, seed: int, rounds: int) -> Holdout:
 
 
 def in_window(graph: LinkGraph, time: float) -> Round:
-    assert graph.events is not None and graph.events.times is not None and graph.question is not None
+    assert graph.events is not None and graph.events.times is not None
     at = graph.events.times.at
-    ends = graph.events.ends[:, (at >= time) & (at < time + graph.question.window * (1 - 1e-9))]
+    ends = graph.events.ends[:, (at >= time) & (at < time + graph.asked.window * (1 - 1e-9))]
     ends = np.unique(ends if graph.links.oriented else np.sort(ends, 0), axis=1)
     links = _pairs(graph, ends, np.full(ends.shape[1], time))
     return Round(graph, links[np.isin(links.rows, asked_sources(graph, time))], time)
@@ -100,25 +100,24 @@ def _at_their_times(graph: LinkGraph, start: float, stop: float) -> Round:
 
 
 def _by_time(graph: LinkGraph) -> Holdout:
-    question = graph.question
-    assert question is not None
-    if not question.window:
-        val, test = question.times
+    asked = graph.asked
+    if not asked.window:
+        val, test = asked.times
         parts = ((-np.inf, val), (val, test), (test, np.inf), (-np.inf, np.inf))
         train, held, last, whole = (_at_their_times(graph, *part) for part in parts)
         return Holdout([train], held, last, [whole])
 
     def ending_by(time: float) -> list[float]:
-        return [each for each in question.times if each + question.window * (1 - 1e-9) <= time]
+        return [each for each in asked.times if each + asked.window * (1 - 1e-9) <= time]
 
     def spread(times: list[float]) -> list[Round]:
         """No closer than half a window, since more would repeat the same links."""
-        step = max(1, round(question.window / 2 / (times[-1] - times[-2]))) if len(times) > 1 else 1
+        step = max(1, round(asked.window / 2 / (times[-1] - times[-2]))) if len(times) > 1 else 1
         return [in_window(graph, time) for time in times[::-step][:_MOST_WINDOWS]]
 
-    test = question.times[-1]
+    test = asked.times[-1]
     val = ending_by(test)[-1]
-    return Holdout(spread(ending_by(val)), in_window(graph, val), in_window(graph, test), spread(question.times))
+    return Holdout(spread(ending_by(val)), in_window(graph, val), in_window(graph, test), spread(asked.times))
 
 
 def holdout_of(graph: LinkGraph, seed: int, most_links: int) -> Holdout:
@@ -139,9 +138,9 @@ def holdout_of(graph: LinkGraph, seed: int, most_links: int) -> Holdout:
 
 def tested(graph: LinkGraph, seed: int) -> Round:
     """The links that chose nothing of the model. In a copy with later rows, those of the last whole window."""
-    test, question = (_by_time(graph) if graph.dated else _by_hash(graph, seed, 0)).test, graph.question
-    if question is not None and question.window and graph.events is not None and graph.events.times is not None:
-        times = periods.without_strays(graph.events.times.at, question.window)
-        latest = periods.end_of_data(times, question.grain, graph.as_of) - question.window if len(times) else -np.inf
-        test = in_window(graph, latest) if latest > question.times[-1] else test
+    test, asked = (_by_time(graph) if graph.dated else _by_hash(graph, seed, 0)).test, graph.asked
+    if asked.window and graph.events is not None and graph.events.times is not None:
+        times = periods.without_strays(graph.events.times.at, asked.window)
+        latest = periods.end_of_data(times, asked.grain, graph.as_of) - asked.window if len(times) else -np.inf
+        test = in_window(graph, latest) if latest > asked.times[-1] else test
     return test

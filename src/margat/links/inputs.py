@@ -51,12 +51,12 @@ class Inputs(NamedTuple):
 
 def spans_for(graph: LinkGraph) -> list[float]:
     """Four lengths of time, over which events are counted and fade. They follow the window, or else the links' age."""
-    question = graph.question
-    if question is None or not graph.dated:
+    asked = graph.asked
+    if not graph.dated:
         return [1.0] * 4
-    if question.window:
-        return [question.window * share for share in (0.25, 1, 3, 9)]
-    return [(question.times[0] - question.start) * share for share in (0.0002, 0.003, 0.04, 0.4)]
+    if asked.window:
+        return [asked.window * share for share in (0.25, 1, 3, 9)]
+    return [(asked.times[0] - asked.start) * share for share in (0.0002, 0.003, 0.04, 0.4)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,8 +59,8 @@ def read_given_pairs(graph: LinkGraph, given: Any, time: float | None) -> tuple[
     """Their ids as they were given; and the pairs, at `time` unless they have their own."""
     pairs, sources, targets = pairs_in(graph, given, "pairs")
     times, moments, schema = None, _clock(graph), graph.database.schema
-    if time is not None and moments is not None and schema is not None and graph.question is not None:
-        own = pair_times(pairs, schema.tables[graph.question.clock].time or "time", moments)
+    if time is not None and moments is not None and schema is not None:
+        own = pair_times(pairs, schema.tables[graph.asked.clock].time or "time", moments)
         times = np.full(len(sources), time) if own is None else np.minimum(own, graph.as_of or np.inf)
     return pl.DataFrame({"source": pairs.names[0], "target": pairs.names[1]}), Examples.of_pairs(
         sources, targets, times

@@ -35,16 +35,14 @@ def shared_neighbours(graph: LinkGraph, source: Views, target: Views) -> str | N
 
 
 def _own_past(graph: LinkGraph, source: Views, target: Views) -> str | None:
-    assert graph.events is not None and graph.events.times is not None and graph.question is not None
-    found, question, sentences = graph.event_index.earlier(source.nodes, source.times), graph.question, []
+    assert graph.events is not None and graph.events.times is not None
+    found, asked, sentences = graph.event_index.earlier(source.nodes, source.times), graph.asked, []
     rows = np.unique(found.rows[found.others == target.nodes[0]])
     is_sent = (graph.events.ends[0, rows] == source.nodes[0]) | (not graph.links.oriented)
     for verb, chosen in (("linked to it", rows[is_sent]), ("had a link from it", rows[~is_sent])):
         if len(chosen):
-            often = (
-                f"on {counted(len(chosen), 'day')}" if question.burst == question.day else counted(len(chosen), "time")
-            )
-            age = question.length_text(source.times[0] - graph.events.times.at[chosen].max(), rounded=True)
+            often = f"on {counted(len(chosen), 'day')}" if asked.burst == asked.day else counted(len(chosen), "time")
+            age = asked.length_text(source.times[0] - graph.events.times.at[chosen].max(), rounded=True)
             sentences.append(f"{verb} {often}, last {age} ago")
     return ", and ".join(sentences) or None
 
@@ -73,9 +71,9 @@ def _alike(values: dict[str, float]) -> str | None:
 
 def _popular(graph: LinkGraph, span: float, values: dict[str, float], usual: dict[str, float]) -> str | None:
     name, when = "links", ""
-    if graph.dated and graph.question is not None:
+    if graph.dated:
         name = f"events {len(graph.indexes_by_way) - 1} in span 1"
-        when = f" in the last {graph.question.length_text(span, rounded=True)}"
+        when = f" in the last {graph.asked.length_text(span, rounded=True)}"
     if values[name] <= usual[name]:
         return None
     return f"has {counted(values[name], 'link')}{when} (usually {usual[name]:,.0f})"

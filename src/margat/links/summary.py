@@ -8,12 +8,12 @@ _DIRECTIONS = {True: "directed", False: "undirected"}
 
 
 def _held_out(graph: LinkGraph) -> str:
-    question = graph.question
-    if question is None or not graph.dated:
+    asked = graph.asked
+    if not graph.dated:
         return "A tenth of the links validates, and a tenth tests."
-    if question.window:
-        return f"The window from {question.time_text(question.times[-1])} tests, and the last one before it validates."
-    val, test = map(question.time_text, question.times)
+    if asked.window:
+        return f"The window from {asked.time_text(asked.times[-1])} tests, and the last one before it validates."
+    val, test = map(asked.time_text, asked.times)
     return f"The links from {val} validate, and those from {test} test."
 
 
@@ -26,12 +26,12 @@ def unchanging_columns(graph: LinkGraph) -> list[str]:
 
 
 def about_links(graph: LinkGraph) -> dict[str, Any]:
-    links, question = graph.links.ends.shape[1], graph.question
+    links, asked = graph.links.ends.shape[1], graph.asked
     ends = f"{_DIRECTIONS[graph.links.oriented]} links among {graph.size:,} nodes"
     if graph.has_two_tables:
         ends = f"links from {len(graph.sources):,} sources to {len(graph.targets):,} targets"
     return {
-        "sentence": "Which links are missing?" if question is None else question.sentence,
+        "sentence": asked.sentence,
         "size": f"{links:,} distinct {ends}.",
         "held_out": _held_out(graph),
         "links": links,

@@ -73,7 +73,7 @@ def audit_table(scorer: Scorer, verdicts: pl.DataFrame | None, seed: int, *, quo
 def rows_without(graph: LinkGraph, removed: np.ndarray) -> pl.DataFrame:
     """The user's table of links, less every row of those at these places."""
     tables, rows = graph.database.tables, graph.database.links.relations[0]
-    if tables is None or graph.question is None:
+    if tables is None or tables.link_rows is None:
         return _named(graph, np.setdiff1d(np.arange(graph.links.ends.shape[1]), removed))
     frame = tables.whole[rows.table].frame
     return frame.filter(

@@ -59,10 +59,10 @@ class _Reader:
     start: Linear | None  # a question's rule. On a long tail, the network errs far less when it only corrects that.
 
     def recent_rows(self, encoded: EncodedDatabase) -> RecentRows:
-        links = 0 if self.settings.model == "mlp" else self.settings.layers
+        layers = 0 if self.settings.model == "mlp" else self.settings.layers
         span, unit = self.scales.tolist()
         most = self.settings.history or 0
-        return RecentRows(encoded.database, encoded.known_labels, self.rows, span, unit, most, links)
+        return RecentRows(encoded.database, encoded.known_labels, self.rows, span, unit, most, layers)
 
     def cells(self, values: np.ndarray) -> Cells:
         start = torch.zeros(len(values), self.task.outputs)

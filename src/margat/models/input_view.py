@@ -64,9 +64,8 @@ class InputView(LocalView):
         return effects
 
     def readings(self, direction: np.ndarray) -> list[Reading]:
-        question = self.encoded.database.question
         every = [
-            Reading(each, each.topic(question), value, usual, 0.0)
+            Reading(each, each.topic, value, usual, 0.0)
             for each, value, usual in zip(self.inputs, self.values[0].tolist(), self.typical.tolist(), strict=True)
         ]
         used = self.used[self.values[0, self.used] != self.typical[self.used]]

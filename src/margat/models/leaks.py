@@ -11,7 +11,7 @@ from margat.models.blend import Blend
 from margat.models.trees import BoostedTrees, TrainingSample, selection_for
 from margat.tables.schemas.schema import Schema
 from margat.tasks import Numbers, Task
-from margat.training.job import Job
+from margat.training.job import Job, Plan
 
 _FEWEST_ROWS, _MOST_ROWS = 50, 5000
 _MOST_BINS = 32
@@ -106,13 +106,12 @@ def _gives_every_answer(values: np.ndarray, labels: np.ndarray, task: Task) -> b
     return _explained(bins, task.label_memberships(labels).astype(np.float64)) > _GIVES_A_CLASS
 
 
-def _giveaways(schema: Schema, columns: list[tuple[Input, np.ndarray]], labels: np.ndarray, task: Task) -> list[str]:
-    found: list[str] = []
+def _giveaways(schema: Schema, columns: list[tuple[Input, np.ndarray]], labels: np.ndarray, plan: Plan) -> list[str]:
+    task, found = plan.task, list[str]()
     for input, values in columns:
         name, cell = _origin(input, schema), input.column
         of_peers = input.reads_labels or (bool(input.way) and cell is not None and cell.table == schema.main)
-        # A question's own past, the columns that it is made of, and when its rows came, can only be what was known.
-        if schema.question and (cell is None or name in schema.question.formats):
+        if not plan.target.may_leak(input, name):
             continue
         if name in found or (of_peers and input.way[0].merged):  # that neighbours are alike is a plain graph's point
             continue
@@ -143,12 +142,11 @@ def _most_used(origins: list[str], gains: np.ndarray) -> list[int]:
 
 
 def _unchanging(schema: Schema) -> dict[str, list[str]]:
-    """By table: the columns of those with no time, and of those that describe what other rows link to."""
-    linked_to = {target for table in schema.tables.values() if not table.late_of for target in table.links.values()}
+    """By table: the columns that are taken never to have changed."""
+    tables = {name: schema.tables[name] for name in schema.unchanging_tables}
     return {
         name: [f"{name}.{column}" for column in table.features if column != table.time]
-        for name, table in schema.tables.items()
-        if schema.timed and name != schema.main and (table.time is None or name in linked_to)
+        for name, table in tables.items()
     }
 
 
@@ -179,7 +177,7 @@ def examine(job: Job, blend: Blend) -> Findings:
     )
     if schema is None:
         return findings
-    warnings = _giveaways(schema, columns, labels, job.plan.task) if len(labels) >= _FEWEST_ROWS else []
+    warnings = _giveaways(schema, columns, labels, job.plan) if len(labels) >= _FEWEST_ROWS else []
     unchanging = _unchanging(schema)
     for table, names in unchanging.items():
         if (share := sum(findings.shares.get(name, 0) for name in names)) > _LEANS_ON:

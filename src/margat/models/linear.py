@@ -5,11 +5,10 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from scipy.linalg import block_diag
 
-from margat.database import Database, Examples
+from margat.database import Examples
 from margat.inputs import Input
 from margat.inputs.offers import Offers
-from margat.inputs.statistics.answers import MEAN_OF_THREE, MEAN_SO_FAR, RULES_OF_AMOUNT
-from margat.models.rules import best_rule
+from margat.inputs.rules import MEAN_OF_THREE, MEAN_SO_FAR, RULES_OF_AMOUNT, best_rule
 from margat.tasks import Amounts, Task
 from margat.tasks.net_amounts import NetAmounts
 
@@ -116,10 +115,9 @@ def _side_by_side(gains: Linear, losses: Linear) -> Linear:
     return replace(gains.plus(losses), weights=weights, bias=np.c_[gains.bias, losses.bias])
 
 
-def rule_places(inputs: list[Input], database: Database) -> dict[str, int]:
-    """Where each plain rule of a question lies among these inputs."""
-    rules = Offers(database.links, database.question).starting_rules()
-    return {name: inputs.index(rule) for name, rule in rules.items()}
+def rule_places(inputs: list[Input], offers: Offers) -> dict[str, int]:
+    """Where each rule that a model may begin from lies among these inputs."""
+    return {name: inputs.index(rule) for name, rule in offers.starting_rules().items()}
 
 
 def fit_rule(task: Task, x: np.ndarray, train: Examples, rules: dict[str, int]) -> Linear:

@@ -12,7 +12,6 @@ from margat.database import Examples
 from margat.features.encoded import EncodedDatabase
 from margat.inputs import Input, compute, mapped
 from margat.inputs.input import as_json, from_json
-from margat.inputs.offers import Offers
 from margat.models.input_view import InputView, typical_values
 from margat.models.linear import Linear, fit_linear, fit_rule, log_spread, main_output, rule_places
 from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor
@@ -43,11 +42,12 @@ class _LinearMember(Predictor):
         fitted: Sequence[Predictor] = (),
     ) -> list[Predictor]:
         tables, task = database.database, plan.task
-        if tables.question is None or not plan.settings.has_trees:
+        offers = plan.target.offers(tables.links)
+        inputs = offers.core()
+        if not inputs or not plan.settings.has_trees:
             return []
-        inputs = Offers(tables.links, tables.question).core()
         x = compute(inputs, tables, train)
-        linear = cls._fit(task, x, train, rule_places(inputs, tables))
+        linear = cls._fit(task, x, train, rule_places(inputs, offers))
         member = cls(task, inputs, typical_values(x), linear, np.zeros(task.outputs))
         if task.kind == Numbers.kind:
             member.base[1] = log_spread(task, member.predict(database, val), val.labels)
@@ -55,7 +55,8 @@ class _LinearMember(Predictor):
 
     def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:
         x = compute(self.inputs, database.database, train)
-        return replace(self, linear=self._fit(self.task, x, train, rule_places(self.inputs, database.database)))
+        rules = rule_places(self.inputs, plan.target.offers(database.database.links))
+        return replace(self, linear=self._fit(self.task, x, train, rules))
 
     def outputs(self, values: np.ndarray) -> np.ndarray:
         outputs = np.tile(self.base.astype(np.float32), (len(values), 1))

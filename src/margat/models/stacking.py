@@ -74,7 +74,7 @@ def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack
             break
         for copies in zip(*trained, strict=True):
             members.append(Member(list(copies), changes))
-            if settings.folds == 1 and not job.encoded.database.timed:
+            if settings.folds == 1 and job.plan.is_whole:
                 # The run is about to score every node, and its validation nodes alone would cost nearly as much.
                 everywhere.append(copies[0].predict(scored, scored.examples()))
                 outputs = [everywhere[-1][job.val.rows]]

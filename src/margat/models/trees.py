@@ -27,7 +27,8 @@ _MOST_KEPT_ROWS = 5000  # of the training inputs, for the network and the search
 
 
 def selection_for(encoded: EncodedDatabase, train: Examples, plan: Plan) -> Selection:
-    return select(encoded.database, encoded.known_labels, train, plan.task, in_order=plan.validates_later)
+    offers = plan.target.offers(encoded.database.links)
+    return select(offers, encoded.database, encoded.known_labels, train, plan.task, in_order=plan.scores_later_rows)
 
 
 class TrainingSample(NamedTuple):
@@ -98,9 +99,8 @@ class BoostedTrees(Predictor):
 
         kept, blank = slice(None, None, 1 + len(x) // _MOST_KEPT_ROWS), Forest.blank(0, np.zeros(task.outputs))
         sample = TrainingSample(selection, x[kept].copy(), train.labels[kept])
-        start = None
-        if database.database.question is not None:
-            start = fit_rule(task, x, train, rule_places(inputs, database.database))
+        rules = rule_places(inputs, selection.offers)
+        start = fit_rule(task, x, train, rules) if rules else None
         problem = tree_problem(task, train.labels, val.labels)._replace(weights=weights)
         trees = cls(task, inputs, typical_values(x), blank, start, sample)
         trees = trees._grown(x, held_x, val.rows, problem, plan)

@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from margat._progress import step
 from margat.database import Database, Examples
 from margat.database.from_tables import database_of
-from margat.database.past import in_order_of_time
 from margat.errors import MargatError, warn
 from margat.features.cells import with_decoded_cells
 from margat.features.encoder import Encoder
 from margat.reading.arrays import check_within_graphs, with_split
-from margat.tables.matching import load
 from margat.tables.schemas.matched import Ask, MatchedTables
 from margat.tables.schemas.schema import Schema
+from margat.tables.split_names import TRAIN, VAL
+from margat.targets.choice import target_of
+from margat.targets.matching import load
+from margat.targets.target import Target
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +52,21 @@ class Dataset:
         return vars(self).get("encoded", self.database).notes
 
     @property
-    def makes_labels(self) -> bool:
-        """Whether its labels are worked out from its rows, and not given."""
-        return self.database.question is not None or self.database.link_question is not None
+    def target(self) -> Target:
+        return target_of(self.database.schema)
+
+    @property
+    def in_order_of_time(self) -> Examples:
+        return self.target.in_order_of_time(self.examples)
+
+    @property
+    def doubts(self) -> list[str]:
+        return self.target.doubts(self.database, self.examples)
+
+    def check_settled(self) -> None:
+        """Before training. Rows that are only scored are read by their run's schema instead."""
+        if doubts := self.doubts:
+            raise MargatError(" ".join(doubts))
 
     @property
     def slices(self) -> int:
@@ -62,9 +77,16 @@ class Dataset:
 
     # For training
 
+    @step("Looking at the columns")
     def fit_encoder(self, text_model: str | None = None, device: str = "cpu") -> Encoder:
         """On what the split lets training see."""
-        return Encoder.fit(self.database, in_order_of_time(self.database, self.examples), text_model, device)
+        tables, examples = self.database.tables, self.in_order_of_time
+        assert tables is not None
+        rows = self.target.visible_rows(self.database, examples.learned)
+        encoder = Encoder.fit(tables, rows, [examples.part == TRAIN, examples.part == VAL])
+        if text_model is None:
+            return encoder
+        return replace(encoder, device=device).with_meanings(tables, rows, text_model)
 
     @cached_property
     def encoded(self) -> Database:
@@ -97,7 +119,7 @@ class Dataset:
         if (schema is tables.known or schema is tables.schema) and ask == tables.ask:
             return self
         again = Dataset.of_tables(load(tables.given, schema, ask), self.seed, self.source)
-        if again.makes_labels:
+        if again.target.makes_labels:
             return again
         ours, examples = self.examples, again.examples
         if self.has_new_labels:
@@ -125,10 +147,7 @@ class Dataset:
 
 
 def _check_features_suit(database: Database, schema: Schema, encoder: Encoder) -> None:
-    if schema.links is not None:
-        raise MargatError("This model learned its links from tables, and so needs those, or a store of them.")
-    if schema.question is not None:
-        raise MargatError("This model answers a question, and so needs its tables, or a store of them.")
+    target_of(schema).check_can("arrays")
     width = sum(len(encoder.features[table]) + encoder.linked for table in schema.node_tables)
     if database.encoder is None and database.x.shape[1] != width:
         raise MargatError(

@@ -100,7 +100,7 @@ class Graph:
         return Dataset(database, examples, self.source)
 
     def _with_given_labels(self) -> Dataset:
-        if self.dataset.makes_labels:
+        if self.dataset.target.makes_labels:
             raise MargatError("These tables make their own labels and split. Change what is asked, or the tables.")
         return self.dataset
 

@@ -7,28 +7,26 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from margat.database.doubts import check_settled
 from margat.errors import MargatError
 from margat.features.encoder import Encoder
 from margat.reading import store
 from margat.reading.dataset import Dataset
 from margat.reading.graph import Graph, ReadGraph
-from margat.tables import limits, matching
+from margat.tables import limits
 from margat.tables.databases.urls import is_database_url
 from margat.tables.formats.locations import graph_at, holds_tables, tables_in
 from margat.tables.formats.paths import file_of
-from margat.tables.guessing.label_copies import without_label_copies
-from margat.tables.guessing.quantities import with_telling_quantities
-from margat.tables.guessing.sources import open_tables
 from margat.tables.schemas.matched import Ask, GivenTables, MatchedTables
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
 from margat.tables.schemas.sources import is_table, open_for
 from margat.tables.split_names import TRAIN
 from margat.tables.table import STANDARD_INPUT
+from margat.targets import matching
+from margat.targets.opening import open_tables
 
 if TYPE_CHECKING:
-    from margat.tables.stores.slices import Slices
+    from margat.targets.stores.slices import Slices
 
 FILE_ROLES = ("nodes", "edges", "features", "labels", "schema")
 
@@ -178,8 +176,8 @@ def refuse_table_options(sources: Mapping[str, Any], options: Options) -> None:
 
 
 def _stored_tables(path: Path) -> "Slices":
-    from margat.tables.stores.slices import Slices
-    from margat.tables.stores.table_store import TableStore
+    from margat.targets.stores.slices import Slices
+    from margat.targets.stores.table_store import TableStore
 
     return Slices(TableStore.open(path))
 
@@ -226,14 +224,13 @@ def infer(sources: Mapping[str, Any], options: Options, seed: int, *, chunked: b
         return _encoded_store(sources, options)
     given = given_tables(sources, options, chunked=chunked)
     if _needs_slices(given):
-        from margat.tables.stores.layout import guess_layout
-        from margat.tables.stores.slices import in_slices
+        from margat.targets.stores.layout import guess_layout
+        from margat.targets.stores.slices import in_slices
 
         given = in_slices(given, guess_layout(given))
     tables = matching.infer(given)
     dataset = _dataset(tables, sources, seed)
-    train = dataset.examples.part == TRAIN
-    checked = without_label_copies(with_telling_quantities(tables, train), train)
+    checked = dataset.target.without_giveaways(tables, dataset.examples.part == TRAIN)
     return dataset if checked.schema == tables.schema else _dataset(checked, sources, seed)
 
 
@@ -257,8 +254,8 @@ def load(
     else:
         given = open_for(schema, _with_links_as_edges(sources, options), options, chunked=chunked)
     if _needs_slices(given):
-        from margat.tables.stores.layout import layout_for
-        from margat.tables.stores.slices import in_slices
+        from margat.targets.stores.layout import layout_for
+        from margat.targets.stores.slices import in_slices
 
         given = in_slices(given, layout_for(schema, given))
     if given.slices is not None and ask is not None and ask.ids is None:  # the caller goes on to the other slices
@@ -282,10 +279,10 @@ def _remembered(sources: Mapping[str, Any], database: str | None, seed: int) -> 
 
 def write_store(dataset: Dataset, path: Path, schema: Schema | None = None, encoder: Encoder | None = None) -> None:
     """The `schema` and the `encoder` are those of the trained run that is to predict the store."""
-    if dataset.makes_labels:
+    if dataset.target.makes_labels:
         raise MargatError("A store of a question or of links holds its tables. Convert those, and not their Graph.")
     if schema is None:  # a store can't be asked later
-        check_settled(dataset.database, dataset.examples)
+        dataset.check_settled()
     if dataset.tables is not None and dataset.tables.given.chunked:
         encoder = encoder or dataset.fit_encoder()
         database, examples = encoder.with_edges_encoded(dataset.database), dataset.examples

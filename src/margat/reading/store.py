@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 from margat import _files
 from margat._arrays import Matrix, row_chunks
@@ -17,86 +16,21 @@ from margat.database import Database, Examples
 from margat.database.edges import Edges, LinkedEdges, PlainEdges
 from margat.database.ids import id_series
 from margat.database.links import Links
+from margat.database.merging import with_types_of
 from margat.errors import MargatError
 from margat.features.encoder import Encoder
 from margat.graph.neighbours import Neighbours
 from margat.graph.topology import EdgeKind, Topology
-from margat.legacy.stores import upgraded_store, with_recovered_cells
-from margat.reading import stored_links
+from margat.legacy.stores import raw_arrays, upgraded_store, with_label_times, with_recovered_cells
+from margat.reading import array_files, stored_links
+from margat.reading.array_files import check_range, check_rows
 from margat.tables.formats.writing import write_parquet
-from margat.tables.schemas.clock import later_by
 from margat.tables.schemas.schema import Schema
 from margat.tables.split_names import MASKS, masks_of, parts_of
 
 FORMAT_VERSION = 4
 MANIFEST = "store.json"
-_TYPES = {
-    **dict.fromkeys(("x", "x_data", "cells_data", "attr"), "<f4"),
-    **dict.fromkeys(("x_indices", "cells_indices", "sources", "index", "edge_of"), "<i4"),
-    **dict.fromkeys(("x_indptr", "cells_indptr", "y", "graph_id", "pointer"), "<i8"),
-    **dict.fromkeys(MASKS, "?"),
-    "y_numbers": "<f8",
-    "edge_type": "<i2",
-    "history": "<f4",
-    "first_line": "<u4",
-    **stored_links.TYPES,
-}
 _LINKED_ARRAYS = ("edge_type", "history", "first_line")
-
-
-class _Folder:
-    def __init__(self, path: Path, shapes: dict[str, list[int]]) -> None:
-        self.path, self.shapes = path, shapes
-
-    def _type(self, name: str, dimensions: int) -> np.dtype:
-        return np.dtype("i1" if name == "y" and dimensions == 2 else _TYPES[name.rpartition("-")[2]])
-
-    def append(self, name: str, rows: np.ndarray | None) -> None:
-        if rows is not None:
-            with (self.path / f"{name}.bin").open("ab") as file:
-                file.write(np.ascontiguousarray(rows, self._type(name, rows.ndim)).reshape(-1).data)
-            self.shapes[name] = [self.shapes.get(name, [0])[0] + len(rows), *rows.shape[1:]]
-
-    def read(self, name: str) -> Any:
-        if name not in self.shapes:
-            return None
-        shape, path = tuple(self.shapes[name]), self.path / f"{name}.bin"
-        dtype = self._type(name, len(shape))
-        if path.stat().st_size != np.prod(shape) * dtype.itemsize:
-            raise ValueError(f"{path.name} has the wrong size")
-        return np.asarray(np.memmap(path, dtype, "r", shape=shape)) if np.prod(shape) else np.empty(shape, dtype)
-
-    def append_matrix(self, name: str, rows: Matrix) -> None:
-        if not sparse.issparse(rows):
-            self.append(name, rows)
-            return
-        before = self.shapes.get(f"{name}_data", [0])[0]
-        pointer = rows.indptr[1:] if f"{name}_indptr" in self.shapes else rows.indptr
-        self.append(f"{name}_indptr", pointer.astype(np.int64) + before)
-        self.append(f"{name}_data", rows.data)
-        self.append(f"{name}_indices", rows.indices)
-        self.shapes[f"{name}_sparse"] = [self.shapes[f"{name}_indptr"][0] - 1, rows.shape[1]]
-
-    def matrix(self, name: str) -> Matrix:
-        if (shape := self.shapes.get(f"{name}_sparse")) is None:
-            return self.read(name)
-        data, indices, indptr = (self.read(f"{name}_{part}") for part in ("data", "indices", "indptr"))
-        _check_rows(indptr, indices, *shape)
-        # SciPy would copy the indices to match wider row pointers.
-        indptr = indptr.astype(np.int32) if len(data) < 2**31 else indptr
-        return sparse.csr_array((data, indices, indptr), shape=tuple(shape), copy=False)
-
-
-def _check_rows(pointer: np.ndarray, columns: np.ndarray, rows: int, width: int) -> None:
-    """The kernels trust their indices, so damage must be caught here."""
-    if len(pointer) != rows + 1 or pointer[0] != 0 or pointer[-1] != len(columns) or (np.diff(pointer) < 0).any():
-        raise ValueError("its row pointers are out of order")
-    _check_range(columns, 0, width)
-
-
-def _check_range(indices: np.ndarray, low: int, high: int) -> None:
-    if indices.size and (indices.min() < low or indices.max() >= high):
-        raise ValueError("an index is out of range")
 
 
 def _manifest_checksum(manifest: dict[str, Any]) -> int:
@@ -133,7 +67,7 @@ def write_store(path: Path, database: Database, examples: Examples) -> None:
     topology = database.topology
     pointer, sources = topology.neighbours.arrays()
     arrays = {
-        "y_numbers" if examples.labels.dtype.kind == "f" else "y": examples.labels,
+        "y": examples.labels,
         "label-known": examples.known_at,
         **masks_of(examples.part),
         "graph_id": database.graph_id,
@@ -145,20 +79,18 @@ def write_store(path: Path, database: Database, examples: Examples) -> None:
         "sources": sources,
     }
     with _files.atomic_folder(path, MANIFEST) as draft:
-        folder = _Folder(draft, {})
         for name, rows in _node_chunks(database):
-            folder.append_matrix(name, rows)
+            array_files.append_matrix(draft, name, rows)
         for name, array in arrays.items():
-            folder.append(name, array)
+            array_files.append(draft, name, array)
         write_parquet(id_series(database).to_frame(), draft / "ids.parquet")
         links = None
         if isinstance(database.edges, LinkedEdges):
-            links = stored_links.write_links(database.links, draft, folder.append)
+            links = stored_links.write_links(database.links, draft)
             for name in _LINKED_ARRAYS:
-                folder.append(name, getattr(topology, name))
+                array_files.append(draft, name, getattr(topology, name))
         manifest = {
             "format_version": FORMAT_VERSION,
-            "shapes": folder.shapes,
             "directed": database.directed,
             "merged_edges": topology.merged,
             "split_drawn": examples.drawn,
@@ -185,51 +117,56 @@ def open_store(path: Path) -> tuple[Database, Examples]:
             )
         if manifest["format_version"] > 1:  # which had no checksums
             _verify(path, manifest)
-        database, examples = _open(path, upgraded_store(manifest))
-        return with_recovered_cells(database) if manifest["format_version"] < 4 else database, examples
+        if manifest["format_version"] == FORMAT_VERSION:
+            return _open(path, manifest, array_files.mapped_arrays(path, manifest["checksums"]))
+        database, examples = _open(path, upgraded_store(manifest), raw_arrays(path, manifest["shapes"]))
+        return with_recovered_cells(database), with_label_times(database, examples)
     except MargatError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError, pl.exceptions.PolarsError) as error:
         raise MargatError(f"{path}: the store is damaged ({error}). Convert the graph again.") from None
 
 
-def _edges(folder: _Folder, manifest: dict[str, Any], nodes: int, links: Links | None, schema: Schema | None) -> Edges:
-    pointer, sources, index, edge_ids = map(folder.read, ("pointer", "sources", "index", "edge_of"))
+def _edges(
+    arrays: dict[str, Any], manifest: dict[str, Any], nodes: int, links: Links | None, schema: Schema | None
+) -> Edges:
+    pointer, sources, index, edge_ids = (arrays[name] for name in ("pointer", "sources", "index", "edge_of"))
     if len(edge_ids) != len(sources):
         raise ValueError("its arrays differ in length")
-    _check_rows(pointer, sources, nodes, nodes)
-    _check_range(np.diff(pointer), 1, nodes + 1)
-    _check_range(index, 0, nodes)
-    _check_range(edge_ids, -1, index.shape[1])
+    check_rows(pointer, sources, nodes, nodes)
+    check_range(np.diff(pointer), 1, nodes + 1)
+    check_range(index, 0, nodes)
+    check_range(edge_ids, -1, index.shape[1])
     topology = Topology(index, manifest["directed"], Neighbours(pointer, sources), edge_ids, manifest["merged_edges"])
-    attr, cells = folder.read("attr"), folder.read("edge-cells")
+    attr, cells = arrays.get("attr"), arrays.get("edge-cells")
     if links is None:
         table = schema.edge_tables[0] if schema is not None and schema.edge_tables else "edges"
         return PlainEdges(topology=topology, attr=attr, cells=cells, table=table)
     topology = replace(
-        topology,
+        with_types_of(links, topology),
         kinds=tuple(EdgeKind(*kind) for kind in manifest["kinds"]),
-        node_type=links.node_type if links.typed else None,
-        timed=links.timed,
-        **{name: folder.read(name) for name in _LINKED_ARRAYS},
+        **{name: arrays.get(name) for name in _LINKED_ARRAYS},
     )
     return LinkedEdges(rows=links, topology=topology, attr=attr, cells=cells)
 
 
-def _open(path: Path, manifest: dict[str, Any]) -> tuple[Database, Examples]:
-    folder, ids = _Folder(path, manifest["shapes"]), pl.read_parquet(path / "ids.parquet", glob=False)["id"].to_numpy()
-    labels = folder.read("y_numbers" if "y_numbers" in folder.shapes else "y")
-    masks, graph_id, known_at = list(map(folder.read, MASKS)), folder.read("graph_id"), folder.read("label-known")
-    links = None if manifest["links"] is None else stored_links.read_links(manifest["links"], path, folder.read)
-    x, nodes = folder.matrix("x"), len(ids) if links is None else int(links.starts[-1])
+def _open(path: Path, manifest: dict[str, Any], arrays: dict[str, Any]) -> tuple[Database, Examples]:
+    ids = pl.read_parquet(path / "ids.parquet", glob=False)["id"].to_numpy()
+    labels = arrays["y"]
+    masks, graph_id, known_at = [arrays[name] for name in MASKS], arrays.get("graph_id"), arrays.get("label-known")
+    links = None if manifest["links"] is None else stored_links.read_links(manifest["links"], path, arrays.get)
+    x, nodes = array_files.matrix_in(arrays, "x"), len(ids) if links is None else int(links.starts[-1])
     by_row = [array for array in (labels, graph_id, known_at, *masks) if array is not None]
     if x.shape[0] != nodes or any(len(array) != len(ids) for array in by_row):
         raise ValueError("its arrays differ in length")
-    cells = [folder.matrix(f"nodes-{number}-cells") for number in range(1 if links is None else len(links.tables))]
+    cells = [
+        array_files.matrix_in(arrays, f"nodes-{number}-cells")
+        for number in range(1 if links is None else len(links.tables))
+    ]
     schema = None if manifest["schema"] is None else Schema.model_validate(manifest["schema"])
     database = Database(
         ids=ids,
-        edges=_edges(folder, manifest, nodes, links, schema),
+        edges=_edges(arrays, manifest, nodes, links, schema),
         x=x,
         cells=tuple(each for each in cells if each is not None),
         graph_id=graph_id,
@@ -239,8 +176,5 @@ def _open(path: Path, manifest: dict[str, Any]) -> tuple[Database, Examples]:
         notes=manifest["notes"],
     )
     examples = database.examples()
-    delay = database.schema.label_delay if database.schema else None
-    if known_at is None and delay is not None and examples.time is not None:  # format 2 kept only the delay
-        known_at = later_by(examples.time, delay)
     about = manifest["classes"], manifest["class_type"], manifest["split_drawn"]
     return database, Examples(examples.rows, examples.time, labels, known_at, parts_of(*masks), *about)

@@ -9,10 +9,9 @@ import polars as pl
 
 from margat.database.links import Links
 from margat.database.rows import NodeTable, Relation, Times
+from margat.reading import array_files
 from margat.tables.formats.writing import write_parquet
 
-# The arrays' types, by the last word of their names.
-TYPES = {"ends": "<i4", "rows": "<i4", "lines": "<u4", "time": "<f8", "known": "<f8", "values": "<f4", "cells": "<f4"}
 _RELATION_ARRAYS = ("ends", "rows", "lines")
 _RELATION_FIELDS = ("name", "table", "roles", "types", "oriented")
 _FIELDS = ("timed", "one_way")
@@ -31,19 +30,19 @@ def _read_times(prefix: str, read: Callable[[str], Any]) -> Times | None:
     return None if at is None else Times(at, at if known is None else known)
 
 
-def write_links(links: Links, folder: Path, append: Callable[[str, np.ndarray | None], None]) -> dict[str, Any]:
+def write_links(links: Links, folder: Path) -> dict[str, Any]:
     for number, table in enumerate(links.tables):
         write_parquet(table.ids.alias("id").to_frame(), folder / f"ids-{number}.parquet")
     for number, relation in enumerate(links.relations):
         for name in _RELATION_ARRAYS:
-            append(f"relation-{number}-{name}", getattr(relation, name))
+            array_files.append(folder, f"relation-{number}-{name}", getattr(relation, name))
         for name, array in _time_arrays(f"relation-{number}", relation.times).items():
-            append(name, array)
+            array_files.append(folder, name, array)
     for number, (name, values) in enumerate(links.values.items()):
-        append(f"table-{number}-values", values)
-        append(f"table-{number}-cells", links.cells.get(name))
+        array_files.append(folder, f"table-{number}-values", values)
+        array_files.append(folder, f"table-{number}-cells", links.cells.get(name))
     for name, array in _time_arrays("node", links.times).items():
-        append(name, array)
+        array_files.append(folder, name, array)
     return {
         "tables": [{"name": table.name, "dating": table.dating} for table in links.tables],
         "relations": [{name: getattr(relation, name) for name in _RELATION_FIELDS} for relation in links.relations],

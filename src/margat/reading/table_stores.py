@@ -12,32 +12,24 @@ from margat.tables.formats.locations import holds_tables, tables_in
 from margat.tables.formats.paths import table_name
 from margat.tables.names import find, key
 from margat.tables.schemas.options import Options
-from margat.tables.schemas.schema import Schema
 from margat.tables.schemas.sources import written_schema
 from margat.tables.table import Table, read_table
+from margat.targets.choice import makes_labels
 
 if TYPE_CHECKING:
-    from margat.tables.stores.table_store import TableStore
-
-
-def check_reads_encoded_store(schema: Schema) -> None:
-    """Of the run that a store is to be encoded for."""
-    if schema.question or schema.links:
-        raise MargatError(
-            "A store of a question's tables serves any run. Leave out --like, and give the question's options."
-        )
+    from margat.targets.stores.table_store import TableStore
 
 
 def is_for_tables(sources: Mapping[str, Any], options: Options) -> bool:
     """A question's examples depend on when it is asked, so its store holds no encoded features."""
     if "schema" in sources:
         options = options.over(written_schema(sources, Options())[0].options())
-    return options.is_question
+    return makes_labels(options)
 
 
 def build(path: Path, sources: Mapping[str, Any], options: Options) -> dict[str, int]:
     """The result is each table's count of rows."""
-    from margat.tables.stores import layout, writing
+    from margat.targets.stores import layout, writing
 
     if "store" in sources or "dataset" in sources:
         raise MargatError("A store of tables is made from files or a database. Give those.")
@@ -75,7 +67,7 @@ def _new_table(store: "TableStore", name: str, file: Any, encoding: str | None) 
 
 def append(path: Path, source: Any, encoding: str | None) -> dict[str, int]:
     """`source` is a table, for a store of one; or a dictionary or a folder of some of its tables."""
-    from margat.tables.stores import writing
+    from margat.targets.stores import writing
 
     if not holds_tables(path):
         raise MargatError(

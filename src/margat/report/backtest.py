@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from margat import _files
 from margat.report.figures import STYLE
 from margat.tables.formats.writing import check_destination
-from margat.tables.schemas.schema import Question
 from margat.tasks import METRIC_NAMES
 
 PLOTS = (".png", ".svg")
@@ -21,11 +20,11 @@ def check_plot(path: Path) -> None:
     check_destination(path, PLOTS)
 
 
-def write_plot(table: pl.DataFrame, question: Question, path: Path) -> None:
+def write_plot(table: pl.DataFrame, title: str, path: Path) -> None:
     metrics = [metric for metric in METRIC_NAMES if f"rule_{metric}" in table.columns]
     with matplotlib.rc_context(STYLE):
         figure, content = Figure((6.4, 1 + 2.4 * len(metrics)), layout="constrained"), io.BytesIO()
-        figure.suptitle(textwrap.fill("".join(filter(str.isprintable, question.sentence[:300])), 85))
+        figure.suptitle(textwrap.fill("".join(filter(str.isprintable, title[:300])), 85))
         for axes, metric in zip(figure.subplots(len(metrics), squeeze=False)[:, 0], metrics, strict=True):
             for name, column in (("The model", metric), ("The best plain rule", f"rule_{metric}")):
                 axes.plot(table["time"].to_list(), table[column].cast(pl.Float64).to_numpy(), marker="o", label=name)

@@ -24,8 +24,8 @@ _MOST_AUDITED = 100_000  # links
 def _own_links(graph: LinkGraph, node: int, time: float | None) -> dict[str, Any]:
     found = graph.event_index.earlier(np.array([node]), np.array([np.inf if time is None else time]))
     names, times = graph.names(found.others[::-1][:_MOST_OWN]).cast(str).to_list(), None
-    if graph.events is not None and graph.events.times is not None and graph.question is not None:
-        times = list(map(graph.question.time_text, graph.events.times.at[found.rows[::-1][:_MOST_OWN]]))
+    if graph.events is not None and graph.events.times is not None:
+        times = list(map(graph.asked.time_text, graph.events.times.at[found.rows[::-1][:_MOST_OWN]]))
     return {"count": len(found.rows), "ids": names, "times": times}
 
 
@@ -73,7 +73,7 @@ def render(run: LinkRun, source: Any, as_of: Any = None, show: Sequence[str] = (
         title=about["sentence"],
         data_name=data_name(given.source),
         about=about,
-        as_of=None if time is None or graph.question is None else graph.question.time_text(time),
+        as_of=None if time is None else graph.asked.time_text(time),
         scores=run.metrics["test"],
         names=NAMES,
         comparisons=comparisons(run.metrics["test"]),

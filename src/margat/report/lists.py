@@ -59,7 +59,7 @@ def misses(views: Views, scoring: GraphAnalysis, rows: np.ndarray) -> list[dict[
     labels, predicted = scoring.examples.labels, scoring.decided
     nodes = rows[np.argsort(-np.abs(labels[rows] - predicted[rows]), kind="stable")[:_MOST_LISTED]]
     facts = [{"label": shown(labels[node]), "scored": shown(predicted[node])} for node in nodes]
-    if scoring.run.question is None:
+    if not scoring.run.target.makes_labels:
         for node, each in zip(nodes.tolist(), facts, strict=True):
             views.remarks[node] = f"In the score it was predicted to be {each['scored']}, one of the largest misses."
         return [

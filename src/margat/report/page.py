@@ -25,8 +25,8 @@ _WEIGHED, _WORK = 30, 15_000  # rows, and the work for each; see `Explainer`
 
 
 def _title(run: Run) -> str:
-    if run.question is not None:
-        return run.question.sentence
+    if run.target.sentence is not None:
+        return run.target.sentence
     if run.schema is None or not (labels := run.schema.tables[run.schema.main].label):
         return "What is each node's " + ("value?" if isinstance(run.task, Numbers) else "label?")
     named = ", ".join(labels[:4]) + (f" and {len(labels) - 4} more" if len(labels) > 4 else "")
@@ -80,7 +80,7 @@ def render(
     dataset = run.dataset_of(source)
     scoring = analysis = GraphAnalysis(run, run.read(dataset, scoring=True))
     # Scores and audits read training labels only. The queue and the nodes are as `review` and `explain` have them.
-    if (ask := run.asking(as_of)) or (run.blend.reads_labels and dataset.examples.drawn):
+    if (ask := run.target.ask(as_of)) or (run.blend.reads_labels and dataset.examples.drawn):
         analysis = GraphAnalysis(run, run.read(dataset, ask=ask and replace(ask, slice=0)))
     named, shares = named_columns(analysis.database, show), run.findings.shares or _what_matters(analysis)
     views = Views(analysis, Explainer(run, analysis.prepared, named | columns_that_matter(scoring, shares)))
@@ -88,16 +88,16 @@ def render(
     split, rows = scores.scored_rows(fair)
     is_number, queue, labels, suspects = isinstance(run.task, Numbers), lists.queue(views), None, None
     misses = lists.misses(views, fair, rows) if is_number and split else None
-    if run.question is None:  # whose links and labels are made from the rows, and so not in doubt
+    if run.target.can("audit"):
         labels, suspects = lists.doubtful_labels(views, scoring), lists.suspect_links(views, scoring, audit)
-    data, times = _data(views), analysis.examples.time
+    data = _data(views)
     return filled(
         "report.html",
         title=_title(run),
         data_name=data_name(dataset.source),
         graph=analysis.given,
         periods=scores.by_period(fair),
-        as_of=run.question and times is not None and run.question.time_text(times[0]),
+        as_of=run.target.present_text(analysis.database),
         run=run,
         is_number=is_number,
         is_sample=dataset.slices > 1,

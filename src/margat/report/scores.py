@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from margat.analysis.graph_analysis import GraphAnalysis
-from margat.database.routes import entities_of
 from margat.inputs.book import RowBook
+from margat.inputs.rules import shared_metric
 from margat.inputs.words import shown
 from margat.models.own import OwnFeatures
-from margat.models.rules import periods_of, shared_metric
 from margat.tables.split_names import TEST, TRAIN, VAL
 from margat.tasks import METRIC_NAMES, Classes, Numbers
 from margat.tasks.uncertainty import compare, confidence_intervals, why_no_ranking
@@ -44,11 +43,6 @@ def _without_links(analysis: GraphAnalysis, rows: np.ndarray) -> tuple[str, np.n
         return "Features only, no links", run.task.predictions(weight * own.predict(encoded, analysis.examples[rows]))
     bare = run.encoded(database.without_edges(np.ones(database.num_edges, bool)), encoded.known_labels)
     return "This model, with the links removed", run.predict(bare, rows)
-
-
-def _entities(analysis: GraphAnalysis, rows: np.ndarray) -> np.ndarray | None:
-    """A question's recur from period to period."""
-    return None if analysis.run.periods is None else entities_of(analysis.database, analysis.examples[rows])
 
 
 def _score_text(analysis: GraphAnalysis, value: float | None) -> str:
@@ -89,11 +83,8 @@ def _thresholds(analysis: GraphAnalysis, rows: np.ndarray, toward: int) -> dict[
 
 def by_period(analysis: GraphAnalysis) -> list[dict[str, Any]]:
     """For a question: each past time's rate, and its score if the model didn't train on it."""
-    periods, examples, metric = (
-        periods_of(analysis.database, analysis.examples),
-        analysis.examples,
-        analysis.run.settings.metric,
-    )
+    examples, metric = analysis.examples, analysis.run.settings.metric
+    periods = analysis.run.target.periods(analysis.database, examples)
     if periods is None or examples.time is None:
         return []
     described = []
@@ -122,9 +113,10 @@ def _rival(analysis: GraphAnalysis, rows: np.ndarray) -> _Rival:
     periods, metric = analysis.run.periods, analysis.run.settings.metric
     if periods is None:
         return _Rival(*_without_links(analysis, rows), metric, "The links {}: {} against doing without them.")
+    examples = analysis.examples[rows]
     return _Rival(
         f"The best plain rule: {periods.rule.name}",
-        periods.rule.predictions(analysis.database, analysis.examples[rows]),
+        periods.rule.predictions(analysis.run.target.rule_values(analysis.database, examples), examples),
         shared_metric(metric),
         "The model {}: {} against the best plain rule.",
     )
@@ -132,7 +124,14 @@ def _rival(analysis: GraphAnalysis, rows: np.ndarray) -> _Rival:
 
 def _verdict(analysis: GraphAnalysis, rows: np.ndarray, rival: _Rival) -> str:
     y, ours = analysis.examples.labels[rows], analysis.predictions[rows]
-    comparison = compare(analysis.task, rival.metric, y, ours, rival.predictions, _entities(analysis, rows))
+    comparison = compare(
+        analysis.task,
+        rival.metric,
+        y,
+        ours,
+        rival.predictions,
+        analysis.run.target.entities_of(analysis.database, analysis.examples[rows]),
+    )
     if comparison is None:
         return "The labels are too few to tell which of these is better."
     return rival.sentence.format(comparison.verdict, comparison.figures)
@@ -197,7 +196,13 @@ def answer(analysis: GraphAnalysis, split: str, rows: np.ndarray) -> dict[str, A
         words = _why_no_score(analysis, y)
     # An error has no upper end, so the largest fills the bar.
     full = (max(value or 0 for value in values.values()) or 1) if task.merit(metric, 1.0) < 0 else 1
-    intervals = confidence_intervals(task, y, analysis.predictions[rows], {metric: score}, _entities(analysis, rows))
+    intervals = confidence_intervals(
+        task,
+        y,
+        analysis.predictions[rows],
+        {metric: score},
+        analysis.run.target.entities_of(analysis.database, analysis.examples[rows]),
+    )
     has_intervals = isinstance(task, Numbers) and not task.why_no_interval()
     toward = task.class_of_interest(None)
     return {

@@ -79,7 +79,7 @@ class Views:
         else:
             certainty = f"{task.certainty(analysis.predictions[rows])['confidence'][0]:.0%}"
         labelled = "has no label, and " if label is None else f"is labelled {label or 'with none'}, and "
-        start = "" if analysis.run.question else labelled
+        start = "" if analysis.run.target.makes_labels else labelled
         return f"{start}is predicted to be {predicted or 'none'} ({certainty}). {self.remarks.get(node, '')}".strip()
 
     def _links(self, found: Explanation) -> list[tuple[Row, str | None, float | None, float | None]]:
@@ -88,7 +88,7 @@ class Views:
         order = neighbour_order(self.analysis.run, found)[:-1]
         order = order[(np.arange(len(order)) < MOST_NEIGHBOURS) | np.isin(edges.sources[order], list(suspects))]
         kinds = self.book.database.edges.origins(edges.edge_ids[order]).get("link", [None] * len(order))
-        kinds = [None] * len(order) if self.analysis.run.question else kinds
+        kinds = kinds if self.analysis.run.target.names_links else [None] * len(order)
         effects = [None if np.isnan(effect) else float(f"{effect:.3g}") for effect in found.effects[order]]
         weights = edges.weights[:, order].mean((0, 2)).astype(float).round(4).tolist()
         links = list(zip(map(self.book.node, edges.sources[order].tolist()), kinds, effects, weights, strict=True))
@@ -112,7 +112,7 @@ class Views:
             if reasons is None
             else [(each.text, float(f"{each.effect:.3g}"), each.rows) for each in reasons],
             "links": self._links(found),
-            "degree": len(found.edges.sources) - 1 - (analysis.run.question is not None),
+            "degree": int(np.isin(found.edges.sources, [node, self.book.subject_of(node)], invert=True).sum()),
         }
 
     def _of_other_row(self, row: Row) -> dict[str, Any]:
@@ -173,6 +173,5 @@ class Views:
             "colours": np.where(nodes < count, colours, len(COLOURS)).tolist(),
             "palette": [*COLOURS, "#ffffff"],
             "legend": [*legend, "any other", "of another table"],
-            "main": analysis.run.schema
-            and (analysis.run.question.entities if analysis.run.question else analysis.run.schema.main),
+            "main": analysis.run.target.subject_table,
         }

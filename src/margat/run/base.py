@@ -12,6 +12,8 @@ from margat.reading.graph import dataset_of
 from margat.tables.schemas.matched import Ask
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
+from margat.targets.choice import target_of
+from margat.targets.target import Target
 
 
 @dataclass(kw_only=True)
@@ -22,6 +24,10 @@ class BaseRun:
     encoder: Encoder | None
     source: dict[str, Any]  # how to load the training graph again; empty if it was in memory
     metrics: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def target(self) -> Target:
+        return target_of(self.schema)
 
     def load(
         self, named: dict[str, Any], options: Options, *, chunked: bool = False, ask: Ask | None = None

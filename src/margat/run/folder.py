@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 from margat import _files
 from margat.errors import MargatError
@@ -15,13 +16,6 @@ PART = re.compile(r"(weights|encoder|inputs|split|aside|verdicts)-[0-9a-f]{16}\.
 
 def is_run_file(name: str) -> bool:
     return name in (MANIFEST, CHECKPOINT) or PART.fullmatch(name) is not None
-
-
-def holds_links(path: Path) -> bool:
-    """Whether it is a run that predicts links. Loading any other says what is wrong with it."""
-    with suppress(OSError, ValueError, TypeError):
-        return "links" in json.loads((path / MANIFEST).read_bytes())
-    return False
 
 
 def check_finished(path: Path) -> None:
@@ -69,3 +63,11 @@ def locked(path: Path) -> Iterator[None]:
                     (path / _LOCK).unlink()
                     path.rmdir()
             lock.release()
+
+
+def predicted_by(path: Path) -> Literal["rows", "links"]:
+    """Loading a folder that is no run says what is wrong with it."""
+    with suppress(OSError, ValueError, TypeError):
+        if "links" in json.loads((path / MANIFEST).read_bytes()):
+            return "links"
+    return "rows"

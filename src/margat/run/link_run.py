@@ -19,7 +19,6 @@ from margat.links.reasons import reasons_for
 from margat.links.scorer import Scorer
 from margat.links.scores import scores_of
 from margat.run.base import BaseRun
-from margat.tables.schemas.schema import LinkQuestion
 
 MOST_TOP = 10_000
 
@@ -42,15 +41,11 @@ class LinkRun(BaseRun):
     verdicts: pl.DataFrame | None = None  # source, target and false
 
     @property
-    def question(self) -> LinkQuestion | None:
-        return None if self.schema is None else self.schema.links
-
-    @property
     def source_columns(self) -> list[str]:
         """What a list of sources may call them."""
-        if self.schema is None or self.question is None:
+        if self.schema is None or self.schema.links is None:
             return ["source"]
-        return ["source", self.question.paths[0][-1], self.schema.tables[self.schema.main].id or "id"]
+        return ["source", self.schema.links.paths[0][-1], self.schema.tables[self.schema.main].id or "id"]
 
     def read(self, source: Any) -> Scorer:
         """`source` is a graph, a frame, a dictionary of frames or a path."""
@@ -71,10 +66,10 @@ class LinkRun(BaseRun):
 
     def _as_of(self, scorer: Scorer, time: float | None) -> Scorer:
         """With the ranker that has learned from the most links, but from none that was still unknown at this time."""
-        if time is None or self.question is None or self.learned_until is None or time > self.learned_until:
+        if time is None or self.learned_until is None or time > self.learned_until:
             return scorer
-        if time < (test := self.question.times[-1]):
-            asked, earliest = map(self.question.time_text, (time, test))
+        if time < (test := scorer.graph.asked.times[-1]):
+            asked, earliest = map(scorer.graph.asked.time_text, (time, test))
             raise MargatError(
                 f"The model has learned from links that came after {asked}, and so can't answer as of then. Ask as "
                 f"of {earliest} or later, or train another with --as-of {asked}."

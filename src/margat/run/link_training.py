@@ -41,7 +41,7 @@ def train_links(dataset: Dataset, request: Request, device: str) -> LinkRun:
     settings, seed = link_settings(request), request.seed
     graph = link_graph(dataset, settings.text_model, device)
     database, holdout, spans = graph.database, holdout_of(graph, seed, _TRAINING_LINKS), spans_for(graph)
-    topics = Topics.fit(graph, graph.question.times[-1] if graph.dated and graph.question else None)
+    topics = Topics.fit(graph, graph.asked.times[-1] if graph.dated else None)
     reader = PairReader.of(graph, NodeColumns(graph, topics), spans, settings)
     vectors, repeats = reader.columns.topics, _repeat_share(graph, holdout.train) >= _REPEATS
 

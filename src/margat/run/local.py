@@ -9,6 +9,7 @@ from margat.database.parts import Part, surroundings
 from margat.features.encoded import EncodedDatabase
 from margat.features.label_inputs import LabelInputs
 from margat.run.run import Run
+from margat.targets.choice import target_of
 
 
 @dataclass(frozen=True)
@@ -23,14 +24,7 @@ class LocalModel:
         if run.settings.propagation or not self.encoded.database.x.shape[1]:
             return None
         layers = [int(member.changes.get("layers", run.settings.layers)) for member in run.blend.members]
-        if run.question is not None:  # to its entity, its rows and their rows, with all that those link to
-            return 3
-        if run.settings.model == "trees":
-            return 1
-        if run.settings.history:  # which also compares what its farthest rows link to
-            return 2
-        # The scorer sees the degree of the last layer's source. In time, one edge may stand for two links.
-        return max(layers) * 2 + 1 if self.encoded.database.timed else max(layers)
+        return target_of(self.encoded.database.schema).hops(run.settings, max(layers))
 
     @cached_property
     def _labels(self) -> LabelInputs:

@@ -13,25 +13,24 @@ from margat.database import Database, Examples
 from margat.database.aside import SetAside
 from margat.database.digests import label_digest
 from margat.database.ids import find_nodes, key_columns
-from margat.database.past import in_order_of_time
 from margat.database.split import Split
 from margat.errors import MargatError, log_notes, warn
-from margat.features.drift import DataSummary, column_changes, degree_changes
+from margat.features.drift import DataSummary, column_changes
 from margat.features.encoded import EncodedDatabase, GivenEdges, node_matrix
 from margat.features.label_inputs import LabelInputs
 from margat.features.scales import Scales
 from margat.models.blend import Blend
 from margat.models.leaks import Findings
 from margat.models.predictor import Internals
-from margat.models.rules import Periods
 from margat.reading.dataset import Dataset
 from margat.run.base import BaseRun
 from margat.run.scoring import Metrics, Scored, Validation, metrics_of, with_folds
 from margat.run.slices import by_slice
 from margat.tables.schemas.matched import Ask
-from margat.tables.schemas.options import time_text
-from margat.tables.schemas.schema import Question
 from margat.tables.split_names import TRAIN, VAL
+from margat.targets.choice import target_of
+from margat.targets.periods import Periods
+from margat.targets.target import Target
 from margat.tasks import Task
 from margat.training.trial import Trial
 
@@ -47,6 +46,10 @@ class Prepared(NamedTuple):
     @property
     def database(self) -> Database:
         return self.encoded.database
+
+    @property
+    def target(self) -> Target:
+        return target_of(self.database.schema)
 
 
 class Answers(NamedTuple):
@@ -94,43 +97,15 @@ class Run(BaseRun):
 
     # From a source to what the predictors read
 
-    @property
-    def question(self) -> Question | None:
-        return None if self.schema is None else self.schema.question
-
-    def check_auditable(self) -> None:
-        if self.question is not None:
-            raise MargatError("A question's examples and labels are made from the rows, so there is nothing to audit.")
-
-    def asking(self, as_of: Any = None, ids: Any = None) -> Ask | None:
-        """For a question, what to predict: these entities, or all, as of this time."""
-        if self.question is None:
-            if as_of is not None:
-                raise MargatError("as_of is for a question. Any other row is predicted as of its own time.")
-            return None
-        if isinstance(ids, str | int):
-            ids = [ids]
-        names = None if ids is None else [str(each) for each in ids]
-        return Ask(None if as_of is None else time_text(as_of), names)
-
     def read(self, source: Any, *, scoring: bool = False, all_labels: bool = False, ask: Ask | None = None) -> Prepared:
         """For `scoring`, no test label is among the inputs, and a question is asked at its past times."""
-        ask = ask or (None if scoring else self.asking())
+        ask = ask or (None if scoring else self.target.ask())
         database, examples = self.dataset_of(source, ask).for_model(self.schema, self.encoder, ask)
-        if ask is not None and self.question is not None and examples.time is not None:
-            self.check_not_learned(self.question, examples.time[0])
+        if ask is not None and self.split is not None:
+            self.target.check_not_learned(examples, self.split.tested_from)
         log_notes(note for note in database.notes if note not in self._noted)
         self._noted.update(database.notes)
         return self.prepared(database, examples, scoring=scoring, all_labels=all_labels)
-
-    def check_not_learned(self, question: Question, time: float) -> None:
-        tested_from = None if self.split is None else self.split.tested_from
-        if tested_from is not None and time < tested_from:
-            asked, first = question.time_text(time), question.time_text(tested_from)
-            raise MargatError(
-                f"The model learned from what happened after {asked}, so it can't predict as of then. Ask as of "
-                f"{first} or later, or train with --as-of {asked}. `backtest` does that for several times."
-            )
 
     def prepared(self, database: Database, examples: Examples, *, scoring: bool, all_labels: bool = False) -> Prepared:
         """From a database with this run's features."""
@@ -158,11 +133,11 @@ class Run(BaseRun):
             )
         known = LabelInputs.of(shown, database.num_nodes, self.task.as_inputs)
         encoded = self.encoded(database, known, aside=None if learned is None else self.aside)
-        return Prepared(encoded, examples if examples.drawn else in_order_of_time(database, examples))
+        return Prepared(encoded, examples if examples.drawn else target_of(database.schema).in_order_of_time(examples))
 
     def _warn_of_changes(self, database: Database, *, has_training_rows: bool) -> None:
         if self.data is not None:
-            changes = degree_changes(database, self.data, has_training_rows=has_training_rows)
+            changes = target_of(database.schema).changes(database, self.data, has_training_rows=has_training_rows)
             for change in (changes + column_changes(database, self.data))[:_MOST_WARNINGS]:
                 warn(change)
 
@@ -222,10 +197,12 @@ class Run(BaseRun):
 
     def answers(self, source: Any, ids: Any = None, *, as_of: Any = None, all_labels: bool = False) -> Answers:
         """For these ids, or for all. Tables that exceed the memory are read a slice at a time."""
-        ask = self.asking(as_of, ids)
+        ask = self.target.ask(as_of, ids)
         dataset = self.dataset_of(source, ask)
-        if ask and self.question and ids is None and (count := dataset.slices) > 1:
-            return Answers(*by_slice(partial(self._of_slice, dataset), self.question, ask, count), dataset.notes)
+        if ask and ids is None and (count := dataset.slices) > 1:
+            return Answers(
+                *by_slice(partial(self._of_slice, dataset), self.target.subject_table or "", ask, count), dataset.notes
+            )
         encoded = self.read(dataset, all_labels=all_labels, ask=ask).encoded
         rows = None if ids is None else find_nodes(encoded.database, ids)
         keys = key_columns(encoded.database)

@@ -26,10 +26,11 @@ from margat.legacy.trees import with_inputs
 from margat.models.blend import Blend, Member, predictors_for
 from margat.models.leaks import Findings
 from margat.models.predictor import Blueprint
-from margat.models.rules import Periods
 from margat.run.files import Manifest, read_run, reading, write_run
 from margat.run.run import Refit, Run
 from margat.run.scoring import Validation
+from margat.targets.choice import target_of
+from margat.targets.periods import Periods
 from margat.tasks import TASKS
 from margat.training.trial import Trial
 
@@ -174,6 +175,7 @@ def _assembled(
         raise ValueError("its blend doesn't suit its members")
 
     base = manifest.base_fields(encoder, device)
+    target_of(manifest.tables)  # which defines the statistics that are its own
 
     def state(prefix: str) -> dict[str, Any]:
         if manifest.format_version < 4:

@@ -14,17 +14,13 @@ from margat._workers import warnings_of_first
 from margat.config import Request, Settings
 from margat.database import Database, Examples
 from margat.database.aside import SetAside
-from margat.database.doubts import check_settled, doubts_of
 from margat.database.luck import Luck
-from margat.database.past import as_it_stood, in_order_of_time, visible_nodes
 from margat.database.split import Split
 from margat.errors import log_notes, warn
-from margat.features.drift import summarise_data
 from margat.features.label_inputs import LabelInputs
 from margat.legacy.settings import completed_settings
 from margat.models.leaks import examine
 from margat.models.predictor import Driver
-from margat.models.rules import periods_of, with_comparison
 from margat.models.stacking import Stack, fit_stack
 from margat.reading.dataset import Dataset
 from margat.run.driver import TrainingDriver
@@ -34,9 +30,10 @@ from margat.run.run import Refit, Run
 from margat.run.saving import load_run, save_run
 from margat.run.scoring import Validation
 from margat.tables.split_names import NO_PART, TEST, TRAIN
+from margat.targets.periods import Periods
 from margat.tasks import Numbers
 from margat.training.identity import check_same, identity, identity_of, is_of_earlier_release, must_begin_anew
-from margat.training.job import Job, prepare_job
+from margat.training.job import Job, Plan, prepare_job
 from margat.training.trial import Trial
 
 if TYPE_CHECKING:
@@ -82,21 +79,19 @@ def training_data(
     dataset: Dataset, request: Request, device: str, earlier: dict[str, Any] | None = None
 ) -> tuple[Dataset, Request]:
     """The graph with its features fixed. `earlier` is the identity of the work to go on with."""
-    text_model, examples = request.overrides.get("text_model"), dataset.examples
-    database = dataset.encoded_with(text_model, device)
+    database = dataset.encoded_with(request.overrides.get("text_model"), device)
     if earlier is not None and is_of_earlier_release(earlier):  # whose presets were others
         base = {name: value for name, value in earlier["settings"].items() if name in Settings.model_fields}
         request = replace(request, base=completed_settings(base))
-        for doubt in doubts_of(database, examples):  # which that release didn't stop for
+        for doubt in dataset.doubts:  # which that release didn't stop for
             warn(doubt)
     else:
-        check_settled(database, examples)
+        dataset.check_settled()
     return replace(dataset, database=database), request
 
 
 def job_for(dataset: Dataset, request: Request, device: str = "cpu") -> tuple[Job, SetAside | None]:
-    database, examples = dataset.encoded, dataset.examples
-    return prepare_job(database, in_order_of_time(database, examples), request, device)
+    return prepare_job(dataset.encoded, dataset.in_order_of_time, request, device)
 
 
 def _why_no_validation_score(request: Request, job: Job, aside: SetAside | None) -> str | None:
@@ -109,11 +104,11 @@ def _why_no_validation_score(request: Request, job: Job, aside: SetAside | None)
     return None
 
 
-def _luck(database: Database, examples: Examples, stack: Stack, outputs: np.ndarray) -> Luck:
+def _luck(database: Database, examples: Examples, plan: Plan, stack: Stack, outputs: np.ndarray) -> Luck:
     """By place among the learned `examples`. `outputs` are the run's, for all rows."""
     learned, rows = examples.learned, stack.held_out.rows
-    if database.timed:  # training numbered only the rows that it could see
-        rows = np.flatnonzero(visible_nodes(database, learned))[rows]
+    if not plan.is_whole:  # training numbered only the rows that it could see
+        rows = np.flatnonzero(plan.target.visible_nodes(database, learned))[rows]
     return Luck.joined([Luck(np.searchsorted(learned.rows, rows), outputs[rows] - stack.fair)])
 
 
@@ -124,13 +119,23 @@ def _warn_of_unseen_classes(examples: Examples) -> None:
             warn(f"Only test rows have the class {' or '.join(map(repr, names))}, so the model never predicts it.")
 
 
+def _judged_periods(run: Run, database: Database, examples: Examples, outputs: np.ndarray) -> Periods | None:
+    """With the model set against the best plain rule, on the last part."""
+    if (periods := run.target.periods(database, examples)) is None:
+        return None
+    flags = examples.by_split()[list(periods.rule_scores)[-1]]
+    predictions, metric = run.task.predictions(outputs[flags]), run.settings.metric
+    comparison = run.target.against_rule(periods.rule, database, examples[flags], predictions, run.task, metric)
+    return periods.model_copy(update={"comparison": comparison})
+
+
 def _concluded(
     dataset: Dataset, request: Request, job: Job, aside: SetAside | None, stack: Stack, driver: TrainingDriver
 ) -> Run:
     """Calibrate on the held-out labels, and then score every split."""
     database = dataset.encoded
     given = dataset.examples
-    examples = in_order_of_time(database, given)
+    examples = dataset.in_order_of_time
     plan = job.plan
     task = plan.task
     folded = plan.settings.folds > 1
@@ -144,7 +149,7 @@ def _concluded(
         schema=None if database.encoder is None else database.schema,
         encoder=database.encoder,
         scales=job.encoded.scales,
-        split=Split.of(database, examples),
+        split=Split.of(database, examples, plan.target.asked_at(examples)),
         task=task.calibrated(stack.fair, labels).checked_on(len(labels)),
         blend=stack.blend,
         directed=database.directed,
@@ -159,7 +164,7 @@ def _concluded(
         aside=aside,
     )
     prepared = run.prepared(database, given, scoring=True)
-    run.data = summarise_data(database, job.encoded.database if database.timed else database, examples.learned)
+    run.data = plan.target.summarise(database, database if plan.is_whole else job.encoded.database, examples.learned)
     run.nonconformity = np.sort(run.task.nonconformity(stack.fair, labels)).astype(np.float64)
     reusable = stack.everywhere and prepared.encoded.has_inputs_of(job.with_validation_labels)
     outputs = run.blend.combine(stack.everywhere) if reusable else run.outputs(prepared.encoded)
@@ -167,10 +172,9 @@ def _concluded(
     if why_not := _why_no_validation_score(request, job, aside):
         run.validation = Validation(why_not=why_not)
     else:
-        run.validation = Validation(_luck(database, examples, stack, outputs), stands_for_test=used_up)
+        run.validation = Validation(_luck(database, examples, plan, stack, outputs), stands_for_test=used_up)
     run.metrics = run.scores(prepared, outputs)
-    if (periods := periods_of(database, given)) is not None:
-        run.periods = with_comparison(periods, database, given, run.task.predictions(outputs), run.task, metric)
+    run.periods = _judged_periods(run, database, given, outputs)
     if used_up:
         warn(
             f"With only {len(labels)} labels, none is kept aside, and the graph's drawn masks are not used. "
@@ -195,7 +199,7 @@ def _refit(run: Run, dataset: Dataset, job: Job, drive: Driver) -> Refit | None:
         return None
     known = run.task.learnable(examples.labels) & (examples.known_at is None or np.isfinite(examples.known_at))
     examples = replace(examples, part=np.where(known, TRAIN, NO_PART))
-    database, examples = as_it_stood(database, examples, examples.learned)
+    database, examples = job.plan.target.as_it_stood(database, examples)
     train = examples.learned
     encoded = run.encoded(database, LabelInputs.of(train, database.num_nodes, run.task.as_inputs))
     known_at = train.time if train.known_at is None else train.known_at

@@ -14,13 +14,14 @@ from margat.tables.columns.calendars import Calendar
 from margat.tables.columns.ids import plain_spelling
 from margat.tables.columns.parsing import as_text
 from margat.tables.formats.frames import column_of
-from margat.tables.matching import load
 from margat.tables.schemas.clock import is_duration
 from margat.tables.schemas.keys import joined_key, key_part
 from margat.tables.schemas.matched import Ask, GivenTables, MatchedTables
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema, TableSchema
 from margat.tables.table import read_table
+from margat.targets.choice import target_of
+from margat.targets.matching import load
 
 Row = dict[str, Any]
 _TAKE_LISTS, _TAKE_BOOLEANS = ("text", "embedding"), ("boolean", "category", "key")
@@ -93,7 +94,7 @@ class RowReader:
 
     def _asked(self, name: str) -> list[str]:
         """The columns that a question names."""
-        named = () if self.schema.question is None else self.schema.question.formats
+        named = () if self.schema.asking is None else self.schema.asking.formats
         return [key.removeprefix(f"{name}.") for key in named if key.startswith(f"{name}.")]
 
     def _referred(self, name: str) -> list[str]:
@@ -177,11 +178,7 @@ class RowReader:
             if (column := self.schema.tables[name].id)
         }
         waiting = []
-        if (
-            ask is not None
-            and self.schema.question is not None
-            and (entities := self.schema.question.entities) in given
-        ):
+        if ask is not None and (entities := target_of(self.schema).subject_table) in given:
             places = (self._place(entities, each) for each in ask.ids or ())
             waiting += [(entities, place) for place in places if place is not None]
         for name, rows in tables.items():

@@ -67,7 +67,7 @@ class Scorer:
 
     def _answers(self, ids: list[str], tables: dict[str, list[Row]], as_of: Any) -> tuple[list[Row], list[str]]:
         """Of a question, for entities that need examples of their own. By default its time follows every row."""
-        assert self._reader is not None and self.run.question is not None and self.prepared.examples.time is not None
+        assert self._reader is not None and self.prepared.examples.time is not None
         if not ids:
             raise FieldError("Name the entities to answer for.", "ids")
         served_time = self.prepared.examples.time[0]
@@ -80,9 +80,11 @@ class Scorer:
     def predict(self, ids: list[Any], tables: dict[str, list[Row]], as_of: Any = None) -> tuple[list[Row], list[str]]:
         """A row for each id and then for each new row of the table to predict; and any warnings."""
         names = list(map(cell_text, ids))
-        if self.run.question is None and as_of is not None:
-            raise FieldError("It is for a question. Any other row is predicted as of its own time.", "as_of")
-        if self.run.question and (as_of is not None or any(tables.values()) or not self._places.keys() >= set(names)):
+        try:
+            ask = self.run.target.ask(as_of)
+        except MargatError as error:
+            raise FieldError(str(error), "as_of") from None
+        if ask and (as_of is not None or any(tables.values()) or not self._places.keys() >= set(names)):
             return self._answers(names, tables, as_of)
         known = np.array([self._node(name, "ids", place) for place, name in enumerate(ids)], np.int64)
         keys, changes = self._keys[known], []

@@ -8,14 +8,12 @@ import numpy as np
 from margat import _workers
 from margat._arrays import Matrix, labelled
 from margat.config import Profile, Request, Settings
-from margat.config.default import FEW_LABELS, HISTORY
+from margat.config.default import FEW_LABELS
 from margat.database import Database, Examples
 from margat.database.aside import SetAside
 from margat.database.digests import data_digests
 from margat.database.holdout import draw_folds, draw_split
-from margat.database.past import as_it_stood
 from margat.errors import MargatError, warn
-from margat.features.dates import validates_later
 from margat.features.encoded import EncodedDatabase, node_matrix
 from margat.features.label_inputs import LabelInputs
 from margat.features.scales import Scales
@@ -24,7 +22,9 @@ from margat.features.structure import STRUCTURE_WIDTH
 from margat.graph.topology import Topology
 from margat.tables.schemas.splits import check_enough
 from margat.tables.split_names import TEST, TRAIN, VAL
-from margat.tasks import Task, fit_task
+from margat.targets.choice import target_of
+from margat.targets.target import Target
+from margat.tasks import Task
 from margat.training.memory import capacity, full_batch_bytes
 from margat.training.stand_ins import StandIns
 
@@ -43,7 +43,9 @@ class Plan:
     seed: int
     device: str
     digests: dict[str, str]  # of the data, to tell whether it is the same when training resumes
-    validates_later: bool  # whether dated rows are split by time, though not predicted as of it
+    target: Target
+    scores_later_rows: bool  # than any that it trains on
+    is_whole: bool  # whether it trains on the very database that it will score, and not on that as it once stood
 
 
 class Job(NamedTuple):
@@ -135,8 +137,10 @@ def _labelled_pairs(database: Database, y: np.ndarray) -> np.ndarray:
 
 
 def _profile(database: Database, task: Task, y: np.ndarray, val: np.ndarray, *, later: bool) -> Profile:
-    known, homophily = labelled(y), None if database.question else task.homophily(_labelled_pairs(database, y), y)
-    return Profile(
+    known, target = labelled(y), target_of(database.schema)
+    # Only the network for whole graphs asks how alike the neighbours are.
+    homophily = None if target.least_history else task.homophily(_labelled_pairs(database, y), y)
+    profile = Profile(
         train_nodes=int(known.sum()),
         features=database.x.shape[1] or STRUCTURE_WIDTH,
         outputs=task.outputs,
@@ -145,9 +149,8 @@ def _profile(database: Database, task: Task, y: np.ndarray, val: np.ndarray, *, 
         graphs=1 if database.graph_id is None else len(np.unique(database.graph_id[known])),
         linked=database.topology.typed or database.topology.history is not None,
         typed=database.topology.typed,
-        dated=database.timed or later,
-        timed=database.timed,
-        question=database.question is not None,
+        dated=later,
+        usual_model=target.usual_model,
         featureless=not database.x.shape[1],
         labels=int((known | val).sum()),
         edges=database.num_edges,
@@ -155,6 +158,7 @@ def _profile(database: Database, task: Task, y: np.ndarray, val: np.ndarray, *, 
         reach=_reach(database.topology),
         **task.profile(y[known]),
     )
+    return replace(profile, of_target=target.defaults(profile))
 
 
 def _length_tells_class(x: Matrix, classes: np.ndarray | None) -> bool:
@@ -177,19 +181,19 @@ def _settings(
     database: Database, task: Task, y: np.ndarray, profile: Profile, request: Request, device: str
 ) -> Settings:
     """Every setting, with nothing left to choose. `y` has the training labels alone."""
-    settings = request.resolve(profile)
+    settings, target = request.resolve(profile), target_of(database.schema)
     if settings.metric not in task.metrics:
         raise MargatError(f"The metric {settings.metric} doesn't suit these labels. Use {', '.join(task.metrics)}.")
-    if settings.label_inputs and database.timed:
-        raise MargatError("With --time, labels reach the model through --label-delay. Leave label_inputs off.")
+    if settings.label_inputs:
+        target.check_can("label_inputs")
     if (settings.screening or settings.propagation) and not profile.plain:
         raise MargatError("screening and propagation need one undated graph, one kind of edge and one class per node.")
     if settings.folds > 1 and profile.dated:
         raise MargatError("Folds would learn from later rows and score earlier ones. Leave folds at 1.")
     if settings.tree_folds and (profile.dated or profile.collection or profile.few):
         raise MargatError(f"tree_folds needs one undated graph with {FEW_LABELS} labels or more. Leave it off.")
-    if settings.history and not database.timed:
-        raise MargatError("history is for rows that are predicted as of their time. Give --time, or leave it out.")
+    if settings.history:
+        target.check_can("history")
     size = settings.batch_size
     if size is None and settings.model == "trees":
         size = 0
@@ -204,8 +208,8 @@ def _settings(
     changes: dict[str, Any] = {}
     if settings.folds > 1 or not settings.has_trees:
         changes["tree_folds"] = False
-    if database.timed and not settings.history and request.base is None:  # only an earlier release's work does without
-        changes["history"] = HISTORY
+    if target.least_history and not settings.history and request.base is None:  # an earlier release's work does without
+        changes["history"] = target.least_history
     if settings.scaling == "auto" and database.encoder is not None and database.encoder.scaled:
         changes["scaling"] = "none"
     elif settings.scaling == "auto" and _length_tells_class(database.x, task.groups(y)):
@@ -217,10 +221,12 @@ def _settings(
 
 
 def _job(
-    database: Database, examples: Examples, request: Request, device: str, digests: dict[str, str], later: bool
+    database: Database, examples: Examples, request: Request, device: str, digests: dict[str, str], *, is_whole: bool
 ) -> Job:
+    target = target_of(database.schema)
+    later = target.scores_later_rows(examples)
     train, val = _train_and_val(database, examples, request.seed)
-    task = fit_task(examples[train], database.question)
+    task = target.task(examples[train])
     shown = LabelInputs.of(examples[train], database.num_nodes, task.as_inputs)
     profile = _profile(database, task, shown.labels, val, later=later)
     settings = _settings(database, task, shown.labels, profile, request, device)
@@ -229,7 +235,8 @@ def _job(
     x = node_matrix(database)
     scales = Scales.fit(database, x, examples[examples.part == TRAIN], settings)
     encoded = EncodedDatabase.of(database, x, scales, shown, label_inputs=settings.label_inputs)
-    return Job(encoded, examples[train], examples[val], Plan(settings, task, request.seed, device, digests, later))
+    plan = Plan(settings, task, request.seed, device, digests, target, scores_later_rows=later, is_whole=is_whole)
+    return Job(encoded, examples[train], examples[val], plan)
 
 
 def _warn_of_split(examples: Examples, job: Job) -> None:
@@ -244,11 +251,10 @@ def prepare_job(
     database: Database, examples: Examples, request: Request, device: str = "cpu"
 ) -> tuple[Job, SetAside | None]:
     """The job, and any edges that it does without. `examples` has one for each row of the table to predict."""
-    later = validates_later(database, examples)
     if examples.drawn == "time" and examples.time is not None:
         check_enough(examples.part, examples.has_label, examples.time)
-    past, known = as_it_stood(database, examples, examples.learned)
-    job = _job(past, known, request, device, data_digests(past, known), later)
+    past, known = target_of(database.schema).as_it_stood(database, examples)
+    job = _job(past, known, request, device, data_digests(past, known), is_whole=past is database)
     _warn_of_split(examples, job)
     if not job.plan.settings.screening:
         return job, None
@@ -258,5 +264,7 @@ def prepare_job(
     if finding is None:
         return job, None
     # The preset adapts again, since the false edges may have misled it.
-    screened = _job(past.without_edges(finding.edges), known, request, device, job.plan.digests, later)
+    screened = _job(
+        past.without_edges(finding.edges), known, request, device, job.plan.digests, is_whole=job.plan.is_whole
+    )
     return screened, SetAside.of(past, finding.edges, finding.evidence)

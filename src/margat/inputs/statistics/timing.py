@@ -39,7 +39,7 @@ def of_first(fact: Fact) -> Sentence:
 
 
 def of_last(fact: Fact) -> Sentence:
-    if fact.link.timed and not fact.link.is_to_one and fact.value > max(fact.usual, 0):
+    if fact.is_history and fact.value > max(fact.usual, 0):
         return _beside_usual(f"no {fact.noun} for {fact.duration(fact.value)}", fact)
     return _since("last", fact)
 

@@ -58,7 +58,7 @@ def _holds_dates(draft: Draft, name: str, column: str) -> bool:
     if stamp_unit(numbers) is None:
         return False
     kind = infer_format(sample, column).type
-    return kind == "date" or (draft.timed and kind != "category" and _holds_stamps(draft, column, numbers))
+    return kind == "date" or (draft.stamps_are_dates and kind != "category" and _holds_stamps(draft, column, numbers))
 
 
 def date_columns(draft: Draft, name: str) -> list[str]:

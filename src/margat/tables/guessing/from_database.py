@@ -17,7 +17,7 @@ def fetch_guessed(
     with connect(draft, folder, options) as database:
         entries = draft.tables
         if not entries:
-            for_each = options.for_each or draft.question.for_each
+            for_each = options.over(draft.options()).for_each
             found = database.entries(options.table, next(iter(options.label), None), for_each, notes)
             entries = {name: TableEntry(**entry) for name, entry in found.items()}
         roles = {name: entry.roles() for name, entry in entries.items()}

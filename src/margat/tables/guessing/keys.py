@@ -49,11 +49,16 @@ def _guess_growth(draft: Draft, asked_about: str) -> None:
             draft.update(target, grows=True)
 
 
+def refuse_late_cells(draft: Draft) -> None:
+    """Where examples have no time."""
+    for name, roles in draft.roles.items():
+        if roles.known_at:
+            raise MargatError(f"{name} has `known_at`, which needs a `time` on the table to predict. Give it one.")
+
+
 def _name_late_columns(draft: Draft) -> None:
     """Check those under `known_at` and `known_ahead`."""
     for name, roles in draft.roles.items():
-        if roles.known_at and not draft.timed:
-            raise MargatError(f"{name} has `known_at`, which needs a `time` on the table to predict. Give it one.")
         known_at = {}
         for column, when in roles.known_at.items():
             when = when if clock.is_duration(when) else draft.column(name, when, "`known_at`")

@@ -90,7 +90,7 @@ def _tables_beside(tables: MatchedTables) -> Iterator[tuple[str, np.ndarray]]:
     schema, main, count = tables.schema, tables.schema.main, len(tables.loaded)
     yield main, np.arange(count)
     for name, roles in schema.tables.items():
-        if name == main or not roles.is_given or name in schema.edge_tables or (schema.timed and name in tables.times):
+        if name == main or not roles.is_given or name in schema.edge_tables or name in schema.hides_later_rows:
             continue
         for column in (column for column, to in schema.tables[main].links.items() if to == name):
             yield name, tables.links[main][column]
@@ -117,7 +117,7 @@ def _cells(tables: MatchedTables, name: str, rows: np.ndarray) -> Iterator[tuple
         yield column, cells.extend_constant(None, 1).gather(places)
 
 
-def _with_kept_columns(tables: MatchedTables) -> MatchedTables:
+def with_kept_columns(tables: MatchedTables) -> MatchedTables:
     """`--keep` joins each table's own `keep`."""
     roles, asked = tables.schema.tables, tables.given.options.keep
     names = [column for each in roles.values() for column in each.columns]
@@ -134,8 +134,7 @@ def _with_kept_columns(tables: MatchedTables) -> MatchedTables:
 
 def without_label_copies(tables: MatchedTables, train: np.ndarray) -> MatchedTables:
     """Only the labels that `train` are compared."""
-    tables = _with_kept_columns(tables)
-    if tables.labels is None or tables.schema.tables[tables.schema.main].asked:  # a question's label lies in the future
+    if tables.labels is None:
         return tables
     sample = np.sort(np.random.default_rng(0).permutation(len(tables.loaded))[:_MOST_ROWS])
     y = tables.labels.y[tables.loaded[sample]]

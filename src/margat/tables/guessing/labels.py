@@ -77,16 +77,22 @@ def _held_out_share(y: np.ndarray, times: np.ndarray, overlap: int) -> float:
     return splits.held_out_share(y[earlier], int(has_label.sum()) // overlap + 1)
 
 
-def guess_supervision(
-    draft: Draft, source: LabelSource, label_times: np.ndarray | None, overlap: int = 1
+def supervision_as_given(draft: Draft, source: LabelSource) -> Supervision:
+    """Where time has no say in the split."""
+    parser, masks = source
+    return Supervision(
+        _labels(draft, parser, source.train, draft.notes) if draft.roles[draft.main].label else None, masks
+    )
+
+
+def supervision_by_time(
+    draft: Draft, source: LabelSource, label_times: np.ndarray | None = None, overlap: int = 1
 ) -> Supervision:
     """`overlap` is how many examples usually share one outcome."""
     parser, masks = source
     if not draft.roles[draft.main].label:
         return Supervision(None, masks)
-    drawn = bool(draft.roles[draft.main].split_by or (draft.timed and not masks))
-    if not (drawn or draft.timed):
-        return Supervision(_labels(draft, parser, source.train, draft.notes), masks)
+    drawn = bool(draft.roles[draft.main].split_by or not masks)
     y, times = _labels(draft, parser, source.train, []).y, _split_times(draft)
     has_label = labelled(y)
     if drawn:

@@ -24,9 +24,7 @@ def _check_named(choice: TypeChoice) -> None:
 
 def _of_schema_file(given: GivenTables, written: SchemaFile) -> Draft:
     roles = {name: entry.roles() for name, entry in written.tables.items()}
-    draft = new_draft(given, given.options.over(written.options()), roles, tables_named(list(roles), given.tables))
-    draft.timed = bool(written.main.time)
-    return draft
+    return new_draft(given, given.options.over(written.options()), roles, tables_named(list(roles), given.tables))
 
 
 def _of_edge_list(given: GivenTables) -> Draft:

@@ -30,7 +30,7 @@ def with_telling_quantities(tables: MatchedTables, train: np.ndarray) -> Matched
     """Only the labels that `train` are compared."""
     name = tables.schema.main
     roles, table = tables.schema.tables[name], tables.tables[name]
-    if tables.labels is None or roles.asked:
+    if tables.labels is None:
         return tables
     y = tables.labels.y[tables.loaded]
     train = train[tables.loaded] & labelled(y)

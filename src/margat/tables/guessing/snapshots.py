@@ -85,7 +85,7 @@ def timed_by(given: GivenTables, column: str) -> GivenTables:
 
 def time_doubt(draft: Draft) -> TimeDoubt | None:
     main = draft.roles[draft.main]
-    if draft.timed or main.undated:
+    if main.undated:
         return None
     dated = []
     for name, roles in draft.roles.items():

@@ -10,11 +10,14 @@ from margat.tables.names import find
 from margat.tables.schemas import clock
 from margat.tables.schemas.clock import Moments
 from margat.tables.schemas.dating import (
+    TimeSource,
     check_all_dated,
-    date_rows,
+    date_on_clock,
+    date_snapshot,
     first_uses,
     in_dating_order,
     moments_of,
+    named_times,
     time_source,
 )
 from margat.tables.schemas.draft import Draft
@@ -23,7 +26,7 @@ from margat.tables.schemas.zoning import read_times, settle_calendar
 _CONTRADICTED = 0.05  # of the rows. Fewer that are used before their date may be typing errors.
 
 
-def _date_by(draft: Draft, name: str, time: str) -> None:
+def _read_time(draft: Draft, name: str, time: str) -> tuple[TimeSource, Moments]:
     source = time_source(draft, name, time)
     parser, column = draft.parser(source.table), source.column
     chosen = draft.types[source.table].get(column)
@@ -36,9 +39,14 @@ def _date_by(draft: Draft, name: str, time: str) -> None:
     moments = read_times(draft, source.table, column, form)
     if draft.roles[name].split_by is not None:
         check_all_dated(draft, name, source, moments)
-    date_rows(draft, name, source, moments)
     draft.update(name, time_format=form)
-    if draft.timed and draft.clock is not None and chosen is None:
+    return source, moments
+
+
+def _date_by(draft: Draft, name: str, time: str) -> None:
+    source, moments = _read_time(draft, name, time)
+    date_on_clock(draft, name, source, moments)
+    if draft.clock is not None and source.column not in draft.types[source.table]:
         clock.check_scale(draft.moments[name], draft.clock)
 
 
@@ -61,13 +69,15 @@ def _check_no_hidden_time(draft: Draft, name: str) -> None:
             raise _unsettled(draft, name, f"column {column!r} looks like a time, but not like that of the examples.")
 
 
+def _unexplained_dates(draft: Draft, name: str) -> list[str]:
+    roles = draft.roles[name]
+    explained = [*roles.known_ahead, *roles.known_at, *roles.known_at.values()]
+    return [column for column in date_columns(draft, name) if not find(explained, column)]
+
+
 def _guess_for_events(draft: Draft, name: str) -> str | None:
     """The time of a table with links, or of the one to predict."""
-    roles = draft.roles[name]
-    explained = {*roles.known_ahead, *roles.known_at, *roles.known_at.values()}
-    dates = [column for column in date_columns(draft, name) if not find(list(explained), column)]
-    if not draft.timed:
-        return dates[0] if len(dates) == 1 else None
+    dates = _unexplained_dates(draft, name)
     if len(dates) > 1:
         raise MargatError(
             f"{draft.tables[name].name}: has the dates {', '.join(dates)}, and rows from the future must be told "
@@ -98,11 +108,8 @@ def _check_against_uses(draft: Draft, name: str, column: str, moments: Moments, 
 
 def _guess_for_entities(draft: Draft, name: str, first_use: np.ndarray, *, are_asked_about: bool) -> str | None:
     """The time of a table with no links. A date that precedes every use of its row, as a birthday does, is none."""
-    roles, open_dates = draft.roles[name], []
-    explained = [*roles.known_ahead, *roles.known_at, *roles.known_at.values()]
-    for column in date_columns(draft, name) if draft.clock and draft.clock.unit else ():
-        if find(explained, column):
-            continue
+    open_dates = []
+    for column in _unexplained_dates(draft, name) if draft.clock and draft.clock.unit else ():
         moments = moments_of(draft, name, column)
         # An entity is asked about once it exists, so a date among the other rows' says when that is.
         used_from = first_use.min(initial=np.inf) if are_asked_about else first_use
@@ -129,38 +136,45 @@ def note_hidden_parents(draft: Draft) -> None:
             )
 
 
-def _date_by_guess(draft: Draft, name: str, column: str | None) -> None:
-    if column is None:
-        return
-    _date_by(draft, name, column)
+def _note_guess(draft: Draft, name: str, column: str) -> None:
     if name != draft.main:
         draft.notes.append(f"{draft.tables[name].name}: its rows are dated by column {column!r}.")
 
 
-def _date_by_guesses(draft: Draft, names: list[str], entities: str | None) -> None:
-    # A snapshot's own date hides nothing. It still shows whether the split follows time, and serves `review --since`.
-    undated = {name for name in names if draft.roles[name].undated and (draft.timed or name != draft.main)}
-    unsaid = [name for name in names if name not in draft.moments and name not in undated]
+def _date_by_guess(draft: Draft, name: str, column: str | None) -> None:
+    if column is not None:
+        _date_by(draft, name, column)
+        _note_guess(draft, name, column)
+
+
+def guess_times(draft: Draft, first: Sequence[str] = (), entities: str | None = None) -> None:
+    """One of the `first` tables sets the clock. `entities` is a table whose rows are asked about once they exist."""
+    for name, time in named_times(draft, first):
+        _date_by(draft, name, time)
+    names = in_dating_order(draft, first)
+    unsaid = [name for name in names if name not in draft.moments and not draft.roles[name].undated]
     with_links = [name for name in unsaid if draft.roles[name].links or name == draft.main]
     for name in with_links:
         _date_by_guess(draft, name, _guess_for_events(draft, name))
-    if not draft.timed:
-        return
     uses = first_uses(draft)
     for name in unsaid:
         if name not in with_links:
             _date_by_guess(draft, name, _guess_for_entities(draft, name, uses[name], are_asked_about=name == entities))
         elif name in draft.moments:
             _check_against_uses(draft, name, draft.roles[name].time or "", draft.moments[name], uses[name])
+    settle_calendar(draft)
 
 
-def guess_times(draft: Draft, first: Sequence[str] = (), entities: str | None = None) -> None:
-    """One of the `first` tables sets the clock. `entities` is a table whose rows are asked about once they exist."""
-    names = in_dating_order(draft, first)
-    for name in names:
-        if time := draft.roles[name].time or draft.roles[name].split_by:
-            _date_by(draft, name, time)
+def guess_snapshot_times(draft: Draft) -> None:
+    """They hide nothing. The examples' own still shows whether the split follows time, and serves `review --since`."""
+    for name, time in named_times(draft):
+        date_snapshot(draft, name, *_read_time(draft, name, time))
     # In a list of edges and its nodes, a date is a feature unless the user says otherwise.
-    listed = {each for name in names if draft.roles[name].edge_list for each in (name, draft.main)}
-    _date_by_guesses(draft, [name for name in names if name not in listed], entities)
+    is_edge_list = any(roles.edge_list for roles in draft.roles.values())
+    for name in () if is_edge_list else in_dating_order(draft, ()):
+        roles = draft.roles[name]
+        may_be_dated = name == draft.main or (roles.links and not roles.undated)
+        if may_be_dated and name not in draft.moments and len(dates := _unexplained_dates(draft, name)) == 1:
+            date_snapshot(draft, name, *_read_time(draft, name, dates[0]))
+            _note_guess(draft, name, dates[0])
     settle_calendar(draft)

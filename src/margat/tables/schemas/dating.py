@@ -52,17 +52,32 @@ def check_all_dated(draft: Draft, name: str, source: TimeSource, moments: Moment
         raise draft.parser(name).refuse(source.link, empty, "links to no row, so it has no time", "Fill it in.")
 
 
-def date_rows(draft: Draft, name: str, source: TimeSource, moments: Moments) -> None:
-    """`moments` are those of the source's column. In a snapshot no two tables' times meet, and any may be empty."""
-    if draft.timed:
-        check_all_dated(draft, name, source, moments)
-    if source.link is not None:
-        moments = moments[draft.links[name][source.link]]
-    if draft.timed and draft.clock is not None:
-        moments = clock.on_clock(moments, draft.clock, draft.notes)
+def named_times(draft: Draft, first: Sequence[str] = ()) -> list[tuple[str, str]]:
+    """The tables whose roles name a time, each with that time."""
+    times = ((name, draft.roles[name].time or draft.roles[name].split_by) for name in in_dating_order(draft, first))
+    return [(name, time) for name, time in times if time]
+
+
+def _of_rows(draft: Draft, name: str, source: TimeSource, moments: Moments) -> Moments:
+    return moments if source.link is None else moments[draft.links[name][source.link]]
+
+
+def _record(draft: Draft, name: str, source: TimeSource, moments: Moments) -> None:
     draft.moments[name], draft.clock = moments, draft.clock or moments
     time = source.column if source.link is None else f"{source.link}.{source.column}"
     draft.update(name, time=time, whole_days=moments.whole_days)
+
+
+def date_snapshot(draft: Draft, name: str, source: TimeSource, moments: Moments) -> None:
+    """`moments` are those of the source's column. No two tables' times meet, so any may be empty."""
+    _record(draft, name, source, _of_rows(draft, name, source, moments))
+
+
+def date_on_clock(draft: Draft, name: str, source: TimeSource, moments: Moments) -> None:
+    """The same for rows that are compared with an example's time."""
+    check_all_dated(draft, name, source, moments)
+    moments = _of_rows(draft, name, source, moments)
+    _record(draft, name, source, moments if draft.clock is None else clock.on_clock(moments, draft.clock, draft.notes))
 
 
 def first_uses(draft: Draft, field: str = "at") -> dict[str, np.ndarray]:

@@ -32,7 +32,7 @@ class Draft:
     roles: dict[str, TableSchema]
     tables: dict[str, Table]
     types: dict[str, dict[str, str]]  # that the user chose
-    timed: bool = False
+    stamps_are_dates: bool = False  # whether a column of Unix time stamps counts as one of dates
     whole: dict[str, Table] = field(default_factory=dict)  # the user's tables, which no later step changes
     ids: dict[str, pl.Series] = field(default_factory=dict)
     links: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)

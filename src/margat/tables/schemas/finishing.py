@@ -21,11 +21,11 @@ from margat.tables.schemas.options import SHARED_OPTIONS
 from margat.tables.schemas.schema import Schema
 
 
-def _main_ids(draft: Draft) -> pl.Series:
+def _main_ids(draft: Draft, schema: Schema) -> pl.Series:
     if draft.main in draft.ids:
         return draft.ids[draft.main]
     table, roles, times = draft.tables[draft.main], draft.roles[draft.main], None
-    if draft.timed:
+    if draft.main in schema.hides_later_rows:
         moments = draft.moments[draft.main]
         times = as_iso(moments.at) if moments.unit == "days" else as_text(pl.Series(moments.at))
     features = [column for name in roles.features if (column := find(table.columns, name))]
@@ -54,7 +54,7 @@ def schema_of(draft: Draft, times: Moments | None, **fields: Any) -> Schema:
 
 
 def unlabelled_tables(draft: Draft, schema: Schema) -> MatchedTables:
-    main, ids, features = draft.main, _main_ids(draft), draft.given.features
+    main, ids, features = draft.main, _main_ids(draft, schema), draft.given.features
     every_row, graph_id = draft.all_rows(main), draft.roles[main].graph_id
     matrix = None if features is None else read_matrix(features, ids, draft.notes)
     times, known_times = (draft.row_times(field) if draft.moments else {} for field in ("at", "known"))
@@ -83,5 +83,5 @@ def unlabelled_tables(draft: Draft, schema: Schema) -> MatchedTables:
 def labelled_tables(draft: Draft, labels: Labels | None, **fields: Any) -> MatchedTables:
     """Where each row of the first table is an example. The `fields` are the schema's."""
     form = None if labels is None else labels.format
-    schema = schema_of(draft, draft.moments.get(draft.main), label_format=form, timed=draft.timed, **fields)
+    schema = schema_of(draft, draft.moments.get(draft.main), label_format=form, **fields)
     return replace(unlabelled_tables(draft, schema), labels=labels)

@@ -46,7 +46,7 @@ def _wanted(schema: Schema, name: str, query: str | None, options: Options) -> W
 def connect(draft: SchemaFile, folder: Path, options: Options, tables: Iterable[str] = ()) -> closing[SqlDatabase]:
     """`tables` will be read too."""
     assert draft.database is not None
-    named = [*draft.tables, *tables, options.table or "", options.for_each or draft.question.for_each or ""]
+    named = [*draft.tables, *tables, options.table or "", options.over(draft.options()).for_each or ""]
     return closing(SqlDatabase(draft.database, folder, named))
 
 

@@ -10,13 +10,14 @@ from margat.tables.columns.labels import Labels, infer_labels, read_labels
 from margat.tables.columns.types import ColumnFormat
 from margat.tables.names import find
 from margat.tables.schemas import clock
-from margat.tables.schemas.dating import date_rows, in_dating_order, time_source
+from margat.tables.schemas.clock import Moments
+from margat.tables.schemas.dating import TimeSource, date_on_clock, date_snapshot, named_times, time_source
 from margat.tables.schemas.draft import Draft, new_draft
 from margat.tables.schemas.edge_lists import rename_roles
 from margat.tables.schemas.keys import add_tables_of_values, match_ids, match_links
 from margat.tables.schemas.late_cells import hide_future_cells, move_late_cells, unexplained_dates
 from margat.tables.schemas.matched import GivenTables
-from margat.tables.schemas.options import SHARED_OPTIONS, Options
+from margat.tables.schemas.options import ASKING_OPTIONS, SHARED_OPTIONS, Options
 from margat.tables.schemas.schema import Schema, TableSchema
 from margat.tables.schemas.supervision import LabelSource
 from margat.tables.schemas.zoning import read_times, settle_calendar
@@ -39,10 +40,10 @@ def tables_named(names: list[str], given: dict[str, Table]) -> dict[str, Table]:
 def draft_for(schema: Schema, given: GivenTables) -> Draft:
     """With the roles of the user's tables. The later steps make the other tables again."""
     roles = {name: schema.tables[name] for name in schema.given_tables}
-    as_of = given.draft.question.as_of if given.draft else None
+    as_of = given.draft.options().as_of if given.draft else None
     options = given.options.over(Options.of(**schema.model_dump(include=SHARED_OPTIONS), as_of=as_of))
     draft = new_draft(given, options, roles, tables_named(list(roles), given.tables))
-    draft.timed, draft.earlier_calendar = schema.timed, schema.calendar
+    draft.earlier_calendar = schema.calendar
     return draft
 
 
@@ -53,8 +54,8 @@ def check_has_rows(draft: Draft) -> None:
 
 def check_trained_for(options: Options, asked: Mapping[str, Any]) -> None:
     """`asked` has the options that said what to predict."""
-    for name in ("for_each", "predict", "within", "active_within"):
-        if getattr(options, name) not in (None, asked.get(name)):
+    for name in ASKING_OPTIONS:
+        if getattr(options, name) not in (None, False, asked.get(name)):
             raise MargatError(
                 f"--{name.replace('_', '-')} is not what this model was trained for. Leave it out, or train anew."
             )
@@ -79,35 +80,46 @@ def load_keys(draft: Draft, schema: Schema) -> None:
     add_tables_of_values(draft, {name: table.id_words for name, table in schema.tables.items()})
 
 
-def _date_by(draft: Draft, schema: Schema, name: str, time: str) -> None:
+def _read_time(draft: Draft, name: str, time: str) -> tuple[TimeSource, Moments]:
     roles, source = draft.roles[name], time_source(draft, name, time)
     parser, chosen = draft.parser(source.table), draft.types[source.table].get(source.column)
     form = roles.time_format
     if form is None or chosen or (form.type == "number" and parser.table.plain_numbers(source.column) is None):
         form = clock.time_format(parser, source.column, chosen)
-    moments = read_times(draft, source.table, source.column, form, whole_days=roles.whole_days)
-    if draft.timed and moments.kind == "zoned" and schema.calendar is None:
-        raise MargatError(
-            f"{moments.place} has a time zone, and the times in training had none. Write it as they were, on the same "
-            "clock and with no zone."
-        )
-    if draft.timed and draft.clock is None:
-        moments = clock.as_trained(moments, roles.time_format, schema.epoch_unit)
-    date_rows(draft, name, source, moments)
     if chosen:
         draft.update(name, time_format=form)
+    return source, read_times(draft, source.table, source.column, form, whole_days=roles.whole_days)
 
 
-def load_times(draft: Draft, schema: Schema, first: Sequence[str] = ()) -> None:
-    """One of the `first` tables sets the clock."""
-    for name in in_dating_order(draft, first):
-        if time := draft.roles[name].time or draft.roles[name].split_by:
-            _date_by(draft, schema, name, time)
+def _finish_dating(draft: Draft, schema: Schema) -> None:
     settle_calendar(draft)
     for name, roles in schema.tables.items():  # a date that says when a cell is known is read as its feature is
         for column, form in roles.features.items() if roles.is_given or roles.late_of else ():
             if form.type == "date":
                 draft.types[roles.late_of or name].setdefault(column, form.spelled)
+
+
+def load_snapshot_times(draft: Draft, schema: Schema) -> None:
+    for name, time in named_times(draft):
+        date_snapshot(draft, name, *_read_time(draft, name, time))
+    _finish_dating(draft, schema)
+
+
+def load_times(draft: Draft, schema: Schema, first: Sequence[str] = ()) -> None:
+    """On one clock, which one of the `first` tables sets."""
+    draft.stamps_are_dates = True
+    for name, time in named_times(draft, first):
+        saved_format = draft.roles[name].time_format
+        source, moments = _read_time(draft, name, time)
+        if moments.kind == "zoned" and schema.calendar is None:
+            raise MargatError(
+                f"{moments.place} has a time zone, and the times in training had none. Write it as they were, on the "
+                "same clock and with no zone."
+            )
+        if draft.clock is None:
+            moments = clock.as_trained(moments, saved_format, schema.epoch_unit)
+        date_on_clock(draft, name, source, moments)
+    _finish_dating(draft, schema)
 
 
 def load_labels(draft: Draft, schema: Schema, source: LabelSource) -> Labels | None:

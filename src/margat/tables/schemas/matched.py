@@ -8,7 +8,6 @@ import polars as pl
 
 from margat.errors import MargatError
 from margat.tables.columns.labels import Labels
-from margat.tables.columns.stamps import TICKS
 from margat.tables.schemas.clock import Moments
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
@@ -100,7 +99,5 @@ class MatchedTables:
 
     def days(self, table: str) -> np.ndarray | None:
         """The times of a table's rows, if they are dates or time stamps that examples are asked as of."""
-        form, unit = self.schema.tables[self.schema.main].time_format, self.schema.epoch_unit
-        if not self.schema.timed or table not in self.times or form is None or (form.type != "date" and unit is None):
-            return None
-        return self.times[table] / TICKS[unit or "days"]
+        ticks = self.schema.ticks_per_day
+        return None if ticks is None or table not in self.times else self.times[table] / ticks

@@ -12,6 +12,8 @@ from margat.tables.names import END_NAMES, USUAL_NAMES, key
 
 # Those that apply to every table, and that a run keeps.
 SHARED_OPTIONS = {"decimal", "directed", "drop_unknown_edges", "encoding", "missing_label"}
+# Those that say what to predict, where that is no column.
+ASKING_OPTIONS = ("for_each", "predict", "within", "active_within", "predict_links")
 
 
 def time_text(given: object) -> str:
@@ -76,17 +78,10 @@ class Options:
         return cls(**given)
 
     @property
-    def asks_for_links(self) -> bool:
+    def needs_a_schema(self) -> bool:
         """Whether these options say more than a node table and one edge table can."""
-        return bool(self.link or self.edge_type or self.split_by or self.time or self.label_delay or self.is_question)
-
-    @property
-    def is_question(self) -> bool:
-        return bool(self.for_each or self.predict or self.within or self.active_within or self.predict_links)
-
-    @property
-    def is_about_links(self) -> bool:
-        return self.predict_links or re.match(r"[\s(]*(list|array_agg)\s*\(", self.predict or "", re.I) is not None
+        of_tables = (self.link, self.edge_type, self.split_by, self.time, self.label_delay)
+        return any(of_tables) or any(getattr(self, name) for name in ASKING_OPTIONS)
 
     @property
     def named_columns(self) -> list[str]:

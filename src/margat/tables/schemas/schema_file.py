@@ -90,7 +90,8 @@ class SchemaFile(BaseModel):
 
     def options(self) -> Options:
         """Those that apply to every table."""
-        return Options.of(**self.model_dump(exclude={"tables", "database", "question"}), **self.question.model_dump())
+        shared = self.model_dump(exclude={"tables", "database"})
+        return Options.of(**shared.pop("question"), **shared)
 
 
 def _check_links(name: str, schema: SchemaFile) -> None:
@@ -164,7 +165,7 @@ def schema_text(schema: Schema, files: Mapping[str, str], database: str | None) 
             continue
         entry: dict[str, Any] = {"file": files[name]} if name in files else {}
         entry |= table.model_dump(include=set(TableEntry.model_fields) - {"directed"}, exclude_defaults=True)
-        if name == schema.main and not schema.timed and schema.links is None:
+        if name == schema.main and name not in schema.hides_later_rows and schema.links is None:
             entry.pop("time", None)
         if table.undated:
             entry["time"] = False
@@ -181,9 +182,7 @@ def schema_text(schema: Schema, files: Mapping[str, str], database: str | None) 
             types[table.label[0]] = "number"
         tables[name] = entry | ({"types": types} if types else {})
     shared = schema.model_dump(include=set(SchemaFile.model_fields) - {"tables", "question"}, exclude_defaults=True)
-    if schema.question is not None:
-        shared["question"] = schema.question.model_dump(include=set(QuestionEntry.model_fields), exclude_none=True)
-    if schema.links is not None:
-        shared["question"] = schema.links.model_dump(include=set(QuestionEntry.model_fields), exclude_none=True)
-        shared |= {} if schema.links.predict else {"predict_links": True}
+    if schema.asking is not None:
+        shared["question"] = schema.asking.model_dump(include=set(QuestionEntry.model_fields), exclude_none=True)
+        shared |= {} if "predict" in shared["question"] else {"predict_links": True}
     return tomlkit.dumps({**({"database": database} if database else {}), **shared, "tables": tables})

@@ -151,8 +151,7 @@ def as_options(draft: SchemaFile, options: Options) -> Options | None:
         or edges.time
         or edges.edge_type
         or oriented
-        or options.asks_for_links
-        or draft.options().is_question
+        or options.over(draft.options()).needs_a_schema
     ):
         return None
     if list(edges.links.values()) != ["nodes", "nodes"] or nodes.file is None or edges.file is None:

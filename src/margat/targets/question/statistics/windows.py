@@ -1,0 +1,19 @@
+"""The question that some rows are read for."""
+
+import numpy as np
+
+from margat.inputs.facts import Fact
+from margat.inputs.rows import Rows, once
+from margat.tables.schemas.asking import Question
+
+
+def question_of(subject: Rows | Fact) -> Question:
+    schema = subject.database.schema
+    assert schema is not None and schema.question is not None
+    return schema.question
+
+
+@once
+def windows_so_far(rows: Rows) -> np.ndarray:
+    """How many of the question's windows lie between the table's beginning and each group's time."""
+    return np.maximum((rows.now - rows.start) / question_of(rows).window, 1e-3)
