@@ -13,7 +13,7 @@ import polars as pl
 from margat._arrays import distinct_with_places
 from margat._jit import jit
 from margat._threads import in_threads
-from margat.database import Examples
+from margat.database.examples import Examples
 from margat.database.rows import ALWAYS, NodeTable, Relation, Times
 from margat.graph.topology import Topology
 

@@ -9,7 +9,7 @@ import polars as pl
 from scipy import sparse
 
 from margat._arrays import Matrix, rows_of
-from margat.database import Database
+from margat.database.database import Database
 from margat.database.from_tables import first_uses
 from margat.database.links import Links
 from margat.database.parts import Part, renumbering, stacked_relation

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from margat.database import Database, Examples
+from margat.database.database import Database
+from margat.database.examples import Examples
 from margat.database.rows import Times
 from margat.tables.split_names import TRAIN
 

@@ -1,6 +1,6 @@
 """The indexes that a way through the links follows."""
 
-from margat.database import Database
+from margat.database.database import Database
 from margat.database.index import LinkIndex, Way
 
 

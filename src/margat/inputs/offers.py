@@ -7,8 +7,7 @@ from margat.database.index import LinkIndex, Way
 from margat.database.links import Links
 from margat.features.cells import Cell, Feature
 from margat.features.recent_rows import RowsRead
-from margat.inputs import Input
-from margat.inputs.input import Offer, of_columns, of_rows
+from margat.inputs.input import Input, Offer, of_columns, of_rows
 from margat.inputs.rows import Filter
 from margat.inputs.statistics import aggregates, counts, labels, timing
 

@@ -77,6 +77,15 @@ class Dataset:
 
     # For training
 
+    def without_giveaways(self) -> "Dataset":
+        """With the columns left out that are its labels in disguise."""
+        if self.tables is None:
+            return self
+        tables = self.target.without_giveaways(self.tables, self.examples)
+        return replace(
+            self, database=replace(self.database, schema=tables.schema, tables=tables, notes=list(tables.notes))
+        )
+
     @step("Looking at the columns")
     def fit_encoder(self, text_model: str | None = None, device: str = "cpu") -> Encoder:
         """On what the split lets training see."""

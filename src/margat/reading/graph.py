@@ -133,7 +133,8 @@ class Graph:
             examples = with_split(examples, self.graph_id, dataset.seed, *masks)
         elif examples.drawn == "seed" and examples.flags(NO_PART).any():
             examples = with_split(examples, self.graph_id, dataset.seed)
-        return ReadGraph(replace(dataset, examples=examples))
+        dataset = replace(dataset, examples=examples)
+        return ReadGraph(dataset if y is None else dataset.without_giveaways())
 
     def to_arrays(self) -> "Graph":
         """A copy whose arrays you may edit. A model takes its features as they are, and makes none from tables."""

@@ -20,7 +20,6 @@ from margat.tables.schemas.matched import Ask, GivenTables, MatchedTables
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema
 from margat.tables.schemas.sources import is_table, open_for
-from margat.tables.split_names import TRAIN
 from margat.tables.table import STANDARD_INPUT
 from margat.targets import matching
 from margat.targets.opening import open_tables
@@ -228,10 +227,7 @@ def infer(sources: Mapping[str, Any], options: Options, seed: int, *, chunked: b
         from margat.targets.stores.slices import in_slices
 
         given = in_slices(given, guess_layout(given))
-    tables = matching.infer(given)
-    dataset = _dataset(tables, sources, seed)
-    checked = dataset.target.without_giveaways(tables, dataset.examples.part == TRAIN)
-    return dataset if checked.schema == tables.schema else _dataset(checked, sources, seed)
+    return _dataset(matching.infer(given), sources, seed).without_giveaways()
 
 
 def load(

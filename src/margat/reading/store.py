@@ -142,11 +142,9 @@ def _edges(
     if links is None:
         table = schema.edge_tables[0] if schema is not None and schema.edge_tables else "edges"
         return PlainEdges(topology=topology, attr=attr, cells=cells, table=table)
-    topology = replace(
-        with_types_of(links, topology),
-        kinds=tuple(EdgeKind(*kind) for kind in manifest["kinds"]),
-        **{name: arrays.get(name) for name in _LINKED_ARRAYS},
-    )
+    more: dict[str, Any] = {name: arrays.get(name) for name in _LINKED_ARRAYS}
+    kinds = tuple(EdgeKind(*kind) for kind in manifest["kinds"])
+    topology = replace(with_types_of(links, topology), kinds=kinds, **more)
     return LinkedEdges(rows=links, topology=topology, attr=attr, cells=cells)
 
 

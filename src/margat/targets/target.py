@@ -20,7 +20,7 @@ from margat.features.drift import DataSummary, degree_changes, degrees_of, summa
 from margat.inputs import Input
 from margat.inputs.offers import Offers
 from margat.inputs.rules import Rule, shared_metric
-from margat.tables.guessing.label_copies import with_kept_columns, without_label_copies
+from margat.tables.guessing.label_copies import telling_links, with_kept_columns, without_label_copies
 from margat.tables.guessing.quantities import with_telling_quantities
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.matched import Ask, MatchedTables
@@ -76,16 +76,24 @@ class Target(ABC):
     def load(draft: Draft, schema: Schema, ask: Ask | None) -> MatchedTables:
         """The same steps, by a complete schema."""
 
-    def without_giveaways(self, tables: MatchedTables, train: np.ndarray) -> MatchedTables:
-        """The last guesses, which compare the columns with the labels that `train`."""
-        return without_label_copies(with_kept_columns(with_telling_quantities(tables, train)), train)
+    def without_giveaways(self, tables: MatchedTables, examples: Examples) -> MatchedTables:
+        """The last guesses, which compare the columns with the training labels."""
+        y, train = examples.labels, examples.part == TRAIN
+        return without_label_copies(with_kept_columns(with_telling_quantities(tables, y, train)), y, train)
 
     def doubts(self, database: Database, examples: Examples) -> list[str]:
         """What the user must settle before training. Each says what is open, and how to settle it."""
-        doubts, tables = [], database.tables
-        if tables is not None and tables.labels is not None and tables.labels.unsure:
+        doubts, tables = list[str](), database.tables
+        if tables is None:
+            return doubts
+        for link in telling_links(tables, examples.labels, examples.part == TRAIN):
+            doubts.append(
+                f"Whether the link {link!r} is filled tells the label. If it is filled in later, leave it out of the "
+                f"links, or say under `known_at` when. If it is known beforehand, pass --keep '{link}'."
+            )
+        if tables.labels is not None and tables.labels.unsure:
             doubts.append(tables.labels.unsure)
-        if tables is not None and tables.time_doubt and (examples.drawn or not tables.time_doubt.of_split):
+        if tables.time_doubt and (examples.drawn or not tables.time_doubt.of_split):
             doubts.append(tables.time_doubt.message)
         return doubts
 

@@ -50,6 +50,10 @@ def _marks_a_class(filled: np.ndarray, classes: np.ndarray) -> bool:
     return bool(is_pure and hits >= max(_FEWEST_ROWS, size / 2) and size <= 0.6 * len(classes))
 
 
+def _filling_tells(filled: np.ndarray, classes: np.ndarray) -> bool:
+    return _marks_a_class(filled, classes) or _is_recoding(filled.astype(np.int64), classes)
+
+
 def _follows_number(cells: pl.Series, y: np.ndarray) -> bool:
     pairs = pl.DataFrame({"cell": cells, "label": y}).fill_nan(None).drop_nulls()
     is_enough = pairs["label"].n_unique() > 1 and len(pairs) > max(_FEWEST_ROWS, len(y) / 2)
@@ -78,7 +82,7 @@ def _how_it_tells(cells: pl.Series, y: np.ndarray, train: np.ndarray) -> str | N
         classes = np.unique(classes, return_inverse=True)[1]
         if _is_recoding(codes - codes.min(), classes):
             return "it is a copy of the label"
-        if _marks_a_class(filled, classes) or _is_recoding(filled.astype(np.int64), classes):
+        if _filling_tells(filled, classes):
             return "whether it is filled tells the label"
         if _is_recoding(is_usual.astype(np.int64), classes):  # as a loss of 0 stands for none
             return "whether it has its usual value tells the label"
@@ -120,24 +124,22 @@ def _cells(tables: MatchedTables, name: str, rows: np.ndarray) -> Iterator[tuple
 def with_kept_columns(tables: MatchedTables) -> MatchedTables:
     """`--keep` joins each table's own `keep`."""
     roles, asked = tables.schema.tables, tables.given.options.keep
-    names = [column for each in roles.values() for column in each.columns]
+    names = [column for each in roles.values() for column in (*each.columns, *each.links)]
     for column in (*asked, *(column for each in roles.values() for column in each.keep)):
         if not find(names, column):
             raise MargatError(f"No table has a feature {column!r} (--keep). {choices(column, names)}")
     kept = {}
     for name, each in roles.items():
-        found = (find(list(each.columns), column) for column in (*each.keep, *asked))
+        found = (find([*each.columns, *each.links], column) for column in (*each.keep, *asked))
         kept[name] = each.model_copy(update={"keep": sorted(set(filter(None, found)))})
     schema = tables.schema.model_copy(update={"tables": kept})
     return replace(tables, known=schema, schema=schema)
 
 
-def without_label_copies(tables: MatchedTables, train: np.ndarray) -> MatchedTables:
+def without_label_copies(tables: MatchedTables, y: np.ndarray, train: np.ndarray) -> MatchedTables:
     """Only the labels that `train` are compared."""
-    if tables.labels is None:
-        return tables
     sample = np.sort(np.random.default_rng(0).permutation(len(tables.loaded))[:_MOST_ROWS])
-    y = tables.labels.y[tables.loaded[sample]]
+    y = y[tables.loaded[sample]]
     train = train[tables.loaded[sample]] & labelled(y)
     roles, notes = dict(tables.schema.tables), []
     for name, rows in _tables_beside(tables) if train.any() else ():
@@ -157,3 +159,15 @@ def without_label_copies(tables: MatchedTables, train: np.ndarray) -> MatchedTab
             notes.append(f"Column {shown!r} is left out: {reason}. If it is known beforehand, pass --keep '{column}'.")
     schema = tables.schema.model_copy(update={"tables": roles})
     return replace(tables, known=schema, schema=schema, notes=[*notes[:_MOST_NOTES], *tables.notes])
+
+
+def telling_links(tables: MatchedTables, y: np.ndarray, train: np.ndarray) -> list[str]:
+    """The link columns of the table to predict that are filled for one class alone, as that of a fraud's case is."""
+    main, train = tables.schema.main, train & labelled(y)
+    if y.ndim > 1 or y.dtype.kind == "f" or not train.any():
+        return []
+    classes = np.unique(y[train], return_inverse=True)[1]
+    links = {
+        name: rows for name, rows in tables.links.get(main, {}).items() if name not in tables.schema.tables[main].keep
+    }
+    return [name for name, rows in links.items() if _filling_tells(rows[train] >= 0, classes)]

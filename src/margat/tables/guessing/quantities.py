@@ -26,14 +26,14 @@ def _moves_with(numbers: np.ndarray, y: np.ndarray) -> bool:
     return False
 
 
-def with_telling_quantities(tables: MatchedTables, train: np.ndarray) -> MatchedTables:
+def with_telling_quantities(tables: MatchedTables, y: np.ndarray, train: np.ndarray) -> MatchedTables:
     """Only the labels that `train` are compared."""
     name = tables.schema.main
     roles, table = tables.schema.tables[name], tables.tables[name]
-    if tables.labels is None:
-        return tables
-    y = tables.labels.y[tables.loaded]
+    y = y[tables.loaded]
     train = train[tables.loaded] & labelled(y)
+    if not train.any():
+        return tables
     columns, notes = dict(roles.columns), tables.notes
     for column, form in roles.columns.items():
         if (form.type, form.reason) != SECOND_ID or is_named_like_ids(column):

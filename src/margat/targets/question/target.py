@@ -54,7 +54,7 @@ class QuestionTarget(DatedTarget):
         assert self.schema is not None and self.schema.question is not None
         return self.schema.question
 
-    def without_giveaways(self, tables: MatchedTables, train: np.ndarray) -> MatchedTables:
+    def without_giveaways(self, tables: MatchedTables, examples: Examples) -> MatchedTables:
         """Its labels lie in the future, so no column is a copy of them."""
         return with_kept_columns(tables)
 
