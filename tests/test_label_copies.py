@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from helpers import command, frames, schema_of, shop, write_tables
 
-from margat import NodeClassifier, read_graph
+from margat import MargatError, NodeClassifier, read_graph
 
 LABEL, ROW = pl.col("label"), pl.int_range(pl.len())
 DISGUISES = {
@@ -86,3 +86,19 @@ def test_the_command_and_python_both_tell_of_it_and_a_schema_remembers_what_is_k
     assert command("inspect", tmp_path, "--keep", "outcome", "--schema-out", tmp_path / "schema.toml").status == 0
     assert np.shape(read_graph(tmp_path / "schema.toml").x)[1] > read_graph(tmp_path).x.shape[1]
     assert "Did you mean 'outcome'" in command("inspect", tmp_path, "--keep", "outcomes").err
+
+
+def test_a_copy_of_labels_that_are_given_later_is_left_out():
+    nodes, edges = frames()
+    graph = read_graph(nodes, edges)
+    relabelled = graph.with_labels(nodes["colour"].to_numpy())
+    assert any("'colour' is left out" in note for note in relabelled.notes)
+    assert relabelled.x.shape == read_graph(nodes, edges, ignore="colour").x.shape != graph.x.shape
+
+
+def test_a_link_that_only_one_class_has_stops_training_unless_it_is_kept():
+    nodes = frames()[0].with_columns(case=pl.when(LABEL == "law").then(pl.format("case {}", ROW % 5)))
+    with pytest.raises(MargatError, match="Whether the link 'case' is filled tells the label"):
+        NodeClassifier("trees").fit(read_graph(nodes, link="case"))
+    graph = read_graph(nodes, link="case", keep="case")
+    assert NodeClassifier("trees").fit(graph).score(graph) > 0.5

@@ -130,8 +130,8 @@ def test_a_failed_conversion_leaves_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("sources.bin", lambda content: b"\xff\xff\xff\x7f" + content[4:], "damaged"),
-        ("y.bin", lambda content: content[:-8], "damaged"),
+        ("sources.npy", lambda content: content[:-4] + b"\xff\xff\xff\x7f", "damaged"),
+        ("y.npy", lambda content: content[:-8], "damaged"),
         ("store.json", lambda content: content.replace(b'"format_version": 4', b'"format_version": 9'), "newer"),
     ],
 )

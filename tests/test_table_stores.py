@@ -17,8 +17,8 @@ import margat
 from margat import MargatError, NodeClassifier, read_graph
 from margat.datasets.example import orders
 from margat.tables import limits
-from margat.tables.stores import slices, table_store
-from margat.tables.stores.hashes import hashes_of
+from margat.targets.stores import slices, table_store
+from margat.targets.stores.hashes import hashes_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
 RANDOM, NIGHT = np.random.default_rng(0), datetime.datetime(2024, 11, 1)
