@@ -1,6 +1,6 @@
 """The default preset. It adapts to a few measurements of the graph and of its training labels.
 
-docs/accuracy.md gives the reasons.
+docs/accuracy.md gives what each rule gains. A comment here names the data that a constant was measured on.
 """
 
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 SKEWED = 10  # the imbalance beyond which a class counts as rare
-FEW_LABELS = 64
+FEW_LABELS = 64  # folds gained six points on Cora with 50
 HISTORY = 12  # rows per link. On flights, payments and races, 8 scored the same.
 _EPOCH_STEPS = 50  # beside the trees, so that a large table validates as often as a small one
 _TRIAL_STEPS = 10
@@ -18,6 +18,15 @@ _FEWEST_FOLDED_LABELS, _MOST_FOLDED_LABELS = 200, 50_000
 _MOST_FOLDED_TEXT_LABELS = 500  # folds gained two points on papers' titles with 200 labels, and little with 1,000
 _MOST_TREE_EDGES = 5_000_000
 _MOST_TREE_OUTPUTS = 32  # the trees' time grows with their number
+_FOR_MANY_ANSWERS = {  # on PPI
+    "heads": 4,
+    "hidden": 128,
+    "readout": "attention",
+    "shortcuts": False,
+    "dropout": 0.1,
+    "learning_rate": 0.005,
+    "averaging": 0.97,
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,7 @@ class Profile:
 
     @property
     def scarce(self) -> bool:
+        """The limit lies between Citeseer, which is best treated as scarce, and Amazon Photo."""
         return self.train_nodes < 3000
 
     @property
@@ -65,10 +75,12 @@ class Profile:
 
     @property
     def narrow(self) -> bool:
+        """The limit lies between tables of numbers, with up to 64 columns, and bags of 500 words or more."""
         return self.features < 100
 
     @property
     def crossing(self) -> bool:
+        """The limit lies between tolokers, at 0.1, and imdb, at 0.23."""
         return self.homophily < 0.15
 
     @property
@@ -81,7 +93,7 @@ class Profile:
 
     @property
     def smooth(self) -> bool:
-        """With few labels for many features, a node's own weights get learned by heart. Smoothing alone is better."""
+        """Layers with no weights for the node itself bore false edges better on Cora."""
         return self.scarce and not (self.narrow or self.crossing or self.typed)
 
     @property
@@ -111,38 +123,30 @@ class Profile:
 
     @property
     def self_taught(self) -> bool:
-        """Elsewhere the early guesses are poor, and training on them stalls."""
+        """Elsewhere the early guesses are poor. They cost five points on Cora with three classes made rare."""
         return self.smooth and self.exclusive and not self.skewed
 
 
 def _layers(profile: Profile) -> int:
-    if profile.typed:
+    if profile.typed:  # with fewer, the farthest table is never heard
         return min(max(2, profile.reach), 4)
-    if profile.batch_size:  # each sampled layer costs ten times more
+    if profile.batch_size:  # four sampled layers took four times as long on Minesweeper
         return 2
     if profile.many_answers:
         return 3
-    if profile.narrow:
-        return 4 if profile.crossing else 3
-    return 2
-
-
-def _hidden(profile: Profile) -> int:
-    if profile.many_answers:
-        return 128
-    return 64 if profile.outputs > 20 else 32
+    return 4 if profile.narrow and profile.crossing else 2  # on Minesweeper
 
 
 def _network(profile: Profile) -> dict[str, Any]:
     return {
         "layers": _layers(profile),
-        "heads": 4 if profile.many_answers else 2,
-        "hidden": _hidden(profile),
+        "heads": 2,
+        "hidden": 64 if profile.outputs > 20 else 32,  # on two of PPI's graphs
         "scorer_hidden": 8,
-        "readout": "attention" if profile.smooth or profile.many_answers else "linear",
-        "activation": "elu" if profile.smooth or profile.narrow else "relu",
+        "readout": "attention" if profile.smooth else "linear",
+        "activation": "elu" if profile.smooth or profile.narrow else "relu",  # on Minesweeper and Chameleon
         "residual": not profile.smooth,
-        "shortcuts": not profile.many_answers,
+        "shortcuts": True,
         "own_path": True,
         "evidence": True,
         # Held-out graphs have no labels to show, and on a sampled graph two more passes cost too much.
@@ -156,58 +160,51 @@ def _network(profile: Profile) -> dict[str, Any]:
 
 
 def _constraints(profile: Profile) -> dict[str, Any]:
-    # Where edges cross classes as often as chance has it, "prefer your own class" is bad advice.
+    # Where edges cross classes by chance, as on Actor, "prefer your own class" only costs time. A gradual fade did
+    # better than a step on a generated graph with four false edges to each real one.
     trust = round(min(1.0, max(0.0, (profile.homophily - 0.1) / 0.2)), 2)
-    weight = trust if profile.scarce else round(0.3 * trust, 3)
+    weight = trust if profile.scarce else round(0.3 * trust, 3)  # on Cora and Pubmed
     return {
         "structure_weight": weight,
         "boundary_weight": weight,
-        "structure_margin": 0.5,
-        "decoys": 1.0 if trust > 0.5 and not profile.typed else 0.0,
+        "structure_margin": 0.5,  # on Cora with false edges
+        "decoys": 1.0 if trust > 0.5 and not profile.typed else 0.0,  # they ruined the network on dblp
     }
-
-
-def _dropouts(profile: Profile, load: float) -> tuple[float, float]:
-    """On the hidden layers, and on the features."""
-    if profile.narrow:
-        if profile.scarce:
-            return 0.3, 0.0
-        return 0.1 if profile.many_answers else 0.0, 0.0
-    hidden = 0.7 if profile.scarce and profile.crossing else 0.5
-    if profile.self_taught and load > 4:
-        return hidden, 0.75
-    return hidden, 0.5 if load > 0.1 else 0.2
 
 
 def _regularisation(profile: Profile) -> dict[str, Any]:
     load = profile.features / profile.train_nodes
-    dropout, input_dropout = _dropouts(profile, load)
+    dropout = 0.7 if profile.scarce and profile.crossing else 0.5  # on Chameleon
+    input_dropout = 0.5 if load > 0.1 else 0.2  # on Actor and Pubmed
+    if profile.narrow:  # on house
+        dropout = input_dropout = 0.0
+    decay = min(0.001 * load, 3 / profile.train_nodes, 0.002)  # on Minesweeper, imdb and Chameleon, in turn
     return {
         "dropout": dropout,
         "input_dropout": input_dropout,
-        "weight_decay": float(f"{min(0.001 * load, 3 / profile.train_nodes, 0.002):.2g}"),
+        "weight_decay": float(f"{decay:.2g}"),
         "self_training": float(profile.self_taught),
     }
 
 
 def _schedule(profile: Profile) -> dict[str, Any]:
+    """The limits are budgets of steps, so that long epochs get fewer."""
     steps = profile.steps
-    full_batch_rate = 0.01 if profile.scarce else 0.02
     return {
-        "learning_rate": 0.005 if steps >= 8 else full_batch_rate,
-        "averaging": 0.97 if steps >= 8 else 0.9,
+        "learning_rate": 0.01,  # 0.02 on seven graphs, and 0.005 on two sampled ones, were within 0.2 points
+        "averaging": 0.9,
         "epochs": max(30, min(400, 2000 // steps)),
-        # A few hundred validation labels often peak by chance, before the decoys have taught the scorer.
+        # On Cora, the validation labels often peak by chance before the decoys have taught the scorer.
         "min_epochs": max(1, 100 // steps) if profile.self_taught else 1,
         "patience": max(6, min(50, (200 if profile.batch_size else 400) // steps)),
     }
 
 
 def _economies(profile: Profile, schedule: dict[str, Any], *, trees: bool) -> dict[str, Any]:
-    """Beside the trees, the network's last small gains add nothing to the blend."""
+    """Beside the trees, the network's last small gains add nothing to the blend: on Actor they doubled its time."""
     if profile.few:  # a dozen labels would choose the epoch by luck, and then flatter the score
         return {"folds": _FOLDS, "epochs": 100, "min_epochs": 100}
-    settings: dict[str, Any] = {"max_neighbours": 16 if profile.degree > 40 else None}
+    settings: dict[str, Any] = {"max_neighbours": 16 if profile.degree > 40 else None}  # on tolokers
     if trees:
         settings |= {
             "patience": min(schedule["patience"], 25),
@@ -225,13 +222,12 @@ def for_history(profile: Profile) -> dict[str, Any]:
     network = {"history": HISTORY, "layers": 2, "heads": 4, "hidden": 8, "scorer_hidden": 4}
     unused = {"own_path": False, "evidence": False, "relations": False, "decoys": 0.0, "self_training": 0.0}
     unused |= {"structure_weight": 0.0, "boundary_weight": 0.0}
-    network["top_k"] = HISTORY // 2  # on payments and on a shop's orders, it scored no worse than keeping all
+    network["top_k"] = HISTORY // 2  # it gained 0.2 points on ffsd
     learning = {"learning_rate": 0.004, "weight_decay": 0.0, "dropout": 0.1, "input_dropout": 0.1, "averaging": 0.98}
     schedule = {"epochs": min(100, 1500 // steps), "min_epochs": 1, "patience": min(20, 150 // steps), "min_gain": 0.0}
     schedule["trial"] = schedule["patience"]
-    metric = "roc_auc" if profile.exclusive and profile.outputs == 2 and not profile.skewed else profile.metric
     batches = {"batch_size": _HISTORY_BATCH, "epoch_steps": _EPOCH_STEPS}
-    return network | unused | learning | schedule | batches | {"metric": metric}
+    return network | unused | learning | schedule | batches
 
 
 def default_preset(profile: Profile, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -242,6 +238,7 @@ def default_preset(profile: Profile, chosen: Mapping[str, Any]) -> dict[str, Any
         **_constraints(profile),
         **_regularisation(profile),
         **schedule,
+        **(_FOR_MANY_ANSWERS if profile.many_answers else {}),
         **(_economies(profile, schedule, trees=trees) if chosen["model"] == "cgat" else {}),
         **({"folds": _FOLDS} if chosen.get("text_model") and profile.suits_text_folds else {}),
         "metric": profile.metric,

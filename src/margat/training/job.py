@@ -31,7 +31,7 @@ from margat.training.stand_ins import StandIns
 _BATCH_SIZE = 1024
 _FULL_BATCH_SHARE = 1 / 3  # of the memory
 _MOST_VALIDATION = 50_000
-_TELLING = 0.2  # the share of the variance that the classes explain
+_TELLING = 0.2  # the share of the variance that the classes explain. Lengths gained two points on Chameleon.
 
 
 @dataclass(frozen=True)
