@@ -206,7 +206,7 @@ def test_a_date_that_was_past_in_training_is_hidden_where_a_new_row_has_it_in_th
 def test_a_link_that_is_filled_in_later_is_hidden_until_then():
     examples = PEOPLE.with_columns(agent=pl.when("label").then(pl.lit("recovery")))
     options = {"examples": examples, "links": {"person": "people", "agent": "agents"}}
-    assert roc_auc(read_graph(schema(events(ASKED), **options))) > 0.99
+    assert roc_auc(read_graph(schema(events(ASKED), **options), keep="agent")) > 0.99
     assert_chance(schema(events(ASKED), **options, known_at={"agent": "1d"}))
 
 
