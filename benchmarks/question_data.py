@@ -57,7 +57,7 @@ def stats(cutoff: str = "2014-06-01") -> Case:
         },
         "badges": {"file": badges.filter(pl.col("Date") < time).drop("Id"), "links": {"UserId": "users"}},
     }
-    question = {"for_each": "users", "predict": "count(posts.*) > 0", "within": "90d", "active_within": "9999d"}
+    question = {"for_each": "users", "predict": "count(posts.*) > 0", "within": "90d", "where": "count(posts.*) > 0"}
     read = partial(margat.read_graph, {"tables": tables}, drop_unknown_edges=True, **question)
     events = posts.select(id=pl.col("OwnerUserId").cast(str), time="CreationDate", amount="PostTypeId").drop_nulls()
     return Case(read, time, 90, events, lambda count, total: count > 0)

@@ -24,7 +24,7 @@ def dated():
 def test_no_window_of_links_reaches_the_next_part(dated):
     model, lines = dated
     graph = model._run.read(lines).graph
-    holdout, window = holdout_of(graph, 0, TRAINING_LINKS), graph.question.window
+    holdout, window = holdout_of(graph, 0, TRAINING_LINKS), graph.asked.window
     assert max(each.time for each in holdout.train) + window <= holdout.val.time + 1e-6
     assert holdout.val.time + window <= holdout.test.time + 1e-6
 

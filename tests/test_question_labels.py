@@ -1,13 +1,15 @@
 """A question's labels against DuckDB, its windows against plain code, and the questions that are refused."""
 
 import datetime
+import re
+import shlex
 
 import duckdb
 import numpy as np
 import polars as pl
 import pytest
 from helpers import command, tree_inputs
-from hypothesis import assume, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from margat import MargatError, NodeClassifier, read_graph
@@ -52,47 +54,99 @@ CONDITIONS = [
     "gift is not true",
     "placed >= '2024-01-20'",
 ]
-aggregates = st.one_of(
-    st.sampled_from(["count(*)", "count(kind)", "count(distinct kind)", "count(distinct items)"]),
-    st.builds("{}({})".format, st.sampled_from(["sum", "avg", "min", "max"]), st.sampled_from(VALUES)),
-)
+numbers = st.builds(
+    "{}{}".format,
+    st.sampled_from(["count(*)", "count(kind)", "count(distinct kind)", "count(distinct items)"])
+    | st.builds(
+        "{}({})".format, st.sampled_from(["sum", "avg", "min", "max", "first", "last"]), st.sampled_from(VALUES)
+    ),
+    st.just("") | st.sampled_from(CONDITIONS).map(" filter (where {})".format),
+).map(lambda text: text.replace("count(*)", "count(orders.*)"))
+OF_VISITS = ["count(visits.*)", "max(pages)", "sum(pages) filter (where pages > 1)"]
+PREDICTED = [
+    *("{0}", "{0} > 1.005", "{0} / {1}", "{0} - {2}", "{0} <= 0.505 and {2} < 2 or {1} > 3.005"),
+    *("case when {0} > 2.005 then 'high' when {2} > 0 then 'seen' else 'low' end", "coalesce(last(kind), 'none')"),
+    *("first(kind)", "mode(kind)", "mode(items) = 1 or last(gift)"),
+]
+WHERE = [
+    *(None, "{0} > 1.005", "{2} > 0 or {0} is null", "last(kind) <> 'cake' and customer <> 'c1'"),
+    "count(*) filter (where placed >= now() - interval '20 days') >= 2",
+    "max(seen) > now() - interval 1 month or date_diff('day', min(placed), now()) > 30",
+]
 
 
-@settings(max_examples=50)
+def drawn_visits(seed):
+    random = np.random.default_rng(seed + 1)
+    seen = [START + datetime.timedelta(hours=int(each)) for each in random.integers(24 * 119, size=200)]
+    customers = [f"c{number}" for number in random.geometric(0.04, 200)]
+    return pl.DataFrame({"customer": customers, "seen": seen, "pages": random.integers(1, 5, 200)})
+
+
+def in_duckdb(expression, rows):
+    """Each aggregate becomes a query of its own, over those of the entity's `rows` that it is about."""
+
+    def query(match):
+        function, value, condition = match[1], re.sub(r"\w+\.\*", "*", match[2]), match[3] or ""
+        table, time = ("visits", "seen") if re.search("visits|pages|seen", match[0]) else ("orders", "placed")
+        order = {"first": f"{time}, {value}", "last": f"{time}, {value} nulls first", "mode": value}.get(function)
+        call = f"{function}({value}{f' order by {order}' if order else ''}){condition}"
+        call = f"coalesce({call}, 0)" if function == "sum" else call
+        return f"(select {call} from {table} t where t.customer = e.customer and {rows.format(time=time)})"
+
+    inside = r"(?:[^()]|\((?:[^()]|\([^()]*\))*\))*"
+    pattern = rf"(count|sum|avg|min|max|first|last|mode)\(({inside})\)( filter \({inside}\))?"
+    expression = re.sub(r" / (.*)", r" / nullif(\1, 0)", expression)
+    return re.sub(pattern, query, expression).replace("now()", "e.moment")
+
+
+@settings(max_examples=30, phases=[Phase.generate])  # to shrink a failure takes minutes
 @given(
     seed=st.integers(0, 1000),
-    aggregate=aggregates,
-    condition=st.none() | st.sampled_from(CONDITIONS),
-    comparison=st.sampled_from(["", "", "> 1.005", "<= 0.505", "!= 0"]),
-    days=st.sampled_from([7, 10, 24]),
+    parts=st.tuples(numbers, numbers, st.sampled_from(OF_VISITS)),
+    predict=st.sampled_from(PREDICTED),
+    where=st.sampled_from(WHERE),
+    lengths=st.sampled_from(
+        [("7 days", "0 days"), ("10 days", "4 days"), ("24 days", "0 days"), ("1 month", "0 days")]
+    ),
     whole_days=st.booleans(),
 )
-def test_every_label_is_duckdbs_answer(seed, aggregate, condition, comparison, days, whole_days):
-    rows = drawn_rows(seed, whole_days=whole_days)
-    total = f"{aggregate} filter (where {condition})" if condition else aggregate
-    comparison = comparison if aggregate.startswith("count") else comparison.replace("!= 0", "> 3.005")
+def test_every_label_and_every_where_is_duckdbs_answer(seed, parts, predict, where, lengths, whole_days):
+    rows, visits = drawn_rows(seed, whole_days=whole_days), drawn_visits(seed)
+    predict, where, (within, after) = predict.format(*parts), where and where.format(*parts), lengths
+    if within == "1 month":  # which needs a longer history
+        rows, visits = (
+            pl.concat([table, table.with_columns(pl.col(time).dt.offset_by("120d"))])
+            for table, time in ((rows, "placed"), (visits, "seen"))
+        )
+    tables = {"orders": {"file": rows, "time": "placed"}, "visits": {"file": visits, "time": "seen"}}
     try:
-        graph = read_graph(rows, **ASK | {"predict": f"{total} {comparison}", "within": f"{days}d"})
+        graph = read_graph(
+            {"tables": tables}, for_each="customer", predict=predict, where=where, within=within, after=after
+        )
     except MargatError as error:
-        assume("in every window that trains" not in str(error))
+        assume(not re.search("in (every|the) windows? that train|No entity", str(error)))
         raise
-    asked = pl.DataFrame([name.split("@") for name in graph.ids], ["entity", "moment"], orient="row")
-    connection = duckdb.connect()
+    actual = dict(zip(graph.ids, np.array(graph.classes)[graph.y] if graph.classes else graph.y, strict=True))
+    connection = duckdb.connect(config={"threads": 1})
     connection.execute(
-        "create table rows(customer text, placed timestamp, price double, items int, kind text, gift bool)"
+        "create table orders(customer text, placed timestamp, price double, items int, kind text, gift bool)"
     )
-    connection.register("frame", rows).execute("insert into rows select * from frame")
-    total = f"coalesce({total}, 0)" if aggregate.startswith("sum") else total
-    expected = {}
-    for moment in asked["moment"].unique():
-        inside = f"placed >= timestamp '{moment}' and placed < timestamp '{moment}' + interval {days} day"
-        query = f"""select e.customer, (select {total} {comparison} from rows where customer = e.customer and {inside})
-            from (select distinct customer from rows where placed < timestamp '{moment}' and customer is not null) e"""
-        expected |= {f"{name}@{moment}": label for name, label in connection.execute(query).fetchall()}
-    assert set(graph.ids) == set(expected)
-    labels = np.array([expected[name] for name in graph.ids], float)
-    actual = np.array([*(name == "true" for name in graph.classes), np.nan])[graph.y] if comparison else graph.y
-    np.testing.assert_allclose(actual, labels, rtol=1e-5, atol=1e-5)
+    connection.register("given", rows).register("given_visits", visits)
+    connection.execute("insert into orders from given; create table visits as from given_visits")
+    opens = f"e.moment + interval '{after}'"
+    label = in_duckdb(predict, f"{{time}} >= {opens} and {{time}} < {opens} + interval '{within}'")
+    is_kept = in_duckdb(where or "true", "{time} < e.moment")
+    query = f"""select e.customer || '@' || e.moment::date, ({label})::{"text" if graph.classes else "double"} as label
+        from (select distinct customer, moment from (select customer, placed from orders union all
+            select customer, seen from visits), (select unnest(?)::timestamp as moment) where placed < moment) e
+        where customer is not null and ({is_kept})"""
+    times = [
+        graph.dataset.database.schema.question.time_text(each) for each in graph.dataset.database.schema.question.times
+    ]
+    expected = {name: label for name, label in connection.execute(query, [times]).fetchall() if label is not None}
+    if "(other)" in actual.values():
+        expected = {name: label if label in graph.classes else "(other)" for name, label in expected.items()}
+    assert actual == (expected if graph.classes else pytest.approx(expected, rel=1e-5, abs=1e-5))
 
 
 def moments(graph, mask):
@@ -187,8 +241,19 @@ def test_windows_are_what_plain_code_finds():
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"predict": "amount"}, "no single aggregate"),
-        ({"predict": "sum(amount) + count(*)"}, "no single aggregate"),
+        ({"predict": "amount"}, "no aggregate"),
+        ({"predict": "median(amount)"}, "The aggregates are"),
+        ({"predict": "last(amount order by amount)"}, "always go by time"),
+        ({"predict": "count(*) filter (where placed > now())"}, "is for --where"),
+        ({"predict": "max(placed)"}, "has the type TIMESTAMP"),
+        ({"where": "delivery = 'late'"}, "outside any aggregate"),
+        ({"where": "count(*)"}, "not true or false"),
+        ({"where": "sum(amont) > 50"}, "no such column.*amount"),
+        ({"where": "max(placed) > 5"}, "can't be worked out"),
+        ({"after": "100d"}, "--after 100d is too long"),
+        ({"every": "1y"}, "--every 1y is too long"),
+        ({"every": "1s"}, "the limit is"),
+        ({"within": "1y"}, "too long"),
         ({"predict": "sum(max(amount))"}, "may not"),
         ({"predict": "count(*) = 0; drop table orders"}, "second statement"),
         ({"predict": "sum((select 1))"}, "subquery"),
@@ -196,7 +261,6 @@ def test_windows_are_what_plain_code_finds():
         ({"predict": "count(read_text('notes.txt'))"}, "may not"),
         ({"predict": "sum(amont)"}, "no such column.*amount"),
         ({"predict": "sum(delivery)"}, "needs numbers in delivery"),
-        ({"predict": "count(*) > sum(amount)"}, "no number"),
         ({"predict": "count(*) >= 0"}, "answer true in every window"),
         ({"predict": "sum(amount) filter (where amount < 0)"}, "answer 0 in every window"),
         ({"within": "200d"}, "too long"),
@@ -207,7 +271,7 @@ def test_a_bad_question_is_refused_with_one_that_works(tmp_path, changes, cause)
     with pytest.raises(MargatError, match=cause) as error:
         read_graph(tmp_path / "orders.csv", **ASK | changes)
     flag, _, value = str(error.value).rpartition("One that works: --")[2].partition(" ")
-    assert len(set(read_graph(tmp_path / "orders.csv", **ASK | {flag: value.strip('"')}).y)) > 1
+    assert len(set(read_graph(tmp_path / "orders.csv", **ASK | changes | {flag: shlex.split(value)[0]}).y)) > 1
 
 
 @pytest.mark.parametrize(

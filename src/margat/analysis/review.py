@@ -13,6 +13,7 @@ from margat.reading.dataset import Dataset
 from margat.run.run import Prepared, Run
 from margat.tables.schemas import clock
 from margat.tables.schemas.options import time_text
+from margat.tables.schemas.spans import is_duration
 from margat.tasks import Numbers, Task
 
 _WORK = 10_000_000  # for the whole queue; see `Explainer.explain`
@@ -65,7 +66,7 @@ def first_of_slices(
 def _moment(given: Any, moments: clock.Moments, option: str) -> float:
     """A duration counts back from the latest row."""
     text = time_text(given)
-    if clock.is_duration(text) and text.strip()[-1].isalpha():
+    if is_duration(text) and text.strip()[-1].isalpha():
         return float(moments.present.max()) - clock.duration(text, moments, option)
     return clock.moment_of(text, moments, option)
 

@@ -107,13 +107,21 @@ class GraphOptions:
     ] = None
     table: Annotated[str | None, _option("--table", "NAME", "In a database, the table to predict.")] = None
     for_each: Annotated[
-        str | None, _option("--for-each", "NAME", "The entities: a table, or a column's values.", "Question")
+        str | None,
+        _option("--for-each", "NAME", "The entities: a table, or the values of one or more columns.", "Question"),
     ] = None
     predict: Annotated[
         str | None,
         _option("--predict", "SQL", 'Of their next rows, as "count(*) = 0", "sum(price)" or "list(item)".', "Question"),
     ] = None
-    within: Annotated[str | None, _option("--within", "DURATION", "The window, such as 60d.", "Question")] = None
+    within: Annotated[str | None, _option("--within", "DURATION", "The window, such as 60d or 1mo.", "Question")] = None
+    after: Annotated[str | None, _option("--after", "DURATION", "A gap before the window.", "Question")] = None
+    every: Annotated[
+        str | None, _option("--every", "DURATION", "The step between the past times to learn from.", "Question")
+    ] = None
+    where: Annotated[
+        str | None, _option("--where", "SQL", 'Which entities, by their past, as "count(*) >= 2".', "Question")
+    ] = None
     active_within: Annotated[
         str | None,
         _option("--active-within", "DURATION", "Ask only about entities with a row this recently.", "Question"),

@@ -17,13 +17,13 @@ def question_lines(about: dict[str, Any], *, has_classes: bool) -> list[str]:
     """`about` is a `Periods`: the question in words, and its times, each with its share of true answers or its mean."""
     periods = about["periods"]
     lines = [
-        about["sentence"],
+        *filter(None, (about["sentence"], about["kept"])),
         f"It is asked at {len(periods)} past times, from {periods[0]['time']} to {periods[-1]['time']}:",
     ]
     width, step = max(len(period["time"]) for period in periods), 1 + len(periods) // _MOST_PERIODS
     for place, period in enumerate(periods):
         if place % step == 0 or period["part"] in ("val", "test"):
-            rate = f"{period['rate']:.1%} true" if has_classes else f"mean {period['rate']:,.4g}"
+            rate = f"{period['rate']:.1%} {about['rate_of']}" if has_classes else f"mean {period['rate']:,.4g}"
             lines.append(
                 f"  {period['time']:{width}}  {period['part'] or '':5}  {period['entities']:>9,} entities  {rate}"
             )
@@ -66,7 +66,7 @@ def _say_backtest(periods: list[dict[str, Any]], spreads: dict[str, dict[str, fl
     for name, each in spreads.items():
         say(f"{name.replace('_', ' ')}: {each['mean']:,.4g} on average, with a spread of {each['spread']:,.3g}.")
     for period in periods:
-        if period.get("rate") is not None and period["roc_auc"] is None:
+        if period.get("rate") is not None and period.get("roc_auc", 0) is None:
             say(f"There is no score from {period['time']}, since {_why_no_score([period])}.")
     if verdicts := Counter(period["verdict"] for period in periods if period.get("verdict")):
         counts = ", and ".join(f"{verdict} in {count}" for verdict, count in verdicts.most_common())

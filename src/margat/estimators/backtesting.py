@@ -10,11 +10,11 @@ import polars as pl
 
 from margat.estimators.base import FilePath
 from margat.estimators.estimator import NodeEstimator
-from margat.inputs.rules import is_true
 from margat.reading.dataset import Dataset
 from margat.reading.graph import Graph, dataset_of
 from margat.tables.schemas.matched import Ask
 from margat.targets.matching import infer
+from margat.targets.periods import followed_values
 
 
 def _period(estimator: NodeEstimator, dataset: Dataset, time: str) -> dict[str, Any]:
@@ -30,16 +30,18 @@ def _period(estimator: NodeEstimator, dataset: Dataset, time: str) -> dict[str, 
     if not len(examples):
         return row
     predictions, rule = run.predict(encoded, examples.rows), run.periods.rule
+    followed = run.periods.rate_of
     if examples.classes is None:
         row |= {"mean": examples.labels.mean(), "predicted": predictions[:, 0].mean()}
     else:
-        row |= {"rate": is_true(examples).mean(), "predicted": predictions[:, examples.classes.index("true")].mean()}
+        predicted = predictions[:, examples.classes.index(followed)].mean()
+        row |= {"rate": followed_values(examples, followed).mean(), "predicted": predicted}
     scores = run.task.scores(examples.labels, predictions)
     for metric, score in rule.scores(run.target.rule_values(encoded.database, examples), examples).items():
         row |= {metric: None if score is None else scores[metric], f"rule_{metric}": score}
     if examples.classes is None:
         row["coverage"] = scores["coverage"]
-    metric = "rmse" if examples.classes is None else "roc_auc"
+    metric = "rmse" if examples.classes is None else next(iter(run.periods.rule_scores["val"]))
     comparison = run.target.against_rule(rule, encoded.database, examples, predictions, run.task, metric)
     return row | {"rule": rule.name, "verdict": comparison and comparison.verdict}
 

@@ -32,6 +32,7 @@ Part = Literal[
     "label",  # the `value`-th of the numbers that stand for a row's label
     "labelled",  # whether its label is known
     "measure",  # what a question aggregates
+    "picked",  # whether that is the `value`-th of its common values
     "counted",  # whether a question counts the row
     "code",  # the same number for the same cell
 ]  # fmt: skip

@@ -43,8 +43,15 @@ def compute(
 ) -> np.ndarray:
     """`[examples, inputs]` float32. `labels` are those that the inputs may read."""
     if len(examples) <= _CHUNK:
-        return _Evaluation(database, labels).of_chunk(inputs, examples)
+        return at_once(inputs, database, examples, labels)
     return mapped(np.asarray, inputs, database, examples, labels)
+
+
+def at_once(
+    inputs: list[Input], database: Database, examples: Examples, labels: LabelInputs | None = None
+) -> np.ndarray:
+    """The same in one chunk, which no other worker shares. So a statistic may call it."""
+    return _Evaluation(database, labels).of_chunk(inputs, examples)
 
 
 def mapped(
@@ -90,7 +97,7 @@ def _wanted(inputs: list[Input]) -> Wanted:
             of_source.setdefault(each.column, len(of_source))
     windows = sorted({each.window for each in inputs if each.column is not None})
     fades = sorted({each.window for each in inputs if STATISTICS[each.statistic].fades})
-    return Wanted(inputs[0].filter, columns, windows, fades)
+    return Wanted(inputs[0].filter, inputs[0].aggregate, columns, windows, fades)
 
 
 def _statistics(rows: Rows, inputs: list[Input]) -> np.ndarray:
@@ -127,7 +134,9 @@ class _Evaluation:
     def of_chunk(self, inputs: list[Input], examples: Examples) -> np.ndarray:
         if not inputs:
             return np.empty((len(examples), 0), np.float32)
-        return _in_groups(inputs, lambda each: (each.way, each.filter), partial(self._of_way, examples, {}))
+        return _in_groups(
+            inputs, lambda each: (each.way, each.filter, each.aggregate), partial(self._of_way, examples, {})
+        )
 
     def _of_way(self, examples: Examples, firsts: dict[LinkIndex, Found], inputs: list[Input]) -> np.ndarray:
         """`firsts` keeps the rows of each first link, which many ways share."""

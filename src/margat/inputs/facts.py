@@ -64,6 +64,7 @@ class Fact:
     column: Cell | None
     filter: Filter
     where: str
+    aggregate: int
     window: float
     value: float
     usual: float  # its median in training
@@ -100,7 +101,7 @@ class Fact:
     def _keys_and_rows(self) -> tuple[np.ndarray, Found]:
         keys, found = rows_along(self.links, self.case.example, self.window)
         if self.filter == "question" and self.database.measures is not None:
-            return keys, found.only(~np.isnan(self.database.measures[found.others, 0]))
+            return keys, found.only(~np.isnan(self.database.measures[found.others, self.aggregate]))
         return keys, found.only(found.others != self.case.example.rows[0]) if self._is_about_labels else found
 
     @property

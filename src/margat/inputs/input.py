@@ -13,7 +13,7 @@ from margat.database.index import Way
 from margat.features.cells import Cell, Feature
 from margat.inputs.book import Row
 from margat.inputs.facts import Case, Fact
-from margat.inputs.rows import Filter, Rows
+from margat.inputs.rows import Filter, Rows, window_starts
 from margat.inputs.words import Sentence, count_text
 
 # From groups of rows, some columns and a window to `[groups, columns]`; or to `[groups]`, if it reads no column.
@@ -51,6 +51,7 @@ class Input:
     statistic: str = "mean"
     window: float = inf  # how far back from the example's time the rows reach, on its clock
     where: str = ""  # the condition that its filter stands for, in the user's own SQL
+    aggregate: int = 0  # among a question's: the one whose filter and measure it reads
     subject: str = ""  # what it tells of, where that is not the topic of its statistic
 
     def __post_init__(self) -> None:
@@ -66,7 +67,8 @@ class Input:
             words += [f"by {cell.via}"] if cell.via else []
         words.append("through " + ", then ".join(map(str, self.way)))
         words += [f"within {self.window:.12g}"] if self.window < inf else []
-        return " ".join([*words, "that count"] if self.filter == "question" else words)
+        words += ["that count"] if self.filter == "question" else []
+        return " ".join([*words, f"for aggregate {self.aggregate + 1}"] if self.aggregate else words)
 
     @property
     def reads_labels(self) -> bool:
@@ -81,12 +83,15 @@ class Input:
         topic = self.subject or STATISTICS[self.statistic].topic
         if not topic and self.column is not None:
             return f"{self.column.table}.{self.column.title}"
-        return f"{topic} that counts" if self.where else topic
+        topic = f"{topic} that counts" if self.where else topic
+        return f"{topic} ({self.aggregate + 1})" if self.aggregate else topic
 
     def about(self, case: Case, value: float, usual: float) -> Fact:
         """One example's `value` of it, which `sentence` and `rows` then tell of."""
         window = inf if STATISTICS[self.statistic].fades else self.window
-        return Fact(case, self.way, self.column, self.filter, self.where, window, value, usual)
+        if window < inf and (time := case.example.time) is not None:
+            window = float((time - window_starts(case.book.database, time, window))[0])
+        return Fact(case, self.way, self.column, self.filter, self.where, self.aggregate, window, value, usual)
 
     def sentence(self, fact: Fact) -> Sentence:
         if not self.way:

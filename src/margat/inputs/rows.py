@@ -26,11 +26,16 @@ Filter = Literal[
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SEGMENT = ("sum", "mean", "least", "greatest")
-_MADE = {"label": "labels", "labelled": "labels", "measure": "measures", "counted": "measures", "code": "codes"}
+_MADE = {"label": "labels", "labelled": "labels", "code": "codes"}
+_MADE |= dict.fromkeys(("measure", "picked", "counted"), "measures")
 
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     return above / np.where(below > 0, below, np.nan)
+
+
+def window_starts(database: Database, times: np.ndarray, window: float) -> np.ndarray:
+    return times - window if database.schema is None else database.schema.earlier(times, window)
 
 
 def once(function: Function) -> Function:
@@ -75,6 +80,12 @@ def label_cells(labels: LabelInputs, cells: list[Cell], nodes: np.ndarray) -> np
     return values.take([int(cell.value) if cell.part == "label" else -1 for cell in cells], 1)
 
 
+def _of_measures(cell: Cell, measures: np.ndarray) -> np.ndarray:
+    if cell.part == "picked":
+        return np.where(np.isnan(measures), np.nan, measures == int(cell.value))
+    return measures if cell.part == "measure" else np.isfinite(measures)
+
+
 def end_cells(database: Database, link: LinkIndex, cells: list[Cell], nodes: np.ndarray) -> np.ndarray:
     """`[nodes, cells]`, for some of the nodes that a link leads to. The cells are theirs, or of rows that they name."""
     if (via := cells[0].via) is None:
@@ -91,6 +102,7 @@ class Wanted(NamedTuple):
     """All that a list of inputs asks of some rows, so that one pass serves them all."""
 
     filter: Filter
+    aggregate: int
     columns: dict[tuple, dict[Cell, int]]  # by source, each with its place among those
     windows: list[float]  # of those columns, the shortest first
     fades: list[float]
@@ -135,7 +147,7 @@ class Rows:
         """The place that follows the rows which were known this long before each group's time."""
         if np.isinf(window):
             return self.found.pointer[self.places]
-        earlier = self.has_key * self.link.count_before(self.keys, self.now - window)
+        earlier = self.has_key * self.link.count_before(self.keys, window_starts(self.database, self.now, window))
         if self.unfiltered is None or self.kept_before is None:
             return self.starts() + earlier
         return self.kept_before[self.unfiltered[self.places] + earlier]
@@ -168,10 +180,10 @@ class Rows:
         """When their table begins."""
         return self.link.tables[self.link.other_type].start
 
-    def measures(self, place: int = 0) -> np.ndarray:
-        """For each row: what the question aggregates, or one of the codes that follow that."""
+    def measures(self, place: int | None = None) -> np.ndarray:
+        """For each row: what the wanted aggregate measures, or one of the codes that follow all the aggregates."""
         assert self.database.measures is not None
-        return self.database.measures[self.found.others, place]
+        return self.database.measures[self.found.others, self.wanted.aggregate if place is None else place]
 
     def covered(self, window: float) -> np.ndarray:
         """The share of a window that lies within the data. An early example must not seem idle for want of history."""
@@ -193,9 +205,8 @@ class Rows:
             return label_cells(self.labels, cells, nodes)
         if made == "measures":
             assert self.database.measures is not None
-            measures = self.database.measures[nodes, 0]
-            columns = [measures if cell.part == "measure" else np.isfinite(measures) for cell in cells]
-            return np.stack(columns, 1, dtype=np.float32)
+            measures = self.database.measures[nodes, self.wanted.aggregate]
+            return np.stack([_of_measures(cell, measures) for cell in cells], 1, dtype=np.float32)
         return end_cells(self.database, self.link, cells, nodes)
 
     @once

@@ -43,11 +43,10 @@ class Holdout(NamedTuple):
 
 
 def asked_sources(graph: LinkGraph, time: float | None) -> np.ndarray:
-    sources, asked = graph.existing(graph.sources, time), graph.asked
-    if time is None or asked.active is None:
+    sources, tables = graph.existing(graph.sources, time), graph.database.tables
+    if time is None or tables is None or tables.link_rows is None:
         return sources
-    index, times = graph.indexes_by_way[0], np.full(len(sources), time)
-    return sources[index.count_before(sources, times) > index.count_before(sources, times - asked.active)]
+    return tables.link_rows.kept_at(time, sources)
 
 
 def _pairs(graph: LinkGraph, ends: np.ndarray, times: np.ndarray | None) -> Examples:
@@ -85,8 +84,8 @@ def _by_hash(graph: LinkGraph, seed: int, rounds: int) -> Holdout:
 
 def in_window(graph: LinkGraph, time: float) -> Round:
     assert graph.events is not None and graph.events.times is not None
-    at = graph.events.times.at
-    ends = graph.events.ends[:, (at >= time) & (at < time + graph.asked.window * (1 - 1e-9))]
+    at, asked = graph.events.times.at, graph.asked
+    ends = graph.events.ends[:, (at >= asked.opens(time)) & (at < asked.closes(time) - 1e-9 * asked.window)]
     ends = np.unique(ends if graph.links.oriented else np.sort(ends, 0), axis=1)
     links = _pairs(graph, ends, np.full(ends.shape[1], time))
     return Round(graph, links[np.isin(links.rows, asked_sources(graph, time))], time)
@@ -108,7 +107,7 @@ def _by_time(graph: LinkGraph) -> Holdout:
         return Holdout([train], held, last, [whole])
 
     def ending_by(time: float) -> list[float]:
-        return [each for each in asked.times if each + asked.window * (1 - 1e-9) <= time]
+        return [each for each in asked.times if asked.closes(each) - 1e-9 * asked.window <= time]
 
     def spread(times: list[float]) -> list[Round]:
         """No closer than half a window, since more would repeat the same links."""
@@ -141,6 +140,8 @@ def tested(graph: LinkGraph, seed: int) -> Round:
     test, asked = (_by_time(graph) if graph.dated else _by_hash(graph, seed, 0)).test, graph.asked
     if asked.window and graph.events is not None and graph.events.times is not None:
         times = periods.without_strays(graph.events.times.at, asked.window)
-        latest = periods.end_of_data(times, asked.grain, graph.as_of) - asked.window if len(times) else -np.inf
+        latest = (
+            periods.last_time(asked, periods.end_of_data(times, asked.grain, graph.as_of)) if len(times) else -np.inf
+        )
         test = in_window(graph, latest) if latest > asked.times[-1] else test
     return test

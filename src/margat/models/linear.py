@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 from margat.database import Examples
 from margat.inputs import Input
 from margat.inputs.offers import Offers
-from margat.inputs.rules import MEAN_OF_THREE, MEAN_SO_FAR, RULES_OF_AMOUNT, best_rule
+from margat.inputs.rules import MEAN_OF_THREE, MEAN_SO_FAR, best_rule
 from margat.tasks import Amounts, Task
 from margat.tasks.net_amounts import NetAmounts
 
@@ -127,8 +127,7 @@ def fit_rule(task: Task, x: np.ndarray, train: Examples, rules: dict[str, int]) 
     if isinstance(task, Amounts):
         return _rule_of_amounts(task, rules[MEAN_OF_THREE], _FLOOR)
     sample = np.arange(0, len(x), 1 + len(x) // _MOST_ROWS)
-    names = RULES_OF_AMOUNT if train.classes is None else rules
-    rule = best_rule({name: x[sample, rules[name]] for name in names}, train[sample])
+    rule = best_rule({name: x[sample, place] for name, place in rules.items()}, train[sample])
     return _fitted(task, x, train.labels, np.array([rules[rule.name]]), None, 1e-4)
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from margat.analysis.graph_analysis import GraphAnalysis
 from margat.inputs.book import RowBook
-from margat.inputs.rules import shared_metric
 from margat.inputs.words import shown
 from margat.models.own import OwnFeatures
 from margat.tables.split_names import TEST, TRAIN, VAL
@@ -95,7 +94,8 @@ def by_period(analysis: GraphAnalysis) -> list[dict[str, Any]]:
         )
         rate = f"{period.rate:,.4g}" if examples.classes is None else f"{period.rate:.1%}"
         described.append(
-            period.model_dump() | {"rate": rate, "score": _score_text(analysis, score) if rows.any() else ""}
+            period.model_dump()
+            | {"rate": rate, "of": periods.rate_of, "score": _score_text(analysis, score) if rows.any() else ""}
         )
     return described
 
@@ -117,7 +117,7 @@ def _rival(analysis: GraphAnalysis, rows: np.ndarray) -> _Rival:
     return _Rival(
         f"The best plain rule: {periods.rule.name}",
         periods.rule.predictions(analysis.run.target.rule_values(analysis.database, examples), examples),
-        shared_metric(metric),
+        periods.rule.shared_metric(metric),
         "The model {}: {} against the best plain rule.",
     )
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from margat._arrays import under
 from margat.errors import MargatError
+from margat.legacy.questions import with_aggregates
 from margat.links.columns import Topics
 from margat.links.graph import LinkGraph
 from margat.links.ranker import Ranker
@@ -50,6 +51,8 @@ def load_link_run(path: Path, device: str) -> LinkRun:
             f'{path}: this run predicts no links. Train one with --predict-links, or with --predict "list(COLUMN)".'
         )
     with reading(path):
+        if fields["format_version"] == 3:
+            fields = fields | {"tables": with_aggregates(fields["tables"])}
         manifest, arrays = _Manifest.model_validate(fields), safetensors.numpy.load(parts["weights"])
         base = manifest.base_fields(json.loads(parts["encoder"]) if "encoder" in parts else None, device)
         topics = Topics.restored(under("topics.", arrays))

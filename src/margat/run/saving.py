@@ -19,6 +19,7 @@ from margat.errors import MargatError
 from margat.features.drift import DataSummary
 from margat.features.scales import Scales
 from margat.features.scaling import Scaler
+from margat.legacy.questions import with_aggregates
 from margat.legacy.runs import run_of_format_1, with_future_dates_hidden
 from margat.legacy.settings import completed_settings
 from margat.legacy.tables import with_edge_list_marked
@@ -144,7 +145,7 @@ def load_run(path: Path, device: str) -> Run:
         elif version == 3:
             fields = with_future_dates_hidden(fields)
         if version in (2, 3):
-            fields = fields | {"tables": with_edge_list_marked(fields["tables"])}
+            fields = fields | {"tables": with_aggregates(with_edge_list_marked(fields["tables"]))}
         manifest, split = _Manifest.model_validate(fields), None
         if "split" in parts:
             split = Split(pl.read_parquet(parts["split"]), **dict(manifest.numbering))

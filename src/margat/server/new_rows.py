@@ -14,11 +14,11 @@ from margat.tables.columns.calendars import Calendar
 from margat.tables.columns.ids import plain_spelling
 from margat.tables.columns.parsing import as_text
 from margat.tables.formats.frames import column_of
-from margat.tables.schemas.clock import is_duration
 from margat.tables.schemas.keys import joined_key, key_part
 from margat.tables.schemas.matched import Ask, GivenTables, MatchedTables
 from margat.tables.schemas.options import Options
 from margat.tables.schemas.schema import Schema, TableSchema
+from margat.tables.schemas.spans import is_duration
 from margat.tables.table import read_table
 from margat.targets.choice import target_of
 from margat.targets.matching import load

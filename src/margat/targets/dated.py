@@ -51,7 +51,7 @@ class DatedTarget(Target):
         delay = None
         if draft.options.label_delay is not None:
             delay = clock.duration(draft.options.label_delay, draft.moments[draft.main], "--label-delay")
-        leave_out_stale_tables(draft, draft.main)
+        leave_out_stale_tables(draft, [draft.main])
         known_at = label_times(draft, delay)
         found = supervision_by_time(draft, find_labels(draft), known_at)
         note_late_labels(draft, found)

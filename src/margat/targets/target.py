@@ -19,7 +19,7 @@ from margat.features.dates import runs_ahead
 from margat.features.drift import DataSummary, degree_changes, degrees_of, summarise_data
 from margat.inputs import Input
 from margat.inputs.offers import Offers
-from margat.inputs.rules import Rule, shared_metric
+from margat.inputs.rules import Rule
 from margat.tables.guessing.label_copies import telling_links, with_kept_columns, without_label_copies
 from margat.tables.guessing.quantities import with_telling_quantities
 from margat.tables.schemas.draft import Draft
@@ -207,7 +207,7 @@ class Target(ABC):
             rule.predictions(self.rule_values(database, examples), examples),
             self.entities_of(database, examples),
         )
-        return compare(task, shared_metric(metric), examples.labels, predictions, ours, entities)
+        return compare(task, rule.shared_metric(metric), examples.labels, predictions, ours, entities)
 
     def backtest_times(self, periods: int | None) -> list[str]:
         raise MargatError(self.refusals["backtest"])

@@ -80,3 +80,12 @@ def shared_values(
         for each, own, text in zip(cells, distinct, texts, strict=True)
     ]
     return Table(name, frame.lazy(), frame=frame), rows
+
+
+def joined_values(name: str, columns: list[tuple[Table, str]]) -> tuple[Table, list[np.ndarray]]:
+    """The same for keys of several columns. Their parts have one spelling already, and 3,0 is not the number 3."""
+    cells = [table.cells(column) for table, column in columns]
+    values = pl.concat(cells).drop_nulls().unique().sort()
+    frame = pl.DataFrame({"id": values}).with_row_index(ROW, 1)
+    rows = [each.cast(pl.Enum(values)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy() for each in cells]
+    return Table(name, frame.lazy(), frame=frame), rows

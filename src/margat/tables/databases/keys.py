@@ -20,7 +20,7 @@ def main_table(catalogue: Catalogue, database: str, asked: str | None, label: st
             raise MargatError(f"{database}: has no table {asked!r} (--table). {choices(asked, catalogue.columns)}")
         return found
     if for_each is not None:  # a table, or a column of any
-        owners = (table for table, columns in tables.items() if find(columns, for_each))
+        owners = (table for table, columns in tables.items() if find(columns, for_each, for_each.partition(",")[0]))
         named = table_named(catalogue, for_each) or table_named(catalogue, for_each.rpartition(".")[0])
         if (found := named or next(owners, None)) is None:
             raise MargatError(

@@ -53,7 +53,7 @@ def _holds_dates(draft: Draft, name: str, column: str) -> bool:
     numbers = sample.table.plain_numbers(column) if len(filled) else None
     if numbers is None:
         return holds_dates(sample.text(column))
-    if (numbers % 1 == 0).any() and _holds_packed_dates(column, sample.text(column)):
+    if (numbers == np.floor(numbers)).any() and _holds_packed_dates(column, sample.text(column)):
         return True
     if stamp_unit(numbers) is None:
         return False

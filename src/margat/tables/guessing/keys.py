@@ -6,9 +6,9 @@ from margat.tables.columns.links import rows_named
 from margat.tables.columns.shared_values import id_words
 from margat.tables.guessing.dates import date_columns
 from margat.tables.names import USUAL_NAMES, find
-from margat.tables.schemas import clock
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.keys import add_tables_of_values, distinct_ids, links_to_values, match_ids, match_links
+from margat.tables.schemas.spans import is_duration
 
 
 def _usual_id(draft: Draft, table: str, links_to_it: list[str]) -> str | None:
@@ -61,7 +61,7 @@ def _name_late_columns(draft: Draft) -> None:
     for name, roles in draft.roles.items():
         known_at = {}
         for column, when in roles.known_at.items():
-            when = when if clock.is_duration(when) else draft.column(name, when, "`known_at`")
+            when = when if is_duration(when) else draft.column(name, when, "`known_at`")
             known_at[find(roles.label, column) or draft.column(name, column, "`known_at`")] = when
         ahead = [draft.column(name, column, "`known_ahead`") for column in roles.known_ahead]
         draft.update(name, known_at=known_at, known_ahead=ahead)

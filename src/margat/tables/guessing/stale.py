@@ -43,30 +43,32 @@ def _with_linked(draft: Draft, names: set[str]) -> set[str]:
     return names
 
 
-def leave_out_stale_tables(draft: Draft, table: str, within: str | None = None) -> None:
-    """`table` has the rows that are asked about. A question's window, `within`, is as long as a table may be silent.
+def leave_out_stale_tables(draft: Draft, named: list[str], window: float | None = None) -> None:
+    """The `named` tables stay, and the first has the rows that are asked about. A table may be silent for a `window`.
 
     With a stale table go the undated ones that hang on it. One that a table in use links to is never stale.
     """
     if draft.clock is None or len(draft.moments) < 2:
         return
-    asked, times = {draft.main, table}, _without_strays(draft.row_times("at")[table])
-    window = None if within is None else clock.duration(within, draft.clock, "--within")
-    logs = [name for name in draft.moments if len(times) and name not in asked and _is_a_log(draft, name)]
+    asked, times = {draft.main, *named}, _without_strays(draft.row_times("at")[named[0]])
+    logs = [
+        name for name in draft.moments if len(times) and name not in (draft.main, named[0]) and _is_a_log(draft, name)
+    ]
     stops = {name: last for name in logs if (last := _stopped_at(draft.moments[name].at, times, window)) is not None}
     if not stops:
         return
     hanging = {name for name in draft.roles if name not in draft.moments and _with_linked(draft, {name}) & set(stops)}
     given = {name for name, roles in draft.roles.items() if roles.is_given}
     in_use = _with_linked(draft, asked | (given - hanging - set(stops)))
+    for name, last in stops.items():
+        day = clock.TICKS.get(draft.clock.unit or "")
+        when = f"{last:.15g}" if day is None else as_iso(np.floor([last / day]))[0]
+        stop = f"The rows of {name} stop at {when}, long before those of the other tables"
+        if name in named:
+            draft.notes.append(f"{stop}, so the question finds none after that. Check that it is up to date.")
+        elif name not in in_use:
+            draft.notes.append(f"{stop}, so the model leaves it out. To use it, bring it up to date.")
     for name in [name for name in draft.roles if name not in in_use]:
-        if name in stops:
-            day = clock.TICKS.get(draft.clock.unit or "")
-            when = f"{stops[name]:.15g}" if day is None else as_iso(np.floor([stops[name] / day]))[0]
-            draft.notes.append(
-                f"The rows of {name} stop at {when}, long before those of the other tables, so the model leaves it "
-                "out. To use it, bring it up to date."
-            )
         for by_table in (draft.roles, draft.tables, draft.types, draft.ids, draft.links, draft.moments):
             by_table.pop(name, None)
 

@@ -16,15 +16,13 @@ from margat.tables.columns.parsing import Parser
 from margat.tables.columns.stamps import TICKS, stamp_unit
 from margat.tables.columns.types import ColumnFormat
 from margat.tables.formats.lines import ROW
+from margat.tables.schemas.spans import IF_DATES, span_of
 from margat.tables.table import Table
 
-_DAYS = {"s": 1 / 86_400, "min": 1 / 1440, "h": 1 / 24, "d": 1.0, "w": 7.0}
-_UNITS = {"second": "s", "sec": "s", "minute": "min", "min": "min", "hour": "h", "hr": "h", "day": "d", "week": "w"}
 _WHOLE_DAY = 1 - 1e-9  # so that a day has ended before the next begins
 _FARTHEST_ZONE = 14 / 24  # from UTC, in days
 TYPE_SAMPLE = 1000  # filled cells, from which a column's type is told
 _OTHER_SCALE = 200  # a ratio of two clocks' largest times that only a change of unit explains
-_IF_DATES = "If they are dates such as 930101, pass --type 'COLUMN=date-ymd', or date-dmy or date-mdy."
 PERIOD = r"^(19|20)\d\d(-W?\d\d|-?Q\d)$"  # a month, a week or a quarter
 _TIME_NAME = re.compile(
     r"(?i:(^|[\s_.-])(ts|time|timestamp|datetime|date|dt|epoch)($|[\s_.-])|[\s_](at|on)$"
@@ -191,7 +189,7 @@ def on_clock(moments: Moments, clock: Moments, notes: list[str]) -> Moments:
             dates, numbers = (clock, moments) if moments.is_number else (moments, clock)
             raise MargatError(
                 f"{dates.place} holds dates, and {numbers.place} holds numbers that are no Unix time stamps. Make "
-                f"them alike. {_IF_DATES}"
+                f"them alike. {IF_DATES}"
             )
         return moments
     if {moments.kind, clock.kind} == {"local", "zoned"}:
@@ -247,27 +245,14 @@ def moment_of(text: str, clock: Moments, option: str) -> float:
     except MargatError:
         moment = np.nan
     if np.isnan(moment):
-        example = (
-            f"a number, as the times are. {_IF_DATES}" if clock.unit is None else "2024-01-31 or 2024-01-31T12:00."
-        )
+        example = f"a number, as the times are. {IF_DATES}" if clock.unit is None else "2024-01-31 or 2024-01-31T12:00."
         raise MargatError(f"{option} is {text!r}. Write it as {example}")
     return float(moment)
 
 
-def is_duration(given: str) -> bool:
-    return re.fullmatch(r"\d+\.?\d*\s*[a-z]*", given.strip().lower()) is not None
-
-
 def duration(given: str, clock: Moments, option: str) -> float:
     """In the clock's unit, which is also that of a bare number."""
-    match = re.fullmatch(r"(\d+\.?\d*)\s*([a-z]*)", given.strip().lower())
-    unit = match and _UNITS.get(match[2].removesuffix("s"), match[2])
-    if match is None or (unit and unit not in _DAYS):
-        raise MargatError(f"{option} is {given!r}. Write it as 30d, 2w, 12h, 5min or 0.")
-    if not unit or not float(match[1]):
-        return float(match[1])
-    if clock.unit is None:
-        raise MargatError(
-            f"{option} is {given!r}, but the times are plain numbers. Give a number in their unit. {_IF_DATES}"
-        )
-    return float(match[1]) * _DAYS[unit] * TICKS[clock.unit]
+    span = span_of(given, TICKS.get(clock.unit or ""), option)
+    if span.months:
+        raise MargatError(f"{option} is {given!r}, and months differ in length. Give it in days.")
+    return span.length

@@ -12,7 +12,7 @@ from margat.tables.columns.dates import as_iso, looks_like_dates
 from margat.tables.columns.ids import check_distinct, hint_about_zeros, id_text, locate
 from margat.tables.columns.links import link_cells, note_empty_links, rows_named
 from margat.tables.columns.parsing import Parser
-from margat.tables.columns.shared_values import shared_values
+from margat.tables.columns.shared_values import joined_values, shared_values
 from margat.tables.columns.spellings import one_spelling
 from margat.tables.formats.lines import ROW
 from margat.tables.names import find
@@ -22,6 +22,10 @@ from margat.tables.schemas.schema import TableSchema
 from margat.tables.table import Table
 
 _ID_NAME = re.compile(r"(?i:(^|[\s_.-])id($|[\s_.-]))|[a-z](Id|ID)$")
+
+
+def is_named_like_an_id(column: str) -> bool:
+    return _ID_NAME.search(column) is not None
 
 
 def key_part(table: Table, column: str) -> pl.Series:
@@ -40,6 +44,14 @@ def joined_key(parts: list[pl.Series]) -> pl.Series:
     return pl.DataFrame(marked).select(pl.concat_str(pl.all(), separator=",")).to_series()
 
 
+def key_parts(keys: pl.Series, count: int) -> list[pl.Series]:
+    """The parts that `joined_key` joined. Keys of fewer than two parts are as they were given."""
+    if count < 2:
+        return [keys]
+    parts = keys.str.extract_all(r"(?:\\.|[^,\\])+")
+    return [parts.list.get(place, null_on_oob=True).str.replace_all(r"\\(.)", "$1") for place in range(count)]
+
+
 def _parts(draft: Draft, table: str, key: str) -> list[str]:
     """The names in a key; just the key, if the table has a column of that very name."""
     if find(draft.tables[table].columns, key):
@@ -53,7 +65,7 @@ def _part(draft: Draft, table: str, part: str) -> tuple[str, pl.Series]:
     link = find(list(draft.links.get(table, ())), link) or ""
     if find(draft.tables[table].columns, part) or not link or not column:
         name = draft.column(table, part, "key")
-        if _ID_NAME.search(name) and name not in draft.types[table]:
+        if is_named_like_an_id(name) and name not in draft.types[table]:
             draft.reasons[table, name] = "it is a part of a key"
         return name, key_part(draft.tables[table], name)
     target = draft.roles[table].links[link]
@@ -169,7 +181,10 @@ def add_tables_of_values(draft: Draft, words: Mapping[str, list[str]]) -> None:
     """A link to no table makes a table of its values. `words` has the `id_words` of each."""
     for target, users in links_to_values(draft).items():
         columns = [(draft.tables[name], column) for name, column in users]
-        table, rows = shared_values(target, columns, words[target], draft.notes)
+        are_joined = all(column in draft.roles[name].keys for name, column in users)
+        table, rows = (
+            joined_values(target, columns) if are_joined else shared_values(target, columns, words[target], draft.notes)
+        )
         draft.tables[target], draft.ids[target], draft.types[target] = table, table.values("id"), {}
         draft.roles[target] = TableSchema(id="id", values=True, id_words=words[target])
         for (name, column), each in zip(users, rows, strict=True):

@@ -20,13 +20,14 @@ from margat.tables.schemas.clock import Moments
 from margat.tables.schemas.dating import first_uses, moments_of
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.schema import TableSchema
+from margat.tables.schemas.spans import is_duration
 
 _PARENT = "(its row)"  # the link from a late table to the one that its cells came from
 
 
 def _when_known(draft: Draft, name: str, when: str, row_times: dict[str, np.ndarray]) -> Moments:
     examples = draft.moments[draft.main]
-    if not clock.is_duration(when):
+    if not is_duration(when):
         return moments_of(draft, name, draft.column(name, when, "`known_at`"))
     if np.isinf(row_times[name]).any():
         raise MargatError(f"`known_at` of {name} has the duration {when!r}, and its rows have no time. Name a column.")
@@ -67,7 +68,7 @@ def _add_late_table(draft: Draft, name: str, when: str, columns: list[str], mome
         links[_PARENT], matched[_PARENT] = name, rows
     if not links:  # no example could reach it
         return
-    late = f"{name} ({when} later)" if clock.is_duration(when) else f"{name} (at {when})"
+    late = f"{name} ({when} later)" if is_duration(when) else f"{name} (at {when})"
     time_format = draft.roles[draft.main].time_format
     draft.roles[late] = TableSchema(links=links, time=when, time_format=time_format, late_of=name)
     draft.tables[late] = replace(table, frame=table.frame[rows][[ROW, *columns]])

@@ -19,6 +19,7 @@ from margat.tables.schemas.late_cells import hide_future_cells, move_late_cells,
 from margat.tables.schemas.matched import GivenTables
 from margat.tables.schemas.options import ASKING_OPTIONS, SHARED_OPTIONS, Options
 from margat.tables.schemas.schema import Schema, TableSchema
+from margat.tables.schemas.spans import is_duration
 from margat.tables.schemas.supervision import LabelSource
 from margat.tables.schemas.zoning import read_times, settle_calendar
 from margat.tables.table import Table
@@ -64,7 +65,7 @@ def check_trained_for(options: Options, asked: Mapping[str, Any]) -> None:
 def _add_absent_cells(draft: Draft, name: str) -> None:
     """New rows may lack the cells that are not known yet."""
     roles, table = draft.roles[name], draft.tables[name]
-    wanted = [*roles.known_at, *(when for when in roles.known_at.values() if not clock.is_duration(when))]
+    wanted = [*roles.known_at, *(when for when in roles.known_at.values() if not is_duration(when))]
     if absent := [column for column in wanted if not find(table.columns, column) and column not in roles.label]:
         empty = pl.repeat(None, table.frame.height, dtype=pl.String, eager=True)
         draft.tables[name] = table.with_columns(dict.fromkeys(absent, empty))

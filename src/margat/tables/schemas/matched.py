@@ -1,5 +1,6 @@
 """Tables whose columns have their roles, and whose links are matched to rows. Nothing is fitted yet."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -59,6 +60,7 @@ class LinkRows:
 
     ends: np.ndarray  # [2, rows]: each one's row among the sources and among the targets; -1 if it is no link
     as_of: float | None
+    kept_at: Callable[[float, np.ndarray], np.ndarray]  # those of some sources that are asked about at a time
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from margat.tables.names import END_NAMES, USUAL_NAMES, key
 # Those that apply to every table, and that a run keeps.
 SHARED_OPTIONS = {"decimal", "directed", "drop_unknown_edges", "encoding", "missing_label"}
 # Those that say what to predict, where that is no column.
-ASKING_OPTIONS = ("for_each", "predict", "within", "active_within", "predict_links")
+QUESTION_OPTIONS = ("for_each", "predict", "within", "after", "every", "where", "active_within")
+ASKING_OPTIONS = (*QUESTION_OPTIONS, "predict_links")
 
 
 def time_text(given: object) -> str:
@@ -21,6 +22,11 @@ def time_text(given: object) -> str:
     if isinstance(given, timedelta):
         return f"{given.days}d" if given == timedelta(given.days) else f"{given.total_seconds():f}s"
     return str(given)
+
+
+def words_in(*expressions: str | None) -> list[str]:
+    """Those of some SQL that may name a column."""
+    return [quoted or bare for text in expressions for quoted, bare in re.findall(r'"([^"]+)"|(\w+)', text or "")]
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,9 @@ class Options:
     for_each: str | None = None
     predict: str | None = None
     within: str | None = None
+    after: str | None = None
+    every: str | None = None
+    where: str | None = None
     active_within: str | None = None
     as_of: str | None = None
     predict_links: bool = False
@@ -71,7 +80,9 @@ class Options:
         if "link" in given:
             groups = [given["link"]] if isinstance(given["link"], str) else given["link"]
             given["link"] = [group if isinstance(group, str) else ",".join(group) for group in groups]
-        for name in {"label_delay", "within", "active_within", "as_of"} & set(given):
+        if not isinstance(given.get("for_each", ""), str):
+            given["for_each"] = ",".join(given["for_each"])
+        for name in {"label_delay", "within", "after", "every", "active_within", "as_of"} & set(given):
             given[name] = time_text(given[name])
         if str(given.get("time")).lower() == "false":
             given["time"] = False
@@ -87,7 +98,7 @@ class Options:
     def named_columns(self) -> list[str]:
         """Those that these options give a role or a type. Any word of a question's SQL may be one."""
         single = (self.id, self.split, self.source, self.target, self.graph_id, self.edge_type, self.split_by)
-        words = [quoted or bare for quoted, bare in re.findall(r'"([^"]+)"|(\w+)', self.predict or "")]
+        words = words_in(self.predict, self.where)
         lists = (*self.label, *self.keep, *self.types, *self.link, *words)
         return [name for name in (*single, self.time, self.for_each, *lists) if name]
 

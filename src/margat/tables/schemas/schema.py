@@ -1,5 +1,6 @@
 """Everything that was decided while reading. A run applies its own schema to new tables."""
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from margat.tables.columns.calendars import UTC, Calendar
@@ -95,6 +96,10 @@ class Schema(_Frozen):
     def asking(self) -> Asked | None:
         """What is predicted, unless that is a column."""
         return self.question or self.links
+
+    def earlier(self, times: np.ndarray, length: float) -> np.ndarray:
+        """The start of a window of this length that ends at each time."""
+        return times - length if self.asking is None else self.asking.earlier(times, length)
 
     @property
     def ticks_per_day(self) -> float | None:

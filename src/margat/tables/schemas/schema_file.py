@@ -59,9 +59,12 @@ class TableEntry(BaseModel):
 class QuestionEntry(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    for_each: str | None = None
+    for_each: str | list[str] | None = None
     predict: str | None = None
     within: str | float | timedelta | None = None
+    after: str | float | timedelta | None = None
+    every: str | float | timedelta | None = None
+    where: str | None = None
     active_within: str | float | timedelta | None = None
     as_of: str | float | datetime | date | None = None
 

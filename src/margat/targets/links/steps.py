@@ -10,14 +10,18 @@ from margat.tables.guessing.features import guess_formats
 from margat.tables.guessing.keys import guess_keys, refuse_late_cells
 from margat.tables.guessing.times import guess_times
 from margat.tables.schemas import clock, loading
-from margat.tables.schemas.asking import LinkQuestion
+from margat.tables.schemas.asking import Aggregate, LinkQuestion
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.finishing import schema_of, unlabelled_tables
 from margat.tables.schemas.matched import Ask, LinkRows, MatchedTables
 from margat.tables.schemas.schema import KNOWN_LATER, Schema
 from margat.tables.schemas.zoning import settle_calendar
 from margat.targets.links.subject import find_links
-from margat.targets.question import cutoff, measures, periods
+from margat.targets.question import cutoff, periods, sql
+from margat.targets.question.entities import EntityFilter, active_in
+from margat.targets.question.refusals import refusing
+from margat.targets.question.rows import LinkedCells, QuestionTables
+from margat.targets.question.subject import followed
 
 _BEFORE_VALIDATION, _BEFORE_TEST = 0.7, 0.85  # of the rows, where each link is asked about at its own time
 
@@ -34,41 +38,43 @@ def _is_dated(draft: Draft, question: LinkQuestion) -> bool:
 
 def _ends(draft: Draft, question: LinkQuestion) -> tuple[np.ndarray, LinkQuestion]:
     question = question.model_copy(update={"zone": draft.zone})
-    ends = np.stack([measures.followed(draft, question.table, path) for path in question.paths])
+    ends = np.stack([followed(draft, question.table, path) for path in question.paths])
     if lacking := int((ends < 0).any(0).sum()):
         draft.notes.append(f"{lacking:,} rows of {question.table} lack a source or a target, and so are no links.")
     if question.predict is None:
         return ends, question
-    passes, formats = measures.passing(draft, question, question.predict)
-    return np.where(passes, ends, -1), question.model_copy(update={"formats": formats})
+    call, tables = sql.parse_list(question.predict), QuestionTables(draft, question)
+    with refusing(question.predict, f"list({call.columns[0].sql('duckdb')})"):
+        passes = LinkedCells(tables, question.table).passing(call.condition)
+    return np.where(passes, ends, -1), question.model_copy(update={"formats": tables.formats})
 
 
 def _with_times(draft: Draft, question: LinkQuestion, times: np.ndarray, as_of: float | None) -> LinkQuestion:
     """At training: the times at which the links are split. `times` are those of the links' rows."""
-    assert draft.clock is not None
-    day, past = clock.TICKS.get(draft.clock.unit or ""), np.sort(times[times < (np.inf if as_of is None else as_of)])
+    past = np.sort(times[times < (np.inf if as_of is None else as_of)])
     if len(np.unique(past)) < 3:
         raise MargatError(f"The links of {question.table} have fewer than 3 different times, so none can be held out.")
-    found = {"clock": next(iter(draft.moments)), "day": day, "zoned": draft.clock.kind in ("zoned", "unix")}
+    question = periods.on_clock(draft, question, question.table)
     if question.within is None:
         moments = np.unique(past)
         val, test = np.searchsorted(
             moments, past[[int(len(past) * part) for part in (_BEFORE_VALIDATION, _BEFORE_TEST)]]
         )
         val = np.clip(val, 1, len(moments) - 2)
-        return question.model_copy(
-            update=found | {"start": past[0], "times": moments[[val, max(test, val + 1)]].tolist()}
-        )
-    if not (window := clock.duration(question.within, draft.clock, "--within")):
-        raise MargatError("--within is 0, so there is nothing to learn from. Give it more time.")
-    past = periods.without_strays(past, window)
-    grain = periods.grain_of(past, window, day)
-    end = periods.end_of_data(past, grain, as_of)
-    periods.check_window(question.within, question.table, window, end - past[0], day)
-    if question.active_within is not None:
-        found["active"] = clock.duration(question.active_within, draft.clock, "--active-within")
-    found["times"] = periods.past_times(past[0], end, window, grain, 0).tolist()
-    return question.model_copy(update=found | {"window": window, "grain": grain, "start": past[0]})
+        return question.model_copy(update={"start": past[0], "times": moments[[val, max(test, val + 1)]].tolist()})
+    question, end = periods.fitted_to_rows(
+        question, question.table, periods.without_strays(past, question.window), as_of
+    )
+    return question.model_copy(update={"times": periods.past_times(question, end, most_times=periods.USUAL_TIMES)})
+
+
+def _with_sources_chosen(draft: Draft, question: LinkQuestion) -> LinkQuestion:
+    """At training: with what `--active-within` and `--where` read."""
+    own = Aggregate(function="count", table=question.table, path=question.paths[0])
+    question = question.model_copy(update={"active_in": active_in(draft, question, [own])})
+    tables = QuestionTables(draft, question)
+    EntityFilter(tables).check()
+    return question.model_copy(update={"formats": tables.formats})
 
 
 def _leave_out_columns(draft: Draft, question: LinkQuestion) -> None:
@@ -114,7 +120,11 @@ def _finished(draft: Draft, question: LinkQuestion, ends: np.ndarray) -> Matched
     if question.clock:  # the links may have their times from a table that they link to
         tables.times[question.table] = draft.row_times("at")[question.table]
         tables.known_times[question.table] = draft.row_times("known")[question.table]
-    return replace(tables, clock=draft.clock, link_rows=LinkRows(ends, _as_of(draft)))
+    return replace(
+        tables,
+        clock=draft.clock,
+        link_rows=LinkRows(ends, _as_of(draft), EntityFilter(QuestionTables(draft, question)).kept_at),
+    )
 
 
 def infer(draft: Draft) -> MatchedTables:
@@ -128,6 +138,7 @@ def infer(draft: Draft) -> MatchedTables:
         guess_times(draft, [question.table], question.tables[0])
         ends, question = _ends(draft, question)
         question = _with_times(draft, question, _link_times(draft, question, ends), _as_of(draft))
+        question = _with_sources_chosen(draft, question)
         early = {name: times < question.times[-1] for name, times in draft.row_times("known").items()}
     else:
         _refuse_as_of(draft)

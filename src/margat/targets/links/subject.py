@@ -1,19 +1,18 @@
 """Finds the links to predict: the table whose rows they are, and the columns that lead to their two ends."""
 
+from sqlglot import exp
+
 from margat.errors import MargatError
+from margat.tables.expressions.sql import ExpressionError, text_of
 from margat.tables.names import find
 from margat.tables.schemas.asking import LinkQuestion
 from margat.tables.schemas.draft import Draft
+from margat.tables.schemas.options import QUESTION_OPTIONS
 from margat.targets.question import sql, subject
-from margat.targets.question.refusals import refusal
+from margat.targets.question.refusals import refusing
 
 _EXAMPLE = '--for-each customer --predict "list(product)"'
-
-
-def _table_at(draft: Draft, table: str, path: list[str]) -> str:
-    for column in path:
-        table = draft.roles[table].links[column]
-    return table
+_Way = tuple[str, list[str]]  # a table, and some link columns that lead on from it
 
 
 def _of_edge_table(draft: Draft) -> tuple[str, list[str], list[str]]:
@@ -30,9 +29,9 @@ def _of_edge_table(draft: Draft) -> tuple[str, list[str], list[str]]:
     return tables[0], [source], [target]
 
 
-def _path_to_listed(draft: Draft, table: str, parsed: sql.Parsed) -> list[str]:
+def _path_to_listed(draft: Draft, table: str, call: sql.Call) -> list[str]:
     """A listed column that is no link and no id becomes a link, to its own values."""
-    place = subject.column_place(draft, table, parsed.columns[0])
+    place = subject.column_place(draft, table, call.columns[0])
     assert place is not None
     path, owner, column = place
     if link := find(list(draft.roles[owner].links), column):
@@ -43,26 +42,48 @@ def _path_to_listed(draft: Draft, table: str, parsed: sql.Parsed) -> list[str]:
     return [*path, column]
 
 
-def _of_list(draft: Draft, predict: str, parsed: sql.Parsed) -> tuple[str, list[str], list[str]]:
-    if not draft.options.for_each:
-        raise MargatError(f"A list needs --for-each too, as in: {_EXAMPLE}")
-    entities = subject.find_entities(draft, draft.options.for_each)
-    table = subject.aggregated_table(draft, predict, parsed, entities)
-    to_target = _path_to_listed(draft, table, parsed)
+def _of_list(draft: Draft, call: sql.Call, entities: subject.Entities) -> tuple[str, list[str], list[str]]:
+    table = subject.aggregated_table(draft, call, entities)
+    to_target = _path_to_listed(draft, table, call)
     if not (paths := [path for path in subject.paths_to(draft, table, entities) if path != to_target]):
-        raise MargatError(f"The question {predict!r} lists the very column of --for-each. List another: {_EXAMPLE}")
+        raise ExpressionError(f"lists the very column of --for-each. List another: {_EXAMPLE}")
     return table, subject.only_path(draft, table, entities.table, paths), to_target
 
 
-def _keep_tables_in_reach(draft: Draft, question: LinkQuestion, named: list[list[str]]) -> None:
-    """Only the `named` paths are followed. Any other link of the two ends' tables is one more category."""
-    time = draft.roles[question.table].time or ""
-    if link := find(list(draft.roles[question.table].links), time.partition(".")[0]):
-        named = [*named, [link]]
+def _ways_to_columns(draft: Draft, table: str, columns: list[exp.Column]) -> list[_Way]:
+    return [(table, place[0]) for each in columns if (place := subject.column_place(draft, table, each))]
+
+
+def _ways_that_choose_sources(draft: Draft, question: LinkQuestion) -> list[_Way]:
+    """Those that `--where` and `--active-within` follow."""
+    source, ways = question.tables[0], list[_Way]()
+    if question.active_within is not None:
+        ways += [
+            (name, [link]) for name, roles in draft.roles.items() for link, to in roles.links.items() if to == source
+        ]
+    if question.where is not None:
+        where = sql.parse_where(question.where)
+        ways += _ways_to_columns(draft, source, where.columns) + [
+            (question.table, [part]) for part in question.key if part in draft.roles[question.table].links
+        ]
+        for call, aggregate in zip(where.calls, question.where_aggregates, strict=True):
+            ways += [(aggregate.table, aggregate.path), *_ways_to_columns(draft, aggregate.table, call.columns)]
+    return ways
+
+
+def _ways_to_time(draft: Draft, table: str) -> list[_Way]:
+    link = find(list(draft.roles[table].links), (draft.roles[table].time or "").partition(".")[0])
+    dated = [path for path, end in subject.paths_from(draft, table) if end in draft.roles and draft.roles[end].time]
+    return [(table, path) for path in dated[:1] + ([[link]] if link else [])]
+
+
+def _keep_tables_in_reach(draft: Draft, named: list[_Way]) -> None:
+    """Only the `named` ways are followed. Any other link of the two ends' tables is one more category."""
+    named = named + [way for table in dict(named) if table in draft.roles for way in _ways_to_time(draft, table)]
     followed = {
-        (_table_at(draft, question.table, path[:step]), path[step]) for path in named for step in range(len(path))
+        (subject.table_at(draft, table, path[:step]), path[step]) for table, path in named for step in range(len(path))
     }
-    needed = {question.table, *(draft.roles[table].links[column] for table, column in followed)}
+    needed = {*dict(named), *(draft.roles[table].links[column] for table, column in followed)}
     if unused := [name for name in draft.roles if name not in needed]:
         draft.notes.append(
             f"Links are predicted from their own rows and their two ends, so not from {', '.join(unused)}."
@@ -86,8 +107,11 @@ def _check_options(draft: Draft) -> None:
             raise MargatError(
                 f"Links are their own labels, and margat splits them. Leave out --{name.replace('_', '-')}."
             )
-    if options.active_within and not options.within:
-        raise MargatError("--active-within needs a window. Give --within too.")
+    for name in ("after", "every", "where", "active_within"):
+        if getattr(options, name) and not options.within:
+            raise MargatError(f"--{name.replace('_', '-')} needs a window. Give --within too.")
+    if options.predict and not options.for_each:
+        raise MargatError(f"A list needs --for-each too, as in: {_EXAMPLE}")
 
 
 def find_links(draft: Draft) -> LinkQuestion:
@@ -97,27 +121,28 @@ def find_links(draft: Draft) -> LinkQuestion:
     if options.predict is None:
         table, *paths = _of_edge_table(draft)
     else:
-        try:
-            parsed = sql.parse_list(options.predict)
-        except sql.QuestionError as error:
-            raise refusal(options.predict, error) from None
-        table, *paths = _of_list(draft, options.predict, parsed)
-        condition = None if parsed.condition is None else parsed.condition.sql("duckdb")
-        filtered = [place[0] for each in parsed.columns if (place := subject.column_place(draft, table, each))]
-    source, target = (_table_at(draft, table, path) for path in paths)
+        with refusing(options.predict):
+            call = sql.parse_list(options.predict)
+            table, *paths = _of_list(draft, call, subject.find_entities(draft, options.for_each or ""))
+        condition = None if call.condition is None else text_of(call.condition)
+        filtered = _ways_to_columns(draft, table, call.columns)
+    source, target = (subject.table_at(draft, table, path) for path in paths)
     if table in (source, target):
         raise MargatError(
             f"The rows of {table} would be both the links and their ends. Give the links a table of their own."
         )
+    sources = subject.Entities(source, (subject.table_at(draft, table, paths[0][:-1]), paths[0][-1]))
     question = LinkQuestion(
-        **{name: getattr(options, name) for name in ("for_each", "predict", "within", "active_within")},
+        **{name: getattr(options, name) for name in QUESTION_OPTIONS},
         table=table,
         tables=(source, target),
         paths=(paths[0], paths[1]),
+        key=subject.key_of(draft, table, paths[0]),
+        where_aggregates=subject.where_aggregates(draft, sources, [table]),
         condition=condition,
         directed=bool(options.directed or options.predict or draft.roles[table].directed or source != target),
     )
-    subject.name_time(draft, table)
-    dated = [path for path, end in subject.paths_from(draft, table) if end in draft.roles and draft.roles[end].time]
-    _keep_tables_in_reach(draft, question, [*paths, *filtered, *dated[:1]])
+    subject.name_time(draft, [table])
+    ends = [(table, path) for path in paths]
+    _keep_tables_in_reach(draft, ends + filtered + _ways_that_choose_sources(draft, question))
     return question

@@ -22,6 +22,7 @@ class _Rows:
     def __init__(self, route: Route, question: Question) -> None:
         keys = route.index.keys
         self.index, self.window, self.span = route.index, question.window, PAST_WINDOWS * question.window
+        self.earlier = question.earlier
         self.keys = np.arange(keys.start, keys.stop, 1 + len(keys) // _MOST_ENTITIES)
         times = route.index.times(route.index.all_rows(self.keys)).known
         self.times = times[np.isfinite(times)]
@@ -37,7 +38,7 @@ class _Rows:
     def latest(self, time: float) -> np.ndarray:
         """If the table has stopped, they are of the entities that were active when it did."""
         active = self._counts(min(time, self.times.max(initial=-np.inf)) - self.span, time) > 0
-        return self._counts(time - self.window, time)[active]
+        return self._counts(self.earlier(time, self.window), time)[active]
 
     def reach(self, time: float) -> float:
         return float(np.clip(time - self.times.min(initial=np.inf), 0, self.span))
@@ -64,7 +65,7 @@ def summarise_activity(database: Database, question: Question) -> dict[str, Acti
     activities, last = {}, question.times[-1]
     for route in routes_of(database.links):
         rows = _Rows(route, question)
-        latest = [rows.latest(time) for time in (*question.times, last + question.window)]
+        latest = [rows.latest(time) for time in (*question.times, question.closes(last))]
         quietest = min((_mean(counts) for counts in latest if len(counts)), default=0)
         activities[route.name] = Activity(settled=_mean(rows.settled(last)), quietest=quietest, reach=rows.reach(last))
     return activities

@@ -35,12 +35,12 @@ def without_giants(draft: Draft, question: Question, examples: pl.DataFrame, own
     """Of `examples` that have labels. `owners` has the entity of each row before the question's last time."""
     ids, last = draft.ids[question.entities], question.times[-1]
     counts = np.bincount(owners, minlength=len(ids))
-    trains_until = min(float(np.median(question.times)), last - 2 * question.window)  # whatever the split is
+    trains_until = min(float(np.median(question.times)), last - 2 * question.horizon)  # whatever the split is
     for entity in _giants(ids, counts):
         examples = examples.filter((pl.col("entity") != entity) | (pl.col("time") <= trains_until))
         many = ", and seems to stand for many" if _PLACEHOLDER.fullmatch(ids[entity]) else ""
         draft.notes.append(
-            f"The id {ids[entity][:60]!r} has {counts[entity] / counts.sum():.0%} of the rows of {question.table}"
-            f"{many}. It would carry the scores, so they leave it out. It is still predicted."
+            f"The id {ids[entity][:60]!r} has {counts[entity] / counts.sum():.0%} of the rows of "
+            f"{question.aggregated[0]}{many}. It would carry the scores, so they leave it out. It is still predicted."
         )
     return examples

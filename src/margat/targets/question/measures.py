@@ -1,24 +1,24 @@
-"""What a question measures on each row, and the codes by which windows count distinct values."""
-
-from collections.abc import Callable
-from functools import cached_property
+"""What a question's aggregates measure on each row, and the codes by which windows count distinct values."""
 
 import numpy as np
 import polars as pl
+from sqlglot import exp
 
 from margat.tables.columns.parsing import as_text
-from margat.tables.columns.types import ColumnFormat
-from margat.tables.schemas.asking import Asked, Question
+from margat.tables.expressions import evaluation
+from margat.tables.expressions.sql import ExpressionError, replaced, shown, text_of
+from margat.tables.names import find
+from margat.tables.schemas.asking import Aggregate, Question
 from margat.tables.schemas.draft import Draft
-from margat.targets.question import sql
-from margat.targets.question.evaluation import Evaluator
-from margat.targets.question.refusals import Refusal, refusal
-from margat.targets.question.subject import counts_of, followed
+from margat.tables.schemas.keys import is_named_like_an_id
+from margat.targets.question.rows import LinkedCells
+from margat.targets.question.sql import Call
+from margat.targets.question.subject import column_place
 
 MOST_DISTINCT = 3  # columns of one table
+MOST_CLASSES = 32  # the trees' time grows with their number
 _FEWEST_VALUES = 10  # a column with fewer is better split by value
 _LARGEST = 1e30  # so that sums of such values still fit a float of 32 bits
-_IDLE_ZEROS = r"\.0+$| 00:00:00$|(\.\d*[1-9])0+$"
 
 
 def _codes(cells: pl.Series) -> np.ndarray:
@@ -26,89 +26,86 @@ def _codes(cells: pl.Series) -> np.ndarray:
     return (cells.hash() // 2**11).cast(pl.Float64).set(cells.is_null(), None).to_numpy()
 
 
+def commonest(values: pl.Series, most: int, fewest_rows: int = 1) -> list[str]:
+    counts = values.drop_nulls().alias("value").value_counts().sort("count", "value", descending=[True, False])
+    return counts.filter(pl.col("count") >= fewest_rows)["value"].head(most).to_list()
+
+
+def _holds_ids(cells: LinkedCells, value: exp.Expr) -> bool:
+    """Whether it is a column whose numbers only name things."""
+    draft, column = cells.draft, value.unnest()
+    if not isinstance(column, exp.Column) or (place := column_place(draft, cells.table, column)) is None:
+        return False
+    _, table, name = place
+    if chosen := draft.types[table].get(name):
+        return chosen in ("category", "text")
+    return bool(find([draft.roles[table].id or "", *draft.roles[table].links], name)) or is_named_like_an_id(name)
+
+
+def typed(aggregate: Aggregate, call: Call, cells: LinkedCells) -> Aggregate:
+    """At training: with the type of its result."""
+    if call.value is None or call.function in ("count", "distinct"):
+        return aggregate
+    kind = cells.type_of(call.value)
+    is_code = _holds_ids(cells, call.value) or (call.function == "mode" and kind.is_type(*kind.INTEGER_TYPES))
+    if aggregate.picks and (evaluation.is_text(kind) or is_code):
+        return aggregate.model_copy(update={"type": "text"})
+    if evaluation.is_number(kind) or kind.is_type("boolean"):
+        return aggregate
+    if call.function in ("sum", "avg"):
+        raise ExpressionError(f"needs numbers in {shown(call.value)}, whose type is {shown(kind)}")
+    return aggregate.model_copy(update={"type": "other"})
+
+
 class Measure:
-    """A question's aggregate over the rows of its table."""
+    """One aggregate's value for each row of its table. It is empty for a row that adds nothing."""
 
-    def __init__(self, draft: Draft, question: Question) -> None:
-        self.question, self.parsed = question, sql.parse(question.predict)
-        self._table, self._evaluator = draft.tables[question.table], Evaluator(draft, question)
-        self.formats = self._evaluator.formats
-        self.entities = followed(draft, question.table, question.path)
-        try:
-            values = self._row_values().set(~pl.Series(self._evaluator.passing(self.parsed.condition)), None)
-        except sql.QuestionError as error:
-            raise self._refusal(error) from None
-        self._outliers = (
-            (values.abs() >= _LARGEST).fill_null(False).to_numpy()
-        )  # with NaN, which Polars takes for the greatest
-        self._given_values = values
-        self.values = np.where(self._outliers, np.nan, values.to_numpy())  # NaN for a row that adds nothing
+    def __init__(self, aggregate: Aggregate, call: Call, cells: LinkedCells) -> None:
+        self.call, self._table = call, cells.draft.tables[cells.table]
+        self.values = self._row_values(aggregate, cells).set(~pl.Series(cells.passing(call.condition)), None)
+        self._outliers = np.zeros(len(self.values), bool)
+        if aggregate.type == "number":  # with NaN, which Polars takes for the greatest
+            self._outliers = (self.values.abs() >= _LARGEST).fill_null(False).to_numpy()
 
-    def _refusal(self, problem: object, *examples: str) -> Refusal:
-        return refusal(self.question.predict, problem, *examples, *counts_of(self.question.table))
-
-    def _row_values(self) -> pl.Series:
-        value, evaluator = self.parsed.value, self._evaluator
+    def _row_values(self, aggregate: Aggregate, cells: LinkedCells) -> pl.Series:
+        value, ones = self.call.value, pl.Series(np.ones(self._table.frame.height))
         if value is None:
-            return pl.Series(np.ones(len(self.entities)))
-        if self.parsed.aggregate == "count":
-            return pl.Series(np.ones(len(self.entities))).set(evaluator.of_rows(value, "text").is_null(), None)
-        if self.parsed.aggregate == "distinct":  # 2.50 must have the code of 2.5, whatever type new rows give it
-            text = evaluator.of_rows(value, "text")
-            text = text if evaluator.type_of(value).is_type("text") else text.str.replace(_IDLE_ZEROS, "$1")
-            return pl.Series(_codes(text), nan_to_null=True)
-        if not (kind := evaluator.type_of(value)).is_type("null", *kind.NUMERIC_TYPES):
-            raise sql.QuestionError(f"needs numbers in {sql.shown(value)}, whose type is {sql.shown(kind)}")
-        return evaluator.of_rows(value, "double")
+            return ones
+        if aggregate.function == "count" or aggregate.type == "other":
+            return ones.set(cells.of_rows(value, "text").is_null(), None)
+        if aggregate.function == "distinct":
+            return pl.Series(_codes(cells.texts(value)), nan_to_null=True)
+        return cells.texts(value) if aggregate.type == "text" else cells.of_rows(value, "double")
 
-    def _check_learnable(self, rows: np.ndarray) -> None:
+    def check_learnable(self, rows: np.ndarray) -> None:
         if not len(outliers := rows[self._outliers[rows]]):
             return
-        assert self.parsed.value is not None
-        row, value = int(outliers.min()), self.parsed.value.sql("duckdb")
-        problem = (
-            f"has {sql.shown(self.parsed.value)}, which is {self._given_values[row]:g} in row {self._table.row(row)} "
-            f"of {self._table.name}. Only numbers under {_LARGEST:g} can be learned: filter out the others."
+        call, row = self.call, int(outliers.min())
+        assert call.value is not None
+        value, condition = text_of(call.value), "" if call.condition is None else f"({text_of(call.condition)}) and "
+        raise ExpressionError(
+            f"has {shown(call.value)}, which is {self.values[row]:g} in row {self._table.row(row)} "
+            f"of {self._table.name}. Only numbers under {_LARGEST:g} can be learned: filter out the others.",
+            replaced(call.node, f"{call.function}({value}) filter (where {condition}abs({value}) < {_LARGEST:g})"),
         )
-        condition = "" if self.question.condition is None else f"({self.question.condition}) and "
-        comparison = "" if self.question.comparison is None else " {} {:.15g}".format(*self.question.comparison)
-        where = f"{condition}abs({value}) < {_LARGEST:g}"
-        raise self._refusal(problem, f"{self.question.aggregate}({value}) filter (where {where}){comparison}")
 
-    @cached_property
-    def _aggregate(self) -> Callable[[np.ndarray], pl.DataFrame]:
-        return self._evaluator.of_entities(self.parsed, self.entities)
-
-    def _labels_of(self, totals: np.ndarray) -> np.ndarray:
-        if self.parsed.comparison is None:
-            return totals.copy()
-        sign, number = self.parsed.comparison
-        return np.where(np.isnan(totals), np.nan, sql.COMPARISONS[sign](totals, number))
-
-    def answers(self, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each of `count` entities, the aggregate of its rows among these, and its label. NaN is no answer."""
-        if self.parsed.aggregate == "count":
-            totals = np.bincount(self.entities[rows], ~np.isnan(self.values[rows]), count).astype(float)
-            return totals, self._labels_of(totals)
-        self._check_learnable(rows)
-        try:
-            found = self._aggregate(rows)
-        except sql.QuestionError as error:
-            raise self._refusal(error) from None
-        totals = np.full(count, 0.0 if self.question.adds_up else np.nan)
-        labels, entities = self._labels_of(totals), found["entity"].to_numpy()
-        totals[entities], labels[entities] = found["total"].to_numpy(), found["label"].to_numpy()
-        return totals, labels
+    def numbers(self, aggregate: Aggregate) -> np.ndarray:
+        """With NaN for an empty one. Text has its place among the `common` values, or else the place after them."""
+        if aggregate.type != "text":
+            return np.where(self._outliers, np.nan, self.values.to_numpy())
+        places = {value: place for place, value in enumerate(aggregate.common)}
+        numbers = self.values.replace_strict(places, default=len(places), return_dtype=pl.Float64)
+        return numbers.set(self.values.is_null(), None).to_numpy()
 
 
-def passing(draft: Draft, question: Asked, predict: str) -> tuple[np.ndarray, dict[str, ColumnFormat]]:
-    """Flags the rows that pass the filter of a list; and the formats of its columns."""
-    parsed, evaluator = sql.parse_list(predict), Evaluator(draft, question)
-    assert parsed.value is not None
-    try:
-        return evaluator.passing(parsed.condition), evaluator.formats
-    except sql.QuestionError as error:
-        raise refusal(predict, error, f"list({parsed.value.sql('duckdb')})") from None
+def with_common_values(question: Question, measures: list[Measure], early: dict[str, np.ndarray]) -> list[Aggregate]:
+    """`early` flags each table's rows that training sees."""
+    return [
+        aggregate.model_copy(update={"common": commonest(measure.values.filter(early[aggregate.table]), MOST_CLASSES)})
+        if aggregate.type == "text"
+        else aggregate
+        for aggregate, measure in zip(question.aggregates, measures, strict=True)
+    ]
 
 
 def distinct_columns(draft: Draft, question: Question, early: dict[str, np.ndarray]) -> dict[str, list[str]]:
@@ -119,23 +116,22 @@ def distinct_columns(draft: Draft, question: Question, early: dict[str, np.ndarr
             continue
         links = [column for column, target in roles.links.items() if target != question.entities]
         categories = [column for column, form in roles.features.items() if form.type == "category"]
-        counts = {
-            column: draft.tables[name].values(column).filter(early[name]).n_unique() for column in links + categories
-        }
+        columns = [column for column in links + categories if column not in question.key]
+        counts = {column: draft.tables[name].values(column).filter(early[name]).n_unique() for column in columns}
         varied = [column for column, count in counts.items() if _FEWEST_VALUES <= count < 0.9 * early[name].sum()]
         chosen[name] = sorted(varied, key=lambda column: -counts[column])[:MOST_DISTINCT]
     return {name: columns for name, columns in chosen.items() if columns}
 
 
-def measures_of(draft: Draft, question: Question, values: np.ndarray) -> dict[str, np.ndarray]:
-    """By table, `[rows, 1 + MOST_DISTINCT]`: the question's own `values`, and the codes of its `distinct` columns."""
-    measures = {}
-    for name in {question.table, *question.distinct}:
+def measures_of(draft: Draft, question: Question, measures: list[Measure]) -> dict[str, np.ndarray]:
+    """By table, `[rows, aggregates + MOST_DISTINCT]`: the `measures`, and then the codes of its `distinct` columns."""
+    by_table = {}
+    for name in {*question.aggregated, *question.distinct}:
         table = draft.tables[name]
-        measures[name] = np.full((table.frame.height, 1 + MOST_DISTINCT), np.nan)
-        for place, column in enumerate(question.distinct.get(name, ()), 1):
-            measures[name][:, place] = _codes(
-                as_text(table.values(table.column(column, "which the model was trained on")))
-            )
-    measures[question.table][:, 0] = values
-    return measures
+        by_table[name] = np.full((table.frame.height, len(measures) + MOST_DISTINCT), np.nan)
+        for place, column in enumerate(question.distinct.get(name, ()), len(measures)):
+            cells = table.values(table.column(column, "which the model was trained on"))
+            by_table[name][:, place] = _codes(as_text(cells))
+    for place, (aggregate, measure) in enumerate(zip(question.aggregates, measures, strict=True)):
+        by_table[aggregate.table][:, place] = measure.numbers(aggregate)
+    return by_table

@@ -2,11 +2,13 @@
 
 import functools
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from margat.errors import MargatError
+from margat.tables.expressions.errors import ExpressionError
 from margat.tables.schemas.matched import GivenTables, MatchedTables
 
 
@@ -30,12 +32,39 @@ class Refusal(MargatError):
         self.changes = changes
 
 
+def counts_of(table: str) -> list[str]:
+    """The simplest questions about a table, to suggest."""
+    rows = table if table.isidentifier() else '"{}"'.format(table.replace('"', '""'))
+    return ["count(*) = 0", f"count({rows}.*) = 0", f"count({rows}.*)"]
+
+
+def _sentence(subject: str, problem: object) -> str:
+    cause = str(problem).rstrip()
+    return f"{subject} {cause}{'' if cause[-1] in '.?' else '.'}"
+
+
 def refusal(predict: str, problem: object, *examples: str | Change) -> Refusal:
     """An example that is text is another `--predict`."""
-    cause = str(problem).rstrip()
-    stop = "" if cause[-1] in ".?" else "."
     changes = [each if isinstance(each, Change) else Change("predict", each) for each in examples]
-    return Refusal(f"The question {predict[:200]!r} {cause}{stop}", *changes)
+    return Refusal(_sentence(f"The question {predict[:200]!r}", problem), *changes)
+
+
+@contextmanager
+def refusing(predict: str, *examples: str) -> Iterator[None]:
+    """Turns what is wrong with the SQL of `--predict` into a refusal, which tries to mend that first."""
+    try:
+        yield
+    except ExpressionError as error:
+        raise refusal(predict, error, *error.mended, *examples) from None
+
+
+@contextmanager
+def refusing_where(where: str) -> Iterator[None]:
+    try:
+        yield
+    except ExpressionError as error:
+        changes = [Change("where", each) for each in (*error.mended, "count(*) >= 2")]
+        raise Refusal(_sentence(f"--where {where[:200]!r}", error), *changes) from None
 
 
 def _works(match: Callable[[GivenTables], MatchedTables], given: GivenTables, change: Change) -> bool:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 from margat.database.index import LinkIndex, Way
 from margat.database.links import Links
+from margat.tables.names import key
+from margat.tables.schemas.asking import Aggregate
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,10 @@ class Route:
     @property
     def table(self) -> str:
         return self.index.other_table
+
+    def holds(self, aggregate: Aggregate) -> bool:
+        """Whether its rows are those of this aggregate, however the tables spell their columns."""
+        return self.table == aggregate.table and list(map(key, self.path)) == list(map(key, aggregate.path))
 
 
 def _incoming(links: Links, node_type: int) -> list[LinkIndex]:
@@ -37,3 +43,7 @@ def routes_of(links: Links) -> list[Route]:
         route if names.count(route.name) == 1 else replace(route, name=f"{route.name} by {'.'.join(route.path)}")
         for route in routes
     ]
+
+
+def route_of(links: Links, aggregate: Aggregate) -> Route:
+    return next(route for route in routes_of(links) if route.holds(aggregate))

@@ -6,11 +6,12 @@ from margat._progress import step
 from margat.database import Database, Examples
 from margat.features.cells import features_by_table
 from margat.inputs import compute
-from margat.inputs.rules import best_rule, is_true
+from margat.inputs.rules import best_rule
 from margat.tables.schemas.asking import Question
 from margat.tables.split_names import SPLITS, TRAIN
-from margat.targets.periods import Period, Periods
+from margat.targets.periods import Period, Periods, class_to_follow, followed_values
 from margat.targets.question.offers import QuestionOffers
+from margat.targets.question.words import kept_text, sentence_of
 
 _MOST_ROWS = 50_000  # on which the best rule is chosen
 
@@ -22,6 +23,8 @@ def rule_values(question: Question, database: Database, examples: Examples) -> d
         for table, features in features_by_table(database).items()
     }
     rules = QuestionOffers(links=database.links, question=question, summarised=named).rules()
+    if not rules:
+        return {"the mean answer": np.full(len(examples), np.nan)}
     return dict(zip(rules, compute(list(rules.values()), database, examples).T, strict=True))
 
 
@@ -32,7 +35,8 @@ def periods_of(question: Question, database: Database, examples: Examples) -> Pe
     if examples.time is None or not examples.flags(TRAIN).any():
         return None
     times, first, places, sizes = np.unique(examples.time, return_index=True, return_inverse=True, return_counts=True)
-    rates = np.bincount(places, examples.labels if examples.classes is None else is_true(examples)) / sizes
+    rate_of = class_to_follow(examples[examples.flags(TRAIN)])
+    rates = np.bincount(places, followed_values(examples, rate_of)) / sizes
     periods = [
         Period(time=question.time_text(time), part=[*SPLITS, None][part], entities=size, rate=rate)
         for time, part, size, rate in zip(times, examples.part[first], sizes, rates, strict=True)
@@ -44,4 +48,7 @@ def periods_of(question: Question, database: Database, examples: Examples) -> Pe
         split: examples[flags] for split, flags in examples.by_split().items() if split != "train" and flags.any()
     }
     scores = {split: rule.scores(rule_values(question, database, each), each) for split, each in held_out.items()}
-    return Periods(sentence=question.sentence, periods=periods, rule=rule, rule_scores=scores)
+    kept = question.kept and kept_text(*question.kept, question.time_text(question.times[-1]))
+    return Periods(
+        sentence=sentence_of(question), kept=kept, periods=periods, rate_of=rate_of, rule=rule, rule_scores=scores
+    )

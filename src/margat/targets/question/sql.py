@@ -1,106 +1,98 @@
-"""Reads a question's SQL, and checks that it is one aggregate over the few allowed kinds of expression."""
+"""Reads the SQL of `--predict` and of `--where`: an expression over aggregates, which hold no others."""
 
-import operator
-import re
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import functools
+from typing import NamedTuple
 
-import sqlglot
 from sqlglot import exp
 
-from margat.errors import MargatError
-from margat.tables.schemas.asking import Aggregate
+from margat.tables.expressions.sql import (
+    ExpressionError,
+    check_node,
+    is_aggregate,
+    is_now,
+    replaced,
+    shown,
+    text_of,
+    tree_of,
+)
+from margat.tables.schemas.asking import Function
 
-_AGGREGATES: dict[type, Aggregate] = {
+_FUNCTIONS: dict[type, Function] = {
     exp.Count: "count",
     exp.Sum: "sum",
     exp.Avg: "avg",
     exp.Min: "min",
     exp.Max: "max",
+    exp.First: "first",
+    exp.Last: "last",
+    exp.Mode: "mode",
 }
-COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "=": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-_SIGNS: dict[type, str] = {exp.EQ: "=", exp.NEQ: "!=", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
-
-ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Neg, exp.Abs)
-ON_TEXT = (exp.Like, exp.ILike, exp.Lower, exp.Upper)
-EQUALITIES = (exp.EQ, exp.NEQ, exp.In)
-ORDERINGS = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
-TESTS = (*EQUALITIES, *ORDERINGS, exp.And, exp.Or, exp.Not, exp.Is, exp.Like, exp.ILike, exp.Boolean)
-_CHOICES = (exp.Coalesce, exp.Case, exp.If)
-_ALLOWED = (*ARITHMETIC, *ON_TEXT, *TESTS, *_CHOICES, exp.Paren, exp.Column, exp.Identifier, exp.Literal, exp.Null)
-_LONGEST = 2000  # characters
-_DEEPEST = 200  # sqlglot writes a tree with about three calls for each level, and Python allows a thousand
+COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE)
+_MOST_AGGREGATES = 12  # each has a number for every row, and some twenty inputs
 
 
-class QuestionError(MargatError):
-    """Its message says what is wrong with the question, as the end of a sentence about it."""
+class Call(NamedTuple):
+    """An aggregate, as parts of its expression's tree, so that each knows where it stands."""
 
-
-class Parsed(NamedTuple):
-    """The expressions are parts of one tree, so that each knows where it stands."""
-
-    aggregate: Aggregate  # a list of links is the "distinct" values of a column
-    whole: exp.Expr
-    call: exp.Expr  # the aggregate with its filter
+    function: Function  # a list of links is the "distinct" values of a column
+    node: exp.Expr  # with its filter
     value: exp.Expr | None  # None for `count(*)`
     condition: exp.Expr | None
-    comparison: tuple[str, float] | None
-    star_table: str | None  # of `count(table.*)`
+    star_table: str | None = None  # of `count(table.*)`
+
+    @property
+    def parts(self) -> list[exp.Expr]:
+        return [part for part in (self.value, self.condition) if part is not None]
 
     @property
     def columns(self) -> list[exp.Column]:
-        return [column for part in (self.value, self.condition) if part for column in part.find_all(exp.Column)]
+        return [column for part in self.parts for column in part.find_all(exp.Column)]
 
 
-def shown(node: exp.Expr) -> str:
-    return node.sql("duckdb")[:80]
+def _outside_aggregates(tree: exp.Expr) -> list[exp.Expr]:
+    """From left to right, with the aggregates themselves."""
+    return list(tree.dfs(prune=is_aggregate))
 
 
-def _number(node: exp.Expr) -> float | None:
-    sign, node = (-1, node.this.unnest()) if isinstance(node, exp.Neg) else (1, node)
-    return sign * float(node.name) if isinstance(node, exp.Literal) and not node.is_string else None
+def _is_constant(node: exp.Expr) -> bool:
+    return not node.find(exp.Column, exp.AggFunc)
 
 
-def _without_comparison(node: exp.Expr) -> tuple[exp.Expr, tuple[str, float] | None]:
-    if type(node) not in _SIGNS:
-        return node, None
-    sign, left, right = _SIGNS[type(node)], node.this.unnest(), node.expression.unnest()
-    if (number := _number(right)) is not None:
-        return left, (sign, number)
-    if (number := _number(left)) is not None:
-        return right, (_MIRRORED.get(sign, sign), number)
-    raise QuestionError(f"compares with {shown(right if left.find(exp.AggFunc) else left)}, which is no number")
+class Parsed(NamedTuple):
+    whole: exp.Expr
+    calls: list[Call]  # the different ones, from left to right
+
+    @property
+    def columns(self) -> list[exp.Column]:
+        """Those outside the aggregates, which are the entity's own."""
+        return [node for node in _outside_aggregates(self.whole) if isinstance(node, exp.Column)]
+
+    @property
+    def quantity(self) -> exp.Expr:
+        """What it compares with a constant, or else all of it."""
+        if isinstance(self.whole, COMPARISONS):
+            sides = [side.unnest() for side in (self.whole.this, self.whole.expression) if not _is_constant(side)]
+            if len(sides) == 1:
+                return sides[0]
+        return self.whole
+
+    def place_of(self, node: exp.Expr) -> int:
+        """Of an aggregate among the `calls`."""
+        return [call.node for call in self.calls].index(node)
 
 
-def _depth(tree: exp.Expr) -> int:
-    level, depth = [tree], 0
-    while level := [part for node in level for part in node.iter_expressions()]:
-        depth += 1
-    return depth
-
-
-def _statement(text: str) -> exp.Expr:
-    if ";" in re.sub(r"'[^']*'|\"[^\"]*\"", "", text).rstrip("; \n"):
-        raise QuestionError("holds a second statement")
-    if len(text) > _LONGEST:
-        raise QuestionError(f"is longer than {_LONGEST:,} characters")
-    try:
-        tree = sqlglot.parse_one(text.rstrip("; \n"), dialect="duckdb", into=exp.Condition)
-    except (sqlglot.errors.SqlglotError, RecursionError):
-        raise QuestionError("is no single aggregate that SQL can read") from None
-    if tree.find(exp.Query):
-        raise QuestionError("holds a subquery")
-    if _depth(tree) > _DEEPEST:
-        raise QuestionError(f"has more than {_DEEPEST} terms in a row. Combine some, or put groups of them in brackets")
-    return tree.unnest()
+def adds_up(node: exp.Expr) -> bool:
+    """Whether it is a count or a sum, or is made of those as a net total is."""
+    node = node.unnest()
+    if is_aggregate(node):
+        return isinstance(_without_filter(node)[0], exp.Count | exp.Sum)
+    if isinstance(node, exp.Add | exp.Sub):
+        return adds_up(node.this) and adds_up(node.expression)
+    if isinstance(node, exp.Mul | exp.Div) and _is_constant(node.expression):
+        return adds_up(node.this)
+    if isinstance(node, exp.Mul) and _is_constant(node.this):
+        return adds_up(node.expression)
+    return isinstance(node, exp.Neg | exp.Coalesce) and adds_up(node.this)
 
 
 def _without_filter(node: exp.Expr) -> tuple[exp.Expr, exp.Expr | None]:
@@ -111,34 +103,67 @@ def _has_second_argument(call: exp.Expr) -> bool:
     return len(list(call.iter_expressions())) > 1
 
 
-def _check_allowed(*parts: exp.Expr | None) -> None:
-    for each in (each for part in parts if part for each in part.walk()):
-        if not isinstance(each, _ALLOWED):
-            raise QuestionError(f"uses {shown(each)}, which a question may not")
+def _call(node: exp.Expr) -> Call:
+    call, condition = _without_filter(node)
+    if type(call) not in _FUNCTIONS or _has_second_argument(call):
+        raise ExpressionError(
+            f"uses {shown(call)}. The aggregates are count, sum, avg, min, max, first, last and mode, each of one "
+            "value; or the whole question is the list of a column"
+        )
+    function, value = _FUNCTIONS[type(call)], call.this
+    if isinstance(value, exp.Order):
+        problem = f"orders {shown(value.this)}, but first and last always go by time"
+        raise ExpressionError(problem, replaced(value, text_of(value.this)))
+    if function == "count" and isinstance(value, exp.Distinct) and len(value.expressions) == 1:
+        return Call("distinct", node, value.expressions[0], condition)
+    if function == "count" and (value is None or value.is_star):
+        return Call("count", node, None, condition, value.table if isinstance(value, exp.Column) else None)
+    return Call(function, node, value, condition)
+
+
+def _refuse_now(tree: exp.Expr) -> None:
+    if any(map(is_now, tree.walk())):
+        raise ExpressionError("uses now(), which is for --where. --after and --within say which rows are predicted")
+
+
+def _check_nodes(nodes: list[exp.Expr]) -> None:
+    for node in nodes:
+        if not is_now(node):
+            check_node(node)
+
+
+@functools.lru_cache
+def parse_where(text: str) -> Parsed:
+    whole = tree_of(text)
+    outer = _outside_aggregates(whole)
+    calls = [_call(node) for node in dict.fromkeys(filter(is_aggregate, outer))]
+    _check_nodes([node for node in outer if not is_aggregate(node)])
+    _check_nodes([node for call in calls for part in call.parts for node in part.walk()])
+    if len(calls) > _MOST_AGGREGATES:
+        raise ExpressionError(f"has {len(calls)} different aggregates, and the limit is {_MOST_AGGREGATES}")
+    return Parsed(whole, calls)
 
 
 def parse(text: str) -> Parsed:
-    whole = _statement(text)
-    call, comparison = _without_comparison(whole)
-    (node, condition), star_table = _without_filter(call), None
-    if type(node) not in _AGGREGATES or _has_second_argument(node):
-        raise QuestionError("is no single aggregate of count, sum, avg, min, max and list")
-    aggregate, value = _AGGREGATES[type(node)], node.this
-    if aggregate == "count" and isinstance(value, exp.Distinct) and len(value.expressions) == 1:
-        aggregate, value = "distinct", value.expressions[0]
-    elif aggregate == "count" and (value is None or value.is_star):
-        star_table, value = value.table if isinstance(value, exp.Column) else None, None
-    _check_allowed(value, condition)
-    return Parsed(aggregate, whole, call, value, condition, comparison, star_table)
+    """Of `--predict`."""
+    parsed = parse_where(text)
+    _refuse_now(parsed.whole)
+    if not parsed.calls:
+        mendings = [
+            replaced(each, f"{name}({text_of(each)})") for each in parsed.columns[:1] for name in ("sum", "last")
+        ]
+        raise ExpressionError("has no aggregate, and so says nothing of the rows to come", *mendings)
+    return parsed
 
 
-def parse_list(text: str) -> Parsed:
-    whole = _statement(text)
+def parse_list(text: str) -> Call:
+    whole = tree_of(text)
     node, condition = _without_filter(whole)
     values = [node.this] if isinstance(node, exp.ArrayAgg) and not _has_second_argument(node) else []
     if values and isinstance(values[0], exp.Distinct):
         values = values[0].expressions
     if len(values) != 1 or not isinstance(values[0], exp.Column) or values[0].is_star:
-        raise QuestionError("is no list of one column")
-    _check_allowed(condition)
-    return Parsed("distinct", whole, whole, values[0], condition, None, None)
+        raise ExpressionError("is no list of one column")
+    _refuse_now(whole)
+    _check_nodes([] if condition is None else list(condition.walk()))
+    return Call("distinct", whole, values[0], condition)

@@ -1,30 +1,28 @@
-"""Finds what a question is about: its entities, the table whose rows it aggregates, and the links between the two."""
+"""Finds what a question is about: its entities, the tables whose rows it aggregates, and the links between them."""
 
+import difflib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from sqlglot import exp
 
 from margat.errors import MargatError, choices
+from margat.tables.expressions.sql import ExpressionError, name_text, replaced, text_of
 from margat.tables.names import find
-from margat.tables.schemas.asking import Question
+from margat.tables.schemas.asking import Aggregate, Question
 from margat.tables.schemas.draft import Draft
-from margat.tables.schemas.options import Options
+from margat.tables.schemas.options import QUESTION_OPTIONS, Options
+from margat.tables.schemas.roles import expand
 from margat.targets.question import sql
-from margat.targets.question.refusals import refusal
+from margat.targets.question.refusals import counts_of, refusing, refusing_where
 
 _FARTHEST = 2  # links
 
 
 class Entities(NamedTuple):
     table: str
-    through: tuple[str, str] | None = None  # the table and the link column that must lead to them
-
-
-def counts_of(table: str) -> list[str]:
-    """The simplest questions about a table, to suggest."""
-    rows = exp.to_identifier(table).sql("duckdb")
-    return ["count(*) = 0", f"count({rows}.*) = 0", f"count({rows}.*)"]
+    through: tuple[str, str] | None = None  # a table, and the one of its link columns that leads to them
 
 
 def _user_tables(draft: Draft) -> list[str]:
@@ -40,6 +38,12 @@ def paths_from(draft: Draft, table: str) -> list[tuple[list[str], str]]:
     return paths
 
 
+def table_at(draft: Draft, table: str, path: list[str]) -> str:
+    for name in path:
+        table = draft.roles[table].links[find(list(draft.roles[table].links), name) or name]
+    return table
+
+
 def followed(draft: Draft, table: str, path: list[str]) -> np.ndarray:
     """For each row of a table, the row that these links lead to, or -1."""
     rows = np.arange(draft.tables[table].frame.height)
@@ -47,6 +51,20 @@ def followed(draft: Draft, table: str, path: list[str]) -> np.ndarray:
         column = find(list(draft.links[table]), name) or name
         rows, table = np.r_[draft.links[table][column], -1][rows], draft.roles[table].links[column]
     return rows
+
+
+def _key_in(draft: Draft, table: str, key: str) -> str | None:
+    """A column or a link, or several columns joined by commas, as the table spells them."""
+    names = [*draft.roles[table].links, *draft.tables[table].columns]
+    parts = [find(names, part) or "" for part in expand([key], names)]
+    return ",".join(parts) if all(parts) else None
+
+
+def key_of(draft: Draft, table: str, path: list[str]) -> list[str]:
+    """The columns whose values these links lead to. It is empty if they lead to one of the user's tables."""
+    if table_at(draft, table, path) in draft.tables:
+        return []
+    return expand(path[-1:], draft.tables[table_at(draft, table, path[:-1])].columns)
 
 
 def find_entities(draft: Draft, for_each: str) -> Entities:
@@ -57,14 +75,13 @@ def find_entities(draft: Draft, for_each: str) -> Entities:
         return Entities(table)
     prefix, _, column = for_each.partition(".")
     among, column = ([table], column) if (table := find(tables, prefix)) and column else (tables, for_each)
-    owners = [
-        (name, found)
-        for name in among
-        if (found := find([*draft.roles[name].links, *draft.tables[name].columns], column))
-    ]
+    owners = [(name, found) for name in among if (found := _key_in(draft, name, column))]
     if not owners:
         names = dict.fromkeys([*tables, *(each for name in tables for each in draft.tables[name].columns)])
-        raise MargatError(f"No table or column is named {for_each!r} (--for-each). {choices(for_each, names)}")
+        lacking = next((part for part in expand([column], list(names)) if not find(list(names), part)), None)
+        if lacking is None:
+            raise MargatError(f"No one table has all of {for_each!r} (--for-each). Name columns of the same table.")
+        raise MargatError(f"No table or column is named {lacking!r} (--for-each). {choices(lacking, names)}")
     if keyed := [name for name, found in owners if find([draft.roles[name].id or ""], found) and name in shared]:
         return Entities(keyed[0])
     links = {name: find(list(draft.roles[name].links), found) for name, found in owners}
@@ -80,67 +97,109 @@ def paths_to(draft: Draft, table: str, entities: Entities) -> list[list[str]]:
     """The shortest."""
     paths = []
     for path, end in paths_from(draft, table):
-        before_last = table if len(path) < 2 else draft.roles[table].links[path[0]]
-        if path and end == entities.table and entities.through in (None, (before_last, path[-1])):
-            paths.append(path)
+        if path and end == entities.table:
+            owner = table_at(draft, table, path[:-1])
+            if entities.through is None or entities.through[0] != owner or entities.through[1] == path[-1]:
+                paths.append(path)
     return [path for path in paths if len(path) == len(paths[0])]
 
 
 def column_place(draft: Draft, table: str, column: exp.Column) -> tuple[list[str], str, str] | None:
     """The links from `table` to the table that has a column, that table, and the column as it spells it."""
     for path, end in paths_from(draft, table):
-        is_named = not column.table or find([end], column.table)
+        is_named = not column.table or find([end, *path[-1:]], column.table)
         if is_named and end in _user_tables(draft) and (found := find(draft.tables[end].columns, column.name)):
             return path, end, found
     return None
 
 
-def aggregated_table(draft: Draft, predict: str, parsed: sql.Parsed, entities: Entities) -> str:
-    linked = [name for name in _user_tables(draft) if paths_to(draft, name, entities)]
-    if not linked:
-        raise MargatError(
-            f"No table links to {entities.table}, so there are no rows to ask about. Link one in a schema, or name the "
-            "column of the entities with --for-each."
-        )
-    examples = counts_of(linked[0])
-    if parsed.star_table and not find(linked, parsed.star_table):
-        problem = f"counts {parsed.star_table!r}, which is no table that links to {entities.table}."
-        raise refusal(predict, f"{problem} {choices(parsed.star_table, linked)}", *examples)
-    fitting = [name for name in linked if not parsed.star_table or find([name], parsed.star_table)]
-    for column in parsed.columns:
+def linked_tables(draft: Draft, entities: Entities) -> list[str]:
+    if linked := [name for name in _user_tables(draft) if paths_to(draft, name, entities)]:
+        return linked
+    raise MargatError(
+        f"No table links to {entities.table}, so there are no rows to ask about. Link one in a schema, or name the "
+        "column of the entities with --for-each."
+    )
+
+
+def _tables_with_columns(draft: Draft, call: sql.Call, entities: Entities) -> list[str]:
+    linked = linked_tables(draft, entities)
+    if call.star_table and not find(linked, call.star_table):
+        problem = f"counts {call.star_table!r}, which is no table that links to {entities.table}."
+        raise ExpressionError(f"{problem} {choices(call.star_table, linked)}")
+    fitting = [name for name in linked if not call.star_table or find([name], call.star_table)]
+    for column in call.columns:
         if not any(column_place(draft, name, column) for name in fitting):
             names = dict.fromkeys(each for name in fitting for each in draft.tables[name].columns)
-            raise refusal(
-                predict, f"names {column.sql()}, and there is no such column. {choices(column.name, names)}", *examples
-            )
+            mended = [replaced(column, name_text(each)) for each in difflib.get_close_matches(column.name, names, 1)]
+            problem = f"names {column.sql()}, and there is no such column. {choices(column.name, names)}"
+            raise ExpressionError(problem, *mended)
         fitting = [name for name in fitting if column_place(draft, name, column)]
+    return fitting
+
+
+def aggregated_table(draft: Draft, call: sql.Call, entities: Entities, usual: Sequence[str] = ()) -> str:
+    """Where several could be meant, it is one of the `usual`."""
+    fitting = _tables_with_columns(draft, call, entities)
+    if entities.through is not None:
+        owners = {name: table_at(draft, name, paths_to(draft, name, entities)[0][:-1]) for name in fitting}
+        fitting = [name for name in fitting if owners[name] == entities.through[0]] or fitting
     # A table that has a column itself comes before one that only links to it.
     owning = [
         name
         for name in fitting
-        if any(place[1] == name for column in parsed.columns if (place := column_place(draft, name, column)))
+        if any(place[1] == name for column in call.columns if (place := column_place(draft, name, column)))
     ]
-    nearest = [name for name in fitting if len(paths_to(draft, name, entities)[0]) == 1]
-    if len(fitting := owning or nearest or fitting) > 1:
-        raise refusal(predict, f"may be about any of the tables {', '.join(fitting)}. Name one", *examples)
+    fitting = [name for name in owning or fitting if name in usual] or owning or fitting
+    nearest = [] if owning else [name for name in fitting if len(paths_to(draft, name, entities)[0]) == 1]
+    if len(fitting := nearest or fitting) > 1:
+        part, name = (
+            (call.columns[0], text_of(call.columns[0].this)) if call.columns else (call.node.find(exp.Star), "*")
+        )
+        mended = [replaced(part, f"{name_text(table)}.{name}") for table in fitting if part is not None]
+        problem = f"has {text_of(call.node)[:80]}, which may be about any of the tables {', '.join(fitting)}. Name one"
+        raise ExpressionError(problem, *mended)
     return fitting[0]
 
 
 def only_path(draft: Draft, table: str, entities: str, paths: list[list[str]]) -> list[str]:
     path, *others = paths
     if others:
+        link = f"{table_at(draft, table, path[:-1])}.{path[-1]}"
         raise MargatError(
             f"{table} leads to {entities} by both {'.'.join(path)} and {'.'.join(others[0])}. Name the column "
-            f"to follow, as in --for-each {table if len(path) == 1 else draft.roles[table].links[path[0]]}.{path[-1]}."
+            f"to follow, as in --for-each {link}."
         )
     return path
 
 
-def name_time(draft: Draft, table: str) -> None:
-    """`--time` dates the nearest table that has such a column."""
-    if time := draft.options.time:
-        near = [end for _, end in paths_from(draft, table) if end in draft.tables]
-        draft.update(next((name for name in near if find(draft.tables[name].columns, time)), table), time=time)
+def _aggregate(draft: Draft, call: sql.Call, entities: Entities, usual: Sequence[str] = ()) -> Aggregate:
+    table = aggregated_table(draft, call, entities, usual)
+    return Aggregate(
+        function=call.function,
+        table=table,
+        path=only_path(draft, table, entities.table, paths_to(draft, table, entities)),
+        value=None if call.value is None else text_of(call.value),
+        condition=None if call.condition is None else text_of(call.condition),
+    )
+
+
+def where_aggregates(draft: Draft, entities: Entities, asked_about: Sequence[str]) -> list[Aggregate]:
+    """One that could be about several tables is about the one that is `asked_about`."""
+    if (where := draft.options.where) is None:
+        return []
+    with refusing_where(where):
+        return [_aggregate(draft, call, entities, asked_about) for call in sql.parse_where(where).calls]
+
+
+def name_time(draft: Draft, tables: Sequence[str]) -> None:
+    """`--time` dates the nearest table to each that has such a column. If none has, the first must say so."""
+    if not (time := draft.options.time):
+        return
+    near = ([end for _, end in paths_from(draft, table) if end in draft.tables] for table in tables)
+    owners = [[name for name in names if find(draft.tables[name].columns, time)][:1] for names in near]
+    for name in [name for names in owners for name in names] or tables[:1]:
+        draft.update(name, time=time)
 
 
 def _check_complete(options: Options) -> None:
@@ -162,21 +221,15 @@ def find_subject(draft: Draft) -> Question:
         raise MargatError(
             "A question makes its own labels, split and features. Leave out any label, split or --features."
         )
-    try:
-        parsed = sql.parse(options.predict)
-    except sql.QuestionError as error:
-        raise refusal(options.predict, error, "count(*) = 0", "count(*)") from None
     entities = find_entities(draft, options.for_each)
-    table = aggregated_table(draft, options.predict, parsed, entities)
-    path = only_path(draft, table, entities.table, paths_to(draft, table, entities))
-    name_time(draft, table)
+    with refusing(options.predict, *counts_of(linked_tables(draft, entities)[0])):
+        aggregates = [_aggregate(draft, call, entities) for call in sql.parse(options.predict).calls]
+    tables = [each.table for each in aggregates]
+    name_time(draft, tables)
     return Question(
-        **{name: getattr(options, name) for name in ("for_each", "predict", "within", "active_within")},
+        **{name: getattr(options, name) for name in QUESTION_OPTIONS},
         entities=entities.table,
-        table=table,
-        path=path,
-        aggregate=parsed.aggregate,
-        condition=None if parsed.condition is None else parsed.condition.sql("duckdb"),
-        value=None if parsed.value is None else parsed.value.sql("duckdb"),
-        comparison=parsed.comparison,
+        key=key_of(draft, tables[0], aggregates[0].path),
+        aggregates=aggregates,
+        where_aggregates=where_aggregates(draft, entities, tables),
     )

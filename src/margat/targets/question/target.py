@@ -23,8 +23,9 @@ from margat.targets.periods import Periods
 from margat.targets.question import rules, steps
 from margat.targets.question.activity import activity_changes, summarise_activity
 from margat.targets.question.offers import QuestionOffers
-from margat.targets.question.periods import longest_window
+from margat.targets.question.periods import has_room_to_train
 from margat.targets.question.routes import routes_of
+from margat.targets.question.words import sentence_of
 from margat.targets.target import NOT_FOR_LINKS, STORE_SERVES_ANY_RUN, Work
 from margat.tasks import Amounts, Classes, Numbers, Task
 from margat.tasks.net_amounts import NetAmounts
@@ -59,17 +60,16 @@ class QuestionTarget(DatedTarget):
         return with_kept_columns(tables)
 
     def task(self, train: Examples) -> Task:
-        if (
-            self.question.comparison is not None
-        ):  # what is looked for is that the answer is true, however common that is
+        answer = self.question.answer
+        if answer == "truth":  # what is looked for is that it is true, however common that is
             task = Classes.fit(train)
             return task.model_copy(update={"positive": task.classes.index("true")})
-        if not self.question.adds_up:
-            return Numbers.fit(train)
+        if answer != "amount":
+            return (Classes if answer == "class" else Numbers).fit(train)
         return (NetAmounts if (train.labels < 0).any() else Amounts).fit(train)
 
     def defaults(self, profile: Profile) -> dict[str, Any]:
-        metric = "roc_auc" if profile.exclusive else profile.metric
+        metric = {"truth": "roc_auc", "class": "accuracy"}.get(self.question.answer, profile.metric)
         return super().defaults(profile) | {"trees": True, "class_weights": False, "metric": metric}
 
     def offers(self, links: Links) -> Offers:
@@ -81,7 +81,7 @@ class QuestionTarget(DatedTarget):
 
     def may_leak(self, input: Input, origin: str) -> bool:
         """Its own past, the columns that it is made of, and when its rows came, can only be what was known."""
-        return input.column is not None and origin not in self.question.formats
+        return input.column is not None and not input.is_past_answer and origin not in self.question.formats
 
     def ask(self, as_of: Any = None, ids: Any = None) -> Ask:
         if isinstance(ids, str | int):
@@ -105,7 +105,7 @@ class QuestionTarget(DatedTarget):
     def id_column(self) -> str | None:
         assert self.schema is not None
         entities = self.schema.tables[self.question.entities]
-        return self.question.path[-1] if entities.values else entities.id
+        return self.question.aggregates[0].path[-1] if entities.values else entities.id
 
     def entities_named(self, key: Any) -> list[Any] | None:
         """None if the key is of another table."""
@@ -135,8 +135,9 @@ class QuestionTarget(DatedTarget):
         question = self.question
         if periods is not None and (type(periods) is not int or periods < 1):
             raise MargatError(f"periods is {periods!r}. Make it a whole number of at least 1.")
-        wanted = [question.times[-1] - back * question.window for back in range(periods or _BACKTEST_PERIODS)]
-        times = [time for time in wanted if question.window <= longest_window(question.start, time)]
+        stride, backs = max(question.span, question.step), np.arange(periods or _BACKTEST_PERIODS)
+        wanted = question.step.boundary(stride.later(question.times[-1], -backs)).tolist()
+        times = [time for time in dict.fromkeys(wanted) if has_room_to_train(question, time)]
         if not times:
             raise MargatError(
                 f"The rows span too little time to train before any window of {question.within}. Shorten --within."
@@ -147,7 +148,7 @@ class QuestionTarget(DatedTarget):
 
     @property
     def sentence(self) -> str:
-        return self.question.sentence
+        return sentence_of(self.question)
 
     def present(self, database: Database) -> float:
         return float(self.asked_at(database.examples()).max())

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from margat.tables.guessing.keys import guess_ids
 from margat.tables.guessing.outline import outline
 from margat.tables.names import find
+from margat.tables.schemas.asking import Question
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.keys import match_ids
 from margat.tables.schemas.loading import draft_for
@@ -65,8 +66,21 @@ def plain_layout(given: GivenTables) -> Layout:
     return Layout(entities="", ids=dict.fromkeys(given.tables), links={name: {} for name in given.tables})
 
 
-def _layout(draft: Draft, entities: str) -> Layout | None:
-    """Of a draft whose ids are matched. None unless each key is one column."""
+def _by_first_part(draft: Draft, question: Question) -> str:
+    """Entities that are the values of several columns are kept by the first of those. The result is its table."""
+    first, entities = question.key[0], question.entities
+    owners = {name: roles for name, roles in draft.roles.items() if entities in roles.links.values()}
+    table = next((roles.links[first] for roles in owners.values() if first in roles.links), f"{first} (values)")
+    for name, roles in owners.items():
+        others = {link: to for link, to in roles.links.items() if to != entities}
+        keys = {key: parts for key, parts in roles.keys.items() if key in others or key == roles.id}
+        draft.update(name, links=others | {first: table}, keys=keys)
+    return table
+
+
+def _layout(draft: Draft, question: Question) -> Layout | None:
+    """Of a draft whose ids are matched. None unless each key, but for the entities', is one column."""
+    entities = _by_first_part(draft, question) if len(question.key) > 1 else question.entities
     links = {
         name: {find(draft.tables[name].columns, link) or "": to for link, to in roles.links.items()}
         for name, roles in draft.roles.items()
@@ -89,10 +103,10 @@ def guess_layout(given: GivenTables) -> Layout | None:
     draft = outline(given)
     if not makes_labels(draft.options) or is_about_links(draft.options):
         return None
-    entities = find_subject(draft).entities
+    question = find_subject(draft)
     _keep_first_rows(draft)
     guess_ids(draft)
-    return _layout(draft, entities)
+    return _layout(draft, question)
 
 
 def layout_for(schema: Schema, given: GivenTables) -> Layout | None:
@@ -102,4 +116,4 @@ def layout_for(schema: Schema, given: GivenTables) -> Layout | None:
     draft = draft_for(schema, given)
     _keep_first_rows(draft)
     match_ids(draft)
-    return _layout(draft, schema.question.entities)
+    return _layout(draft, schema.question)

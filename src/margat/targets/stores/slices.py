@@ -16,6 +16,7 @@ from margat.tables.columns.types import ColumnFormat
 from margat.tables.formats.lines import ROW
 from margat.tables.names import find
 from margat.tables.schemas import clock
+from margat.tables.schemas.keys import key_parts
 from margat.tables.schemas.loading import tables_named
 from margat.tables.schemas.matched import Ask, GivenTables
 from margat.tables.schemas.schema import Schema
@@ -106,6 +107,9 @@ class Slices:
         return self.count if self._suits(layout_for(schema, given)) else 1
 
     def for_schema(self, given: GivenTables, schema: Schema, ask: Ask | None) -> GivenTables:
+        if ask is not None and ask.ids is not None and schema.question is not None:
+            first_parts = key_parts(pl.Series(ask.ids, dtype=pl.String), len(schema.question.key))[0]
+            ask = replace(ask, ids=first_parts.fill_null("").to_list())
         return self._loaded(given, self._part(ask) if self._suits(layout_for(schema, given)) else Part())
 
     def for_training(self, given: GivenTables) -> GivenTables:

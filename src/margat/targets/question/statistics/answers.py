@@ -1,4 +1,4 @@
-"""What a question's own aggregate came to in the windows before an example's time."""
+"""What each of a question's aggregates came to in the windows before an example's time."""
 
 from typing import NamedTuple
 
@@ -20,11 +20,11 @@ from margat.inputs.rules import (
 from margat.inputs.statistics.aggregates import telling_rows
 from margat.inputs.window_kernels import count_distinct, next_equal, reduce_windows
 from margat.inputs.words import Sentence, shown, with_usual
-from margat.tables.schemas.asking import Question
+from margat.tables.schemas.asking import Aggregate, Question
 from margat.targets.question.activity import PAST_WINDOWS
 from margat.targets.question.statistics import rhythm
 from margat.targets.question.statistics.rhythm import FAST, MIDDLING, SLOW, rhythm_of
-from margat.targets.question.statistics.windows import question_of, windows_so_far
+from margat.targets.question.statistics.windows import aggregate_of, question_of, windows_so_far
 
 _YEAR = 364  # days, so that it begins on the same day of the week
 _BACK = np.arange(PAST_WINDOWS)
@@ -42,8 +42,10 @@ RULES = {
 BY_FLAG = [Offer("answer among", 3, of_flags=True)]  # what the trees are given for each flag, if the question is a sum
 
 
-def offers(question: Question) -> list[Offer]:
-    """What the trees are given, of the rows that the question counts."""
+def offers(question: Question, aggregate: Aggregate) -> list[Offer]:
+    """What the trees are given, of the rows that one aggregate counts."""
+    if aggregate.type != "number":
+        return rhythm.IN_WINDOWS
     offered = [
         *RULES.values(),
         Offer("answer before last"),
@@ -53,12 +55,14 @@ def offers(question: Question) -> list[Offer]:
         Offer("trend of answers"),
         Offer("share of windows with rows"),
     ]
-    if question.window < _year(question) < question.times[-1] - 2 * question.window - question.start:
+    if question.horizon < _year(question) < question.times[-1] - 2 * question.horizon - question.start:
         offered.append(Offer("answer a year ago"))  # since training has seen one
     return offered + [offer for offer in rhythm.IN_WINDOWS if offer not in offered]
 
 
 def _year(question: Question) -> float:
+    if question.span.months:
+        return 12 * question.window / question.span.months
     return _YEAR * (question.day or np.inf)
 
 
@@ -73,12 +77,12 @@ def _measures(rows: Rows) -> np.ndarray:
 
 
 def _aggregate(rows: Rows, newest: float, oldest: float) -> np.ndarray:
-    """The question's own, over the rows between two ages."""
-    kind, starts, stops = question_of(rows).aggregate, rows.starts(oldest)[:, None], rows.starts(newest)
+    """The question's own, over the rows between two ages. The mean stands in for the first, the last and the mode."""
+    kind, starts, stops = aggregate_of(rows).function, rows.starts(oldest)[:, None], rows.starts(newest)
     if kind == "distinct":
         return count_distinct(_next_with_value(rows), starts, stops)[:, 0]
     total, count, least, most = reduce_windows(_measures(rows), starts, stops)[:, :, 0, 0]
-    return ratio(total, count) if kind == "avg" else {"min": least, "max": most, "sum": total, "count": total}[kind]
+    return {"min": least, "max": most, "sum": total, "count": total}.get(kind, ratio(total, count))
 
 
 class _Past(NamedTuple):
@@ -91,13 +95,13 @@ def _past(rows: Rows) -> _Past:
     window = question_of(rows).window
     answers = np.stack([_aggregate(rows, back * window, (back + 1) * window) for back in range(PAST_WINDOWS)], 1)
     weights = (windows_so_far(rows)[:, None] - _BACK).clip(0, 1)
-    return _Past(ratio(answers, weights) if question_of(rows).adds_up else answers, weights)
+    return _Past(ratio(answers, weights) if aggregate_of(rows).adds_up else answers, weights)
 
 
 @once
 def _so_far(rows: Rows) -> np.ndarray:
     question, answers = question_of(rows), _aggregate(rows, 0, np.inf)
-    if not question.adds_up:
+    if not aggregate_of(rows).adds_up:
         return answers
     return answers / np.fmax(rhythm_of(rows).since_first * (question.day or 1) / question.window, 1)
 
@@ -110,10 +114,17 @@ def _mean(rows: Rows, worth: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(means), _so_far(rows), means)
 
 
-def _of_answer(fact: Fact) -> Sentence:
+def per_window(quantity: str, fact: Fact) -> Sentence:
     value, window = shown(fact.value), question_of(fact).window
-    each = f" per {fact.duration(window)}" if fact.window > window else ""
-    return with_usual(f"the {question_of(fact).quantity}{fact.span} is {value}{each}", value, shown(fact.usual))
+    each = f" per {fact.duration(window)}" if fact.window > 1.5 * window else ""
+    return with_usual(f"{quantity}{fact.span} is {value}{each}", value, shown(fact.usual))
+
+
+def _of_answer(fact: Fact) -> Sentence:
+    aggregate = question_of(fact).aggregates[fact.aggregate]
+    return per_window(
+        f"the {(aggregate.model_copy(update={'function': 'avg'}) if aggregate.picks else aggregate).words}", fact
+    )
 
 
 @statistic("answer", topic="quantity", sentence=_of_answer)
@@ -128,7 +139,7 @@ def _answer_so_far(rows: Rows, columns: list[Cell], window: float) -> np.ndarray
 
 @statistic("fading answer", topic="quantity", fades=True)
 def _fading_answer(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
-    if question_of(rows).aggregate in ("sum", "count"):
+    if aggregate_of(rows).function in ("sum", "count"):
         return rhythm_of(rows).amounts[window]
     return _mean(rows, np.exp(-_BACK / (window / question_of(rows).window)))
 
@@ -158,7 +169,8 @@ def _share_of_windows_with_rows(rows: Rows, columns: list[Cell], window: float) 
 @statistic("answer a year ago", topic="quantity")
 def _answer_a_year_ago(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     question, year = question_of(rows), _year(question_of(rows))
-    return np.where(rows.now - year < question.start, np.nan, _aggregate(rows, year - question.window, year))
+    answers = _aggregate(rows, year - question.horizon, year - question.gap.length)
+    return np.where(rows.now - year < question.start, np.nan, answers)
 
 
 @statistic("answer among", rows=telling_rows)

@@ -59,7 +59,7 @@ def _rows_per_active_day(rows: Rows, columns: list[Cell], window: float) -> np.n
 
 @once
 def _next_with_code(rows: Rows, cell: Cell) -> np.ndarray:
-    place = 1 + question_of(rows).distinct[cell.table].index(cell.column)
+    place = len(question_of(rows).aggregates) + question_of(rows).distinct[cell.table].index(cell.column)
     return next_equal(rows.measures(place), rows.found.pointer)
 
 

@@ -4,13 +4,17 @@ import numpy as np
 
 from margat.inputs.facts import Fact
 from margat.inputs.rows import Rows, once
-from margat.tables.schemas.asking import Question
+from margat.tables.schemas.asking import Aggregate, Question
 
 
 def question_of(subject: Rows | Fact) -> Question:
     schema = subject.database.schema
     assert schema is not None and schema.question is not None
     return schema.question
+
+
+def aggregate_of(rows: Rows) -> Aggregate:
+    return question_of(rows).aggregates[rows.wanted.aggregate]
 
 
 @once

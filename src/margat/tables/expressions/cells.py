@@ -1,4 +1,4 @@
-"""The cells of a column that a question names, with the type that SQL is to see.
+"""The cells of a column that an expression names, with the type that SQL is to see.
 
 A typed column stays as it was given. Text is read as the numbers, truth values or dates that it spells.
 """
@@ -9,8 +9,8 @@ import polars as pl
 from margat.tables.columns.inference import infer_format
 from margat.tables.columns.parsing import Parser, as_text, bytes_as_text
 from margat.tables.columns.types import ColumnFormat
-from margat.targets.question.sql import QuestionError
-from margat.targets.question.uses import Use
+from margat.tables.expressions.sql import ExpressionError
+from margat.tables.expressions.uses import Use
 
 _PLACES = 6  # of an exact decimal. A product of four such still has 14 digits before its point.
 _WHOLE = r"^[+-]?\d{1,38}$"
@@ -83,7 +83,7 @@ def _as_numbers(parser: Parser, name: str, form: ColumnFormat) -> pl.Series:
     if form.type == "boolean":
         return _truth_values(parser, name).cast(pl.Int64)
     if form.type != "number" and form.decimal is None and parser.table.plain_numbers(name) is None:
-        raise QuestionError(f"needs numbers in {name}, which holds text. A value to compare text with goes in quotes")
+        raise ExpressionError(f"needs numbers in {name}, which holds text. A value to compare text with goes in quotes")
     return _numbers(parser, name, form)
 
 
