@@ -31,21 +31,55 @@ def _account(lines: dict[str, Any]) -> str:
     return f"{lines['file']}: {lines['lines']:,} lines: {', '.join(parts)}."
 
 
-def _write_schema(dataset: "Dataset", path: Path) -> None:
-    from margat import _files
-    from margat.tables.schemas.schema_file import schema_text
+def _as_toml(content: dict[str, Any], folder: Path) -> str:
+    """For a schema file that lies in this folder."""
+    import tomlkit
+
+    for entry in (entry for entry in content["tables"].values() if "file" in entry):
+        entry["file"] = os.path.relpath(Path(entry["file"]).expanduser(), folder)
+    return tomlkit.dumps(content)
+
+
+def _content_of(dataset: "Dataset") -> dict[str, Any]:
+    from margat.tables.schemas.schema_file import schema_content
 
     tables = dataset.database.tables
     if tables is None or tables.graphs is not None or tables.matrix is not None:
         raise MargatError("--schema-out describes tables alone: no store, data set, --graph-id or --features.")
-    if path.suffix.lower() != ".toml":
-        raise MargatError(f"{path}: name a file that ends in .toml.")
-    check_output(path, dataset)
     given = tables.given
     files = given.files or {role: file for role, file in (dataset.source or {}).items() if role in ("nodes", "edges")}
-    files = {name: os.path.relpath(Path(file).expanduser(), path.parent) for name, file in files.items()}
-    _files.write(path, schema_text(tables.schema, files, given.database))
+    return schema_content(tables.schema, files, given.database)
+
+
+def _write_schema(content: dict[str, Any], path: Path) -> None:
+    from margat import _files
+
+    if path.suffix.lower() != ".toml":
+        raise MargatError(f"{path}: name a file that ends in .toml.")
+    _files.write(path, _as_toml(content, path.parent))
     tell(f"Wrote {path}.")
+
+
+def _folders_schema(content: dict[str, Any], folder: str) -> str:
+    """Without the columns' types, which are found again."""
+    for entry in content["tables"].values():
+        for detail in ("types", "ignore"):
+            entry.pop(detail, None)
+    return (
+        f"# To keep and edit this schema, save it as {Path(folder, 'schema.toml')}.\n{_as_toml(content, Path(folder))}"
+    )
+
+
+def _show_unsettled_schema(data: GraphOptions, schema_out: Path | None) -> None:
+    """Where a folder's tables can't be read as they were guessed, the user needs the guess to correct it."""
+    from margat.reading.sources import given_tables
+
+    sources = data._sources(None)
+    if "folder" in sources and (draft := given_tables(sources, data._options()).draft) is not None:
+        if schema_out is None:
+            tell(_folders_schema(draft.model_dump(exclude_defaults=True), sources["folder"]))
+        else:
+            _write_schema(draft.model_dump(exclude_defaults=True), schema_out)
 
 
 def _say_tables(tables: list[dict[str, Any]], unchanging: list[str]) -> None:
@@ -77,9 +111,14 @@ def inspect(
     """Show what margat understands of a graph."""
     from margat.analysis.summary import summarise, summarise_links
 
-    dataset = data.load(seed)
+    try:
+        dataset = data.load(seed)
+    except MargatError:
+        _show_unsettled_schema(data, schema_out)
+        raise
     if schema_out is not None:
-        _write_schema(dataset, schema_out)
+        check_output(schema_out, dataset)
+        _write_schema(_content_of(dataset), schema_out)
     summary = summarise_links(dataset) if data.is_for_links(dataset) else summarise(dataset)
     if json:
         return emit(summary)
@@ -126,6 +165,8 @@ def inspect(
         say()
     for warning in summary["warnings"]:
         say(f"Note: {warning}")
+    if schema_out is None and (folder := (dataset.source or {}).get("folder")) and not data.features:
+        say(f"\n{_folders_schema(_content_of(dataset), data.graph or folder)}")
 
 
 def _say_rows(store: Path, counts: dict[str, int], json: bool) -> None:

@@ -65,7 +65,7 @@ class GraphOptions:
     labels: Annotated[str | None, _option("--labels", "FILE", "Labels in a table of their own, matched by id.")] = None
     id: Annotated[str | None, _option("--id", "COLUMN", "The nodes' ids.")] = None
     label: Annotated[
-        list[str] | None, _option("--label", "COLUMN", "The labels. Repeat it for several 0/1 columns.")
+        list[str] | None, _option("--label", "COLUMN", "The labels, or SQL that gives them. Repeat it for 0/1 columns.")
     ] = None
     missing_label: Annotated[
         list[str] | None, _option("--missing-label", "VALUE", "A label that means unlabelled. Repeatable.")
@@ -105,7 +105,7 @@ class GraphOptions:
     label_delay: Annotated[
         str | None, _option("--label-delay", "DURATION", "With --time: how long until a label is known, such as 30d.")
     ] = None
-    table: Annotated[str | None, _option("--table", "NAME", "In a database, the table to predict.")] = None
+    table: Annotated[str | None, _option("--table", "NAME", "In a database or a folder, the table to predict.")] = None
     for_each: Annotated[
         str | None,
         _option("--for-each", "NAME", "The entities: a table, or the values of one or more columns.", "Question"),
@@ -204,7 +204,7 @@ def _graph_named(name: str, has_links: bool, run: "BaseRun | None") -> dict[str,
         return {"dataset": name.lower(), "split": 0}
     if path.is_dir():
         raise MargatError(
-            f"{name}: the folder needs a nodes.* and an edges.* file. Or name them with --nodes and --edges."
+            f"{name}: the folder needs linked tables, or a nodes.* and an edges.* file. Or pass --nodes and --edges."
         )
     raise MargatError(f"{name}: is one file, and a graph needs two. Pass --nodes FILE --edges FILE, or --link COLUMN.")
 

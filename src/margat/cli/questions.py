@@ -66,7 +66,7 @@ def _say_backtest(periods: list[dict[str, Any]], spreads: dict[str, dict[str, fl
     for name, each in spreads.items():
         say(f"{name.replace('_', ' ')}: {each['mean']:,.4g} on average, with a spread of {each['spread']:,.3g}.")
     for period in periods:
-        if period.get("rate") is not None and period.get("roc_auc", 0) is None:
+        if period.get("rule") is not None and period.get("roc_auc", 0) is None:
             say(f"There is no score from {period['time']}, since {_why_no_score([period])}.")
     if verdicts := Counter(period["verdict"] for period in periods if period.get("verdict")):
         counts = ", and ".join(f"{verdict} in {count}" for verdict, count in verdicts.most_common())
@@ -77,7 +77,7 @@ def _say_backtest(periods: list[dict[str, Any]], spreads: dict[str, dict[str, fl
 def backtest(
     data: GraphOptions,
     periods: Annotated[
-        int | None, typer.Option(min=1, help="How many windows; by default 4, if the rows allow.")
+        int | None, typer.Option(min=1, help="How many periods; by default 4, if the rows allow.")
     ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A table, with its plot beside it; or a .png or .svg.")
@@ -90,11 +90,12 @@ def backtest(
     device: options.Device = "cpu",
     json: options.Json = False,
 ) -> None:
-    """Walk forward over a question's last windows, training on what was known at each, beside a plain rule."""
+    """Walk forward over the last periods of a question or a dated label, training on what was known at each."""
     from margat import NodeClassifier, NodeRegressor
     from margat.estimators import backtesting
     from margat.report.backtest import PLOTS
     from margat.tables.formats.writing import check_destination, write_table
+    from margat.tasks import Numbers, task_for
 
     table_file = None if out is None or out.suffix.lower() in PLOTS else out
     plot = (
@@ -108,9 +109,12 @@ def backtest(
         check_output(path, dataset)
     if dataset.target.sentence is not None:
         tell(dataset.target.sentence)
-        tell_notes(dataset.notes)
+    tell_notes(dataset.notes)
     table = backtesting.backtest(
-        classifier if dataset.examples.classes else NodeRegressor(**params), dataset, periods, plot=plot
+        NodeRegressor(**params) if task_for(dataset.examples.labels) is Numbers else classifier,
+        dataset,
+        periods,
+        plot=plot,
     )
     spreads = backtesting.spreads(table)
     if table_file is not None:

@@ -9,7 +9,7 @@ from margat.database import Examples
 from margat.inputs import Input
 from margat.inputs.offers import Offers
 from margat.inputs.rules import MEAN_OF_THREE, MEAN_SO_FAR, best_rule
-from margat.tasks import Amounts, Task
+from margat.tasks import Amounts, Numbers, Task
 from margat.tasks.net_amounts import NetAmounts
 
 # Chosen on earlier periods of a shop and of a question site.
@@ -65,6 +65,8 @@ def _slopes(task: Task, sums: np.ndarray, targets: np.ndarray) -> tuple[np.ndarr
         return task.blend_loss(outputs, targets)[1][:, main_output(task)] / len(sums)
 
     first, step = slope(sums), 1e-5
+    if isinstance(task, Numbers) and task.median:  # whose loss hardly bends. This is reweighted least squares.
+        return first, first / np.where(sums == targets, np.inf, sums - targets)
     return first, (slope(sums + step) - first) / step
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from margat.tasks import Amounts, Classes, MultiLabel, Task
+from margat.tasks import Amounts, Classes, MultiLabel, Numbers, Task
 from margat.tasks.amounts import POWER
 from margat.tasks.net_amounts import NetAmounts
 
@@ -75,8 +75,10 @@ def tree_problem(task: Task, y: np.ndarray, held: np.ndarray) -> TreeProblem:
     if isinstance(task, NetAmounts):
         return _of_net_amounts(task, y, held)
     targets = task.targets(y)
-    loss = _TWEEDIE if isinstance(task, Amounts) else "RMSE"
-    outputs, constant = [0] if np.ptp(targets) else [], np.array([targets.mean(), 0])[: task.outputs]
+    loss, usual = _TWEEDIE if isinstance(task, Amounts) else "RMSE", targets.mean()
+    if isinstance(task, Numbers) and task.median:
+        loss, usual = "MAE", np.median(targets)
+    outputs, constant = [0] if np.ptp(targets) else [], np.array([usual, 0])[: task.outputs]
     return TreeProblem(loss, targets, outputs, constant, np.ones(len(held), bool), task.targets(held))
 
 

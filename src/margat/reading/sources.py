@@ -14,7 +14,7 @@ from margat.reading.dataset import Dataset
 from margat.reading.graph import Graph, ReadGraph
 from margat.tables import limits
 from margat.tables.databases.urls import is_database_url
-from margat.tables.formats.locations import graph_at, holds_tables, tables_in
+from margat.tables.formats.locations import graph_at, holds_tables, linked_tables_at, tables_in
 from margat.tables.formats.paths import file_of
 from margat.tables.schemas.matched import Ask, GivenTables, MatchedTables
 from margat.tables.schemas.options import Options
@@ -27,7 +27,7 @@ from margat.targets.opening import open_tables
 if TYPE_CHECKING:
     from margat.targets.stores.slices import Slices
 
-FILE_ROLES = ("nodes", "edges", "features", "labels", "schema")
+FILE_ROLES = ("nodes", "edges", "features", "labels", "schema", "folder")
 
 
 def read_graph(
@@ -69,10 +69,10 @@ def read_graph(
 ) -> Graph:
     """Read a node table and any edge tables, each a path or a pandas or Polars frame.
 
-    `nodes` may instead be a folder that holds them, a store, a database's URL, or a schema as the path
-    of a TOML file or as a dictionary. docs/linked-tables.md has those, and the keywords from `link` on.
-    docs/questions.md has those from `for_each` on, with which the tables need no labels. With `predict_links`
-    the `edges` are enough; see docs/links.md.
+    `nodes` may instead be a folder that holds them or any linked tables, a store, a database's URL, or a
+    schema as the path of a TOML file or as a dictionary. docs/linked-tables.md has those, and the keywords from
+    `link` on. docs/questions.md has those from `for_each` on, with which the tables need no labels. With
+    `predict_links` the `edges` are enough; see docs/links.md.
 
     `id`, `label`, `split`, `source` and `target` name columns, and default to those of the same or a
     usual name. Several `label` columns of 0 and 1 make a multi-label task. All other columns become
@@ -121,7 +121,7 @@ def whole_graph(name: str | os.PathLike[str]) -> dict[str, Any] | None:
     if is_database_url(name):
         return {"database": name}
     path = Path(name).expanduser()
-    return {"schema": str(path)} if path.suffix.lower() == ".toml" else graph_at(path)
+    return {"schema": str(path)} if path.suffix.lower() == ".toml" else graph_at(path) or linked_tables_at(path)
 
 
 def sources_of(nodes: Any, edges: Any, features: Any = None, labels: Any = None) -> dict[str, Any]:
@@ -148,7 +148,7 @@ def sources_for(source: Any, schema: Schema | None) -> dict[str, Any] | None:
     path = file_of(source)
     if schema is not None and not schema.edge_lists and (files := tables_in(path, names)):
         return {"by_name": files}
-    if whole := whole_graph(source):
+    if (whole := whole_graph(source)) and not (schema is not None and "folder" in whole):  # which lacks a table
         return whole
     is_table_there = path.is_file() or (path.is_dir() and any(path.rglob("*.parquet")))
     if not is_table_there or len(names) != 1:
@@ -218,7 +218,7 @@ def _needs_slices(given: GivenTables) -> bool:
 
 def _dataset(tables: MatchedTables, sources: Mapping[str, Any], seed: int) -> Dataset:
     source = _remembered(sources, tables.given.database, seed)
-    if source is not None and "schema" in source:  # so that no output replaces one
+    if source is not None and ("schema" in source or "folder" in source):  # so that no output replaces one
         source["tables"] = [str(Path(file).expanduser().resolve()) for file in tables.given.files.values()]
     return Dataset.of_tables(tables, seed, source)
 

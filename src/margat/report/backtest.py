@@ -21,13 +21,16 @@ def check_plot(path: Path) -> None:
 
 
 def write_plot(table: pl.DataFrame, title: str, path: Path) -> None:
-    metrics = [metric for metric in METRIC_NAMES if f"rule_{metric}" in table.columns]
+    metrics = [metric for metric in METRIC_NAMES if metric in table.columns and metric != "coverage"]
     with matplotlib.rc_context(STYLE):
         figure, content = Figure((6.4, 1 + 2.4 * len(metrics)), layout="constrained"), io.BytesIO()
         figure.suptitle(textwrap.fill("".join(filter(str.isprintable, title[:300])), 85))
         for axes, metric in zip(figure.subplots(len(metrics), squeeze=False)[:, 0], metrics, strict=True):
             for name, column in (("The model", metric), ("The best plain rule", f"rule_{metric}")):
-                axes.plot(table["time"].to_list(), table[column].cast(pl.Float64).to_numpy(), marker="o", label=name)
+                if column in table.columns:
+                    axes.plot(
+                        table["time"].to_list(), table[column].cast(pl.Float64).to_numpy(), marker="o", label=name
+                    )
             axes.set(xlabel="Predicted as of", ylabel=METRIC_NAMES[metric])
             axes.tick_params("x", rotation=30 * (len(table) > 6))
             axes.legend()

@@ -1,5 +1,6 @@
 """Reads a request's rows as the run reads any table, and finds the served nodes that they link to."""
 
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,11 +13,12 @@ from margat.errors import MargatError, choices
 from margat.features.encoder import Encoder
 from margat.tables.columns.calendars import Calendar
 from margat.tables.columns.ids import plain_spelling
-from margat.tables.columns.parsing import as_text
+from margat.tables.columns.parsing import Parser, as_text
 from margat.tables.formats.frames import column_of
 from margat.tables.schemas.keys import joined_key, key_part
 from margat.tables.schemas.matched import Ask, GivenTables, MatchedTables
 from margat.tables.schemas.options import Options
+from margat.tables.schemas.row_filters import passing
 from margat.tables.schemas.schema import Schema, TableSchema
 from margat.tables.schemas.spans import is_duration
 from margat.tables.table import read_table
@@ -63,7 +65,11 @@ class RowReader:
     def __init__(self, schema: Schema, encoder: Encoder, served: MatchedTables) -> None:
         # A request's times go on the clock that the served rows are on, whatever offsets it shows.
         calendar = served.schema.calendar and Calendar(zone=served.schema.zone)
-        self.schema, self.encoder, self.served = schema.model_copy(update={"calendar": calendar}), encoder, served
+        # A table's `where` is for the new rows alone, and not for the stand-ins beside them.
+        self._filters = {name: roles for name, roles in schema.tables.items() if roles.where is not None}
+        tables = {name: roles.model_copy(update={"where": None}) for name, roles in schema.tables.items()}
+        self.schema = schema.model_copy(update={"calendar": calendar, "tables": tables})
+        self.encoder, self.served = encoder, served
         self.ids = {schema.main: served.ids, **served.other_ids}
         named = [name for name in schema.node_tables if schema.tables[name].id and not schema.tables[name].asked]
         self.places = {name: {each: place for place, each in enumerate(self.ids[name].to_list())} for name in named}
@@ -140,7 +146,7 @@ class RowReader:
             part for key in roles.keys.values() for part in key if "." in part and part.partition(".")[0] in roles.links
         ]
         needed = [part for part in parts if part not in (*followed, *self._late(name))]
-        allowed = {*parts, *roles.columns, *roles.label, *roles.masks, roles.split}
+        allowed = {*parts, *roles.columns, *roles.label, *roles.formats, *roles.masks, roles.split}
         for number, row in enumerate(rows):
             if unknown := [column for column in row if column not in allowed]:
                 raise FieldError(
@@ -155,6 +161,17 @@ class RowReader:
                 if kind not in (_TAKE_LISTS if isinstance(row[column], list) else _TAKE_BOOLEANS):
                     given = "a list" if isinstance(row[column], list) else "true or false"
                     raise FieldError(f"This column is a {kind}, and can't be {given}.", "tables", name, number, column)
+
+    def _passing(self, name: str, rows: list[Row]) -> list[Row]:
+        """Those that its table's `where` keeps."""
+        if (roles := self._filters.get(name)) is None or not rows:
+            return rows
+        frame = pl.DataFrame([column_of(column, [row.get(column) for row in rows]) for column in roles.formats])
+        table = read_table(frame, name, (), [])
+        kept = passing(Parser(table.holding(table.lazy)), roles, {})[0]
+        if name == self.schema.main and not kept.all():
+            raise FieldError(f"The model is only for rows where {roles.where}.", "tables", name, int(kept.argmin()))
+        return list(itertools.compress(rows, kept))
 
     def _check_ids(self, name: str, rows: list[Row]) -> None:
         column = self.schema.tables[name].id
@@ -223,6 +240,7 @@ class RowReader:
         """For a question, `ask` names the entities, whose examples are then the new rows to predict."""
         for name, rows in tables.items():
             self._check(name, rows)
+        tables = {name: self._passing(name, rows) for name, rows in tables.items()}
         tables = {name: self._with_keys(name, tables) for name in tables}
         for name, rows in tables.items():
             self._check_ids(name, rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,8 +15,10 @@ from margat.database.index import LinkIndex
 from margat.database.links import Links
 from margat.database.past import before_last
 from margat.database.rows import Times
+from margat.errors import MargatError
 from margat.features.drift import FACTOR, DataSummary, degree_changes, degrees_of
 from margat.inputs.offers import DatedOffers, Offers
+from margat.tables.columns.dates import as_iso
 from margat.tables.guessing.features import guess_formats
 from margat.tables.guessing.keys import guess_keys
 from margat.tables.guessing.labels import find_labels, guess_late_cells, supervision_by_time
@@ -28,16 +31,16 @@ from margat.tables.schemas.finishing import labelled_tables
 from margat.tables.schemas.late_cells import label_times
 from margat.tables.schemas.matched import Ask, MatchedTables
 from margat.tables.schemas.schema import Schema
-from margat.tables.schemas.splits import follows_time, without_late_labels
-from margat.tables.split_names import NO_PART
+from margat.tables.schemas.splits import HELD_OUT, follows_time, without_late_labels
+from margat.tables.split_names import NO_PART, TEST, TRAIN, VAL
 from margat.targets.labels import begin_loading, labels_if_any, note_late_labels, refuse_as_of
+from margat.targets.periods import Stretch
 from margat.targets.target import NOT_FOR_LINKS, Target, Work
 
 
 class DatedTarget(Target):
     least_history = HISTORY
     refusals: ClassVar[dict[Work, str]] = {
-        "backtest": Target.refusals["backtest"],
         "label_inputs": "With --time, labels reach the model through --label-delay. Leave label_inputs off.",
         "links": NOT_FOR_LINKS,
     }
@@ -121,6 +124,25 @@ class DatedTarget(Target):
 
     def folds(self, database: Database, examples: Examples, among: np.ndarray, count: int, seed: int) -> Iterator[Fold]:
         return forward_folds(self.asked_at(examples), among, count)
+
+    def _time_text(self, time: float) -> str:
+        day = None if self.schema is None else self.schema.ticks_per_day
+        return f"{time:.15g}" if day is None else as_iso(np.array([time / day]))[0]
+
+    def stretches(self, examples: Examples, count: int) -> list[Stretch]:
+        """Each tests a tenth of the labelled rows, or less if they would together test more than half."""
+        times, labelled = self.asked_at(examples), examples.has_label
+        shares = 1 - min(HELD_OUT, 0.5 / count) * np.arange(count, 0, -1)
+        starts = np.unique(np.quantile(times[labelled], shares, method="higher")) if labelled.any() else np.empty(0)
+        stretches = []
+        for start, stop in pairwise([*starts, np.inf]):
+            given = np.select([labelled & (times < start), labelled & (times < stop)], [TRAIN, TEST], NO_PART)
+            parts = without_late_labels(given, times, examples.known_at)
+            if (parts == TRAIN).any() and (parts == VAL).any():
+                stretches.append(Stretch(self._time_text(start), parts))
+        if not stretches:
+            raise MargatError("Too few labels were known before the last periods to train on. Give a longer history.")
+        return stretches
 
     def defaults(self, profile: Profile) -> dict[str, Any]:
         return for_history(profile)

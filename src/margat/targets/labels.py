@@ -8,6 +8,7 @@ from margat.tables.guessing.labels import Supervision
 from margat.tables.schemas import loading
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.edge_lists import check_no_row_of_sums
+from margat.tables.schemas.label_expression import work_out_label_if_any
 from margat.tables.schemas.roles import label_columns_if_any
 from margat.tables.schemas.schema import Schema
 from margat.tables.schemas.supervision import label_options, labels_from_table, labels_in, own_split
@@ -31,13 +32,14 @@ def begin_loading(draft: Draft, schema: Schema) -> None:
     loading.check_trained_for(draft.given.options, {})
     refuse_as_of(draft)
     loading.load_keys(draft, schema)
+    work_out_label_if_any(draft)
 
 
 def labels_if_any(draft: Draft, schema: Schema) -> tuple[Labels | None, dict[str, np.ndarray]]:
     """With the masks of their split."""
     options, table = label_options(draft), draft.all_rows(draft.main)
-    if draft.given.labels is not None:
-        source = labels_from_table(draft, draft.given.labels, options)
+    if draft.labels is not None:
+        source = labels_from_table(draft, draft.labels, options)
     else:
         split = own_split(draft, options)
         source = labels_in(draft, table, label_columns_if_any(table, options, split.free, draft.notes), split)

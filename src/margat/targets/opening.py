@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from margat.errors import MargatError
 from margat.tables.columns.ids import id_text
+from margat.tables.formats.locations import table_files
 from margat.tables.formats.paths import table_name
+from margat.tables.guessing.folder import with_guessed_schema
 from margat.tables.guessing.link_ends import end_tables
 from margat.tables.names import find
 from margat.tables.schemas import roles
@@ -41,7 +44,18 @@ def open_tables(sources: Mapping[str, Any], options: Options, *, chunked: bool) 
         return replace(given, draft=_draft_of_options(given.tables, options, given.notes))
     if "edges" in sources:
         return _open_links(sources, options)
+    if "folder" in sources:
+        return _open_folder(sources, options)
     return _open_schema_file(sources, options, chunked=chunked)
+
+
+def _open_folder(sources: Mapping[str, Any], options: Options) -> GivenTables:
+    files = table_files(Path(sources["folder"]))
+    unlinked = SchemaFile(tables={name: TableEntry(file=file) for name, file in files.items()})
+    given = with_guessed_schema(open_written(unlinked, {}, sources, options, options.encoding, []), sources["folder"])
+    assert given.draft is not None
+    _apply_options(given.draft, given.tables, options)
+    return given
 
 
 def _named_for_question(given: GivenTables) -> GivenTables:

@@ -1,5 +1,7 @@
 """The times at which a question was asked, and how its best plain rule did. A run keeps them."""
 
+from typing import NamedTuple
+
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
@@ -20,6 +22,13 @@ def followed_values(examples: Examples, name: str) -> np.ndarray:
     if examples.classes is None:
         return examples.labels
     return np.array([each == name for each in examples.classes])[examples.labels]
+
+
+class Stretch(NamedTuple):
+    """One period of a backtest."""
+
+    time: str  # at which it begins
+    parts: np.ndarray | None = None  # of the examples, unless those are made anew as of that time
 
 
 class Period(BaseModel):

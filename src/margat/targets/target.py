@@ -26,7 +26,7 @@ from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.matched import Ask, MatchedTables
 from margat.tables.schemas.schema import Schema
 from margat.tables.split_names import TEST, TRAIN, VAL
-from margat.targets.periods import Periods
+from margat.targets.periods import Periods, Stretch
 from margat.tasks import Task, task_for
 from margat.tasks.uncertainty import Comparison, compare
 
@@ -53,7 +53,7 @@ class Target(ABC):
     usual_model: ClassVar[str] = "cgat"
     least_history: ClassVar[int | None] = None  # that a network must read, whatever the preset
     refusals: ClassVar[dict[Work, str]] = {
-        "backtest": "A backtest needs a question: --for-each, --predict and --within. For a label, use cross_validate.",
+        "backtest": "A backtest needs a question, or a label with --time. For any other label, use cross_validate.",
         "history": "history is for rows that are predicted as of their time. Give --time, or leave it out.",
     }
 
@@ -209,7 +209,8 @@ class Target(ABC):
         )
         return compare(task, rule.shared_metric(metric), examples.labels, predictions, ours, entities)
 
-    def backtest_times(self, periods: int | None) -> list[str]:
+    def stretches(self, examples: Examples, count: int) -> list[Stretch]:
+        """The last periods, for a backtest: so many, or else as many as leave enough to train on."""
         raise MargatError(self.refusals["backtest"])
 
     @property

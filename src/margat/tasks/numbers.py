@@ -1,6 +1,6 @@
 """Each node has a number. Outputs are its place and its log spread, on the scale of a `Transform`.
 
-A prediction is three numbers: the expected value, and the low and high end of an interval.
+A prediction is three numbers: the expected value or the median, and the low and high end of an interval.
 """
 
 import math
@@ -27,6 +27,7 @@ _FEWEST_FOR_INTERVAL = 9  # held-out labels: a new error exceeds the largest of 
 _LEVELS = (np.arange(32) + 0.5) / 32  # the quantiles that stand for the errors' distribution
 _FEWEST_ERRORS = 100  # from which that distribution is measured, and not taken to be normal
 _SPREAD_WEIGHT = 0.05  # of the spread's loss, which shares the network with the value's
+_SMOOTH = 0.05  # in standard deviations: within this, the absolute error is rounded off so that it has a slope
 _BEYOND = 1.0  # how far outside the training labels a prediction may lie, in standard deviations
 _ANCHORS = np.linspace(-2, 2, 9)  # the centres of the groups that analysis sorts nodes into
 _ALIKE = 0.5  # in standard deviations, for analysis; training has the setting `label_tolerance`
@@ -36,12 +37,17 @@ def _squared_error(outputs: "Tensor", targets: "Tensor") -> "Tensor":
     return (outputs[:, 0] - targets).square().sum() / max(1, len(outputs))
 
 
+def _absolute_error(outputs: "Tensor", targets: "Tensor") -> "Tensor":
+    return ((outputs[:, 0] - targets).square() + _SMOOTH**2).sqrt().sum() / max(1, len(outputs))
+
+
 class Numbers(Task):
     kind = "numbers"
     metrics = ("rmse", "mae", "r2")
     effect_unit = "the prediction"
 
     transform: Transform
+    median: bool = False  # whether it predicts that, which makes the absolute error least, in place of the mean
     lowest: float  # that a prediction can be
     highest: float
     # Errors, in units of the predicted spread: their quantiles, and how far `COVERAGE` of them reach.
@@ -61,6 +67,9 @@ class Numbers(Task):
         lowest, highest = transform.inverse(ends).tolist()
         # An amount that is never negative in training isn't so later.
         return cls(transform=transform, lowest=max(lowest, 0) if y.min() >= 0 else lowest, highest=highest)
+
+    def for_metric(self, metric: str | None, train: Examples) -> Task:
+        return Numbers.fit(train).model_copy(update={"median": True}) if metric == "mae" else self
 
     @classmethod
     def _homophily(cls, edges: np.ndarray, y: np.ndarray) -> tuple[float, float]:
@@ -108,13 +117,17 @@ class Numbers(Task):
 
     def blend_loss(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
         errors = outputs[:, 0] - targets
+        if self.median:
+            sizes = np.hypot(errors, _SMOOTH)
+            return float(sizes.sum()), np.stack([errors / sizes, np.zeros(len(errors))], 1)
         return float(np.square(errors).sum()), np.stack([2 * errors, np.zeros(len(errors))], 1)
 
     def loss(self, outputs: "Tensor", targets: "Tensor", weights: "Tensor | None" = None) -> "Tensor":
-        """The squared error, and the spread's likelihood under a Laplace law, which doesn't move the value."""
+        """The squared or the absolute error, and the spread's Laplace likelihood, which doesn't move the value."""
         errors, log_spread = (outputs[:, 0].detach() - targets).abs(), outputs[:, 1].clamp(-7, 3)
         surprise = (errors * (-log_spread).exp() + log_spread).sum() / max(1, len(outputs))
-        return _squared_error(outputs, targets) + _SPREAD_WEIGHT * surprise
+        error = _absolute_error if self.median else _squared_error
+        return error(outputs, targets) + _SPREAD_WEIGHT * surprise
 
     def disagreement(self, outputs: "Tensor", teacher: "Tensor") -> "Tensor":
         return _squared_error(outputs, teacher[:, 0])
@@ -153,7 +166,7 @@ class Numbers(Task):
 
     def _expected(self, outputs: np.ndarray) -> np.ndarray:
         # Undoing a curved transform gives the median, which is too low for a skewed amount. So average instead.
-        return self._values(outputs, [0.0] if self.transform.width is None else self.errors).mean(1)
+        return self._values(outputs, [0.0] if self.median or self.transform.width is None else self.errors).mean(1)
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         expected, (low, high) = self._expected(outputs), self._values(outputs, [-self.reach, self.reach]).T
@@ -187,7 +200,9 @@ class Numbers(Task):
         }
 
     def baseline(self, y: np.ndarray) -> np.ndarray:
-        return np.array([y.mean(), *np.quantile(y, ((1 - COVERAGE) / 2, (1 + COVERAGE) / 2))])
+        return np.array(
+            [np.median(y) if self.median else y.mean(), *np.quantile(y, ((1 - COVERAGE) / 2, (1 + COVERAGE) / 2))]
+        )
 
     def margin(self, outputs: np.ndarray, prediction: np.ndarray, toward: int | None = None) -> float:
         return float(self._expected(outputs[None])[0])

@@ -56,6 +56,10 @@ class Task(BaseModel, ABC):
     def fit(cls, train: Examples) -> Self:
         """The task that the training labels pose."""
 
+    def for_metric(self, metric: str | None, train: Examples) -> "Task":
+        """The task whose loss suits the metric that the user chose."""
+        return self
+
     @classmethod
     def homophily(cls, edges: np.ndarray, y: np.ndarray) -> tuple[float, float] | None:
         """The share of edges whose ends are alike, and that share adjusted for chance. None if no edge tells."""

@@ -226,7 +226,7 @@ def _job(
     target = target_of(database.schema)
     later = target.scores_later_rows(examples)
     train, val = _train_and_val(database, examples, request.seed)
-    task = target.task(examples[train])
+    task = target.task(examples[train]).for_metric(request.overrides.get("metric"), examples[train])
     shown = LabelInputs.of(examples[train], database.num_nodes, task.as_inputs)
     profile = _profile(database, task, shown.labels, val, later=later)
     settings = _settings(database, task, shown.labels, profile, request, device)

@@ -11,7 +11,7 @@ def table_named(catalogue: Catalogue, name: str) -> str | None:
     return find(list(catalogue.columns), name, name.removeprefix(f"{catalogue.default_schema}."))
 
 
-def main_table(catalogue: Catalogue, database: str, asked: str | None, label: str | None, for_each: str | None) -> str:
+def main_table(catalogue: Catalogue, database: str, asked: str | None, labels: list[str], for_each: str | None) -> str:
     tables = {name: columns for name, columns in catalogue.columns.items() if name not in catalogue.unasked}
     if not catalogue.columns:
         raise MargatError(f"{database}: has no tables. Check the URL.")
@@ -27,7 +27,7 @@ def main_table(catalogue: Catalogue, database: str, asked: str | None, label: st
                 f"{database}: has no table or column {for_each!r} (--for-each). {choices(for_each, tables)}"
             )
         return found
-    labelled = [table for table, columns in tables.items() if find(columns, label or "label")]
+    labelled = [table for table, columns in tables.items() if find(columns, *labels or ["label"])]
     if len(labelled) != 1 and len(tables) != 1:
         raise MargatError(f"{database}: name the table to predict with --table. {choices('', catalogue.columns)}")
     return (labelled or list(tables))[0]

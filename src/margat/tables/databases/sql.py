@@ -93,10 +93,11 @@ class SqlDatabase:
             return self._engine.catalogue(self._schemas)
 
     def entries(
-        self, main: str | None, label: str | None, for_each: str | None, notes: list[str]
+        self, main: str | None, labels: list[str], for_each: str | None, notes: list[str]
     ) -> dict[str, dict[str, Any]]:
+        """`labels` are the columns that may show which table is to be predicted."""
         return keys.entries_from(
-            self._catalogue, keys.main_table(self._catalogue, self.name, main, label, for_each), notes
+            self._catalogue, keys.main_table(self._catalogue, self.name, main, labels, for_each), notes
         )
 
     def _table(self, name: str) -> str:

@@ -5,12 +5,14 @@ import re
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 import yaml
 
 from margat.errors import MargatError
 from margat.tables.formats import exports, plaintext
 
 _ROLES = ("nodes", "edges")
+_TABLE_SUFFIXES = {".csv", ".tsv", ".parquet", ".arrow", ".feather", ".jsonl", ".ndjson", ".xlsx"}
 
 
 def _only(folder: Path, role: str) -> str | None:
@@ -18,7 +20,7 @@ def _only(folder: Path, role: str) -> str | None:
     found = sorted(path for path in folder.iterdir() if path.name.lower().partition(".")[0] == role.lower())
     found = [path for path in found if path.is_file()] or found
     if len(found) > 1:
-        raise MargatError(f"{folder}: holds both {found[0].name} and {found[1].name}. Choose with --nodes and --edges.")
+        raise MargatError(f"{folder}: holds both {found[0].name} and {found[1].name}. Choose with --nodes or a schema.")
     return str(found[0]) if found else None
 
 
@@ -41,6 +43,45 @@ def tables_in(folder: Path, names: list[str]) -> dict[str, str] | None:
     """The file of each of these tables, if `folder` holds one named for each."""
     files = {name: file for name in names if folder.is_dir() and (file := _only(folder, name))}
     return files if len(files) == len(names) else None
+
+
+def _are_parts_of_one_table(paths: list[Path]) -> bool:
+    try:
+        columns = {frozenset(pl.read_parquet_schema(path)) for path in paths}
+    except (pl.exceptions.PolarsError, OSError):
+        return False
+    return len(columns) == 1
+
+
+def _is_table(path: Path) -> bool:
+    if path.name.startswith(("_", ".", "~")):
+        return False
+    if path.is_dir():  # and no partition, such as year=2024
+        return "=" not in path.name and any(path.rglob("*.parquet")) and not any(path.glob("*.json"))
+    return bool(set(map(str.lower, path.suffixes)) & _TABLE_SUFFIXES)
+
+
+def table_files(folder: Path, names: list[str] | None = None) -> dict[str, str]:
+    """By name, the tables of a folder; or those among them that have these `names`."""
+    if names is None:
+        names = [path.name.partition(".")[0] for path in sorted(folder.iterdir()) if _is_table(path)]
+    return {name: file for name in names if (file := _only(folder, name))}
+
+
+def linked_tables_at(path: Path) -> dict[str, Any] | None:
+    """The "schema" or the "folder" that a folder stands for, unless it is one table's parts, or half of a graph."""
+    if not path.is_dir():
+        return None
+    if (path / "schema.toml").is_file():
+        return {"schema": str(path / "schema.toml")}
+    paths = [each for each in path.iterdir() if _is_table(each)]
+    if (
+        not paths
+        or _are_parts_of_one_table(paths)
+        or any(each.name.lower().partition(".")[0] in _ROLES for each in paths)
+    ):
+        return None
+    return {"folder": str(path)}
 
 
 def holds_tables(path: Path) -> bool:

@@ -10,7 +10,7 @@ from margat.tables.columns.inference import as_linked_ids, infer_format
 from margat.tables.columns.parsing import STRAYS, Parser, as_text
 from margat.tables.columns.types import ColumnFormat
 from margat.tables.schemas.draft import Draft
-from margat.tables.schemas.schema import KNOWN_LATER
+from margat.tables.schemas.schema import KNOWN_LATER, MAKES_THE_LABEL
 from margat.tables.table import Table
 
 _MOST_IGNORED_NOTES = 20
@@ -49,7 +49,7 @@ def _inferred_formats(
     links = [column for column in named.links if column in table.columns]
     formats, unasked = {}, []
     for column in sorted(set(table.columns) - taken, key=lambda column: (len(column), column.casefold(), column)):
-        if column in reasons and types.get(column) != "ignore":
+        if column in reasons and (types.get(column) != "ignore" or reasons[column] == MAKES_THE_LABEL):
             formats[column] = ColumnFormat(type="ignore", reason=reasons[column])
             continue
         formats[column] = (

@@ -18,7 +18,7 @@ def fetch_guessed(
         entries = draft.tables
         if not entries:
             for_each = options.over(draft.options()).for_each
-            found = database.entries(options.table, next(iter(options.label), None), for_each, notes)
+            found = database.entries(options.table, options.label_columns, for_each, notes)
             entries = {name: TableEntry(**entry) for name, entry in found.items()}
         roles = {name: entry.roles() for name, entry in entries.items()}
         named = [*options.named_columns, *draft.options().named_columns, *USUAL_NAMES["id"]]

@@ -32,16 +32,16 @@ def _with_split_named(draft: Draft, options: Options) -> Options:
     table = draft.all_rows(draft.main)
     if not options.split or find(table.columns, options.split):
         return options
-    return replace(options, split=(draft.given.labels or table).column(options.split, "--split"))
+    return replace(options, split=(draft.labels or table).column(options.split, "--split"))
 
 
 def find_labels(draft: Draft) -> LabelSource:
     options, table = _with_split_named(draft, label_options(draft)), draft.all_rows(draft.main)
-    if draft.given.labels is None:
+    if draft.labels is None:
         split = own_split(draft, options)
         source = labels_in(draft, table, roles.label_columns(table, options, split.free, draft.notes), split)
     else:
-        source = labels_from_table(draft, draft.given.labels, options)
+        source = labels_from_table(draft, draft.labels, options)
     for name, kind in draft.types[draft.main].items():
         if kind == "labels" and name not in draft.roles[draft.main].label:
             raise MargatError(f"Only the label column can have the type 'labels', and {name!r} is not it. Use 'text'.")

@@ -5,9 +5,11 @@ from dataclasses import replace
 from margat.errors import MargatError, choices
 from margat.tables.schemas.draft import Draft, TypeChoice, columns_named, new_draft, type_choices
 from margat.tables.schemas.edge_lists import name_ends
+from margat.tables.schemas.label_expression import work_out_label
 from margat.tables.schemas.loading import check_has_rows, tables_named
 from margat.tables.schemas.matched import GivenTables
 from margat.tables.schemas.roles import expand
+from margat.tables.schemas.row_filters import filter_rows
 from margat.tables.schemas.schema import TableSchema
 from margat.tables.schemas.schema_file import SchemaFile
 
@@ -40,6 +42,11 @@ def outline(given: GivenTables) -> Draft:
     """Tables that nothing describes are nodes, and a list of their edges."""
     draft = _of_edge_list(given) if given.draft is None else _of_schema_file(given, given.draft)
     check_has_rows(draft)
+    filter_rows(draft)
+    for name, table in draft.tables.items():
+        if (where := draft.roles[name].where) and table.frame.is_empty() and not table.is_partial:
+            raise MargatError(f"{table.name}: no row is left by its `where`, {where[:200]!r}. Check the condition.")
+    work_out_label(draft)
     for choice in type_choices(given, draft.options, draft.tables):
         _check_named(choice)
     if draft.options.time is False:

@@ -7,7 +7,7 @@ import polars as pl
 from margat.tables.columns.masks import may_be_mask
 from margat.tables.formats.lines import ROW
 from margat.tables.names import USUAL_NAMES, key
-from margat.tables.schemas.options import Options
+from margat.tables.schemas.options import Options, words_in
 from margat.tables.schemas.roles import expand
 from margat.tables.table import Table
 
@@ -32,7 +32,7 @@ def some_rows(table: Table) -> Table:
 
 def role_columns(sample: Table, options: Options) -> Table:
     """Every row, but only of the columns that may hold the ids, labels, split or graphs."""
-    names = [*expand(options.label, sample.columns), options.graph_id or "id"]
+    names = [*expand(options.label, sample.columns), *words_in(*options.label), options.graph_id or "id"]
     keys = options.header_keys("nodes") | {key(name) for some in (names, *USUAL_NAMES.values()) for name in some}
     outer = sample.columns[:2] + sample.columns[-2:]
     wanted = [name for name in sample.columns if name in outer or key(name) in keys or may_be_mask(name)]

@@ -42,6 +42,7 @@ class Draft:
     calendar: Calendar | None = None  # that days follow, once a time has shown a zone
     earlier_calendar: Calendar | None = None  # that of the schema, which new rows continue
     reasons: dict[tuple[str, str], str] = field(default_factory=dict)  # by table and column: why it is no feature
+    labels: Table | None = None  # from `--labels`
     every_row: Table | None = None  # the columns that have roles, where `tables` holds only a sample of the nodes
     graph_keys: pl.Series | None = None  # the ids with their graphs', if each graph numbers its own nodes
 
@@ -117,4 +118,4 @@ def new_draft(given: GivenTables, options: Options, roles: dict[str, TableSchema
         found = _types_in(choice.options, choice.among)
         for name in choice.tables:
             types[name] |= found
-    return Draft(given, options, list(given.notes), roles, tables, types, whole=dict(tables))
+    return Draft(given, options, list(given.notes), roles, tables, types, whole=dict(tables), labels=given.labels)

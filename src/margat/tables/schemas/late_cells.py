@@ -38,7 +38,7 @@ def _when_known(draft: Draft, name: str, when: str, row_times: dict[str, np.ndar
 def label_times(draft: Draft, delay: float | None) -> np.ndarray | None:
     """When each label becomes known, if the schema says. It is infinite where that is never."""
     roles, row_times = draft.roles[draft.main], draft.row_times("known")
-    labels = [*roles.label, *draft.options.label, "label"]
+    labels = [*roles.label, *roles.label_sources, *draft.options.label, "label"]
     times = [
         _when_known(draft, draft.main, when, row_times).known
         for column, when in roles.known_at.items()

@@ -18,6 +18,7 @@ from margat.tables.schemas.keys import add_tables_of_values, match_ids, match_li
 from margat.tables.schemas.late_cells import hide_future_cells, move_late_cells, unexplained_dates
 from margat.tables.schemas.matched import GivenTables
 from margat.tables.schemas.options import ASKING_OPTIONS, SHARED_OPTIONS, Options
+from margat.tables.schemas.row_filters import filter_rows
 from margat.tables.schemas.schema import Schema, TableSchema
 from margat.tables.schemas.spans import is_duration
 from margat.tables.schemas.supervision import LabelSource
@@ -72,6 +73,7 @@ def _add_absent_cells(draft: Draft, name: str) -> None:
 
 
 def load_keys(draft: Draft, schema: Schema) -> None:
+    filter_rows(draft)
     for name in schema.edge_lists:
         rename_roles(draft, name)
     for name in draft.roles:

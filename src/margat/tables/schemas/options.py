@@ -24,9 +24,15 @@ def time_text(given: object) -> str:
     return str(given)
 
 
+def is_like_sql(label: str) -> bool:
+    """Whether a label that is no column's name may be an expression."""
+    return re.search(r"""[(<>=+*/'"]| - |\s(is|in|like|ilike|between|and|or|then)\s|^not\s""", label, re.I) is not None
+
+
 def words_in(*expressions: str | None) -> list[str]:
     """Those of some SQL that may name a column."""
-    return [quoted or bare for text in expressions for quoted, bare in re.findall(r'"([^"]+)"|(\w+)', text or "")]
+    words = (re.findall(r"""'[^']*'|"([^"]+)"|(\w+)""", text or "") for text in expressions)
+    return [quoted or bare for found in words for quoted, bare in found if quoted or bare]
 
 
 @dataclass(frozen=True)
@@ -96,11 +102,16 @@ class Options:
 
     @property
     def named_columns(self) -> list[str]:
-        """Those that these options give a role or a type. Any word of a question's SQL may be one."""
+        """Those that these options give a role or a type. Any word of their SQL may be one."""
         single = (self.id, self.split, self.source, self.target, self.graph_id, self.edge_type, self.split_by)
-        words = words_in(self.predict, self.where)
+        words = words_in(self.predict, self.where, *self.label)
         lists = (*self.label, *self.keep, *self.types, *self.link, *words)
         return [name for name in (*single, self.time, self.for_each, *lists) if name]
+
+    @property
+    def label_columns(self) -> list[str]:
+        """Those that the first label may name: itself, or any word of it if it is an expression."""
+        return [*self.label[:1], *(words_in(self.label[0]) if self.label and is_like_sql(self.label[0]) else ())]
 
     def given(self) -> dict[str, Any]:
         """The options that are not empty."""

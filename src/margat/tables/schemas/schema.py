@@ -7,10 +7,12 @@ from margat.tables.columns.calendars import UTC, Calendar
 from margat.tables.columns.stamps import TICKS
 from margat.tables.columns.types import ColumnFormat, DecimalMark, LabelFormat
 from margat.tables.schemas.asking import Asked, LinkQuestion, Question
+from margat.tables.schemas.options import words_in
 
 # Why a column is no feature.
 TELLS_THE_FUTURE = "it lies after its row's time, and so tells the future"
 KNOWN_LATER = "it is known only later"
+MAKES_THE_LABEL = "the label is worked out from it"
 
 
 class _Frozen(BaseModel):
@@ -19,7 +21,10 @@ class _Frozen(BaseModel):
 
 class TableSchema(_Frozen):
     id: str | None = None
-    label: list[str] = []
+    label: list[str] = []  # columns, or one expression
+    label_sources: list[str] = []  # the columns that such an expression names
+    where: str | None = None  # SQL that chooses the rows to read
+    formats: dict[str, ColumnFormat] = {}  # of the columns that either names
     split: str | None = None
     masks: list[str] = []  # columns such as `train_mask`
     graph_id: str | None = None
@@ -61,7 +66,7 @@ class TableSchema(_Frozen):
         single = filter(None, (self.id, self.split, self.graph_id, self.time, self.split_by, self.edge_type))
         keys = [*self.links, *self.refers_to.values(), *(part for parts in self.keys.values() for part in parts)]
         late = [*self.known_at, *self.known_at.values(), *self.known_ahead]
-        return [*single, *self.label, *self.masks, *keys, *late, *self.keep]
+        return [*single, *self.label, *words_in(self.where, *self.label), *self.masks, *keys, *late, *self.keep]
 
 
 class Schema(_Frozen):

@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from margat.errors import MargatError, choices
 from margat.tables.columns.types import DecimalMark
 from margat.tables.schemas.options import Options
-from margat.tables.schemas.schema import KNOWN_LATER, Schema, TableSchema
+from margat.tables.schemas.schema import KNOWN_LATER, MAKES_THE_LABEL, Schema, TableSchema
 
 Name = Annotated[str | None, Field(description="the name of a column, in quotes")]
 Names = Annotated[
@@ -27,6 +27,7 @@ class TableEntry(BaseModel):
 
     file: Any = None  # a path or a data frame
     query: str | None = None
+    where: str | None = Field(default=None, description="a condition in SQL, in quotes")
     id: Names | None = Field(default=None, description="the name of a column, or a list of them")
     label: Names = []
     split: Name = None
@@ -158,10 +159,8 @@ def read_schema_file(path: Path, main: str | None = None) -> SchemaFile:
     return schema
 
 
-def schema_text(schema: Schema, files: Mapping[str, str], database: str | None) -> str:
-    """A schema file that reads the same graph, with every guess written out."""
-    import tomlkit
-
+def schema_content(schema: Schema, files: Mapping[str, str], database: str | None) -> dict[str, Any]:
+    """Of a schema file that reads the same graph, with every guess written out."""
     tables = {}
     for name, table in schema.tables.items():
         if name not in schema.given_tables:
@@ -176,7 +175,9 @@ def schema_text(schema: Schema, files: Mapping[str, str], database: str | None) 
             entry["id"] = table.keys[table.id]
         if name in schema.edge_tables and len(set(table.links.values())) == 1 and not table.directed:
             entry["directed"] = False
-        if ignored := [column for column, form in table.columns.items() if form.reason not in (None, KNOWN_LATER)]:
+        if ignored := [
+            column for column, form in table.columns.items() if form.reason not in (None, KNOWN_LATER, MAKES_THE_LABEL)
+        ]:
             entry["ignore"] = ignored
         late = [each.features for each in schema.tables.values() if each.late_of == name]
         features = {column: form for each in (*late, table.features) for column, form in each.items()}
@@ -188,4 +189,4 @@ def schema_text(schema: Schema, files: Mapping[str, str], database: str | None) 
     if schema.asking is not None:
         shared["question"] = schema.asking.model_dump(include=set(QuestionEntry.model_fields), exclude_none=True)
         shared |= {} if "predict" in shared["question"] else {"predict_links": True}
-    return tomlkit.dumps({**({"database": database} if database else {}), **shared, "tables": tables})
+    return {**({"database": database} if database else {}), **shared, "tables": tables}

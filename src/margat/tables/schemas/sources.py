@@ -1,6 +1,7 @@
 """Opens the tables that files, frames, a schema file or a database stand for.
 
-`sources` holds a "schema", a "database", tables "by_name", or "nodes" and "edges"; and any "features" and "labels".
+`sources` holds a "schema", a "database", a "folder", tables "by_name", or "nodes" and "edges"; and any
+"features" and "labels".
 """
 
 import math
@@ -16,6 +17,7 @@ from margat.errors import MargatError
 from margat.tables.columns.ids import are_ids
 from margat.tables.columns.parsing import as_text
 from margat.tables.formats.header import IsData
+from margat.tables.formats.locations import table_files
 from margat.tables.formats.paths import table_name
 from margat.tables.names import USUAL_NAMES, find, key
 from margat.tables.schemas import chunks
@@ -143,6 +145,8 @@ def as_options(draft: SchemaFile, options: Options) -> Options | None:
     oriented = edges.directed and "directed" in edges.model_fields_set
     if (
         nodes.links
+        or nodes.where
+        or edges.where
         or nodes.known_at
         or edges.known_at
         or len(nodes.id or ()) > 1
@@ -215,6 +219,8 @@ def _open_edge_list_for(schema: Schema, sources: Mapping[str, Any], options: Opt
 
 def open_for(schema: Schema, sources: Mapping[str, Any], options: Options, *, chunked: bool) -> GivenTables:
     """The tables that this schema is to load."""
+    if "folder" in sources:
+        sources = {**sources, "by_name": table_files(Path(sources["folder"]), schema.given_tables)}
     if schema.edge_lists and "by_name" in sources:
         sources = as_nodes_and_edges(sources)
     if "nodes" in sources and schema.edge_lists:

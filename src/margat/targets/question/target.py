@@ -9,7 +9,7 @@ from margat.config.default import Profile
 from margat.database import Database, Examples
 from margat.database.index import LinkIndex
 from margat.database.links import Links
-from margat.errors import MargatError, warn
+from margat.errors import MargatError
 from margat.features.drift import DataSummary
 from margat.inputs import Input
 from margat.inputs.book import split_key
@@ -19,7 +19,7 @@ from margat.tables.schemas.asking import Question
 from margat.tables.schemas.matched import Ask, MatchedTables
 from margat.tables.schemas.options import time_text
 from margat.targets.dated import DatedTarget
-from margat.targets.periods import Periods
+from margat.targets.periods import Periods, Stretch
 from margat.targets.question import rules, steps
 from margat.targets.question.activity import activity_changes, summarise_activity
 from margat.targets.question.offers import QuestionOffers
@@ -29,8 +29,6 @@ from margat.targets.question.words import sentence_of
 from margat.targets.target import NOT_FOR_LINKS, STORE_SERVES_ANY_RUN, Work
 from margat.tasks import Amounts, Classes, Numbers, Task
 from margat.tasks.net_amounts import NetAmounts
-
-_BACKTEST_PERIODS = 4
 
 
 class QuestionTarget(DatedTarget):
@@ -130,21 +128,17 @@ class QuestionTarget(DatedTarget):
     def periods(self, database: Database, examples: Examples) -> Periods | None:
         return rules.periods_of(self.question, database, examples)
 
-    def backtest_times(self, periods: int | None) -> list[str]:
-        """The starts of the last whole windows, side by side, as far back as leaves enough to train on."""
+    def stretches(self, examples: Examples, count: int) -> list[Stretch]:
+        """Whole windows, side by side."""
         question = self.question
-        if periods is not None and (type(periods) is not int or periods < 1):
-            raise MargatError(f"periods is {periods!r}. Make it a whole number of at least 1.")
-        stride, backs = max(question.span, question.step), np.arange(periods or _BACKTEST_PERIODS)
-        wanted = question.step.boundary(stride.later(question.times[-1], -backs)).tolist()
+        stride = max(question.span, question.step)
+        wanted = question.step.boundary(stride.later(question.times[-1], -np.arange(count)[::-1])).tolist()
         times = [time for time in dict.fromkeys(wanted) if has_room_to_train(question, time)]
         if not times:
             raise MargatError(
                 f"The rows span too little time to train before any window of {question.within}. Shorten --within."
             )
-        if periods is not None and len(times) < periods:
-            warn(f"The rows span enough time for only {len(times)} of the {periods} periods.")
-        return [question.time_text(time) for time in reversed(times)]
+        return [Stretch(question.time_text(time)) for time in times]
 
     @property
     def sentence(self) -> str:

@@ -3,6 +3,7 @@
 from sqlglot import exp
 
 from margat.tables.expressions.sql import is_aggregate, text_of
+from margat.tables.names import find
 from margat.tables.schemas.asking import Aggregate, Question
 from margat.targets.question import sql
 
@@ -50,7 +51,9 @@ def in_words(node: exp.Expr, parsed: sql.Parsed, aggregates: list[Aggregate]) ->
 
 def _who(question: Question) -> str:
     name = question.entities
-    who = name.removesuffix(" (values)").replace(",", " and ") if name.endswith(" (values)") else f"of {name}"
+    who = name.removesuffix(" (values)").replace(",", " and ") if name.endswith(" (values)") else f"of the {name}"
+    if (role := question.for_each.partition(".")[2]) and not question.key and find(question.aggregates[0].path, role):
+        who += f", as the {role} of {question.aggregated[0]},"
     who += question.active_text
     if question.where is None:
         return who
@@ -78,7 +81,7 @@ def _what(question: Question) -> str:
 
 
 def sentence_of(question: Question) -> str:
-    return f"For each {_who(question)}: {_what(question)}?"
+    return f"For each {_who(question).removesuffix(',')}: {_what(question)}?"
 
 
 def kept_text(kept: int, of: int, when: str) -> str:
