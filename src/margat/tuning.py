@@ -155,7 +155,7 @@ class Search:
         def watch(trainer: Trainer) -> None:
             progress = trainer.progress
             first_fold = trainer.job.plan.seed == self.request.seed
-            if first_fold and progress.step == 0 and progress.epoch % _REPORT_EVERY == 0 and not trainer.done:
+            if first_fold and progress.step == 0 and progress.epoch % _REPORT_EVERY == 0 and not trainer.stopped:
                 trial.report(progress.best[0], progress.epoch)
                 if trial.should_prune():
                     raise optuna.TrialPruned

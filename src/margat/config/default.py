@@ -12,6 +12,7 @@ FEW_LABELS = 64  # folds gained six points on Cora with 50
 HISTORY = 12  # rows per link. On flights, payments and races, 8 scored the same.
 _EPOCH_STEPS = 50  # beside the trees, so that a large table validates as often as a small one
 _TRIAL_STEPS = 10
+_CLOSING_STEPS = 15  # on folds of Cora, Citeseer, Actor and Chameleon. With 25, the last two began to learn by heart.
 _HISTORY_BATCH = 256
 _FOLDS = 5
 _FEWEST_FOLDED_LABELS, _MOST_FOLDED_LABELS = 200, 50_000
@@ -117,6 +118,16 @@ class Profile:
         return self.labels <= _MOST_FOLDED_TEXT_LABELS and self.can_fold
 
     @property
+    def can_close(self) -> bool:
+        """Whether the network could end by learning from the validation labels too."""
+        return self.exclusive and self.can_fold
+
+    @property
+    def suits_closing(self) -> bool:
+        """With few features the trees' folds learn those labels, and a few sampled steps would meet few of them."""
+        return self.can_close and not (self.narrow or self.few or self.batch_size)
+
+    @property
     def steps(self) -> int:
         """In an epoch."""
         return -(-self.train_nodes // self.batch_size) if self.batch_size else min(self.graphs, 20)
@@ -196,6 +207,7 @@ def _schedule(profile: Profile) -> dict[str, Any]:
         "epochs": max(30, min(400, 2000 // steps)),
         # On Cora, the validation labels often peak by chance before the decoys have taught the scorer.
         "min_epochs": max(1, 100 // steps) if profile.self_taught else 1,
+        "closing_steps": _CLOSING_STEPS if profile.suits_closing else 0,
         "patience": max(6, min(50, (200 if profile.batch_size else 400) // steps)),
     }
 

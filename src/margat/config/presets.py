@@ -25,6 +25,7 @@ _BASELINE = {
     "self_training": 0.0,
     "label_inputs": False,
     "min_epochs": 1,
+    "closing_steps": 0,
     "relations": False,
     "trees": False,
     "propagation": False,
@@ -84,4 +85,6 @@ class Request:
             raise MargatError(
                 f"fanout lists {len(settings.fanout)} numbers, but there are {settings.layers} layers. Give one each."
             )
+        if settings.closing_steps and not profile.can_close:
+            raise MargatError("closing_steps needs one undated graph and one class per node. Leave it at 0.")
         return settings

@@ -84,6 +84,7 @@ class Settings(BaseModel):
     patience: Whole = _whole(100)
     epoch_steps: OptionalWhole = _whole(None)
     trial: Whole = _whole(0, low=0)
+    closing_steps: Whole = _whole(0, low=0)
     min_gain: Number = _number(0.0, below=1)
     metric: Metric = "accuracy"
     learning_rate: Number = _number(0.005)

@@ -16,6 +16,7 @@ _BEFORE_THEY_CAME = {
     "min_epochs": 1,
     "epoch_steps": None,
     "trial": 0,
+    "closing_steps": 0,
     "min_gain": 0.0,
     "folds": 1,
     "minutes": 0.0,

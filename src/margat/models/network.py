@@ -85,14 +85,23 @@ class GraphNetwork(Predictor):
             return []
         job = Job(database, train, val, plan)
         trainer = new_trainer(job, rival_outputs(fitted, job))
-        networks = trained(trainer, drive)
-        members: list[Predictor] = [cls(networks.network, plan.settings, trainer.progress.best_epoch)]
+        members = cls._members(trained(trainer, drive), job, trainer.progress.best_epoch)
         members[0].failed_trial = trainer.failed_trial
-        members[0].luck = trainer.luck("network")
+        for member in members:
+            member.luck = trainer.luck(member.kind)
+        if (networks := trainer.closed_result()) is not None:
+            for member, closed in zip(members, cls._members(networks, job, trainer.progress.best_epoch), strict=True):
+                member.closed = closed
+        return members
+
+    @classmethod
+    def _members(cls, networks: Any, job: Job, epochs: int) -> list[Predictor]:
+        """Of some `JointNetworks`."""
+        plan = job.plan
+        members: list[Predictor] = [cls(networks.network, plan.settings, epochs)]
         if networks.own is not None:
-            blueprint = Blueprint(plan.settings, plan.task, database.scales)
+            blueprint = Blueprint(plan.settings, plan.task, job.encoded.scales)
             members.append(OwnFeatures.restored(blueprint, state_arrays(networks.own), plan.device))
-            members[1].luck = trainer.luck("own")
         return members
 
     def refitted(self, database: EncodedDatabase, train: Examples, plan: Plan, drive: Driver) -> Predictor:

@@ -78,6 +78,7 @@ class Predictor(ABC):
     reads_labels: bool = False  # of other nodes
     failed_trial: bool = False  # of a network that has just been fitted
     luck: Luck | None = None  # of one that has just been fitted, if the validation rows chose when it stopped
+    closed: "Predictor | None" = None  # of one that has just been fitted: itself, once it has learned those rows too
 
     @classmethod
     def fit(

@@ -55,6 +55,29 @@ def _without_luck(predictor: Predictor, outputs: np.ndarray, val: Examples) -> n
     return outputs if predictor.luck is None else predictor.luck.taken_from(outputs, val.rows)
 
 
+def _confidence(outputs: np.ndarray) -> float:
+    """How far the classes' outputs lie apart."""
+    return float(np.sqrt(outputs.var(1).mean()))
+
+
+def _closed(stack: Stack, job: Job) -> Stack:
+    """Members that went on to learn the validation labels take their own places. All that is held out stays as it was.
+
+    No label is left to calibrate them, so each is weighed to be as confident as it was, outside the training rows.
+    """
+    members, weights, everywhere = list(stack.blend.members), list(stack.blend.weights), list(stack.everywhere)
+    scored = job.with_validation_labels
+    for place, member in enumerate(stack.blend.members):
+        if (closed := member.copies[0].closed) is None:
+            continue
+        outputs = closed.predict(scored, scored.examples())
+        before, after = (_confidence(np.delete(each, job.train.rows, 0)) for each in (everywhere[place], outputs))
+        if after > 0:
+            members[place], everywhere[place] = replace(member, copies=[closed]), outputs
+            weights[place] *= before / after
+    return replace(stack, blend=replace(stack.blend, members=members, weights=weights), everywhere=everywhere)
+
+
 def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack:
     """Time is checked between folds, and an unfinished later round is dropped."""
     settings = job.plan.settings
@@ -87,4 +110,5 @@ def fit_stack(job: Job, drive: Driver, interrupted: Callable[[], bool]) -> Stack
     examples = job.val.joined(job.train)
     examples = examples[np.searchsorted(examples.rows, rows)]
     blend = _weighed(members, held_out, examples.labels, job.plan)
-    return Stack(blend, examples, fair, _blended_by_halves(blend, fair, examples.labels, job.plan), everywhere)
+    stack = Stack(blend, examples, fair, _blended_by_halves(blend, fair, examples.labels, job.plan), everywhere)
+    return _closed(stack, job)

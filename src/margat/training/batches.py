@@ -15,7 +15,7 @@ from margat import _workers
 from margat._arrays import labelled
 from margat.database.noise import add_random_edges
 from margat.features.encoded import EncodedDatabase
-from margat.features.label_inputs import draw_hidden
+from margat.features.label_inputs import LabelInputs, draw_hidden
 from margat.features.tensors import features_and_labels
 from margat.nn.history import HistoryInputs
 from margat.nn.linear import FeatureMatrix
@@ -25,6 +25,8 @@ from margat.training.constraints import Constraint, ConstraintMaker
 from margat.training.job import Job
 from margat.training.memory import DECOY_LEVELS, PART_NODES
 from margat.training.sampler import Hop, Sampler
+
+_NEW_LABEL_REPEATS = 4  # so that they catch up in a few steps. On folds of Cora it did better than 1.
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Batches:
         self.device = torch.device(job.plan.device)
         self.known, self.targets = labelled(job.labels), job.plan.task.targets(job.labels)
         self.job = job
+        self.repeats = np.ones(len(self.known), np.int8)  # how often each node's label counts in the loss
 
     @cached_property
     def constraints(self) -> ConstraintMaker | None:
@@ -57,6 +60,15 @@ class Batches:
 
     def batch(self, epoch: int, step: int) -> Batch:
         raise NotImplementedError
+
+    def with_validation_labels(self) -> "Batches":
+        """Batches of the same kind, which learn from those too."""
+        examples = self.job.train.joined(self.job.val)
+        examples = examples[self.task.learnable(examples.labels)]
+        shown = LabelInputs.of(examples, len(self.known), self.task.as_inputs)
+        batches = type(self)(self.job._replace(encoded=replace(self.encoded, known_labels=shown), train=examples))
+        batches.repeats[self.val] = _NEW_LABEL_REPEATS
+        return batches
 
     def validation(self) -> Iterator[Batch]:
         """This rank's share of batches that together cover the validation nodes."""
@@ -73,6 +85,7 @@ class Batches:
         """`learned` flags the graph's nodes whose labels the step learns from."""
         known = self.known[batch.nodes]
         rows = np.flatnonzero(learned[batch.nodes])[mine]
+        rows = rows.repeat(self.repeats[batch.nodes[rows]])
         arrays = (rows, self.targets[batch.nodes[rows]], np.flatnonzero(~known))
         indices, targets, unknown = map(self._tensor, arrays)
         return replace(batch, rows=indices, targets=targets, unknown=unknown)
@@ -170,7 +183,8 @@ class WholeGraphs(Batches):
             x = features_and_labels(self._part(part)[0].hiding(learned[batch.nodes]), slice(None))
             batch = self._supervised(replace(batch, x=x.to(self.device)), learned, self._mine)
         assert batch.rows is not None
-        total = max(1, sum(np.count_nonzero(learned[self._parts[each]]) for each in parts))
+        nodes = np.concatenate([self._parts[each] for each in parts])
+        total = max(1, self.repeats[nodes[learned[nodes]]].sum())
         # A rank with no graph left repeats one at no weight, so that none waits for its gradients.
         share = len(batch.rows) / total if rank < len(parts) or self._count == 1 else 0.0
         return self._on_device(replace(batch, share=float(share)))

@@ -65,20 +65,46 @@ class Trainer:
         return self.trial is not None and self.trial.verdict == "failed"
 
     @property
-    def done(self) -> bool:
+    def stopped(self) -> bool:
+        """Whether the best epoch has been chosen."""
         progress, settings = self.progress, self.settings
         if self.failed_trial:
             return True
         since = progress.last_gain[0] if progress.last_gain and settings.min_gain else progress.best_epoch
         return progress.epoch >= settings.epochs or progress.epoch - since >= settings.patience
 
+    @property
+    def _closing_steps(self) -> int:
+        """A network that peaked early would soon learn the labels by heart. Folds have learned them all already."""
+        diverged = len(self.progress.history) < self.progress.epoch
+        if diverged or self.failed_trial or self.settings.folds > 1:
+            return 0
+        return min(self.settings.closing_steps, self.progress.best_epoch // 2)
+
+    @property
+    def done(self) -> bool:
+        return self.stopped and self.progress.closed >= self._closing_steps
+
     def run(self) -> Iterator[None]:
         """Train, pausing after each step."""
         progress = self.progress
-        while not self.done:
+        while not self.stopped:
             self.step()
             if progress.step == self.batches.steps:
                 self.end_epoch()
+            yield
+        if not self.done:
+            yield from self._close()
+
+    def _close(self) -> Iterator[None]:
+        """Go on from the best weights, with the validation labels too."""
+        progress, self.batches = self.progress, self.batches.with_validation_labels()
+        if not progress.closed:
+            self.networks.load_state_dict(self.best)
+            self.average.load_state_dict(self.best)
+        while not self.done:
+            self._learn(progress.epoch + progress.closed, 0)
+            progress.closed += 1
             yield
 
     def _autocast(self) -> torch.autocast:
@@ -91,10 +117,14 @@ class Trainer:
         return self._seen[1]
 
     def step(self) -> None:
-        progress, settings = self.progress, self.settings
-        updates = progress.epoch * self.batches.steps + progress.step
+        self.progress.loss += self._learn(self.progress.epoch, self.progress.step)
+        self.progress.step += 1
+
+    def _learn(self, epoch: int, step: int) -> float:
+        """From that batch. The result is its loss."""
+        settings, updates = self.settings, epoch * self.batches.steps + step
         seed_torch(self.device, self.job.plan.seed, updates + 1, self.place.rank)
-        batch, teacher = self.batches.batch(progress.epoch, progress.step), None
+        batch, teacher = self.batches.batch(epoch, step), None
         if settings.self_training and batch.unknown is not None and len(batch.unknown):
             teacher = self._predict(batch.clean or batch)["network"].index_select(0, batch.unknown)
         self.optimiser.zero_grad()
@@ -104,8 +134,7 @@ class Trainer:
         self.optimiser.step()
         _borrowed.lerp_all(self._averaged, self._weights, 1 - min(settings.averaging, updates / (updates + 4)))
         self._seen = None
-        progress.step += 1
-        progress.loss += loss.item()
+        return loss.item()
 
     def _validate(self, row: dict[str, Any]) -> Tensor:
         """The network's and the own path's outputs for the validation nodes. `row` gets a training score."""
@@ -214,6 +243,10 @@ class Trainer:
         """With the best weights so far."""
         self.networks.load_state_dict(self.best if self.progress.history else self.average.state_dict())
         return self.networks.eval()
+
+    def closed_result(self) -> nn.Module | None:
+        """With the weights after the closing steps, if it has taken them all."""
+        return self.average if self.progress.closed and self.done else None
 
 
 def seed_torch(device: torch.device, *keys: int) -> None:

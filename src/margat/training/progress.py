@@ -18,3 +18,4 @@ class Progress:
     last_gain: list[float] | None = None  # the epoch and shortfall of the last rise by `min_gain`
     history: list[dict[str, Any]] = field(default_factory=list)
     trial: dict[str, Any] | None = None  # a `Trial`, once it has been held
+    closed: int = 0  # steps since the stop, which learn from the validation labels too
