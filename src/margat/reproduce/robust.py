@@ -13,6 +13,12 @@ _TUNED = (*_CITATIONS, "ppi", "amazon-photo", "minesweeper", "chameleon-filtered
 _SEEDS = {"ppi": 1, "actor": 10, "minesweeper": 3, "chameleon-filtered": 10}  # where not 5
 _BASELINE_SEEDS = 3
 _TEST_NOISE = ("", "random:0.5", "random:1", "random:2", "lookalikes:1", "hubs:1")
+_REWIRED = "rewired:1"
+_FROM_TRAINING_LABELS = {  # alone, as published figures are
+    "Without the closing steps": "",
+    "And with 20 labels per class": "labels:20",
+    "The same, and no features": "labels:20 featureless:1",
+}
 _MLPS: dict[str, dict[str, Any]] = {
     "one hidden layer": {"model": "mlp", "layers": 2, "readout": "attention", "activation": "relu"},
     "two hidden layers": {"model": "mlp", "layers": 2, "readout": "linear"},
@@ -28,6 +34,7 @@ _INGREDIENTS: dict[str, dict[str, Any]] = {
     "without self-training": {"self_training": 0.0},
     "without weight averaging": {"averaging": 0.0},
     "without a minimum of epochs": {"min_epochs": 1},
+    "without the closing steps": {"closing_steps": 0},
     "with top-4": {"top_k": 4},
 }
 
@@ -52,12 +59,12 @@ def _accuracy(dataset: str, seed: int) -> Iterator[Point]:
     if dataset == "minesweeper" and seed == 0:  # as published figures have it
         request = {"label_inputs": False, "trees": False}
         yield Point("Test score", "Without labels as inputs", None, _trial(dataset, seed, request))
-    conditions = {"Every edge random": "rewired:1"} if dataset in _SMALL else {}
+    if dataset in _SMALL:
+        yield Point("Test score", "Every edge random", None, _trial(dataset, seed, on=_REWIRED), test_score(_REWIRED))
     if dataset == "cora":
-        conditions["20 labels per class"] = "labels:20"
-        conditions["The same, and no features"] = "labels:20 featureless:1"
-    for name, changes in conditions.items():
-        yield Point("Test score", name, None, _trial(dataset, seed, on=changes), test_score(changes))
+        for name, changes in _FROM_TRAINING_LABELS.items():
+            trial = _trial(dataset, seed, {"closing_steps": 0}, changes)
+            yield Point("Test score", name, None, trial, test_score(changes))
 
 
 def _noise(dataset: str, seed: int) -> Iterator[Point]:
