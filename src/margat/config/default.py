@@ -202,7 +202,7 @@ def _schedule(profile: Profile) -> dict[str, Any]:
     """The limits are budgets of steps, so that long epochs get fewer."""
     steps = profile.steps
     return {
-        "learning_rate": 0.01,  # 0.02 on seven graphs, and 0.005 on two sampled ones, were within 0.2 points
+        "learning_rate": 0.01 if profile.scarce or steps >= 8 else 0.02,  # on reddit
         "averaging": 0.9,
         "epochs": max(30, min(400, 2000 // steps)),
         # On Cora, the validation labels often peak by chance before the decoys have taught the scorer.
