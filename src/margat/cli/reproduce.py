@@ -9,8 +9,8 @@ from margat.cli.options import Json
 from margat.cli.output import emit, say, tell
 
 _NAMES = (
-    "The paper's: classification, ablation, robustness, depth, top-k, smoothing, selection, or paper for all those. "
-    "The default preset's: accuracy, noise, ingredients, tuning, audit, sampling."
+    "The paper's: classification, ablation, ablation-noise, robustness, depth, top-k, smoothing, selection, or paper "
+    "for all those. The default preset's: accuracy, noise, ingredients, tuning, audit, sampling."
 )
 
 

@@ -90,6 +90,17 @@ def _ablation(dataset: str, seed: int) -> Iterator[Point]:
             yield Point("", name, None, _trial(dataset, seed, request))
 
 
+def _ablation_under_noise(dataset: str, seed: int) -> Iterator[Point]:
+    neither = {"without L_g and L_b": {"structure_weight": 0.0, "boundary_weight": 0.0}}
+    for name, request in (_ABLATIONS | neither).items():
+        clean = _trial(dataset, seed, request, test_on=("", "random:0.5", "random:1", "lookalikes:1"))
+        for ratio in (0, 0.5, 1):
+            yield Point("Random edges at test time", name, ratio, clean, test_score(f"random:{ratio}" if ratio else ""))
+        yield Point("Look-alikes at test time", name, 1, clean, test_score("lookalikes:1"))
+        noisy = _trial(dataset, seed, request, train_on="random:1", test_on=("random:1",))
+        yield Point("Random edges in training too", name, 1, noisy, test_score("random:1"))
+
+
 def _robustness(dataset: str, seed: int) -> Iterator[Point]:
     for model in ("gat", "cgat"):
         name, request = MODEL_NAMES[model], {"model": model}
@@ -167,6 +178,9 @@ def _selection(dataset: str, seed: int) -> Iterator[Point]:
 PAPER = {
     "classification": Experiment("Table 2: the models", (*CITATIONS, "ppi"), 10, _classification),
     "ablation": Experiment("Table 2: C-GAT without each part", (*CITATIONS, "ppi"), 10, _ablation),
+    "ablation-noise": Experiment(
+        "C-GAT without each part, under false edges", ("cora",), 5, _ablation_under_noise, "False edges per real one"
+    ),
     "robustness": Experiment("Figures 2 and 4: edges added and dropped", ("cora",), 5, _robustness, "Ratio"),
     "depth": Experiment("Figures 2 and 4: deeper networks", ("cora", "citeseer"), 5, _depth, "Layers"),
     "curves": Experiment("Figure 3: deep GAT's training", ("citeseer",), 5, _curves, "Epoch", ""),
