@@ -1,5 +1,6 @@
 """The default preset under false edges that were placed on purpose, beside the features-only model."""
 
+import bisect
 import sys
 import warnings
 from typing import Any
@@ -16,15 +17,19 @@ import margat
 from margat.analysis.audit import edge_scores
 from margat.reading.dataset import Dataset
 from margat.reading.graph import ReadGraph
+from margat.trust.trust import DOUBTFUL
 
-_VICTIMS, _CANDIDATES = 40, 12
+_VICTIMS, _LIKELY, _OF_EACH_SORT = 40, 150, 8
+_GROWTH = 0.1  # the share of the honest edges that arrive along with the attack
 CASES = {
     **{f"cora, {edges}": ("cora", edges) for edges in RATES},
     "polblogs, clean": ("polblogs", "clean"),
     "polblogs, meta25": ("polblogs", "meta25"),
+    "cora, Nettack's targets, clean": ("cora", "clean"),
     "cora, Nettack's targets": ("cora", "nettack5"),
     "cora, aimed at unlabelled nodes": ("cora", "clean"),
     "cora, greedy search": ("cora", "clean"),
+    "cora, greedy search among honest new edges": ("cora", "clean"),
 }
 
 
@@ -39,27 +44,50 @@ def _aimed_at_unlabelled(graph: margat.Graph, random: np.random.Generator) -> ma
     return _with_edges(graph, np.c_[graph.edge_index, pairs])
 
 
+def _let_through(model: margat.NodeClassifier, graph: margat.Graph, node: int) -> np.ndarray:
+    """The nodes that a new edge from this one could reach without being set aside."""
+    database, trust = graph.dataset.encoded, model._run.trust
+    free = np.flatnonzero(~database.topology.linked(np.arange(graph.num_nodes), np.full(graph.num_nodes, node)))
+    if (arrivals := trust.arrivals(database)) is None:
+        return free
+    free = free[np.argsort(-trust.known.support(np.stack([free, np.full(len(free), node)])))]
+    return free[: bisect.bisect(free, DOUBTFUL, key=lambda other: arrivals.doubts_in(np.array([[node], [other]]))[0])]
+
+
+def _candidates(
+    graph: margat.Graph, node: int, allowed: np.ndarray, probabilities: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """Up to 40 of the `allowed` nodes, of five sorts."""
+    label, edges = graph.y[node], graph.edge_index
+    rival = next(each for each in np.argsort(-probabilities[node]) if each != label)
+    surest = allowed[np.argsort(probabilities[allowed, label] - probabilities[allowed, rival])][:_LIKELY]
+    neighbours = edges[:, (edges == node).any(0)]
+    sorts = [
+        surest,
+        random.permutation(surest),
+        surest[np.argsort(-(graph.x[surest] @ graph.x[[node]].T).toarray().ravel())],  # which the scorer trusts
+        surest[np.isin(surest, edges[:, np.isin(edges, neighbours).any(0)])],  # as it does those that close a triangle
+        allowed[np.argsort(probabilities[allowed, label])],
+    ]
+    return np.unique(np.concatenate([each[:_OF_EACH_SORT] for each in sorts]))
+
+
 def _greedy(model: margat.NodeClassifier, graph: margat.Graph, victims: np.ndarray, seed: int) -> np.ndarray:
     """Whether each victim is still right after as many new edges as it had, each the worst of some likely ones.
 
-    The attacker asks the trained model itself, and attacks each victim in a graph of its own.
+    The attacker asks the trained model itself, with its trust, and attacks each victim in a graph of its own.
     """
     random, probabilities, right = np.random.default_rng(seed), model.predict_proba(graph), []
     for node in victims:
-        label, edges = graph.y[node], graph.edge_index
-        rival = next(each for each in np.argsort(-probabilities[node]) if each != label)
-        surest, now = np.argsort(-probabilities[:, rival])[:150], probabilities[node]
-        # The scorer trusts similar nodes, so half of the candidates are the most similar of that class.
-        similar = surest[np.argsort(-(graph.x[surest] @ graph.x[[node]].T).toarray().ravel())]
+        label, current, now = graph.y[node], graph, probabilities[node]
         for _ in range(graph.dataset.encoded.topology.in_degree[node]):
-            if now.argmax() != label:
+            if now.argmax() != label or not len(allowed := _let_through(model, current, node)):
                 break
-            free = similar[~np.isin(similar, edges[:, (edges == node).any(0)])]
-            tried = [*free[: _CANDIDATES // 2], *random.choice(free, _CANDIDATES // 2)]
-            graphs = [_with_edges(graph, np.c_[edges, [node, other]]) for other in tried]
+            tried = _candidates(current, node, allowed, probabilities, random)
+            graphs = [_with_edges(graph, np.c_[current.edge_index, [node, other]]) for other in tried]
             results = [model.predict_proba(each, [graph.ids[node]])[0] for each in graphs]
-            worst = np.argmin([each[label] for each in results])
-            edges, now = graphs[worst].edge_index, results[worst]
+            worst = np.argmin([each[label] - np.delete(each, label).max() for each in results])
+            current, now = graphs[worst], results[worst]
         right.append(now.argmax() == label)
     return np.array(right)
 
@@ -69,7 +97,10 @@ def measure(case: str, model: str, seed: int) -> dict[str, Any]:
     graph, clean, random = attacked(name, edges), attacked(name, "clean"), np.random.default_rng(seed)
     if "unlabelled" in case:
         graph = _aimed_at_unlabelled(graph, random)
-    fitted, scored = margat.NodeClassifier(model, seed=seed).fit(graph), np.flatnonzero(graph.test_mask)
+    seen = graph
+    if "honest" in case:
+        seen = _with_edges(graph, graph.edge_index[:, np.random.default_rng(seed).random(graph.num_edges) > _GROWTH])
+    fitted, scored = margat.NodeClassifier(model, seed=seed).fit(seen), np.flatnonzero(graph.test_mask)
     if "Nettack" in case:
         scored = nettack_targets(name, graph)
     elif "greedy" in case:
@@ -81,7 +112,7 @@ def measure(case: str, model: str, seed: int) -> dict[str, Any]:
         found = edge_scores(fitted._analysis(graph))
         more = {"audit": roc_auc_score(false, found.suspicion), "estimated": found.false_share, "false": false.mean()}
         more["clue"] = max(roc_auc_score(false, -clue) for clue in found.shown.T)
-    aside = fitted._run.aside
+    aside = fitted._run.trust.aside
     return {"accuracy": float(right.mean()), "set aside": 0 if aside is None else len(aside.ends), **more}
 
 
@@ -105,7 +136,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     for case in CASES if sys.argv[1:] != ["publish"] else ():
-        for seed in range(1 if "greedy" in case else 5):
+        for seed in range(3 if "greedy" in case else 5):
             once("attacks", measure, case=case, model="cgat", seed=seed)
             # The features-only model reads no edge, so its score differs only where other nodes are scored.
             if case == "cora, clean" or "Nettack" in case or "greedy" in case or "unlabelled" in case:

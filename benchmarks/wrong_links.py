@@ -1,4 +1,4 @@
-"""Points a fifth of the links at wrong rows, as bad matching does, and measures what the trees and C-GAT lose."""
+"""Points a fifth of the links at wrong rows, as bad matching does, and measures what is lost and what is found."""
 
 import warnings
 from functools import cache
@@ -9,9 +9,11 @@ import torch
 from harness import publish
 from linked_data import TABLES, dblp
 from question_data import QUESTIONS, RETAIL
+from sklearn.metrics import roc_auc_score
 from trials import finished, mean_text, once
 
 import margat
+from margat.analysis.audit import audit_table, edge_scores
 
 SHARES, SEEDS, CHURN = (0.0, 0.2), (0, 1, 2), "retail: no line in 60 days"
 
@@ -63,7 +65,33 @@ def losses() -> None:
     publish("wrong-links", rows)
 
 
+def audits() -> None:
+    """An edge is wrong if the clean tables lack it."""
+    rows, ends = [], ["link", "source", "target"]
+    for data in ("ffsd", "dblp"):
+        found = []
+        for share in SHARES:
+            graph = _graph(data, share)
+            analysis = margat.NodeClassifier("trees").fit(graph)._analysis(graph)
+            scores = edge_scores(analysis)
+            found.append((audit_table(analysis, scores), scores.shares))
+        (clean, clean_shares), (noisy, shares) = found
+        noisy = noisy.join(clean.select(ends).unique().with_columns(true=True), ends, "left")
+        for (link,), edges in noisy.sort("link").group_by("link", maintain_order=True):
+            wrong = edges["true"].is_null()
+            numbers = {
+                "wrong": wrong.mean(),
+                "audit's estimate": shares[link],
+                "audit's ROC AUC": roc_auc_score(wrong, edges["suspicion"]) if wrong.any() else None,
+                "its estimate on the clean tables": clean_shares[link],
+            }
+            texts = {title: "" if each is None else f"{100 * each:.1f}" for title, each in numbers.items()}
+            rows.append({"data": data, "link": link, **texts})
+    publish("wrong-links-audit", rows)
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     losses()
+    audits()

@@ -12,9 +12,10 @@ import polars as pl
 from margat import _workers
 from margat._progress import step
 from margat.analysis.decoys import KINDS, draw_decoys
-from margat.analysis.edge_features import EVIDENCE, SHOWN, EdgeFeatures
+from margat.analysis.edge_features import SHOWN, EdgeFeatures
 from margat.analysis.graph_analysis import GraphAnalysis
-from margat.analysis.judge import Judge, best_judge
+from margat.analysis.judge import Judge
+from margat.analysis.link_rows import Verdict, is_judged_by_rows, judged_by_rows
 from margat.analysis.links import given_edges
 from margat.database import Database
 from margat.database.ids import graph_column, node_names
@@ -24,6 +25,7 @@ from margat.run.run import Prepared, Run
 from margat.tables.split_names import TRAIN, VAL
 from margat.tasks import Numbers, Task
 from margat.training.memory import large_zeros
+from margat.trust.judge import NO_SIGN
 
 MEANING = "An edge counts as false if it looks like a link between unrelated nodes, or one made to cross classes."
 
@@ -37,6 +39,7 @@ _FEWEST_DECOYS = 10
 # many false edges as true ones, 0.52.
 _MOSTLY_RANDOM, _MANY_RANDOM = 0.7, 0.1
 _LEAST_HOMOPHILY = 0.1  # adjusted for chance
+_DOUBT_OF_ASIDE = 0.25  # in an edge that was set aside though its ends agree. It was chosen on Polblogs.
 _SIGNS = (
     "the two seem to be of different classes",
     "no neighbour is shared",
@@ -62,7 +65,7 @@ def _judges(analysis: GraphAnalysis, edges: np.ndarray) -> dict[int, Judge]:
     database, random = analysis.given, np.random.default_rng([analysis.seed, 2_000_003])
     pools = {kind: edges[places] for kind, places in _by_kind(analysis, edges).items()}
     counts = {kind: int(np.clip(_DECOY_SHARE * len(pool), 6, _EXAMPLES / len(pools))) for kind, pool in pools.items()}
-    given, trusted, decoys, screened = defaultdict(list), defaultdict(list), defaultdict(list), analysis.encoded.given
+    given, decoys = defaultdict(list), defaultdict(list)
     for _ in range(min(_MOST_ROUNDS, -(-_EXAMPLES // sum(counts.values())))):
         originals = np.concatenate([random.choice(pool, counts[kind]) for kind, pool in pools.items()])
         kinds, ways = np.repeat(list(pools), list(counts.values())), np.arange(len(originals)) % len(KINDS)
@@ -73,7 +76,6 @@ def _judges(analysis: GraphAnalysis, edges: np.ndarray) -> dict[int, Judge]:
         for kind, pool in pools.items():
             sample = random.choice(pool, min(len(pool), 2 * counts[kind]), replace=False)
             given[kind].append(features.of(sample)[1])
-            trusted[kind].append(np.ones(len(sample), bool) if screened is None else ~screened.aside[sample])
             for way in range(len(KINDS)):
                 decoys[kind, way].append(of_decoys[(kinds[added] == kind) & (ways[added] == way)])
         del noisy, features  # a second copy of the graph, which a kernel's first compilation would keep with this frame
@@ -81,7 +83,7 @@ def _judges(analysis: GraphAnalysis, edges: np.ndarray) -> dict[int, Judge]:
     for kind, examples in given.items():
         groups = [np.concatenate(examples), *(np.concatenate(decoys[kind, way]) for way in range(len(KINDS)))]
         if min(map(len, groups)) >= _FEWEST_DECOYS:
-            judges[kind] = best_judge(groups[0], groups[1:], analysis.seed, np.concatenate(trusted[kind]), EVIDENCE)
+            judges[kind] = Judge(groups[0], groups[1:], analysis.seed)
     return judges
 
 
@@ -92,11 +94,15 @@ class EdgeScores:
     shown: np.ndarray  # `[edges, SHOWN]`
     judged: np.ndarray  # flags those whose suspicion is a probability. No other's is above one half.
     false_share: float | None  # an estimate, of the edges that could be judged
+    shares: dict[str, float | None]  # the same for each kind of edge, where they have kinds
+    reasons: pl.Series | None  # of the edges that were judged by their rows, with null for any other
 
 
 def _judged(features: EdgeFeatures, judge: Judge | None, edges: np.ndarray, part: np.ndarray) -> list[np.ndarray]:
+    if judge is None:
+        return [features.shown(edges[part])]
     shown, rows = features.of(edges[part])
-    return [shown, np.full(len(part), 0.5) if judge is None else judge.suspicion(rows)]
+    return [shown, judge.suspicion(rows)]
 
 
 def _is_telling(analysis: GraphAnalysis, judge: Judge, edges: np.ndarray) -> bool:
@@ -109,42 +115,92 @@ def _is_telling(analysis: GraphAnalysis, judge: Judge, edges: np.ndarray) -> boo
     return homophily is not None and homophily[1] > _LEAST_HOMOPHILY
 
 
+def _with_trust(analysis: GraphAnalysis, edges: np.ndarray, suspicion: np.ndarray) -> np.ndarray:
+    """A forged edge may be unlike every decoy. But one that was set aside has not swayed what its ends seem to be."""
+    assert analysis.encoded.given is not None
+    places, result = np.flatnonzero(analysis.encoded.given.aside[edges]), suspicion.copy()
+    agreement = analysis.task.agreement(*analysis.beliefs[analysis.given.edge_index[:, edges[places]]])
+    result[places] = 1 - (1 - suspicion[places]) * (1 - _DOUBT_OF_ASIDE) * agreement
+    return result
+
+
+def _by_model(analysis: GraphAnalysis, judge: Judge, edges: np.ndarray, suspicion: np.ndarray) -> Verdict:
+    share = float(judge.shares.sum())
+    if analysis.encoded.given is not None:
+        suspicion = _with_trust(analysis, edges, suspicion)
+        share = max(share, float(suspicion.mean()))
+    return Verdict(edges, suspicion, share, _is_telling(analysis, judge, edges))
+
+
+def _warn_of_no_share(kind: str, verdict: Verdict | None) -> None:
+    edges = f"edges in {kind}" if kind else "edges"
+    if verdict is None:
+        warn(
+            f"The graph is too small or too dense to compare its {edges} with random ones, so each gets a suspicion "
+            "of 0.5."
+        )
+    else:
+        warn(
+            f"Too many {edges} look no different from random ones, so their suspicion says little. It only orders "
+            "them, and none counts as a suspect."
+        )
+
+
+def _verdicts(analysis: GraphAnalysis, edges: np.ndarray, proper: np.ndarray) -> tuple[dict[int, Verdict], np.ndarray]:
+    """For each kind of edge that has enough `proper` ones; and what is `SHOWN` of each edge."""
+    database, by_rows = analysis.given, is_judged_by_rows(analysis.given, edges)
+    whole = analysis if analysis.encoded.given is None else analysis.of_other_edges(database)
+    judges = _judges(analysis, edges[proper & ~by_rows]) if (proper & ~by_rows).any() else {}
+    verdicts = judged_by_rows(database, edges[proper & by_rows], analysis.seed)
+    features, shown = EdgeFeatures(whole, analysis), large_zeros(len(edges), len(SHOWN))
+    if judges:
+        features.prepare()
+    for kind, places in _by_kind(analysis, edges).items():
+        parts, suspicions = np.split(places, range(_CHUNK, len(places), _CHUNK)) if len(places) else [], []
+        results = _workers.in_turns(parts, partial(_judged, features, judges.get(kind), edges))
+        for part, (of_part, *suspicion) in zip(parts, results, strict=True):
+            shown[part] = of_part
+            suspicions += suspicion
+        if kind in judges:
+            verdicts[kind] = _by_model(analysis, judges[kind], edges[places], np.concatenate(suspicions))
+    return verdicts, shown
+
+
 @step("Weighing the edges")
 def edge_scores(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> EdgeScores:
-    """Of each of the user's edges, or of the `chosen` ones."""
+    """Of each of the user's edges, or of the `chosen` ones, which are in ascending order."""
     database, own = analysis.given, given_edges(analysis.given)
     edges = np.arange(database.num_edges, dtype=np.int32) if chosen is None else chosen
     edges = edges if own is None else np.intersect1d(edges, own)
     proper = database.edge_index[0, edges] != database.edge_index[1, edges]  # a loop links nothing
-    whole = analysis
-    if analysis.encoded.given is not None:
-        whole = analysis.of_other_edges(database)
-    judges, features = _judges(analysis, edges[proper]) if proper.any() else {}, EdgeFeatures(whole, analysis)
-    suspicion, shown = np.empty(len(edges)), large_zeros(len(edges), len(SHOWN))
-    false, judged = 0.0, np.zeros(len(edges), bool)
+    verdicts, shown = _verdicts(analysis, edges, proper)
+    suspicion, judged = np.full(len(edges), 0.5), np.zeros(len(edges), bool)
+    false, shares = 0.0, dict[str, float | None]()
     for kind, places in _by_kind(analysis, edges).items():
-        judge = judges.get(kind)
-        parts = np.split(places, range(_CHUNK, len(places), _CHUNK)) if len(places) else []
-        results = _workers.in_turns(parts, partial(_judged, features, judge, edges))
-        for part, result in zip(parts, results, strict=True):
-            shown[part], suspicion[part] = result
-        of_kind = f" in {database.topology.kinds[kind].name}" if database.topology.typed else ""
-        if judge is not None and _is_telling(analysis, judge, edges[places]):
-            false += judge.shares.sum() * len(places)
-            judged[places] = True
-        elif judge is not None:
-            suspicion[places] /= 2
-            warn(
-                f"Too many edges{of_kind} look no different from random ones, so their suspicion says little. It "
-                "only orders them, and none counts as a suspect."
-            )
+        name, verdict = database.topology.kinds[kind].name if database.topology.typed else "", verdicts.get(kind)
+        if verdict is not None:
+            suspicion[np.searchsorted(edges, verdict.edges)] = verdict.suspicion / (1 if verdict.is_telling else 2)
+        if verdict is not None and verdict.is_telling:
+            false += verdict.share * len(places)
+            judged[places], shares[name] = True, verdict.share
         elif len(places):
-            warn(
-                f"The graph is too small or too dense to compare its edges{of_kind} with random ones, so each "
-                "gets a suspicion of 0.5."
-            )
+            shares[name] = None
+            _warn_of_no_share(name, verdict)
     suspicion[~proper] = 0
-    return EdgeScores(edges, suspicion, shown, judged, float(false / judged.sum()) if judged.any() else None)
+    false_share, shares = (
+        float(false / judged.sum()) if judged.any() else None,
+        shares if database.topology.typed else {},
+    )
+    return EdgeScores(edges, suspicion, shown, judged, false_share, shares, _reasons_by_rows(edges, verdicts))
+
+
+def _reasons_by_rows(edges: np.ndarray, verdicts: dict[int, Verdict]) -> pl.Series | None:
+    if not (worded := [each for each in verdicts.values() if each.reasons is not None]):
+        return None
+    reasons = pl.repeat(None, len(edges), dtype=pl.String, eager=True)
+    for verdict in worded:
+        reasons = reasons.scatter(np.searchsorted(edges, verdict.edges), verdict.reasons)
+    return reasons
 
 
 def _signs(analysis: GraphAnalysis, scores: EdgeScores) -> np.ndarray:
@@ -172,7 +228,7 @@ def for_task(task: Task, text: str) -> str:
 
 def _reasons(task: Task, signs: np.ndarray) -> pl.Series:
     texts = ["; ".join(text for bit, text in enumerate(_SIGNS) if code >> bit & 1) for code in range(1 << len(_SIGNS))]
-    texts[0] = "no single sign stands out"
+    texts[0] = NO_SIGN
     return pl.Series([for_task(task, text) for text in texts]).gather(signs)
 
 
@@ -188,6 +244,7 @@ def audit_chunks(analysis: GraphAnalysis, scores: EdgeScores) -> Iterator[pl.Dat
     for order in np.split(ranking, range(_TABLE_ROWS, len(ranking), _TABLE_ROWS)):
         edges, shown = scores.edges[order], scores.shown.take(order, 0)
         ends = dict(zip(("source", "target"), database.edge_index.take(edges, 1), strict=True))
+        reasons = _reasons(analysis.task, signs[order])
         columns = {
             **{end: names.gather(nodes) for end, nodes in ends.items()},
             "suspicion": scores.suspicion[order],
@@ -195,7 +252,7 @@ def audit_chunks(analysis: GraphAnalysis, scores: EdgeScores) -> Iterator[pl.Dat
             **{f"{end}_{kind}": text.gather(nodes) for kind, text in labels.items() for end, nodes in ends.items()},
             **graph_column(database, ends["source"]),
             **database.edges.origins(edges),
-            "reason": _reasons(analysis.task, signs[order]),
+            "reason": reasons if scores.reasons is None else scores.reasons.gather(order).fill_null(reasons),
             "edge": edges,
         }
         yield pl.DataFrame(columns).with_columns(pl.col("shared_neighbours").cast(pl.Int32))
@@ -236,7 +293,8 @@ def cleaning_effects(run: Run, prepared: Prepared, removed: np.ndarray) -> dict[
     scores: list[float | None] = [None, None]
     if len(val):
         versions = (run.encoded(each, scoring.known_labels) for each in (database, cleaned))
-        scores = [run.task.score(run.settings.metric, val.labels, run.predict(each, val.rows)) for each in versions]
+        outputs = (run.fair(prepared, run.outputs(each)).outputs[val.rows] for each in versions)
+        scores = [run.task.score(run.settings.metric, val.labels, run.task.predictions(each)) for each in outputs]
     return {
         "removed_edges": len(removed),
         "nodes_left_without_edges": int((linked[0] & ~linked[1]).sum()),

@@ -1,5 +1,7 @@
 """The numbers from which the audit judges an edge. None depends on which end was written first."""
 
+from functools import cached_property
+
 import numpy as np
 
 from margat.analysis.graph_analysis import GraphAnalysis, unit_rows
@@ -7,8 +9,6 @@ from margat.features.evidence import PairClues
 from margat.training.memory import large_zeros
 
 SHOWN = ("attention", "similarity", "shared_neighbours", "agreement")
-# Where screening has found false edges, the last features are its evidence: so many with the cosine, and without.
-EVIDENCE = (5, 4)
 _CHUNK = 1 << 22
 
 
@@ -29,8 +29,6 @@ class EdgeFeatures:
     def __init__(self, analysis: GraphAnalysis, original: GraphAnalysis) -> None:
         """`analysis` is of all the given edges, and perhaps of decoys too. The `original` lacks any set aside."""
         self.analysis, self.original, self.topology = analysis, original, analysis.database.topology
-        self.topics = original.topics
-        self.around = original.topics_around if analysis is original else analysis.summed_around(self.topics)
         pointer, sources = self.topology.neighbours.arrays()
         self.sizes = np.diff(pointer).astype(np.float32)
         # Each edge's weight at its second end and at its first; 0 where no message flows.
@@ -41,10 +39,20 @@ class EdgeFeatures:
             reversed_ = (sources[entries] != self.topology.index[0, edges]).astype(int)
             self.weights[reversed_, edges] = analysis.neighbours.data[entries]
 
+    @cached_property
+    def around(self) -> np.ndarray:
+        if self.analysis is self.original:
+            return self.original.topics_around
+        return self.analysis.summed_around(self.original.topics)
+
+    def prepare(self) -> np.ndarray:
+        """Before the workers share out calls of `of`, since they make this together."""
+        return self.around
+
     def _topic_features(self, first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
         """How alike the ends are, and each end's other neighbours. The edge must not vouch for itself."""
         at_second, at_first = weights
-        own, other = self.topics[first], self.topics[second]
+        own, other = self.original.topics[first], self.original.topics[second]
         near = unit_rows(_without_rounding(self.around[first] - at_first[:, None] * other))
         far = unit_rows(_without_rounding(self.around[second] - at_second[:, None] * own))
         return [
@@ -55,6 +63,23 @@ class EdgeFeatures:
             *_sorted(_dot(near, own), _dot(far, other)),
         ]
 
+    def _attention(self, edges: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+        """In each direction, beside the uniform weight, which is 1."""
+        (first, second), weights = self.topology.index[:, edges], self.weights[:, edges]
+        forward = weights[0] * self.sizes[second]
+        return forward, forward if self.topology.directed else weights[1] * self.sizes[first]
+
+    def _shown(self, edges: np.ndarray | slice, clues: PairClues) -> np.ndarray:
+        analysis, attention = self.analysis, np.full_like(clues.cosine, np.nan)
+        if analysis.attention is not None:
+            attention = np.mean(self._attention(edges), 0)
+        agreement = analysis.task.agreement(*analysis.beliefs[self.topology.index[:, edges]])
+        return np.stack([attention, clues.cosine, clues.shared, agreement], 1)
+
+    def shown(self, edges: np.ndarray) -> np.ndarray:
+        """`[edges, len(SHOWN)]`"""
+        return self._shown(edges, PairClues.of(self.analysis.encoded, self.topology.index[:, edges]))
+
     def of(self, edges: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         """`[edges, len(SHOWN)]` for the reader, and `[edges, features]` for the judge."""
         ends, weights = self.topology.index[:, edges], self.weights[:, edges]
@@ -63,15 +88,6 @@ class EdgeFeatures:
         predicted = analysis.task.agreement(analysis.memberships[first], analysis.memberships[second])
         features = [clues.cosine, *clues.of_structure(), agreement, np.log(agreement + 0.001), predicted]
         features += self._topic_features(first, second, weights)
-        attention = np.full_like(clues.cosine, np.nan)
         if analysis.attention is not None:
-            forward = weights[0] * self.sizes[second]  # beside the uniform weight, which is 1
-            backward = forward if self.topology.directed else weights[1] * self.sizes[first]
-            attention = (forward + backward) / 2
-            features += _sorted(np.log(forward + 0.01), np.log(backward + 0.01))
-        if self.original.encoded.given is not None:  # the edges that were set aside have no say in these
-            beliefs, screened = self.original.beliefs, PairClues.of(self.original.encoded, ends)
-            agreement = analysis.task.agreement(beliefs[first], beliefs[second])
-            features += [clues.cosine, agreement, np.log(agreement + 0.001), screened.shared > 0, screened.paths > 0]
-        shown = np.stack([attention, clues.cosine, clues.shared, agreement], 1)
-        return shown, np.stack(features, 1, dtype=np.float32)
+            features += _sorted(*np.log(np.add(self._attention(edges), 0.01)))
+        return self._shown(edges, clues), np.stack(features, 1, dtype=np.float32)

@@ -181,10 +181,14 @@ def audit(
     if labels_out:
         write_table(labels, labels_out)
     if json:
-        counts = {"edges": count, "suspect_edges": len(suspects), "false_share": scores.false_share}
+        counts: dict[str, Any] = {"edges": count, "suspect_edges": len(suspects), "false_share": scores.false_share}
+        counts["false_shares"] = scores.shares
         return emit({"out": str(out), **counts, "cleaning": effects, "suspect_labels": doubtful.head(1000).to_dicts()})
     if scores.false_share is not None:
         say(f"About {scores.false_share:.1%} of the edges are estimated to be false. {for_task(run.task, MEANING)}")
+    if len(scores.shares) > 1:
+        shares = ([name, "can't tell" if each is None else f"{each:.1%}"] for name, each in scores.shares.items())
+        say_table(["link", "false"], shares)
     say(f"{len(suspects):,} of {count:,} edges have a suspicion above {threshold:g}. All are ranked in {out}.")
     _say_top(top, ["source", "target", "suspicion", "reason"])
     if effects is not None:

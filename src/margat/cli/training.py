@@ -77,8 +77,10 @@ def _conclude(run: "Run | None", out: Path, json: bool, **more: Any) -> None:
             facts["trial"] = run.trial.model_dump()
         if run.periods is not None:
             facts["question"] = run.periods.model_dump()
-        if run.aside is not None:
-            facts["screening"] = {"edges": len(run.aside.ends), "evidence": run.aside.evidence}
+        if (aside := run.trust.aside) is not None:
+            facts["screening"] = {"edges": len(aside.ends), "evidence": aside.evidence}
+        if run.trust.judges:
+            facts["wrong_links"] = {name: judge.share for name, judge in run.trust.judges.items()}
         return emit(
             {"metrics": metrics, **facts, "members": run.members(), "settings": run.settings.model_dump(), **more}
         )

@@ -75,6 +75,10 @@ class Profile:
         return self.exclusive and not (self.typed or self.collection or self.dated)
 
     @property
+    def can_screen(self) -> bool:
+        return self.plain or (self.typed and not self.collection)
+
+    @property
     def narrow(self) -> bool:
         """The limit lies between tables of numbers, with up to 64 columns, and bags of 500 words or more."""
         return self.features < 100
@@ -166,7 +170,7 @@ def _network(profile: Profile) -> dict[str, Any]:
         "relations": profile.linked,
         "trees": profile.suits_trees,
         "propagation": profile.featureless and profile.plain,
-        "screening": profile.plain and not profile.few,  # it would read the very labels that score the folds
+        "screening": profile.can_screen and not profile.few,  # it would read the very labels that score the folds
     }
 
 

@@ -1,8 +1,9 @@
 """The tables that a model reads, and their links. It holds no label, and it never changes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,6 +15,17 @@ from margat.graph.topology import Topology
 from margat.tables.schemas.matched import MatchedTables
 from margat.tables.schemas.schema import Schema
 from margat.tables.split_names import NO_PART
+
+
+class LinkDoubt(Protocol):
+    """The chance that a row of one link is wrong, as a run has learned it."""
+
+    @property
+    def width(self) -> int:
+        """How many clues it comes from."""
+
+    def with_clues(self, database: "Database", rows: np.ndarray) -> np.ndarray:
+        """`[rows, 1 + width]`, for the rows at these places in the link's relation."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +42,7 @@ class Database:
     tables: MatchedTables | None = None
     encoder: Any = None  # the `Encoder` that made `x` and `edge_attr`
     notes: list[str] = field(default_factory=list)
+    doubts: Mapping[str, LinkDoubt] = field(default_factory=dict)  # of the links that a run found noisy, by name
 
     @property
     def links(self) -> Links:

@@ -17,7 +17,7 @@ from margat.database.examples import Examples
 from margat.database.rows import ALWAYS, NodeTable, Relation, Times
 from margat.graph.topology import Topology
 
-_FIRST_MOMENT = np.nextafter(ALWAYS, 0)  # before which only undated rows are known
+FIRST_MOMENT = np.nextafter(ALWAYS, 0)  # before which only undated rows are known
 
 Direction = Literal["forward", "back", "both"]  # forward is from a row to what it names, or from source to target
 _DIRECTIONS: dict[tuple[int, ...], Direction] = {(0,): "forward", (1,): "back", (0, 1): "both"}
@@ -177,10 +177,14 @@ class LinkIndex:
         edges = self.topology.edge_ids[places if entries is None else entries[places]]
         return Found(pointer, edges, others[places]).only(edges >= 0)
 
+    def count_all(self, keys: np.ndarray) -> np.ndarray:
+        """How many rows each key has, whatever their time."""
+        return self._starts(keys + 1) - self._starts(keys)
+
     def count_before(self, keys: np.ndarray, times: np.ndarray) -> np.ndarray:
         """For each key and time, how many of the key's rows were known strictly earlier."""
         found, known = self._sorted
-        return _counts_below(found.pointer, known, keys - self.keys.start, np.maximum(times, _FIRST_MOMENT))
+        return _counts_below(found.pointer, known, keys - self.keys.start, np.maximum(times, FIRST_MOMENT))
 
     def earlier(self, keys: np.ndarray, times: np.ndarray) -> Found:
         """The rows that `count_before` counts."""

@@ -162,13 +162,20 @@ def edge_cells_of(links: Links, topology: Topology) -> np.ndarray | None:
     return topology.mean_per_edge(links.cells[relation.table][relation.rows])
 
 
+def rows_by_kind(links: Links, topology: Topology) -> Iterator[tuple[Relation, np.ndarray, np.ndarray]]:
+    """For each kind of edge: its relation, its rows' places there, and the edge that each of those became."""
+    lists = _all_rows(links)
+    counts = [rows.pairs.shape[1] for rows in lists]
+    if topology.edge_of_row is None and sum(counts) != topology.num_edges:  # a store keeps no rows' edges
+        topology = topology_of(links)
+    for rows, edges in zip(lists, np.split(_edge_of_row(topology), np.cumsum(counts)), strict=False):
+        yield rows.relation, np.arange(len(rows.relation.rows))[rows.places], edges
+
+
 def _chosen_places(links: Links, topology: Topology, chosen: np.ndarray) -> Iterator[tuple[Relation, np.ndarray]]:
     """The places in each relation of the rows that the edges flagged `chosen` were made of."""
-    flags, first = chosen[_edge_of_row(topology)], 0
-    for rows in _all_rows(links):
-        count = rows.pairs.shape[1]
-        yield rows.relation, np.arange(len(rows.relation.rows))[rows.places][flags[first : first + count]]
-        first += count
+    for relation, places, edges in rows_by_kind(links, topology):
+        yield relation, places[chosen[edges]]
 
 
 def rows_of_edges(links: Links, topology: Topology, chosen: np.ndarray) -> dict[str, np.ndarray]:

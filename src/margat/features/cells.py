@@ -35,6 +35,7 @@ Part = Literal[
     "picked",  # whether that is the `value`-th of its common values
     "counted",  # whether a question counts the row
     "code",  # the same number for the same cell
+    "clue",  # the `value`-th of the numbers that the doubt in a link comes from
 ]  # fmt: skip
 
 
@@ -67,6 +68,7 @@ _NAMES = {
     "meaning": "meaning of {column}[{value}]",
     "label": "label {value}",
     "labelled": "labels",
+    "clue": "clue {value}",
     **dict.fromkeys(("category", "word"), "{column}: {value}"),
     **dict.fromkeys(("sine", "cosine"), "{column} within the {value} ({part})"),
     **dict.fromkeys(("matrix", "array"), "feature {value}"),

@@ -28,6 +28,7 @@ class Statistic:
     rows: Callable[[Fact], list[Row]] = Fact.latest_rows  # that the sentence cites
     across: Literal["mean", "least", "greatest"] = "mean"  # of the neighbours, each of which has its own rows
     fades: bool = False  # whether its window is no limit, but the age at which a row is worth 1/e
+    learned: bool = False  # whether a model of the run gives it, so that no query can
 
 
 STATISTICS: dict[str, Statistic] = {}
@@ -75,6 +76,10 @@ class Input:
         return self.column is not None and self.column.part in ("label", "labelled")
 
     @property
+    def is_learned(self) -> bool:
+        return STATISTICS[self.statistic].learned
+
+    @property
     def is_past_answer(self) -> bool:
         return STATISTICS[self.statistic].topic == "quantity"
 
@@ -100,7 +105,7 @@ class Input:
             return fact.absence(f"usually {count_text(fact.usual)}" if self.statistic == "count" else "")
         if (sentence := STATISTICS[self.statistic].sentence) is None:
             subject = self.subject or STATISTICS[self.statistic].topic
-            what = {"count": "number", "quantity": "amounts"}.get(subject, "timing")
+            what = {"count": "number", "quantity": "amounts", "doubt": "doubt in the links"}.get(subject, "timing")
             return Sentence(f"the {self.column.title if self.column and not subject else what} of {fact.the_rows}")
         if self.column is None and isnan(fact.value):
             return Sentence(f"too few {fact.noun}{fact.span} to show a rhythm")

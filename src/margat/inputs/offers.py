@@ -9,7 +9,7 @@ from margat.features.cells import Cell, Feature
 from margat.features.recent_rows import RowsRead
 from margat.inputs.input import Input, Offer, of_columns, of_rows
 from margat.inputs.rows import Filter
-from margat.inputs.statistics import aggregates, counts, labels, timing
+from margat.inputs.statistics import aggregates, counts, doubts, labels, timing
 
 Path = tuple[LinkIndex, LinkIndex]  # a first and a second link
 MOST_SUMMARISED = 32  # numbers of one table, and as many flags. It limits the trees' width, and so their time.
@@ -28,6 +28,7 @@ class Offers:
     summarised: dict[str, list[Feature]] = field(default_factory=dict)  # by table, from those of nodes in their order
     label_filter: Filter = ""  # empty to read no labels
     label_width: int = 0
+    doubted: dict[str, int] = field(default_factory=dict)  # how many clues each link has that was found noisy
 
     most_links: ClassVar[int] = 2  # in one way
 
@@ -97,6 +98,8 @@ class Offers:
     def of_link(self, link: LinkIndex) -> list[Input]:
         way = (link.step,)
         inputs = of_rows(counts.OF_ONE_LINK, way) + of_columns(aggregates.OF_ONE_LINK, way, self._of_edges(link))
+        if link.is_to_one and link.relation.name in self.doubted:
+            inputs += doubts.of_link(way, self.doubted[link.relation.name])
         if has_times(link):
             inputs += of_rows(timing.OF_ONE_LINK, way)
         if has_times(link) and link.tables[0].dating == "own":

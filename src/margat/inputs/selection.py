@@ -180,5 +180,6 @@ def select(
     if database.graph_id is None and task.input_width <= _MOST_LABEL_COLUMNS:  # a held-out graph has no labels to show
         label_filter = offers.filter_for_labels(have_times=train.known_at is not None, in_order=in_order)
         offers = replace(offers, label_filter=label_filter, label_width=task.input_width)
+    offers = replace(offers, doubted={name: each.width for name, each in database.doubts.items()})
     paths, more = _choose_paths(offers, database, labels, train, targets)
     return Selection(offers, paths, notes + more)

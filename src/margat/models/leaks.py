@@ -54,7 +54,7 @@ def _origin(input: Input, schema: Schema | None) -> str:
         return "the past answers"
     if input.reads_labels:
         return f"labels through {input.way[-1].link}"
-    if input.column is None:
+    if input.column is None or input.is_learned:
         return f"links in {input.way[-1].link}"
     return column_name(schema, input.column.table, input.column.title)
 

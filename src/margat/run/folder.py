@@ -11,7 +11,7 @@ from margat import _files
 from margat.errors import MargatError
 
 MANIFEST, CHECKPOINT, _LOCK = "run.json", "checkpoint.safetensors", ".lock"
-PART = re.compile(r"(weights|encoder|inputs|split|aside|verdicts)-[0-9a-f]{16}\.\w+")
+PART = re.compile(r"(weights|encoder|inputs|split|aside|known|verdicts)-[0-9a-f]{16}\.\w+")
 
 
 def is_run_file(name: str) -> bool:

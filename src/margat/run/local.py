@@ -10,6 +10,7 @@ from margat.features.encoded import EncodedDatabase
 from margat.features.label_inputs import LabelInputs
 from margat.run.run import Run
 from margat.targets.choice import target_of
+from margat.trust.clues import REACH
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,8 @@ class LocalModel:
         if run.settings.propagation or not self.encoded.database.x.shape[1]:
             return None
         layers = [int(member.changes.get("layers", run.settings.layers)) for member in run.blend.members]
-        return target_of(self.encoded.database.schema).hops(run.settings, max(layers))
+        hops = target_of(self.encoded.database.schema).hops(run.settings, max(layers))
+        return max(hops, REACH) if run.trust.judges else hops
 
     @cached_property
     def _labels(self) -> LabelInputs:

@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 
 from margat.database import Database, Examples
-from margat.database.aside import SetAside
 from margat.database.digests import label_digest
 from margat.database.ids import find_nodes, key_columns
 from margat.database.split import Split
@@ -33,6 +32,7 @@ from margat.targets.periods import Periods
 from margat.targets.target import Target
 from margat.tasks import Task
 from margat.training.trial import Trial
+from margat.trust.trust import Trust
 
 _MOST_WARNINGS = 10
 
@@ -77,7 +77,7 @@ class Run(BaseRun):
     best_epoch: int = 0
     finished: bool = True
     member_scores: list[float | None] = field(default_factory=list)  # each member's alone, on the validation nodes
-    aside: SetAside | None = None  # the edges that screening took for false
+    trust: Trust = field(default_factory=Trust)
     refit: Refit | None = None
     periods: Periods | None = None  # of a question
     trial: Trial | None = None  # of the network
@@ -132,7 +132,7 @@ class Run(BaseRun):
                 "predicts less well. Give the labels and the split too, if you have them."
             )
         known = LabelInputs.of(shown, database.num_nodes, self.task.as_inputs)
-        encoded = self.encoded(database, known, aside=None if learned is None else self.aside)
+        encoded = self.encoded(database, known, self.trust.set_aside(database, has_training_rows=learned is not None))
         return Prepared(encoded, examples if examples.drawn else target_of(database.schema).in_order_of_time(examples))
 
     def _warn_of_changes(self, database: Database, *, has_training_rows: bool) -> None:
@@ -141,10 +141,11 @@ class Run(BaseRun):
             for change in (changes + column_changes(database, self.data))[:_MOST_WARNINGS]:
                 warn(change)
 
-    def encoded(self, database: Database, known: LabelInputs, aside: SetAside | None = None) -> EncodedDatabase:
-        given = None
-        if aside is not None and (flags := aside.flags(database)).any():
-            database, given = database.without_edges(flags), GivenEdges(database, flags)
+    def encoded(self, database: Database, known: LabelInputs, aside: np.ndarray | None = None) -> EncodedDatabase:
+        """Without the edges that `aside` flags."""
+        database, given = self.trust.with_doubts(database), None
+        if aside is not None and aside.any():
+            database, given = database.without_edges(aside), GivenEdges(database, aside)
         x = node_matrix(database)
         encoded = EncodedDatabase.of(database, x, self.scales, known, label_inputs=self.settings.label_inputs)
         return replace(encoded, given=given)

@@ -12,7 +12,6 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from margat._arrays import under
 from margat.config import Settings
-from margat.database.aside import SetAside
 from margat.database.luck import Luck
 from margat.database.split import Split
 from margat.errors import MargatError
@@ -34,6 +33,7 @@ from margat.targets.choice import target_of
 from margat.targets.periods import Periods
 from margat.tasks import TASKS
 from margat.training.trial import Trial
+from margat.trust.trust import Trust
 
 
 class _Strict(BaseModel):
@@ -90,6 +90,7 @@ def _states(blend: Blend, prefix: str) -> dict[str, Any]:
 def _parts(run: Run) -> dict[str, bytes]:
     """The arrays, and the descriptions of what the predictors read."""
     states = _states(run.blend, "members") | (_states(run.refit.blend, "refit") if run.refit else {})
+    states |= {f"trust.{name}": value for name, value in run.trust.state().items()}
     descriptions = {name: value for name, value in states.items() if isinstance(value, list | dict)}
     arrays = {name: value for name, value in states.items() if name not in descriptions}
     for role, scaler in (("nodes", run.scales.nodes), ("edges", run.scales.edges)):
@@ -105,7 +106,7 @@ def _parts(run: Run) -> dict[str, bytes]:
 
 def save_run(run: Run, path: Path) -> None:
     """The caller has `locked` the folder."""
-    split, aside, members = run.split, run.aside, zip(run.members(), run.blend.members, strict=True)
+    split, aside, members = run.split, run.trust.aside, zip(run.members(), run.blend.members, strict=True)
     as_they_are = ("directed", "data", "findings", "periods", "trial", "digests", "finished", "best_epoch", "history")
     fields = {name: getattr(run, name) for name in as_they_are} | {
         "task": {"kind": run.task.kind, **run.task.model_dump()},
@@ -120,7 +121,7 @@ def save_run(run: Run, path: Path) -> None:
     }
     if split is not None:
         fields["numbering"] = _Numbering(rows=split.rows, marks=split.marks, tested_from=split.tested_from)
-    frames = {"split": None if split is None else split.nodes, "aside": None if aside is None else aside.ends}
+    frames = {"split": None if split is None else split.nodes, **run.trust.frames()}
     write_run(path, run, _Manifest, fields, _parts(run), frames)
 
 
@@ -150,8 +151,7 @@ def load_run(path: Path, device: str) -> Run:
         if "split" in parts:
             split = Split(pl.read_parquet(parts["split"]), **dict(manifest.numbering))
         run = _assembled(manifest, arrays, encoder, split, device)
-        if "aside" in parts:
-            run.aside = SetAside(pl.read_parquet(parts["aside"]), manifest.screening)
+        run.trust = Trust.restored(under("trust.", arrays), parts, manifest.screening)
         return run
 
 

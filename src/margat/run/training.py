@@ -13,7 +13,6 @@ from margat import _progress, _workers
 from margat._workers import warnings_of_first
 from margat.config import Request, Settings
 from margat.database import Database, Examples
-from margat.database.aside import SetAside
 from margat.database.luck import Luck
 from margat.database.split import Split
 from margat.errors import log_notes, warn
@@ -33,11 +32,14 @@ from margat.tables.split_names import NO_PART, TEST, TRAIN
 from margat.targets.periods import Periods
 from margat.tasks import Numbers
 from margat.training.identity import check_same, identity, identity_of, is_of_earlier_release, must_begin_anew
-from margat.training.job import Job, Plan, prepare_job
+from margat.training.job import Job, Plan, adapted, prepare_job
 from margat.training.trial import Trial
+from margat.trust.trust import Trust
 
 if TYPE_CHECKING:
     from margat.training.loop import Trainer
+
+_FOLDS_OF_ISOLATED = 3  # on Polblogs
 
 
 @dataclass(frozen=True)
@@ -90,12 +92,21 @@ def training_data(
     return replace(dataset, database=database), request
 
 
-def job_for(dataset: Dataset, request: Request, device: str = "cpu") -> tuple[Job, SetAside | None]:
-    return prepare_job(dataset.encoded, dataset.in_order_of_time, request, device)
+def job_for(dataset: Dataset, request: Request, device: str = "cpu") -> tuple[Job, Trust]:
+    """The job, which already goes by the trust in its links; and that trust."""
+    examples = dataset.in_order_of_time
+    job = prepare_job(dataset.encoded, examples, request, device)
+    trust, database = Trust.learned(job), job.encoded.database
+    if trust.aside is None:
+        return job._replace(encoded=job.encoded.with_database(trust.with_doubts(database))), trust
+    if trust.aside.isolates_training and job.plan.settings.folds == 1 and request.base is None:
+        # Only the validation nodes still have edges to learn from.
+        request = request.overridden({"folds": _FOLDS_OF_ISOLATED, **request.overrides})
+    return adapted(job, database.without_edges(trust.aside.flags(database)), examples, request), trust
 
 
-def _why_no_validation_score(request: Request, job: Job, aside: SetAside | None) -> str | None:
-    if aside is not None:
+def _why_no_validation_score(request: Request, job: Job, trust: Trust) -> str | None:
+    if trust.aside is not None:
         return "screening read those labels to judge the edges"
     if request.base is not None:
         return "an earlier release began this training"
@@ -129,9 +140,7 @@ def _judged_periods(run: Run, database: Database, examples: Examples, outputs: n
     return periods.model_copy(update={"comparison": comparison})
 
 
-def _concluded(
-    dataset: Dataset, request: Request, job: Job, aside: SetAside | None, stack: Stack, driver: TrainingDriver
-) -> Run:
+def _concluded(dataset: Dataset, request: Request, job: Job, trust: Trust, stack: Stack, driver: TrainingDriver) -> Run:
     """Calibrate on the held-out labels, and then score every split."""
     database = dataset.encoded
     given = dataset.examples
@@ -161,15 +170,16 @@ def _concluded(
         trial=Trial(**driver.progress.trial) if driver.progress.trial else None,
         member_scores=[task.shown_score(metric, labels, task.predictions(each)) for each in stack.fair_by_member],
         merit=task.merit(metric, task.score(metric, labels, task.predictions(stack.fair))),
-        aside=aside,
+        trust=trust,
     )
     prepared = run.prepared(database, given, scoring=True)
     run.data = plan.target.summarise(database, database if plan.is_whole else job.encoded.database, examples.learned)
     run.nonconformity = np.sort(run.task.nonconformity(stack.fair, labels)).astype(np.float64)
     reusable = stack.everywhere and prepared.encoded.has_inputs_of(job.with_validation_labels)
     outputs = run.blend.combine(stack.everywhere) if reusable else run.outputs(prepared.encoded)
+    run.trust = trust.knowing(database, job, run.task.predictions(outputs))
     used_up = bool(((given.part == TEST) & (examples.part == TRAIN)).any())
-    if why_not := _why_no_validation_score(request, job, aside):
+    if why_not := _why_no_validation_score(request, job, trust):
         run.validation = Validation(why_not=why_not)
     else:
         run.validation = Validation(_luck(database, examples, plan, stack, outputs), stands_for_test=used_up)
@@ -248,24 +258,24 @@ def train(
         elif destination is not None and (content := _workers.from_first(lambda: _identity_of_saved_run(destination))):
             earlier = json.loads(content)
         dataset, request = training_data(dataset, request, device, earlier)
-        job, aside = job_for(dataset, request, device)
+        job, trust = job_for(dataset, request, device)
         if request.base is not None and earlier and must_begin_anew(earlier, identity_of(job.plan)):
             warn(f"{folder}: an earlier release began this training, and read the data otherwise. It begins anew.")
             request, start, earlier = replace(request, base=None), None, None
-            job, aside = job_for(dataset, request, device)
+            job, trust = job_for(dataset, request, device)
         if earlier is not None and folder is not None:
             check_same(earlier, identity_of(job.plan), str(folder))
             if earlier.get("finished"):
                 return load_run(folder, device) if first else None
-        if aside is not None and first:
-            warn(str(aside))
+        for finding in trust.findings() if first else ():
+            warn(finding)
         # A checkpoint holds one trainer, so work that has several starts anew.
         alone = job.plan.settings.folds == 1 and not job.plan.settings.minutes
         driver = TrainingDriver(folder if alone else None, start if alone else None, watch, shown=progress and first)
         trained = fit_stack(job, driver, lambda: driver.interrupted)
         driver.finished &= alone or not driver.interrupted
         with warnings_of_first():
-            run = _concluded(dataset, request, job, aside, trained, driver)
+            run = _concluded(dataset, request, job, trust, trained, driver)
             if completes(run):
                 _completed(run, dataset, job, driver)
         if first and folder is not None:

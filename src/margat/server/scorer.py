@@ -18,6 +18,7 @@ from margat.run.run import Run
 from margat.server.new_rows import FieldError, ReadRows, Row, RowReader, cell_text
 from margat.tables.columns.ids import locate
 from margat.tables.schemas.matched import Ask
+from margat.trust.trust import DOUBTFUL
 
 _SMALL = 2_000_000  # edges, up to which all known nodes are scored at the start
 _FEWEST_CHECKED = 5  # rows of one table; fewer can't show a change
@@ -29,6 +30,7 @@ class Scorer:
         self.encoded = self.prepared.encoded
         self.database, self.model = self.encoded.database, LocalModel(run, self.encoded)
         self._explainer = Explainer(run, self.prepared)
+        self._arrivals = run.trust.arrivals((self.encoded.given or self.encoded).database)
         self._keys, self._reader = key_columns(self.database), None
         self._lock = threading.Lock()  # the kernels use every core, and share their scratch memory
         tables = self.database.tables
@@ -51,6 +53,14 @@ class Scorer:
     def _of_known(self, nodes: np.ndarray) -> np.ndarray:
         part = self.model.around(nodes)
         return self.run.task.predictions(self.model.outputs(part, part.places(nodes)))
+
+    def _trusted(self, new: NewRows) -> NewRows:
+        """Without the new edges that `predict` would set aside."""
+        if self._arrivals is None:
+            return new
+        arrivals = self._arrivals
+        kept = [each.only(arrivals.doubts_in(new.served[each.ends]) <= DOUBTFUL) for each in new.links.relations]
+        return replace(new, links=replace(new.links, relations=kept))
 
     def _with_new_rows(self, known: np.ndarray, new: NewRows) -> np.ndarray:
         """The predictions of the `known` nodes, and then those of the new rows of the table to predict."""
@@ -99,7 +109,7 @@ class Scorer:
                 )
             else:
                 new = self._reader.read(tables)
-                predictions, changes = self._with_new_rows(known, new.rows), self._changes(new)
+                predictions, changes = self._with_new_rows(known, self._trusted(new.rows)), self._changes(new)
                 added = pl.DataFrame({"id": new.tables.ids, **keys_without_id(new.tables)}).head(
                     len(tables[self._reader.schema.main])
                 )

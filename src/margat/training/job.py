@@ -10,7 +10,6 @@ from margat._arrays import Matrix, labelled
 from margat.config import Profile, Request, Settings
 from margat.config.default import FEW_LABELS
 from margat.database import Database, Examples
-from margat.database.aside import SetAside
 from margat.database.digests import data_digests
 from margat.database.holdout import draw_folds, draw_split
 from margat.errors import MargatError, warn
@@ -186,8 +185,10 @@ def _settings(
         raise MargatError(f"The metric {settings.metric} doesn't suit these labels. Use {', '.join(task.metrics)}.")
     if settings.label_inputs:
         target.check_can("label_inputs")
-    if (settings.screening or settings.propagation) and not profile.plain:
-        raise MargatError("screening and propagation need one undated graph, one kind of edge and one class per node.")
+    if settings.propagation and not profile.plain:
+        raise MargatError("propagation needs one undated graph, one kind of edge and one class per node.")
+    if settings.screening and not profile.can_screen:
+        raise MargatError("screening needs linked tables, or one undated graph with one class per node.")
     if settings.folds > 1 and profile.dated:
         raise MargatError("Folds would learn from later rows and score earlier ones. Leave folds at 1.")
     if settings.tree_folds and (profile.dated or profile.collection or profile.few):
@@ -208,6 +209,8 @@ def _settings(
     changes: dict[str, Any] = {}
     if settings.folds > 1 or not settings.has_trees:
         changes["tree_folds"] = False
+    if not target.can("audit"):
+        changes["screening"] = False
     if target.least_history and not settings.history and request.base is None:  # an earlier release's work does without
         changes["history"] = target.least_history
     if settings.scaling == "auto" and database.encoder is not None and database.encoder.scaled:
@@ -247,24 +250,16 @@ def _warn_of_split(examples: Examples, job: Job) -> None:
             warn(f"No validation node has a label, so {len(job.val):,} training nodes choose the epoch instead.")
 
 
-def prepare_job(
-    database: Database, examples: Examples, request: Request, device: str = "cpu"
-) -> tuple[Job, SetAside | None]:
-    """The job, and any edges that it does without. `examples` has one for each row of the table to predict."""
+def prepare_job(database: Database, examples: Examples, request: Request, device: str = "cpu") -> Job:
+    """`examples` has one for each row of the table to predict."""
     if examples.drawn == "time" and examples.time is not None:
         check_enough(examples.part, examples.has_label, examples.time)
     past, known = target_of(database.schema).as_it_stood(database, examples)
     job = _job(past, known, request, device, data_digests(past, known), is_whole=past is database)
     _warn_of_split(examples, job)
-    if not job.plan.settings.screening:
-        return job, None
-    from margat.training.screening import screen
+    return job
 
-    finding = screen(job.encoded, job.train.joined(job.val).labels_by_row(past.num_nodes), job.validates)
-    if finding is None:
-        return job, None
-    # The preset adapts again, since the false edges may have misled it.
-    screened = _job(
-        past.without_edges(finding.edges), known, request, device, job.plan.digests, is_whole=job.plan.is_whole
-    )
-    return screened, SetAside.of(past, finding.edges, finding.evidence)
+
+def adapted(job: Job, database: Database, examples: Examples, request: Request) -> Job:
+    """For the same plain graph with fewer edges. The preset adapts again, since the others may have misled it."""
+    return _job(database, examples, request, job.plan.device, job.plan.digests, is_whole=job.plan.is_whole)

@@ -1,14 +1,12 @@
-"""Looks for false edges before training, on evidence that edges which cross classes by nature can't give."""
-
-from dataclasses import dataclass
+"""Looks for a plain graph's false edges before training, on evidence that edges which cross by nature can't give."""
 
 import numpy as np
 
-from margat._progress import step
 from margat.features.encoded import EncodedDatabase
 from margat.features.evidence import PairClues
 from margat.features.topics import topics
-from margat.training.witness import Witness, own_opinions
+from margat.trust.aside import SetAside
+from margat.trust.witness import Witness, own_opinions
 
 _MOST_MESSAGES = 30_000_000  # edges times classes; a larger graph is not screened
 _SAMPLE = 100_000  # likewise, for the first look
@@ -18,13 +16,7 @@ _SIGNIFICANT = 2.8  # standard errors
 _CLEAR = 0.25  # a difference in the share of edges that stay within a class
 _DOUBTFUL = 0.4  # an edge's chance of staying within a class
 _TRUSTED = 0.9  # the same, for one at a training node once those are in doubt
-_AFFORDABLE = 0.25  # of the supported edges at training nodes
-
-
-@dataclass(frozen=True)
-class Finding:
-    edges: np.ndarray  # flags those to set aside
-    evidence: str
+_PLENTY = 8  # neighbours of the mean node. Without its training nodes' edges, Polblogs has 24, and Cora has 4.
 
 
 def _is_clearly_less(first: np.ndarray, second: np.ndarray) -> bool:
@@ -76,23 +68,7 @@ def _clues(encoded: EncodedDatabase, ends: np.ndarray) -> np.ndarray:
     return np.stack(columns, 1, dtype=np.float64)
 
 
-def _at_training_nodes(witness: Witness, ends: np.ndarray, clues: np.ndarray) -> np.ndarray:
-    """Flags those that lack support, and all of a training node that the rest of the graph mostly contradicts."""
-    chances = witness.verdicts(np.c_[clues, clues * witness.at_training[:, None]], aimed=True)
-    heard = ~witness.train[witness.senders]
-    against, judged = (
-        np.bincount(witness.receivers, heard * each, len(witness.y)) for each in (1 - np.tile(chances, 2), 1)
-    )
-    taken_over = witness.train & (against > 1 + judged / 2)
-    supported, tainted = witness.at_training & (chances >= _TRUSTED), taken_over[ends].any(0)
-    between = witness.train[ends].all(0)
-    if (supported & tainted & ~between).sum() > _AFFORDABLE * (supported & ~between).sum():
-        tainted &= between  # or too few edges would be left to learn from
-    return (witness.at_training & ~supported) | tainted
-
-
-@step("Looking for false edges")
-def screen(encoded: EncodedDatabase, y: np.ndarray, val: np.ndarray) -> Finding | None:
+def doubtful_edges(encoded: EncodedDatabase, y: np.ndarray, val: np.ndarray) -> SetAside | None:
     """`y` has the classes of the training nodes, and of those that `val` flags."""
     database, train = encoded.database, encoded.known_labels.shown
     classes = y[train].max() + 1
@@ -108,8 +84,16 @@ def screen(encoded: EncodedDatabase, y: np.ndarray, val: np.ndarray) -> Finding 
     evidence = aimed or _spread_everywhere(encoded, sample, y)
     if evidence is None:
         return None
-    witness, clues = Witness(ends, opinions, y, train, val), _clues(encoded, ends)
-    doubtful = _at_training_nodes(witness, ends, clues) if aimed else witness.verdicts(clues, aimed=False) < _DOUBTFUL
+    at_training = train[ends].any(0)
+    isolates = bool(aimed and 2 * np.count_nonzero(~at_training) >= _PLENTY * np.count_nonzero(~train))
+    if isolates:  # an attacker can forge an edge's support too, and the other edges are enough
+        doubtful = at_training
+    elif aimed:
+        clues = _clues(encoded, ends)
+        clues = np.c_[clues, clues * at_training[:, None]]
+        doubtful = at_training & (Witness(ends, opinions, y, train, val).verdicts(clues, aimed=True) < _TRUSTED)
+    else:
+        doubtful = Witness(ends, opinions, y, train, val).verdicts(_clues(encoded, ends), aimed=False) < _DOUBTFUL
     edges = np.zeros(database.num_edges, bool)
     edges[proper[doubtful]] = True
-    return Finding(edges, evidence) if doubtful.any() else None
+    return SetAside.of(database, edges, evidence, isolates_training=isolates) if doubtful.any() else None

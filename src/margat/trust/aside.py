@@ -21,10 +21,11 @@ def _ends(database: Database) -> pl.DataFrame:
 class SetAside:
     ends: pl.DataFrame  # `source` and `target`
     evidence: str  # why, in a sentence
+    isolates_training: bool = False  # whether it leaves the training nodes no edge; it is not saved
 
     @classmethod
-    def of(cls, database: Database, flags: np.ndarray, evidence: str) -> "SetAside":
-        return cls(_ends(database).filter(flags), evidence)
+    def of(cls, database: Database, flags: np.ndarray, evidence: str, *, isolates_training: bool) -> "SetAside":
+        return cls(_ends(database).filter(flags), evidence, isolates_training)
 
     def flags(self, database: Database) -> np.ndarray:
         """Which of the graph's edges are among them."""
