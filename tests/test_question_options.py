@@ -141,6 +141,8 @@ def test_monthly_bills_are_asked_about_by_the_calendar():
     assert set(table["id"]) == set(rows.filter(billed=datetime.date(2023, 12, 1))["who"])
     assert table["p_true"].mean() == pytest.approx(0.03, abs=0.03)
     assert backtest(NodeClassifier(), graph, 2)["time"].to_list() == ["2023-10-01", "2023-11-01"]
+    in_days = read_graph(rows, time="billed", for_each="who", predict="count(*) = 0", within="30d")
+    assert "pass --within 1mo" in str(in_days.notes) and "1mo" not in str(graph.notes)
 
 
 def test_an_unfinished_month_is_not_taken_for_silence_and_past_windows_are_whole_months():

@@ -177,7 +177,8 @@ class Asked(BaseModel):
 
     @property
     def active_text(self) -> str:
-        return "" if self.active_within is None else f" with a row in the last {self.span_text(self.active_span)}"
+        length = self.span_text(self.active_span).removeprefix("1 ")
+        return "" if self.active_within is None else f" with a row in the last {length}"
 
 
 class LinkQuestion(Asked):

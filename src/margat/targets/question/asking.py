@@ -176,6 +176,11 @@ def _with_times(draft: Draft, question: Question, labels: Labels) -> Question:
             "from. Give it more time."
         )
     question, end = periods.fitted_to_rows(question, table, times, as_of)
+    if periods.are_monthly(question, times):
+        draft.notes.append(
+            f"The rows of {table} come on the same days of each month, so {question.within} may hold none of those "
+            "days, or each of them twice. To ask about calendar months, pass --within 1mo."
+        )
     possible, entity_filter = periods.past_times(question, end), EntityFilter(labels.tables)
     probes = [possible[place] for place in np.unique(np.linspace(0, len(possible) - 1, _PROBES).astype(int))]
     active = [entity_filter.active(each) for each in _existing(draft, question, probes, None)]

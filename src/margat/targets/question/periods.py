@@ -133,6 +133,14 @@ def fitted_to_rows(asked: SomeAsked, table: str, times: np.ndarray, as_of: float
     return asked, end
 
 
+def are_monthly(asked: Asked, times: np.ndarray) -> bool:
+    """Whether the window is about a month in days, though the rows keep to a few days of the calendar's months."""
+    if asked.day is None or asked.span.months or not 28 <= asked.window / asked.day <= 31:
+        return False
+    days = (times - Span.of_months(1, asked.day).boundary(times)) // asked.day
+    return bool(np.sort(np.bincount(days.astype(int).clip(0)))[-3:].sum() > 0.8 * len(times))
+
+
 def _usual_step(asked: Asked, span: float, most: int, most_side_by_side: int) -> float:
     """Windows overlap up to sixfold, unless that makes too many. Short ones lie side by side, if that doesn't."""
     window, grain = asked.window, asked.grain

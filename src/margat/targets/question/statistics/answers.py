@@ -114,17 +114,17 @@ def _mean(rows: Rows, worth: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(means), _so_far(rows), means)
 
 
-def per_window(quantity: str, fact: Fact) -> Sentence:
+def of_quantity(quantity: str, fact: Fact, *, adds_up: bool) -> Sentence:
     value, window = shown(fact.value), question_of(fact).window
-    each = f" per {fact.duration(window)}" if fact.window > 1.5 * window else ""
+    each = f" per {fact.duration(window)}" if adds_up and fact.window > 1.5 * window else ""
     return with_usual(f"{quantity}{fact.span} is {value}{each}", value, shown(fact.usual))
 
 
 def _of_answer(fact: Fact) -> Sentence:
     aggregate = question_of(fact).aggregates[fact.aggregate]
-    return per_window(
-        f"the {(aggregate.model_copy(update={'function': 'avg'}) if aggregate.picks else aggregate).words}", fact
-    )
+    if aggregate.picks:
+        aggregate = aggregate.model_copy(update={"function": "avg"})
+    return of_quantity(f"the {aggregate.words}", fact, adds_up=aggregate.adds_up)
 
 
 @statistic("answer", topic="quantity", sentence=_of_answer)

@@ -14,7 +14,7 @@ from margat.inputs.words import Sentence
 from margat.tables.expressions.evaluation import for_duckdb, selected
 from margat.targets.question import sql
 from margat.targets.question.routes import route_of
-from margat.targets.question.statistics.answers import per_window
+from margat.targets.question.statistics.answers import of_quantity
 from margat.targets.question.statistics.windows import question_of
 from margat.targets.question.words import in_words
 
@@ -50,7 +50,9 @@ def _by_window(rows: Rows) -> dict[float, np.ndarray]:
 def _of_formula(fact: Fact) -> Sentence:
     question = question_of(fact)
     parsed = sql.parse(question.predict)
-    return per_window(in_words(parsed.quantity, parsed, question.aggregates), fact)
+    return of_quantity(
+        in_words(parsed.quantity, parsed, question.aggregates), fact, adds_up=sql.adds_up(parsed.quantity)
+    )
 
 
 @statistic("formula", topic="quantity", sentence=_of_formula)
