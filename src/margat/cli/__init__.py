@@ -12,7 +12,7 @@ import typer
 
 import margat
 from margat import _progress
-from margat.cli import data, demo, links, questions, reasons, reproduce, results, serve, training
+from margat.cli import data, demo, inputs, links, questions, reasons, reproduce, results, serve, training
 from margat.cli.help import EXAMPLES
 from margat.cli.output import show_warning, tell, without_logged_notes
 from margat.errors import MargatError
@@ -39,6 +39,7 @@ for command in (
     reasons.audit,
     reasons.report,
     results.embed,
+    inputs.inputs,
     serve.serve,
     data.convert,
     reproduce.reproduce,

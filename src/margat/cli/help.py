@@ -15,6 +15,7 @@ EXAMPLES = {
     "audit": "run --out suspect-links.csv",
     "report": "run --out report.html",
     "embed": "run --out vectors.parquet",
+    "inputs": "churn --out inputs.parquet",
     "serve": "run --port 8000",
     "convert": f"orders.parquet {_QUESTION} --out store",
     "reproduce": "classification --out results",

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from margat.run.run import Prepared, Run
 
 TableFile = Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .xlsx file.")]
+Only = Annotated[Path | None, typer.Option(metavar="IDS_FILE", help="Score only the nodes that it lists.")]
 
 
 class IdList:

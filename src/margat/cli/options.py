@@ -286,12 +286,16 @@ def check_not_input(out: Path, *inputs: Path | None) -> None:
         raise MargatError(f"{out}: is also read by this command. Choose another name for the output.")
 
 
-def check_output(path: Path, dataset: "Dataset", run: "BaseRun | None" = None, folder: Path | None = None) -> None:
+def check_output(
+    path: Path, dataset: "Dataset | None", run: "BaseRun | None" = None, folder: Path | None = None
+) -> None:
     """Refuse to write over a file of the graph, of the one that the run was trained on, or of the run's `folder`."""
     if not path.exists():
         return
-    files = _paths(dataset.source or {}) + ([] if run is None else _paths(run.source))
-    files += [] if dataset.database.tables is None else map(file_of, dataset.database.tables.given.files.values())
+    files = [] if run is None else _paths(run.source)
+    if dataset is not None:
+        tables = dataset.database.tables
+        files += [*_paths(dataset.source or {}), *map(file_of, () if tables is None else tables.given.files.values())]
     place = path.resolve()
     if any(each.exists() and (path.samefile(each) or each.resolve() in place.parents) for each in files):
         raise MargatError(f"{path}: is one of the graph's own files. Choose another name for the output.")

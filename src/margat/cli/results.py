@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from margat.cli import links
+from margat.cli.inputs import predict_inputs
 from margat.cli.kinds import or_for_links
-from margat.cli.opening import IdList, TableFile, open_graph, open_inputs, sharing
+from margat.cli.opening import IdList, Only, TableFile, open_graph, open_inputs, sharing
 from margat.cli.options import AllLabels, Device, GraphOptions, Json, RunFolder, check_not_input, with_graph_options
 from margat.cli.output import emit, say, say_metrics, say_table, tell_notes
-from margat.errors import warn
+from margat.errors import MargatError, warn
 
 if TYPE_CHECKING:
     from margat.reading.dataset import Dataset
@@ -20,8 +21,13 @@ Coverage = Annotated[
     float | None, typer.Option(help="Give sets of classes, or intervals, that hold this share, as 0.9.")
 ]
 ClassName = Annotated[str | None, typer.Option("--class", metavar="NAME", help="Of two classes, the rarer by default.")]
-Only = Annotated[Path | None, typer.Option(metavar="IDS_FILE", help="Score only the nodes that it lists.")]
 _SHOWN = 3
+
+
+def _say_written(count: int, out: Path, json: bool) -> None:
+    if json:
+        return emit({"out": str(out), "nodes": count})
+    say(f"Wrote {count:,} predictions to {out}.")
 
 
 @with_graph_options
@@ -35,6 +41,9 @@ def predict(
         Path | None, typer.Option(metavar="FILE", help="For links: each source and target to score.")
     ] = None,
     reasons: links.Reasons = False,
+    inputs: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Score a table from `margat inputs`, and read no other.")
+    ] = None,
     all_labels: AllLabels = False,
     coverage: Coverage = None,
     device: Device = "cpu",
@@ -45,6 +54,10 @@ def predict(
 
     check_destination(out)
     check_not_input(out, only)
+    if inputs is not None:
+        if data != GraphOptions() or only or all_labels:
+            raise MargatError("--inputs reads no other table. Leave out the tables, their options and --only.")
+        return _say_written(predict_inputs(folder, inputs, out, coverage), out, json)
     run, dataset = open_inputs(folder, data, device, out)
     with sharing(device) as writes:
         answers = run.answers(dataset, IdList(only, data.encoding)(run, dataset), all_labels=all_labels)
@@ -53,9 +66,7 @@ def predict(
         return None
     tell_notes(answers.notes)
     write_table(table, out)
-    if json:
-        return emit({"out": str(out), "nodes": len(table)})
-    say(f"Wrote {len(table):,} predictions to {out}.")
+    _say_written(len(table), out, json)
 
 
 @with_graph_options

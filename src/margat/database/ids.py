@@ -9,6 +9,7 @@ from margat.database.database import Database
 from margat.errors import MargatError, UnknownIdError
 from margat.tables.columns.ids import locate
 from margat.tables.schemas.matched import MatchedTables
+from margat.tables.schemas.schema import TableSchema
 
 
 def id_series(database: Database) -> pl.Series:
@@ -49,14 +50,17 @@ def key_columns(database: Database) -> pl.DataFrame:
     return pl.DataFrame({"id": id_series(database), **graph_column(database), **keys_without_id(database.tables)})
 
 
-def keys_without_id(tables: MatchedTables | None) -> dict[str, pl.Series]:
+def naming_columns(roles: TableSchema) -> list[str]:
     """The columns of a key of several; or the link and time columns of a table that has no ids."""
+    keys = [*roles.links, *filter(None, [roles.time])] if roles.id is None else [roles.id] * (roles.id in roles.keys)
+    return [part for key in keys for part in roles.keys.get(key, [key])]
+
+
+def keys_without_id(tables: MatchedTables | None) -> dict[str, pl.Series]:
     if tables is None:
         return {}
     roles, table = tables.schema.tables[tables.schema.main], tables.tables[tables.schema.main]
-    keys = [*roles.links, roles.time or ""] if roles.id is None else [roles.id] * (roles.id in roles.keys)
-    names = [part for key in keys for part in roles.keys.get(key, [key])]
-    return {name: table.values(name) for name in names if name in table.columns and name != "id"}
+    return {name: table.values(name) for name in naming_columns(roles) if name in table.columns and name != "id"}
 
 
 def find_node(database: Database, node: Any) -> int:

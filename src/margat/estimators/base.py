@@ -56,9 +56,10 @@ class Estimator(Generic[AnyRun]):
         """By name."""
         return {}
 
-    def _output(self, table: pl.DataFrame, dataset: Dataset) -> Frame:
+    def _output(self, table: pl.DataFrame, dataset: Dataset | None) -> Frame:
         wants_pandas = self._sklearn_output_config.get("transform") == "pandas"
-        return as_pandas(table, dataset.database, self._class_values()) if wants_pandas else table
+        database = None if dataset is None else dataset.database
+        return as_pandas(table, database, self._class_values()) if wants_pandas else table
 
     def __repr__(self) -> str:
         settings = "".join(f"{name}={value!r}, " for name, value in self._request.overrides.items())

@@ -13,6 +13,8 @@ from margat._workers import device_named, joined, on_any, restarts
 from margat.errors import MargatError
 from margat.estimators.base import Estimator, FilePath, Source
 from margat.estimators.frames import Frame
+from margat.export.query import query_text
+from margat.export.table import answers_from, described, input_table
 from margat.reading.dataset import Dataset
 from margat.reading.graph import Graph, dataset_of
 from margat.run.folder import locked
@@ -115,6 +117,23 @@ class NodeEstimator(Estimator[Run], ABC):
         graph = self._run.dataset_of(graph, self._run.target.ask(as_of, nodes))
         answers = self._run.answers(graph, nodes, as_of=as_of, all_labels=all_labels)
         return self._output(self._run.predicted_table(answers, coverage), graph)
+
+    def inputs(self, graph: Source, nodes: Any = None, *, all_labels: bool = False, as_of: Any = None) -> Frame:
+        """The table that the trees read: the rows of `predict_table`, with a column for each input that is used."""
+        graph = self._run.dataset_of(graph, self._run.target.ask(as_of, nodes))
+        return self._output(input_table(self._run, graph, nodes, as_of=as_of, all_labels=all_labels).frame, graph)
+
+    def describe_inputs(self, frame: Source) -> Frame:
+        """For each column of a table of `inputs`: what it holds, and its share of the model."""
+        return self._output(described(self._run, frame), None)
+
+    def sql(self, dialect: str, *, as_of: Any = None) -> str:
+        """One SELECT that gives the table of `inputs`, for "duckdb", "postgres" or "spark"."""
+        return query_text(self._run, dialect, as_of)
+
+    def predict_inputs(self, frame: Source, *, coverage: float | None = None) -> Frame:
+        """As `predict_table`, from a table of `inputs` alone."""
+        return self._output(self._run.predicted_table(answers_from(self._run, frame), coverage), None)
 
     def review(
         self,

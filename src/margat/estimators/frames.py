@@ -14,9 +14,9 @@ _CLASSES: tuple[str, ...] = ("prediction", "label", "suggested", "node_predictio
 _CLASSES += ("source_label", "target_label", "source_prediction", "target_prediction")
 
 
-def _was_given_as_text(name: str, database: Database) -> bool:
+def _was_given_as_text(name: str, database: Database | None) -> bool:
     """In a frame, or in a file that has types. Delimited text has none, and pandas would read numbers there."""
-    if (tables := database.tables) is None:
+    if database is None or (tables := database.tables) is None:
         return True
     for table, given in tables.given.tables.items():
         roles = tables.schema.tables.get(table)
@@ -26,7 +26,7 @@ def _was_given_as_text(name: str, database: Database) -> bool:
     return False
 
 
-def _in_own_type(ids: pl.Series, database: Database) -> pl.Series:
+def _in_own_type(ids: pl.Series, database: Database | None) -> pl.Series:
     if ids.dtype != pl.String or not ids.count():
         return ids
     numbers = ids.cast(pl.Int64, strict=False)
@@ -34,7 +34,7 @@ def _in_own_type(ids: pl.Series, database: Database) -> pl.Series:
     return numbers if are_whole and not _was_given_as_text(ids.drop_nulls()[0], database) else ids
 
 
-def as_pandas(table: pl.DataFrame, database: Database, classes: Mapping[str, Any]) -> Frame:
+def as_pandas(table: pl.DataFrame, database: Database | None, classes: Mapping[str, Any]) -> Frame:
     """`classes` gives each class's value by its name."""
     columns = [_in_own_type(table[name], database) for name in _IDS if name in table.columns]
     for name in (name for name in _CLASSES if name in table.columns and classes):

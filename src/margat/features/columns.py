@@ -65,11 +65,15 @@ def original_numbers(features: np.ndarray, state: Column) -> np.ndarray:
     return (np.sinh(squashed) if state["heavy"] else squashed) * state["spread"] + state["median"]
 
 
+def folded(values: pl.Series) -> pl.Series:
+    """The category that each text is."""
+    return pl.Series([fold(value) for value in values], dtype=pl.String).str.replace(r"^(-?\d+)\.0+$", "$1")
+
+
 def _folded(parser: Parser, name: str) -> pl.Series:
     text = as_text(parser.table.values(name))
     values = text.drop_nulls().unique()
-    folded = pl.Series([fold(value) for value in values], dtype=pl.String).str.replace(r"^(-?\d+)\.0+$", "$1")
-    return text.replace(values, folded)
+    return text.replace(values, folded(values))
 
 
 def fit_column(parser: Parser, name: str, form: ColumnFormat, most_categories: int) -> Column:

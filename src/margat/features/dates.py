@@ -9,7 +9,7 @@ from margat.features.columns import Column, EncodedColumn, fit_number, number_fe
 # What a date gives besides its place in the year, week and day: itself, its age at the row's own time, or nothing.
 Trend = Literal["date", "age", "none"]
 
-_CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
+CYCLES = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 
 def runs_ahead(days: np.ndarray, train: np.ndarray, val: np.ndarray) -> bool:
@@ -21,7 +21,7 @@ def runs_ahead(days: np.ndarray, train: np.ndarray, val: np.ndarray) -> bool:
 def fit_date(days: np.ndarray, now: np.ndarray | None, trend: Trend) -> Column:
     known = days[~np.isnan(days)]
     cycles = ["year", "week", "day"] if (known % 1).any() else ["year", "week"]
-    if trend == "none" and (not len(known) or np.ptp(known) < 2 * _CYCLES["year"]):
+    if trend == "none" and (not len(known) or np.ptp(known) < 2 * CYCLES["year"]):
         cycles.remove("year")  # it would be the date in disguise
     state = fit_number(days if now is None or trend != "age" else now - days) | {"cycles": cycles}
     if trend != "date":
@@ -36,7 +36,7 @@ def encode_date(days: np.ndarray, now: np.ndarray | None, state: Column) -> Enco
     if trend == "none":
         features[0] = np.zeros(len(days))
     for cycle in state["cycles"]:
-        angle = 2 * np.pi * days / _CYCLES[cycle]
+        angle = 2 * np.pi * days / CYCLES[cycle]
         features += [np.nan_to_num(np.sin(angle)) / 2, np.nan_to_num(np.cos(angle)) / 2]
     block = np.stack(features, 1).astype(np.float32)
     return EncodedColumn(block, None if trend == "none" else cells, int(np.isnan(days).sum()))

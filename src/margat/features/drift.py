@@ -10,6 +10,7 @@ from scipy.special import bdtrc
 from margat.database import Database
 from margat.features.cells import array_features, node_cells
 from margat.features.columns import Column, encode_column
+from margat.features.storage import Storage
 from margat.tables.columns.parsing import Parser
 from margat.tables.names import find
 
@@ -47,6 +48,7 @@ class DataSummary(BaseModel):
     columns: dict[str, ColumnSummary]
     degrees: dict[str, float]  # the mean of a node to predict, by kind of edge
     activity: dict[str, Activity] = {}  # of a question's entities, by table
+    storage: Storage | None = None
 
 
 class _Cells:

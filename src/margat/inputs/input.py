@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from math import inf, isnan
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -16,6 +16,10 @@ from margat.inputs.facts import Case, Fact
 from margat.inputs.rows import Filter, Rows, window_starts
 from margat.inputs.words import Sentence, count_text
 
+if TYPE_CHECKING:
+    from margat.inputs.query.groups import Groups
+    from margat.inputs.query.terms import Term
+
 # From groups of rows, some columns and a window to `[groups, columns]`; or to `[groups]`, if it reads no column.
 Computation = Callable[[Rows, list[Cell], float], np.ndarray]
 
@@ -23,6 +27,8 @@ Computation = Callable[[Rows, list[Cell], float], np.ndarray]
 @dataclass(frozen=True)
 class Statistic:
     compute: Computation
+    words: str = ""  # what it is, for any example: with {rows}, and any {column} or {answer}, to fill in
+    sql: "Callable[[Any, Any, float], Term] | None" = None  # the same from a query's `Groups`, a column and a window
     topic: str = ""  # inputs of one way and one topic say the same thing. By default it is their column.
     sentence: Callable[[Fact], Sentence] | None = None  # without one, another input of its topic speaks for it
     rows: Callable[[Fact], list[Row]] = Fact.latest_rows  # that the sentence cites
@@ -90,6 +96,12 @@ class Input:
             return f"{self.column.table}.{self.column.title}"
         topic = f"{topic} that counts" if self.where else topic
         return f"{topic} ({self.aggregate + 1})" if self.aggregate else topic
+
+    def sql(self, rows: "Groups") -> "Term":
+        """Its value for each of a query's groups."""
+        if (write := STATISTICS[self.statistic].sql) is None:
+            raise rows.lacks(self.statistic)
+        return write(rows, self.column, self.window)
 
     def about(self, case: Case, value: float, usual: float) -> Fact:
         """One example's `value` of it, which `sentence` and `rows` then tell of."""

@@ -8,6 +8,7 @@ from margat._jit import jit
 
 RUNNING = ("mean", "latest", "recent mean", "long mean", "sum", "least", "greatest")
 _RECENT, _LONG = 0.7, 0.95  # what is left of a row's weight after each later row
+DECAYS = {"recent mean": _RECENT, "long mean": _LONG}
 
 
 @jit

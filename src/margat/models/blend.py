@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from margat.config import Settings
 from margat.database import Examples
 from margat.errors import MargatError
 from margat.features.encoded import EncodedDatabase
+from margat.inputs import Input, mapped
+from margat.models.input_predictor import InputPredictor
 from margat.models.plain import LinearModel, PlainRule
 from margat.models.predictor import Driver, EdgeWeights, Internals, LocalView, Predictor
 from margat.models.propagation import LabelPropagation
@@ -104,6 +107,35 @@ class Blend:
     def reads_labels(self) -> bool:
         return any(each.reads_labels for _, each in self.predictors)
 
+    @property
+    def _readers(self) -> list[tuple[float, InputPredictor]]:
+        return [(weight, each) for weight, each in self.predictors if isinstance(each, InputPredictor)]
+
+    @property
+    def offered_inputs(self) -> list[Input]:
+        return list(dict.fromkeys(each for _, reader in self._readers for each in reader.inputs))
+
+    @property
+    def used_inputs(self) -> list[Input]:
+        """Those that the members which read inputs depend on."""
+        return list(dict.fromkeys(each for _, reader in self._readers for each in reader.used_inputs))
+
+    @property
+    def reads_inputs_alone(self) -> bool:
+        return all(each.reads_inputs_alone for _, each in self.predictors)
+
+    def of_inputs(self, inputs: list[Input], values: np.ndarray) -> np.ndarray:
+        """Where it `reads_inputs_alone`: its outputs, from the values of any list that holds its `used_inputs`."""
+        return self._total((weight, each.outputs(each.widened(inputs, values))) for weight, each in self._readers)
+
+    def effects(self, inputs: list[Input], values: np.ndarray) -> np.ndarray:
+        """For each of the `inputs`: how far in all the outputs move, if it takes its typical value."""
+        changes = dict.fromkeys(inputs, np.zeros(1))
+        for weight, reader in self._readers:
+            for each, change in reader.effects(inputs, values).items():
+                changes[each] = changes[each] + weight * change
+        return np.array([np.abs(change).sum() for change in changes.values()])
+
     def _total(self, terms: Iterable[tuple[float, np.ndarray]]) -> np.ndarray:
         total = np.sum([weight * outputs for weight, outputs in terms], 0)
         return total + np.array(self.offsets, np.float32) if self.offsets else total
@@ -112,15 +144,22 @@ class Blend:
         """From each member's."""
         return self._total(zip(self.weights, outputs, strict=True))
 
-    @step("Predicting")
-    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> np.ndarray:
-        """`internals` are those of the first member."""
+    def _by_member(self, database: EncodedDatabase, examples: Examples, internals: Internals | None) -> np.ndarray:
         terms = []
         for place, (weight, member) in enumerate(zip(self.weights, self.members, strict=True)):
             if weight:
                 own_internals = internals if place == 0 else None
                 terms.append((weight, member.predict(database, examples, own_internals)))
-        outputs = self._total(terms)
+        return self._total(terms)
+
+    @step("Predicting")
+    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> np.ndarray:
+        """`internals` are those of the first member."""
+        if self.reads_inputs_alone:  # which are then worked out once for all the members
+            used = self.used_inputs
+            outputs = mapped(partial(self.of_inputs, used), used, database.database, examples, database.known_labels)
+        else:
+            outputs = self._by_member(database, examples, internals)
         if np.isnan(outputs).any():  # a store of format 1 has no checksums
             raise MargatError(
                 "Some predictions are not numbers. If the graph is a store, it is damaged: convert it again."

@@ -10,20 +10,18 @@ import numpy as np
 from margat._arrays import under
 from margat.database import Examples
 from margat.features.encoded import EncodedDatabase
-from margat.inputs import Input, compute, mapped
+from margat.inputs import compute
 from margat.inputs.input import as_json, from_json
+from margat.models.input_predictor import InputPredictor
 from margat.models.input_view import InputView, typical_values
 from margat.models.linear import Linear, fit_linear, fit_rule, log_spread, main_output, rule_places
-from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor
+from margat.models.predictor import Blueprint, Driver, LocalView, Predictor
 from margat.tasks import Numbers, Task
 from margat.training.job import Plan
 
 
 @dataclass(frozen=True)
-class _LinearMember(Predictor):
-    task: Task
-    inputs: list[Input]
-    typical: np.ndarray  # each input's median in training
+class _LinearMember(InputPredictor):
     linear: Linear
     base: np.ndarray  # [outputs], to which it adds
 
@@ -63,11 +61,12 @@ class _LinearMember(Predictor):
         outputs[:, main_output(self.task)] += self.linear.predict(values)
         return outputs
 
-    def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> np.ndarray:
-        return mapped(self.outputs, self.inputs, database.database, examples)
+    @property
+    def used(self) -> np.ndarray:
+        return np.unique(self.linear.places)
 
     def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
-        return InputView(self.outputs, self.inputs, self.typical, np.unique(self.linear.places), encoded, node)
+        return InputView(self.outputs, self.inputs, self.typical, self.used, encoded, node)
 
     def state(self) -> dict[str, Any]:
         arrays = {f"start.{name}": array for name, array in self.linear.arrays().items()}

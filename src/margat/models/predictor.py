@@ -76,6 +76,7 @@ class LocalView(ABC):
 class Predictor(ABC):
     kind: ClassVar[str]  # its name in a saved run
     reads_labels: bool = False  # of other nodes
+    reads_inputs_alone: bool = False  # whether a table of `Input`s is all that it needs
     failed_trial: bool = False  # of a network that has just been fitted
     luck: Luck | None = None  # of one that has just been fitted, if the validation rows chose when it stopped
     closed: "Predictor | None" = None  # of one that has just been fitted: itself, once it has learned those rows too

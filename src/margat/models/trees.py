@@ -12,15 +12,16 @@ from margat.database import Examples
 from margat.database.luck import Luck
 from margat.features.encoded import EncodedDatabase
 from margat.features.label_inputs import FOLDS
-from margat.inputs import Input, compute, mapped
+from margat.inputs import compute, mapped
 from margat.inputs.input import as_json, from_json
 from margat.inputs.selection import Selection, select
 from margat.models.forest import Forest
+from margat.models.input_predictor import InputPredictor
 from margat.models.input_view import InputView, typical_values
 from margat.models.linear import Linear, fit_rule, log_spread, main_output, rule_places
 from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor
 from margat.models.tree_problem import TreeProblem, sample_rows, tree_problem
-from margat.tasks import Numbers, Task
+from margat.tasks import Numbers
 from margat.training.job import Job, Plan
 
 _MOST_KEPT_ROWS = 5000  # of the training inputs, for the network and the search for leaks
@@ -38,12 +39,9 @@ class TrainingSample(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BoostedTrees(Predictor):
+class BoostedTrees(InputPredictor):
     kind = "trees"
 
-    task: Task
-    inputs: list[Input]
-    typical: np.ndarray  # each input's median in training
     forest: Forest
     start: Linear | None = None  # for a question: the rule that the trees correct
     sample: TrainingSample | None = None  # of what it was just fitted on; it is not saved
@@ -55,6 +53,15 @@ class BoostedTrees(Predictor):
     @property
     def reads_labels(self) -> bool:  # type: ignore[override]
         return any(each.reads_labels for each in self.inputs)
+
+    @property
+    def reads_inputs_alone(self) -> bool:  # type: ignore[override]
+        return not self.by_fold
+
+    @property
+    def used(self) -> np.ndarray:
+        asked = self.forest.features[np.isfinite(self.forest.thresholds)]  # a shallow tree's other levels ask nothing
+        return np.union1d(asked, np.arange(0) if self.start is None else self.start.places)
 
     @classmethod
     def fit(
@@ -143,12 +150,14 @@ class BoostedTrees(Predictor):
         return outputs
 
     def predict(self, database: EncodedDatabase, examples: Examples, internals: Internals | None = None) -> np.ndarray:
+        used = self.used_inputs
+
         def by_each_forest(values: np.ndarray) -> np.ndarray:
-            forests = self.by_fold or [self.forest]
-            return np.stack([replace(self, forest=each).outputs(values) for each in forests], 1)
+            forests, wide = self.by_fold or [self.forest], self.widened(used, values)
+            return np.stack([replace(self, forest=each).outputs(wide) for each in forests], 1)
 
         # [examples, forests, outputs]
-        outputs = mapped(by_each_forest, self.inputs, database.database, examples, database.known_labels)
+        outputs = mapped(by_each_forest, used, database.database, examples, database.known_labels)
         answers = outputs.mean(1)
         # A row whose label was learned is answered by the one forest that didn't learn it.
         folds = self._folds(database, examples.rows)
@@ -163,8 +172,7 @@ class BoostedTrees(Predictor):
     def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
         (fold,) = self._folds(encoded, np.array([node]))
         trees = replace(self, forest=self.by_fold[fold]) if fold < FOLDS else self
-        used = np.union1d(trees.forest.features, np.arange(0) if self.start is None else self.start.places)
-        return InputView(trees.outputs, self.inputs, self.typical, used, encoded, node)
+        return InputView(trees.outputs, self.inputs, self.typical, trees.used, encoded, node)
 
     def state(self) -> dict[str, Any]:
         arrays = {"inputs": as_json(self.inputs), "typical": self.typical}

@@ -1,6 +1,7 @@
 """A trained model with all that ties it to the user's tables: the only route from a source to predictions."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import zip_longest
@@ -18,6 +19,7 @@ from margat.features.drift import DataSummary, column_changes
 from margat.features.encoded import EncodedDatabase, GivenEdges, node_matrix
 from margat.features.label_inputs import LabelInputs
 from margat.features.scales import Scales
+from margat.inputs import Input
 from margat.models.blend import Blend
 from margat.models.leaks import Findings
 from margat.models.predictor import Internals
@@ -35,6 +37,8 @@ from margat.training.trial import Trial
 from margat.trust.trust import Trust
 
 _MOST_WARNINGS = 10
+
+Work = Callable[[EncodedDatabase, np.ndarray | None], np.ndarray]  # an entry for each of some rows, or of all
 
 
 class Prepared(NamedTuple):
@@ -157,6 +161,21 @@ class Run(BaseRun):
             return np.zeros(len(examples), bool)
         return examples.time > self.refit.after
 
+    @property
+    def blends(self) -> list[Blend]:
+        return [self.blend] if self.refit is None else [self.blend, self.refit.blend]
+
+    @property
+    def used_inputs(self) -> list[Input]:
+        return list(dict.fromkeys(each for blend in self.blends for each in blend.used_inputs))
+
+    def outputs_of_inputs(self, values: np.ndarray, examples: Examples) -> np.ndarray:
+        """Where its blend `reads_inputs_alone`: from `[examples, used_inputs]`."""
+        outputs, later = np.empty((len(examples), self.task.outputs), np.float32), self._is_for_refit(examples)
+        for blend, rows in zip(self.blends, (~later, later), strict=False):
+            outputs[rows] = blend.of_inputs(self.used_inputs, values[rows])
+        return outputs
+
     def blend_for(self, example: Examples) -> Blend:
         return self.refit.blend if self.refit and self._is_for_refit(example).all() else self.blend
 
@@ -196,25 +215,30 @@ class Run(BaseRun):
         columns = {"prediction": task.text(task.decide(predictions)), **task.certainty(predictions)}
         return pl.DataFrame({**keys.to_dict(), **columns, **task.details(predictions)})
 
-    def answers(self, source: Any, ids: Any = None, *, as_of: Any = None, all_labels: bool = False) -> Answers:
-        """For these ids, or for all. Tables that exceed the memory are read a slice at a time."""
-        ask = self.target.ask(as_of, ids)
+    def answers(
+        self, source: Any, ids: Any = None, *, as_of: Any = None, all_labels: bool = False, work: Work | None = None
+    ) -> Answers:
+        """For these ids, or for all. Tables that exceed the memory are read a slice at a time.
+
+        `work` gives something else in the place of the `outputs`.
+        """
+        ask, work = self.target.ask(as_of, ids), work or self.outputs
         dataset = self.dataset_of(source, ask)
         if ask and ids is None and (count := dataset.slices) > 1:
             return Answers(
-                *by_slice(partial(self._of_slice, dataset), self.target.subject_table or "", ask, count), dataset.notes
+                *by_slice(partial(self._of_slice, dataset, work), self.target.subject_table or "", ask, count),
+                dataset.notes,
             )
         encoded = self.read(dataset, all_labels=all_labels, ask=ask).encoded
         rows = None if ids is None else find_nodes(encoded.database, ids)
         keys = key_columns(encoded.database)
         if rows is not None:
             keys = keys[rows]
-        outputs = self.outputs(encoded, rows)
-        return Answers(keys, outputs, encoded.database.notes)
+        return Answers(keys, work(encoded, rows), encoded.database.notes)
 
-    def _of_slice(self, dataset: Dataset, ask: Ask) -> tuple[Database, np.ndarray]:
+    def _of_slice(self, dataset: Dataset, work: Work, ask: Ask) -> tuple[Database, np.ndarray]:
         encoded = self.read(dataset, ask=ask).encoded
-        return encoded.database, self.outputs(encoded)
+        return encoded.database, work(encoded, None)
 
     def predicted_table(self, answers: Answers, coverage: float | None) -> pl.DataFrame:
         bound = None if coverage is None else self.conformal_bound(coverage)

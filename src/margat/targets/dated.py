@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -36,6 +36,10 @@ from margat.tables.split_names import NO_PART, TEST, TRAIN, VAL
 from margat.targets.labels import begin_loading, labels_if_any, note_late_labels, refuse_as_of
 from margat.targets.periods import Stretch
 from margat.targets.target import NOT_FOR_LINKS, Target, Work
+
+if TYPE_CHECKING:
+    from margat.inputs.query.query import Query
+    from margat.inputs.query.trained import Trained
 
 
 class DatedTarget(Target):
@@ -173,6 +177,12 @@ class DatedTarget(Target):
         )
         others = {kind: degree for kind, degree in now.items() if kind not in history}
         return [warning, *degree_changes(others, before, database.num_nodes)]
+
+    def query(self, trained: "Trained", ask: Ask | None) -> "Query":
+        from margat.inputs.query.dated_tables import DatedTables  # which loads sqlglot
+        from margat.inputs.query.query import DatedQuery
+
+        return DatedQuery(DatedTables(trained, trained.schema.main))
 
     def timelines(self, links: Links) -> list[tuple[LinkIndex, ...]]:
         """With the earlier rows of whatever the example's columns name."""

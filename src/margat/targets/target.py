@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from margat.database.past import in_training_graphs, rows_among
 from margat.errors import MargatError
 from margat.features.dates import runs_ahead
 from margat.features.drift import DataSummary, degree_changes, degrees_of, summarise_data
+from margat.features.storage import storage_of
 from margat.inputs import Input
 from margat.inputs.offers import Offers
 from margat.inputs.rules import Rule
@@ -29,6 +30,10 @@ from margat.tables.split_names import TEST, TRAIN, VAL
 from margat.targets.periods import Periods, Stretch
 from margat.tasks import Task, task_for
 from margat.tasks.uncertainty import Comparison, compare
+
+if TYPE_CHECKING:
+    from margat.inputs.query.query import Query
+    from margat.inputs.query.trained import Trained
 
 # What some targets can't do.
 Work = Literal[
@@ -179,11 +184,20 @@ class Target(ABC):
 
     def summarise(self, database: Database, past: Database, learned: Examples) -> DataSummary:
         """`past` is the database as training saw it."""
-        return summarise_data(database, None if database.tables is None else self.visible_rows(database, learned), past)
+        visible = None if database.tables is None else self.visible_rows(database, learned)
+        storage = storage_of(database, learned.classes or ())
+        return summarise_data(database, visible, past).model_copy(update={"storage": storage})
 
     def changes(self, database: Database, before: DataSummary, *, has_training_rows: bool) -> list[str]:
         """A warning for each way in which the links are unlike those of training."""
         return degree_changes(degrees_of(database), before, database.num_nodes)
+
+    def query(self, trained: "Trained", ask: Ask | None) -> "Query":
+        """That gives the examples' inputs in SQL."""
+        from margat.inputs.query.query import Query  # which loads sqlglot
+        from margat.inputs.query.tables import Tables
+
+        return Query(Tables(trained))
 
     # Scores and words
 

@@ -25,7 +25,7 @@ def class_names(examples: Examples, count: int) -> list[str]:
     return list(map(str, range(count))) if examples.classes is None else examples.classes[:count]
 
 
-_OTHER_SPELLING = {"true": "1", "false": "0", "1": "true", "0": "false"}
+OTHER_SPELLING = {"true": "1", "false": "0", "1": "true", "0": "false"}
 
 
 class Categorical(Task):
@@ -59,7 +59,7 @@ class Categorical(Task):
             return self._numbered(examples)
         number = {class_key(name): place for place, name in enumerate(self.classes)}
         # One file writes True and False, and another 1 and 0.
-        number = {_OTHER_SPELLING[key]: place for key, place in number.items() if key in _OTHER_SPELLING} | number
+        number = {OTHER_SPELLING[key]: place for key, place in number.items() if key in OTHER_SPELLING} | number
         new = [name for name in examples.classes if class_key(name) not in number]
         number |= {class_key(name): place for place, name in enumerate(new, len(self.classes))}
         places = np.array([number[class_key(name)] for name in examples.classes])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -175,34 +176,75 @@ def _of_difference(fact: Fact) -> Sentence:
 # The statistics
 
 
-@statistic("mean", sentence=partial(stating, "mean"), rows=telling_rows)
+def sql_of(reduction: str) -> Callable[..., Any]:
+    """Of a statistic that is one of the rows' own reductions."""
+    return lambda rows, column, window: rows.reduced(reduction, column, window)
+
+
+@statistic(
+    "mean",
+    words="the mean {column} of {rows}",
+    sql=sql_of("mean"),
+    sentence=partial(stating, "mean"),
+    rows=telling_rows,
+)
 def _mean(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return rows.reduced("mean", columns, window)
 
 
-@statistic("least", sentence=partial(_quoting, "lowest", _lowest_row), rows=_lowest_row)
+@statistic(
+    "least",
+    words="the lowest {column} of {rows}",
+    sql=sql_of("least"),
+    sentence=partial(_quoting, "lowest", _lowest_row),
+    rows=_lowest_row,
+)
 def _least(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return rows.reduced("least", columns, window)
 
 
-@statistic("greatest", sentence=partial(_quoting, "highest", _highest_row), rows=_highest_row)
+@statistic(
+    "greatest",
+    words="the highest {column} of {rows}",
+    sql=sql_of("greatest"),
+    sentence=partial(_quoting, "highest", _highest_row),
+    rows=_highest_row,
+)
 def _greatest(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return rows.reduced("greatest", columns, window)
 
 
-@statistic("sum", sentence=_of_total, rows=telling_rows)
+@statistic(
+    "sum",
+    words="the total {column} of {rows}",
+    sql=lambda rows, column, window: rows.per_covered(rows.reduced("sum", column, window), window),
+    sentence=_of_total,
+    rows=telling_rows,
+)
 def _sum(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     totals = rows.reduced("sum", columns, window)
     return totals if np.isinf(window) else totals / rows.covered(window)[:, None]
 
 
-@statistic("latest", sentence=partial(stating, "latest"), rows=Fact.last_row)
+@statistic(
+    "latest",
+    words="the latest {column} of {rows}",
+    sql=sql_of("latest"),
+    sentence=partial(stating, "latest"),
+    rows=Fact.last_row,
+)
 def _latest(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     """The last cell that is not empty, or the mean of those of one moment."""
     return rows.reduced("latest", columns, window)
 
 
-@statistic("at the last moment", sentence=partial(stating, "latest"), rows=Fact.last_row)
+@statistic(
+    "at the last moment",
+    words="the mean {column} of {rows} at their last moment",
+    sql=lambda rows, column, window: rows.at_the_last_moment().reduced("mean", column, window),
+    sentence=partial(stating, "latest"),
+    rows=Fact.last_row,
+)
 def _at_the_last_moment(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     """The mean over the rows of the last moment, so that their order changes nothing."""
     begins = np.r_[True, rows.times[1:] != rows.times[:-1]][: len(rows.times)]
@@ -212,12 +254,22 @@ def _at_the_last_moment(rows: Rows, columns: list[Cell], window: float) -> np.nd
     return ratio(total, count)
 
 
-@statistic("recent mean", rows=telling_rows)
+@statistic(
+    "recent mean",
+    words="the mean {column} of {rows}, where the last few weigh most",
+    sql=sql_of("recent mean"),
+    rows=telling_rows,
+)
 def _recent_mean(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return rows.reduced("recent mean", columns, window)
 
 
-@statistic("long mean", rows=telling_rows)
+@statistic(
+    "long mean",
+    words="the mean {column} of {rows}, where the last few dozen weigh most",
+    sql=sql_of("long mean"),
+    rows=telling_rows,
+)
 def _long_mean(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return rows.reduced("long mean", columns, window)
 
@@ -227,11 +279,22 @@ def _own_cells(rows: Rows, columns: list[Cell]) -> np.ndarray:
     return node_cells(rows.database, 0, columns, rows.examples.rows)
 
 
-@statistic("above mean", sentence=_of_difference, rows=_contrasting_rows)
+@statistic(
+    "above mean",
+    words="its own {column} less the mean of {rows}",
+    sql=lambda rows, column, window: rows.own(column) - rows.reduced("mean", column, window),
+    sentence=_of_difference,
+    rows=_contrasting_rows,
+)
 def _above_mean(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return _own_cells(rows, columns) - rows.reduced("mean", columns, window)
 
 
-@statistic("above latest", rows=telling_rows)
+@statistic(
+    "above latest",
+    words="its own {column} less the latest of {rows}",
+    sql=lambda rows, column, window: rows.own(column) - rows.reduced("latest", column, window),
+    rows=telling_rows,
+)
 def _above_latest(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return _own_cells(rows, columns) - rows.reduced("latest", columns, window)

@@ -1,5 +1,7 @@
 """How many rows there are, and how many different things among them."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from margat._arrays import distinct
@@ -9,6 +11,10 @@ from margat.inputs.facts import MOST_CITED, Fact, noun_of
 from margat.inputs.input import Offer, statistic
 from margat.inputs.rows import Rows, ratio
 from margat.inputs.words import Sentence, count_text, counted, with_usual
+
+if TYPE_CHECKING:
+    from margat.inputs.query.groups import Groups
+    from margat.inputs.query.terms import Term
 
 # What the trees are given.
 OF_ONE_LINK = [Offer("count"), Offer("different ends")]
@@ -25,7 +31,11 @@ def _of_count(fact: Fact) -> Sentence:
     return beside_usual_count(counted(count, fact.noun) + fact.span, count, fact)
 
 
-@statistic("count", topic="count", sentence=_of_count)
+def _count_sql(rows: "Groups", column: None, window: float) -> "Term":
+    return rows.per_covered(rows.counts(window), window)
+
+
+@statistic("count", words="the number of {rows}", sql=_count_sql, topic="count", sentence=_of_count)
 def _count(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return rows.counts(window) / rows.covered(window)
 
@@ -44,17 +54,35 @@ def _busiest_and_its_rows(fact: Fact) -> list[Row]:
     return [fact.book.node(node) for node in nodes]
 
 
-statistic("mean count", topic="count")(_count)
-statistic("least count", topic="count", across="least")(_count)
-statistic("greatest count", topic="count", across="greatest", sentence=_of_busiest, rows=_busiest_and_its_rows)(_count)
+statistic("mean count", words="the mean number of {rows}", sql=_count_sql, topic="count")(_count)
+statistic("least count", words="the least number of {rows}", sql=_count_sql, topic="count", across="least")(_count)
+statistic(
+    "greatest count",
+    words="the greatest number of {rows}",
+    sql=_count_sql,
+    topic="count",
+    across="greatest",
+    sentence=_of_busiest,
+    rows=_busiest_and_its_rows,
+)(_count)
 
 
-@statistic("share of rows", topic="count")
+@statistic(
+    "share of rows",
+    words="{rows}, as a share of all so far",
+    sql=lambda rows, column, window: rows.ratio(rows.counts(window), rows.counts()),
+    topic="count",
+)
 def _share_of_rows(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return ratio(rows.counts(window), rows.counts())
 
 
-@statistic("different ends", topic="count")
+@statistic(
+    "different ends",
+    words="how many different rows {rows} lead to",
+    sql=lambda rows, column, window: rows.different_ends(),
+    topic="count",
+)
 def _different_ends(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     """Of one link, whose groups don't overlap."""
     nodes, places = rows.found.distinct_others

@@ -8,6 +8,7 @@ from margat.inputs.book import Row
 from margat.inputs.facts import MOST_CITED, Fact
 from margat.inputs.input import Offer, statistic
 from margat.inputs.rows import Rows, folds_for, may_read
+from margat.inputs.statistics.aggregates import sql_of
 from margat.inputs.words import Sentence, share, shown, with_usual
 from margat.tasks import Numbers
 
@@ -67,17 +68,31 @@ def _telling_labels(fact: Fact) -> list[Row]:
     return [Row(node) for node in cited[:MOST_CITED].tolist()]
 
 
-@statistic("share", topic="labels", sentence=_of_labels, rows=_telling_labels)
+@statistic(
+    "share",
+    words="the mean of the {column} among {rows}",
+    sql=sql_of("mean"),
+    topic="labels",
+    sentence=_of_labels,
+    rows=_telling_labels,
+)
 def _share(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return rows.reduced("mean", columns, window)
 
 
-@statistic("recent share", topic="labels", sentence=_of_labels, rows=_telling_labels)
+@statistic(
+    "recent share",
+    words="the mean of the {column} among {rows}, where the last few weigh most",
+    sql=sql_of("recent mean"),
+    topic="labels",
+    sentence=_of_labels,
+    rows=_telling_labels,
+)
 def _recent_share(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return rows.reduced("recent mean", columns, window)
 
 
-@statistic("number known", topic="count")
+@statistic("number known", words="how many labels are known among {rows}", sql=sql_of("sum"), topic="count")
 def _number_known(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     known = rows.reduced("sum", columns, window)
     if rows.wanted.filter != "other folds":

@@ -8,7 +8,7 @@ from margat.tables.columns.types import DecimalMark
 from margat.tables.formats.plain_values import MISSING
 
 _ALSO_CODES = {2: ["NA"], 3: ["NAN", "NAT", "NIL"]}  # by length
-_TRUTH = {
+TRUTH = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y", "wahr", "vrai", "verdadero", "ja", "oui"), 1.0),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n", "falsch", "faux", "falso", "nein", "non"), 0.0),
 }
@@ -42,7 +42,7 @@ def words_among_codes(values: pl.Series) -> list[str]:
 
 def truth_values(text: pl.Series) -> pl.Series:
     """1, 0, or null for anything else."""
-    return text.str.to_lowercase().replace_strict(_TRUTH, default=None, return_dtype=pl.Float64)
+    return text.str.to_lowercase().replace_strict(TRUTH, default=None, return_dtype=pl.Float64)
 
 
 def any_match(text: pl.Series, pattern: str) -> bool:

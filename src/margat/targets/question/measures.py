@@ -18,7 +18,7 @@ from margat.targets.question.subject import column_place
 MOST_DISTINCT = 3  # columns of one table
 MOST_CLASSES = 32  # the trees' time grows with their number
 _FEWEST_VALUES = 10  # a column with fewer is better split by value
-_LARGEST = 1e30  # so that sums of such values still fit a float of 32 bits
+LARGEST = 1e30  # so that sums of such values still fit a float of 32 bits
 
 
 def _codes(cells: pl.Series) -> np.ndarray:
@@ -65,7 +65,7 @@ class Measure:
         self.values = self._row_values(aggregate, cells).set(~pl.Series(cells.passing(call.condition)), None)
         self._outliers = np.zeros(len(self.values), bool)
         if aggregate.type == "number":  # with NaN, which Polars takes for the greatest
-            self._outliers = (self.values.abs() >= _LARGEST).fill_null(False).to_numpy()
+            self._outliers = (self.values.abs() >= LARGEST).fill_null(False).to_numpy()
 
     def _row_values(self, aggregate: Aggregate, cells: LinkedCells) -> pl.Series:
         value, ones = self.call.value, pl.Series(np.ones(self._table.frame.height))
@@ -85,8 +85,8 @@ class Measure:
         value, condition = text_of(call.value), "" if call.condition is None else f"({text_of(call.condition)}) and "
         raise ExpressionError(
             f"has {shown(call.value)}, which is {self.values[row]:g} in row {self._table.row(row)} "
-            f"of {self._table.name}. Only numbers under {_LARGEST:g} can be learned: filter out the others.",
-            replaced(call.node, f"{call.function}({value}) filter (where {condition}abs({value}) < {_LARGEST:g})"),
+            f"of {self._table.name}. Only numbers under {LARGEST:g} can be learned: filter out the others.",
+            replaced(call.node, f"{call.function}({value}) filter (where {condition}abs({value}) < {LARGEST:g})"),
         )
 
     def numbers(self, aggregate: Aggregate) -> np.ndarray:

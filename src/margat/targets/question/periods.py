@@ -16,7 +16,7 @@ _FEWEST_TIMES, USUAL_TIMES = 8, 40
 _MOST_SIDE_BY_SIDE = 1000  # times, where the usual number would leave gaps between the windows
 _MOST_CHOSEN = 20_000  # times, of the user's own step
 MOST_EXAMPLES = 240_000  # so that the trees' sample holds all that train
-_STRAYS = 0.001  # of the rows. So few, far from all others, are taken for wrong dates.
+STRAYS = 0.001  # of the rows. So few, far from all others, are taken for wrong dates.
 _WINDOWS_NEEDED = 3.25  # one each to train, validate and test, after some history
 
 
@@ -43,7 +43,7 @@ def on_clock(draft: Draft, asked: SomeAsked, table: str) -> SomeAsked:
 def without_strays(times: np.ndarray, window: float) -> np.ndarray:
     """The sorted times, less a few at either end that lie more than a window from all the others."""
     times = np.sort(times[np.isfinite(times)])
-    spare, gaps = int(_STRAYS * len(times)), np.flatnonzero(np.diff(times) > window) + 1
+    spare, gaps = int(STRAYS * len(times)), np.flatnonzero(np.diff(times) > window) + 1
     return times[gaps[gaps <= spare].max(initial=0) : gaps[gaps >= len(times) - spare].min(initial=len(times))]
 
 

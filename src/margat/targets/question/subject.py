@@ -17,7 +17,7 @@ from margat.tables.schemas.roles import expand
 from margat.targets.question import sql
 from margat.targets.question.refusals import counts_of, refusing, refusing_where
 
-_FARTHEST = 2  # links
+FARTHEST = 2  # links
 
 
 class Entities(NamedTuple):
@@ -33,7 +33,7 @@ def paths_from(draft: Draft, table: str) -> list[tuple[list[str], str]]:
     """Each list of link columns that can be followed from a table, the shortest first, and the table at its end."""
     paths: list[tuple[list[str], str]] = [([], table)]
     for path, end in paths:  # which grows as it is walked
-        if len(path) < _FARTHEST and end in draft.roles:
+        if len(path) < FARTHEST and end in draft.roles:
             paths += [([*path, column], target) for column, target in draft.roles[end].links.items()]
     return paths
 

@@ -14,6 +14,7 @@ from margat.features.drift import DataSummary
 from margat.inputs import Input
 from margat.inputs.book import split_key
 from margat.inputs.offers import Offers
+from margat.inputs.query.trained import Trained
 from margat.tables.guessing.label_copies import with_kept_columns
 from margat.tables.schemas.asking import Question
 from margat.tables.schemas.matched import Ask, MatchedTables
@@ -24,6 +25,8 @@ from margat.targets.question import rules, steps
 from margat.targets.question.activity import activity_changes, summarise_activity
 from margat.targets.question.offers import QuestionOffers
 from margat.targets.question.periods import has_room_to_train
+from margat.targets.question.query.present import QuestionTables
+from margat.targets.question.query.query import QuestionQuery
 from margat.targets.question.routes import routes_of
 from margat.targets.question.words import sentence_of
 from margat.targets.target import NOT_FOR_LINKS, STORE_SERVES_ANY_RUN, Work
@@ -149,6 +152,9 @@ class QuestionTarget(DatedTarget):
 
     def present_text(self, database: Database) -> str:
         return self.question.time_text(self.present(database))
+
+    def query(self, trained: Trained, ask: Ask | None) -> QuestionQuery:
+        return QuestionQuery(QuestionTables(trained, self.question, ask.as_of if ask else None))
 
     def timelines(self, links: Links) -> list[tuple[LinkIndex, ...]]:
         assert links.to_entity is not None

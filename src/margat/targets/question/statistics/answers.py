@@ -7,6 +7,8 @@ import numpy as np
 from margat.features.cells import Cell
 from margat.inputs.facts import Fact
 from margat.inputs.input import Offer, statistic
+from margat.inputs.query import terms
+from margat.inputs.query.terms import Term, coalesce, total_of, when
 from margat.inputs.rows import Rows, once, ratio
 from margat.inputs.rules import (
     FADING_COUNT,
@@ -22,9 +24,10 @@ from margat.inputs.window_kernels import count_distinct, next_equal, reduce_wind
 from margat.inputs.words import Sentence, shown, with_usual
 from margat.tables.schemas.asking import Aggregate, Question
 from margat.targets.question.activity import PAST_WINDOWS
+from margat.targets.question.query.windows import Windows
 from margat.targets.question.statistics import rhythm
-from margat.targets.question.statistics.rhythm import FAST, MIDDLING, SLOW, rhythm_of
-from margat.targets.question.statistics.windows import aggregate_of, question_of, windows_so_far
+from margat.targets.question.statistics.rhythm import FAST, MIDDLING, SLOW, Events, rhythm_of
+from margat.targets.question.statistics.windows import aggregate_of, question_of, windows_so_far, windows_so_far_sql
 
 _YEAR = 364  # days, so that it begins on the same day of the week
 _BACK = np.arange(PAST_WINDOWS)
@@ -114,6 +117,69 @@ def _mean(rows: Rows, worth: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(means), _so_far(rows), means)
 
 
+# The same in a query
+
+
+def _aggregate_sql(rows: Windows, newest: float, oldest: float) -> Term:
+    kind, rows = rows.aggregate.function, rows.between(newest, oldest)
+    if kind == "distinct":
+        return rows.count_different(rows.measure)
+    if kind == "count":
+        return rows.counts()
+    return rows.total(kind.upper() if kind in ("min", "max", "sum") else "AVG", rows.measure)
+
+
+def _past_sql(rows: Windows, back: int) -> tuple[Term, Term]:
+    """One window's answer, and its weight."""
+    window, share = rows.question.window, terms.least(terms.greatest(windows_so_far_sql(rows) - back, 0), 1)
+    answer, weight = (
+        _aggregate_sql(rows, back * window, (back + 1) * window),
+        rows.constant(share, f"weight {back} back"),
+    )
+    return rows.named(terms.ratio(answer, weight) if rows.aggregate.adds_up else answer, f"answer {back} back"), weight
+
+
+def _so_far_sql(rows: Windows) -> Term:
+    question, answer = rows.question, _aggregate_sql(rows, 0, np.inf)
+    if rows.aggregate.adds_up:
+        answer = answer / terms.greatest(Events(rows).since_first / (question.window / (question.day or 1)), 1)
+    return rows.named(answer, "answer so far")
+
+
+def _mean_sql(rows: Windows, worth: np.ndarray) -> Term:
+    totals, weights = [], []
+    for back in np.flatnonzero(worth).tolist():
+        answer, weight = _past_sql(rows, back)
+        weight = weight if worth[back] == 1 else weight * float(worth[back])
+        totals.append(coalesce(answer * weight, 0))
+        weights.append(when(terms.is_filled(answer), weight, 0))
+    return coalesce(total_of(totals) / terms.call("NULLIF", total_of(weights), 0), _so_far_sql(rows))
+
+
+def answer_sql(rows: Windows, window: float) -> Term:
+    return _so_far_sql(rows) if np.isinf(window) else _mean_sql(rows, round(window / rows.question.window) > _BACK)
+
+
+def _fading_sql(rows: Windows, window: float) -> Term:
+    if rows.aggregate.function in ("sum", "count"):
+        return Events(rows).faded(window, rows.measure)
+    return rows.named(_mean_sql(rows, np.exp(-_BACK / (window / rows.question.window))), "fading answer")
+
+
+def _share_of_windows_sql(rows: Windows, column: None, window: float) -> Term:
+    past = [_past_sql(rows, back) for back in range(PAST_WINDOWS)]
+    return total_of([when(answer.neq(0), weight, 0) for answer, weight in past]) / total_of([each for _, each in past])
+
+
+def _a_year_ago_sql(rows: Windows, column: None, window: float) -> Term:
+    question, year = rows.question, _year(rows.question)
+    has_a_year = rows.constant(rows.tables.present >= rows.tables.length(question.start + year), "has a year")
+    return when(has_a_year, _aggregate_sql(rows, year - question.horizon, year - question.gap.length))
+
+
+# The statistics
+
+
 def of_quantity(quantity: str, fact: Fact, *, adds_up: bool) -> Sentence:
     value, window = shown(fact.value), question_of(fact).window
     each = f" per {fact.duration(window)}" if adds_up and fact.window > 1.5 * window else ""
@@ -127,53 +193,101 @@ def _of_answer(fact: Fact) -> Sentence:
     return of_quantity(f"the {aggregate.words}", fact, adds_up=aggregate.adds_up)
 
 
-@statistic("answer", topic="quantity", sentence=_of_answer)
+@statistic(
+    "answer",
+    words="{answer} of {rows}, averaged over those windows",
+    sql=lambda rows, column, window: answer_sql(rows, window),
+    topic="quantity",
+    sentence=_of_answer,
+)
 def _answer(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return _mean(rows, round(window / question_of(rows).window) > _BACK)
 
 
-@statistic("answer so far", topic="quantity")
+@statistic(
+    "answer so far",
+    words="{answer} of {rows} so far, as for one window",
+    sql=lambda rows, column, window: answer_sql(rows, window),
+    topic="quantity",
+)
 def _answer_so_far(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return _so_far(rows)
 
 
-@statistic("fading answer", topic="quantity", fades=True)
+@statistic(
+    "fading answer",
+    words="{answer} in a window of {rows}",
+    sql=lambda rows, column, window: _fading_sql(rows, window),
+    topic="quantity",
+    fades=True,
+)
 def _fading_answer(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     if aggregate_of(rows).function in ("sum", "count"):
         return rhythm_of(rows).amounts[window]
     return _mean(rows, np.exp(-_BACK / (window / question_of(rows).window)))
 
 
-@statistic("answer before last", topic="quantity")
+@statistic(
+    "answer before last",
+    words="{answer} of {rows} in the window before the last",
+    sql=lambda rows, column, window: _past_sql(rows, 1)[0],
+    topic="quantity",
+)
 def _answer_before_last(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return _past(rows).answers[:, 1]
 
 
-@statistic("answer before last two", topic="quantity")
+@statistic(
+    "answer before last two",
+    words="{answer} of {rows} in the window before the last two",
+    sql=lambda rows, column, window: _past_sql(rows, 2)[0],
+    topic="quantity",
+)
 def _answer_before_last_two(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return _past(rows).answers[:, 2]
 
 
-@statistic("trend of answers", topic="quantity")
+@statistic(
+    "trend of answers",
+    words="{answer} of {rows} lately, divided by the same over a longer time",
+    sql=lambda rows, column, window: rows.ratio(
+        *(_fading_sql(rows, fade * rows.question.window) for fade in (FAST, SLOW))
+    ),
+    topic="quantity",
+)
 def _trend_of_answers(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     lately, usually = (_fading_answer(rows, columns, fade * question_of(rows).window) for fade in (FAST, SLOW))
     return ratio(lately, usually)
 
 
-@statistic("share of windows with rows", topic="quantity")
+@statistic(
+    "share of windows with rows",
+    words="the share of the last six windows in which {answer} of {rows} is not 0",
+    sql=_share_of_windows_sql,
+    topic="quantity",
+)
 def _share_of_windows_with_rows(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     answers, weights = _past(rows)
     return ratio(((np.nan_to_num(answers) != 0) * weights).sum(1), weights.sum(1))
 
 
-@statistic("answer a year ago", topic="quantity")
+@statistic(
+    "answer a year ago", words="{answer} of {rows} in the same window a year ago", sql=_a_year_ago_sql, topic="quantity"
+)
 def _answer_a_year_ago(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     question, year = question_of(rows), _year(question_of(rows))
     answers = _aggregate(rows, year - question.horizon, year - question.gap.length)
     return np.where(rows.now - year < question.start, np.nan, answers)
 
 
-@statistic("answer among", rows=telling_rows)
+@statistic(
+    "answer among",
+    words="{answer} of {rows} that have {column}",
+    sql=lambda rows, column, window: rows.total(
+        "SUM", rows.column(rows.values(column) * rows.measure, f"{column} total"), window
+    ),
+    rows=telling_rows,
+)
 def _answer_among(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     """The question's sum over the rows that have each of these flags."""
     split = (rows.values(columns) * _measures(rows)).astype(np.float32)

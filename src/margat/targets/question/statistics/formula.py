@@ -8,13 +8,16 @@ from margat.features.cells import Cell
 from margat.inputs.evaluation import at_once
 from margat.inputs.facts import Fact
 from margat.inputs.input import Input, Offer, statistic
+from margat.inputs.query.readings import translated
+from margat.inputs.query.terms import Term
 from margat.inputs.rows import Rows, once
 from margat.inputs.rules import LAST_WINDOW, MEAN_OF_SIX, MEAN_OF_THREE, MEAN_SO_FAR
 from margat.inputs.words import Sentence
 from margat.tables.expressions.evaluation import for_duckdb, selected
 from margat.targets.question import sql
+from margat.targets.question.query.windows import Windows
 from margat.targets.question.routes import route_of
-from margat.targets.question.statistics.answers import of_quantity
+from margat.targets.question.statistics.answers import answer_sql, of_quantity
 from margat.targets.question.statistics.windows import question_of
 from margat.targets.question.words import in_words
 
@@ -47,6 +50,15 @@ def _by_window(rows: Rows) -> dict[float, np.ndarray]:
     return dict(zip(windows, values.T, strict=True))
 
 
+def _formula_sql(rows: Windows, column: None, window: float) -> Term:
+    parsed = sql.parse(rows.question.predict)
+
+    def answer(node: exp.Expr) -> Term:
+        return rows.named(answer_sql(rows.counted_by(parsed.place_of(node)), window), "past answer")
+
+    return translated(parsed.quantity, answer, rows.tables.dialect)
+
+
 def _of_formula(fact: Fact) -> Sentence:
     question = question_of(fact)
     parsed = sql.parse(question.predict)
@@ -55,6 +67,12 @@ def _of_formula(fact: Fact) -> Sentence:
     )
 
 
-@statistic("formula", topic="quantity", sentence=_of_formula)
+@statistic(
+    "formula",
+    words="the question's own quantity, from the past answers of {rows}",
+    sql=_formula_sql,
+    topic="quantity",
+    sentence=_of_formula,
+)
 def _formula(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return _by_window(rows)[window]

@@ -6,6 +6,7 @@ from margat.features.cells import Cell
 from margat.inputs.facts import Fact
 from margat.inputs.input import Offer, statistic
 from margat.inputs.rows import Rows
+from margat.inputs.statistics.aggregates import sql_of
 from margat.inputs.words import Sentence, share, shown, with_usual
 from margat.targets.question.statistics.windows import question_of
 
@@ -33,11 +34,24 @@ def _of_share(fact: Fact) -> Sentence:
     return with_usual(text, share(fact.value), share(fact.usual))
 
 
-@statistic("latest measure", topic="quantity", sentence=_of_latest, rows=Fact.last_row)
+@statistic(
+    "latest measure",
+    words="the latest {column} of {rows}",
+    sql=sql_of("latest"),
+    topic="quantity",
+    sentence=_of_latest,
+    rows=Fact.last_row,
+)
 def _latest(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return rows.reduced("latest", columns, window)
 
 
-@statistic("share of measure", topic="quantity", sentence=_of_share)
+@statistic(
+    "share of measure",
+    words="the share of {rows} that have {column}",
+    sql=sql_of("mean"),
+    topic="quantity",
+    sentence=_of_share,
+)
 def _share(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return rows.reduced("mean", columns, window)

@@ -42,17 +42,33 @@ def _of_active_days(fact: Fact) -> Sentence:
     return beside_usual_count(f"{fact.noun} on {counted(count, unit)}{fact.span}", count, fact)
 
 
-@statistic("active days", topic="count", sentence=_of_active_days)
+@statistic(
+    "active days",
+    words="the number of days with any of {rows}",
+    sql=lambda rows, column, window: rows.per_covered(rows.different(rows.bursts, window), window),
+    topic="count",
+    sentence=_of_active_days,
+)
 def _active_days(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return _bursts(rows, window) / rows.covered(window)
 
 
-@statistic("share of active days", topic="count")
+@statistic(
+    "share of active days",
+    words="the days with any of {rows}, as a share of all so far",
+    sql=lambda rows, column, window: rows.ratio(*(rows.different(rows.bursts, each) for each in (window, np.inf))),
+    topic="count",
+)
 def _share_of_active_days(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return ratio(_bursts(rows, window), _bursts(rows, np.inf))
 
 
-@statistic("rows per active day", topic="count")
+@statistic(
+    "rows per active day",
+    words="the number of {rows} on a day that has any",
+    sql=lambda rows, column, window: rows.ratio(rows.counts(window), rows.different(rows.bursts, window)),
+    topic="count",
+)
 def _rows_per_active_day(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return ratio(rows.counts(window), _bursts(rows, window))
 
@@ -67,7 +83,12 @@ def _of_different(fact: Fact) -> Sentence:
     return beside_usual_count(f"{shown(fact.value)} different {fact.column} in {fact.the_rows}", fact.value, fact)
 
 
-@statistic("different", sentence=_of_different)
+@statistic(
+    "different",
+    words="the number of different {column} in {rows}",
+    sql=lambda rows, column, window: rows.different(rows.values(column), window),
+    sentence=_of_different,
+)
 def _different(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     starts = rows.starts(window)[:, None]
     return np.hstack([count_distinct(_next_with_code(rows, cell), starts, rows.stops) for cell in columns])

@@ -3,8 +3,10 @@
 import numpy as np
 
 from margat.inputs.facts import Fact
+from margat.inputs.query.terms import Term, greatest
 from margat.inputs.rows import Rows, once
 from margat.tables.schemas.asking import Aggregate, Question
+from margat.targets.question.query.windows import Windows
 
 
 def question_of(subject: Rows | Fact) -> Question:
@@ -21,3 +23,7 @@ def aggregate_of(rows: Rows) -> Aggregate:
 def windows_so_far(rows: Rows) -> np.ndarray:
     """How many of the question's windows lie between the table's beginning and each group's time."""
     return np.maximum((rows.now - rows.start) / question_of(rows).window, 1e-3)
+
+
+def windows_so_far_sql(rows: Windows) -> Term:
+    return greatest(rows.history, 1e-3)

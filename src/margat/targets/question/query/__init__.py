@@ -1,0 +1,1 @@
+"""A question's inputs as one SELECT: its time, its entities, and their rows in windows."""
