@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test quick lint docs
+.PHONY: demo test quick spark lint docs
 
 demo: $(INSTALLED)
 	$(BIN)/margat demo
@@ -12,6 +12,11 @@ test: $(INSTALLED)
 
 quick: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m "not slow"
+
+# Needs Java 17 or later.
+spark: $(INSTALLED)
+	$(BIN)/pip install --quiet "pyspark[sql]>=4"
+	MARGAT_TEST_SPARK=1 $(BIN)/pytest tests/test_spark.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
