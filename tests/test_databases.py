@@ -194,10 +194,13 @@ def test_an_unreachable_database_is_named_without_its_password(form):
 def test_the_manuals_walk_through_runs_as_written(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     fill("sqlite:///shop.db")
+    (tmp_path / "bank").mkdir()
+    for name, rows in TABLES.items():
+        rows.write_csv(tmp_path / "bank" / f"{name}.csv")
     lines = (ROOT / "docs" / "linked-tables.md").read_text(encoding="utf-8").splitlines()
     quick = {"train": ["--set", "epochs=2"]}
     commands = [shlex.split(line)[1:] for line in lines if line.startswith("margat ") and "--" in line]
-    assert [command(*each, *quick.get(each[0], [])).status for each in commands] == [0] * 4
+    assert [command(*each, *quick.get(each[0], [])).status for each in commands] == [0] * 6
     assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 1 + len(TABLES["accounts"])
 
 
