@@ -125,8 +125,8 @@ def _with_trust(analysis: GraphAnalysis, edges: np.ndarray, suspicion: np.ndarra
 
 
 def _by_model(analysis: GraphAnalysis, judge: Judge, edges: np.ndarray, suspicion: np.ndarray) -> Verdict:
-    share = float(judge.shares.sum())
-    if analysis.encoded.given is not None:
+    share, given = float(judge.shares.sum()), analysis.encoded.given
+    if given is not None and given.aside[edges].mean() > share:  # or the judge has found them, and ranks them better
         suspicion = _with_trust(analysis, edges, suspicion)
         share = max(share, float(suspicion.mean()))
     return Verdict(edges, suspicion, share, _is_telling(analysis, judge, edges))
