@@ -9,6 +9,7 @@ import polars as pl
 from margat import _workers
 from margat.database import Database
 from margat.database.merging import rows_by_kind
+from margat.targets.choice import target_of
 from margat.trust.judge import NO_SIGN, LinkJudge
 
 _CHUNK = 1 << 18  # rows
@@ -27,7 +28,8 @@ class Verdict(NamedTuple):
 
 def is_judged_by_rows(database: Database, edges: np.ndarray) -> np.ndarray:
     """Flags all but the edges that join two undated rows to predict, of which the model knows more."""
-    return database.topology.timed | (database.edge_index[:, edges].max(0) >= database.num_nodes)
+    are_dated = target_of(database.schema).asked_at(database.examples()) is not None
+    return are_dated | (database.edge_index[:, edges].max(0) >= database.num_nodes)
 
 
 def _chunks(values: np.ndarray) -> list[np.ndarray]:

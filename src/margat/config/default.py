@@ -191,8 +191,8 @@ def _regularisation(profile: Profile) -> dict[str, Any]:
     load = profile.features / profile.train_nodes
     dropout = 0.7 if profile.scarce and profile.crossing else 0.5  # on Chameleon
     input_dropout = 0.5 if load > 0.1 else 0.2  # on Actor and Pubmed
-    if profile.narrow:  # on house
-        dropout = input_dropout = 0.0
+    if profile.narrow:  # on house. With few labels, dropout keeps a wrong one from being learned, so an audit finds it.
+        dropout, input_dropout = 0.3 if profile.scarce else 0.0, 0.0
     decay = min(0.001 * load, 3 / profile.train_nodes, 0.002)  # on Minesweeper, imdb and Chameleon, in turn
     return {
         "dropout": dropout,

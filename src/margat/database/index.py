@@ -126,6 +126,11 @@ class LinkIndex:
         return self.is_link_column and self.sides == (0,)
 
     @property
+    def is_history(self) -> bool:
+        """Whether a key has the rows that came before some time."""
+        return self.timed and not self.is_to_one
+
+    @property
     def against_the_flow(self) -> bool:
         """Whether the nodes that it leads to may send nothing back. A link column always may."""
         return self.tables[self.other_type].asked or (self.one_way and self.sides == (0,) and not self.is_link_column)

@@ -168,7 +168,7 @@ class Fact:
             return f"neighbours' neighbours in {' and '.join(dict.fromkeys([first.name, last.name]))}"
         if last.other_type == 0 and self._is_about_ends:
             noun = last.tables[0].name
-        order = "earlier " if self.is_history else "other " * self._is_about_labels
+        order = "earlier " if last.is_history else "other " * self._is_about_labels
         return f"{order}{noun.replace('nodes', 'rows')} {'of' if last.is_to_one else 'with'} {self.named(self.keys)}"
 
     @property
@@ -181,13 +181,9 @@ class Fact:
         return len(self.way) == 1 or self.links[0] is self.database.links.to_entity
 
     @property
-    def is_history(self) -> bool:
-        """Whether the rows are those that came before the example."""
-        return self.link.timed and not self.link.is_to_one
-
-    @property
     def _is_far_neighbours(self) -> bool:
-        return all(link.other_type == 0 for link in self.links) and self._is_about_ends and not self.link.timed
+        are_peers = all(link.other_type == 0 for link in self.links) and self._is_about_ends
+        return are_peers and not (self.link.is_history or self.link.is_to_one)
 
     @property
     def span(self) -> str:

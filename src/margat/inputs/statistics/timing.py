@@ -45,7 +45,7 @@ def of_first(fact: Fact) -> Sentence:
 
 
 def of_last(fact: Fact) -> Sentence:
-    if fact.is_history and fact.value > max(fact.usual, 0):
+    if fact.link.is_history and fact.value > max(fact.usual, 0):
         return _beside_usual(f"no {fact.noun} for {fact.duration(fact.value)}", fact)
     return _since("last", fact)
 

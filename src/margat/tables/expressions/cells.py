@@ -9,7 +9,7 @@ import polars as pl
 from margat.tables.columns.inference import infer_format
 from margat.tables.columns.parsing import Parser, as_text, bytes_as_text
 from margat.tables.columns.types import ColumnFormat
-from margat.tables.expressions.sql import ExpressionError
+from margat.tables.expressions.errors import ExpressionError
 from margat.tables.expressions.uses import Use
 
 _PLACES = 6  # of an exact decimal. A product of four such still has 14 digits before its point.

@@ -3,7 +3,8 @@
 from sqlglot import exp
 
 from margat.errors import MargatError
-from margat.tables.expressions.sql import ExpressionError, text_of
+from margat.tables.expressions.errors import ExpressionError
+from margat.tables.expressions.sql import text_of
 from margat.tables.names import find
 from margat.tables.schemas.asking import LinkQuestion
 from margat.tables.schemas.draft import Draft

@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 from sqlglot import exp
 
+from margat.tables.expressions.errors import ExpressionError
 from margat.tables.expressions.evaluation import first_type, for_duckdb, selected, unworkable
-from margat.tables.expressions.sql import ExpressionError, is_aggregate
+from margat.tables.expressions.sql import is_aggregate
 from margat.tables.schemas.asking import Aggregate
 from margat.targets.question.rows import EntityRows, LinkedCells, QuestionTables
 from margat.targets.question.sql import Call, Parsed

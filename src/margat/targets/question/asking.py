@@ -11,7 +11,8 @@ import polars as pl
 
 from margat.errors import MargatError, UnknownIdError
 from margat.tables.columns.ids import locate
-from margat.tables.expressions.sql import ExpressionError, text_of
+from margat.tables.expressions.errors import ExpressionError
+from margat.tables.expressions.sql import text_of
 from margat.tables.formats.lines import ROW
 from margat.tables.schemas import clock, splits
 from margat.tables.schemas.asking import Question

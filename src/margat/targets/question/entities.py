@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from margat.tables.expressions.sql import ExpressionError, shown
+from margat.tables.expressions.errors import ExpressionError
+from margat.tables.expressions.sql import shown
 from margat.tables.schemas.asking import Aggregate, Asked
 from margat.tables.schemas.draft import Draft
 from margat.targets.question import sql

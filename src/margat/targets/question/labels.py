@@ -7,7 +7,8 @@ import polars as pl
 from sqlglot import exp
 
 from margat.tables.expressions import evaluation
-from margat.tables.expressions.sql import ExpressionError, is_aggregate, shown
+from margat.tables.expressions.errors import ExpressionError
+from margat.tables.expressions.sql import is_aggregate, shown
 from margat.tables.schemas.asking import Question
 from margat.targets.question import sql
 from margat.targets.question.aggregation import Aggregation, Asking

@@ -6,7 +6,8 @@ from sqlglot import exp
 
 from margat.tables.columns.parsing import as_text
 from margat.tables.expressions import evaluation
-from margat.tables.expressions.sql import ExpressionError, replaced, shown, text_of
+from margat.tables.expressions.errors import ExpressionError
+from margat.tables.expressions.sql import replaced, shown, text_of
 from margat.tables.names import find
 from margat.tables.schemas.asking import Aggregate, Question
 from margat.tables.schemas.draft import Draft

@@ -5,16 +5,8 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from margat.tables.expressions.sql import (
-    ExpressionError,
-    check_node,
-    is_aggregate,
-    is_now,
-    replaced,
-    shown,
-    text_of,
-    tree_of,
-)
+from margat.tables.expressions.errors import ExpressionError
+from margat.tables.expressions.sql import check_node, is_aggregate, is_now, replaced, shown, text_of, tree_of
 from margat.tables.schemas.asking import Function
 
 _FUNCTIONS: dict[type, Function] = {

@@ -8,7 +8,8 @@ import numpy as np
 from sqlglot import exp
 
 from margat.errors import MargatError, choices
-from margat.tables.expressions.sql import ExpressionError, name_text, replaced, text_of
+from margat.tables.expressions.errors import ExpressionError
+from margat.tables.expressions.sql import name_text, replaced, text_of
 from margat.tables.names import find
 from margat.tables.schemas.asking import Aggregate, Question
 from margat.tables.schemas.draft import Draft
