@@ -29,7 +29,7 @@ for line in ("train --epocs 3", "train absent.csv --out run", "inspect --nodes a
 assert not {"torch", "polars", "numba", "numpy"} & set(sys.modules)
 """
     helps = python("-c", script).stdout
-    assert (helps.count("Usage"), helps.count("Example")) == (17, 16)
+    assert (helps.count("Usage"), helps.count("Example")) == (18, 17)
 
 
 def test_the_examples_in_the_help_name_real_options():

@@ -144,7 +144,7 @@ def test_a_finished_run_is_replaced_only_when_asked_and_only_as_a_whole(monkeypa
     )
     assert command(*train, "--overwrite").status == 0
     kinds = sorted(path.stem.partition("-")[0] for path in run.glob("[!.]*"))
-    assert weights(run) != before and kinds == ["encoder", "inputs", "run", "split", "weights"]
+    assert weights(run) != before and kinds == ["encoder", "inputs", "known", "run", "split", "weights"]
 
 
 @pytest.mark.parametrize(
