@@ -22,6 +22,7 @@ from margat.tables.table import Table, read_table
 
 _MICROSECONDS = 86_400e6  # in a day
 _MOST_ROWS = 1000  # on which the shares are measured
+_CHUNK = 1 << 17  # rows that are scored at a time
 _NO_WORDS = Strays(most=0)
 _OTHER_PARTS = {
     "network": ("a network", "--model trees"),
@@ -135,7 +136,11 @@ def answers_from(run: Run, source: Any) -> Answers:
         if run.split is not None:
             run.target.check_not_learned(replace(examples, time=np.sort(times) + rounding), run.split.tested_from)
         examples = replace(examples, time=times - rounding)
-    return Answers(keys, run.outputs_of_inputs(_values(run, table), examples), [])
+    outputs = [
+        run.outputs_of_inputs(_values(run, table.holding(table.frame[part])), examples[part])
+        for part in np.array_split(rows, 1 + len(rows) // _CHUNK)
+    ]
+    return Answers(keys, np.concatenate(outputs), [])
 
 
 def described(run: Run, source: Any) -> pl.DataFrame:

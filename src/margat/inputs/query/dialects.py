@@ -139,7 +139,9 @@ class Spark(Dialect):
         return cuts_off or _is_particular_to_duckdb(node)
 
     def _mend(self, tree: exp.Expr) -> None:
-        """Spark replaces `${name}` with a setting, anywhere in the text."""
+        """Spark replaces `${name}` with a setting, anywhere in the text. It materializes no step."""
+        for step in tree.find_all(exp.CTE):
+            step.set("materialized", None)
         for node in list(tree.walk()):
             node.comments = node.comments and [each.replace("${", "$ {") for each in node.comments]
             if isinstance(node, exp.Identifier) and "${" in node.name:

@@ -59,6 +59,8 @@ class Step:
     def __init__(self, statement: "Statement", name: str, source: str | None) -> None:
         self.statement, self.name, self.source = statement, name, source
         self.columns: dict[str, tuple[Term, int]] = {}  # each with its depth
+        # Whether each reader is to work it out anew. On 50 million rows that is quicker than keeping them all.
+        self.is_streamed = False
         self._names, self._by_text = Names(), dict[str, str]()
         self._aliases: dict[Hashable, str] = {}
         self._joins: list[exp.Join] = []
@@ -194,6 +196,8 @@ class Statement:
         except CycleError:
             raise circle() from None
         select = _unqualified(exp.Select(expressions=results).from_(_table(last.name, last.name), copy=False))
-        for name, part in (each for step in order for each in self._steps[step].selects()):
-            select.with_(exp.TableAlias(this=identifier(name)), part, copy=False)
+        for step in map(self._steps.__getitem__, order):
+            for name, part in step.selects():
+                alias, materialized = exp.TableAlias(this=identifier(name)), False if step.is_streamed else None
+                select.with_(alias, part, materialized=materialized, copy=False)
         return select

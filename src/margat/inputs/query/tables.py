@@ -114,7 +114,7 @@ class Tables:
         """The one that reads the user's table. Its columns are worked out from the cells as they are stored."""
         if table not in self._steps:
             step = self._steps[table] = self.statement.step(f"{table} rows", self.trained.names[table])
-            is_kept = self._passes(table)
+            step.is_streamed, is_kept = True, self._passes(table)
             if self.schema.tables[table].grows and is_kept != TRUE:
                 is_kept = terms.any_of(is_empty(self._id_as_given(table)), is_kept)
             step.where(is_kept)

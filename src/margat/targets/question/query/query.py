@@ -68,6 +68,7 @@ class QuestionQuery(DatedQuery):
         if far:
             between = row.linked(last.to_owner or "")
             key, times = between.link(near.to_owner or ""), latest(times, between.times)
+        row.step.is_streamed = True
         row.step.where(is_before(times, self.tables.now(row.step)))
         reached, entity = Reached(key, row, times, partial(self._cell, row)), self.examples.row
         question = self.tables.question
