@@ -181,3 +181,16 @@ def test_the_manuals_page_runs_as_written(churn, monkeypatch):
     exec(blocks("docs/inputs.md", "python")[0], names := {})
     assert_frame_equal(names["leaving"].sort("id"), churn[0].predict_table(ORDERS), abs_tol=1e-5)
     assert blocks("docs/inputs.md", "python")[1] in (ROOT / "examples" / "score_on_spark.py").read_text()
+
+
+def test_a_snapshot_that_was_split_by_time_answers_its_later_rows_as_predict_does():
+    random, count = np.random.default_rng(0), 400
+    size = random.normal(size=count)
+    days = [datetime.date(2024, 1, 1) + datetime.timedelta(day) for day in range(count)]
+    labels = [None if row >= 350 else str(each > 0) for row, each in enumerate(size + random.normal(size=count))]
+    rows = pl.DataFrame({"id": range(count), "day": days, "size": size, "shop": random.choice(list("abcd"), count)})
+    rows = rows.with_columns(label=pl.Series(labels))
+    model = NodeClassifier("trees").fit(read_graph(rows, link="shop", split_by="day", time=False))
+    assert_frame_equal(model.predict_inputs(model.inputs(rows)), model.predict_table(rows), check_dtypes=False)
+    with pytest.raises(MargatError, match="in place of --split-by"):
+        model.sql("duckdb")

@@ -61,8 +61,8 @@ class _Words:
         if cell.part == "label":
             classes = getattr(self.run.task, "classes", None)
             return f"label {classes[int(cell.value)]}" if classes else ("label", "known labels")[int(cell.value)]
-        if cell.part == "picked" and self.run.schema and (question := self.run.schema.question):
-            return f"{cell.column}: {question.aggregates[self.input.aggregate].common[int(cell.value)]}"
+        if cell.part == "picked":
+            return f"{cell.column}: {self.run.target.aggregates[self.input.aggregate].common[int(cell.value)]}"
         if cell.via is not None and self.run.schema is not None:
             return f"{link_of(self.run.schema, cell.via).to_other}.{cell}"
         return str(cell)
@@ -97,13 +97,13 @@ class _Words:
         )
 
     def sentence(self) -> str:
-        input, question = self.input, self.run.schema and self.run.schema.question
+        input, aggregates = self.input, self.run.target.aggregates
         column = repr(self._column) if " " in self._column and not input.reads_labels else self._column
         if not input.way:
             return f"its own {column}"
         if self._is_one_cell:
             return f"the {column} of {self._rows()}"
-        aggregate = question.aggregates[input.aggregate] if question else None
+        aggregate = aggregates[input.aggregate] if aggregates else None
         answer = "" if aggregate is None else f"{aggregate.function}({aggregate.value or '*'})"
         words = STATISTICS[input.statistic].words or f"the {input.statistic} of {{rows}}"
         return words.format(column=column, rows=self._rows(), answer=answer)

@@ -34,4 +34,9 @@ def query_text(run: Run, dialect: str, as_of: Any = None) -> str:
     trained = Trained(run.schema, run.encoder, run.task, run.data.storage, _table_names(run, run.schema), engine)
     query, columns = run.target.query(trained, ask), input_columns(run)
     inputs, sentences = {each.name: each.input for each in columns}, {each.name: each.sentence for each in columns}
-    return engine.text(query.select(inputs, sentences, AS_OF))
+    select = query.select(inputs, sentences, AS_OF)
+    if run.refit is not None and AS_OF not in select.named_selects:
+        raise NotInSqlError(
+            "the date by which this run answers later rows", "Train with --time in place of --split-by."
+        )
+    return engine.text(select)

@@ -51,11 +51,16 @@ def _day(run: Run) -> float | None:
     return None if run.schema is None else run.schema.ticks_per_day
 
 
+def _answers_by_time(run: Run) -> bool:
+    """Where its split was drawn by time, a row's time says which blend answers it. That holds for a snapshot too."""
+    return run.refit is not None or (run.split is not None and run.split.tested_from is not None)
+
+
 def _records(run: Run, inputs: list[Input], encoded: EncodedDatabase, rows: np.ndarray | None) -> np.ndarray:
     """Each example's time and inputs, in one array that slices of the entities can be joined by."""
     examples = encoded.examples(rows)
     records = np.zeros(len(examples), [("time", np.float64), ("values", np.float32, (len(inputs),))])
-    times = run.target.asked_at(examples)
+    times = examples.time if _answers_by_time(run) else run.target.asked_at(examples)
     records["time"] = np.nan if times is None else times
     records["values"] = compute(inputs, encoded.database, examples, encoded.known_labels)
     return records
@@ -131,7 +136,7 @@ def answers_from(run: Run, source: Any) -> Answers:
     table = _opened(run, source)
     keys, rows = _keys(run, table), np.arange(table.frame.height)
     examples = Examples(rows, None, np.full(len(rows), -1), None, np.full(len(rows), NO_PART, np.int8))
-    if run.schema is not None and run.schema.timed and len(rows):
+    if _answers_by_time(run) and len(rows):
         times, rounding = _times(run, table), (_day(run) or 0) / _MICROSECONDS  # of a time that was written out
         if run.split is not None:
             run.target.check_not_learned(replace(examples, time=np.sort(times) + rounding), run.split.tested_from)

@@ -126,7 +126,7 @@ def _time_columns(schema: Schema) -> Iterator[tuple[str, str, ColumnFormat | Non
             yield (roles.links[link], column, roles.time_format) if is_linked else (name, roles.time, roles.time_format)
 
 
-def _is_plain(table: Table, column: str, roles: TableSchema) -> bool:
+def _holds_plain_numbers(table: Table, column: str, roles: TableSchema) -> bool:
     """Whether it is a feature of plain numbers. That is quick to tell, which a very wide table needs."""
     is_number = column in roles.columns and roles.columns[column].type in ("number", "boolean")
     return is_number and table.cells(column).dtype != pl.Boolean and table.plain_numbers(column) is not None
@@ -153,7 +153,7 @@ def storage_of(database: Database, classes: Collection[str]) -> Storage | None:
         roles, storage[name] = schema.tables[name], {}
         named = {find(table.columns, each) for each in roles.named_columns}
         for column in (each for each in table.frame.columns if each != ROW):
-            if column not in named and (name, column) not in times and _is_plain(table, column, roles):
+            if column not in named and (name, column) not in times and _holds_plain_numbers(table, column, roles):
                 continue
             sample, is_time = _sample(table.values(column)), (name, column) in times
             stored = Stored(

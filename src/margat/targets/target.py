@@ -23,6 +23,7 @@ from margat.inputs.offers import Offers
 from margat.inputs.rules import Rule
 from margat.tables.guessing.label_copies import telling_links, with_kept_columns, without_label_copies
 from margat.tables.guessing.quantities import with_telling_quantities
+from margat.tables.schemas.asking import Aggregate
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.matched import Ask, MatchedTables
 from margat.tables.schemas.schema import Schema
@@ -226,6 +227,11 @@ class Target(ABC):
     def stretches(self, examples: Examples, count: int) -> list[Stretch]:
         """The last periods, for a backtest: so many, or else as many as leave enough to train on."""
         raise MargatError(self.refusals["backtest"])
+
+    @property
+    def aggregates(self) -> list[Aggregate]:
+        """Those that its labels are made of. An input names one by its place."""
+        return []
 
     @property
     def sentence(self) -> str | None:

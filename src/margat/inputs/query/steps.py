@@ -18,8 +18,8 @@ def circle() -> NotInSqlError:
 
 
 def identifier(name: str) -> exp.Identifier:
-    is_plain = re.fullmatch(r"[a-z][a-z0-9]*_[a-z0-9_]*", name) and not name.startswith(_KEYWORDS)
-    return exp.Identifier(this=name, quoted=not is_plain)
+    needs_no_quotes = re.fullmatch(r"[a-z][a-z0-9]*_[a-z0-9_]*", name) and not name.startswith(_KEYWORDS)
+    return exp.Identifier(this=name, quoted=not needs_no_quotes)
 
 
 def column(name: str, table: str) -> exp.Column:

@@ -16,7 +16,7 @@ from margat.inputs.book import split_key
 from margat.inputs.offers import Offers
 from margat.inputs.query.trained import Trained
 from margat.tables.guessing.label_copies import with_kept_columns
-from margat.tables.schemas.asking import Question
+from margat.tables.schemas.asking import Aggregate, Question
 from margat.tables.schemas.matched import Ask, MatchedTables
 from margat.tables.schemas.options import time_text
 from margat.targets.dated import DatedTarget
@@ -142,6 +142,10 @@ class QuestionTarget(DatedTarget):
                 f"The rows span too little time to train before any window of {question.within}. Shorten --within."
             )
         return [Stretch(question.time_text(time)) for time in times]
+
+    @property
+    def aggregates(self) -> list[Aggregate]:
+        return self.question.aggregates
 
     @property
     def sentence(self) -> str:
