@@ -59,7 +59,7 @@ def share_unlike(ours: Path, theirs: Path) -> float:
     return float(((own["p_true"] - other["p_true"]).abs() > 1e-3).sum() / len(own))
 
 
-def measure(folder: Path, run: Path, count: int, most_for_spark: float) -> list[dict[str, object]]:
+def measure(folder: Path, run: Path, count: int) -> list[dict[str, object]]:
     files = write_orders(folder, count)
     store, inputs, ours, by_duckdb, by_spark = (
         folder / name for name in ("store", "inputs.parquet", "ours.parquet", "duckdb.parquet", "spark")
@@ -73,16 +73,14 @@ def measure(folder: Path, run: Path, count: int, most_for_spark: float) -> list[
         "`predict --inputs`": measured([*MARGAT, "predict", run, "--inputs", inputs, "--out", by_duckdb], folder),
     }
     steps["`predict --inputs`"]["share unlike ours"] = share_unlike(ours, by_duckdb)
-    if count <= most_for_spark:
-        steps["the Spark program"] = measured(spark, folder, SPARK_LOCAL_IP="127.0.0.1", **on_spark)
-        steps["the Spark program"]["share unlike ours"] = share_unlike(ours, by_spark / "*.parquet")
+    steps["the Spark program"] = measured(spark, folder, SPARK_LOCAL_IP="127.0.0.1", **on_spark)
+    steps["the Spark program"]["share unlike ours"] = share_unlike(ours, by_spark / "*.parquet")
     return [{"orders": count, "work": name, **figures} for name, figures in steps.items()]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("counts", nargs="*", type=int, default=[500_000, 5_000_000, 50_000_000], help="of orders")
-    parser.add_argument("--most-for-spark", type=float, default=np.inf, help="orders, beyond which it is left out")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         run, sample = Path(scratch, "run"), write_orders(Path(scratch, "sample"), TRAINED_ON)
@@ -90,5 +88,5 @@ if __name__ == "__main__":
         subprocess.run([*MARGAT, "inputs", run, "--sql", "duckdb", "--out", run.with_suffix(".sql")], check=True)
         for count in options.counts:
             rows = [row for row in stored("queries") if row["orders"] != count]
-            rows += measure(Path(scratch, str(count)), run, count, options.most_for_spark)
+            rows += measure(Path(scratch, str(count)), run, count)
             publish("queries", sorted(rows, key=lambda row: row["orders"]))

@@ -143,7 +143,7 @@ def links_of(matched: MatchedTables) -> Links:
 
 
 def measures_of(matched: MatchedTables, links: Links) -> np.ndarray | None:
-    """For a asked, a row for each node."""
+    """For a question, a row for each node."""
     if not matched.measures:
         return None
     width = next(iter(matched.measures.values())).shape[1]

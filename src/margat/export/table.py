@@ -9,7 +9,7 @@ import polars as pl
 
 from margat.database import Examples
 from margat.errors import MargatError
-from margat.export.columns import AS_OF, input_columns, key_names
+from margat.export.columns import AS_OF, InputColumn, input_columns, key_names
 from margat.features.encoded import EncodedDatabase
 from margat.inputs import Input, compute
 from margat.run.run import Answers, Run
@@ -83,8 +83,8 @@ def input_table(run: Run, source: Any, ids: Any = None, *, as_of: Any = None, al
     return InputTable(keys.with_columns(*[times] * bool(times.count()), *values), notes)
 
 
-def _opened(run: Run, source: Any) -> Table:
-    names = [*key_names(run.schema), AS_OF, *(each.name for each in input_columns(run))]
+def _opened(run: Run, columns: list[InputColumn], source: Any) -> Table:
+    names = [*key_names(run.schema), AS_OF, *(each.name for each in columns)]
     return read_table(source, "inputs", set(map(key, names)), []).loaded()
 
 
@@ -100,9 +100,9 @@ def _column(table: Table, name: str) -> str:
     )
 
 
-def _values(run: Run, table: Table) -> np.ndarray:
+def _values(columns: list[InputColumn], table: Table) -> np.ndarray:
     """`[rows, used inputs]`"""
-    columns, parser = input_columns(run), Parser(table, ".")
+    parser = Parser(table, ".")
     values = np.empty((table.frame.height, len(columns)), np.float32)
     for place, each in enumerate(columns):
         values[:, place] = parser.numbers(_column(table, each.name), ".", _NO_WORDS)
@@ -133,7 +133,8 @@ def _keys(run: Run, table: Table) -> pl.DataFrame:
 def answers_from(run: Run, source: Any) -> Answers:
     """`source` is a table of inputs: a frame or a path."""
     check_inputs_suffice(run)
-    table = _opened(run, source)
+    columns = input_columns(run)
+    table = _opened(run, columns, source)
     keys, rows = _keys(run, table), np.arange(table.frame.height)
     examples = Examples(rows, None, np.full(len(rows), -1), None, np.full(len(rows), NO_PART, np.int8))
     if _answers_by_time(run) and len(rows):
@@ -142,7 +143,7 @@ def answers_from(run: Run, source: Any) -> Answers:
             run.target.check_not_learned(replace(examples, time=np.sort(times) + rounding), run.split.tested_from)
         examples = replace(examples, time=times - rounding)
     outputs = [
-        run.outputs_of_inputs(_values(run, table.holding(table.frame[part])), examples[part])
+        run.outputs_of_inputs(_values(columns, table.holding(table.frame[part])), examples[part])
         for part in np.array_split(rows, 1 + len(rows) // _CHUNK)
     ]
     return Answers(keys, np.concatenate(outputs), [])
@@ -153,8 +154,9 @@ def described(run: Run, source: Any) -> pl.DataFrame:
 
     The share is how far the outputs move, on a sample of the rows, when the column takes its usual value.
     """
-    table, columns = _opened(run, source), input_columns(run)
-    values = _values(run, table.holding(table.frame.gather_every(1 + table.frame.height // _MOST_ROWS)))
+    columns = input_columns(run)
+    table = _opened(run, columns, source)
+    values = _values(columns, table.holding(table.frame.gather_every(1 + table.frame.height // _MOST_ROWS)))
     effects = run.blends[-1].effects(run.used_inputs, values)
     return pl.DataFrame(
         {

@@ -218,10 +218,8 @@ class Target(ABC):
         self, rule: Rule, database: Database, examples: Examples, predictions: np.ndarray, task: Task, metric: str
     ) -> Comparison | None:
         """Whether a model's `predictions` for these examples are better."""
-        ours, entities = (
-            rule.predictions(self.rule_values(database, examples), examples),
-            self.entities_of(database, examples),
-        )
+        ours = rule.predictions(self.rule_values(database, examples), examples)
+        entities = self.entities_of(database, examples)
         return compare(task, rule.shared_metric(metric), examples.labels, predictions, ours, entities)
 
     def stretches(self, examples: Examples, count: int) -> list[Stretch]:
