@@ -24,9 +24,11 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Copies the stored results into the manual's tables.
+# Brings the manual's tables and reference up to date, and builds it in build/site. A broken link fails it.
 docs: $(INSTALLED)
 	$(BIN)/python docs/tables.py
+	$(BIN)/python docs/from_source.py
+	$(BIN)/mkdocs build
 
 $(INSTALLED): requirements.lock pyproject.toml
 	$(PYTHON) -m venv .venv

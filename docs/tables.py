@@ -34,5 +34,5 @@ def filled(page: str) -> str:
 
 
 if __name__ == "__main__":
-    for page in ROOT.glob("docs/*.md"):
+    for page in ROOT.glob("docs/**/*.md"):
         page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")

@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import os
-import shlex
 import socket
 import tomllib
 from decimal import Decimal
@@ -13,7 +12,7 @@ import duckdb
 import numpy as np
 import pytest
 import sqlalchemy as sql
-from helpers import ROOT, command, require, schema_of, shop
+from helpers import command, require, schema_of, shop
 from polars.testing import assert_frame_equal
 
 from margat import MargatError, NodeClassifier, read_graph
@@ -189,19 +188,6 @@ def test_an_unreachable_database_is_named_without_its_password(form):
         closed.bind(("127.0.0.1", 0))
         status, out, err = command("inspect", form.format(f"127.0.0.1:{closed.getsockname()[1]}"))
     assert (status, out, err.count("Error:")) == (2, "", 1) and "hunter2" not in err
-
-
-def test_the_manuals_walk_through_runs_as_written(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    fill("sqlite:///shop.db")
-    (tmp_path / "bank").mkdir()
-    for name, rows in TABLES.items():
-        rows.write_csv(tmp_path / "bank" / f"{name}.csv")
-    lines = (ROOT / "docs" / "linked-tables.md").read_text(encoding="utf-8").splitlines()
-    quick = {"train": ["--set", "epochs=2"]}
-    commands = [shlex.split(line)[1:] for line in lines if line.startswith("margat ") and "--" in line]
-    assert [command(*each, *quick.get(each[0], [])).status for each in commands] == [0] * 6
-    assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 1 + len(TABLES["accounts"])
 
 
 def test_every_engine_predicts_as_the_files_do(url, tmp_path):

@@ -4,48 +4,38 @@ import re
 import runpy
 import shlex
 import shutil
-from pathlib import Path
+import tomllib
 
-import numpy as np
 import polars as pl
 import pytest
-from helpers import ROOT, command, frames, python, shop, write_tables
+from helpers import ROOT, command, python, require, short_reports
 from link_helpers import quick_training
-from test_databases import fill
-from test_server import serving
+from manual_helpers import Reader, blocks, missing_lines, shell_lines
 from typer.main import get_command
 
+from margat import MargatError
 from margat.cli import app
-from margat.config import Settings
-from margat.datasets.example import orders
+from margat.config import Request
+from margat.features.sentences.files import pinned
+from margat.tables.schemas.schema_file import QuestionEntry, SchemaFile, TableEntry, checked
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-FEW_EPOCHS = ("--set", "epochs=3")
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+README, DOCS = ROOT / "README.md", ROOT / "docs"
+PAGES = [README, *sorted(page for page in DOCS.glob("**/*.md") if page.parent.name != "results")]
+TO_FOLLOW = [README, DOCS / "index.md", DOCS / "tutorial.md", *sorted(DOCS.glob("guides/*.md"))]
 
 
-def run_lines(lines, *more):
-    """Each must succeed, and must say something or write the file that it names."""
-    results = []
-    for line in filter(None, lines):
-        arguments = shlex.split(line, comments=True)[1:]
-        results.append(result := command(*arguments, *(more if arguments[0] in ("train", "tune") else ())))
-        assert result.status == 0, (line, result.err)
-        if "--out" in arguments:
-            assert Path(arguments[arguments.index("--out") + 1]).stat().st_size > 0, line
-        else:
-            assert result.out, line
-    assert results
-    return results
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
-def run_as_written(*pages, more=()):
-    lines = [line for page in pages for block in blocks(f"docs/{page}.md", "sh") for line in block.splitlines()]
-    left_out = ("margat reproduce", "margat demo", "margat serve")
-    return run_lines((line for line in lines if not line.startswith(left_out)), *more)
+@pytest.fixture(scope="module", autouse=True)
+def _short_training():
+    """Giving `--set epochs` would not do, since it adds the network to a question's model."""
+    resolve = Request.resolve
+    with pytest.MonkeyPatch.context() as patch, quick_training(), short_reports():
+        patch.setattr(Request, "resolve", lambda *given: resolve(*given).model_copy(update={"epochs": 3}))
+        patch.setattr("margat.models.forest._MOST_ROUNDS", 100)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -69,115 +59,53 @@ def test_each_of_the_demos_tables_of_edges_is_cleaned_of_its_own_suspects(demo, 
         assert len(pl.read_csv(tmp_path / f"clean-{table}.csv")) == left
 
 
-def test_the_pages_on_data_audits_and_decisions_run_as_written(monkeypatch, demo, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(demo[0], "example")
-    run_as_written("your-data", "audit", "decisions", more=FEW_EPOCHS)
-    exec(blocks("docs/your-data.md", "python")[0], names := {})
-    assert set(names["names"]) == {"fraud", "honest"} and (tmp_path / "chosen.csv").read_text().count("\n") == 11
-
-
-def test_the_first_example_and_the_page_on_questions_run_as_written(monkeypatch, demo, tmp_path):
-    monkeypatch.chdir(shutil.copytree(demo[0], tmp_path / "shop"))
-    results = run_lines(blocks("README.md", "sh")[0].splitlines())
-    said = "".join(each.err + each.out for each in results)
-    printed = re.sub(r"\d\.\d+", "#", said)  # scores vary with the processor
-    for line in re.sub(r"\d\.\d+", "#", blocks("README.md", "text")[0]).splitlines():
-        assert line == "..." or line.strip() in printed
-    np.testing.assert_allclose(*(pl.read_csv(each / "leaving.csv")["p_true"] for each in (Path(), demo[0])), atol=1e-5)
-    monkeypatch.chdir(tmp_path)
-    orders(150).write_csv("shop/orders.csv")  # since this page trains six models
-    run_as_written("questions")
-    exec(blocks("docs/questions.md", "python")[0], names := {})
-    assert len(names["periods"]) == 2 and names["spending"]["low"].min() >= 0
-
-
-def test_the_nightly_commands_run_as_written(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    rows = orders(150)
-    rows[:-50].write_csv("orders.csv"), rows[-50:].write_csv("last-night.csv")
-    run_lines(blocks("docs/scaling.md", "sh")[0].splitlines())
-    assert set(pl.read_csv("leaving.csv")["id"]) == set(rows["customer"])
-
-
-def test_the_page_on_links_runs_as_written(monkeypatch, demo, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(demo[0], "shop")
-    with quick_training():
-        run_as_written("links", more=FEW_EPOCHS)
-        exec(blocks("docs/links.md", "python")[0], names := {})
-    np.testing.assert_allclose(names["scores"]["score"], names["best"]["score"], 1e-4)
-
-
-def test_the_tutorial_goes_from_tables_to_a_served_model(monkeypatch, demo, tmp_path):
+@pytest.mark.parametrize("page", TO_FOLLOW, ids=name_of)
+def test_a_reader_can_follow_the_page_and_sees_what_it_shows(page, demo, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    assert blocks("docs/tutorial.md", "toml") == [
-        (shutil.copytree(demo[0], tmp_path / "shop") / "schema.toml").read_text()
-    ]
-    run_as_written("tutorial", more=FEW_EPOCHS)
-    with serving("model") as (_, client):
-        exec(blocks("docs/tutorial.md", "python")[0].replace(":8000", f":{client.base_url.port}"), names := {})
-    assert names["prediction"]["id"] == "new" and names["prediction"]["p_fraud"] + names["prediction"][
-        "p_honest"
-    ] == pytest.approx(1)
+    if page == README:  # it speaks of the reader's own orders, and shows the output for the demo's
+        shutil.copy(demo[0] / "orders.csv", tmp_path)
+    for name in re.findall(r"--set text_model=([\w/-]+)", page.read_text(encoding="utf-8")):
+        try:
+            pinned(name)
+        except MargatError as error:
+            require(False, str(error))
+    with Reader(demo[0]) as reader:
+        reader.follow(page)
 
 
-def test_the_readmes_commands_and_python_run_as_written(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    nodes, edges = frames()
-    write_tables(tmp_path, (nodes.rename({"label": "topic"}), edges))
-    fill("sqlite:///shop.db")
-    payments = shop(100)["payments"].rename({"sender_id": "card", "receiver_id": "shop"})
-    payments.with_columns(fraud=pl.col("card").str.contains("[05]$")).write_csv("payments.csv")
-    lines = [shlex.split(line, comments=True)[1:] for line in blocks("README.md", "sh")[2].splitlines() if line]
-    trainings, uses = lines[:3], [line for line in lines[3:] if line[0] != "serve"]
-    for training in trainings:  # they are alternatives
-        shutil.rmtree("run", ignore_errors=True)
-        for line in ([*training, "--set", "epochs=5"], *uses):
-            assert (result := command(*line)).status == 0, (line, result.err)
-    exec(blocks("README.md", "python")[0], names := {})
-    assert (len(names["predictions"]), len(names["suspects"])) == (len(nodes), names["graph"].num_edges)
+def test_only_decimals_spaces_and_what_is_left_out_may_differ_from_the_output():
+    printed = "test   62  0.935\nWrote 562 predictions to leaving.csv."
+    assert not missing_lines("test 62 0.91\n...\nWrote ... to leaving.csv.", printed)
+    assert missing_lines("test 63 0.935\nWrote 562 rows", printed) == ["test 63 #", "Wrote 562 rows"]
 
 
-def test_the_pages_on_databases_and_stores_run_as_written(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    fill("sqlite:///shop.db")
-    run_lines(blocks("docs/linked-tables.md", "sh")[0].splitlines(), *FEW_EPOCHS)
-    nodes, edges = frames()
-    nodes.write_parquet("nodes.parquet"), edges.write_parquet("edges.parquet")
-    for name in ("x.npy", "new-x.npy"):
-        np.save(name, np.eye(len(nodes), 4))
-    write_tables(tmp_path / "new-tables")
-    shutil.rmtree("run")
-    (block,) = (each for each in blocks("docs/scaling.md", "sh") if "--like" in each)
-    run_lines(block.splitlines(), *FEW_EPOCHS)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_every_block_parses_and_every_script_exists(page):
+    """For those that need a GPU, Spark or hours, this is the check that they are spelled right."""
+    for language, text, _ in blocks(page):
+        if language == "python":
+            compile(text, page, "exec")
+        elif language == "toml":
+            checked(tomllib.loads(text), page.name)
+        elif language in ("sh", "bash"):
+            for found in filter(None, (re.search(r"(?:^|-m )margat +(\w.*)", line) for line in shell_lines(text))):
+                name, *arguments = shlex.split(found[1], comments=True)
+                get_command(app).commands[name].make_context(name, arguments)
+    scripts = re.findall(r"(?:benchmarks|examples)/\w+\.py", page.read_text(encoding="utf-8"))
+    assert not [name for name in scripts if not (ROOT / name).exists()]
 
 
-@pytest.mark.data
-def test_the_tuning_command_runs_as_written(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    run_lines(blocks("docs/settings.md", "sh")[0].splitlines(), "--trials", "1", "--set", "epochs=2")
-
-
-def test_every_command_in_the_manual_parses_and_every_benchmark_exists():
-    """For those that need a GPU, `torchrun` or hours, this is the check that they are spelled right."""
-    group, lines = (
-        get_command(app),
-        [line for page in PAGES for each in blocks(page, "sh") for line in each.split("\n")],
-    )
-    commands = [found[1] for line in lines if (found := re.search(r"(?:^|-m )margat +(\w.*)", line))]
-    for name, *arguments in (shlex.split(each, comments=True) for each in commands):
-        group.commands[name].make_context(name, arguments)
-    scripts = {name for page in PAGES for name in re.findall(r"benchmarks/\w+\.py", page.read_text(encoding="utf-8"))}
-    assert len(commands) > 40 and not [name for name in scripts if not (ROOT / name).exists()]
+def test_the_program_for_spark_is_the_one_that_is_tested():
+    (program,) = (each.text for each in blocks(DOCS / "guides" / "inputs.md") if "pyspark" in each.text)
+    assert program in (ROOT / "examples" / "score_on_spark.py").read_text()
 
 
 def test_the_readmes_figures_stand_in_the_manuals_tables():
     tables = "".join(
         line for page in PAGES[1:] for line in page.read_text(encoding="utf-8").splitlines() if line[:1] == "|"
     )
-    figures = re.findall(r"(\d+\.\d)%", PAGES[0].read_text(encoding="utf-8"))
+    figures = re.findall(r"(\d+\.\d)%", README.read_text(encoding="utf-8"))
     assert len(figures) > 5 and not [each for each in figures if f"| {each} " not in tables]
 
 
@@ -187,16 +115,24 @@ def test_the_examples_learn(capsys, name):
     assert float(re.search(r"Test accuracy: (\S+)", capsys.readouterr().out)[1]) > 0.85
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_tables_are_the_stored_results_and_links_lead_somewhere(page):
     text = page.read_text(encoding="utf-8")
-    assert runpy.run_path(str(ROOT / "docs" / "tables.py"))["filled"](text) == text, "run `make docs`"
-    assert not [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()]
+    assert runpy.run_path(str(DOCS / "tables.py"))["filled"](text) == text, "run `make docs`"
+    prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+    assert not [link for link in re.findall(r"\]\((?!http)([^)#]+)", prose) if not (page.parent / link).exists()]
 
 
-def test_every_setting_is_described():
-    text = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
-    assert not [name for name in Settings.model_fields if f"`{name}`" not in text]
+def test_the_reference_is_what_the_source_says():
+    maker = runpy.run_path(str(DOCS / "from_source.py"))
+    for page in maker["PAGES"]:
+        assert maker["made"](page) == page.read_text(encoding="utf-8"), "run `make docs`"
+
+
+def test_every_key_of_a_schema_is_described():
+    text = (DOCS / "reference" / "schema.md").read_text(encoding="utf-8")
+    keys = {*TableEntry.model_fields, *QuestionEntry.model_fields, *SchemaFile.model_fields} - {"tables", "question"}
+    assert not [key for key in keys if f"`{key}`" not in text]
 
 
 @pytest.mark.skipif(not shutil.which("git") or not (ROOT / ".git").exists(), reason="needs a git checkout")

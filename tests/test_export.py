@@ -3,12 +3,12 @@
 import datetime
 import re
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
-from helpers import ROOT, command, communities, masks
+from helpers import command, communities, masks
 from polars.testing import assert_frame_equal
-from test_docs import blocks, run_lines
 from worlds import Shop, frames_of, in_duckdb, trained
 
 from margat import Graph, MargatError, NodeClassifier, read_graph
@@ -173,14 +173,12 @@ def test_a_part_that_sql_cannot_give_names_the_option_without_it():
         with_words.sql("duckdb")
 
 
-def test_the_manuals_page_runs_as_written(churn, monkeypatch):
-    monkeypatch.chdir(churn[1])
-    run_lines(
-        line for block in blocks("docs/inputs.md", "sh") for line in block.splitlines() if line.startswith("margat")
-    )
-    exec(blocks("docs/inputs.md", "python")[0], names := {})
-    assert_frame_equal(names["leaving"].sort("id"), churn[0].predict_table(ORDERS), abs_tol=1e-5)
-    assert blocks("docs/inputs.md", "python")[1] in (ROOT / "examples" / "score_on_spark.py").read_text()
+def test_a_questions_query_in_duckdb_gives_its_predictions(churn):
+    model, folder = churn[:2]
+    with duckdb.connect() as connection:
+        connection.read_csv(str(folder / "shop" / "orders.csv")).create_view("orders")
+        leaving = model.predict_inputs(connection.sql(model.sql("duckdb")).pl())
+    assert_frame_equal(leaving.sort("id"), model.predict_table(ORDERS), abs_tol=1e-5)
 
 
 def test_a_snapshot_that_was_split_by_time_answers_its_later_rows_as_predict_does():

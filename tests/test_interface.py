@@ -16,7 +16,7 @@ import margat
 from margat.cli import app
 
 INTERFACE = json.loads((Path(__file__).with_name("fixtures") / "interface.json").read_text())
-MANUAL = "".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+MANUAL = "".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
 
 
 def public(owner):

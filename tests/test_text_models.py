@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 import pytest
 from helpers import clubs, command, require, write_tables
-from test_docs import blocks, run_lines
 from test_server import assert_rows, records
 
 from margat import LinkPredictor, MargatError, MargatWarning, NodeClassifier, read_graph
@@ -87,13 +86,6 @@ def test_few_labels_train_on_folds_and_the_test_labels_stay_out(model):
     again = NodeClassifier(text_model=files.SUGGESTED, epochs=25).fit(other)
     assert model._run.metrics["val"]["folds"] == 5
     np.testing.assert_allclose(again.predict_proba(other), model.predict_proba(other), atol=1e-5)
-
-
-def test_the_manuals_command_runs_as_written(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    write_tables(tmp_path / "papers", (NODES, EDGES))
-    run_lines(blocks("docs/text.md", "sh")[0].splitlines(), "--set", "epochs=2", "--type", "title=text")
-    assert NodeClassifier.load("run")._run.encoder.meanings
 
 
 def test_reasons_name_the_column_and_similar_labelled_rows(model):

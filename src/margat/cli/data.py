@@ -108,7 +108,7 @@ def inspect(
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
-    """Show what margat understands of a graph."""
+    """Show how margat reads your data, and what it assumes."""
     from margat.analysis.summary import summarise, summarise_links
 
     try:

@@ -43,7 +43,7 @@ def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path("margat-demo"),
     json: Json = False,
 ) -> None:
-    """Ask synthetic orders who will leave, then go from linked tables to a queue and a report. It needs no network."""
+    """Write example tables, train two models on them, and make a report. It downloads nothing."""
     ours = (out / _MARK).is_file() and (out / _MARK).read_bytes() == _ABOUT.encode()
     if not ours and (taken := [name for name in (_MARK, *_FILES.split()) if (out / name).exists()]):
         raise MargatError(f"{out}: already holds {taken[0]}, which the demo would replace. Choose another --out.")

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from margat.reading.dataset import Dataset
     from margat.run.run import Prepared, Run
 
-TableFile = Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet or .xlsx file.")]
-Only = Annotated[Path | None, typer.Option(metavar="IDS_FILE", help="Score only the nodes that it lists.")]
+TableFile = Annotated[Path, typer.Option(metavar="FILE", help="The .csv, .tsv, .parquet or .xlsx file to write.")]
+Only = Annotated[Path | None, typer.Option(metavar="IDS_FILE", help="Only the ids that this file lists.")]
 
 
 class IdList:

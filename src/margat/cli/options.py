@@ -32,16 +32,18 @@ def _option(flag: str, metavar: str | None, text: str, panel: str = "Tables") ->
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `margat train` wrote.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Device = Annotated[str, typer.Option(help="cpu, cuda, or another PyTorch device.")]
+Device = Annotated[str, typer.Option(help="Where the network runs: cpu, cuda, or another PyTorch device.")]
 Seed = Annotated[int, typer.Option(min=0, help="Fixes every random choice, and the split if none is given.")]
 Model = Annotated[
     str | None,
     typer.Option(help="cgat, gat, gatv2, gcn, sage, mlp or trees. By default cgat, and for a question trees."),
 ]
 Preset = Annotated[str, typer.Option(help="default, best, paper-cora, paper-citeseer, paper-pubmed or paper-ppi.")]
-Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="Settings that override the preset's.")]
-Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="One setting. Repeatable.")]
-AllLabels = Annotated[bool, typer.Option("--all-labels", help="Read validation and test labels as inputs too.")]
+Config = Annotated[Path | None, typer.Option(metavar="FILE.toml", help="A file of settings to change.")]
+Assignments = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
+]
+AllLabels = Annotated[bool, typer.Option("--all-labels", help="Let the model read validation and test labels.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a run that is already there.")]
 
 
@@ -55,7 +57,7 @@ class GraphOptions:
             show_default=False,
         ),
     ] = None
-    nodes: Annotated[str | None, _option("--nodes", "FILE", "The node table.")] = None
+    nodes: Annotated[str | None, _option("--nodes", "FILE", "The table with a row for each node.")] = None
     edges: Annotated[
         list[str] | None, _option("--edges", "FILE", "The edge table. Repeat it for several kinds of edge.")
     ] = None
@@ -63,16 +65,16 @@ class GraphOptions:
         str | None, _option("--features", "FILE", "A .npy or .npz matrix, or a JSON map from id to indices.")
     ] = None
     labels: Annotated[str | None, _option("--labels", "FILE", "Labels in a table of their own, matched by id.")] = None
-    id: Annotated[str | None, _option("--id", "COLUMN", "The nodes' ids.")] = None
+    id: Annotated[str | None, _option("--id", "COLUMN", "The column of the nodes' ids.")] = None
     label: Annotated[
-        list[str] | None, _option("--label", "COLUMN", "The labels, or SQL that gives them. Repeat it for 0/1 columns.")
+        list[str] | None, _option("--label", "COLUMN", "The column to predict, or SQL. Repeat it for 0/1 columns.")
     ] = None
     missing_label: Annotated[
         list[str] | None, _option("--missing-label", "VALUE", "A label that means unlabelled. Repeatable.")
     ] = None
-    split: Annotated[str | None, _option("--split", "COLUMN", "Holds train, val, test or nothing.")] = None
-    source: Annotated[str | None, _option("--source", "COLUMN", "Where each edge starts.")] = None
-    target: Annotated[str | None, _option("--target", "COLUMN", "Where each edge ends.")] = None
+    split: Annotated[str | None, _option("--split", "COLUMN", "Marks each row as train, val or test.")] = None
+    source: Annotated[str | None, _option("--source", "COLUMN", "The column of each edge's start.")] = None
+    target: Annotated[str | None, _option("--target", "COLUMN", "The column of each edge's end.")] = None
     graph_id: Annotated[str | None, _option("--graph-id", "COLUMN", "Each node's graph, in a collection.")] = None
     ignore: Annotated[list[str] | None, _option("--ignore", "COLUMN", "Leave a column out. Repeatable.")] = None
     keep: Annotated[
@@ -80,7 +82,7 @@ class GraphOptions:
     ] = None
     types: Annotated[
         list[str] | None,
-        _option("--type", "COLUMN=TYPE", "number, boolean, category, date, text or embedding. Repeatable."),
+        _option("--type", "COLUMN=TYPE", "Read as number, boolean, category, date, text or embedding."),
     ] = None
     decimal: Annotated[
         str | None, _option("--decimal", "MARK", "The decimal mark, where a file leaves it unclear.")
@@ -88,47 +90,50 @@ class GraphOptions:
     encoding: Annotated[
         str | None, _option("--encoding", "NAME", "The text encoding, where it is none of the usual ones.")
     ] = None
-    directed: Annotated[bool, _option("--directed", None, "Messages flow from source to target only.")] = False
+    directed: Annotated[
+        bool, _option("--directed", None, "A target reads its sources, but not the other way round.")
+    ] = False
     drop_unknown_edges: Annotated[
-        bool, _option("--drop-unknown-edges", None, "Skip edges to ids that are no node.")
+        bool, _option("--drop-unknown-edges", None, "Skip the edges that name an unknown id.")
     ] = False
     link: Annotated[
         list[str] | None, _option("--link", "COLUMN[,COLUMN...]", "Link the rows that share a value. Repeatable.")
     ] = None
-    edge_type: Annotated[str | None, _option("--edge-type", "COLUMN", "One kind of edge per value.")] = None
+    edge_type: Annotated[str | None, _option("--edge-type", "COLUMN", "Make one kind of edge for each value.")] = None
     split_by: Annotated[
-        str | None, _option("--split-by", "COLUMN", "The earliest rows train, and the latest test.")
+        str | None, _option("--split-by", "COLUMN", "Train on the earliest rows, and test on the latest.")
     ] = None
     time: Annotated[
-        str | None, _option("--time", "COLUMN", "Each row sees only what is earlier than this; false for a snapshot.")
+        str | None, _option("--time", "COLUMN", "Each row's time, or false if the tables are a snapshot.")
     ] = None
     label_delay: Annotated[
         str | None, _option("--label-delay", "DURATION", "With --time: how long until a label is known, such as 30d.")
     ] = None
     table: Annotated[str | None, _option("--table", "NAME", "In a database or a folder, the table to predict.")] = None
     for_each: Annotated[
-        str | None,
-        _option("--for-each", "NAME", "The entities: a table, or the values of one or more columns.", "Question"),
+        str | None, _option("--for-each", "NAME", "What to ask about: a table, or one or more columns.", "Question")
     ] = None
     predict: Annotated[
         str | None,
-        _option("--predict", "SQL", 'Of their next rows, as "count(*) = 0", "sum(price)" or "list(item)".', "Question"),
+        _option("--predict", "SQL", 'What to predict, as "count(*) = 0", "sum(price)" or "list(item)".', "Question"),
     ] = None
-    within: Annotated[str | None, _option("--within", "DURATION", "The window, such as 60d or 1mo.", "Question")] = None
-    after: Annotated[str | None, _option("--after", "DURATION", "A gap before the window.", "Question")] = None
+    within: Annotated[str | None, _option("--within", "DURATION", "How far ahead, such as 60d or 1mo.", "Question")] = (
+        None
+    )
+    after: Annotated[str | None, _option("--after", "DURATION", "Start the window this much later.", "Question")] = None
     every: Annotated[
         str | None, _option("--every", "DURATION", "The step between the past times to learn from.", "Question")
     ] = None
     where: Annotated[
-        str | None, _option("--where", "SQL", 'Which entities, by their past, as "count(*) >= 2".', "Question")
+        str | None, _option("--where", "SQL", 'Ask only where the past fits, as "count(*) >= 2".', "Question")
     ] = None
     active_within: Annotated[
         str | None,
         _option("--active-within", "DURATION", "Ask only about entities with a row this recently.", "Question"),
     ] = None
-    as_of: Annotated[
-        str | None, _option("--as-of", "TIME", "Use only what was known before this; by default, all.", "Question")
-    ] = None
+    as_of: Annotated[str | None, _option("--as-of", "TIME", "Use only the rows from before this time.", "Question")] = (
+        None
+    )
 
     predict_links: Annotated[
         bool, _option("--predict-links", None, "Predict the edges themselves. They need no node table.", "Question")

@@ -90,7 +90,7 @@ def backtest(
     device: options.Device = "cpu",
     json: options.Json = False,
 ) -> None:
-    """Walk forward over the last periods of a question or a dated label, training on what was known at each."""
+    """Score each of the last few periods with a model that was trained only on what came before it."""
     from margat import NodeClassifier, NodeRegressor
     from margat.estimators import backtesting
     from margat.report.backtest import PLOTS

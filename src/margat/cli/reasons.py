@@ -143,7 +143,8 @@ def audit(
     threshold: Annotated[float, typer.Option(min=0, max=1, help="Edges above this suspicion are suspects.")] = 0.5,
     labels_out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write every label's suspicion.")] = None,
     reviewed: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="For links: verdicts as source,target,false.")
+        Path | None,
+        typer.Option(metavar="FILE", help="For links: your verdicts, in the columns source, target and false."),
     ] = None,
     device: Device = "cpu",
     json: Json = False,
@@ -211,7 +212,7 @@ def report(
     out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
     show: Annotated[
         list[str] | None,
-        typer.Option(metavar="COLUMN", help="Put its cells in the page, though it doesn't matter to the model."),
+        typer.Option(metavar="COLUMN", help="Show this column, even if it matters little. Repeatable."),
     ] = None,
     device: Device = "cpu",
     json: Json = False,

@@ -18,9 +18,12 @@ if TYPE_CHECKING:
     from margat.run.run import Run
 
 Coverage = Annotated[
-    float | None, typer.Option(help="Give sets of classes, or intervals, that hold this share, as 0.9.")
+    float | None, typer.Option(help="How often a set of classes or an interval should be right, such as 0.9.")
 ]
-ClassName = Annotated[str | None, typer.Option("--class", metavar="NAME", help="Of two classes, the rarer by default.")]
+ClassName = Annotated[
+    str | None,
+    typer.Option("--class", metavar="NAME", help="The class to look for. Of two, it is the rarer by default."),
+]
 _SHOWN = 3
 
 
@@ -38,7 +41,7 @@ def predict(
     out: TableFile,
     only: Only = None,
     pairs: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="For links: each source and target to score.")
+        Path | None, typer.Option(metavar="FILE", help="For links: a table of the pairs to score.")
     ] = None,
     reasons: links.Reasons = False,
     inputs: Annotated[
@@ -49,7 +52,7 @@ def predict(
     device: Device = "cpu",
     json: Json = False,
 ) -> None:
-    """Write each node's prediction: with class probabilities, or with an interval for a number. Or score pairs."""
+    """Write a prediction for each row or entity, or a score for each pair."""
     from margat.tables.formats.writing import check_destination, write_table
 
     check_destination(out)
@@ -177,7 +180,7 @@ def evaluate(
     device: Device = "cpu",
     json: Json = False,
 ) -> None:
-    """Score a run on a graph's labels, or on its held-out links."""
+    """Say how well a run predicts the labels or links that it did not learn from."""
     from margat.analysis.decisions import decision_scores
     from margat.run.scoring import to_print
 

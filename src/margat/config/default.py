@@ -1,6 +1,6 @@
 """The default preset. It adapts to a few measurements of the graph and of its training labels.
 
-docs/accuracy.md gives what each rule gains. A comment here names the data that a constant was measured on.
+docs/method/default-model.md gives what each rule gains. A comment here names the data that a constant was measured on.
 """
 
 from collections.abc import Mapping

@@ -14,7 +14,7 @@ from margat.tasks.categorical import Categorical
 
 
 class NodeClassifier(NodeEstimator):
-    """Learns a class, or several labels, for each node. `settings` override the preset's; see docs/settings.md."""
+    """Learns a class, or several labels, for each node or entity. `settings` override the preset's."""
 
     _task_type, _sklearn_type, _score_metric = Categorical, "classifier", "accuracy"
 
@@ -39,7 +39,7 @@ class NodeClassifier(NodeEstimator):
 
     @property
     def classes_(self) -> np.ndarray:
-        """The same in the labels' own type, so that `classes_[predict(graph)]` gives labels like the graph's."""
+        """The classes in the labels' own type, so that `classes_[predict(graph)]` gives labels like the graph's."""
         if self._fitted is None:
             raise AttributeError("This model is not trained yet, so it has no classes_. Call fit(graph) first.")
         return self._task.typed_classes()
@@ -51,7 +51,7 @@ class NodeClassifier(NodeEstimator):
     def predict_proba(
         self, graph: Source, nodes: Any = None, *, all_labels: bool = False, as_of: Any = None
     ) -> np.ndarray:
-        """`[nodes, classes]`, in the order of the graph's nodes, or of the ids in `nodes`, and of `classes`."""
+        """The probabilities, with a row for each node, or each id in `nodes`, and a column for each of `classes`."""
         return self._predictions(graph, nodes, all_labels, as_of)
 
     def predict(self, graph: Source, nodes: Any = None, *, all_labels: bool = False, as_of: Any = None) -> np.ndarray:

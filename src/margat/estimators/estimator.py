@@ -36,7 +36,7 @@ def _with_rows_to_predict(graph: Graph | Dataset) -> Dataset:
 
 
 class NodeEstimator(Estimator[Run], ABC):
-    """`settings` override the preset's; see docs/settings.md."""
+    """`settings` override the preset's; see docs/reference/settings.md."""
 
     _task_type: ClassVar[type[Task]]
     _score_metric: ClassVar[str]
@@ -106,13 +106,13 @@ class NodeEstimator(Estimator[Run], ABC):
         coverage: float | None = None,
         as_of: Any = None,
     ) -> Frame:
-        """What `margat predict` writes.
+        """The table that `margat predict` writes.
 
-        Here and in the other ways to predict, `graph` may be a frame, a dictionary of frames by table, or a path.
-        `nodes` lists the ids to score, and only their surroundings are read.
-        With `all_labels`, validation and test labels are inputs too. A `coverage`, such as 0.9, gives sets of classes,
-        or intervals, that hold that share of the true labels. A question is answered for each entity `as_of` a time,
-        by default just after the last row.
+        Here and in the other methods of a trained model, `graph` may also be a frame, a dictionary of frames by table,
+        or a path. `nodes` lists the ids to score. With `all_labels`, the model may read validation and test labels.
+        A question is answered for each entity `as_of` a time, which by default is just after the last row.
+
+        A `coverage`, such as 0.9, gives sets of classes, or intervals, that hold that share of the true labels.
         """
         graph = self._run.dataset_of(graph, self._run.target.ask(as_of, nodes))
         answers = self._run.answers(graph, nodes, as_of=as_of, all_labels=all_labels)
@@ -124,7 +124,7 @@ class NodeEstimator(Estimator[Run], ABC):
         return self._output(input_table(self._run, graph, nodes, as_of=as_of, all_labels=all_labels).frame, graph)
 
     def describe_inputs(self, frame: Source) -> Frame:
-        """For each column of a table of `inputs`: what it holds, and its share of the model."""
+        """Say what each column of a table from `inputs` holds, and give its share of the model."""
         return self._output(described(self._run, frame), None)
 
     def sql(self, dialect: str, *, as_of: Any = None) -> str:
@@ -132,7 +132,7 @@ class NodeEstimator(Estimator[Run], ABC):
         return query_text(self._run, dialect, as_of)
 
     def predict_inputs(self, frame: Source, *, coverage: float | None = None) -> Frame:
-        """As `predict_table`, from a table of `inputs` alone."""
+        """The same as `predict_table`, worked out from a table of `inputs` alone."""
         return self._output(self._run.predicted_table(answers_from(self._run, frame), coverage), None)
 
     def review(
@@ -147,7 +147,7 @@ class NodeEstimator(Estimator[Run], ABC):
         since: Any = None,
         until: Any = None,
     ) -> Frame:
-        """The `top` unlabelled nodes with their reasons: by a class's probability, or else the least certain first.
+        """The table that `margat review` writes: the `top` unlabelled nodes to look at, with their reasons.
 
         Only the ids of `nodes` count, and only rows from `since` up to `until`. Each is a time, or an age such as "7d".
         """
@@ -160,7 +160,7 @@ class NodeEstimator(Estimator[Run], ABC):
         return self._output(queue, graph)
 
     def embed(self, graph: Source, *, as_of: Any = None) -> np.ndarray:
-        """`[nodes, width]`: the vector that the network has learned for each node."""
+        """The vector that the network has learned for each node, as an array of `[nodes, width]`."""
         return self._run.embed(self._run.read(graph, ask=self._run.target.ask(as_of)).encoded)
 
     def evaluate(
@@ -176,7 +176,8 @@ class NodeEstimator(Estimator[Run], ABC):
     ) -> dict[str, dict[str, Any]]:
         """The metrics of each split that has labels, as in `result["test"]["accuracy"]`.
 
-        With any keyword, the validation and test splits also get `decisions`; see docs/decisions.md.
+        With any keyword, the validation and test splits also get `decisions`. The keywords mean what the options of
+        `margat evaluate` do, and `intervals` asks for the 95% intervals alone.
         """
         from margat.analysis.decisions import decision_scores
 
@@ -243,6 +244,7 @@ class NodeEstimator(Estimator[Run], ABC):
 
     @classmethod
     def load(cls, path: FilePath, *, device: str = "cpu") -> Self:
+        """Open the folder that `save` or `margat train` wrote. No code from the folder is run."""
         run = load_run(Path(path), device_named(device))
         if not isinstance(run.task, cls._task_type):
             raise MargatError(

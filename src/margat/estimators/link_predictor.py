@@ -20,7 +20,7 @@ from margat.run.link_training import train_links
 
 
 class LinkPredictor(Estimator[LinkRun]):
-    """Finds missing links, the next ones and false ones. `settings` are those of docs/links.md.
+    """Finds missing links, the next ones and false ones. `settings` override the defaults for links.
 
     Wherever a trained one takes a `graph`, that may be a frame, a dictionary of frames by table, or a path.
     """
@@ -66,7 +66,7 @@ class LinkPredictor(Estimator[LinkRun]):
     def predict(self, graph: Source, pairs: Any, *, as_of: Any = None, reasons: bool = False) -> Frame:
         """Score a frame or a file of `source` and `target`, in its order.
 
-        With the time column, each is as of its own.
+        If it has the run's time column, each pair is scored as of its own time.
         """
         run, graph = self._run, self._run.dataset_of(graph)
         return self._output(run.score_pairs(run.read(graph), pairs, as_of=as_of, reasons=reasons), graph)
@@ -100,6 +100,7 @@ class LinkPredictor(Estimator[LinkRun]):
 
     @classmethod
     def load(cls, path: FilePath, *, device: str = "cpu") -> Self:
+        """Open the folder that `save` or `margat train` wrote. No code from the folder is run."""
         run = load_link_run(Path(path), device_named(device))
         estimator = cls(seed=run.request.seed, device=device, **run.request.overrides)
         estimator._fitted = run

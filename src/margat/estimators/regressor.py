@@ -14,7 +14,7 @@ from margat.tasks import Numbers, task_for
 
 
 class NodeRegressor(NodeEstimator):
-    """Learns a number for each node. `settings` override the preset's; see docs/settings.md."""
+    """Learns a number for each node or entity. `settings` override the preset's."""
 
     _task_type, _sklearn_type, _score_metric = Numbers, "regressor", "r2"
 
@@ -38,7 +38,7 @@ class NodeRegressor(NodeEstimator):
     def predict_interval(
         self, graph: Source, nodes: Any = None, *, all_labels: bool = False, as_of: Any = None
     ) -> np.ndarray:
-        """`[nodes, 2]`: the low and high end of an interval that holds nine values in ten."""
+        """For each node, the low and the high end of an interval that holds nine values in ten."""
         if reason := self._run.task.why_no_interval():
             raise MargatError(reason)
         return self._predictions(graph, nodes, all_labels, as_of)[:, 1:]

@@ -70,9 +70,8 @@ def read_graph(
     """Read a node table and any edge tables, each a path or a pandas or Polars frame.
 
     `nodes` may instead be a folder that holds them or any linked tables, a store, a database's URL, or a
-    schema as the path of a TOML file or as a dictionary. docs/linked-tables.md has those, and the keywords from
-    `link` on. docs/questions.md has those from `for_each` on, with which the tables need no labels. With
-    `predict_links` the `edges` are enough; see docs/links.md.
+    schema as the path of a TOML file or as a dictionary. Each keyword means what the command's option of that name
+    does. With `for_each` and `predict` the tables need no labels, and with `predict_links` the `edges` are enough.
 
     `id`, `label`, `split`, `source` and `target` name columns, and default to those of the same or a
     usual name. Several `label` columns of 0 and 1 make a multi-label task. All other columns become
