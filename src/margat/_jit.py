@@ -5,14 +5,15 @@ import sys
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numba
+from numba import types
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.registry import CPUDispatcher
 
 from margat._threads import keep_to_cpu_limit
 
@@ -47,8 +48,29 @@ def with_cache(compilable: Any, function: Callable[..., Any]) -> Any:
     return compilable
 
 
+class _Callee(CPUDispatcher):
+    """A kernel as other kernels call it."""
+
+    def get_call_template(self, arguments: Any, named: Any) -> Any:
+        """Numba would compile it again for each constant, and for each width of integer, that it is given."""
+        plain = map(types.unliteral, arguments)
+        return super().get_call_template(tuple(types.int64 if each == types.int32 else each for each in plain), named)
+
+
+class _Kernel(CPUDispatcher):
+    """Other kernels call a twin that has no entry from Python, which can take longer to compile than the rest."""
+
+    @cached_property
+    def _twin(self) -> _Callee:
+        return _Callee(self.py_func, targetoptions={**self.targetoptions, "no_cpython_wrapper": True})
+
+    @property
+    def _numba_type_(self) -> Any:
+        return types.Dispatcher(self._twin)
+
+
 class Announcer(event.Listener):
-    """Explains the pause, the first time that the cache on disk lacks a kernel."""
+    """Explains the pause when the cache on disk lacks a kernel."""
 
     spoke = False
 
@@ -56,7 +78,9 @@ class Announcer(event.Listener):
         self.of_any = of_any  # or else only of the functions that `jit` made
 
     def on_start(self, event: Any) -> None:
-        if not Announcer.spoke and (self.of_any or event.data["dispatcher"].py_func.__module__ in _with_kernels):
+        if not (self.of_any or isinstance(event.data["dispatcher"], _Kernel)):
+            return
+        if not Announcer.spoke:
             Announcer.spoke = True
             print("margat: compiling kernels for this CPU. They are kept, so only this run waits.", file=sys.stderr)
 
@@ -80,8 +104,12 @@ def _checksum(name: str) -> int:
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile on first call. The result releases the GIL and, unless told otherwise, is serial."""
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
+    """Compile on first call. The result releases the GIL and, unless told otherwise, is serial.
+
+    Write plain loops. To assign one array to a slice of another takes five seconds to compile, and most of NumPy's
+    functions take up to one, so call those outside. `benchmarks/first_run.py` lists what a job compiles.
+    """
+    options = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
     _with_kernels.add(function.__module__)
     function.__qualname__ += f"_{_checksum(function.__module__):x}"  # which names its files in the cache
-    return with_cache(numba.njit(**options)(function), function)
+    return with_cache(_Kernel(function, targetoptions=options), function)

@@ -15,6 +15,7 @@ from margat._jit import jit
 from margat._threads import in_threads
 from margat.database.examples import Examples
 from margat.database.rows import ALWAYS, NodeTable, Relation, Times
+from margat.graph.sorting import first_from
 from margat.graph.topology import Topology
 
 FIRST_MOMENT = np.nextafter(ALWAYS, 0)  # before which only undated rows are known
@@ -312,7 +313,7 @@ def visible_end(pointer: Any, known: Any, key: int, time: float) -> int:
     """The place after the last of the key's rows that was known strictly before `time`."""
     if not len(known):
         return pointer[key + 1]
-    return pointer[key] + np.searchsorted(known[pointer[key] : pointer[key + 1]], time)
+    return first_from(known, pointer[key], pointer[key + 1], time)
 
 
 @jit
@@ -330,7 +331,8 @@ def _grouped(ends: Any, sides: Any, first: int, count: int) -> Any:
     for side in sides:
         for owner in ends[side]:
             pointer[owner - first + 1] += 1
-    pointer = np.cumsum(pointer)
+    for key in range(count):
+        pointer[key + 1] += pointer[key]
     rows, others, cursor = np.empty(pointer[-1], np.int32), np.empty(pointer[-1], ends.dtype), pointer.copy()
     for side in sides:
         for row, owner in enumerate(ends[side]):
@@ -371,7 +373,5 @@ def _burst_around(known: Any, start: int, stop: int, row: int, burst: float) -> 
     if not burst or np.isinf(known[row]):
         return row, row + 1
     opening = np.floor(known[row] / burst) * burst  # the time at which the row's burst begins
-    times = known[start:stop]
-    begin = start + np.searchsorted(times, opening)
-    end = start + np.searchsorted(times, opening + burst)
+    begin, end = first_from(known, start, stop, opening), first_from(known, start, stop, opening + burst)
     return min(row, begin), max(row + 1, end)

@@ -83,12 +83,12 @@ def _counts(edge_of_row: Any, row_sources: Any, edge_sources: Any) -> Any:
     """A list that has each edge in both directions repeats nothing, so the two directions are counted apart."""
     counts = np.zeros((2, len(edge_sources)), np.int32)
     for row, edge in enumerate(edge_of_row):
-        counts[int(row_sources[row] != edge_sources[edge]), edge] += 1
-    return np.maximum(counts[0], counts[1])
+        counts[1 if row_sources[row] != edge_sources[edge] else 0, edge] += 1
+    return counts
 
 
 def _history(links: Links, topology: Topology, pairs: np.ndarray, lists: list[_Rows]) -> np.ndarray | None:
-    counts = 1 if topology.edge_of_row is None else _counts(topology.edge_of_row, pairs[0], topology.index[0])
+    counts = 1 if topology.edge_of_row is None else _counts(topology.edge_of_row, pairs[0], topology.index[0]).max(0)
     undated = all(rows.times is None for rows in lists)
     if undated and np.max(counts) == 1:
         return None

@@ -1,4 +1,4 @@
-"""Checks a list of edges, and sorts it by target or by source."""
+"""Checks a list of edges, sorts it by target or by source, and searches what is sorted."""
 
 from typing import Any
 
@@ -29,6 +29,18 @@ def check_bounds(edges: Any, num_sources: int, num_targets: int) -> None:
                 f"edge_index names {role} node {low if low < 0 else high}, but there are {count} {role} "
                 f"nodes. Indices must lie between 0 and {count - 1}."
             )
+
+
+@jit
+def first_from(values: Any, start: int, stop: int, least: Any) -> int:
+    """The first place in `start:stop` whose value is `least` or more. `np.searchsorted` compiles far slower."""
+    while start < stop:
+        middle = (start + stop) >> 1
+        if values[middle] < least:
+            start = middle + 1
+        else:
+            stop = middle
+    return start
 
 
 @jit

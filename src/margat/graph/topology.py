@@ -9,7 +9,7 @@ import numpy as np
 from margat._jit import jit
 from margat.errors import MargatError
 from margat.graph.neighbours import Neighbours
-from margat.graph.sorting import check_bounds, check_size, sort_edges
+from margat.graph.sorting import check_bounds, check_size, first_from, sort_edges
 
 if TYPE_CHECKING:
     from margat.graph.adjacency import Adjacency
@@ -212,7 +212,7 @@ def _places_after(pointer: Any, neighbours: Any, sources: Any, targets: Any) -> 
     places = np.empty(len(sources), np.int64)
     for pair in range(len(sources)):
         start, stop = pointer[targets[pair]], pointer[targets[pair] + 1]
-        places[pair] = start + np.searchsorted(neighbours[start:stop], sources[pair], "right")
+        places[pair] = first_from(neighbours, start, stop, sources[pair] + 1)
     return places
 
 
@@ -227,7 +227,7 @@ def _has_repeats(pointer: Any, sources: Any) -> bool:
 
 @jit
 def _run_starts(pointer: Any, sources: Any, order: Any) -> Any:
-    first = np.empty_like(order)
+    first = np.empty(len(order), np.int32)
     for row in range(len(pointer) - 1):
         start = pointer[row]
         for e in range(pointer[row], pointer[row + 1]):

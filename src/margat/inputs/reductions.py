@@ -66,8 +66,10 @@ def _run(pointer: Any, times: Any, values: Any, groups: Any, counts: Any, order:
         if groups[query] != group:
             group = groups[query]
             row = pointer[group]
-            state[:] = 0
-            state[:, 2], state[:, 3], state[:, 4] = np.nan, np.inf, -np.inf
+            for column in range(values.shape[1]):
+                for place in range(state.shape[1]):
+                    state[column, place] = 0
+                state[column, 2], state[column, 3], state[column, 4] = np.nan, np.inf, -np.inf
         count = counts[query]
         while row < pointer[group] + count:
             stop = row + 1

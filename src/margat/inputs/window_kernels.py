@@ -25,7 +25,8 @@ def _reduce(first: int, last: int, values: Any, starts: Any, stops: Any, out: An
     width = values.shape[1]
     total, count, least, most = np.empty(width), np.empty(width), np.empty(width), np.empty(width)
     for example in range(first, last):
-        total[:], count[:], least[:], most[:] = 0, 0, np.inf, -np.inf
+        for column in range(width):
+            total[column], count[column], least[column], most[column] = 0, 0, np.inf, -np.inf
         stop = stops[example]
         for window in range(starts.shape[1]):
             for row in range(starts[example, window], stop):

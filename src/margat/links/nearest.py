@@ -72,7 +72,9 @@ def _search(
             if score > closeness[0] and pointer[cell + 1] > pointer[cell]:
                 replace_lowest(closeness, probed, score, cell)
         scores, found, own, time = cosines[view], nodes[view], views.nodes[view], views.times[view]
-        for cell in probed[probed >= 0]:
+        for cell in probed:
+            if cell < 0:
+                continue
             # Thousands of nodes with the same columns share a cell, and any of them will do.
             for place in range(pointer[cell], min(pointer[cell + 1], pointer[cell] + 16 * _PER_CELL)):
                 score, node = dot_of_rows(wanted, view, vectors, place), members[place]

@@ -155,6 +155,8 @@ def _two_steps(links: Any, scratch: Any, walker: Any) -> int:
 def _third_step(links: Any, scratch: Any, walker: Any, middles: Any, own_degree: int) -> None:
     totals, touched, others, outgoing = scratch.totals, scratch.touched, links.others, links.outgoing
     for middle in middles:
+        if middle < 0:
+            continue
         start, end, skipped, degree = _reach(links, scratch, walker, middle)
         paths, walk, even = totals[middle, PATHS_2], totals[middle, WALK_2] / degree, totals[middle, EVEN_2]
         cosine, root = paths / np.sqrt(degree * min(own_degree, HUB)), 1 / np.sqrt(degree)
@@ -274,7 +276,7 @@ def walk(
     """`alike` has the nodes with the most similar columns. The results are those of the search and the past."""
     own_degree = _two_steps(links, scratch, walker)
     similar = best_by(links, scratch, walker, EVEN_2, _FOLLOWED)
-    _third_step(links, scratch, walker, similar[1][similar[1] >= 0], own_degree)
+    _third_step(links, scratch, walker, similar[1], own_degree)
     for column, into in ((EVEN_3, EVEN_4), (EVEN_4, EVEN_5)):
         weights, nodes = best_by(links, scratch, walker, column, _FOLLOWED // 2)
         _spread(links, scratch, walker, weights, nodes, into)

@@ -169,27 +169,28 @@ class Forest:
             raise ValueError("its trees are malformed")
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        result = np.empty((len(x), len(self.base)))
-        in_threads(
-            _walk, len(x), np.ascontiguousarray(x, np.float32), *self.arrays().values(), result, per_thread=10_000
-        )
+        x, result = np.ascontiguousarray(x, np.float32), np.full((len(x), len(self.base)), self.base, np.float64)
+        in_threads(_walk, len(x), x, self.features, self.thresholds, self.leaves, result, per_thread=10_000)
         return result.astype(np.float32)
 
 
 @jit
-def _walk(first: int, last: int, x: Any, base: Any, features: Any, thresholds: Any, leaves: Any, result: Any) -> None:
+def _walk(first: int, last: int, x: Any, features: Any, thresholds: Any, leaves: Any, result: Any) -> None:
     """A block of rows at a time, by column, so that one instruction asks many rows the same question."""
-    reached = np.empty(_BLOCK, np.int32)
+    reached, columns = np.empty(_BLOCK, np.int32), np.empty((x.shape[1], min(_BLOCK, last - first)), np.float32)
     for start in range(first, last, _BLOCK):
         stop = min(last, start + _BLOCK)
-        columns, totals = np.ascontiguousarray(x[start:stop].T), result[start:stop]
-        totals[:] = base
+        block, totals = x[start:stop], result[start:stop]
+        for feature in range(x.shape[1]):
+            for row in range(len(totals)):
+                columns[feature, row] = block[row, feature]
         for tree in range(len(features)):
-            reached[: len(totals)] = 0
+            for row in range(len(totals)):
+                reached[row] = 0
             for level in range(features.shape[1]):
                 column, threshold, bit = columns[features[tree, level]], thresholds[tree, level], np.int32(1 << level)
                 for row in range(len(totals)):
                     reached[row] |= bit * (column[row] > threshold)
-            for output in range(len(base)):
+            for output in range(totals.shape[1]):
                 for row in range(len(totals)):
                     totals[row, output] += leaves[tree, reached[row], output]

@@ -6,6 +6,7 @@ import numpy as np
 
 from margat._jit import jit
 from margat.database.index import visible_end
+from margat.graph.sorting import first_from
 
 
 def _codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -29,7 +30,7 @@ class Tally:
 def _before(codes: Any, pointer: Any, known: Any, wanted: Any, times: Any) -> Any:
     counts, latest = np.zeros(len(wanted), np.int64), np.full(len(wanted), np.nan)
     for query in range(len(wanted)):
-        pair = np.searchsorted(codes, wanted[query])
+        pair = first_from(codes, 0, len(codes), wanted[query])
         if pair < len(codes) and codes[pair] == wanted[query]:
             stop = visible_end(pointer, known, pair, times[query])
             counts[query] = stop - pointer[pair]
