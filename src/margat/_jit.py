@@ -15,6 +15,7 @@ from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.registry import CPUDispatcher
 
+from margat import _progress
 from margat._threads import keep_to_cpu_limit
 
 # For a small function that is given arrays in an inner loop. Counting references to them would treble the loop's time.
@@ -70,7 +71,7 @@ class _Kernel(CPUDispatcher):
 
 
 class Announcer(event.Listener):
-    """Explains the pause when the cache on disk lacks a kernel."""
+    """Explains the pause when the cache on disk lacks a kernel: in words the first time, and in the progress line."""
 
     spoke = False
 
@@ -80,12 +81,14 @@ class Announcer(event.Listener):
     def on_start(self, event: Any) -> None:
         if not (self.of_any or isinstance(event.data["dispatcher"], _Kernel)):
             return
+        _progress.compiler.begin(id(event.data))
         if not Announcer.spoke:
             Announcer.spoke = True
+            _progress.erase()
             print("margat: compiling kernels for this CPU. They are kept, so only this run waits.", file=sys.stderr)
 
     def on_end(self, event: Any) -> None:
-        pass
+        _progress.compiler.end(id(event.data))
 
 
 event.register("numba:compile", Announcer(of_any=False))
