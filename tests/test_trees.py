@@ -7,6 +7,7 @@ import pytest
 from helpers import command, communities, masks, schema_of, shop, small_graph, tree_inputs
 
 from margat import Graph, NodeClassifier, NodeRegressor, read_graph
+from margat.database import Examples
 from margat.models.forest import Forest
 from margat.models.tree_problem import tree_problem
 from margat.tasks import task_for
@@ -123,6 +124,20 @@ def test_saved_trees_give_catboosts_outputs(monkeypatch, kind):
         models[0].predict(x, "RawFormulaVal", ntree_end=models[0].get_best_iteration() + 1).reshape(900, -1),
         atol=1e-5,
     )
+
+
+def test_sorting_for_catboost_changes_no_tree(monkeypatch):
+    random = np.random.default_rng(0)
+    x = np.c_[random.lognormal(size=(900, 3)), random.poisson(0.3, (900, 2)), np.ones(900), np.full(900, np.nan)]
+    y = (x[:, 0] + x[:, 3] + random.normal(size=900) > 2).astype(np.int64)
+    x[random.random(900) < 0.2, 0] = x[800:, 1] = np.nan
+    x = x.astype(np.float32)
+    task = task_for(y).fit(Examples(np.arange(900), None, y, None, np.zeros(900, np.int8)))
+    problem = tree_problem(task, y[:700], y[700:])
+    plain = Forest.fit(x[:700], x[700:], problem, 0, 30)
+    monkeypatch.setattr("margat.models.forest._SORTED_ROWS", range(1000))
+    np.testing.assert_equal(Forest.fit(x[:700], x[700:], problem, 0, 30).arrays(), plain.arrays())
+    assert len(plain.features) > 5
 
 
 def test_trees_learn_every_task():

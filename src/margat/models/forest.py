@@ -21,6 +21,7 @@ _DEPTH, _PATIENCE, _MOST_ROUNDS = 6, 40, 1000
 _ROWS_PER_LEAF = 16
 _MANY_ROWS = 10_000  # from which steps grow, since the noise in each is small
 _FEWEST_HELD = 25  # fewer would choose the round by luck
+_SORTED_ROWS = range(5000, 200_001)  # fewer sort in no time, and of more CatBoost draws a sample
 _BLOCK = 256
 _UNSEEN = -20.0  # the logit of a class that no training node has
 
@@ -29,6 +30,15 @@ class Grown(NamedTuple):
     forest: "Forest"
     luck: np.ndarray  # the outputs of a `Luck`, for the held-out rows
     gains: np.ndarray  # for each column, how much it changes the outputs
+
+
+def _write_borders(x: np.ndarray, count: int, path: str) -> None:
+    """Those that CatBoost would choose. It spends a third of a short fit on sorting, which NumPy does faster."""
+    from catboost import Pool
+
+    ordered = Pool(np.sort(x, 0))
+    ordered.quantize(border_count=count)
+    ordered.save_quantization_borders(path)
 
 
 def _boosted(
@@ -44,24 +54,23 @@ def _boosted(
     # as they do when they only correct a rule.
     coarse = len(problem.outputs) > 3 and len(x) < _MANY_ROWS
     deepest = 4 if coarse or problem.starts else _DEPTH
-    model = CatBoost(
-        {
-            "loss_function": problem.loss,
-            "iterations": rounds or int(np.clip(2 * len(x), 100, _MOST_ROUNDS if judges else _MOST_ROUNDS // 5)),
-            "learning_rate": 0.16 if coarse else 0.08 * np.clip(len(x) / _MANY_ROWS, 1, 4) ** 0.5,
-            "depth": int(np.clip(np.log2(len(x) / _ROWS_PER_LEAF), 3, problem.depth or deepest)),
-            "rsm": np.clip(2 / np.sqrt(x.shape[1]), 0.05, 0.4).item(),
-            "border_count": 31 if coarse else 63,
-            "leaf_estimation_iterations": 1,
-            "boosting_type": "Plain",
-            "bootstrap_type": "Bernoulli" if len(x) >= 100 else "No",
-            **({"subsample": 0.7} if len(x) >= 100 else {}),
-            "random_seed": seed % 2**31,
-            "thread_count": thread_count(),
-            "allow_writing_files": False,
-            "logging_level": "Silent",
-        }
-    )
+    settings: dict[str, Any] = {
+        "loss_function": problem.loss,
+        "iterations": rounds or int(np.clip(2 * len(x), 100, _MOST_ROUNDS if judges else _MOST_ROUNDS // 5)),
+        "learning_rate": 0.16 if coarse else 0.08 * np.clip(len(x) / _MANY_ROWS, 1, 4) ** 0.5,
+        "depth": int(np.clip(np.log2(len(x) / _ROWS_PER_LEAF), 3, problem.depth or deepest)),
+        "rsm": np.clip(2 / np.sqrt(x.shape[1]), 0.05, 0.4).item(),
+        "border_count": 31 if coarse else 63,
+        "leaf_estimation_iterations": 1,
+        "boosting_type": "Plain",
+        "bootstrap_type": "Bernoulli" if len(x) >= 100 else "No",
+        **({"subsample": 0.7} if len(x) >= 100 else {}),
+        "random_seed": seed % 2**31,
+        "thread_count": thread_count(),
+        "allow_writing_files": False,
+        "logging_level": "Silent",
+    }
+    x = np.asfortranarray(x, np.float32)  # which CatBoost reads in place
     start, held_start = problem.starts or (None, None)
     rows = Pool(x, problem.targets, weight=problem.weights, baseline=start)
     held_out = []
@@ -69,14 +78,19 @@ def _boosted(
         places = np.flatnonzero(problem.held_rows)[judge]
         weights = None if problem.held_weights is None else problem.held_weights[judge]
         baseline = None if held_start is None else held_start[places]
-        held_out.append(Pool(held_x[places], problem.held_targets[judge], weight=weights, baseline=baseline))
+        columns = np.asfortranarray(held_x[places])
+        held_out.append(Pool(columns, problem.held_targets[judge], weight=weights, baseline=baseline))
     patience = _PATIENCE // 2 if coarse else _PATIENCE
-    model.fit(rows, eval_set=held_out or None, early_stopping_rounds=patience, use_best_model=False)
-    curves = [model.evals_result_[f"validation_{number}"] for number in range(len(judges))]
-    best_rounds = [1 + int(np.argmin(losses)) for curve in curves for losses in curve.values()]
     with tempfile.TemporaryDirectory() as folder:
+        if len(x) in _SORTED_ROWS:
+            settings["input_borders"] = str(Path(folder, "borders.tsv"))
+            _write_borders(x, settings["border_count"], settings["input_borders"])
+        model = CatBoost(settings)
+        model.fit(rows, eval_set=held_out or None, early_stopping_rounds=patience, use_best_model=False)
         model.save_model(path := str(Path(folder, "trees.json")), format="json")
         trees = json.loads(Path(path).read_bytes())
+    curves = [model.evals_result_[f"validation_{number}"] for number in range(len(judges))]
+    best_rounds = [1 + int(np.argmin(losses)) for curve in curves for losses in curve.values()]
     splits = sum(len(tree["splits"] or []) for tree in trees["oblivious_trees"])
     if best_rounds and best_rounds[-1] <= splits:  # CatBoost can't keep more trees than the model has splits
         model.shrink(best_rounds[-1])
@@ -125,7 +139,7 @@ class Forest:
         base = np.array(problem.constant, np.float64).clip(_UNSEEN, -_UNSEEN)
         if problem.starts is not None:  # the trees correct a rule, which takes the place of the constant
             base *= 0
-        varies = (np.nan_to_num(x, nan=-np.inf) != np.nan_to_num(x[:1], nan=-np.inf)).any()
+        varies = any(len(np.unique(column)) > 1 for column in x.T)
         if not varies or not problem.outputs:
             return Grown(cls.blank(0, base), luck, np.zeros(x.shape[1]))
         held = np.flatnonzero(problem.held_rows)
