@@ -17,6 +17,7 @@ from margat.database.ways import follow, read_for
 from margat.features.cells import Cell, node_cells
 from margat.features.label_inputs import FOLDS, LabelInputs
 from margat.inputs.input import STATISTICS, Input
+from margat.inputs.kept import kept_values
 from margat.inputs.reductions import segment_statistics
 from margat.inputs.rows import (
     EarlierRows,
@@ -42,8 +43,6 @@ def compute(
     inputs: list[Input], database: Database, examples: Examples, labels: LabelInputs | None = None
 ) -> np.ndarray:
     """`[examples, inputs]` float32. `labels` are those that the inputs may read."""
-    if len(examples) <= _CHUNK:
-        return at_once(inputs, database, examples, labels)
     return mapped(np.asarray, inputs, database, examples, labels)
 
 
@@ -58,22 +57,38 @@ def mapped(
     function: _ByRow, inputs: list[Input], database: Database, examples: Examples, labels: LabelInputs | None = None
 ) -> np.ndarray:
     """`function` of what `compute` gives, row by row, with only a chunk of that in memory at a time."""
-    evaluation = _Evaluation(database, labels, has_many_chunks=len(examples) > _CHUNK)
-    if evaluation.has_many_chunks and not database.links.timed:  # all workers together make what the chunks will share
+    if (kept := kept_values(database, inputs)) is None:
+        return _mapped(function, database, labels, inputs, examples)
+    return function(kept.of(inputs, examples, partial(_mapped, np.asarray, database, labels)))
+
+
+def _mapped(
+    function: _ByRow, database: Database, labels: LabelInputs | None, inputs: list[Input], examples: Examples
+) -> np.ndarray:
+    if len(examples) <= _CHUNK:
+        return function(at_once(inputs, database, examples, labels))
+    evaluation = _Evaluation(database, labels, has_many_chunks=True)
+    if not database.links.timed:  # all workers together make what the chunks will share
         evaluation.of_chunk(inputs, examples[np.arange(0)])
-    places = np.arange(len(examples))
-    return _in_chunks(database, places, lambda part: function(evaluation.of_chunk(inputs, examples[part])))
+    order = np.arange(len(examples))
+    if (to_entity := database.links.to_entity) is not None:  # so that one chunk alone reads an entity's rows
+        order = np.argsort(_entities_of(examples, to_entity, 0)[0], kind="stable")
+    return _in_chunks(database, order, lambda part: function(evaluation.of_chunk(inputs, examples[part])))
 
 
-def _in_chunks(database: Database, numbers: np.ndarray, function: _ByRow) -> np.ndarray:
-    size = _CHUNK * (_TIMED_CHUNKS if database.links.timed else 1)
-    parts = np.array_split(numbers, max(1, -(-len(numbers) // size)))
-    chunks = []
+def _in_chunks(database: Database, order: np.ndarray, function: _ByRow) -> np.ndarray:
+    """A row for each number from 0. `function` is given some of them at a time, in this `order`."""
+    shares_history = database.links.timed and database.links.to_entity is None
+    size = _CHUNK * (_TIMED_CHUNKS if shares_history else 1)
+    parts = np.array_split(order, max(1, -(-len(order) // size)))
+    result = np.empty(0)
     with step("Summarising the linked rows", len(parts)) as progress:
-        for (values,) in _workers.in_turns(parts, lambda part: [function(part)]):
-            chunks.append(values)
+        for part, (values,) in zip(parts, _workers.in_turns(parts, lambda part: [function(part)]), strict=True):
+            if not progress.done:
+                result = np.empty((len(order), *values.shape[1:]), values.dtype)
+            result[part] = values
             progress.done += 1
-    return np.concatenate(chunks)
+    return result
 
 
 def _in_groups(
@@ -175,7 +190,8 @@ class _Evaluation:
         if not self.has_many_chunks:
             return function(nodes)
         if (link, name) not in self._shared:
-            self._shared[link, name] = _in_chunks(self.database, np.arange(link.keys.start, link.keys.stop), function)
+            places = np.arange(len(link.keys))
+            self._shared[link, name] = _in_chunks(self.database, places, lambda part: function(link.keys.start + part))
         return self._shared[link, name][nodes - link.keys.start]
 
     def _of_one_link(
@@ -234,13 +250,19 @@ class _Evaluation:
         return _across(inputs, first, np.arange(len(places)), _statistics(rows, inputs))
 
 
+def _entities_of(examples: Examples, to_entity: LinkIndex, stand_in: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each example's entity, or the `stand_in` for one that has none; and flags for those that have one."""
+    own = to_entity.all_rows(examples.rows)
+    has_key, keys = np.diff(own.pointer) > 0, np.full(len(examples), stand_in)
+    keys[has_key] = own.others
+    return keys, has_key
+
+
 def _of_entities(
     inputs: list[Input], examples: Examples, to_entity: LinkIndex, link: LinkIndex, common: dict[str, Any]
 ) -> np.ndarray:
     """A question's example has one entity, whose rows all of its examples share."""
-    own = to_entity.all_rows(examples.rows)
-    has_key, keys = np.diff(own.pointer) > 0, np.full(len(examples), link.keys.start)
-    keys[has_key] = own.others
+    keys, has_key = _entities_of(examples, to_entity, link.keys.start)
     entities, places = distinct_with_places(keys)
     found = link.all_rows(entities)
     rows = Rows(**common, link=link, found=found, examples=examples, keys=keys, places=places, has_key=has_key)

@@ -58,6 +58,12 @@ class _Reader:
     scales: np.ndarray  # the `span` and the `unit` of `RecentRows`
     start: Linear | None  # a question's rule. On a long tail, the network errs far less when it only corrects that.
 
+    @property
+    def used_summaries(self) -> np.ndarray:
+        """Their places among the `inputs`."""
+        places = self.summarised.places
+        return places if self.start is None else np.union1d(places, self.start.places)
+
     def recent_rows(self, encoded: EncodedDatabase) -> RecentRows:
         layers = 0 if self.settings.model == "mlp" else self.settings.layers
         span, unit = self.scales.tolist()
@@ -71,10 +77,15 @@ class _Reader:
         return Cells(self.own.of(values), self.summarised.of(values), start)
 
     def all_cells(self, encoded: EncodedDatabase, examples: Examples) -> Cells:
-        def side_by_side(values: np.ndarray) -> np.ndarray:
-            return torch.cat(self.cells(values), 1).numpy()
+        used = np.union1d(self.own.places, self.used_summaries)
 
-        joined = mapped(side_by_side, self.inputs, encoded.database, examples, encoded.known_labels)
+        def side_by_side(values: np.ndarray) -> np.ndarray:
+            wide = np.zeros((len(values), len(self.inputs)), np.float32)
+            wide[:, used] = values
+            return torch.cat(self.cells(wide), 1).numpy()
+
+        inputs = [self.inputs[place] for place in used]
+        joined = mapped(side_by_side, inputs, encoded.database, examples, encoded.known_labels)
         return Cells(*torch.from_numpy(joined).split([self.own.width, self.summarised.width, self.task.outputs], 1))
 
 
@@ -216,9 +227,8 @@ class HistoryNetwork(Predictor):
 
 class _HistoryView(InputView):
     def __init__(self, member: HistoryNetwork, encoded: EncodedDatabase, node: int) -> None:
-        reader, used = member.reader, member.reader.summarised.places
-        used = used if reader.start is None else np.union1d(used, reader.start.places)
-        super().__init__(self._with_its_rows, reader.inputs, reader.typical, used, encoded, node)
+        reader = member.reader
+        super().__init__(self._with_its_rows, reader.inputs, reader.typical, reader.used_summaries, encoded, node)
         self.member, self.reader, self.node, self.recent = member, reader, node, reader.recent_rows(encoded)
         self.ways = self.recent.of(self.example)
 

@@ -17,6 +17,7 @@ from margat.database.luck import Luck
 from margat.database.split import Split
 from margat.errors import log_notes, warn
 from margat.features.label_inputs import LabelInputs
+from margat.inputs.kept import keeping_values
 from margat.legacy.settings import completed_settings
 from margat.models.leaks import examine
 from margat.models.predictor import Driver
@@ -209,7 +210,8 @@ def _refit(run: Run, dataset: Dataset, job: Job, drive: Driver) -> Refit | None:
         return None
     known = run.task.learnable(examples.labels) & (examples.known_at is None or np.isfinite(examples.known_at))
     examples = replace(examples, part=np.where(known, TRAIN, NO_PART))
-    database, examples = job.plan.target.as_it_stood(database, examples)
+    if not run.blend.reads_inputs_alone:  # no input depends on later rows, but a network's random draws would
+        database, examples = job.plan.target.as_it_stood(database, examples)
     train = examples.learned
     encoded = run.encoded(database, LabelInputs.of(train, database.num_nodes, run.task.as_inputs))
     known_at = train.time if train.known_at is None else train.known_at
@@ -249,7 +251,7 @@ def train(
     folder = None if destination is None else destination.path
     start = None  # the checkpoint to go on from
     earlier = None  # the identity of the work that is resumed
-    with _progress.shown(progress and first), ExitStack() as stack:
+    with _progress.shown(progress and first), keeping_values(), ExitStack() as stack:
         if destination is not None and (content := _workers.from_first(lambda: _open(destination, stack))):
             from margat.training.checkpoint import Checkpoint
 
