@@ -76,4 +76,7 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Importing PyTorch and Numba makes many lasting objects, which the collector would search again and again.
     gc.set_threshold(100_000)
-    run()
+    try:
+        run()
+    finally:
+        gc.freeze()  # or it would search them all several times more as Python ends, for half a second
