@@ -16,6 +16,7 @@ theme:
   name: readthedocs
   highlightjs: false # it would be fetched from another host
   navigation_depth: 2
+extra_css: [style.css]
 markdown_extensions:
   - codehilite: { guess_lang: false, noclasses: true }
   - toc: { permalink: true }

@@ -11,6 +11,7 @@ import pytest
 from helpers import ROOT, command, python, require, short_reports
 from link_helpers import quick_training
 from manual_helpers import Reader, blocks, missing_lines, shell_lines
+from polars.testing import assert_frame_equal
 from typer.main import get_command
 
 from margat import MargatError
@@ -57,6 +58,13 @@ def test_each_of_the_demos_tables_of_edges_is_cleaned_of_its_own_suspects(demo, 
     for table, file in (("payments", "edges.csv"), ("logins", "logins.csv")):
         left = len(pl.read_csv(demo[0] / file)) - suspects.filter(table=table)["rows"].sum()
         assert len(pl.read_csv(tmp_path / f"clean-{table}.csv")) == left
+
+
+def test_the_command_answers_the_demos_question_as_the_demo_did_in_python(demo, tmp_path):
+    question = ("--time", "placed", "--for-each", "customer", "--predict", "count(*) = 0", "--within", "30d")
+    assert command("train", demo[0] / "orders.csv", *question, "--out", tmp_path / "churn").status == 0
+    assert command("predict", tmp_path / "churn", "--out", tmp_path / "leaving.csv").status == 0
+    assert_frame_equal(*(pl.read_csv(each / "leaving.csv") for each in (tmp_path, demo[0])), abs_tol=1e-5)
 
 
 @pytest.mark.parametrize("page", TO_FOLLOW, ids=name_of)

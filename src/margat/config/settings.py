@@ -47,7 +47,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
 
     model: Model = "cgat"
-    """The kind of network, or `trees` for boosted trees alone. It is `trees` for a question, and otherwise `cgat`."""
+    """The kind of network, or `trees` for boosted trees alone. The default is `cgat`, or for a question `trees`."""
     layers: Whole = _whole(2, high=256)
     """How many layers read a node's neighbours. Each one reaches a link further."""
     hidden: Whole = _whole(32, high=4096)
