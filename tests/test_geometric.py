@@ -270,12 +270,12 @@ with open({str(tmp_path / "conv")!r}, "wb") as file:
     assert_same(experiment)
 
 
-def test_training_and_prediction_do_not_import_pytorch_geometric():
+def test_training_and_prediction_import_neither_pytorch_geometric_nor_pytorchs_compiler():
     script = """
 import sys, margat
 from helpers import small_graph
 graph = small_graph(30)
 margat.NodeClassifier(epochs=1).fit(graph).predict(graph)
-assert "torch_geometric" not in sys.modules
+assert not {"torch_geometric", "torch._dynamo"} & set(sys.modules)
 """
     python("-c", script, cwd=ROOT / "tests")

@@ -14,6 +14,7 @@ from margat import _borrowed, _workers
 from margat.database.holdout import halves
 from margat.database.luck import Luck
 from margat.errors import MargatError, warn
+from margat.training.adam import Adam
 from margat.training.batches import Batch, Batches
 from margat.training.job import Job
 from margat.training.objective import Objective
@@ -38,12 +39,7 @@ class Trainer:
         )
         if self.place.size > 1:
             self.objective = DistributedDataParallel(self.objective)
-        self.optimiser = torch.optim.Adam(
-            networks.parameters(),
-            settings.learning_rate,
-            weight_decay=settings.weight_decay,
-            fused=device.type in ("cpu", "cuda"),
-        )
+        self.optimiser = Adam(networks.parameters(), settings.learning_rate, settings.weight_decay)
         # The averaged weights are the ones that validate, teach, and are kept.
         self.average = copy.deepcopy(networks).eval()
         self._averaged = [weight.data for weight in self.average.parameters()]
@@ -222,21 +218,16 @@ class Trainer:
         names, result = list(self.best), {"validation/kept": self._kept, "validation/fair": self._fair}
         for group, values in (("average", self._averaged), ("weights", self._weights), ("best", self.best.values())):
             result |= {f"{group}/{name}": value for name, value in zip(names, values, strict=True)}
-        for index, state in self.optimiser.state_dict()["state"].items():
-            result |= {f"adam/{names[index]}/{key}": value for key, value in state.items()}
+        for name, state in zip(names, self.optimiser.states, strict=True):
+            result |= {f"adam/{name}/{key}": value for key, value in state.items()}
         return result
 
     def restore(self, tensors: dict[str, Tensor], progress: Progress) -> None:
         if "validation/kept" not in tensors:  # before format 4. No luck is then known, and none is taken off.
             tensors, self._halves = tensors | {"validation/kept": self._kept, "validation/fair": self._fair}, []
         for name, tensor in self.tensors().items():
-            tensor.copy_(tensors[name])
-        state, places = self.optimiser.state_dict(), {name: place for place, name in enumerate(self.best)}
-        for name, tensor in tensors.items():
-            if name.startswith("adam/"):
-                _, weight, key = name.split("/")
-                state["state"].setdefault(places[weight], {})[key] = tensor.clone()
-        self.optimiser.load_state_dict(state)
+            if name in tensors or not name.startswith("adam/"):  # earlier releases kept none for an unused weight
+                tensor.copy_(tensors[name])
         self.progress = progress
 
     def result(self) -> nn.Module:
