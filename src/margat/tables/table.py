@@ -92,6 +92,15 @@ class Table:
         """With these loaded columns added, or in the place of those of their names."""
         return replace(self, frame=pl.DataFrame(self.frame.to_dict() | dict(columns)))
 
+    def only(self, rows: np.ndarray) -> "Table":
+        """With the loaded rows at these places. What is known of their cells is kept."""
+        if len(rows) == self.frame.height and (rows == np.arange(len(rows))).all():
+            return self
+        table = replace(self, frame=self.frame[rows])
+        for name, values in self._values.items():
+            table._values[name] = table.cells(name) if values is self.cells(name) else values[rows]
+        return table
+
     def loaded(self, *, at_most: float = math.inf) -> "Table":
         """With all its rows; or, if it has more than that, with the first few."""
         is_partial = self.lines.rows > at_most

@@ -128,6 +128,15 @@ def holds_dates(text: pl.Series) -> bool:
     return dates > 0 and dates + in_digits >= _MOSTLY * len(text)
 
 
+def may_be_packed_dates(numbers: np.ndarray) -> bool:
+    """Whether half are long, or have two adjacent pairs of digits that could be a month and a day. It is quick."""
+    numbers = np.unique(numbers)
+    short = numbers[(numbers > 100) & (numbers < 1e8) & (numbers == np.floor(numbers))]
+    pairs = short.astype(np.int64)[:, None] // [1, 100, 100**2, 100**3] % 100
+    fits = (pairs >= 1) & (pairs <= LONGEST_MONTH)
+    return bool(2 * ((fits[:, 1:] & fits[:, :-1]).any(1).sum() + (numbers >= 1e8).sum()) > len(numbers))
+
+
 def holds_packed_dates(text: pl.Series) -> bool:
     """Whether whole numbers are dates, as 20240131 and 930101 are.
 

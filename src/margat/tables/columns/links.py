@@ -68,10 +68,10 @@ def made_up_ids(table: Table, links: list[str], times: pl.Series | None, others:
         cells = pl.DataFrame({str(place): as_text(table.values(name)) for place, name in enumerate(sorted(others))})
         parts.append(pl.Series([f"{zlib.crc32(repr(row).encode()):08x}" for row in cells.iter_rows()]))
     frame = pl.DataFrame({str(place): part for place, part in enumerate(parts)} or {"0": ["row"] * table.frame.height})
-    frame = frame.select(id=pl.concat_str(pl.all(), separator="/"))
-    if frame["id"].hash().n_unique() == len(frame):
-        return frame["id"]
-    frame = frame.with_columns(repeat=pl.int_range(pl.len()).over("id"))
-    return frame.select(
-        pl.when(repeat=0).then("id").otherwise(pl.format("{}#{}", "id", pl.col("repeat") + 1))
-    ).to_series()
+    ids = frame.select(id=pl.concat_str(pl.all(), separator="/")).to_series()
+    places = ids.hash().is_duplicated().arg_true()
+    if places.is_empty():
+        return ids
+    count = pl.int_range(1, pl.len() + 1).over("id")
+    numbered = pl.when(count == 1).then("id").otherwise(pl.format("{}#{}", "id", count))
+    return ids.scatter(places, ids.gather(places).to_frame().select(numbered).to_series())

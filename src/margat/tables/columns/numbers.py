@@ -7,6 +7,7 @@ import polars as pl
 from margat.tables.columns.types import DecimalMark
 from margat.tables.formats.plain_values import MISSING
 
+_MISSING = f"(?i)^({'|'.join(map(pl.escape_regex, sorted(MISSING)))})$"
 _ALSO_CODES = {2: ["NA"], 3: ["NAN", "NAT", "NIL"]}  # by length
 TRUTH = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y", "wahr", "vrai", "verdadero", "ja", "oui"), 1.0),
@@ -25,8 +26,8 @@ _CLOCK = (
 
 def without_missing(text: pl.Series) -> pl.Series:
     """With null for each of the usual spellings of a missing value."""
-    missing = text.str.to_lowercase().is_in(MISSING).fill_null(False)
-    return text.set(missing, None) if missing.any() else text
+    missing = text.str.contains(_MISSING)
+    return text.set(missing.fill_null(False), None) if missing.any() else text
 
 
 def words_among_codes(values: pl.Series) -> list[str]:

@@ -16,7 +16,7 @@ def _are_within(numbers: np.ndarray, days: tuple[int, int], unit: str) -> np.nda
 def stamp_unit(numbers: np.ndarray) -> str | None:
     """The unit in which these numbers are Unix time stamps, if any."""
     present = numbers[~np.isnan(numbers)]
-    if not len(present):
+    if not len(present) or present.max() < _SMALLEST:
         return None
     middle = np.quantile(present, 0.5, method="lower")
     return next((unit for unit in _UNITS if _are_within(middle, _STAMP_DAYS, unit)), None)

@@ -18,7 +18,7 @@ def needs_guard(text: pl.Series) -> pl.Series:
 
 
 def unguarded_cell(cell: str) -> str:
-    return re.sub(_GUARDED, r"\1", cell)
+    return re.sub(_GUARDED, r"\1", cell) if cell.startswith(GUARD) else cell
 
 
 def unguarded(cells: pl.LazyFrame) -> pl.LazyFrame:

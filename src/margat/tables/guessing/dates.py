@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from margat.tables.columns.dates import LONGEST_MONTH, holds_dates, holds_packed_dates
+from margat.tables.columns.dates import LONGEST_MONTH, holds_dates, holds_packed_dates, may_be_packed_dates
 from margat.tables.columns.inference import infer_format
 from margat.tables.columns.numbers import without_missing
 from margat.tables.columns.parsing import Parser
@@ -45,6 +45,11 @@ def _holds_dates(draft: Draft, name: str, column: str) -> bool:
         return chosen.startswith("date")
     if values.dtype.is_temporal() or values.dtype.is_nested():
         return values.dtype in (pl.Date, pl.Datetime) and values.count() > 0
+    if (numbers := table.plain_numbers(column)) is not None:  # most are ruled out here, which a wide table needs
+        numbers = numbers[~np.isnan(numbers)]
+        numbers = numbers[:: 1 + len(numbers) // clock.TYPE_SAMPLE]
+        if not may_be_packed_dates(numbers) and stamp_unit(numbers) is None:
+            return False
     filled = (without_missing(values) if values.dtype == pl.String else values).is_not_null().arg_true()
     sample = Parser(
         replace(table, frame=table.frame[filled.gather_every(1 + len(filled) // clock.TYPE_SAMPLE), [ROW, column]]),

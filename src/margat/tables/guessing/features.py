@@ -87,7 +87,7 @@ def guess_formats(
     for name, table in draft.tables.items():
         notes = len(draft.notes)
         if early is not None and not early[name].all():
-            table = table.holding(table.frame.filter(early[name]))
+            table = table.only(np.flatnonzero(early[name]))
         if draft.roles[name].edge_type is not None:
             if name not in edge_tables:
                 raise MargatError(

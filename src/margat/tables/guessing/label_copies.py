@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 
 from margat._arrays import labelled
 from margat.errors import MargatError, choices
@@ -54,33 +53,40 @@ def _filling_tells(filled: np.ndarray, classes: np.ndarray) -> bool:
     return _marks_a_class(filled, classes) or _is_recoding(filled.astype(np.int64), classes)
 
 
-def _follows_number(cells: pl.Series, y: np.ndarray) -> bool:
-    pairs = pl.DataFrame({"cell": cells, "label": y}).fill_nan(None).drop_nulls()
-    is_enough = pairs["label"].n_unique() > 1 and len(pairs) > max(_FEWEST_ROWS, len(y) / 2)
-    if not is_enough:
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Centred on 0. Equal values share the middle of theirs."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts + len(values)) / 2)[places]
+
+
+def _follows_number(cells: np.ndarray, y: np.ndarray) -> bool:
+    filled = ~np.isnan(cells)
+    cells, y = cells[filled], y[filled]
+    counts = np.unique(y, return_counts=True)[1]
+    if len(counts) < 2 or len(y) <= max(_FEWEST_ROWS, len(filled) / 2):
         return False
-    unusual = len(pairs) - pairs["label"].unique_counts().to_numpy().max()
-    if (pairs["cell"] != pairs["label"]).sum() < _SLIPS * unusual:
+    if (cells != y).sum() < _SLIPS * (len(y) - counts.max()):
         return True
-    return abs(pairs.select(pl.corr("cell", "label", method="spearman")).item()) > _SAME_ORDER
+    ours, theirs = _ranks(cells), _ranks(y)
+    return bool(abs(ours @ theirs) > _SAME_ORDER * np.sqrt((ours @ ours) * (theirs @ theirs)))
 
 
-def _how_it_tells(cells: pl.Series, y: np.ndarray, train: np.ndarray) -> str | None:
+def _how_it_tells(cells: np.ndarray, form: ColumnFormat, y: np.ndarray, train: np.ndarray) -> str | None:
     """`cells` has one for each label."""
-    filled, has_label = cells.is_not_null().to_numpy(), labelled(y)
+    filled, has_label = ~np.isnan(cells), labelled(y)
     if _agree(has_label, filled) and filled[has_label].any():
         return _FILLED_WITH_LABEL
-    cells, filled, y = cells.filter(train), filled[train], y[train]
-    codes = cells.rank("dense").fill_null(0).to_numpy().astype(np.int64)
+    cells, filled, y = cells[train], filled[train], y[train]
+    codes = np.unique(np.where(filled, cells, -np.inf), return_inverse=True)[1]
     if y.dtype.kind == "f":
         values, places = np.unique(y, return_inverse=True)
-        is_recoded = len(values) <= _FEW_VALUES and _is_recoding(codes - codes.min(), places)
-        is_copy = is_recoded or (cells.dtype.is_numeric() and _follows_number(cells, y))
+        is_recoded = len(values) <= _FEW_VALUES and _is_recoding(codes, places)
+        is_copy = is_recoded or (form.type == "number" and _follows_number(cells, y))
         return "it is a copy of the label" if is_copy else None
     is_usual = codes == np.bincount(codes).argmax()
     for classes in y.T[:_MOST_LABELS] if y.ndim == 2 else [y]:
         classes = np.unique(classes, return_inverse=True)[1]
-        if _is_recoding(codes - codes.min(), classes):
+        if _is_recoding(codes, classes):
             return "it is a copy of the label"
         if _filling_tells(filled, classes):
             return "whether it is filled tells the label"
@@ -106,19 +112,22 @@ def _tables_beside(tables: MatchedTables) -> Iterator[tuple[str, np.ndarray]]:
                 yield name, rows
 
 
-def _cells(tables: MatchedTables, name: str, rows: np.ndarray) -> Iterator[tuple[str, pl.Series]]:
-    """Of each feature, with null for a row of -1 and for a word that means "missing"."""
-    table = tables.tables[name]
-    parser = Parser(table.holding(table.frame[rows[rows >= 0]]))
-    places = np.where(rows >= 0, np.cumsum(rows >= 0) - 1, np.count_nonzero(rows >= 0))
+def _cells(tables: MatchedTables, name: str, rows: np.ndarray) -> Iterator[tuple[str, np.ndarray, ColumnFormat]]:
+    """Of each feature, with NaN for a row of -1 and for a word that means "missing". A text is its rank."""
+    named, places = np.unique(rows[rows >= 0], return_inverse=True)
+    parser = Parser(tables.tables[name].only(named))
     for column, form in tables.schema.tables[name].features.items():
         if parser.table.values(column).dtype.is_nested() or form.type == "embedding":
             continue
         if form.type == "number":
-            cells = pl.Series(parser.numbers(column, form.decimal), nan_to_null=True)
+            numbers = parser.numbers(column, form.decimal)
+        elif form.type == "boolean" and (flags := parser.table.plain_numbers(column)) is not None:
+            numbers = flags
         else:
-            cells = parser.text(column)
-        yield column, cells.extend_constant(None, 1).gather(places)
+            numbers = parser.text(column).rank("dense").cast(float).to_numpy()
+        cells = np.full(len(rows), np.nan)
+        cells[rows >= 0] = numbers[places]
+        yield column, cells, form
 
 
 def with_kept_columns(tables: MatchedTables) -> MatchedTables:
@@ -143,7 +152,8 @@ def without_label_copies(tables: MatchedTables, y: np.ndarray, train: np.ndarray
     train = train[tables.loaded[sample]] & labelled(y)
     roles, notes = dict(tables.schema.tables), []
     for name, rows in _tables_beside(tables) if train.any() else ():
-        reasons = {column: _how_it_tells(cells, y, train) for column, cells in _cells(tables, name, rows[sample])}
+        features = _cells(tables, name, rows[sample])
+        reasons = {column: _how_it_tells(cells, form, y, train) for column, cells, form in features}
         # Where most columns are so, the unlabelled rows are simply those of which nothing is known.
         are_bare = 2 * list(reasons.values()).count(_FILLED_WITH_LABEL) > len(reasons)
         for column, reason in reasons.items():

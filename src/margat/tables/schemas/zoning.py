@@ -13,6 +13,7 @@ from margat.tables.columns.stamps import stamp_unit
 from margat.tables.columns.types import ColumnFormat
 from margat.tables.schemas import clock
 from margat.tables.schemas.draft import Draft
+from margat.tables.table import Table
 
 _SAMPLE = 1000  # filled cells, in which a zone is looked for
 
@@ -59,9 +60,12 @@ def read_times(draft: Draft, table: str, column: str, form: ColumnFormat, *, who
     return clock.read_moments(parser, column, form, whole_days=whole_days, zone=draft.zone)
 
 
-def _shows_a_zone(values: pl.Series) -> bool:
+def _shows_a_zone(table: Table, column: str) -> bool:
+    values = table.values(column)
     if values.dtype != pl.String:
         return getattr(values.dtype, "time_zone", None) is not None
+    if table.plain_numbers(column) is not None:
+        return False
     sample = values.drop_nulls().head(_SAMPLE)
     return sample.str.contains(r"\d:\d\d.*" + ZONE).any() and holds_dates(sample)
 
@@ -71,7 +75,7 @@ def settle_calendar(draft: Draft) -> None:
     for name, table in draft.tables.items():
         for column in draft.free_columns(name) if draft.calendar is None else ():
             chosen = draft.types[name].get(column, "date")
-            if chosen.startswith("date") and _shows_a_zone(table.values(column)):
+            if chosen.startswith("date") and _shows_a_zone(table, column):
                 form = draft.roles[name].columns.get(column) or clock.time_format(draft.parser(name), column, chosen)
                 if form.type == "date":
                     _take_calendar(draft, draft.parser(name), column, form)

@@ -1,6 +1,6 @@
 """A question about each entity's future. Its examples are a table of their own, which is then a dated column."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from margat.features.drift import DataSummary
 from margat.inputs import Input
 from margat.inputs.book import split_key
 from margat.inputs.offers import Offers
-from margat.inputs.query.trained import Trained
 from margat.tables.guessing.label_copies import with_kept_columns
 from margat.tables.schemas.asking import Aggregate, Question
 from margat.tables.schemas.matched import Ask, MatchedTables
@@ -25,13 +24,15 @@ from margat.targets.question import rules, steps
 from margat.targets.question.activity import activity_changes, summarise_activity
 from margat.targets.question.offers import QuestionOffers
 from margat.targets.question.periods import has_room_to_train
-from margat.targets.question.query.present import QuestionTables
-from margat.targets.question.query.query import QuestionQuery
 from margat.targets.question.routes import routes_of
 from margat.targets.question.words import sentence_of
 from margat.targets.target import NOT_FOR_LINKS, STORE_SERVES_ANY_RUN, Work
 from margat.tasks import Amounts, Classes, Numbers, Task
 from margat.tasks.net_amounts import NetAmounts
+
+if TYPE_CHECKING:
+    from margat.inputs.query.query import Query
+    from margat.inputs.query.trained import Trained
 
 
 class QuestionTarget(DatedTarget):
@@ -157,7 +158,10 @@ class QuestionTarget(DatedTarget):
     def present_text(self, database: Database) -> str:
         return self.question.time_text(self.present(database))
 
-    def query(self, trained: Trained, ask: Ask | None) -> QuestionQuery:
+    def query(self, trained: "Trained", ask: Ask | None) -> "Query":
+        from margat.targets.question.query.present import QuestionTables
+        from margat.targets.question.query.query import QuestionQuery
+
         return QuestionQuery(QuestionTables(trained, self.question, ask.as_of if ask else None))
 
     def timelines(self, links: Links) -> list[tuple[LinkIndex, ...]]:
