@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from margat import MargatError, NodeClassifier, read_graph
 from margat.analysis.summary import summarise
-from margat.features.text import encode_text, fit_text, terms
+from margat.features.text import encode_text, fit_text
 
 LINK = pl.DataFrame({"source": ["n0"], "target": ["n1"]})
 DAYS = [datetime.datetime(2021, 1, 1) + datetime.timedelta(days=37 * n) for n in range(12)]
@@ -103,12 +103,25 @@ def test_long_text_is_scikit_learns_tf_idf():
     random = np.random.default_rng(0)
     texts = [" ".join(random.choice([f"word{n}" for n in range(40)], 20)) for _ in range(30)]
     expected = TfidfVectorizer(sublinear_tf=True, min_df=2).fit_transform(texts)
-    np.testing.assert_allclose(encode_text(texts, fit_text(texts)).toarray(), expected.toarray(), atol=1e-4)
+    np.testing.assert_allclose(
+        encode_text(texts, fit_text(texts, np.ones(30, int))).toarray(), expected.toarray(), atol=1e-4
+    )
+
+
+def test_a_text_that_recurs_counts_once_for_each_of_its_rows():
+    random = np.random.default_rng(0)
+    texts = random.choice([" ".join(random.choice([f"word{n}" for n in range(90)], 20)) for _ in range(8)], 300)
+    graph = read_graph(pl.DataFrame({"id": [f"n{row}" for row in range(300)], "a": texts}), LINK, types={"a": "text"})
+    expected = TfidfVectorizer(sublinear_tf=True, min_df=2).fit_transform(texts)
+    np.testing.assert_allclose(graph.x.toarray(), expected.toarray(), atol=1e-4)
 
 
 def test_text_in_any_script_shares_terms():
-    assert set(terms("中国好声音", False)) & set(terms("好声音乐", False))
-    assert terms("हिन्दी समाचार। ПРИВЕТ", False) == ["हिन्दी", "समाचार", "привет"]
+    def terms(text):
+        return set(fit_text([text + " x" * 12], np.array([2]))["terms"]) - {"x"}
+
+    assert terms("中国好声音") & terms("好声音乐")
+    assert terms("हिन्दी समाचार। ПРИВЕТ") == {"हिन्दी", "समाचार", "привет"}
 
 
 @pytest.mark.parametrize(

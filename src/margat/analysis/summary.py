@@ -71,7 +71,7 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
         "edges": database.num_edges,
         "directed": database.directed,
         "graphs": 1 if database.graph_id is None else int(database.graph_id.max()) + 1,
-        "features": database.x.shape[1],
+        "features": database.features.shape[1],
         "edge_features": 0 if database.edge_attr is None else database.edge_attr.shape[1],
         "merged_edges": topology.merged,
         "self_loops": int((database.edge_index[0] == database.edge_index[1]).sum()),

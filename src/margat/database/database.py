@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from margat._arrays import Matrix, rows_of
+from margat.database.blocks import Blocks, whole_matrix
 from margat.database.edges import Edges, PlainEdges
 from margat.database.examples import Examples
 from margat.database.links import Links
@@ -32,7 +33,7 @@ class LinkDoubt(Protocol):
 class Database:
     ids: np.ndarray  # of the table to predict
     edges: Edges
-    x: Matrix = None  # a row for each node of every table; None until the tables are encoded
+    features: Matrix | Blocks = None  # a row for each node of every table; None until the tables are encoded
     graph_id: np.ndarray | None = None  # in a collection, each node's graph
     graph_names: np.ndarray | None = None
     # A graph of arrays has none of these.
@@ -40,9 +41,14 @@ class Database:
     measures: np.ndarray | None = None  # by node: what a question aggregates, then codes to count distinct values by
     schema: Schema | None = None
     tables: MatchedTables | None = None
-    encoder: Any = None  # the `Encoder` that made `x` and `edge_attr`
+    encoder: Any = None  # the `Encoder` that made `features` and `edge_attr`
     notes: list[str] = field(default_factory=list)
     doubts: Mapping[str, LinkDoubt] = field(default_factory=dict)  # of the links that a run found noisy, by name
+
+    @property
+    def x(self) -> Matrix:
+        """All the `features` as one matrix, which for linked tables is costly and is made only now."""
+        return whole_matrix(self.features)
 
     @property
     def links(self) -> Links:
@@ -76,7 +82,7 @@ class Database:
 
     @property
     def directed(self) -> bool:
-        return self.topology.directed
+        return self.edges.directed
 
     @property
     def ids_repeat(self) -> bool:
@@ -116,7 +122,7 @@ class Database:
         return replace(
             self,
             ids=self.ids[rows],
-            x=rows_of(self.x, nodes),
+            features=self.features.only(nodes) if isinstance(self.features, Blocks) else rows_of(self.features, nodes),
             cells=self.cells_of(nodes),
             measures=None if self.measures is None else self.measures[nodes],
             graph_id=None if self.graph_id is None else self.graph_id[rows],

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from margat.database.blocks import row_checksums
 from margat.database.database import Database
 from margat.database.examples import Examples
 from margat.tables.split_names import TRAIN, VAL
@@ -28,8 +29,12 @@ def label_digest(examples: Examples) -> str:
 
 def data_digests(database: Database, examples: Examples) -> dict[str, str]:
     """Of all that training reads, which leaves out the test labels."""
+    if database.topology.timed:  # of whose matrix the trees read only a little
+        features = {"columns": digest(row_checksums(database.features))}
+    else:
+        features = {"node features": digest(database.x)}
     return {
-        "node features": digest(database.x),
+        **features,
         "edges": digest(database.edge_index, np.array(database.directed), database.graph_id),
         "edge features": digest(
             database.edge_attr,

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import polars as pl
@@ -15,13 +15,25 @@ from margat.graph.topology import Topology
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Edges(ABC):
-    topology: Topology
     attr: np.ndarray | None = None  # each edge's features
     cells: np.ndarray | None = None  # and its real cells, where the edges are of one kind and come from tables
+
+    if TYPE_CHECKING:  # since one kind has it as a field
+
+        @property
+        def topology(self) -> Topology: ...
 
     @property
     @abstractmethod
     def links(self) -> Links: ...
+
+    @property
+    @abstractmethod
+    def directed(self) -> bool: ...
+
+    @abstractmethod
+    def with_topology(self, topology: Topology) -> Self:
+        """Its rows stay as they are."""
 
     @abstractmethod
     def merged(self) -> "PlainEdges":
@@ -66,11 +78,19 @@ class Edges(ABC):
 class PlainEdges(Edges):
     """Of one kind, with no times and no repeats. They stand for their own rows, so that nothing is kept twice."""
 
+    topology: Topology
     table: str = "edges"
 
     @cached_property
     def links(self) -> Links:
         return Links.of_plain_graph(self.topology, self.table, self.attr, self.cells)
+
+    @property
+    def directed(self) -> bool:
+        return self.topology.directed
+
+    def with_topology(self, topology: Topology) -> Self:
+        return replace(self, topology=topology)
 
     def merged(self) -> Self:
         return self
@@ -79,7 +99,7 @@ class PlainEdges(Edges):
         return None
 
     def with_links(self, links: Links) -> Edges:
-        edges = LinkedEdges.of(links, topology_of(links, repeats_are_rare=True))
+        edges = LinkedEdges.of(links, Merger(links, topology_of(links, repeats_are_rare=True)))
         return edges.merged() if edges.topology.history is None else edges
 
     def with_columns(self, values: dict[str, np.ndarray], cells: dict[str, np.ndarray]) -> Self:
@@ -105,20 +125,47 @@ class PlainEdges(Edges):
         return {}
 
 
+class Merger:
+    """Merges rows into distinct edges when those are first asked for, since trees read only the rows."""
+
+    def __init__(self, links: Links, topology: Topology | None = None) -> None:
+        self._links, self._topology = links, topology
+
+    @property
+    def topology(self) -> Topology:
+        if self._topology is None:
+            self._topology = topology_of(self._links)
+        return self._topology
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LinkedEdges(Edges):
     """With kinds, repeats or times. They keep the rows that they were merged from."""
 
     rows: Links
+    merger: Merger  # which its copies share
 
     @classmethod
-    def of(cls, links: Links, topology: Topology) -> Self:
-        attr, cells = edge_attr_of(links, topology), edge_cells_of(links, topology)
-        return cls(rows=links, topology=topology, attr=attr, cells=cells)
+    def of(cls, links: Links, merger: Merger) -> Self:
+        if not links.values:
+            return cls(rows=links, merger=merger)
+        attr, cells = edge_attr_of(links, merger.topology), edge_cells_of(links, merger.topology)
+        return cls(rows=links, merger=merger, attr=attr, cells=cells)
+
+    @property
+    def topology(self) -> Topology:
+        return self.merger.topology
 
     @property
     def links(self) -> Links:
         return self.rows
+
+    @property
+    def directed(self) -> bool:
+        return self.rows.timed or self.rows.one_way
+
+    def with_topology(self, topology: Topology) -> Self:
+        return replace(self, merger=Merger(self.rows, topology))
 
     def merged(self) -> PlainEdges:
         main = self.rows.tables[0].name
@@ -130,16 +177,14 @@ class LinkedEdges(Edges):
         return times.at[rows] if times is not None and self.rows.tables[0].dating == "own" else None
 
     def with_links(self, links: Links) -> Self:
-        return self.of(links, topology_of(links))
+        return self.of(links, Merger(links))
 
     def with_columns(self, values: dict[str, np.ndarray], cells: dict[str, np.ndarray]) -> Self:
-        return self.of(self.rows.with_values(values, cells), self.topology)
+        return self.of(self.rows.with_values(values, cells), self.merger)
 
     def with_cells(self, cells: dict[str, np.ndarray]) -> Self:
         links = self.rows.with_values(self.rows.values, cells)
-        if links.typed:
-            return replace(self, rows=links)
-        return replace(self, rows=links, cells=edge_cells_of(links, topology_of(links)))  # a store keeps no rows' edges
+        return replace(self, rows=links, cells=edge_cells_of(links, self.topology))
 
     def without(self, flags: np.ndarray) -> Self:
         return self.with_links(links_without(self.rows, self.topology, flags))

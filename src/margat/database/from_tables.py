@@ -7,9 +7,8 @@ import numpy as np
 
 from margat._progress import step
 from margat.database.database import Database
-from margat.database.edges import LinkedEdges
+from margat.database.edges import LinkedEdges, Merger
 from margat.database.links import Links
-from margat.database.merging import topology_of
 from margat.database.rows import ALWAYS, NodeTable, Relation, Times
 from margat.tables.formats.lines import ROW
 from margat.tables.schemas.matched import MatchedTables
@@ -158,8 +157,8 @@ def measures_of(matched: MatchedTables, links: Links) -> np.ndarray | None:
 def database_of(matched: MatchedTables) -> Database:
     """With no features yet: an `Encoder` makes those."""
     links = links_of(matched)
-    edges, graphs = LinkedEdges(rows=links, topology=topology_of(links)), matched.graphs
-    needs_its_rows = links.typed or edges.topology.history is not None or matched.link_rows is not None
+    edges, graphs = LinkedEdges(rows=links, merger=Merger(links)), matched.graphs
+    needs_its_rows = links.typed or matched.link_rows is not None or edges.topology.history is not None
     return Database(
         ids=matched.ids.to_numpy(),
         edges=edges if needs_its_rows else edges.merged(),

@@ -152,9 +152,13 @@ class LinkIndex:
         if not self.timed:
             return found, np.empty(0)
         known = self.times(found).known
+        breaks_ties = self.other_type == 0 and not self.tables[0].asked  # so that the order of the rows changes nothing
+        out_of_order = np.flatnonzero(known[1:] <= known[:-1] if breaks_ties else known[1:] < known[:-1]) + 1
+        if np.isin(out_of_order, found.pointer, kind="table").all():  # only where a key begins, as in most logs
+            return found, known
         columns = {"owner": found.owners, "known": known}
-        if self.other_type == 0 and not self.tables[0].asked:  # ties fall the same way in any order of the rows
-            columns["id"] = self.tables[0].ids.rank("ordinal").to_numpy()[found.others]
+        if breaks_ties:
+            columns["id"] = self.tables[0].ranks[found.others]
         order = pl.DataFrame(columns).select(pl.arg_sort_by(list(columns), maintain_order=True)).to_series().to_numpy()
         return Found(found.pointer, found.rows[order], found.others[order]), known[order]
 

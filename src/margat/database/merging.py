@@ -100,13 +100,15 @@ def _history(links: Links, topology: Topology, pairs: np.ndarray, lists: list[_R
         [np.full(rows.pairs.shape[1], ALWAYS) if rows.times is None else rows.times for rows in lists]
     )
     dated = np.isfinite(times)
-    edges, first, last = _edge_of_row(topology)[dated], np.full(len(history), np.inf), np.full(len(history), ALWAYS)
-    np.minimum.at(first, edges, times[dated])
-    np.maximum.at(last, edges, times[dated])
-    dated = np.isfinite(last)
-    history[dated, 1] = last[dated] - first[dated]
+    last = np.where(dated, times, ALWAYS)
+    if topology.edge_of_row is not None:
+        edges, first, last = topology.edge_of_row[dated], np.full(len(history), np.inf), np.full(len(history), ALWAYS)
+        np.minimum.at(first, edges, times[dated])
+        np.maximum.at(last, edges, times[dated])
+        dated = np.isfinite(last)
+        np.subtract(last, first, out=history[:, 1], where=dated)
     if links.timed and links.times is not None:
-        history[dated, 2] = links.times.at[topology.index[1, dated]] - last[dated]
+        np.subtract(links.times.at[topology.index[1]], last, out=history[:, 2], where=dated)
     return history
 
 
@@ -136,10 +138,8 @@ def topology_of(links: Links, *, repeats_are_rare: bool = False) -> Topology:
     return replace(topology, history=_history(links, topology, pairs, lists), first_line=lines)
 
 
-def edge_attr_of(links: Links, topology: Topology) -> np.ndarray | None:
+def edge_attr_of(links: Links, topology: Topology) -> np.ndarray:
     """The mean of each edge's encoded rows. Each table has columns of its own, which are 0 for the others."""
-    if not links.values:
-        return None
     starts = dict(zip(links.values, np.cumsum([0, *(each.shape[1] for each in links.values.values())]), strict=False))
     values = np.zeros(
         (topology.num_edges + topology.merged, sum(each.shape[1] for each in links.values.values())), np.float32
@@ -166,8 +166,6 @@ def rows_by_kind(links: Links, topology: Topology) -> Iterator[tuple[Relation, n
     """For each kind of edge: its relation, its rows' places there, and the edge that each of those became."""
     lists = _all_rows(links)
     counts = [rows.pairs.shape[1] for rows in lists]
-    if topology.edge_of_row is None and sum(counts) != topology.num_edges:  # a store keeps no rows' edges
-        topology = topology_of(links)
     for rows, edges in zip(lists, np.split(_edge_of_row(topology), np.cumsum(counts)), strict=False):
         yield rows.relation, np.arange(len(rows.relation.rows))[rows.places], edges
 

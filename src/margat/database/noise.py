@@ -71,7 +71,7 @@ def add_copies(database: Database, pairs: np.ndarray, originals: np.ndarray) -> 
     new = new[~database.topology.linked(*pairs[:, new])]
     topology = database.topology.with_copies(pairs[:, new], originals[new])
     lenders = np.r_[: database.num_edges, originals[new]]
-    edges = replace(database.edges, topology=topology).with_features_of(database.edges, lenders)
+    edges = database.edges.with_topology(topology).with_features_of(database.edges, lenders)
     return replace(database, edges=edges), new
 
 

@@ -105,5 +105,5 @@ def with_rows(whole: Database, part: Part, new: NewRows) -> Overlay:
         measures = np.concatenate([old.measures, new.measures[is_new]])[order]
     count = int(links.starts[1] - part.links.starts[1])
     ids = np.concatenate([old.ids, new.ids.head(count).to_numpy()])
-    database = replace(old, ids=ids, x=x, cells=cells, measures=measures).with_links(links)
+    database = replace(old, ids=ids, features=x, cells=cells, measures=measures).with_links(links)
     return Overlay(database, old_numbers, new_numbers[:count])

@@ -1,6 +1,7 @@
 """The rows of a database: those that are nodes, and those that link two nodes."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
@@ -37,6 +38,11 @@ class NodeTable:
     dating: Literal["own", "linked", "first use"] = "linked"
     asked: bool = False  # whether its rows are a question's examples, which never happened, and so are no history
     start: float = ALWAYS  # before which it has no rows, so that a window which reaches further back is not whole
+
+    @cached_property
+    def ranks(self) -> np.ndarray:
+        """Each row's place in the order of the ids."""
+        return self.ids.rank("ordinal").to_numpy()
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from margat._arrays import Matrix, row_chunks, rows_of
 from margat.database import Database
+from margat.database.blocks import Blocks
 from margat.database.index import LinkIndex, Step
 from margat.database.links import OTHER_LINKS
 from margat.errors import MargatError
@@ -124,7 +125,7 @@ def features_by_table(database: Database) -> dict[str, list[Feature]]:
     """The tables of nodes come first, in their order."""
     if database.encoder is not None:
         return database.encoder.features
-    x, links = database.x, database.links
+    x, links = database.features, database.links
     nodes = {
         table.name: array_features(table.name, x.shape[1], are_numbers=not sparse.issparse(x)) for table in links.tables
     }
@@ -142,9 +143,11 @@ def cell_matrix(columns: list[EncodedColumn], rows: int) -> np.ndarray:
     return np.stack(cells, 1, dtype=np.float32) if cells else np.empty((rows, 0), np.float32)
 
 
-def _picked(matrix: Matrix, rows: np.ndarray, places: list[int]) -> np.ndarray:
+def _picked(matrix: Matrix | Blocks, rows: np.ndarray, places: list[int]) -> np.ndarray:
     if max(places, default=-1) >= matrix.shape[1]:
         raise MargatError(OTHER_LINKS)
+    if isinstance(matrix, Blocks):
+        return matrix.picked(rows, np.array(places, np.int64))
     if sparse.issparse(matrix):
         return matrix[rows][:, places].toarray()
     return rows_of(matrix, rows).take(places, 1)
@@ -179,7 +182,7 @@ def node_cells(database: Database, node_type: int, cells: list[Cell], nodes: np.
     return _read(
         database,
         cells,
-        encoded=lambda places: _picked(database.x, nodes, places),
+        encoded=lambda places: _picked(database.features, nodes, places),
         real=lambda places: _picked(database.cells[node_type], rows, places),
     )
 

@@ -1,5 +1,6 @@
 """Turns one column into features. A fitted column is a plain dictionary, saved as JSON."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,8 +8,9 @@ import polars as pl
 from scipy import sparse
 
 from margat._arrays import Matrix
+from margat.database.blocks import Block
 from margat.features.text import encode_text, fit_text
-from margat.tables.columns.parsing import Parser, as_text
+from margat.tables.columns.parsing import Parser, as_text, distinct_texts
 from margat.tables.columns.types import ColumnFormat
 from margat.tables.names import fold
 
@@ -17,6 +19,7 @@ Column = dict[str, Any]
 _HEAVY_TAIL = 8  # interquartile ranges from the median
 _FARTHEST = 12.0  # standard deviations; a new graph's outliers stop here
 _NULL = "\\N"  # as databases export it; unlike "NA" or "none", it is never a category
+_FOLDED_NULL = fold(_NULL)
 _QUARTILES = np.array([0.25, 0.5, 0.75])
 
 
@@ -24,6 +27,11 @@ class EncodedColumn(NamedTuple):
     features: Matrix  # as a network reads them
     cells: np.ndarray | None = None  # of a column that `has_cells`, with NaN for an empty one
     imputed: int = 0  # how many values the features make up
+    shared: np.ndarray | None = None  # each row's place among the features, if rows with the same cell share one
+
+    @property
+    def block(self) -> Block:
+        return Block(self.features, self.shared)
 
 
 def has_cells(state: Column) -> bool:
@@ -67,13 +75,14 @@ def original_numbers(features: np.ndarray, state: Column) -> np.ndarray:
 
 def folded(values: pl.Series) -> pl.Series:
     """The category that each text is."""
-    return pl.Series([fold(value) for value in values], dtype=pl.String).str.replace(r"^(-?\d+)\.0+$", "$1")
+    texts = [None if value is None else fold(value) for value in values.to_list()]
+    return pl.Series(texts, dtype=pl.String).str.replace(r"^(-?\d+)\.0+$", "$1")
 
 
-def _folded(parser: Parser, name: str) -> pl.Series:
-    text = as_text(parser.table.values(name))
-    values = text.drop_nulls().unique()
-    return text.replace(values, folded(values))
+def _counted(parser: Parser, name: str) -> tuple[pl.Series, np.ndarray]:
+    """A column's different texts, and how many rows have each."""
+    texts, counts = as_text(parser.table.values(name)).value_counts()
+    return texts, counts.to_numpy().astype(np.int64)
 
 
 def fit_column(parser: Parser, name: str, form: ColumnFormat, most_categories: int) -> Column:
@@ -84,17 +93,16 @@ def fit_column(parser: Parser, name: str, form: ColumnFormat, most_categories: i
     if kind == "boolean":
         return state | {"missing": bool(np.isnan(parser.booleans(name)).any())}
     if kind == "category":
-        counts = (
-            _folded(parser, name)
-            .replace(fold(_NULL), None)
-            .drop_nulls()
-            .alias("value")
-            .value_counts()
-            .sort("count", "value", descending=[True, False])
-        )
-        return state | {"values": sorted(counts["value"][:most_categories])}
+        texts, counts = _counted(parser, name)
+        totals = Counter[str]()
+        for value, count in zip(folded(texts).to_list(), counts.tolist(), strict=True):
+            if value not in (None, _FOLDED_NULL):
+                totals[value] += count
+        commonest = sorted(sorted(totals), key=totals.__getitem__, reverse=True)
+        return state | {"values": sorted(commonest[:most_categories])}
     if kind == "text":
-        return state | fit_text(as_text(parser.table.values(name)).replace(_NULL, None).fill_null("").to_list())
+        texts, counts = _counted(parser, name)
+        return state | fit_text(["" if text in (None, _NULL) else text for text in texts.to_list()], counts)
     vectors = parser.vectors(name, None)
     mean = np.nansum(vectors, 0) / np.isfinite(vectors).sum(0).clip(1)
     # One scale for all dimensions keeps the angles. Its length lies between one column's and all theirs.
@@ -117,16 +125,18 @@ def _amounts(parser: Parser, name: str, form: ColumnFormat, state: Column) -> np
 def encode_column(parser: Parser, name: str, form: ColumnFormat, state: Column) -> EncodedColumn:
     kind = state["type"]
     if kind == "text":
-        return EncodedColumn(encode_text(as_text(parser.table.values(name)).fill_null("").to_list(), state))
+        texts, shared = distinct_texts(parser.table.values(name))
+        return EncodedColumn(encode_text([text or "" for text in texts.to_list()], state), shared=shared)
     if kind == "category":  # one that training never saw is all zeros
-        cells = _folded(parser, name)
+        texts, shared = distinct_texts(parser.table.values(name))
+        cells = folded(texts)
         if parser.table.values(name).dtype.is_decimal():  # 0.10 is the category that was written 0.1
             shorter = cells.str.replace(r"(\.\d*[1-9])0+$", "$1")
             cells = cells.zip_with(cells.is_in(state["values"]).fill_null(True), shorter)
         codes = cells.cast(pl.Enum(state["values"]), strict=False).to_physical()
         known = codes.is_not_null().to_numpy()
         parts = (np.ones(known.sum(), np.float32), codes.drop_nulls().to_numpy(), np.r_[0, known.cumsum()])
-        return EncodedColumn(sparse.csr_array(parts, shape=(len(codes), len(state["values"]))))
+        return EncodedColumn(sparse.csr_array(parts, shape=(len(codes), len(state["values"]))), shared=shared)
     if kind == "embedding":
         values = parser.vectors(name, len(state["mean"]))
         block = np.nan_to_num((values - state["mean"]) / state["deviation"]).clip(-_FARTHEST, _FARTHEST)

@@ -20,7 +20,7 @@ def runs_ahead(days: np.ndarray, train: np.ndarray, val: np.ndarray) -> bool:
 
 def fit_date(days: np.ndarray, now: np.ndarray | None, trend: Trend) -> Column:
     known = days[~np.isnan(days)]
-    cycles = ["year", "week", "day"] if (known % 1).any() else ["year", "week"]
+    cycles = ["year", "week", "day"] if (known != np.floor(known)).any() else ["year", "week"]
     if trend == "none" and (not len(known) or np.ptp(known) < 2 * CYCLES["year"]):
         cycles.remove("year")  # it would be the date in disguise
     state = fit_number(days if now is None or trend != "age" else now - days) | {"cycles": cycles}
@@ -32,11 +32,13 @@ def fit_date(days: np.ndarray, now: np.ndarray | None, trend: Trend) -> Column:
 def encode_date(days: np.ndarray, now: np.ndarray | None, state: Column) -> EncodedColumn:
     trend = state.get("trend", "date")
     cells = now - days if now is not None and trend == "age" else days
-    features = number_features(np.minimum(cells, state.get("latest", np.inf)), state)
+    is_new = np.ones(len(days), bool)  # adjacent rows of a log often have one time, and then share their features
+    is_new[1:] = (days[1:] != days[:-1]) | (cells[1:] != cells[:-1])
+    features = number_features(np.minimum(cells[is_new], state.get("latest", np.inf)), state)
     if trend == "none":
-        features[0] = np.zeros(len(days))
+        features[0] = np.zeros(len(features[0]))
     for cycle in state["cycles"]:
-        angle = 2 * np.pi * days / CYCLES[cycle]
+        angle = 2 * np.pi * days[is_new] / CYCLES[cycle]
         features += [np.nan_to_num(np.sin(angle)) / 2, np.nan_to_num(np.cos(angle)) / 2]
-    block = np.stack(features, 1).astype(np.float32)
-    return EncodedColumn(block, None if trend == "none" else cells, int(np.isnan(days).sum()))
+    block, shared = np.stack(features, 1, dtype=np.float32), np.cumsum(is_new, dtype=np.int32) - 1
+    return EncodedColumn(block, None if trend == "none" else cells, int(np.isnan(days).sum()), shared)

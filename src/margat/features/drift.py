@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict
-from scipy.special import bdtrc
 
 from margat.database import Database
 from margat.features.cells import array_features, node_cells
@@ -78,7 +77,7 @@ def _table_cells(parser: Parser, name: str, column: Column, database: Database, 
         return _Cells(numbers, np.isnan(numbers))
     cells = _Cells(empty=parser.table.values(name).is_null().to_numpy())
     if column["type"] in ("category", "text"):
-        block = encode_column(parser, name, form, column).features
+        block = encode_column(parser, name, form, column).block.expanded()
         cells.unseen = (np.diff(block.indptr) == 0)[~cells.empty]  # type: ignore[assignment, operator]
         cells.seen_once = int((np.bincount(block.indices) == 1).sum()) if column["type"] == "category" else 0
     return cells
@@ -102,15 +101,16 @@ def _columns(database: Database, visible: dict[str, np.ndarray] | None, past: Da
     if tables is not None and from_tables:
         for table_name, columns in encoder.columns.items():
             table, roles = tables.tables[table_name], tables.schema.tables[table_name]
-            frame = table.frame if visible is None else table.frame.filter(visible[table_name])
-            parser, names = Parser(table.holding(frame[_sample(len(frame))]), tables.schema.decimal), set(table.columns)
+            rows = np.arange(table.frame.height) if visible is None else np.flatnonzero(visible[table_name])
+            rows = rows[_sample(len(rows))]
+            parser, names = Parser(table.only(rows), tables.schema.decimal), set(table.columns)
             for column in columns:
                 name = column["name"] if column["name"] in names else find(table.columns, column["name"])
                 if name is not None and column["name"] in roles.columns:
                     label = column["name"] if table_name == tables.schema.main else f"{table_name}.{column['name']}"
                     cells = _table_cells(parser, name, column, database, table_name)
                     if column["type"] == "category" and visible is not None and table_name in tables.times:
-                        times = tables.times[table_name][visible[table_name]][_sample(len(frame))]
+                        times = tables.times[table_name][rows]
                         cells.unseen = None if _passes_with_time(parser.table.values(name), times) else cells.unseen
                     yield label, cells
     if from_tables and encoder.matrix is None:
@@ -123,8 +123,8 @@ def _columns(database: Database, visible: dict[str, np.ndarray] | None, past: Da
             each for each in numbers if not each.column or (each.column["type"] == "number" and not from_tables)
         ]
     read = [feature.cell for feature in features[:_MOST_FEATURES]]
-    rows = node_cells(past, 0, read, np.arange(past.num_nodes)[_sample(past.num_nodes)])
-    for cell, values in zip(read, rows.T, strict=True):
+    cells_by_row = node_cells(past, 0, read, np.arange(past.num_nodes)[_sample(past.num_nodes)])
+    for cell, values in zip(read, cells_by_row.T, strict=True):
         yield str(cell), _Cells(values)
 
 
@@ -145,6 +145,8 @@ def summarise_data(database: Database, visible: dict[str, np.ndarray] | None, pa
 
 def _is_commoner(flags: np.ndarray, before: float) -> bool:
     """Whether more are set than chance could make of a share a little above the old one."""
+    from scipy.special import bdtrc
+
     return bool(len(flags) and bdtrc(int(flags.sum()) - 1, len(flags), min(1.0, before + 0.05)) < _CHANCE)
 
 
@@ -153,9 +155,9 @@ def _column_change(cells: _Cells, before: ColumnSummary) -> str | None:
         (cells.empty, before.empty, "empty"),
         (cells.unseen, before.unseen, "unseen in training"),
     ):
-        if flags is None or share is None or not _is_commoner(flags, share):
+        if flags is None or share is None or not len(flags):
             continue
-        if flags.mean() > min(share + _SHARE, (1 + share) / 2):
+        if flags.mean() > min(share + _SHARE, (1 + share) / 2) and _is_commoner(flags, share):
             return f"{flags.mean():.0%} of its values are {words}, where {share:.0%} were expected"
     if before.sizes is None or not len(cells.sizes):
         return None

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from margat._arrays import Matrix
 from margat.database import Database, Examples
+from margat.database.blocks import Blocks, whole_matrix
 from margat.errors import MargatError
 from margat.features.label_inputs import LabelInputs
 from margat.features.scales import Scales
@@ -20,9 +21,9 @@ if TYPE_CHECKING:
     from margat.kernels.cpu.evidence import Cosine
 
 
-def node_matrix(database: Database) -> Matrix:
+def node_matrix(database: Database) -> Matrix | Blocks:
     """The graph's features or, if it has none, some made from its structure."""
-    return database.x if database.x.shape[1] else structure_features(database)
+    return database.features if database.features.shape[1] else structure_features(database)
 
 
 def _cosine_of(x: Matrix, scales: Scales) -> "Cosine":
@@ -39,21 +40,22 @@ class GivenEdges(NamedTuple):
 @dataclass(frozen=True)
 class EncodedDatabase:
     database: Database
-    x: Matrix  # not yet scaled, since a large one stays on disk
     scales: Scales
     known_labels: LabelInputs
     label_inputs: bool  # whether the network has them among its features
-    _cosine: Callable[[], "Cosine"]  # made at first use, and shared by all copies with the same nodes
+    # These two are made at first use, and shared by all copies with the same nodes.
+    _x: Callable[[], Matrix]
+    _cosine: Callable[[], "Cosine"]
     given: GivenEdges | None = None  # if `database` lacks some of the user's edges
 
     @classmethod
     def of(
-        cls, database: Database, x: Matrix, scales: Scales, known_labels: LabelInputs, *, label_inputs: bool
+        cls, database: Database, x: Matrix | Blocks, scales: Scales, known_labels: LabelInputs, *, label_inputs: bool
     ) -> "EncodedDatabase":
         """`x` is the graph's `node_matrix`."""
         if x.shape[1] != len(scales.nodes.scale):
             raise MargatError(
-                f"The graph has {database.x.shape[1]} features per node, but the model was trained on "
+                f"The graph has {database.features.shape[1]} features per node, but the model was trained on "
                 f"{len(scales.nodes.scale)}. Give it the same features."
             )
         edge_width = 0 if database.edge_attr is None else database.edge_attr.shape[1]
@@ -62,12 +64,17 @@ class EncodedDatabase:
                 f"The graph has {edge_width} features per edge, but the model was trained on "
                 f"{scales.edge_width}. Give it the same features."
             )
-        if scales.kinds not in (0, 1 + 2 * len(database.topology.kinds)):
+        if scales.kinds and scales.kinds != 1 + 2 * len(database.topology.kinds):
             raise MargatError(
                 "The graph's kinds of edge are not those that the model was trained on. Give it the same tables."
             )
-        x = scales.nodes.storage(x)
-        return cls(database, x, scales, known_labels, label_inputs, cache(lambda: _cosine_of(x, scales)))
+        stored = cache(lambda: scales.nodes.storage(whole_matrix(x)))
+        return cls(database, scales, known_labels, label_inputs, stored, cache(lambda: _cosine_of(stored(), scales)))
+
+    @property
+    def x(self) -> Matrix:
+        """Not yet scaled, since a large one stays on disk."""
+        return self._x()
 
     @property
     def cosine(self) -> "Cosine":
@@ -82,7 +89,7 @@ class EncodedDatabase:
 
     def has_inputs_of(self, other: "EncodedDatabase") -> bool:
         """Whether two encodings of one graph have kept the same edges, and show the same labels."""
-        same_edges = self.database.topology is other.database.topology
+        same_edges = self.database.edges is other.database.edges or self.topology is other.topology
         return same_edges and np.array_equal(self.known_labels.shown, other.known_labels.shown)
 
     def with_database(self, database: Database) -> "EncodedDatabase":

@@ -12,6 +12,7 @@ from scipy import sparse
 from margat._arrays import Matrix, as_matrix, finite
 from margat._progress import step
 from margat.database import Database
+from margat.database.blocks import Block, Blocks
 from margat.errors import MargatError
 from margat.features.cells import Cell, Feature, cell_matrix, features_of
 from margat.features.columns import Column, EncodedColumn, encode_column, fit_column, source_of
@@ -37,7 +38,7 @@ _CATEGORY = ColumnFormat(type="category")
 class NodeFeatures(NamedTuple):
     """Of some nodes, as the fields of a `Database`."""
 
-    x: Matrix
+    x: Matrix | Blocks
     cells: tuple[Matrix, ...]
 
 
@@ -53,7 +54,7 @@ def _trend(matched: MatchedTables, table: str, column: str, days: np.ndarray, sp
 
 def _fit_table(matched: MatchedTables, name: str, rows: np.ndarray, split: list[np.ndarray] | None) -> list[Column]:
     schema, table = matched.schema, matched.tables[name]
-    parser = Parser(table if rows.all() else table.holding(table.frame.filter(rows)), schema.decimal)
+    parser = Parser(table.only(np.flatnonzero(rows)), schema.decimal)
     most_categories = _EDGE_CATEGORIES if name in schema.edge_tables else _NODE_CATEGORIES
     columns = []
     for column, form in schema.tables[name].features.items():
@@ -84,7 +85,7 @@ def _fit_identity(matched: MatchedTables, name: str, rows: Mapping[str, np.ndarr
     linked = np.concatenate(named)
     counts = np.bincount(linked[linked >= 0], minlength=table.frame.height)
     commonest = np.argsort(-counts, kind="stable")[:_NODE_CATEGORIES]
-    common = table.holding(table.frame[commonest[counts[commonest] >= _FEWEST_LINKS]])
+    common = table.only(np.sort(commonest[counts[commonest] >= _FEWEST_LINKS]))
     return [fit_column(Parser(common), column, _CATEGORY, _NODE_CATEGORIES)]
 
 
@@ -222,20 +223,19 @@ class Encoder:
         database = self.with_edges_encoded(database)
         assert database.tables is not None
         x, cells = self.node_features(database.tables, database.notes)
-        return replace(database, x=x, cells=cells, notes=list(dict.fromkeys(database.notes)))
+        return replace(database, features=x, cells=cells, notes=list(dict.fromkeys(database.notes)))
 
     def node_features(self, matched: MatchedTables, notes: list[str]) -> NodeFeatures:
         main, *others = self._node_tables
-        tables = [self._node_rows(matched, main, matched.tables[main], matched.matrix, notes)]
         if not self.linked:
-            return tables[0]
-        tables += [self._node_rows(matched, name, matched.tables[name], None, notes) for name in others]
-        marked = [
-            sparse.hstack([sparse.csr_array(each), np.ones((each.shape[0], 1), np.float32)], "csr")
-            for each, _ in tables
-        ]
-        x = sparse.csr_array(sparse.block_diag(marked, "csr", np.float32))
-        return NodeFeatures(x, tuple(each.cells[0] for each in tables))
+            return self._plain_rows(matched, main, matched.tables[main], matched.matrix, notes)
+        tables, cells, sizes = [], [], [matched.tables[name].frame.height for name in (main, *others)]
+        for name, size in zip((main, *others), sizes, strict=True):
+            blocks, own_cells = self._blocks(matched, name, matched.tables[name], matched.matrix, notes)
+            mark = Block(np.ones((1, 1), np.float32), np.broadcast_to(0, size))
+            tables.append([*blocks, mark])
+            cells.append(own_cells)
+        return NodeFeatures(Blocks(tables, sizes), tuple(cells))
 
     def node_feature_chunks(self, matched: MatchedTables, notes: list[str]) -> Iterator[NodeFeatures]:
         """The same for a plain pair of tables, a few rows at a time."""
@@ -246,7 +246,7 @@ class Encoder:
             stop = start + table.frame.height
             place = f"{name} (counting from row {start})" if start and dense_width else name
             rows = None if matrix is None else (place, matrix[start:stop])
-            yield self._node_rows(matched, "nodes", table, rows, chunk_notes)
+            yield self._plain_rows(matched, "nodes", table, rows, chunk_notes)
             start = stop
         notes += chunk_notes[:_MOST_NOTES]
 
@@ -257,21 +257,28 @@ class Encoder:
         values, cells = {}, {}
         for name in self.edge_tables:
             if columns := self._columns(matched, name, matched.tables[name], notes):
-                values[name] = _dense([each.features for each in columns])
+                values[name] = _dense([each.block.expanded() for each in columns])
                 cells[name] = cell_matrix(columns, len(values[name]))
         return values, cells
 
-    def _node_rows(
+    def _plain_rows(
         self, matched: MatchedTables, name: str, table: Table, matrix: tuple[str, Matrix] | None, notes: list[str]
     ) -> NodeFeatures:
+        blocks, cells = self._blocks(matched, name, table, matrix, notes)
+        return NodeFeatures(_side_by_side([block.expanded() for block in blocks], table.frame.height), (cells,))
+
+    def _blocks(
+        self, matched: MatchedTables, name: str, table: Table, matrix: tuple[str, Matrix] | None, notes: list[str]
+    ) -> tuple[list[Block], Matrix]:
+        """With the table's real cells."""
         columns = self._columns(matched, name, table, notes)
-        blocks = [each.features for each in columns]
+        blocks = [each.block for each in columns]
         if self.matrix is not None and name == matched.schema.main:
-            blocks.append(_matrix_block(self.matrix, matrix, notes))
+            blocks.append(Block(_matrix_block(self.matrix, matrix, notes)))
         cells = cell_matrix(columns, table.frame.height)
         if _is_mostly_sparse([each.features for each in columns if each.cells is not None]):
             cells = sparse.csr_array(cells)
-        return NodeFeatures(_side_by_side(blocks, table.frame.height), (cells,))
+        return blocks, cells
 
     def _columns(self, matched: MatchedTables, table_name: str, table: Table, notes: list[str]) -> list[EncodedColumn]:
         parser, names, columns = Parser(table, matched.schema.decimal, notes), table.columns, []

@@ -8,6 +8,7 @@ from scipy import sparse
 from margat._arrays import Matrix
 from margat.config import Settings
 from margat.database import Database, Examples
+from margat.database.blocks import Blocks, whole_matrix
 from margat.database.past import in_training_graphs
 from margat.features.scaling import Scaler, sample_step
 
@@ -22,15 +23,17 @@ class Scales:
     kinds: int = 0  # of message, if the network tells them apart
 
     @classmethod
-    def fit(cls, database: Database, x: Matrix, train: Examples, settings: Settings) -> "Scales":
+    def fit(cls, database: Database, x: Matrix | Blocks, train: Examples, settings: Settings) -> "Scales":
         attr = database.edge_attr
         if database.graph_id is not None:
             visible = in_training_graphs(database, train)
             x = x[np.flatnonzero(visible)[:: sample_step(x)]]
             attr = None if attr is None else attr[visible[database.edge_index].all(0)]
-        nodes = Scaler.fit(x, settings.scaling)
+        nodes = (
+            Scaler.identity(x.shape[1]) if settings.scaling == "none" else Scaler.fit(whole_matrix(x), settings.scaling)
+        )
         edges = Scaler.fit(attr, "columns") if attr is not None and attr.size and settings.attends else None
-        told_apart = database.topology.typed and settings.relations and settings.attends
+        told_apart = settings.relations and settings.attends and database.topology.typed
         return cls(nodes, edges, _random_cosines(x, nodes), 1 + 2 * len(database.topology.kinds) if told_apart else 0)
 
     @property
@@ -38,7 +41,7 @@ class Scales:
         return 0 if self.edges is None else len(self.edges.scale)
 
 
-def _random_cosines(x: Matrix, scaler: Scaler) -> tuple[float, float]:
+def _random_cosines(x: Matrix | Blocks, scaler: Scaler) -> tuple[float, float]:
     random, count = np.random.default_rng(0), min(x.shape[0], _COSINE_NODES)
     rows = scaler.storage(x[np.sort(random.choice(x.shape[0], count, replace=False))])
     offsets = random.integers(1, max(2, count), (count, _COSINE_PARTNERS))

@@ -43,6 +43,10 @@ class Scaler:
     unit_rows: bool
 
     @classmethod
+    def identity(cls, width: int) -> "Scaler":
+        return cls(np.zeros(width, np.float32), np.ones(width, np.float32), unit_rows=False)
+
+    @classmethod
     def fit(cls, x: Matrix, kind: str) -> "Scaler":
         x, width, large = sample_rows(x), x.shape[1], _entries(x) > _LARGE
         shift, scale = np.zeros(width), np.ones(width)

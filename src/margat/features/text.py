@@ -2,7 +2,7 @@
 
 import re
 import string
-from functools import partial
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -17,14 +17,16 @@ _WORD = re.compile(f"[^\\s{re.escape(string.punctuation)}\u2010-\u2027\u3001-\u3
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 
 
-def terms(text: str, pieces: bool) -> list[str]:
-    """A text's words and pieces of words. A … marks where a piece was cut."""
-    found = []
-    for word in _WORD.findall(fold(text)):
-        found.append(word)
-        for size in (1, 2) if _UNSPACED.search(word) else (3, 4) if pieces else ():
-            last = len(word) - size
-            found += ["…" * (at > 0) + word[at : at + size] + "…" * (at < last) for at in range(last + 1) if last]
+def _words(text: str) -> list[str]:
+    return _WORD.findall(fold(text))
+
+
+def _terms_of(word: str, pieces: bool) -> list[str]:
+    """The word and its pieces. A … marks where a piece was cut."""
+    found = [word]
+    for size in (1, 2) if _UNSPACED.search(word) else (3, 4) if pieces else ():
+        last = len(word) - size
+        found += ["…" * (at > 0) + word[at : at + size] + "…" * (at < last) for at in range(last + 1) if last]
     return found
 
 
@@ -36,34 +38,43 @@ def letters_of(term: str) -> str:
     return term.replace("…", "")
 
 
-def fit_text(texts: list[str]) -> dict[str, Any]:
-    from sklearn.feature_extraction.text import CountVectorizer
+def _counts(lists: Iterable[list[str]], places: dict[str, int]) -> sparse.csr_array:
+    """`[lists, places]`: how often each list has each item. An item that `places` lacks is added to it."""
+    columns, pointer = list[int](), [0]
+    for items in lists:
+        columns += [places.setdefault(item, len(places)) for item in items]
+        pointer.append(len(columns))
+    parts = np.ones(len(columns), np.float32), np.array(columns, np.int32), np.array(pointer, np.int32)
+    return sparse.csr_array(parts, shape=(len(pointer) - 1, len(places)))
 
-    pieces = bool(np.mean([len(text.split()) for text in texts if text] or 0) < _SHORT)
-    counter = CountVectorizer(analyzer=partial(terms, pieces=pieces), binary=True)
-    try:
-        counts = np.bincount(counter.fit_transform(texts).indices)
-    except ValueError:  # no text has a word
-        return {"pieces": pieces, "terms": [], "weights": []}
+
+def _term_counts(texts: list[str], pieces: bool, places: dict[str, int]) -> sparse.csr_array:
+    """The same for the texts' terms. Each word is cut into pieces only once."""
+    words: dict[str, int] = {}
+    return _counts(map(_words, texts), words) @ _counts((_terms_of(word, pieces) for word in words), places)
+
+
+def fit_text(texts: list[str], repeats: np.ndarray) -> dict[str, Any]:
+    """`repeats` says how many rows have each text."""
+    lengths, filled = np.array([len(text.split()) for text in texts]), np.array([text != "" for text in texts])
+    pieces = bool(lengths @ repeats < _SHORT * max(1, filled @ repeats))
+    places: dict[str, int] = {}
+    found = _term_counts(texts, pieces, places)
+    names = sorted(places)
+    counts = np.bincount(found.indices, np.repeat(repeats, np.diff(found.indptr)), len(places))
+    counts = counts[[places[name] for name in names]]
     common = np.argsort(-counts, kind="stable")[:_MOST_TERMS]
     kept = np.sort(common[counts[common] > 1])
-    weights = 1 + np.log((1 + len(texts)) / (1 + counts[kept]))
-    return {
-        "pieces": pieces,
-        "terms": counter.get_feature_names_out()[kept].tolist(),
-        "weights": weights.round(4).tolist(),
-    }
+    weights = 1 + np.log((1 + repeats.sum()) / (1 + counts[kept]))
+    return {"pieces": pieces, "terms": [names[place] for place in kept], "weights": weights.round(4).tolist()}
 
 
 def encode_text(texts: list[str], state: dict[str, Any]) -> sparse.csr_array:
-    from sklearn.feature_extraction.text import CountVectorizer
-    from sklearn.preprocessing import normalize
-
-    if not state["terms"] or not texts:
-        return sparse.csr_array((len(texts), len(state["terms"])), dtype=np.float32)
-    counter = CountVectorizer(
-        analyzer=partial(terms, pieces=state["pieces"]), vocabulary=state["terms"], dtype=np.float32
-    )
-    counts = counter.transform(texts)
-    counts.data = (1 + np.log(counts.data)) * np.array(state["weights"], np.float32)[counts.indices]
-    return sparse.csr_array(normalize(counts))
+    """Each row has length 1, unless it has no known term."""
+    known = len(state["terms"])
+    x = _term_counts(texts, state["pieces"], dict(zip(state["terms"], range(known), strict=True)))[:, :known]
+    x.sort_indices()
+    x.data = (1 + np.log(x.data)) * np.array(state["weights"], np.float32)[x.indices]
+    rows = np.repeat(np.arange(len(texts)), np.diff(x.indptr))
+    x.data /= np.sqrt(np.bincount(rows, x.data * x.data))[rows]
+    return x

@@ -74,7 +74,7 @@ def _relevance_of_tables(
     """Of each table's features, to the targets of the examples that reach its rows by the most telling link."""
     links, merits = database.links, dict[str, np.ndarray]()
     for index, found, owners in _linked_rows(database, train, offers.most_links):
-        rows = {links.tables[index.other_type].name: database.x[found.others]}
+        rows = {links.tables[index.other_type].name: database.features[found.others]}
         if (table := index.relation.table) in links.values:
             rows[table] = links.values[table][index.relation.rows[found.rows]]
         for table, x in rows.items():
@@ -124,7 +124,7 @@ def _choose_features(
     (main, own), *others = features_by_table(database).items()
     sample = np.arange(0, len(train), 1 + len(train) // _MOST_ROWS)
     train, targets = train[sample], targets[sample].astype(np.float64)
-    merits = {main: _relevance(database.x[train.rows], targets)}
+    merits = {main: _relevance(database.features[train.rows], targets)}
     if any(len(places) > most for table, each in others for places, most in _by_kind(offers, table, each)):
         merits = _relevance_of_tables(offers, database, train, targets) | merits
     # A number may matter in ways that no correlation shows.

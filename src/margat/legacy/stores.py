@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from margat.database import Database, Examples
+from margat.database.edges import LinkedEdges
+from margat.database.merging import topology_of
 from margat.features.cells import with_decoded_cells
 from margat.features.columns import Column
 from margat.legacy import tables
@@ -75,6 +77,14 @@ def _is_marked_empty(features: np.ndarray, column: Column) -> np.ndarray:
     """In a column that was never empty in training, an empty cell's feature was a hair above the median's."""
     median = np.float32(np.clip(-column["mean"] / column["deviation"], -12, 12))
     return features == median + max(abs(np.spacing(median)), np.float32(1e-30))
+
+
+def with_edges_of_rows(database: Database) -> Database:
+    """They didn't keep which edge each of several merged rows became."""
+    if not isinstance(database.edges, LinkedEdges) or not database.topology.merged:
+        return database
+    topology = replace(database.topology, edge_of_row=topology_of(database.links).edge_of_row)
+    return replace(database, edges=database.edges.with_topology(topology))
 
 
 def with_recovered_cells(database: Database) -> Database:

@@ -44,7 +44,7 @@ class Dataset:
     @property
     def tables(self) -> MatchedTables | None:
         """That its features are still to be made from. Arrays and stores have theirs already."""
-        return self.database.tables if self.database.x is None else None
+        return self.database.tables if self.database.features is None else None
 
     @property
     def notes(self) -> list[str]:

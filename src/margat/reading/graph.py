@@ -72,7 +72,7 @@ class Graph:
             edge_attr = topology.mean_per_edge(finite(edge_attr, "edge_attr", notes))
         x = np.empty((nodes, 0), np.float32) if x is None else x
         edges = PlainEdges(topology=topology, attr=edge_attr)
-        database = Database(ids, edges, x=x, graph_id=graph_id, graph_names=graph_names, notes=notes)
+        database = Database(ids, edges, features=x, graph_id=graph_id, graph_names=graph_names, notes=notes)
         check_within_graphs(database)
         examples = with_labels(database.examples(), np.full(nodes, -1) if y is None else y, classes)
         if train_mask is None:
@@ -95,7 +95,7 @@ class Graph:
         shown, part = self._shown, parts_of(self.train_mask, self.val_mask, self.test_mask)
         drawn = shown.examples.drawn if np.array_equal(part, shown.examples.part) else None
         edges = replace(shown.database.edges, attr=self.edge_attr)
-        database = replace(shown.database, x=self.x, edges=edges, ids=self.ids, graph_id=self.graph_id)
+        database = replace(shown.database, features=self.x, edges=edges, ids=self.ids, graph_id=self.graph_id)
         examples = replace(shown.examples, labels=self.y, classes=self.classes, part=part, drawn=drawn)
         return Dataset(database, examples, self.source)
 
@@ -142,7 +142,8 @@ class Graph:
         database, examples = dataset.encoded, dataset.examples
         edge_attr = None if database.edge_attr is None else database.edge_attr.copy()
         edges = replace(database.edges, attr=edge_attr, cells=None)
-        database = replace(database, x=database.x.copy(), edges=edges, ids=database.ids.copy(), encoder=None, cells=())
+        x, ids = database.x.copy(), database.ids.copy()
+        database = replace(database, features=x, edges=edges, ids=ids, encoder=None, cells=())
         arrays = Graph.__new__(Graph)
         arrays._show(Dataset(database, replace(examples, labels=examples.labels.copy())))
         return arrays

@@ -13,7 +13,7 @@ import polars as pl
 from margat import _files
 from margat._arrays import Matrix, row_chunks
 from margat.database import Database, Examples
-from margat.database.edges import Edges, LinkedEdges, PlainEdges
+from margat.database.edges import Edges, LinkedEdges, Merger, PlainEdges
 from margat.database.ids import id_series
 from margat.database.links import Links
 from margat.database.merging import with_types_of
@@ -21,7 +21,7 @@ from margat.errors import MargatError
 from margat.features.encoder import Encoder
 from margat.graph.neighbours import Neighbours
 from margat.graph.topology import EdgeKind, Topology
-from margat.legacy.stores import raw_arrays, upgraded_store, with_label_times, with_recovered_cells
+from margat.legacy.stores import raw_arrays, upgraded_store, with_edges_of_rows, with_label_times, with_recovered_cells
 from margat.reading import array_files, stored_links
 from margat.reading.array_files import check_range, check_rows
 from margat.tables.formats.writing import write_parquet
@@ -30,7 +30,7 @@ from margat.tables.split_names import MASKS, masks_of, parts_of
 
 FORMAT_VERSION = 4
 MANIFEST = "store.json"
-_LINKED_ARRAYS = ("edge_type", "history", "first_line")
+_LINKED_ARRAYS = ("edge_type", "history", "first_line", "edge_of_row")
 
 
 def _manifest_checksum(manifest: dict[str, Any]) -> int:
@@ -53,7 +53,7 @@ def check_free(path: Path) -> None:
 
 def _node_chunks(database: Database) -> Iterator[tuple[str, Matrix]]:
     """The nodes' features and cells under their names, some rows at a time. If there is no `x`, they are made now."""
-    if database.x is None:
+    if database.features is None:
         for x, (cells,) in database.encoder.node_feature_chunks(database.tables, database.notes):
             yield from (("x", x), ("nodes-0-cells", cells))
         return
@@ -120,7 +120,7 @@ def open_store(path: Path) -> tuple[Database, Examples]:
         if manifest["format_version"] == FORMAT_VERSION:
             return _open(path, manifest, array_files.mapped_arrays(path, manifest["checksums"]))
         database, examples = _open(path, upgraded_store(manifest), raw_arrays(path, manifest["shapes"]))
-        return with_recovered_cells(database), with_label_times(database, examples)
+        return with_recovered_cells(with_edges_of_rows(database)), with_label_times(database, examples)
     except MargatError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError, pl.exceptions.PolarsError) as error:
@@ -145,7 +145,7 @@ def _edges(
     more: dict[str, Any] = {name: arrays.get(name) for name in _LINKED_ARRAYS}
     kinds = tuple(EdgeKind(*kind) for kind in manifest["kinds"])
     topology = replace(with_types_of(links, topology), kinds=kinds, **more)
-    return LinkedEdges(rows=links, topology=topology, attr=attr, cells=cells)
+    return LinkedEdges(rows=links, merger=Merger(links, topology), attr=attr, cells=cells)
 
 
 def _open(path: Path, manifest: dict[str, Any], arrays: dict[str, Any]) -> tuple[Database, Examples]:
@@ -165,7 +165,7 @@ def _open(path: Path, manifest: dict[str, Any], arrays: dict[str, Any]) -> tuple
     database = Database(
         ids=ids,
         edges=_edges(arrays, manifest, nodes, links, schema),
-        x=x,
+        features=x,
         cells=tuple(each for each in cells if each is not None),
         graph_id=graph_id,
         graph_names=None if graph_id is None else np.array(manifest["graph_names"] or range(graph_id.max() + 1)),

@@ -47,7 +47,7 @@ def _shuffled(database: Database, table: str, places: list[int]) -> Database:
     is_dealt = np.isin(np.arange(x.shape[1]), places)
     dealt, kept = (sparse.diags_array(flags.astype(np.float32)) for flags in (is_dealt, ~is_dealt))
     mixed = x[order] @ dealt + x @ kept
-    return replace(database, x=mixed.sorted_indices() if sparse.issparse(mixed) else np.ascontiguousarray(mixed))
+    return replace(database, features=mixed.sorted_indices() if sparse.issparse(mixed) else np.ascontiguousarray(mixed))
 
 
 def _helps_on_new_rows(analysis: GraphAnalysis, table: str, column: str) -> bool:

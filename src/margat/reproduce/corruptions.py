@@ -102,7 +102,7 @@ _GRAPH_CHANGES: dict[str, Callable[[Database, float, Random], Database]] = {
     "rewired": _rewired,
     "hubs": _hubs,
     "pruned": _pruned,
-    "featureless": lambda graph, *_: replace(graph, x=np.empty((graph.num_nodes, 0), np.float32)),
+    "featureless": lambda graph, *_: replace(graph, features=np.empty((graph.num_nodes, 0), np.float32)),
 }
 _LABEL_CHANGES = {"labels": _few_labels, "flipped": _flipped, "fold": _fold}
 

@@ -19,6 +19,7 @@ STRAYS = "and count as missing"
 _EITHER_MARK = r"^[^:\n]*\d[.,]\d{3}"
 _UNTRAINED = Strays(most=0.75)  # more than that show a column of another type
 _NO_STRAYS = Strays(most=0.1)  # what new rows may have, where training had none
+_FEW_CELLS = 200  # for which finding the repeats takes longer than reading them again
 _MOST_WORDS = 20  # that a run remembers of one column
 
 
@@ -41,6 +42,16 @@ def as_text(column: pl.Series) -> pl.Series:
     if column.dtype.is_float():
         text = text.str.strip_suffix(".0")
     return text if name.startswith("^") else text.alias(name)  # Polars would take such a name for a pattern
+
+
+def distinct_texts(column: pl.Series) -> tuple[pl.Series, np.ndarray]:
+    """Texts among which each cell's is, with null for an empty one; and each cell's place. Few are repeated."""
+    text = as_text(column)
+    if len(text) < _FEW_CELLS:
+        return text, np.arange(len(text))
+    distinct = text.drop_nulls().unique()
+    places = text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(len(distinct))
+    return distinct.extend_constant(None, 1), places.to_numpy()
 
 
 def bytes_as_text(column: pl.Series) -> pl.Series:
