@@ -25,16 +25,18 @@ _jit.Announcer.spoke, _progress._FIRST_LINE = True, 1e9  # so that what a comman
 if folder := os.environ.get("MARGAT_DATA"):
     os.environ["MARGAT_DATA"] = str(Path(folder).resolve())  # tests change directory
 gc.set_threshold(100_000)  # as the command does
+os.fsync = lambda _: None  # no test cuts the power, and thousands of files would each wait for the disk
 typer.main.get_command = functools.cache(typer.main.get_command)  # or each `command` builds the whole parser anew
 
 # The files that `make quick` leaves out. They start first and in this order, so that the workers end together.
-# The first two need different kernels, so that the workers don't both compile the same ones.
+# The first two need different kernels, so that the workers don't both compile the same ones. `distributed` comes after
+# the files that compile its kernels, or each of its ranks would.
 SLOW = """
-docs backends honest_scores layers distributed training report reproduce history leaks future interface server
-questions next_links links link_inputs link_audit link_errors linked_tables time analysis regression datasets
-releases text_models crashes label_inputs geometric tracing runs databases timed_training economies scaling
-light decisions reasons table_stores link_scores link_ends cleaning report_privacy negative_totals plain_rules
-live_databases text_files limited_machines server_in_use time_zones question_types question_times
+docs backends queries layers honest_scores training history report reproduce future distributed leaks interface server
+question_options question_labels questions next_links links link_inputs link_audit link_errors linked_tables time
+analysis regression datasets releases text_models crashes label_inputs geometric tracing runs databases timed_training
+economies scaling light decisions reasons table_stores link_scores link_ends cleaning report_privacy negative_totals
+plain_rules live_databases text_files limited_machines server_in_use time_zones question_types question_times
 """
 
 

@@ -2,9 +2,30 @@
 
 import pytest
 import torch
+from triton.runtime import interpreter
 
 from margat.kernels import gpu, selfcheck
 from margat.nn import GATConv
+
+patch_language, launch = interpreter._patch_lang, interpreter.GridExecutor.__call__
+patched = {}
+
+
+def patch_once(function):
+    """The interpreter patches the language anew whenever a kernel calls a function, which is most of its time."""
+    if function.__module__ not in patched:
+        patched[function.__module__] = patch_language(function)
+    return patched[function.__module__]
+
+
+def launch_afresh(*arguments, **options):
+    patched.clear()  # each launch undoes its patches as it ends
+    return launch(*arguments, **options)
+
+
+interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_afresh
+# It would work out whether each sum of integers overflows, and drop the answer unless it is debugging.
+interpreter.interpreter_builder.options = interpreter.InterpreterOptions(sanitize_overflow=False)
 
 
 def test_the_first_use_check_passes_on_sound_kernels_and_catches_wrong_ones(monkeypatch):

@@ -25,6 +25,7 @@ def folder(tmp_path_factory):
 def test_each_experiment_writes_its_table_figure_and_rows(monkeypatch, folder, name):
     x, edges, y = communities(150, degree=3)
     words = np.c_[x > 1, np.eye(150)]  # a small stand-in for a citation graph
+    monkeypatch.setattr("margat.models.forest._MOST_ROUNDS", 10)  # no score is judged here
     for module in (trials, catalogue):
         monkeypatch.setattr(module, "dataset", lambda name, split: Graph(words, edges, y, **masks(150)).dataset)
     for part, cells in command("reproduce", name, "--quick", "--out", folder, "--json").json["tables"].items():

@@ -17,7 +17,7 @@ from margat.reproduce.trials import Ledger, Trial, dataset
 
 EXPERIMENTS = PAPER | ROBUST
 _COMPANIONS = {"paper": list(PAPER), "depth": ["depth", "curves"]}  # figure 3 comes from the same runs
-_QUICK = {"epochs": 2, "hidden": 8, "heads": 1}
+_QUICK = {"epochs": 2, "hidden": 32, "heads": 2}  # the default's shape, so that few kernels are compiled
 _WALK_STEPS = 16
 
 
