@@ -14,11 +14,10 @@ def new_heap(size: int) -> tuple[Any, Any]:
 
 
 def _replace_lowest(scores: Any, nodes: Any, score: float, node: int) -> None:
-    place = 0
-    while 2 * place + 1 < len(scores):
+    place, last = 0, len(scores) - 1
+    while 2 * place < last:
         child = 2 * place + 1
-        if child + 1 < len(scores) and scores[child + 1] < scores[child]:
-            child += 1
+        child += scores[min(child + 1, last)] < scores[child]  # with no branch, which would be guessed wrongly
         if scores[child] >= score:
             break
         scores[place], nodes[place], place = scores[child], nodes[child], child

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from margat._arrays import distinct_with_places
 from margat._jit import jit
 from margat._threads import in_threads
 from margat.config import Settings
@@ -19,7 +20,6 @@ from margat.links.graph import LinkGraph, Views
 
 _ALIKE = 32  # nodes with the most similar columns, whose links count as the source's might
 _OWN_TOPICS = 6  # of each end, that the trees read as they are
-_RELATIVE = (walks.WALK_2, walks.WALK_3, walks.EVEN_3, walks.SIMILAR_3, walks.EVEN_5, walks.RECENT_3, walks.SENT_LONG)
 
 # What an input tells. A reason stands for all the inputs of one topic.
 PAST, SHARED, SIMILAR, ALIKE, POPULAR, SOURCE, ITSELF = (
@@ -104,22 +104,18 @@ class PairReader:
             )
         return found
 
-    def _walked(self, views: Views, places: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The totals of each pair, and of its view the two results and the most in each `_RELATIVE` column."""
-        order, pointer = np.argsort(places, kind="stable"), np.r_[0, np.bincount(places).cumsum()]
-        totals, summaries = (
-            np.empty((len(places), walks.WIDTH), np.float32),
-            np.zeros((len(views.nodes), 2 + len(_RELATIVE)), np.float32),
-        )
-        arguments = self.walk_arguments(views)
-        in_threads(_walk_to, len(views.nodes), arguments, pointer, order, targets, totals, summaries, per_thread=50)
-        totals[views.nodes[places] == targets, : walks.SENT] = 0  # every path leads back, which says nothing
-        return np.ascontiguousarray(totals.T), summaries[places].T
+    def _walked(self, views: Views, places: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """`[pairs, READ_OUT]`, for the pairs of the view at each of these `places` and a target."""
+        order, (used, places) = np.argsort(places, kind="stable"), distinct_with_places(places)
+        pointer, walked = np.r_[0, np.bincount(places).cumsum()], np.empty((len(order), walks.READ_OUT), np.float32)
+        arguments = self.walk_arguments(views.take(used))
+        in_threads(_walk_to, len(used), arguments, pointer, targets[order], walked, per_thread=50)
+        return walked[np.argsort(order)]
 
     def _of_paths(self, totals: np.ndarray, summaries: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> Columns:
         """`ours` and `theirs` are the degrees of the source and the target."""
         graph, root = self.graph, np.sqrt((ours + 1) * (theirs + 1))
-        most = dict(zip(_RELATIVE, summaries[2:] + 1e-30, strict=True))
+        most = dict(zip(walks.RELATIVE, summaries[2:] + 1e-30, strict=True))
         found: Columns = {
             (SIMILAR, "distance"): np.where(totals[walks.DISTANCE] > 0, totals[walks.DISTANCE], np.nan),
             (SIMILAR, "flow"): totals[walks.FLOW] * ours / (theirs + 1),
@@ -163,7 +159,7 @@ class PairReader:
         gaps = np.where(sent > 1, (totals[walks.FIRST_AGE] - totals[walks.SENT_AGE]) / (sent - 1).clip(1), np.nan)
         found["gaps since"] = totals[walks.SENT_AGE] / (gaps + self.spans[0])
         found["share of moments"] = sent / (moments + 1)
-        most = np.maximum(summaries[2 + _RELATIVE.index(walks.SENT_LONG)], totals[walks.SENT_LONG])
+        most = np.maximum(summaries[2 + walks.RELATIVE.index(walks.SENT_LONG)], totals[walks.SENT_LONG])
         found["of the most"] = totals[walks.SENT_LONG] / (most + 1e-30)
         if len(self.graph.indexes_by_way) > 1:
             found["received"] = totals[walks.RECEIVED]
@@ -181,11 +177,17 @@ class PairReader:
             found[SOURCE, f"topic {topic}"], found[ALIKE, f"topic {topic}"] = values[sources], values[targets]
         return found
 
-    def _of_links(self, pairs: Examples, views: list[Views], places: list[np.ndarray]) -> Columns:
+    def _of_links(
+        self, pairs: Examples, views: list[Views], places: list[np.ndarray], walked: np.ndarray | None = None
+    ) -> Columns:
         found: Columns = {}
         for topic, own, own_places in zip((SOURCE, POPULAR), views, places, strict=True):
             found |= {(topic, name): values[own_places] for name, values in self._activity(own).items()}
-        totals, summaries = self._walked(views[0], places[0], pairs.ends[1])
+        if walked is None:
+            walked = self._walked(views[0], places[0], pairs.ends[1])
+        elif (hides := views[0].hidden[places[0]] >= 0).any():
+            walked[hides] = self._walked(views[0], places[0][hides], pairs.ends[1][hides])
+        totals, summaries = np.split(np.ascontiguousarray(walked.T), [walks.WIDTH])
         found |= self._of_paths(totals, summaries, found[SOURCE, "links"], found[POPULAR, "links"])
         return found | (self._of_past(totals, summaries) if self.graph.dated else {})
 
@@ -197,9 +199,10 @@ class PairReader:
     def of_structure(self, pairs: Examples) -> Columns:
         return self._of_links(pairs, *self._distinct_views(pairs))
 
-    def inputs(self, pairs: Examples) -> Inputs:
+    def inputs(self, pairs: Examples, walked: np.ndarray | None = None) -> Inputs:
+        """`walked` is what the search for candidates, which hides no link, read out for these pairs."""
         views, places = self._distinct_views(pairs)
-        found = self._of_links(pairs, views, places)
+        found = self._of_links(pairs, views, places, walked)
         if not self.graph.dated:
             products = self._embeddings.products(pairs)
             for number, rank in enumerate(RANKS):
@@ -216,21 +219,12 @@ class PairReader:
 
 
 @jit
-def _walk_to(
-    first: int, last: int, arguments: Any, pointer: Any, order: Any, targets: Any, out: Any, summaries: Any
-) -> None:
+def _walk_to(first: int, last: int, arguments: Any, pointer: Any, targets: Any, out: Any) -> None:
     links, events, views, spans, both_ways, alike = arguments
     scratch = walks.new_scratch(len(links.pointer) - 1)
-    totals = scratch.totals
     for view in range(first, last):
         walker = walks.walker_for(links, views.nodes[view], views.times[view], views.hidden[view])
         results = walks.walk(links, events, scratch, walker, spans, both_ways, (alike[0][view], alike[1][view]))
-        summaries[view, 0], summaries[view, 1] = results
-        for pair in order[pointer[view] : pointer[view + 1]]:
-            for column in range(walks.WIDTH):
-                out[pair, column] = totals[targets[pair], column]
-        for node in walks.touched_nodes(scratch):
-            if node != walker.source and (totals[node, walks.DISTANCE] != 1 or len(links.known)):
-                for number, column in enumerate(_RELATIVE):
-                    summaries[view, 2 + number] = max(summaries[view, 2 + number], totals[node, column])
+        start, stop = pointer[view], pointer[view + 1]
+        walks.read_out(links, scratch, walker, results, targets[start:stop], out[start:stop])
         walks.clear(scratch)

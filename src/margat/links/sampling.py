@@ -69,24 +69,27 @@ def _of_round(
     due = len(idle) * active / len(held.sources()[0].nodes)  # the idle sources that would come with these
     idle = random.permutation(idle[np.argsort(graph.hashes[idle])])[: min(active, int(np.ceil(due)))]
     views = Views(*map(np.concatenate, zip(views, Views.of(idle, held.time), strict=True)))
-    count, found = len(views.nodes), candidates(reader, views, COUNT, new_only=new_only)
+    count = len(views.nodes)
 
     thinned = min(1, most_links / len(links))
     per_source = max(thinned * len(links), least_drawn / (_NEAR + _FAR)) / count
     shares = 1 / (_HEAD + np.arange(COUNT))
     chances = (_NEAR * per_source * shares / shares.sum()).clip(0, 1)
-    owners, ranks = np.nonzero(found >= 0)
-    listed = graph.keys(owners, found[owners, ranks])
-    near = listed[random.random(len(listed)) < chances[ranks]]
+    is_drawn = random.random((count, COUNT)) < chances
     owners = np.repeat(np.arange(count), random.poisson(_FAR * per_source, count))
     targets = random_targets(graph, views.times[owners], random)[0]
     is_allowed = graph.may_link(views.nodes[owners], targets)
     if not graph.dated:
         is_allowed &= ~graph.are_linked(views.nodes[owners], targets)
-    far = np.setdiff1d(distinct(graph.keys(owners, targets)[is_allowed]), listed, assume_unique=True)
+    far, learned = distinct(graph.keys(owners, targets)[is_allowed]), links[random.random(len(links)) < thinned]
 
-    others = np.setdiff1d(np.r_[near, far], links, assume_unique=True)
-    keys = np.sort(np.r_[links[random.random(len(links)) < thinned], others])
+    found = candidates(
+        reader, views, is_drawn, new_only=new_only, others=np.stack(np.divmod(np.r_[far, learned], graph.size))
+    )
+    owners, ranks = np.nonzero(found.targets >= 0)
+    listed = graph.keys(owners, found.targets[owners, ranks])
+    near, far = listed[is_drawn[owners, ranks]], np.setdiff1d(far, listed, assume_unique=True)
+    keys = np.sort(np.r_[learned, np.setdiff1d(np.r_[near, far], links, assume_unique=True)])
     places, targets = np.divmod(keys, graph.size)
     _, in_keys, in_listed = np.intersect1d(keys, listed, assume_unique=True, return_indices=True)
     drawn = -np.expm1(-_FAR * per_source / random_targets(graph, views.times[places], random)[1].clip(1))
@@ -95,7 +98,7 @@ def _of_round(
     kept = np.flatnonzero(graph.known_from[targets] < views.times[places]) if held.asks_all else np.arange(len(keys))
     kept = kept[np.lexsort((graph.hashes[targets[kept]], places[kept]))]
     weights = np.where(places[kept] < active, 1, due / max(1, len(idle)))
-    inputs = reader.inputs(pairs_of(graph, views, places[kept], targets[kept]))
+    inputs = reader.inputs(pairs_of(graph, views, places[kept], targets[kept]), found.walked(keys[kept]))
     return Sample(inputs, np.isin(keys[kept], links), np.log(thinned / drawn[kept]), weights, np.isin(keys[kept], far))
 
 

@@ -1,5 +1,6 @@
 """A ranker on one graph: it scores given pairs, and finds each source's best targets."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from margat import _workers
 from margat._progress import step
 from margat.database import Examples
 from margat.errors import MargatError
-from margat.links.candidates import COUNT, candidates
+from margat.links.candidates import COUNT, Candidates, candidates
 from margat.links.graph import LinkGraph, Views
 from margat.links.inputs import Inputs, PairReader
 from margat.links.ranker import Ranker
@@ -17,6 +18,17 @@ from margat.links.sampling import pairs_of
 _CHUNK = 300_000  # pairs, whose inputs are in memory at a time
 _MOST_VIEWS = 60_000  # that a chunk of given pairs may need
 _SPARE = 5  # targets beyond the best, that are scored from their own end too
+
+
+def _best_of(
+    targets: np.ndarray, count: int, score: Callable[[np.ndarray, np.ndarray], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The best of each row of `targets`, and their logits. `score` is given each one's row, and itself."""
+    owners, ranks = np.nonzero(targets >= 0)
+    logits = np.full(targets.shape, -np.inf)
+    logits[owners, ranks] = score(owners, targets[owners, ranks])
+    order = np.argsort(-logits, 1, kind="stable")[:, :count]
+    return np.take_along_axis(targets, order, 1), np.take_along_axis(logits, order, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +47,8 @@ class Scorer:
             )
         return self.ranker.logits(inputs, self.reader.columns.topics)
 
-    def _from_source(self, pairs: Examples) -> np.ndarray:
-        return self.of_inputs(self.reader.inputs(pairs)) if len(pairs) else np.empty(0)
+    def _from_source(self, pairs: Examples, walked: np.ndarray | None = None) -> np.ndarray:
+        return self.of_inputs(self.reader.inputs(pairs, walked)) if len(pairs) else np.empty(0)
 
     def logits(self, pairs: Examples) -> np.ndarray:
         """An undirected pair gets the mean of the views from its two ends."""
@@ -49,24 +61,23 @@ class Scorer:
                     progress.done += len(chunk)
         return logits
 
-    def _best_of(
-        self, views: Views, found: np.ndarray, count: int, *, both_ways: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        owners, ranks = np.nonzero(found >= 0)
-        logits, pairs = np.full(found.shape, -np.inf), pairs_of(self.graph, views, owners, found[owners, ranks])
-        logits[owners, ranks] = self.logits(pairs) if both_ways else self._from_source(pairs)
-        order = np.argsort(-logits, 1, kind="stable")[:, :count]
-        return np.take_along_axis(found, order, 1), np.take_along_axis(logits, order, 1)
-
-    def ranked(self, views: Views, found: np.ndarray, top: int) -> tuple[np.ndarray, np.ndarray]:
+    def ranked(self, views: Views, found: Candidates, top: int) -> tuple[np.ndarray, np.ndarray]:
         """Of the candidates that were `found`: the `top` targets of each source, and their logits."""
-        if self.graph.links.oriented:
-            return self._best_of(views, found, top, both_ways=False)
-        shortlist = self._best_of(views, found, top + _SPARE, both_ways=False)[0]
-        return self._best_of(views, shortlist, top, both_ways=True)
 
-    def candidates(self, views: Views, top: int, *, new_only: bool) -> np.ndarray:
-        return candidates(self.reader, views, min(max(COUNT, 3 * top), len(self.graph.targets)), new_only=new_only)
+        def from_source(owners: np.ndarray, targets: np.ndarray) -> np.ndarray:
+            walked = found.walked(self.graph.keys(owners, targets))
+            return self._from_source(pairs_of(self.graph, views, owners, targets), walked)
+
+        def from_both_ends(owners: np.ndarray, targets: np.ndarray) -> np.ndarray:
+            return self.logits(pairs_of(self.graph, views, owners, targets))
+
+        if self.graph.links.oriented:
+            return _best_of(found.targets, top, from_source)
+        return _best_of(_best_of(found.targets, top + _SPARE, from_source)[0], top, from_both_ends)
+
+    def candidates(self, views: Views, top: int, *, new_only: bool) -> Candidates:
+        count = min(max(COUNT, 3 * top), len(self.graph.targets))
+        return candidates(self.reader, views, np.ones((len(views.nodes), count), bool), new_only=new_only)
 
     def best(self, views: Views, top: int, *, new_only: bool) -> tuple[Examples, np.ndarray, np.ndarray]:
         """Each source's `top` pairs, with their ranks from 1 and their logits."""

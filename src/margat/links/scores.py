@@ -103,7 +103,7 @@ def scores_of(scorer: Scorer, held: Round, top: int, *, new_only: bool) -> dict[
             "links": len(links),
             "top": top,
             **list_scores(hits, counts, top),
-            "candidate_recall": float(np.mean(_hits(graph, found, links).sum(1) / counts)),
+            "candidate_recall": float(np.mean(_hits(graph, found.targets, links).sum(1) / counts)),
             "baselines": baselines,
             "against_random": _against_random(scorer, views, links, random),
         }
