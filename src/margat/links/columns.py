@@ -74,8 +74,6 @@ class Topics:
     @classmethod
     def fit(cls, graph: LinkGraph, time: float | None) -> "Topics":
         """On the nodes that are known before `time`."""
-        from sklearn.utils.extmath import randomized_svd
-
         x, encoder, nodes = graph.database.x, graph.database.encoder, graph.existing(range(graph.size), time)
         is_scaled = not x.shape[1] or (encoder is not None and encoder.scaled)
         scaler = Scaler.fit(x[nodes], "none" if is_scaled else "auto")
@@ -83,6 +81,8 @@ class Topics:
         scaled = _scaled(graph, Layout(graph), scaler)[nodes]
         basis = np.eye(scaled.shape[1], min(scaled.shape[1], _TOPICS), dtype=np.float32)
         if scaled.shape[1] > _TOPICS and len(nodes):
+            from sklearn.utils.extmath import randomized_svd
+
             basis = randomized_svd(scaled[:_MOST_FITTED], _TOPICS, n_iter=3, random_state=0)[2].T.astype(np.float32)
         vectors, tables = scaled @ basis, graph.database.links.node_type[nodes]
         counts = np.bincount(tables, minlength=1 + graph.has_two_tables).clip(1)

@@ -17,6 +17,7 @@ from margat.links.inputs import Inputs
 from margat.links.sampling import Sample, loss_of
 from margat.nn.pairs import PairNetwork
 from margat.nn.state import load_arrays, state_arrays
+from margat.training.adam import Adam
 from margat.training.loop import seed_torch
 
 _BATCH, _STEPS, _CHUNK = 512, 100, 16_384  # pairs in a step, steps in an epoch, and pairs that are scored at a time
@@ -99,10 +100,10 @@ class LinkNetwork:
         module.out.bias.data.fill_(start)
         live = cls(module, torch.from_numpy(_fit_scales(train.inputs.x)).to(device))
         average = cls(copy.deepcopy(module), live.scales)
-        optimiser = torch.optim.AdamW(
-            module.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
+        optimiser = Adam(module.parameters(), settings.learning_rate, settings.weight_decay, decoupled=True)
+        x = torch.cat(
+            [live._scaled(part) for part in np.split(train.inputs.x, range(_CHUNK, len(train.labels), _CHUNK))]
         )
-        x = live._scaled(train.inputs.x)
         random = np.random.default_rng(seed)
         best = copy.deepcopy(average)
         least = np.inf  # its loss

@@ -11,6 +11,7 @@ from margat.links.graph import LinkGraph, Views
 from margat.links.holdout import Round
 from margat.links.sampling import pairs_of, random_targets, some_sources
 from margat.links.scorer import Scorer
+from margat.tasks.metrics import average_precision, roc_auc
 
 _MOST_SOURCES, _MOST_PAIRS = 2000, 4000
 _CLEAR = 2.576  # standard errors, which chance exceeds once in 100
@@ -60,8 +61,6 @@ def _against_random(
     scorer: Scorer, views: Views, links: np.ndarray, random: np.random.Generator
 ) -> dict[str, float | None]:
     """Each link against one random target of its source."""
-    from sklearn.metrics import average_precision_score, roc_auc_score
-
     graph = scorer.graph
     places, targets = np.divmod(random.permutation(links)[:_MOST_PAIRS], graph.size)
     exists = graph.known_from[targets] < views.times[places]  # as every random one does, so that this tells nothing
@@ -76,10 +75,7 @@ def _against_random(
         pairs_of(graph, views, np.r_[places, places[is_no_link]], np.r_[targets, others[is_no_link]])
     )
     labels = np.arange(len(logits)) < len(places)
-    return {
-        "roc_auc": float(roc_auc_score(labels, logits)),
-        "average_precision": float(average_precision_score(labels, logits)),
-    }
+    return {"roc_auc": roc_auc(labels, logits), "average_precision": average_precision(labels, logits)}
 
 
 def scores_of(scorer: Scorer, held: Round, top: int, *, new_only: bool) -> dict[str, Any]:
