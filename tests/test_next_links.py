@@ -1,6 +1,7 @@
 """Predicting the next links of dated data."""
 
 import datetime
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,12 @@ from link_helpers import NEXT, TRAINING_LINKS, purchases
 from test_server import serving
 
 from margat import LinkPredictor, read_graph
+from margat.links import sampling
+from margat.links.candidates import candidates
+from margat.links.graph import Views
 from margat.links.holdout import holdout_of
+from margat.links.ranker import Ranker
+from margat.links.sampling import Sampler, pairs_of
 
 pytestmark = [pytest.mark.filterwarnings("ignore::margat.MargatWarning"), pytest.mark.usefixtures("few_pairs")]
 
@@ -27,6 +33,41 @@ def test_no_window_of_links_reaches_the_next_part(dated):
     holdout, window = holdout_of(graph, 0, TRAINING_LINKS), graph.asked.window
     assert max(each.time for each in holdout.train) + window <= holdout.val.time + 1e-6
     assert holdout.val.time + window <= holdout.test.time + 1e-6
+
+
+def test_the_walk_that_finds_the_candidates_gives_the_inputs_that_a_walk_for_each_pair_would(dated):
+    model, lines = dated
+    reader = model._run.read(lines).reader
+    views = Views.of(np.arange(20), reader.graph.now)
+    others = np.stack([np.arange(20), np.full(20, reader.graph.targets[-1])])
+    found = candidates(reader, views, np.ones((20, 60), bool), new_only=False, others=others)
+    assert (found.targets < 0).any()  # there are only 48 products
+    places, ranks = np.nonzero(found.targets >= 0)
+    places, targets = np.hstack([[places, found.targets[places, ranks]], others])
+    pairs, walked = pairs_of(reader.graph, views, places, targets), found.walked(reader.graph.keys(places, targets))
+    np.testing.assert_array_equal(reader.inputs(pairs, walked).x, reader.inputs(pairs).x)
+
+
+def test_the_refit_draws_only_from_the_later_windows_and_gives_each_window_a_like_share(dated):
+    model, lines = dated
+    reader = model._run.read(lines).reader
+    holdout, sampler = holdout_of(reader.graph, 0, 600), Sampler(reader, 0, new_only=False)
+    sampler.sample(holdout.train, 600)
+    with patch.object(sampling, "_of_round", side_effect=sampling._of_round) as drawn:
+        whole = sampler.sample(holdout.whole, 600)
+    times = [call.args[1].time for call in drawn.call_args_list]
+    assert max(times) == holdout.test.time and min(times) > holdout.train[0].time
+    assert len(times) < len(holdout.whole) and whole.labels.sum() == pytest.approx(600, rel=0.12)
+
+
+def test_a_ranker_is_kept_though_links_have_grown_far_rarer_since_it_learned(dated):
+    model, lines = dated
+    reader = model._run.read(lines).reader
+    holdout, sampler = holdout_of(reader.graph, 0, 600), Sampler(reader, 0, new_only=False)
+    train, val = sampler.sample(holdout.train, 600), sampler.sample([holdout.val], 600)
+    settings = model._run.settings.model_copy(update={"model": "trees"})
+    ranker = Ranker.fit(train, val._replace(offsets=val.offsets + 3), reader.columns.topics, settings, 0, "cpu")
+    assert len(ranker.trees.features)
 
 
 def test_dated_links_repeat_unless_they_are_left_out(dated):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from margat._arrays import distinct
 from margat.database import Examples
 from margat.errors import MargatError
 from margat.links.graph import LinkGraph, Views, mixed
@@ -39,7 +40,7 @@ class Holdout(NamedTuple):
     train: list[Round]
     val: Round
     test: Round
-    whole: list[Round]  # what the model that serves learns from
+    whole: list[Round]  # what the model that serves learns from. Of windows, it has the very rounds that train.
 
 
 def asked_sources(graph: LinkGraph, time: float | None) -> np.ndarray:
@@ -86,7 +87,8 @@ def in_window(graph: LinkGraph, time: float) -> Round:
     assert graph.events is not None and graph.events.times is not None
     at, asked = graph.events.times.at, graph.asked
     ends = graph.events.ends[:, (at >= asked.opens(time)) & (at < asked.closes(time) - 1e-9 * asked.window)]
-    ends = np.unique(ends if graph.links.oriented else np.sort(ends, 0), axis=1)
+    keys = distinct(graph.keys(*(ends if graph.links.oriented else np.sort(ends, 0))))
+    ends = np.stack(np.divmod(keys, graph.size))
     links = _pairs(graph, ends, np.full(ends.shape[1], time))
     return Round(graph, links[np.isin(links.rows, asked_sources(graph, time))], time)
 
@@ -116,7 +118,9 @@ def _by_time(graph: LinkGraph) -> Holdout:
 
     test = asked.times[-1]
     val = ending_by(test)[-1]
-    return Holdout(spread(ending_by(val)), in_window(graph, val), in_window(graph, test), spread(asked.times))
+    early = ending_by(val)
+    rounds, later = spread(early), spread([time for time in asked.times if time not in early])
+    return Holdout(rounds, in_window(graph, val), in_window(graph, test), (later + rounds)[:_MOST_WINDOWS])
 
 
 def holdout_of(graph: LinkGraph, seed: int, most_links: int) -> Holdout:

@@ -27,8 +27,15 @@ def _constant(sample: Sample) -> float:
     return float(minimize_scalar(lambda logit: loss_of(logit, sample), bounds=(-30, 10), options={"xatol": 0.01}).x)
 
 
+def _gain(logits: np.ndarray, sample: Sample) -> float:
+    """In the summed loss, over a constant. Each gets its best level, since links may have grown rarer or commoner."""
+    ranked = sample._replace(offsets=sample.offsets + logits)
+    plain, ours = (loss_of(np.array(_constant(each)), each) for each in (sample, ranked))
+    return (plain - ours) * sample.weights.sum()
+
+
 def _fit_trees(train: Sample, val: Sample | None, start: float, seed: int, rounds: int) -> Forest:
-    held = val or Sample(train.inputs._replace(x=train.inputs.x[:0]), *(each[:0] for each in train[1:]))
+    held = val or train.only(np.zeros(len(train.labels), bool))
     problem = TreeProblem(
         loss="Logloss",
         targets=train.labels.astype(np.int64),
@@ -70,8 +77,7 @@ class Ranker:
         random = train.inputs.x[train.is_random] if train.is_random.any() else train.inputs.x
         usual = np.sort(random[:: 1 + len(random) // 10_000], 0)  # in which NaN comes last
         ranker = cls(trees if share < 1 else None, network if share > 0 else None, float(share), usual[len(usual) // 2])
-        gain = loss_of(np.array(_constant(val)), val) - loss_of(ranker.logits(val.inputs, topics), val)
-        if gain * val.weights.sum() > _BEYOND_CHANCE:
+        if _gain(ranker.logits(val.inputs, topics), val) > _BEYOND_CHANCE:
             return ranker
         # All that it has learned is its training links by heart.
         warn("Nothing tells the held-out links from other pairs, so every pair gets the same score.")

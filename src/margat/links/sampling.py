@@ -34,6 +34,10 @@ class Sample(NamedTuple):
         inputs, *arrays = zip(*parts, strict=True)
         return cls(Inputs.joined(list(inputs)), *map(np.concatenate, arrays))
 
+    def only(self, kept: np.ndarray) -> "Sample":
+        inputs = self.inputs._replace(x=self.inputs.x[kept], ends=self.inputs.ends[:, kept])
+        return Sample(inputs, *(each[kept] for each in self[1:]))
+
 
 def random_targets(graph: LinkGraph, times: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """One of those that exist at each time, or -1; and how many do."""
@@ -102,16 +106,28 @@ def _of_round(
     return Sample(inputs, np.isin(keys[kept], links), np.log(thinned / drawn[kept]), weights, np.isin(keys[kept], far))
 
 
-def sample_of(reader: PairReader, rounds: list[Round], most_links: int, *, new_only: bool, seed: int) -> Sample:
-    """About `most_links` of the rounds' links, with the pairs that they are compared with."""
-    rounds, random, parts = [each for each in rounds if len(each.links)], np.random.default_rng(seed), []
-    least_drawn = min(_FEWEST_DRAWN, 2 * most_links) / len(rounds)
-    with step("Counting paths", len(rounds)) as progress:
-        for held in rounds:
-            own = replace(reader, graph=held.graph)
-            parts.append(_of_round(own, held, max(2, most_links // len(rounds)), least_drawn, new_only, random))
-            progress.done += 1
-    return Sample.joined(parts)
+class Sampler:
+    """Draws from each round once, however many samples it is in."""
+
+    def __init__(self, reader: PairReader, seed: int, *, new_only: bool) -> None:
+        self.reader, self.seed, self.new_only = reader, seed, new_only
+        self._drawn: dict[Examples, Sample] = {}  # by the round's links
+
+    def sample(self, rounds: list[Round], most_links: int) -> Sample:
+        """About `most_links` of the rounds' links, with the pairs that they are compared with."""
+        rounds, random, parts = [each for each in rounds if len(each.links)], np.random.default_rng(self.seed), []
+        links_each, least_drawn = max(2, most_links // len(rounds)), min(_FEWEST_DRAWN, 2 * most_links) / len(rounds)
+        with step("Counting paths", len(rounds)) as progress:
+            for held in rounds:
+                if (part := self._drawn.get(held.links)) is None:
+                    reader = replace(self.reader, graph=held.graph)
+                    part = _of_round(reader, held, links_each, least_drawn, self.new_only, random)
+                    self._drawn[held.links] = part
+                else:  # links and other pairs are thinned alike, so the offsets hold
+                    part = part.only(random.random(len(part.labels)) * part.labels.sum() < links_each)
+                parts.append(part)
+                progress.done += 1
+        return Sample.joined(parts)
 
 
 def loss_of(logits: np.ndarray, sample: Sample) -> float:

@@ -12,7 +12,7 @@ from margat.links.graph import LinkGraph
 from margat.links.holdout import Round, holdout_of
 from margat.links.inputs import PairReader, spans_for
 from margat.links.ranker import Ranker
-from margat.links.sampling import sample_of
+from margat.links.sampling import Sampler
 from margat.links.scorer import Scorer
 from margat.links.scores import scores_of
 from margat.reading.dataset import Dataset
@@ -45,15 +45,15 @@ def train_links(dataset: Dataset, request: Request, device: str) -> LinkRun:
     reader = PairReader.of(graph, NodeColumns(graph, topics), spans, settings)
     vectors, repeats = reader.columns.topics, _repeat_share(graph, holdout.train) >= _REPEATS
 
-    train = sample_of(reader, holdout.train, _TRAINING_LINKS, new_only=not repeats, seed=seed)
-    val = sample_of(reader, [holdout.val], _VALIDATION_LINKS, new_only=not repeats, seed=seed)
+    sampler = Sampler(reader, seed, new_only=not repeats)
+    train, val = sampler.sample(holdout.train, _TRAINING_LINKS), sampler.sample([holdout.val], _VALIDATION_LINKS)
     ranker = Ranker.fit(train, val, vectors, settings, seed, device)
     scores = scores_of(Scorer(reader, ranker), holdout.test, _TOP, new_only=not repeats)
     for name, plain in scores["baselines"].items():
         if plain["verdict"] == "worse":
             warn(f"On the test links, the model does worse than the plain list {name!r}.")
 
-    train = sample_of(reader, holdout.whole, _TRAINING_LINKS, new_only=not repeats, seed=seed)
+    train = sampler.sample(holdout.whole, _TRAINING_LINKS)
     times = None if graph.events is None else graph.events.times
     return LinkRun(
         request=request,
