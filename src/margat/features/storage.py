@@ -114,10 +114,7 @@ def _time_columns(schema: Schema) -> Iterator[tuple[str, str, ColumnFormat | Non
     """Each with its table, and its format if the schema has that. A later entry overrules an earlier one."""
     for name, roles in schema.tables.items():
         yield from ((name, when, None) for when in roles.known_at.values() if not is_duration(when))
-        formats = {**roles.formats, **roles.columns}
-        if schema.asking is not None:
-            named = schema.asking.formats.items()
-            formats |= {key.removeprefix(f"{name}."): form for key, form in named if key.startswith(f"{name}.")}
+        formats = roles.formats | roles.columns | schema.asked_formats(name)
         yield from ((roles.late_of or name, column, form) for column, form in formats.items() if form.type == "date")
     for name in schema.given_tables:
         if (roles := schema.tables[name]).time:

@@ -102,6 +102,11 @@ class Schema(_Frozen):
         """What is predicted, unless that is a column."""
         return self.question or self.links
 
+    def asked_formats(self, table: str) -> dict[str, ColumnFormat]:
+        """Of the columns of one table that the SQL of its `asking` names."""
+        named = () if self.asking is None else self.asking.formats.items()
+        return {key.removeprefix(f"{table}."): form for key, form in named if key.startswith(f"{table}.")}
+
     def earlier(self, times: np.ndarray, length: float) -> np.ndarray:
         """The start of a window of this length that ends at each time."""
         return times - length if self.asking is None else self.asking.earlier(times, length)

@@ -73,7 +73,7 @@ class Cells:
         own = self.row.links if isinstance(self.row, KeyOfEntity) else self.row.roles.links
         paths: list[tuple[list[str], str]] = [([], self.row.table)]
         for path, end in paths:  # which grows as it is walked
-            names = [key.removeprefix(f"{end}.") for key in self.formats if key.startswith(f"{end}.")]
+            names = list(self.tables.schema.asked_formats(end))
             if (not node.table or find([end, *path[-1:]], node.table)) and (name := find(names, node.name)):
                 return path, end, name
             links = self.tables.schema.tables[end].links if path else own
