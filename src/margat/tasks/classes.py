@@ -80,7 +80,7 @@ class Classes(Categorical):
 
     def text(self, y: np.ndarray, classes: list[str] | None = None) -> pl.Series:
         names = classes or self.classes
-        return pl.Series([*names, None], dtype=pl.String).gather(np.where(y < 0, len(names), y))
+        return pl.Series([*names, None], dtype=pl.String)[np.where(y < 0, len(names), y)]
 
     def as_inputs(self, y: np.ndarray) -> np.ndarray:
         return y[:, None] == np.arange(self.outputs)

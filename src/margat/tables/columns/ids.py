@@ -39,7 +39,8 @@ def plain_spelling(ids: pl.Series) -> pl.Series:
 def locate(ids: pl.Series, wanted: pl.Series) -> pl.Series:
     """Each wanted id's node number, or null. An exact match wins."""
     nodes = _lookup(ids, wanted)
-    if len(unmatched := nodes.is_null().arg_true()):
+    if nodes.has_nulls():
+        unmatched = nodes.is_null().arg_true()
         nodes = nodes.scatter(unmatched, _lookup(plain_spelling(ids), plain_spelling(wanted[unmatched])))
     return nodes
 
@@ -138,7 +139,8 @@ def match_edges(
     nodes: Table, id_column: str, ids: pl.Series, edges: Table, ends: list[pl.Series], drop: bool, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The `[2, kept]` node numbers, and a flag for each row that was kept."""
-    pairs = np.stack([locate(ids, end).fill_null(-1).to_numpy() for end in ends])
+    found = (locate(ids, end) for end in ends)
+    pairs = np.stack([(each.fill_null(-1) if each.has_nulls() else each).to_numpy() for each in found])
     kept = pairs.min(0) >= 0
     if kept.all():
         return pairs, kept

@@ -1,6 +1,7 @@
 """Reads tables whose columns have types of their own: data frames, Parquet, Arrow and JSON."""
 
 import json
+import math
 import os
 import re
 from datetime import UTC, datetime
@@ -13,7 +14,10 @@ import polars as pl
 from margat.errors import MargatError
 from margat.tables import limits
 from margat.tables.formats.lines import ROW, Lines
+from margat.tables.formats.plain_values import may_match
 from margat.tables.names import find
+
+_UNTIDY = re.compile(r"^$|^\s|\s$")
 
 # Without this, Polars panics at a zone such as +05:30. `tidy` writes such times as text, which keeps it.
 os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
@@ -187,5 +191,5 @@ def tidy(frame: pl.LazyFrame, name: str) -> pl.LazyFrame:
 def plain_cells(column: pl.Series) -> pl.Series:
     """By the rules of a text file: text has no spaces at its ends, and NaN and empty text are missing."""
     if column.dtype == pl.String:
-        return column.str.strip_chars().replace("", None)
-    return column.fill_nan(None) if column.dtype.is_float() else column
+        return column.str.strip_chars().replace("", None) if may_match(column, _UNTIDY) else column
+    return column.fill_nan(None) if column.dtype.is_float() and math.isnan(column.sum()) else column

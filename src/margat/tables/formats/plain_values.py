@@ -1,6 +1,7 @@
 """What any cell shows before its column has a type: that it is missing, or a number as programs write them."""
 
 import itertools
+import re
 
 import numpy as np
 import polars as pl
@@ -8,6 +9,11 @@ import polars as pl
 _MISSING_WORDS = ("na", "n/a", "n.a.", "nan", "null", "none", "nil", "nat", "<na>", "#n/a", "#na")
 MISSING = frozenset((*_MISSING_WORDS, "", "\\n", "-", "--", "–", "—", "?", "."))  # in lower case, so \N is among them
 _SHORT = 500  # values, that are looked at before all are
+
+
+def may_match(text: pl.Series, pattern: re.Pattern[str]) -> bool:
+    """False if the column is short and the pattern is in none of its cells. That is quicker than one call to Polars."""
+    return len(text) > _SHORT or any(cell is not None and pattern.search(cell) for cell in text.to_list())
 
 
 def plain_numbers(column: pl.Series) -> np.ndarray | None:

@@ -163,9 +163,13 @@ class Asked(BaseModel):
 
     def time_text(self, time: float) -> str:
         """As `--as-of` takes it."""
+        return self.time_texts(np.array([time]))[0]
+
+    def time_texts(self, times: np.ndarray) -> list[str]:
         if self.day is None:
-            return f"{time:.15g}"
-        return as_zoned_iso(time / self.day, self.zone) if self.zoned else as_iso(np.array([time / self.day]))[0]
+            return [f"{time:.15g}" for time in times]
+        days = times / self.day
+        return [as_zoned_iso(each, self.zone) for each in days] if self.zoned else as_iso(days).to_list()
 
     @property
     def window_text(self) -> str:

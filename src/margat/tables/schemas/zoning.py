@@ -1,5 +1,6 @@
 """Finds the calendar that a run's days follow: that of the first column of times to show a zone."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -11,11 +12,13 @@ from margat.tables.columns.dates import ZONE, holds_dates
 from margat.tables.columns.parsing import Parser
 from margat.tables.columns.stamps import stamp_unit
 from margat.tables.columns.types import ColumnFormat
+from margat.tables.formats.plain_values import may_match
 from margat.tables.schemas import clock
 from margat.tables.schemas.draft import Draft
 from margat.tables.table import Table
 
 _SAMPLE = 1000  # filled cells, in which a zone is looked for
+_TIME_OF_DAY = re.compile(r"\d:\d\d")
 
 
 def _zoned_times(parser: Parser, column: str, form: ColumnFormat) -> tuple[np.ndarray, np.ndarray]:
@@ -64,7 +67,7 @@ def _shows_a_zone(table: Table, column: str) -> bool:
     values = table.values(column)
     if values.dtype != pl.String:
         return getattr(values.dtype, "time_zone", None) is not None
-    if table.plain_numbers(column) is not None:
+    if not may_match(values, _TIME_OF_DAY) or table.plain_numbers(column) is not None:
         return False
     sample = values.drop_nulls().head(_SAMPLE)
     return sample.str.contains(r"\d:\d\d.*" + ZONE).any() and holds_dates(sample)
