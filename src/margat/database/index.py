@@ -189,6 +189,8 @@ class LinkIndex:
 
     def count_all(self, keys: np.ndarray) -> np.ndarray:
         """How many rows each key has, whatever their time."""
+        if self.topology is not None:
+            return (self.topology.out_degree if self.sides == (0,) else self.topology.in_degree)[keys]
         return self._starts(keys + 1) - self._starts(keys)
 
     def count_before(self, keys: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -295,8 +297,14 @@ class LinkIndex:
         )
 
     def running_totals(self, values: np.ndarray) -> np.ndarray:
-        """Of a number for each node: its sum over the rows that precede each of a `Sample`'s places."""
-        return np.r_[0, np.nancumsum(values[self._sorted[0].others], dtype=np.float64)]
+        """`[2, rows]`, of a number for each node: its sum over a key's rows up to each, without that one and with it.
+
+        It starts anew at each key, so that one key's huge number takes no digits from the next.
+        """
+        found = self._sorted[0]
+        totals = np.empty((2, len(found.rows)))
+        _add_up(found.pointer, np.nan_to_num(values[found.others].astype(np.float64)), totals)
+        return totals
 
     def of_labels(self, known_at: np.ndarray) -> "LinkIndex":
         """The same rows, each as late as its label. `known_at` has a time for each row of the table to predict."""
@@ -326,6 +334,16 @@ def _counts_below(pointer: Any, values: Any, groups: Any, limits: Any) -> Any:
     for place, group in enumerate(groups):
         counts[place] = visible_end(pointer, values, group, limits[place]) - pointer[group]
     return counts
+
+
+@jit
+def _add_up(pointer: Any, values: Any, totals: Any) -> None:
+    for key in range(len(pointer) - 1):
+        total = 0.0
+        for place in range(pointer[key], pointer[key + 1]):
+            totals[0, place] = total
+            total += values[place]
+            totals[1, place] = total
 
 
 @jit

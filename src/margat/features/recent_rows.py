@@ -153,7 +153,7 @@ class RecentRows:
         ]
         columns += self._likeness(way, found.others, examples.rows[owners])
         if (totals := self._quantities.get(way.last)) is not None:
-            total = totals[sample.places + 1] - totals[sample.places + 1 - sample.sizes]
+            total = totals[1, sample.places] - totals[0, sample.places + 1 - sample.sizes]
             columns.append(_signed_log(total / self.unit))
         has_label = np.zeros(len(owners), bool)
         if self.read.labels and way.last.other_type == 0:
