@@ -11,6 +11,7 @@ from margat import kernels
 from margat.graph.adjacency import Adjacency
 from margat.kernels import Dropout, Scorer, cpu, reference
 from margat.kernels.backends import backend_name, load_backend
+from margat.kernels.cpu import projection
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 DEVICE = os.environ.get("TEST_DEVICE", "cpu")
@@ -49,7 +50,7 @@ def random_adjacency(sources, targets, edges):
 
 def assert_parity(adjacency, scorer, values, bias, top_k, dropout, tolerance=2e-4, mask=None):
     inputs = [x for x in (values, bias, mask, *scorer[:7]) if x is not None]
-    ours = kernels.attention(adjacency, scorer, values, bias, top_k=top_k, dropout=dropout, mask=mask)
+    ours = kernels.attention(adjacency, scorer, values, bias, top_k=top_k, dropout=dropout, mask=mask)[:3]
     theirs = reference.attention(adjacency, scorer, values, bias, top_k, dropout, mask)
     assert "Attention" in ours[0].grad_fn.name()  # or this would compare the reference with itself
     upstream = [torch.randn_like(x) for x in theirs[:2]]
@@ -64,7 +65,7 @@ def assert_parity(adjacency, scorer, values, bias, top_k, dropout, tolerance=2e-
     sources=st.integers(1, 9),
     targets=st.integers(1, 9),
     edges=st.integers(0, 60),
-    top_k=st.integers(0, 5),
+    top_k=st.integers(0, 9),
     rate=st.sampled_from([0.0, 0.4, 1.0]),
     seed=st.integers(0, 1000),
 )
@@ -98,7 +99,7 @@ def test_given_scores_and_ignored_edges_match_the_reference():
     for scorer, wanted in ((lambda _: given, given), (built_in, built_in.att)):
         results = []
         for out, _, weights in (
-            kernels.attention(adjacency, scorer, values, top_k=4),
+            kernels.attention(adjacency, scorer, values, top_k=4)[:3],
             reference.attention(adjacency, scorer, values, None, 4, Dropout()),
         ):
             assert weights[adjacency.ignored].eq(0).all()
@@ -136,7 +137,7 @@ def test_half_precision_is_summed_in_float32(dtype):
     # Each term is far below what a half-precision sum near 1 could still take in.
     adjacency = Adjacency.from_edges(torch.zeros(2, 3000, dtype=torch.long, device=DEVICE), 1, 1, loops=False)
     values = torch.ones(1, 2, 32, dtype=dtype, device=DEVICE, requires_grad=True)
-    out, _, _ = kernels.attention(adjacency, Scorer(values, values, torch.zeros_like(values[:1])), values)
+    out = kernels.attention(adjacency, Scorer(values, values, torch.zeros_like(values[:1])), values).out
     out.sum().backward()
     torch.testing.assert_close(
         (out, values.grad), (torch.ones_like(out), torch.ones_like(values)), rtol=1e-4, atol=1e-4
@@ -155,7 +156,7 @@ def test_bfloat16_rows_give_what_their_float32_copies_give():
 def test_tied_scores_keep_exactly_k_and_favour_low_sources():
     edges = torch.stack([torch.arange(600).flip(0), torch.zeros(600, dtype=torch.long)]).to(DEVICE)
     adjacency, values = (Adjacency.from_edges(edges, 600, 1, loops=False), torch.ones(600, 2, 32, device=DEVICE))
-    _, _, weights = kernels.attention(adjacency, Scorer(values, values[:1], values[:1]), values, top_k=4)
+    weights = kernels.attention(adjacency, Scorer(values, values[:1], values[:1]), values, top_k=4).weights
     assert weights[:, 0].nonzero().flatten().tolist() == [0, 1, 2, 3]
     assert weights[:4].eq(0.25).all()
 
@@ -182,6 +183,32 @@ def test_a_sparse_product_matches_the_dense_one():
         for out in (kernels.aggregate(adjacency, weights, values, dropout), matrix @ values)
     ]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.skipif(FUSED is not cpu, reason="only the CPU has this kernel")
+@given(
+    rows=st.sampled_from([1, 5, 6, 131, 700]),
+    inputs=st.sampled_from([1, 31, 64, 130]),
+    widths=st.lists(st.sampled_from([1, 7, 32, 33, 140]), min_size=1, max_size=3),
+    seed=st.integers(0, 1000),
+)
+def test_projections_match_pytorchs_products(rows, inputs, widths, seed):
+    def draw(*shape):
+        """Of either order in memory, with or without gaps, and perhaps frozen."""
+        turned, spaced, frozen = torch.rand(3) < 0.3
+        x = torch.randn(*shape, 2)[..., 0] if spaced else torch.randn(shape)
+        return (x.t().contiguous().t() if turned else x).requires_grad_(not frozen)
+
+    torch.manual_seed(seed)
+    x, pairs = draw(rows, inputs), [(draw(width, inputs), draw(width) if width % 2 else None) for width in widths]
+    parameters = [each for pair in pairs for each in pair]
+    wanted = [each for each in (x, *parameters) if each is not None and each.requires_grad]
+    upstream = [draw(rows, width).detach() for width in widths]
+    results = []
+    for outs in (projection.project(None, x, *parameters), [torch.nn.functional.linear(x, *pair) for pair in pairs]):
+        loss = sum((out * grad).sum() for out, grad in zip(outs, upstream, strict=True))
+        results.append((outs, torch.autograd.grad(loss, wanted) if wanted else ()))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize("function", [None, "elu", "relu"])

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric import nn as pyg
 
 from margat import MargatError, nn
-from margat.kernels.cpu import memory, product
+from margat.kernels.cpu import memory, product, projection
 
 LAYERS = [nn.GATConv, nn.GATv2Conv, nn.CGATConv]
 every_layer = pytest.mark.parametrize("layer", LAYERS)
@@ -315,6 +315,22 @@ def test_the_large_dense_product_matches_pytorch(monkeypatch, onednn):
         for out in (product.Linear.apply(*inputs), torch.nn.functional.linear(*inputs))
     ]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+def test_a_projection_of_very_many_rows_matches_pytorch(two_threads):
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((160_000, 3), (5, 3), (5,))]
+    results = [
+        (out, *torch.autograd.grad(out.sin().mean(), inputs))
+        for out in (projection.project(None, *inputs)[0], torch.nn.functional.linear(*inputs))
+    ]
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+def test_a_hook_on_one_of_a_layers_maps_is_honoured():
+    conv, inputs = nn.CGATConv(5, 7, 3), (torch.randn(12, 5), torch.randint(12, (2, 50)))
+    plain = conv(*inputs)
+    conv.lin.register_forward_hook(lambda _, inputs, out: 2 * out)
+    torch.testing.assert_close(conv(*inputs), 2 * plain)
 
 
 def test_a_large_result_is_reused_only_once_its_last_view_is_gone(monkeypatch):

@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy, leaky_relu
 
 from margat import MargatError, nn
 from margat.graph.adjacency import Adjacency
+from margat.kernels import cpu, reference
 from margat.nn.negatives import Pool, Shortlist, importance
 from margat.nn.relations import relate
 
@@ -94,6 +95,29 @@ def test_the_losses_match_the_equations(monkeypatch, drawn, backend, reduction, 
     parameters = [layers[0].att, layers[0].lin.weight, layers[0].lin_source.weight, layers[1].lin_target.weight]
     results = [(loss, torch.autograd.grad(loss, parameters, retain_graph=True)) for loss in (actual, expected)]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("layer", "edge_dim"), [(nn.GATConv, None), (nn.GATv2Conv, None), (nn.CGATConv, None), (nn.CGATConv, 2)]
+)
+def test_the_layers_own_backward_pass_carries_the_losses_gradients(monkeypatch, layer, edge_dim):
+    conv, x = layer(5, 7, 3, edge_dim=edge_dim), torch.randn(20, 5, requires_grad=True)
+    inputs, y = (x, torch.randint(20, (2, 90)), edge_dim and torch.randn(90, 2)), torch.arange(20) % 3
+    margin, wanted, results = nn.MarginLoss(conv, negatives=3), [x, *conv.parameters()], []
+    negatives = torch.randint(20, (60,), dtype=torch.int32), (torch.rand(60) < 0.8).byte()
+    for module in (cpu.negatives, reference):
+        monkeypatch.setattr(module, "draw_negatives", lambda *_: negatives)
+    for backend in ("numba", "reference"):
+        monkeypatch.setenv("MARGAT_BACKEND", backend)
+        torch.manual_seed(1)
+        out, (_, weights) = conv(*inputs, return_attention_weights=True)
+        task, loss = out.sin().mean(), margin(y)
+        assert (loss.grad_fn is out.grad_fn) == (backend == "numba")
+        totals = task + loss, task, task - 3 * loss + weights.square().sum()
+        first = [torch.autograd.grad(total, wanted, retain_graph=True) for total in totals]
+        (by_x,) = torch.autograd.grad(task + loss**2, x, create_graph=True)
+        results.append((loss, first, torch.autograd.grad(by_x.square().sum(), wanted)))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)
 
 
 def test_training_minimises_equation_4(drawn):

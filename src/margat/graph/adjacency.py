@@ -56,7 +56,6 @@ class Adjacency:
         if edges.is_cuda and edges.shape[1] > _HOST_SORTS:
             return cls._sorted_on_device(edges, num_sources, num_targets, loops=loops)
         indices = (edges if edges.dtype == torch.int32 else edges.long()).cpu().contiguous().numpy()
-        check_bounds(indices, num_sources, num_targets)
         arrays = sort_edges(indices, num_sources, num_targets, min(num_sources, num_targets) if loops else -1)
         pointer, sources, order = map(torch.from_numpy, arrays)
         adjacency = cls(pointer, sources, num_sources, order)
@@ -105,7 +104,12 @@ class Adjacency:
         """The target of each edge, as int64."""
         if self._targets is None:
             with torch.inference_mode(False):  # this outlives the caller's mode
-                self._targets = torch.repeat_interleave(self.pointer.diff(), output_size=self.num_edges)
+                if self.sources.is_cpu and not needs_plain_operations():  # PyTorch would start its threads
+                    pointer = self.pointer.numpy()
+                    rows = np.arange(self.num_targets, dtype=np.int64)
+                    self._targets = torch.from_numpy(rows.repeat(pointer[1:] - pointer[:-1]))
+                else:
+                    self._targets = torch.repeat_interleave(self.pointer.diff(), output_size=self.num_edges)
         return self._targets
 
     @property

@@ -8,6 +8,9 @@ from margat._jit import jit
 from margat.errors import MargatError
 
 MAX_INDEX = 2**31 - 1
+_NO_PLACES = np.empty(0, np.int32)
+
+Sorted = tuple[np.ndarray, np.ndarray, np.ndarray]  # `pointer`, the other ends and `order`, as in an `Adjacency`
 
 
 def check_size(edges: Any, num_targets: int) -> None:
@@ -43,48 +46,55 @@ def first_from(values: Any, start: int, stop: int, least: Any) -> int:
     return start
 
 
-@jit
-def sort_edges(indices: Any, num_sources: int, num_targets: int, loops: int) -> Any:
+def sort_edges(indices: np.ndarray, num_sources: int, num_targets: int, loops: int) -> Sorted:
     """Two stable counting sorts. `loops` is how many to add, or -1 to keep the list as it is."""
-    source, target = indices[0], indices[1]
-    start = np.zeros(num_sources + 1, np.int64)
-    for e in range(len(source)):
-        if loops < 0 or source[e] != target[e]:
-            start[source[e] + 1] += 1
+    room = indices.shape[1] + max(loops, 0)
+    start, targets, places = np.zeros(num_sources + 2, np.int64), np.empty(room, np.int32), np.empty(room, np.int32)
+    if not _group_by_source(indices, num_targets, loops, start, targets, places):
+        check_bounds(indices, num_sources, num_targets)
+    return transpose(start[:-1], targets[: start[-2]], num_targets, places)
+
+
+def transpose(pointer: np.ndarray, columns: np.ndarray, num_columns: int, places: np.ndarray = _NO_PLACES) -> Sorted:
+    """The `order` gives each entry's former place, or its entry of `places` if those are given."""
+    start = np.zeros(num_columns + 2, np.int64)
+    rows, order = np.empty(len(columns), np.int32), np.empty(len(columns), np.int32)
+    _group_by_column(pointer, columns, places, start, rows, order)
+    return start[:-1], rows, order
+
+
+# In both kernels, `start[node + 2]` first counts a node's entries. `start[node + 1]` is then its next free slot.
+@jit
+def _group_by_source(indices: Any, num_targets: int, loops: int, start: Any, targets: Any, places: Any) -> bool:
+    """False if an index is out of bounds."""
+    edges, num_sources = indices.shape[1], len(start) - 2
+    for e in range(edges):
+        source, target = indices[0, e], indices[1, e]
+        if not (0 <= source < num_sources and 0 <= target < num_targets):
+            return False
+        start[source + 2] += loops < 0 or source != target
     for node in range(num_sources):
-        start[node + 1] += start[node] + (node < loops)
-    targets = np.empty(start[-1], np.int32)
-    places = np.empty(start[-1], np.int32)
-    cursor = start.copy()
-    for e in range(len(source) + max(loops, 0)):
-        if e < len(source):
-            s, t = source[e], target[e]
-            if loops >= 0 and s == t:
+        start[node + 2] += start[node + 1] + (node < loops)
+    for e in range(len(places)):
+        source = target = e - edges
+        if e < edges:
+            source, target = indices[0, e], indices[1, e]
+            if loops >= 0 and source == target:
                 continue
-        else:
-            s = t = e - len(source)
-        targets[cursor[s]] = t
-        places[cursor[s]] = e
-        cursor[s] += 1
-    pointer, sources, order = transpose(start, targets, num_targets)
-    for e in range(len(order)):
-        order[e] = places[order[e]]
-    return pointer, sources, order
+        slot = start[source + 1]
+        start[source + 1] = slot + 1
+        targets[slot], places[slot] = target, e
+    return True
 
 
 @jit
-def transpose(pointer: Any, columns: Any, num_columns: int) -> Any:
-    start = np.zeros(num_columns + 2, np.int64)
+def _group_by_column(pointer: Any, columns: Any, places: Any, start: Any, rows: Any, order: Any) -> None:
     for e in range(len(columns)):
         start[columns[e] + 2] += 1
-    for column in range(num_columns):
-        start[column + 2] += start[column + 1]
-    rows = np.empty(len(columns), np.int32)
-    order = np.empty(len(columns), np.int32)
+    for column in range(2, len(start)):
+        start[column] += start[column - 1]
     for row in range(len(pointer) - 1):
         for e in range(pointer[row], pointer[row + 1]):
             slot = start[columns[e] + 1]
             start[columns[e] + 1] = slot + 1
-            rows[slot] = row
-            order[slot] = e
-    return start[:-1], rows, order
+            rows[slot], order[slot] = row, places[e] if len(places) else e

@@ -1,6 +1,7 @@
 """Tells when a tensor's memory can't be handed to a kernel."""
 
 import torch
+from torch import Tensor
 
 from margat import _borrowed
 
@@ -16,3 +17,8 @@ def needs_plain_operations() -> bool:
         or _borrowed.is_exporting()
         or _borrowed.in_dual_level()
     )
+
+
+def needs_plain_backward(*grads: Tensor) -> bool:
+    """Whether a gradient is itself being differentiated, or is one of a vectorised Jacobian's."""
+    return torch.is_grad_enabled() or needs_plain_operations() or any(map(_borrowed.is_batched, grads))

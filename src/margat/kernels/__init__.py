@@ -5,19 +5,23 @@ from margat.kernels.dispatch import (
     adjacency_of,
     aggregate,
     attention,
+    can_project,
     linear,
     margin_loss,
+    project,
     sampler,
     score,
     sort_edges,
 )
 from margat.kernels.dropout import Dropout
+from margat.kernels.fused import LossSlot
 from margat.kernels.pairs import Margins, Members, Relations
 from margat.kernels.scorer import AnyScorer, Scorer
 
 __all__ = [
     "AnyScorer",
     "Dropout",
+    "LossSlot",
     "Margins",
     "Members",
     "Relations",
@@ -26,8 +30,10 @@ __all__ = [
     "adjacency_of",
     "aggregate",
     "attention",
+    "can_project",
     "linear",
     "margin_loss",
+    "project",
     "sampler",
     "score",
     "sort_edges",

@@ -17,6 +17,7 @@ class AttentionCall(NamedTuple):
     top_k: int
     dropout: Dropout
     flat: bool = False  # the bias and the output have heads × channels as one dimension
+    takes_loss: bool = False  # whether the pass leaves a `LossSlot`
 
 
 class Inputs(NamedTuple):
@@ -54,8 +55,18 @@ class Results(NamedTuple):
     weights: Tensor | None  # [edges, heads], before dropout and the mask
 
 
+class NegativeGradients(NamedTuple):
+    """Non-edges that the layer's scorer scored too, and the gradient of those scores."""
+
+    pairs: Adjacency  # the same number of sources for each target
+    edge: Tensor | None  # [pairs, features]
+    scores: Tensor  # [pairs, heads]
+    grad: Tensor
+
+
 class Upstream(NamedTuple):
-    """The gradients that reach a backward pass. At least one is there, and both are contiguous."""
+    """The gradients that reach a backward pass. At least one of the first two is there. All are contiguous."""
 
     out: Tensor | None
     scores: Tensor | None  # from the margin losses
+    negatives: NegativeGradients | None = None  # only for the CPU

@@ -1,9 +1,10 @@
 """The operations that layers call. Each runs on the backend that suits its input."""
 
 from types import ModuleType
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from margat.graph.adjacency import Adjacency
@@ -12,10 +13,23 @@ from margat.graph.tracing import needs_plain_operations
 from margat.kernels import compiled, fused, reference
 from margat.kernels.backends import MAX_WIDTH, backend_name, load_backend, numba_serves
 from margat.kernels.call import AttentionCall, Inputs
-from margat.kernels.cpu import activation, product, relations
+from margat.kernels.cpu import activation, product, projection, relations
 from margat.kernels.dropout import NO_DROPOUT, Dropout
+from margat.kernels.fused import LossSlot
 from margat.kernels.pairs import Margins, Relations
 from margat.kernels.scorer import AnyScorer, Scorer
+
+_FEW_ROWS = 128  # below which PyTorch's own product starts and ends sooner, on one matrix of 64 × 64
+_PLAIN = (Tensor, nn.Parameter)  # a subclass may keep its numbers elsewhere
+
+
+class Attended(NamedTuple):
+    """The tensors are float32, or float64 if the inputs are."""
+
+    out: Tensor
+    scores: Tensor
+    weights: Tensor  # before dropout and the mask; they carry no gradient
+    loss_slot: LossSlot | None = None
 
 
 def adjacency_of(edges: Tensor, num_sources: int, num_targets: int, *, loops: bool) -> Adjacency:
@@ -36,12 +50,10 @@ def attention(
     dropout: Dropout = NO_DROPOUT,
     mask: Tensor | None = None,  # [edges], which scales each message
     flat: bool = False,
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> Attended:
     """Score, select, normalise and aggregate.
 
-    Returns the output, the scores, and the weights before dropout and the mask, which carry no
-    gradient. All are float32, or float64 if the inputs are. With `flat`, the bias is `[heads × channels]`
-    and the output `[targets, heads × channels]`.
+    With `flat`, the bias is `[heads × channels]` and the output `[targets, heads × channels]`.
     """
     name = backend_name(values)
     if name != "reference" and _too_wide(values):
@@ -50,10 +62,10 @@ def attention(
     # Views and their gradients count on a small graph, so the fused kernels do without them.
     if flat and (name == "reference" or compiling):
         bias = None if bias is None else bias.view(1, values.shape[1], -1)
-        out, scores, weights = attention(adjacency, scorer, values, bias, top_k=top_k, dropout=dropout, mask=mask)
-        return out.flatten(1), scores, weights
+        out, scores, weights, _ = attention(adjacency, scorer, values, bias, top_k=top_k, dropout=dropout, mask=mask)
+        return Attended(out.flatten(1), scores, weights)
     if name == "reference":
-        return reference.attention(adjacency, scorer, values, bias, top_k, dropout, mask)
+        return Attended(*reference.attention(adjacency, scorer, values, bias, top_k, dropout, mask))
     dtype = torch.float64 if values.dtype == torch.float64 else torch.float32
     shared = _rows(values, name), _dense(bias, dtype), _dense(mask, dtype)
     if isinstance(scorer, Scorer) and _has_kernel(scorer):
@@ -63,10 +75,11 @@ def attention(
         inputs, slope = Inputs(*shared, None, source, target, *_parameters(scorer, dtype)), float(scorer.slope)
     else:
         inputs, slope = Inputs(*shared, _dense(reference.score(adjacency, scorer), dtype)), 0.0
-    call = AttentionCall(adjacency, slope, int(top_k), dropout, flat)
+    call = AttentionCall(adjacency, slope, int(top_k), dropout, flat, name == "numba" and inputs.scores is None)
     if compiling:
-        return compiled.attention(call, inputs)
-    return fused.apply_attention(load_backend(name), call, *inputs)
+        return Attended(*compiled.attention(call, inputs))
+    out, scores, weights, zero = fused.apply_attention(load_backend(name), call, *inputs)
+    return Attended(out, scores, weights, None if zero is None else LossSlot(zero, scores, call, inputs))
 
 
 def score(adjacency: Adjacency, scorer: AnyScorer) -> Tensor:
@@ -145,16 +158,52 @@ def activate(x: Tensor, function: str | None, rate: float) -> Tensor:
     return Dropout.draw(rate).apply(x) if x.is_cpu else functional.dropout(x, rate)
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if (
+def _has_own_products(x: Tensor) -> bool:
+    return (
         not torch.compiler.is_compiling()
-        and not torch.jit.is_tracing()
         and x.is_cpu
-        and x.dim() == 2
-        and x.shape[0] * max(weight.shape) >= (1 << 17 if product.prefers_onednn() else 1 << 20)
-        and x.dtype == weight.dtype == torch.float32
         and backend_name(x) == "numba"
+        and type(x) in _PLAIN
+        and x.layout == torch.strided
+        and x.dtype == torch.float32
+        and x.dim() == 2
         and not torch.is_autocast_enabled("cpu")
+    )
+
+
+def can_project(x: Tensor, parameters: list[Any], heads: int = 1) -> bool:
+    """Whether `project` suits these, which are a weight and a bias in turn."""
+    if not projection.SUITS_CPU or not _has_own_products(x):
+        return False
+    rows, inputs = x.shape
+    for weight, bias in zip(parameters[::2], parameters[1::2], strict=True):
+        outputs = weight.shape[0]
+        if not _is_plain(weight, outputs, inputs) or not (bias is None or _is_plain(bias, outputs)):
+            return False
+        if not 0 < outputs * inputs <= projection.MOST_WEIGHTS or outputs % heads:
+            return False
+    # BLAS rounds a few rows otherwise than many, and a prediction must not depend on the rows that come with it.
+    return rows >= (_FEW_ROWS if len(parameters) == 2 and torch.is_grad_enabled() else 1)
+
+
+def _is_plain(x: Tensor, *shape: int) -> bool:
+    return (
+        type(x) in _PLAIN and x.shape == shape and x.dtype == torch.float32 and x.is_cpu and x.layout == torch.strided
+    )
+
+
+def project(x: Tensor, parameters: list[Any], heads: int) -> tuple[Tensor, ...]:
+    """`x @ weight.T + bias` for each weight and bias, as `[rows, heads, channels]`. Ask `can_project` first."""
+    return projection.project(heads, x, *parameters)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if can_project(x, [weight, bias]):
+        return projection.project(None, x, weight, bias)[0]
+    if (
+        _has_own_products(x)
+        and x.shape[0] * max(weight.shape) >= (1 << 17 if product.prefers_onednn() else 1 << 20)
+        and weight.dtype == torch.float32
     ):
         return product.Linear.apply(x, weight, bias)
     return functional.linear(x, weight, bias)

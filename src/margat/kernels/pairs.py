@@ -25,7 +25,8 @@ class Members(NamedTuple):
     def of_targets(self, chosen: Tensor) -> "Members":
         """The same, with no edges for the targets that are not `chosen`."""
         pointer = torch.cat([self.pointer[:1], (self.pointer.diff() * chosen).cumsum(0)])
-        return Members(pointer, self.edges[chosen[self.targets()]])
+        skipped = torch.repeat_interleave((self.pointer - pointer)[:-1], pointer.diff())
+        return Members(pointer, self.edges[torch.arange(len(skipped), device=pointer.device) + skipped])
 
 
 class Relations(NamedTuple):

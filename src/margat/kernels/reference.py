@@ -97,11 +97,14 @@ def attention(
     return out if bias is None else out + bias, scores, weights.detach()
 
 
-def hinge(high: Tensor, highs: Members, low: Tensor, lows: Members, counted: Tensor | None, margin: float) -> Tensor:
-    """The sum of `max(0, low + margin - high)` over heads and over each target's pairs.
+def hinge_terms(
+    high: Tensor, highs: Members, low: Tensor, lows: Members, counted: Tensor | None, margin: float
+) -> tuple[Tensor, Tensor]:
+    """The sum of `max(0, low + margin - high)` over heads and over each target's pairs, as values and their slopes.
 
-    `counted`, one flag per row of `low`, leaves some out. Sorting each target's scores tells each
-    score how many pairs it violates, so a target of degree d costs d log d.
+    Both have a row for each of the `lows`, and then for each of the `highs`. `counted`, one flag per row of `low`,
+    leaves some out. Sorting each target's scores tells each score how many pairs it violates, so a target of degree d
+    costs d log d.
     """
     values = torch.cat([low.index_select(0, lows.edges) + margin, high.index_select(0, highs.edges)])
     targets = torch.cat([lows.targets(), highs.targets()])
@@ -115,7 +118,12 @@ def hinge(high: Tensor, highs: Members, low: Tensor, lows: Members, counted: Ten
     lows_so_far = is_low[order].cumsum(0)
     lows_above = lows_so_far[(highs.pointer + lows.pointer)[row + 1] - 1] - lows_so_far
     signed = highs_below * is_low[order] - lows_above * is_high[order]
-    return (values.gather(0, order) * signed).sum()
+    return values, torch.zeros_like(signed).scatter(0, order, signed)
+
+
+def hinge(high: Tensor, highs: Members, low: Tensor, lows: Members, counted: Tensor | None, margin: float) -> Tensor:
+    values, slopes = hinge_terms(high, highs, low, lows, counted, margin)
+    return (values * slopes).sum()
 
 
 def margin_loss(scores: Tensor, negative_scores: Tensor | None, found: Tensor | None, margins: Margins) -> Tensor:

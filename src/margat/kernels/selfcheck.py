@@ -43,7 +43,7 @@ def _compare(device: torch.device) -> None:
 
     for inputs in (pair, additive):
         expected = reference.attention(adjacency, inputs.scorer(call.slope), values, bias, call.top_k, call.dropout)
-        ours = with_gradients(inputs, fused.Attention.apply(gpu, call, *inputs), gpu.margins)
+        ours = with_gradients(inputs, fused.Attention.apply(gpu, call, *inputs)[:3], gpu.margins)
         torch.testing.assert_close(ours, with_gradients(inputs, expected, reference), rtol=2e-3, atol=2e-3)
 
 

@@ -1,5 +1,6 @@
 """The pipeline that every attention layer shares: score, select, normalise, aggregate."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -8,8 +9,8 @@ from torch import Tensor, nn
 from margat import kernels
 from margat.errors import MargatError
 from margat.graph.adjacency import Adjacency
-from margat.kernels import AnyScorer, Dropout
-from margat.nn.linear import Features, Linear, glorot, linear
+from margat.kernels import AnyScorer, Dropout, LossSlot
+from margat.nn.linear import Features, Linear, by_head, glorot, linear
 
 Channels = int | tuple[int, int]
 
@@ -32,6 +33,7 @@ class Trace(NamedTuple):
     scores: Tensor  # [edges, heads], before top-k and the softmax
     weights: Tensor  # [edges, heads], before dropout
     dropout: Dropout
+    loss_slot: LossSlot | None = None  # if the pass scored `projected` itself, on the CPU's kernels
 
     def without_ignored_edges(self) -> "Trace":
         if self.adjacency.ignored is None:
@@ -39,7 +41,7 @@ class Trace(NamedTuple):
         kept = (~self.adjacency.ignored).nonzero().squeeze(1)
         edge = None if self.edge is None else self.edge[kept]
         adjacency = self.adjacency.select(kept)
-        return self._replace(adjacency=adjacency, edge=edge, scores=self.scores[kept], weights=self.weights[kept])
+        return Trace(self.layer, self.projected, adjacency, edge, self.scores[kept], self.weights[kept], self.dropout)
 
 
 def sides(channels: Channels) -> tuple[int, int]:
@@ -98,19 +100,20 @@ class AttentionConv(nn.Module):
         """`edge` is `[edges, features]`; or `[edges, heads, channels]`, if `lin_edge` has been applied to it."""
         raise NotImplementedError
 
-    def _require(self, target: Features | None) -> Features:
-        if target is None:
-            raise MargatError(f"{type(self).__name__} scores edges from both ends. Pass the targets' features too.")
-        return target
-
     def _attention_vector(self, channels: int) -> nn.Parameter:
         vector = nn.Parameter(torch.empty(1, self.heads, channels))
         glorot(vector)
         return vector
 
-    def _split_heads(self, x: Tensor) -> Tensor:
-        rows, width = x.shape
-        return x.view(rows, self.heads, width // self.heads)
+    def _by_head(
+        self, source: Features, of_source: list[Linear], target: Features | None, of_target: Linear
+    ) -> Sequence[Tensor]:
+        """The outputs of the sources' maps and then of the targets', each `[nodes, heads, channels]`."""
+        if target is None:
+            raise MargatError(f"{type(self).__name__} scores edges from both ends. Pass the targets' features too.")
+        if target is source:
+            return by_head(source, [*of_source, of_target], self.heads)
+        return *by_head(source, of_source, self.heads), *by_head(target, [of_target], self.heads)
 
     def _draw_dropout(self) -> Dropout:
         return Dropout.draw(self.dropout if self.training else 0.0)
@@ -142,7 +145,7 @@ class AttentionConv(nn.Module):
         scorer, values, bias = self._scorer(projected, edge), projected.values, self.bias
         dropout = self._draw_dropout()
         flat = self.concat or self.heads == 1
-        out, scores, weights = kernels.attention(
+        out, scores, weights, loss_slot = kernels.attention(
             adjacency,
             scorer,
             values,
@@ -154,7 +157,7 @@ class AttentionConv(nn.Module):
         )
         if not flat:
             out = self._join_heads(out)
-        return self._narrowed(out, values), Trace(self, projected, adjacency, edge, scores, weights, dropout)
+        return self._narrowed(out, values), Trace(self, projected, adjacency, edge, scores, weights, dropout, loss_slot)
 
     def _narrowed(self, out: Tensor, values: Tensor) -> Tensor:
         """Sums are kept in at least float32. Only a layer whose own weights are narrower hands back less."""

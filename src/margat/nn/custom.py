@@ -59,8 +59,7 @@ class CustomAttentionConv(EdgeListConv):
         self.scorer = scorer
 
     def _project(self, source: Features, target: Features | None) -> Projected:
-        products = self.lin(source), self.lin_source(source), self.lin_target(self._require(target))
-        return Projected(*map(self._split_heads, products))
+        return Projected(*self._by_head(source, [self.lin, self.lin_source], target, self.lin_target))
 
     def _scorer(self, projected: Projected, edge: Tensor | None) -> AnyScorer:
         def score(adjacency: Adjacency) -> Tensor:

@@ -13,7 +13,7 @@ from margat.graph.tracing import needs_plain_operations
 from margat.kernels import reference
 from margat.nn.attention import AttentionConv, Projected, Trace
 from margat.nn.edge_list import EdgeList, FillValue, as_matrix, entries_of
-from margat.nn.linear import is_unaltered
+from margat.nn.linear import is_unaltered, split_heads
 from margat.nn.message_passing import FLOWS, LayerBase
 
 Nodes = Tensor | tuple[Tensor, Tensor | None]
@@ -131,7 +131,7 @@ class EdgeListConv(AttentionConv, LayerBase):
         lin_edge = getattr(self, "lin_edge", None)
         if lin_edge is None or is_unaltered(lin_edge):  # then the kernels need only its weight
             return edges.given_to_sorted(attr, self.fill_value)
-        return self._split_heads(edges.listed_to_sorted(lin_edge(edges.given_to_listed(attr, self.fill_value))))
+        return split_heads(edges.listed_to_sorted(lin_edge(edges.given_to_listed(attr, self.fill_value))), self.heads)
 
     def _sorted_mask(self, edges: EdgeList) -> Tensor | None:
         """As in PyTorch Geometric, a mask has a value per listed edge, or else per given edge."""

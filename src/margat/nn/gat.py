@@ -93,7 +93,7 @@ class GATConv(EdgeListConv, GAT):
         att, att_target = ((vector.unsqueeze(-1) * weight).sum(2) for vector in (self.att_src, self.att_dst))
         scorer = self._scorer(projected, edge)._replace(att=att, att_target=att_target)
         dropout = self._draw_dropout()
-        sums, scores, weights = kernels.attention(
+        sums, scores, weights, _ = kernels.attention(
             adjacency, scorer, rows, top_k=self.top_k or 0, dropout=dropout, mask=mask
         )
         out = self._join_heads(torch.einsum("nhi,hci->nhc", sums, weight).to(x.dtype))

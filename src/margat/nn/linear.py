@@ -1,6 +1,7 @@
 """A linear map that keeps sparse inputs sparse."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -43,7 +44,7 @@ def in_one_pass(x: Features, weights: list[Tensor]) -> Features:
     """Walking sparse rows costs more than the arithmetic, so all their readers should share one walk."""
     if not isinstance(x, SparseRows) or len(weights) == 1:
         return x
-    results = kernels.aggregate(x.layout, x.values, torch.cat([weight.T for weight in weights], 1), x.dropout)
+    results = kernels.aggregate(x.layout, x.values, torch.cat(weights).T, x.dropout)
     return Products(x.shape, dict(zip(weights, results.split([len(weight) for weight in weights], 1), strict=True)))
 
 
@@ -121,7 +122,21 @@ class _LazyLinear(LazyModuleMixin, Linear):
 def is_unaltered(module: nn.Module) -> bool:
     """Whether calling `module` would only multiply by its weight: no hook, pruning or subclass has a say."""
     hooks = module._forward_pre_hooks or module._forward_hooks or module._backward_pre_hooks or module._backward_hooks
-    return type(module) is Linear and not hooks
+    return type(module) is Linear and not hooks and "forward" not in module.__dict__
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    rows, width = x.shape
+    return x.view(rows, heads, width // heads)
+
+
+def by_head(x: Features, layers: list[Linear], heads: int) -> Sequence[Tensor]:
+    """Each layer's output, as `[rows, heads, channels]`."""
+    if isinstance(x, Tensor) and not torch.compiler.is_compiling() and all(map(is_unaltered, layers)):
+        parameters = [each for layer in layers for each in (layer.weight, layer.bias)]
+        if kernels.can_project(x, parameters, heads):
+            return kernels.project(x, parameters, heads)
+    return [split_heads(layer(x), heads) for layer in layers]
 
 
 def linear(inputs: int, outputs: int, *, bias: bool = False) -> Linear:

@@ -17,13 +17,13 @@ from margat.nn.negatives import Negatives, NegativeSource, Pool, importance
 from margat.nn.relations import relate
 
 
-def _negative_scores(trace: Trace, negatives: Negatives) -> Tensor:
+def _edge_features(trace: Trace, negatives: Negatives) -> Tensor | None:
     pairs, edge = negatives.pairs, negatives.evidence
     if trace.edge is not None and (given := trace.edge.shape[1] - (0 if edge is None else edge.shape[1])):
         # A non-edge has no features of its own. A constant would give it away, so it borrows some.
         borrowed = trace.edge[torch.randint(len(trace.edge), (pairs.num_edges,), device=trace.edge.device), :given]
         edge = borrowed if edge is None else torch.cat([borrowed, edge], 1)
-    return kernels.score(pairs, trace.layer._scorer(trace.projected, edge))
+    return edge
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,15 @@ class Constraints:
         """One layer's λ_g L_g + λ_b L_b."""
         if trace.adjacency.num_edges == 0 or not (self.structure_weight or self.boundary_weight):
             return trace.scores.new_zeros(())
-        negative_scores = found = None
+        pairs = edge = found = None
         if self.structure_weight:
             negatives = pool.draw(importance(trace, uniform=self.uniform), trace.adjacency.num_targets, self.negatives)
-            negative_scores, found = _negative_scores(trace, negatives), negatives.found
+            pairs, edge, found = negatives.pairs, _edge_features(trace, negatives), negatives.found
         weights = self.structure_weight, self.boundary_weight
         margins = Margins(trace.adjacency, relations, *weights, self.structure_margin, self.boundary_margin, self.mean)
+        if trace.loss_slot is not None and trace.loss_slot.takes(edge):
+            return trace.loss_slot.margin_loss(pairs, edge, found, margins)
+        negative_scores = None if pairs is None else kernels.score(pairs, trace.layer._scorer(trace.projected, edge))
         return kernels.margin_loss(trace.scores, negative_scores, found, margins)
 
 
@@ -108,7 +111,7 @@ class MarginLoss(nn.Module):
             raise MargatError(f"y and batch need a row for each of the {nodes} nodes, and batch can't be negative.")
         unchanged = labels.device == self._labels.device and torch.equal(labels, self._labels)
         earlier = self._relations if unchanged else {}
-        self._relations, self._labels = {}, labels
+        self.__dict__.update(_relations={}, _labels=labels)  # `Module.__setattr__` is slow enough to count
         groups = None if batch is None else batch.long().contiguous()
         losses = []
         for trace in traces:

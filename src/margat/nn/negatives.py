@@ -30,7 +30,7 @@ def importance(trace: Trace, *, uniform: bool) -> Tensor:
 
 
 def _regular(sources: Tensor, count: int, num_sources: int) -> Adjacency:
-    return Adjacency(torch.arange(0, len(sources) + 1, count, device=sources.device), sources, num_sources)
+    return Adjacency(torch.arange(0, sources.shape[0] + 1, count, device=sources.device), sources, num_sources)
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,12 @@ class Pool:
     evidence: Callable[[Adjacency], Tensor] | None = None
 
     def draw(self, weights: Tensor, targets: int, count: int) -> Negatives:
-        groups = None if self.groups is None else self.groups[: len(weights)]
+        sources = weights.shape[0]
+        groups = None if self.groups is None else self.groups[:sources]
         drawn, found = kernels.sampler(weights).draw_negatives(
             weights, targets, count, self.neighbours, self.ids, groups
         )
-        pairs = _regular(drawn, count, len(weights))
+        pairs = _regular(drawn, count, sources)
         return Negatives(pairs, found, None if self.evidence is None else self.evidence(pairs))
 
 

@@ -56,7 +56,7 @@ class KindGates(nn.Module):
         scored = values if projected.source is projected.values else projected.source.index_select(0, sources)
         values = torch.addcmul(self.shift.index_select(0, kinds), values, (1 + self.gain).index_select(0, kinds))
         out, trace = conv._propagate(Projected(values, scored, projected.target), adjacency, block.edge)
-        return out, trace._replace(projected=projected, adjacency=block.adjacency)
+        return out, trace._replace(projected=projected, adjacency=block.adjacency, loss_slot=None)
 
 
 class Layer(nn.Module):

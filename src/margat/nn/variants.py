@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from margat.kernels import Scorer
 from margat.nn.attention import AttentionConv, Projected, sides, whole_number
-from margat.nn.linear import Features, linear
+from margat.nn.linear import Features, by_head, linear
 
 
 class GAT(AttentionConv):
@@ -29,10 +29,11 @@ class GAT(AttentionConv):
         shared = self.lin
         for_source, for_target = (self.lin_src, self.lin_dst) if shared is None else (shared, shared)
         assert for_source is not None and for_target is not None
-        values = self._split_heads(for_source(source))
         if target is None or (target is source and shared is not None):
+            (values,) = by_head(source, [for_source], self.heads)
             return Projected(values, values, values)
-        return Projected(values, values, self._split_heads(for_target(target)))
+        values, of_targets = self._by_head(source, [for_source], target, for_target)
+        return Projected(values, values, of_targets)
 
     def _scorer(self, projected: Projected, edge: Tensor | None) -> Scorer:
         if edge is not None:
@@ -69,10 +70,11 @@ class GATv2(_PairAttention):
         self.lin_edge = None if self.edge_dim is None else linear(self.edge_dim, width)
 
     def _project(self, source: Features, target: Features | None) -> Projected:
-        values = self._split_heads(self.lin_l(source))
         if target is source and self.share_weights:
+            (values,) = by_head(source, [self.lin_l], self.heads)
             return Projected(values, values, values)
-        return Projected(values, values, self._split_heads(self.lin_r(self._require(target))))
+        values, of_targets = self._by_head(source, [self.lin_l], target, self.lin_r)
+        return Projected(values, values, of_targets)
 
     def _scorer(self, projected: Projected, edge: Tensor | None) -> Scorer:
         return self._pair_scorer(projected, edge, None)
@@ -95,8 +97,7 @@ class CGAT(_PairAttention):
         self.offset = nn.Parameter(torch.zeros(1, self.heads))
 
     def _project(self, source: Features, target: Features | None) -> Projected:
-        products = self.lin(source), self.lin_source(source), self.lin_target(self._require(target))
-        return Projected(*map(self._split_heads, products))
+        return Projected(*self._by_head(source, [self.lin, self.lin_source], target, self.lin_target))
 
     def _scorer(self, projected: Projected, edge: Tensor | None) -> Scorer:
         return self._pair_scorer(projected, edge, self.offset)

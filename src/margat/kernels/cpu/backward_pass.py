@@ -4,17 +4,35 @@ Walking the transpose gives each thread its own rows, so no atomics are needed.
 
 The first walk leaves two rows per edge in `per_edge`, side by side so that the second walk fetches
 them together: row `2e` is the score's gradient, and row `2e + 1` the weight that the message had.
+
+The margin losses' negatives are further edges of both walks, which have a score and no message.
 """
 
 from typing import Any
 
 from torch import Tensor
 
-from margat.kernels.call import AttentionCall, Inputs, Upstream
+from margat.kernels.call import AttentionCall, Inputs, NegativeGradients, Upstream
 from margat.kernels.cpu.forward_pass import scorer_arguments
-from margat.kernels.cpu.launch import Kernel, Rows, Total, Work
+from margat.kernels.cpu.launch import Kernel, Rows, Total, Work, inlined
 from margat.kernels.cpu.memory import empty
 from margat.kernels.cpu.vector import AHEAD, any_greater, drop, full, head_sum, if_greater, prefetch, total
+
+
+@inlined
+def _through(
+    grad: Any, ends: Any, slope: Any, edge: Any, e: int, edge_weight: Any, edge_dim: int, edge_sums: Any, chunk: int
+) -> Any:
+    """A score's gradient, back through a pair scorer's LeakyReLU. `ends` is the sum of the two nodes' rows."""
+    hidden = ends
+    if edge is not None:
+        for d in range(edge_dim):
+            hidden += edge[e * edge_dim + d] * edge_weight[d]
+    through = grad * if_greater(hidden, 0.0, 1.0, slope)
+    if edge_sums is not None:
+        for d in range(edge_dim):
+            edge_sums[chunk * edge_dim + d] += edge[e * edge_dim + d] * through
+    return through
 
 
 @Kernel
@@ -49,6 +67,12 @@ def _backward_targets(
     grad_att: Any,
     edge_sums: Any,
     grad_edge: Any,
+    negatives: Any,
+    count: int,
+    negative_edge: Any,
+    negative_scores: Any,
+    negative_outer: Any,
+    per_negative: Any,
 ) -> None:
     """`outer` reaches the scores from outside. `scores` are given if their last step was a LeakyReLU.
 
@@ -93,18 +117,23 @@ def _backward_targets(
             score_sum += grad_score
             if pair is not None:
                 prefetch(source, sources[min(e + AHEAD, final)])
-                hidden = source[sources[e]] + target[i]
-                if edge is not None:
-                    for d in range(edge_dim):
-                        hidden += edge[e * edge_dim + d] * edge_weight[d]
-                through = grad_score * if_greater(hidden, 0.0, 1.0, slope)
+                ends = source[sources[e]] + target[i]
+                through = _through(grad_score, ends, slope, edge, e, edge_weight, edge_dim, edge_sums, chunk)
                 flow += through
-                if edge is not None:
-                    for d in range(edge_dim):
-                        edge_sums[chunk * edge_dim + d] += edge[e * edge_dim + d] * through
                 if grad_edge is not None:
                     for d in range(edge_dim):
                         grad_edge[e * edge_dim + d] = total(through * att[0] * edge_weight[d])
+        if negatives is not None:
+            for k in range(i * count, (i + 1) * count):
+                grad_score = negative_outer[k]
+                if scores is not None:
+                    grad_score *= if_greater(negative_scores[k], 0.0, 1.0, slope)
+                per_negative[k] = grad_score
+                score_sum += grad_score
+                if pair is not None:
+                    prefetch(source, negatives[min(k + AHEAD, stop * count - 1)])
+                    ends = source[negatives[k]] + target[i]
+                    flow += _through(grad_score, ends, slope, negative_edge, k, edge_weight, edge_dim, edge_sums, chunk)
         if grad_offset is not None:
             grad_offset[chunk] += score_sum
         if target is not None:
@@ -139,6 +168,11 @@ def _backward_sources(
     grad_att: Any,
     source_is_values: Any,
     target_is_values: Any,
+    negative_pointer: Any,
+    negative_targets: Any,
+    negative_order: Any,
+    negative_edge: Any,
+    per_negative: Any,
 ) -> None:
     """Where the targets are the values, the first walk has left their gradient in `grad_values`."""
     final = pointer[stop] - 1
@@ -158,11 +192,18 @@ def _backward_sources(
             score_sum += per_edge[2 * e]
             if pair is not None:
                 prefetch(target, targets[ahead])
-                hidden = source[j] + target[i]
-                if edge is not None:
-                    for d in range(edge_dim):
-                        hidden += edge[e * edge_dim + d] * edge_weight[d]
-                flow += per_edge[2 * e] * if_greater(hidden, 0.0, 1.0, slope)
+                ends = source[j] + target[i]
+                flow += _through(per_edge[2 * e], ends, slope, edge, e, edge_weight, edge_dim, None, chunk)
+        if per_negative is not None:
+            for slot in range(negative_pointer[j], negative_pointer[j + 1]):
+                ahead = min(slot + AHEAD, negative_pointer[stop] - 1)
+                prefetch(per_negative, negative_order[ahead])
+                k = negative_order[slot]
+                score_sum += per_negative[k]
+                if pair is not None:
+                    prefetch(target, negative_targets[ahead])
+                    ends = source[j] + target[negative_targets[slot]]
+                    flow += _through(per_negative[k], ends, slope, negative_edge, k, edge_weight, edge_dim, None, chunk)
         if source is not None:
             slopes = full(source, 0.0) + score_sum
             if pair is not None:
@@ -207,6 +248,8 @@ def backward(
         grads["scores"] = per_edge[::2]
     else:
         _add_scorer(inputs, scores, grads, for_targets, for_sources)
+    if upstream.negatives is not None:
+        _add_negatives(upstream.negatives, for_targets, for_sources)
     edge_sums = None
     if inputs.edge_weight is not None and inputs.edge is not None:
         edge_sums = _like(inputs.edge_weight)
@@ -258,3 +301,19 @@ def _add_scorer(
         for_sources["source_is_values"] = 1
     else:
         for_sources["grad_source"] = grads["source"] = _like(inputs.source)
+
+
+def _add_negatives(negatives: NegativeGradients, for_targets: dict[str, Any], for_sources: dict[str, Any]) -> None:
+    pairs, transposed = negatives.pairs, negatives.pairs.transposed
+    for_targets["per_negative"] = for_sources["per_negative"] = _like(negatives.grad)
+    if negatives.edge is not None:
+        for_targets["negative_edge"] = for_sources["negative_edge"] = negatives.edge.view(-1)
+    for_targets.update(
+        negatives=pairs.sources,
+        count=pairs.num_edges // pairs.num_targets,
+        negative_scores=negatives.scores,
+        negative_outer=negatives.grad,
+    )
+    for_sources.update(
+        negative_pointer=transposed.pointer, negative_targets=transposed.sources, negative_order=transposed.order
+    )

@@ -11,22 +11,30 @@ from margat.kernels.cpu.vector import AHEAD, any_greater, drop, exp, full, head_
 
 
 @inlined
-def _top_k_numerators(scores: Any, weights: Any, first: int, last: int, top_k: int) -> Any:
+def _higher_first(a: Any, b: Any) -> Any:
+    return if_greater(b, a, b, a), if_greater(b, a, a, b)
+
+
+@inlined
+def _top_k_numerators(scores: Any, weights: Any, first: int, last: int, top_k: int, best: Any) -> Any:
     """Fill `weights` with `exp(score - best)` for the top k and 0 for the rest, and return their sum."""
-    # The row's first k weights serve as a list of its best scores, in descending order.
-    for slot in range(first, first + top_k):
-        weights[slot] = -np.inf
+    # A sieve of four registers keeps the four highest scores, with no branch to mispredict. The rest fall through,
+    # into `weights`, for the next sieve. Infinities stop up the places that are not wanted.
+    rest, cut = scores, best
+    for wanted in range(top_k, 0, -4):
+        a = full(scores, -np.inf if wanted > 3 else np.inf)
+        b = full(scores, -np.inf if wanted > 2 else np.inf)
+        c = full(scores, -np.inf if wanted > 1 else np.inf)
+        cut = full(scores, -np.inf)
+        for e in range(first, last):
+            a, score = _higher_first(a, rest[e])
+            b, score = _higher_first(b, score)
+            c, score = _higher_first(c, score)
+            cut, weights[e] = _higher_first(cut, score)
+        rest = weights
+    ties = full(scores, top_k)  # places left for scores equal to the cut; low sources win
     for e in range(first, last):
-        score = scores[e]
-        if any_greater(score, weights[first + top_k - 1]):
-            for slot in range(first, min(e + 1, first + top_k)):
-                held = weights[slot]
-                weights[slot] = if_greater(score, held, score, held)
-                score = if_greater(score, held, held, score)
-    best, cut = weights[first], weights[first + top_k - 1]
-    ties = full(scores, 0.0)  # places left for scores equal to the cut; low sources win
-    for slot in range(first, first + top_k):
-        ties += if_greater(weights[slot], cut, 0.0, 1.0)
+        ties -= if_greater(scores[e], cut, 1.0, 0.0)
     mass = full(scores, 0.0)
     for e in range(first, last):
         score = scores[e]
@@ -101,7 +109,7 @@ def _forward(
         if values is not None:
             mass = full(scores, 0.0)
             if 0 < top_k < last - first:
-                mass = _top_k_numerators(scores, weights, first, last, top_k)
+                mass = _top_k_numerators(scores, weights, first, last, top_k, best)
             else:
                 for e in range(first, last):
                     weight = exp(scores[e] - best)
@@ -109,8 +117,9 @@ def _forward(
                     mass += weight
             share = 1.0 / mass
             result = full(out, 0.0)
+            ahead = AHEAD + min(last - first, 2 * AHEAD)  # the scorer may have fetched this target's values
             for e in range(first, last):
-                prefetch(values, sources[min(e + AHEAD, final)])
+                prefetch(values, sources[min(e + ahead, final)])
                 weight = weights[e] * share
                 weights[e] = weight
                 if threshold:

@@ -10,6 +10,7 @@ import inspect
 import os
 import struct
 import threading
+from array import array
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -29,7 +30,7 @@ from margat._jit import Announcer, jit, with_cache
 from margat.graph.adjacency import Adjacency
 from margat.kernels import dropout
 from margat.kernels.cpu import search, vector
-from margat.kernels.cpu.vector import ARITY, Real, VectorArray, array_at, call
+from margat.kernels.cpu.vector import ARITY, Real, VectorArray, call, numbers_at
 
 _MAX_CHUNKS = 192
 _CHUNK_COST = 1 << 16  # in floats touched
@@ -43,7 +44,8 @@ _SCALARS: dict[torch.dtype, Any] = {
     torch.bool: types.uint8,
 }
 _DOUBLE, _WORD = struct.Struct("d"), struct.Struct("q")
-_NO_WORDS = [0] * ARITY
+_NO_WORDS = array("q", [0] * ARITY)
+_LINE = 64  # bytes of a cache line
 
 # For a kernel's helpers, which must be in the kernel's own file: Numba's cache watches only that.
 inlined = register_jitable(forceinline=True, error_model="numpy")
@@ -93,10 +95,14 @@ class Total(NamedTuple):
     keep: bool = False
 
 
+_NOT_TENSORS = {int, float, Rows, Total}
+
+
 class Kernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self._function = function
         names = list(inspect.signature(function).parameters)[3:]
+        assert len(names) <= ARITY
         self._places = {name: place for place, name in enumerate(names)}
         self._addresses: dict[tuple[Any, ...], int] = {}
         self._compiled: list[Any] = []  # keeps the code behind the addresses alive
@@ -114,30 +120,36 @@ class Kernel:
         # On a small graph this loop is a fair part of a layer's time, hence the bare type tests.
         places = self._places
         kinds: list[Any] = [None] * len(places)
-        words = _NO_WORDS.copy()
+        words, room = _NO_WORDS[:], 0
         named.update(zip(places, args, strict=False))
         for name, arg in named.items():
             if arg is None:
                 continue
             place = places[name]
             kind: Any = type(arg)
-            if kind is int:
+            if kind not in _NOT_TENSORS:
+                words[place], kind = arg.data_ptr(), arg.dtype
+                if arg.ndim > 1:
+                    shape = arg.shape
+                    kind = (kind, shape[1], shape[2] if arg.ndim == 3 else 1, arg.stride()[0])
+            elif kind is int:
                 words[place] = arg
             elif kind is float:
                 words[place] = _WORD.unpack(_DOUBLE.pack(arg))[0]
-            elif kind is Rows or kind is Total:
+            else:
                 tensor, heads, channels = arg[:3]
                 if kind is Total:
-                    words += (place, tensor.numel(), tensor.itemsize, arg.keep)
-                words[place], kind = tensor.data_ptr(), (tensor.dtype, 3, heads, channels, heads * channels)
-            else:
-                words[place], shape = arg.data_ptr(), arg.shape
-                kind = arg.dtype if len(shape) == 1 else (arg.dtype, len(shape), shape[1], shape[-1], arg.stride()[0])
+                    words.fromlist([place, tensor.data_ptr(), tensor.numel(), tensor.itemsize, arg.keep])
+                    room += work.chunks * tensor.nbytes + _LINE
+                words[place], kind = tensor.data_ptr(), (tensor.dtype, heads, channels, heads * channels)
             kinds[place] = kind
         key = tuple(kinds)
         address = self._addresses.get(key) or self._specialise(key)
         pointer = 0 if work.pointer is None else work.pointer.data_ptr()
-        job = (address, np.array(words, np.int64), pointer, work.rows, work.chunks)
+        count = len(words)
+        if room:
+            words.frombytes(bytes(room + -room % 8))
+        job = (address, words.buffer_info()[0], count, pointer, work.rows, work.chunks)
         if work.chunks > 1 and torch.get_num_threads() > 1 and _pool.acquire(blocking=False):
             try:
                 _follow_torch()
@@ -152,8 +164,8 @@ def _type(entry: Any) -> Any:
     if isinstance(entry, torch.dtype):
         return types.CPointer(_SCALARS[entry])
     if isinstance(entry, tuple):
-        dtype, dimensions, heads, channels, stride = entry
-        return VectorArray(8 * dtype.itemsize, heads, channels if dimensions == 3 else 1, stride)
+        dtype, *sizes = entry
+        return VectorArray(8 * dtype.itemsize, *sizes)
     return types.none if entry is None else Real() if entry is float else types.int64
 
 
@@ -185,84 +197,68 @@ def _follow_torch() -> None:
 
 
 @_called_here
-def _boundary(pointer: int, rows: int, chunk: int, chunks: int) -> int:
-    if pointer == 0:
-        return rows * chunk // chunks
-    starts = array_at(pointer, rows + 1, np.int64)
-    goal = (starts[rows] + _ROW_COST * rows) * chunk // chunks
-    low, high = 0, rows
-    while low < high:
-        middle = (low + high) // 2
-        if starts[middle] + _ROW_COST * middle < goal:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+def _run(address: int, words: int, pointer: int, rows: int, chunk: int, chunks: int) -> None:
+    start = stop = 0
+    for side in range(2):
+        low = rows * (chunk + side) // chunks
+        if pointer:
+            starts = numbers_at(pointer, np.int64)
+            goal = (starts[rows] + _ROW_COST * rows) * (chunk + side) // chunks
+            low, high = 0, rows
+            while low < high:
+                middle = (low + high) // 2
+                if starts[middle] + _ROW_COST * middle < goal:
+                    low = middle + 1
+                else:
+                    high = middle
+        start, stop = stop, low
+    call(address, numbers_at(words, np.int64), chunk, start, stop)
 
 
 @_called_here
-def _run(address: int, words: Any, pointer: int, rows: int, chunk: int, chunks: int) -> None:
-    start, stop = _boundary(pointer, rows, chunk, chunks), _boundary(pointer, rows, chunk + 1, chunks)
-    call(address, words, chunk, start, stop)
+def _point_to_copies(address: int, count: int, chunks: int) -> None:
+    """After the kernel's own words come five for each `Total`: its place, address, length, item size and `keep`.
 
-
-@_called_here
-def _copies_for_totals(words: Any, chunks: int) -> Any:
-    """`words`, with each `Total` pointing to its chunks' copies, and the memory that holds them.
-
-    After the kernel's own words come four per total: its place, its length, its item size and `keep`.
+    After all `count` words come zeros, for the chunks' copies.
     """
-    size = 0
-    for at in range(ARITY, len(words), 4):
-        size += chunks * words[at + 1] * words[at + 2]
-    memory, redirected = np.empty(size, np.uint8), np.empty(len(words), np.int64)
-    for at in range(size):  # these loops compile much sooner than `np.zeros` and `copy`
-        memory[at] = 0
-    for at in range(len(words)):
-        redirected[at] = words[at]
-    address = np.int64(memory.ctypes.data)
-    for at in range(ARITY, len(words), 4):
-        redirected[words[at]] = address
-        address += chunks * words[at + 1] * words[at + 2]
-    return redirected, memory
-
-
-@register_jitable
-def _add_up(total: Any, copies: Any, keep: int) -> None:
-    if not keep:
-        for n in range(len(total)):
-            total[n] = 0
-    for start in range(0, len(copies), len(total)):
-        copy = copies[start : start + len(total)]
-        for n in range(len(total)):
-            total[n] += copy[n]
+    words, free = numbers_at(address, np.int64), address + 8 * count
+    for at in range(ARITY, count, 5):
+        free += -free % _LINE
+        words[words[at]] = free
+        free += chunks * words[at + 2] * words[at + 3]
 
 
 @_called_here
-def _add_up_totals(words: Any, memory: Any, chunks: int) -> None:
-    address = np.int64(memory.ctypes.data)
-    for at in range(ARITY, len(words), 4):
-        total, length, itemsize, keep = words[words[at]], words[at + 1], words[at + 2], words[at + 3]
-        if itemsize == 4:
-            _add_up(array_at(total, length, np.float32), array_at(address, chunks * length, np.float32), keep)
+def _add_up(total: Any, copies: Any, length: int, keep: int, chunks: int) -> None:
+    for chunk in range(chunks):
+        for n in range(length):
+            total[n] = total[n] + copies[chunk * length + n] if keep or chunk else copies[n]
+
+
+@_called_here
+def _add_up_copies(address: int, count: int, chunks: int) -> None:
+    words = numbers_at(address, np.int64)
+    for at in range(ARITY, count, 5):
+        copies, total, length, keep = words[words[at]], words[at + 1], words[at + 2], words[at + 4]
+        if words[at + 3] == 4:
+            _add_up(numbers_at(total, np.float32), numbers_at(copies, np.float32), length, keep, chunks)
         else:
-            _add_up(array_at(total, length, np.float64), array_at(address, chunks * length, np.float64), keep)
-        address += chunks * length * itemsize
+            _add_up(numbers_at(total, np.float64), numbers_at(copies, np.float64), length, keep, chunks)
 
 
 @jit
-def _serial(address: int, words: Any, pointer: int, rows: int, chunks: int) -> None:
-    redirected, memory = _copies_for_totals(words, chunks)
+def _serial(address: int, words: int, count: int, pointer: int, rows: int, chunks: int) -> None:
+    _point_to_copies(words, count, chunks)
     for chunk in range(chunks):
-        _run(address, redirected, pointer, rows, chunk, chunks)
-    _add_up_totals(words, memory, chunks)
+        _run(address, words, pointer, rows, chunk, chunks)
+    _add_up_copies(words, count, chunks)
 
 
-def _spread(address: int, words: Any, pointer: int, rows: int, chunks: int) -> None:
-    redirected, memory = _copies_for_totals(words, chunks)
+def _spread(address: int, words: int, count: int, pointer: int, rows: int, chunks: int) -> None:
+    _point_to_copies(words, count, chunks)
     for chunk in numba.prange(chunks):
-        _run(address, redirected, pointer, rows, np.int64(chunk), chunks)
-    _add_up_totals(words, memory, chunks)
+        _run(address, words, pointer, rows, np.int64(chunk), chunks)
+    _add_up_copies(words, count, chunks)
 
 
 _parallel = jit(_spread, parallel=True)

@@ -9,6 +9,7 @@ from torch.autograd.function import once_differentiable
 from margat._jit import jit
 from margat.kernels import reference
 from margat.kernels.cpu.launch import Kernel, Work, inlined
+from margat.kernels.cpu.memory import empty
 from margat.kernels.cpu.vector import full, if_greater, total
 from margat.kernels.pairs import Margins
 
@@ -34,6 +35,7 @@ def _margins(
     chunk: int,
     start: int,
     stop: int,
+    pointer: Any,
     scores: Any,
     grad_scores: Any,
     totals: Any,
@@ -54,6 +56,8 @@ def _margins(
 ) -> None:
     """`totals` gets two numbers per chunk: its loss, and whether it left a hub's L_b out."""
     chunk_loss, skipped = 0.0, 0.0
+    for e in range(pointer[start], pointer[stop]):
+        grad_scores[e] = 0.0
     for i in range(start, stop):
         loss = full(scores, 0.0)
         if negative_scores is not None:
@@ -92,48 +96,67 @@ def _factor(weight: float, pairs: int, scores: Tensor, margins: Margins) -> floa
     return weight / max(1, pairs * scores.shape[1]) if margins.mean else float(weight)
 
 
+def with_gradients(
+    scores: Tensor, negative_scores: Tensor | None, found: Tensor | None, margins: Margins
+) -> tuple[float, Tensor, Tensor | None]:
+    """The loss, and its gradients by both kinds of score, which must be contiguous."""
+    relations, targets = margins.relations, margins.adjacency.num_targets
+    arguments: dict[str, Any] = {}
+    grad_scores, grad_negative_scores = empty(scores, *scores.shape), None
+    if negative_scores is not None and found is not None:
+        count = found.shape[0] // targets
+        pairs = _structure_pairs(relations.trusted_counts.numpy(), found.numpy(), count)
+        grad_negative_scores = empty(scores, *negative_scores.shape)
+        arguments.update(
+            trusted_pointer=relations.trusted.pointer,
+            trusted=relations.trusted.edges,
+            negative_scores=negative_scores,
+            found=found,
+            count=count,
+            structure_margin=float(margins.structure_margin),
+            structure_factor=_factor(margins.structure_weight, pairs, scores, margins),
+            grad_negative_scores=grad_negative_scores,
+        )
+    if margins.boundary_weight:
+        arguments.update(
+            same_pointer=relations.same.pointer,
+            same=relations.same.edges,
+            different_pointer=relations.different.pointer,
+            different=relations.different.edges,
+            boundary_margin=float(margins.boundary_margin),
+            boundary_factor=_factor(margins.boundary_weight, int(relations.boundary_pairs), scores, margins),
+        )
+    work = Work.over(margins.adjacency, 4 * scores.shape[1])
+    per_chunk = torch.empty(2 * work.chunks, dtype=torch.float64)
+    _margins(work, margins.adjacency.pointer, scores, grad_scores, per_chunk, **arguments)
+    totals = per_chunk.tolist()
+    loss = sum(totals[::2])
+    if any(totals[1::2]):
+        loss += _add_hubs(scores.detach(), grad_scores, margins, arguments["boundary_factor"])
+    return loss, grad_scores, grad_negative_scores
+
+
+def _add_hubs(scores: Tensor, grad_scores: Tensor, margins: Margins, factor: float) -> float:
+    """The L_b that the kernel left out. Its gradient is added to `grad_scores`."""
+    relations = margins.relations
+    hubs = torch.minimum(relations.same.pointer.diff(), relations.different.pointer.diff()) > _MOST_PAIRED
+    same, different = relations.same.of_targets(hubs), relations.different.of_targets(hubs)
+    values, slopes = reference.hinge_terms(scores, same, scores, different, None, margins.boundary_margin)
+    grad_scores.index_add_(0, torch.cat([different.edges, same.edges]), slopes.to(scores.dtype), alpha=factor)
+    return factor * float((values * slopes).sum())
+
+
 class _MarginLoss(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, scores: Tensor, negative_scores: Tensor | None, found: Tensor, margins: Margins
-    ) -> tuple[Tensor, bool]:
-        relations = margins.relations
-        arguments: dict[str, Any] = {}
-        targets = relations.trusted_counts.shape[0]
-        grad_scores, grad_negative_scores = scores.new_zeros(scores.shape), None
-        if negative_scores is not None:
-            count = found.shape[0] // targets
-            pairs = _structure_pairs(relations.trusted_counts.numpy(), found.numpy(), count)
-            grad_negative_scores = negative_scores.new_empty(negative_scores.shape)
-            arguments.update(
-                trusted_pointer=relations.trusted.pointer,
-                trusted=relations.trusted.edges,
-                negative_scores=negative_scores,
-                found=found,
-                count=count,
-                structure_margin=float(margins.structure_margin),
-                structure_factor=_factor(margins.structure_weight, pairs, scores, margins),
-                grad_negative_scores=grad_negative_scores,
-            )
-        if margins.boundary_weight:
-            arguments.update(
-                same_pointer=relations.same.pointer,
-                same=relations.same.edges,
-                different_pointer=relations.different.pointer,
-                different=relations.different.edges,
-                boundary_margin=float(margins.boundary_margin),
-                boundary_factor=_factor(margins.boundary_weight, int(relations.boundary_pairs), scores, margins),
-            )
-        work = Work(targets, 4 * scores.shape[1], relations.trusted.pointer, relations.trusted.edges.shape[0])
-        per_chunk = torch.empty(2 * work.chunks, dtype=torch.float64)
-        _margins(work, scores, grad_scores, per_chunk, **arguments)
-        context.grads = grad_scores, grad_negative_scores
-        totals = per_chunk.tolist()
-        return scores.new_full((), sum(totals[::2])), any(totals[1::2])
+        context: Any, scores: Tensor, negative_scores: Tensor | None, found: Tensor | None, margins: Margins
+    ) -> Tensor:
+        loss, *context.grads = with_gradients(scores, negative_scores, found, margins)
+        return scores.new_full((), loss)
 
     @staticmethod
     @once_differentiable
-    def backward(context: Any, grad: Tensor, _: None) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grad_scores, grad_negative_scores = context.grads
         return grad_scores * grad, None if grad_negative_scores is None else grad_negative_scores * grad, None, None
 
@@ -141,11 +164,4 @@ class _MarginLoss(torch.autograd.Function):
 def margin_loss(scores: Tensor, negative_scores: Tensor | None, found: Tensor | None, margins: Margins) -> Tensor:
     if negative_scores is not None:
         negative_scores = negative_scores.to(scores.dtype).contiguous()
-    loss, skipped = _MarginLoss.apply(scores.contiguous(), negative_scores, found, margins)
-    if not skipped:
-        return loss
-    relations = margins.relations
-    hubs = torch.minimum(relations.same.pointer.diff(), relations.different.pointer.diff()) > _MOST_PAIRED
-    same, different = relations.same.of_targets(hubs), relations.different.of_targets(hubs)
-    of_hubs = reference.hinge(scores, same, scores, different, None, margins.boundary_margin)
-    return loss + _factor(margins.boundary_weight, int(relations.boundary_pairs), scores, margins) * of_hubs
+    return _MarginLoss.apply(scores.contiguous(), negative_scores, found, margins)

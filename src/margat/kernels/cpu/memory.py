@@ -15,6 +15,7 @@ from torch import Tensor
 _LARGE = 1 << 20  # bytes
 _MOST_IDLE = 1 << 28
 _HUGE_PAGE = 1 << 21
+_FLOAT32 = torch.empty(0, dtype=torch.float32, device="cpu")
 
 # By id, oldest first. Blocks come back on any thread, so each use is a single operation on the dictionary.
 _idle: dict[int, np.ndarray] = {}
@@ -42,10 +43,12 @@ def _give_back(block: np.ndarray) -> None:
 
 def empty(like: Tensor, *shape: int) -> Tensor:
     """An uninitialised tensor of `like`'s floating-point type, or of float32 if that is narrower."""
-    dtype = torch.float64 if like.dtype == torch.float64 else torch.float32
+    dtype = like.dtype
+    if dtype is not torch.float32 and dtype is not torch.float64:
+        return empty(_FLOAT32, *shape)
     size = math.prod(shape) * dtype.itemsize
     if size < _LARGE:
-        return torch.empty(shape, dtype=dtype)
+        return like.new_empty(*shape) if shape else like.new_empty(())
     block = _take(size)
     array = block[:size].view(np.float32 if dtype == torch.float32 else np.float64).reshape(shape)
     weakref.finalize(array, _give_back, block)  # the tensor's storage holds `array` until its last view is gone

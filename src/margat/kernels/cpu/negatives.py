@@ -13,73 +13,69 @@ from margat.kernels.cpu.launch import Kernel, Work
 from margat.kernels.cpu.search import contains
 
 _TRIES = 32
+_CERTAIN = 1 << 30
 _NO_GROUPS = np.empty(0, np.int64)
 
 
 @jit
-def _column_sums(sources: Any, weights: Any, count: int) -> Any:
-    sums = np.zeros(count, np.float64)
+def _add_to_columns(sources: Any, weights: Any, sums: Any) -> None:
     for e in range(len(sources)):
         weight = 0.0
         for head in range(weights.shape[1]):
             weight += weights[e, head]
         sums[sources[e]] += weight
-    return sums
 
 
 def column_sums(adjacency: Adjacency, weights: Tensor) -> Tensor:
-    return torch.from_numpy(_column_sums(adjacency.sources.numpy(), weights.numpy(), adjacency.num_sources))
+    sums = np.zeros(adjacency.num_sources)
+    _add_to_columns(adjacency.sources.numpy(), weights.numpy(), sums)
+    return torch.from_numpy(sums)
 
 
 @jit
 def _alias_tables(importance: Any, groups: Any) -> Any:
-    """Group `g` has the slots from `starts[g]` to `starts[g + 1]`, and `members` gives each slot's node.
+    """Group `g` has the slots from `starts[g]` to `starts[g + 1]`. With no `groups`, all nodes are in one.
 
-    Slot `s` yields itself with probability `keep[s]`, and `alias[s]` otherwise. With no `groups`, all
-    nodes are in one.
+    A slot is three numbers: a node, its alias, and the chance in `_CERTAIN` that the slot yields the former.
     """
     count, last_group = len(importance), 0
-    for group in groups:
-        last_group = max(last_group, group)
-    cursor = np.zeros(last_group + 3, np.int64)
+    for node in range(len(groups)):
+        last_group = max(last_group, groups[node])
+    starts, slots = np.empty(last_group + 3, np.int64), np.empty(3 * count, np.int32)
+    for group in range(len(starts)):
+        starts[group] = 0
     for node in range(count):
-        cursor[(groups[node] if len(groups) else 0) + 2] += 1
+        starts[(groups[node] if len(groups) else 0) + 2] += 1
     for group in range(last_group + 1):
-        cursor[group + 2] += cursor[group + 1]
-    members, weights = np.empty(count, np.int32), np.empty(count, np.float64)
+        starts[group + 2] += starts[group + 1]
     for node in range(count):
         after = (groups[node] if len(groups) else 0) + 1
-        members[cursor[after]], weights[cursor[after]] = node, importance[node]
-        cursor[after] += 1
-    starts = cursor[:-1]
+        slot = starts[after]
+        slots[3 * slot], slots[3 * slot + 1], slots[3 * slot + 2] = node, node, _CERTAIN
+        starts[after] += 1
 
-    keep, alias = np.empty(count, np.float32), np.empty(count, np.int32)
-    for slot in range(count):
-        keep[slot], alias[slot] = 1, slot
-    pending = np.empty(len(weights), np.int32)
-    for group in range(len(starts) - 1):
+    shares, pending = np.empty(count, np.int64), np.empty(count, np.int32)
+    for group in range(last_group + 1):
         first, last = starts[group], starts[group + 1]
         mass = 0.0
         for slot in range(first, last):
-            mass += weights[slot]
-        if not mass > 0:
+            mass += importance[slots[3 * slot]]
+        if not 0 < mass < np.inf:
             continue
         small, large = first, last  # two stacks, from either end
         for slot in range(first, last):
-            keep[slot] = weights[slot] * (last - first) / mass
+            shares[slot] = importance[slots[3 * slot]] * (_CERTAIN * (last - first) / mass) + 0.5
             pending[small] = pending[large - 1] = slot
-            short = keep[slot] < 1
-            small, large = small + short, large - (not short)
+            is_short = shares[slot] < _CERTAIN
+            small, large = small + is_short, large - (not is_short)
         while small > first and large < last:
             short, donor = pending[small - 1], pending[large]
-            alias[short] = donor
-            keep[donor] -= np.float32(1) - keep[short]
-            if keep[donor] < 1:
-                pending[small - 1] = donor
-                large += 1
-            else:
-                small -= 1
-    return starts, members, keep, alias
+            slots[3 * short + 1], slots[3 * short + 2] = slots[3 * donor], shares[short]
+            shares[donor] -= _CERTAIN - shares[short]
+            is_short = shares[donor] < _CERTAIN
+            pending[small - 1] = donor  # which stays on this stack only if it is now short itself
+            small, large = small - (not is_short), large + is_short
+    return starts, slots
 
 
 @register_jitable
@@ -100,9 +96,7 @@ def _draw(
     ids: Any,
     groups: Any,
     starts: Any,
-    members: Any,
-    keep: Any,
-    alias: Any,
+    slots: Any,
     count: int,
     seed: int,
     drawn: Any,
@@ -122,28 +116,25 @@ def _draw(
                 state += np.uint64(0x9E3779B97F4A7C15)
                 bits = _mix(state)
                 slot = first + np.int64(((bits >> np.uint64(32)) * size) >> np.uint64(32))
-                other = np.int64(alias[slot])
-                slot = slot if np.float32(bits & np.uint64(0xFFFFFF)) < keep[slot] * np.float32(1 << 24) else other
-                if members is not None:
-                    slot = members[slot]
-                candidate = slot
+                is_alias = np.int64(bits & np.uint64(_CERTAIN - 1)) >= slots[3 * slot + 2]
+                candidate = source = slots[3 * slot + is_alias]
                 if ids is not None:
-                    candidate = ids[slot]
+                    candidate = ids[source]
                 if candidate != node and not contains(neighbours, pointer[node], pointer[node + 1], candidate):
-                    drawn[place], found[place] = slot, 1
+                    drawn[place], found[place] = source, 1
                     break
 
 
 def draw_negatives(
     importance: Tensor, targets: int, count: int, neighbours: Adjacency, ids: Tensor | None, groups: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    tables = _alias_tables(
-        importance.double().numpy(), _NO_GROUPS if groups is None else groups.long().contiguous().numpy()
+    groups = None if groups is None else groups.long().contiguous()
+    tables = _alias_tables(importance.double().numpy(), _NO_GROUPS if groups is None else groups.numpy())
+    drawn, found = (
+        torch.from_numpy(np.empty(targets * count, np.int32)),
+        torch.from_numpy(np.empty(targets * count, np.uint8)),
     )
-    starts, members, keep, alias = map(torch.from_numpy, tables)
-    drawn = torch.empty(targets * count, dtype=torch.int32)
-    found = torch.empty(targets * count, dtype=torch.uint8)
     seed = int(torch.randint(2**62, ()))
-    sampling = ids, groups, starts, None if groups is None else members, keep, alias, int(count), seed
+    sampling = ids, groups, *map(torch.from_numpy, tables), int(count), seed
     _draw(Work(targets, 16 * count), neighbours.pointer, neighbours.sources, *sampling, drawn, found)
     return drawn, found

@@ -1,4 +1,4 @@
-"""The dense product of a layer. Once attention is fused, this is much of its time."""
+"""The dense product of a layer that is too wide for `projection`. Once attention is fused, it is much of the time."""
 
 import platform
 from contextlib import suppress
@@ -11,8 +11,6 @@ from torch.nn import functional
 
 from margat import _borrowed
 from margat.kernels.cpu.memory import empty
-
-_PARTS = 16
 
 
 @cache
@@ -37,17 +35,6 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.mm(x, weight.T, out=out) if bias is None else torch.addmm(bias, x, weight.T, out=out)
 
 
-def _summed_over_rows(grad: Tensor, x: Tensor) -> Tensor:
-    """`grad.T @ x`. BLAS would give each thread a part of the small result and all of the long inputs."""
-    if prefers_onednn() and x.shape[1] * grad.shape[1] >= 1 << 14:
-        return _product(grad.T, x.T, None)
-    if len(x) < 16 * max(x.shape[1], grad.shape[1]) * _PARTS:
-        return grad.T @ x
-    whole = len(x) - len(x) % _PARTS
-    left, right = (rows[:whole].unflatten(0, (_PARTS, -1)) for rows in (grad, x))
-    return torch.addmm(torch.bmm(left.mT, right).sum(0), grad[whole:].T, x[whole:])
-
-
 class Linear(torch.autograd.Function):
     """`functional.linear` for many rows, with its large results on huge pages."""
 
@@ -62,6 +49,6 @@ class Linear(torch.autograd.Function):
         for_x, for_weight, for_bias = context.needs_input_grad
         return (
             _product(grad, weight.T, None) if for_x else None,
-            _summed_over_rows(grad, x) if for_weight else None,
+            _product(grad.T, x.T, None) if for_weight else None,
             grad.sum(0) if for_bias else None,
         )

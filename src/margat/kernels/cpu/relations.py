@@ -14,13 +14,13 @@ _NO_FLAGS = np.empty(0, np.bool_)
 
 
 @jit
-def _sort_edges(pointer: Any, sources: Any, known: Any, alike: Any, false: Any) -> Any:
-    """The pointers and edges of the three sets: same, different and trusted."""
-    targets = len(pointer) - 1
-    pointers, edges = np.zeros((3, targets + 1), np.int64), np.empty((3, len(sources)), np.int64)
-    trusted_counts = np.empty(targets, np.int64)
+def _sort_edges(pointer: Any, sources: Any, known: Any, alike: Any, false: Any, pointers: Any, edges: Any) -> int:
+    """Fills the pointers and edges of the three sets: same, different and trusted. Returns the boundary's pairs.
+
+    A fourth row of `pointers` gets each target's count of trusted edges.
+    """
     same = different = trusted = boundary_pairs = 0
-    for i in range(targets):
+    for i in range(len(pointer) - 1):
         for e in range(pointer[i], pointer[i + 1]):
             judged = known[i] & known[sources[e]]
             is_same = (judged & alike[e]) | (sources[e] == i)
@@ -33,17 +33,20 @@ def _sort_edges(pointer: Any, sources: Any, known: Any, alike: Any, false: Any) 
             different += is_different
             trusted += not is_different
         pointers[0, i + 1], pointers[1, i + 1], pointers[2, i + 1] = same, different, trusted
-        trusted_counts[i] = trusted - pointers[2, i]
+        pointers[3, i] = trusted - pointers[2, i]
         boundary_pairs += (same - pointers[0, i]) * (different - pointers[1, i])
-    return pointers, edges, trusted_counts, boundary_pairs
+    return boundary_pairs
 
 
 def sort_edges(adjacency: Adjacency, known: Tensor, alike: Tensor, false: Tensor | None) -> Relations:
     flags = known.numpy(), alike.numpy(), _NO_FLAGS if false is None else false.numpy()
-    pointers, edges, trusted_counts, boundary_pairs = _sort_edges(*adjacency.arrays(), *flags)
+    pointers, edges = np.zeros((4, adjacency.num_targets + 1), np.int64), np.empty((3, adjacency.num_edges), np.int64)
+    boundary_pairs = _sort_edges(*adjacency.arrays(), *flags, pointers, edges)
     # Copies, so that the unused room is freed.
     same, different, trusted = (
         Members(torch.from_numpy(pointer), torch.from_numpy(listed[: pointer[-1]].copy()))
-        for pointer, listed in zip(pointers, edges, strict=True)
+        for pointer, listed in zip(pointers[:3], edges, strict=True)
     )
-    return Relations(same, different, trusted, torch.from_numpy(trusted_counts), torch.tensor(boundary_pairs))
+    return Relations(
+        same, different, trusted, torch.from_numpy(pointers[3, :-1]), torch.from_numpy(np.array(boundary_pairs))
+    )

@@ -10,18 +10,20 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from llvmlite import ir
-from numba import carray, types
+from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
-from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from margat.kernels.dropout import HASH_FINISH, HASH_ROUNDS, HASH_STEP
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 BYTES = ir.IntType(8).as_pointer()
-AHEAD = 8  # how many edges ahead a kernel prefetches
+AHEAD = 12  # how many edges ahead a kernel prefetches
 _FUSE = ("contract",)
+_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 class Vector(types.Type):
@@ -61,6 +63,17 @@ register_model(Real)(lambda manager, kind: models.PrimitiveModel(manager, kind, 
 
 def _constant(kind: Any, value: float) -> Any:
     return ir.Constant(kind, [value] * kind.count)
+
+
+def _llvm_call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), args)
+
+
+def _masked_load(builder: Any, address: Any, there: Any) -> Any:
+    """Of float32. The lanes that are not `there` are zero, and their memory is not touched."""
+    zeros = ir.Constant(ir.VectorType(ir.FloatType(), there.type.count), None)
+    return _llvm_call(builder, f"masked.load.v{there.type.count}f32.p0", zeros.type, address, I32(4), there, zeros)
 
 
 def _shuffle(builder: Any, value: Any, lanes: Sequence[int]) -> Any:
@@ -140,6 +153,9 @@ def _address(context: Any, builder: Any, sig: Any, args: Any) -> Any:
 def _load(context: Any, builder: Any, sig: Any, args: Any) -> Any:
     row, address = sig.args[0].row, _address(context, builder, sig, args)
     floats = ir.VectorType(_element(row), row.size)
+    if sig.args[0].bits == 32 and _AVX512 and 4 < row.size < row.lanes:  # one load, and not one for each piece
+        there = ir.Constant(ir.VectorType(ir.IntType(1), row.lanes), [lane < row.size for lane in range(row.lanes)])
+        return _masked_load(builder, builder.bitcast(address, _llvm(row).as_pointer()), there)
     if sig.args[0].bits != 16:
         return _resize(builder, builder.load(builder.bitcast(address, floats.as_pointer()), align=4), row.lanes)
     halves = builder.load(builder.bitcast(address, ir.VectorType(ir.IntType(16), row.size).as_pointer()), align=2)
@@ -239,8 +255,7 @@ def exp(typing: Any, vector: Any) -> Any:
     def emit(builder: Any, x: Any) -> Any:
         if vector.bits == 32:
             return _exp32(builder, x)
-        name, kind = f"llvm.exp.v{x.type.count}f64", ir.FunctionType(x.type, [x.type])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [x])
+        return _llvm_call(builder, f"exp.v{x.type.count}f64", x.type, x)
 
     return vector(vector), _lanewise(emit)
 
@@ -272,29 +287,85 @@ def prefetch(typing: Any, rows: Any, index: Any) -> Any:
     """Ask for the start of a row ahead of its use; the CPU follows on by itself."""
 
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [BYTES, I32, I32, I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         start = _address(context, builder, sig, args)
         size = rows.row.size * rows.bits // 8
-        for offset in range(0, min(size, 512), 64):
-            builder.call(function, [builder.gep(start, [I64(offset)]), I32(0), I32(3), I32(1)])
+        offsets = list(range(0, min(size, 512), 64))
+        if size < 512 and rows.stride * rows.bits // 8 % 64 and 64 % size:  # the row may reach into one more line
+            offsets.append(size - 1)
+        for offset in offsets:
+            _llvm_call(builder, "prefetch.p0", ir.VoidType(), builder.gep(start, [I64(offset)]), I32(0), I32(3), I32(1))
         return context.get_dummy_value()
 
     return types.none(rows, index), lower
 
 
 @intrinsic
-def _as_pointer(typing: Any, address: Any) -> Any:
-    return types.voidptr(types.int64), lambda context, builder, sig, args: builder.inttoptr(args[0], BYTES)
+def numbers_at(typing: Any, address: Any, dtype: Any) -> Any:
+    """The memory at `address`, to be indexed as a kernel's flat arguments are."""
+    kind = types.CPointer(dtype.instance_type)
+    return kind(types.int64, dtype), lambda context, builder, sig, args: builder.inttoptr(
+        args[0], context.get_value_type(kind)
+    )
 
 
-@register_jitable
-def array_at(address: int, length: int, dtype: Any) -> Any:
-    """The memory at `address`, as an array."""
-    return carray(_as_pointer(address), length, dtype)
+# A strip is two registers of float32, for a kernel that serves every shape. It may lie anywhere, and be cut short.
+STRIP = 32 if _AVX512 else 16
+_STRIP, _FLOATS = Vector(32, 1, STRIP), types.CPointer(types.float32)
 
 
-ARITY = 32
+@intrinsic(prefer_literal=True)
+def scratch_strips(typing: Any, count: Any) -> Any:
+    """Room on the stack for a constant number of strips."""
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        room = cgutils.alloca_once(builder, ir.VectorType(ir.FloatType(), STRIP), count.literal_value)
+        return builder.bitcast(room, ir.FloatType().as_pointer())
+
+    return _FLOATS(count), lower
+
+
+def _strip_place(builder: Any, floats: Any, index: Any, count: Any) -> tuple[Any, Any, Any]:
+    """Its address, whether it is whole, and which of its lanes are there."""
+    address = builder.bitcast(builder.gep(floats, [index]), _llvm(_STRIP).as_pointer())
+    lanes = ir.Constant(ir.VectorType(I32, STRIP), list(range(STRIP)))
+    there = builder.icmp_signed("<", lanes, _splat(builder, builder.trunc(count, I32), STRIP))
+    return address, builder.icmp_signed(">=", count, I64(STRIP)), there
+
+
+@intrinsic
+def load_strip(typing: Any, floats: Any, index: Any, count: Any) -> Any:
+    """At most `count` numbers from `floats[index]` on, and then zeros."""
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        address, is_whole, there = _strip_place(builder, *args)
+        strip = cgutils.alloca_once(builder, _llvm(_STRIP))
+        with builder.if_else(is_whole) as (whole, short):  # a mask is slow without AVX-512
+            with whole:
+                builder.store(builder.load(address, align=4), strip)
+            with short:
+                builder.store(_masked_load(builder, address, there), strip)
+        return builder.load(strip)
+
+    return _STRIP(floats, types.int64, types.int64), lower
+
+
+@intrinsic
+def store_strip(typing: Any, floats: Any, index: Any, count: Any, strip: Any) -> Any:
+    """Write at most `count` of its numbers from `floats[index]` on."""
+
+    def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        address, is_whole, there = _strip_place(builder, *args[:3])
+        with builder.if_else(is_whole) as (whole, short):
+            with whole:
+                builder.store(args[3], address, align=4)
+            with short:
+                _llvm_call(builder, f"masked.store.v{STRIP}f32.p0", ir.VoidType(), args[3], address, I32(4), there)
+        return context.get_dummy_value()
+
+    return types.none(floats, types.int64, types.int64, strip), lower
+
+
+ARITY = 36
 
 
 @intrinsic
@@ -306,8 +377,7 @@ def call(typing: Any, address: Any, words: Any, chunk: Any, start: Any, stop: An
     """
 
     def lower(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        data = context.make_array(words)(context, builder, args[1]).data
-        values = [*args[2:], *(builder.load(builder.gep(data, [I64(n)])) for n in range(ARITY))]
+        values = [*args[2:], *(builder.load(builder.gep(args[1], [I64(n)])) for n in range(ARITY))]
         kind = ir.FunctionType(ir.VoidType(), [I64] * len(values))
         builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
         return context.get_dummy_value()
