@@ -1,13 +1,16 @@
 """The features of linked tables are read column by column, and their matrix is made only for a network."""
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy import linalg, sparse
 
 from margat import NodeClassifier, read_graph
-from margat.database import blocks
+from margat.analysis.summary import summarise
+from margat.database import blocks, edges
 from margat.database.blocks import Block, Blocks, row_checksums
 from margat.datasets.example import orders
+from margat.tables.columns.parsing import as_text, distinct_texts
 
 
 def blocks_and_matrix(seed):
@@ -50,3 +53,22 @@ def test_the_trees_of_a_question_never_make_the_matrix(monkeypatch):
     rows = orders()
     graph = read_graph(rows, time="placed", for_each="customer", predict="count(*) = 0", within="30d")
     assert len(NodeClassifier().fit(graph).predict(rows)) > 0
+
+
+def test_a_summary_of_dated_rows_makes_no_edges_and_still_tells_of_missing_links(monkeypatch):
+    rows = orders().head(2000).with_columns(label=pl.row_index() % 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(edges, "topology_of", lambda _: pytest.fail("the edges were made"))
+        assert summarise(read_graph(rows, time="placed", link="customer").dataset)["nodes"] == 2000
+    bare = rows.with_columns(customer=pl.when(pl.row_index() < 500).then("customer"))
+    warnings = summarise(read_graph(bare, time="placed", link="customer").dataset)["warnings"]
+    assert any("1,500 of 2,000 nodes have no edge" in warning for warning in warnings)
+
+
+@pytest.mark.parametrize(
+    "values", [[0, 7, None, 3], [-1, 7, None], [2**63 - 1, 5], ["a", None, "-1"], [0.5, 2.0, None]]
+)
+def test_a_long_columns_distinct_texts_give_back_its_cells(values):
+    cells = pl.Series("a", values * 300)
+    texts, places = distinct_texts(cells)
+    assert len(texts) <= len(values) + 1 and texts.gather(places).to_list() == as_text(cells).to_list()

@@ -14,6 +14,19 @@ from margat.tasks.categorical import class_names
 _RARE = 5  # nodes
 
 
+def _isolated_nodes(database: Database) -> int:
+    topology = database.topology
+    return int((topology.in_degree + topology.out_degree == 0)[: database.num_nodes].sum())
+
+
+def _mostly_name_a_row(database: Database) -> bool:
+    """Whether a link column is filled for most of the rows to predict, which shows without their edges."""
+    links = [] if database.schema is None else database.links.indexes_from(0)
+    return any(
+        link.is_to_one and link.other_type and 2 * len(link.relation.rows) > database.num_nodes for link in links
+    )
+
+
 def _warnings(database: Database, summary: dict[str, Any]) -> list[str]:
     warnings = list(database.notes)
     if database.tables is not None and database.tables.labels is not None and database.tables.labels.doubt:
@@ -25,7 +38,7 @@ def _warnings(database: Database, summary: dict[str, Any]) -> list[str]:
         warnings.append(f"{len(rare)} classes have fewer than {_RARE} labelled nodes: {examples}.")
     if not summary["features"]:
         warnings.append("There are no node features, so the model will learn from the graph's structure alone.")
-    if (isolated := summary["isolated_nodes"]) > database.num_nodes / 2:
+    if not _mostly_name_a_row(database) and (isolated := _isolated_nodes(database)) > database.num_nodes / 2:
         warnings.append(f"{isolated:,} of {database.num_nodes:,} nodes have no edge. Is this the whole edge table?")
     return warnings
 
@@ -58,30 +71,36 @@ def summarise_links(dataset: Dataset) -> dict[str, Any]:
     return {"links": about_links(links), **sizes, **_columns(links.database), "warnings": links.database.notes}
 
 
+def describe_edges(dataset: Dataset) -> dict[str, Any]:
+    database, examples = dataset.encoded, dataset.in_order_of_time
+    ends = database.edge_index
+    labels = examples[examples.part == TRAIN].labels_by_row(database.num_nodes)
+    homophily = task_for(examples.labels).homophily(ends[:, ends.max(0, initial=0) < database.num_nodes], labels)
+    return {
+        "edges": database.num_edges,
+        "merged_edges": database.topology.merged,
+        "self_loops": int((ends[0] == ends[1]).sum()),
+        "isolated_nodes": _isolated_nodes(database),
+        "edges_within_class": None if homophily is None else homophily[0],
+    }
+
+
 def summarise(dataset: Dataset) -> dict[str, Any]:
-    database = dataset.encoded
-    topology, examples = database.topology, dataset.in_order_of_time
-    homophily = task_for(examples.labels).homophily(
-        database.edge_index[:, database.edge_index.max(0, initial=0) < database.num_nodes],
-        examples[examples.part == TRAIN].labels_by_row(database.num_nodes),
-    )
+    """Dated rows are read through their links, and their edges are costly to make. So those aren't described."""
+    database, examples = dataset.encoded, dataset.in_order_of_time
     periods = dataset.target.periods(database, examples)
     summary = {
         "nodes": database.num_nodes,
-        "edges": database.num_edges,
+        **({} if database.schema and database.schema.timed else describe_edges(dataset)),
         "directed": database.directed,
         "graphs": 1 if database.graph_id is None else int(database.graph_id.max()) + 1,
         "features": database.features.shape[1],
         "edge_features": 0 if database.edge_attr is None else database.edge_attr.shape[1],
-        "merged_edges": topology.merged,
-        "self_loops": int((database.edge_index[0] == database.edge_index[1]).sum()),
-        "isolated_nodes": int((topology.in_degree + topology.out_degree == 0)[: database.num_nodes].sum()),
         "labelled": int(examples.has_label.sum()),
         **_labels(examples),
         "splits": {split: int(flags.sum()) for split, flags in examples.by_split().items()},
         "split_drawn": examples.drawn is not None,
         "split_drawn_by": examples.drawn,
-        "edges_within_class": None if homophily is None else homophily[0],
         **_columns(database),
         "tables": describe_tables(database),
         "question": None if periods is None else periods.model_dump(),

@@ -109,7 +109,7 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Show how margat reads your data, and what it assumes."""
-    from margat.analysis.summary import summarise, summarise_links
+    from margat.analysis.summary import describe_edges, summarise, summarise_links
 
     try:
         dataset = data.load(seed)
@@ -121,13 +121,14 @@ def inspect(
         _write_schema(_content_of(dataset), schema_out)
     summary = summarise_links(dataset) if data.is_for_links(dataset) else summarise(dataset)
     if json:
-        return emit(summary)
+        return emit(summary if "edges" in summary else summary | describe_edges(dataset))
     if "links" in summary:
         say(about_lines(summary["links"]))
     elif about := summary["question"]:
         say("\n".join([*question_lines(about, has_classes=bool(summary["classes"])), rule_text(about)]))
     else:
         say(headline(summary))
+    if "isolated_nodes" in summary:
         say(f"{summary['isolated_nodes']:,} nodes have no edge; {summary['self_loops']:,} edges are self-loops.")
     for lines in summary["lines"].values():
         say(_account(lines))

@@ -129,9 +129,12 @@ def say_metrics(run: "Run", metrics: dict[str, Any], *, per_class: bool = False)
 
 def headline(summary: dict[str, Any]) -> str:
     """The short form of `margat inspect`."""
-    splits, within = summary["splits"], summary["edges_within_class"]
+    splits, within = summary["splits"], summary.get("edges_within_class")
     graphs = f" in {summary['graphs']:,} graphs" if summary["graphs"] > 1 else ""
-    edges = f"{summary['edges']:,} {'directed' if summary['directed'] else 'undirected'} edges"
+    sizes = f"{summary['nodes']:,} nodes{graphs}, {summary['features']:,} features"
+    if "edges" in summary:
+        kind = "directed" if summary["directed"] else "undirected"
+        sizes += f", {summary['edges']:,} {kind} edges ({summary['merged_edges']:,} repeats merged)"
     drawn = {"seed": " (drawn from the seed)", "time": " (in order of time)", None: ""}[summary["split_drawn_by"]]
     if numbers := summary.get("numbers"):
         labels = f"Numbers from {numbers['lowest'] or 0:,.6g} to {numbers['highest'] or 0:,.6g}"
@@ -140,8 +143,7 @@ def headline(summary: dict[str, Any]) -> str:
         labels = f"{len(summary['classes']):,} {'labels' if summary['multi_label'] else 'classes'}"
         alike = "within a class"
     lines = [
-        f"{summary['nodes']:,} nodes{graphs}, {summary['features']:,} features, {edges} "
-        f"({summary['merged_edges']:,} repeats merged).",
+        f"{sizes}.",
         f"{labels}; {splits['train']:,} nodes train, {splits['val']:,} validate and {splits['test']:,} test{drawn}.",
     ]
     if within is not None:

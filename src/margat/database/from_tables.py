@@ -70,7 +70,7 @@ def _relations(matched: MatchedTables, starts: dict[str, int]) -> Iterator[Relat
                 whole = Relation(
                     f"{name}.{column}", name, ("row", column), (types[name], types[to]), True, pairs, rows, lines
                 )
-                yield whole.only(pairs[1] >= 0)
+                yield whole if (complete := pairs[1] >= 0).all() else whole.only(complete)
             continue
         # A table of edges: its two link columns are the ends of one relation.
         first, second = table.links
@@ -109,6 +109,8 @@ def first_uses(values: np.ndarray, uses: Times, count: int) -> Times:
     """For each of `count` nodes, the first of the `uses` of it to become known. `values` names the node of each."""
     first = Times(np.full(count, np.inf), np.full(count, np.inf))
     np.minimum.at(first.known, values, uses.known)
+    if np.array_equal(uses.at, uses.known):
+        return Times(first.known.copy(), first.known)
     is_first = uses.known == first.known[values]
     np.minimum.at(first.at, values[is_first], uses.at[is_first])
     return first
@@ -120,9 +122,12 @@ def _date_by_first_use(times: Times, links: Links) -> None:
     for relation in links.relations:
         for side in (0, 1):
             if links.tables[relation.types[side]].dating == "first use":
-                user, own = times[relation.ends[1 - side]], relation.times or Times.always(len(relation.rows))
-                values.append(relation.ends[side])
-                uses.append(Times(np.maximum(user.at, own.at), np.maximum(user.known, own.known)))
+                own, start = times[relation.ends[1 - side]], links.starts[relation.types[side]]
+                if relation.times is not None:
+                    own = Times(np.maximum(own.at, relation.times.at), np.maximum(own.known, relation.times.known))
+                count = len(links.tables[relation.types[side]].ids)
+                values.append(np.arange(start, start + count))
+                uses.append(first_uses(relation.ends[side] - start, own, count))
     first = first_uses(np.concatenate(values), Times.joined(uses), len(times.at))[links.is_shared_value]
     times.at[links.is_shared_value], times.known[links.is_shared_value] = first.at, first.known
 
@@ -166,6 +171,6 @@ def database_of(matched: MatchedTables) -> Database:
         graph_names=None if graphs is None else graphs.unique().sort().to_numpy(),
         measures=measures_of(matched, links),
         schema=matched.schema,
-        tables=matched,
+        tables=replace(matched, measures={}),  # so that they are not kept twice
         notes=matched.notes,
     )

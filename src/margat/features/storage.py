@@ -102,7 +102,7 @@ def _time(sample: pl.Series, form: ColumnFormat | None, zone: str) -> StoredTime
 def _spellings(cells: pl.Series, categories: Collection[str]) -> dict[str, list[str]]:
     if cells.dtype.is_numeric() or not categories:
         return {}
-    texts = as_text(cells.drop_nulls().unique())
+    texts = as_text(cells.unique().drop_nulls())
     texts, found = texts.filter(texts.str.contains(_IRREGULAR)).sort(), dict[str, list[str]]()
     pairs = [(text, value) for text, value in zip(texts, folded(texts), strict=True) if text != value]
     for text, value in [pair for pair in pairs if pair[1] in categories][:_MOST_SPELLINGS]:

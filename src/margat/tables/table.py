@@ -66,7 +66,10 @@ class Table:
     def values(self, name: str) -> pl.Series:
         """A loaded column, by the rules of a text file."""
         if name not in self._values:
-            self._values[name] = self.cells(name) if self.separator else frames.plain_cells(self.cells(name))
+            cells = self.cells(name)
+            plain = cells if self.separator else frames.plain_cells(cells)
+            is_needless_copy = len(cells) > _FIRST_ROWS and plain is not cells and plain.equals(cells)
+            self._values[name] = cells if is_needless_copy else plain
         return self._values[name]
 
     def plain_numbers(self, name: str) -> np.ndarray | None:
@@ -93,12 +96,17 @@ class Table:
         return replace(self, frame=pl.DataFrame(self.frame.to_dict() | dict(columns)))
 
     def only(self, rows: np.ndarray) -> "Table":
-        """With the loaded rows at these places. What is known of their cells is kept."""
-        if len(rows) == self.frame.height and (rows == np.arange(len(rows))).all():
+        """With the loaded rows at these places, which ascend. What is known of their cells is kept."""
+        if len(rows) == self.frame.height:
             return self
-        table = replace(self, frame=self.frame[rows])
+        is_a_run = len(rows) and rows[-1] - rows[0] == len(rows) - 1  # as a log's early rows are, and needs no copy
+        part = slice(int(rows[0]), int(rows[-1]) + 1) if is_a_run else rows
+        table = replace(self, frame=self.frame[part])
         for name, values in self._values.items():
-            table._values[name] = table.cells(name) if values is self.cells(name) else values[rows]
+            table._values[name] = table.cells(name) if values is self.cells(name) else values[part]
+        for name, numbers in self._plain_numbers.items():
+            if numbers is not None:
+                table._plain_numbers[name] = numbers[part]
         return table
 
     def loaded(self, *, at_most: float = math.inf) -> "Table":
@@ -108,7 +116,7 @@ class Table:
             limits.check_rows(self.name, self.lines.rows)
         rows = self.lazy.head(_FIRST_ROWS) if is_partial else self.lazy
         with step(f"Reading {self.name}"):
-            return replace(self.holding(rows), is_partial=is_partial)
+            return replace(self, is_partial=is_partial).holding(rows)
 
     def holding(self, rows: pl.LazyFrame | pl.DataFrame) -> "Table":
         """The same table with these rows loaded."""
@@ -118,11 +126,9 @@ class Table:
             raise _unreadable(self.name, error) from None
         table = replace(self, frame=frame)
         for column in frame:
-            if column.estimated_size() > limits.FIELD_LENGTH and column.dtype == pl.String:
-                text = table.values(column.name)
-                too_long = text.str.len_bytes() > limits.FIELD_LENGTH
-                if too_long.any():  # counting characters is slower
-                    too_long = text.str.len_chars() > limits.FIELD_LENGTH
+            is_large = column.estimated_size() > limits.FIELD_LENGTH and column.dtype == pl.String
+            if is_large and (table.cells(column.name).str.len_bytes() > limits.FIELD_LENGTH).any():
+                too_long = table.values(column.name).str.len_chars() > limits.FIELD_LENGTH  # which is slower to count
                 if too_long.any():
                     raise MargatError(
                         f"{self.name}: row {frame[ROW].filter(too_long)[0]}, column {column.name!r} is longer than "

@@ -77,7 +77,7 @@ class DateColumn:
         """The seconds by which each cell's zone is ahead of UTC, or NaN if it has none. A time stamp's is 0."""
         if self.cells.dtype != pl.String:
             if getattr(self.cells.dtype, "time_zone", None) is None:
-                return np.full(len(self.cells), np.nan)
+                return np.broadcast_to(np.nan, len(self.cells))
             return (self.cells.dt.base_utc_offset() + self.cells.dt.dst_offset()).dt.total_seconds().to_numpy() * 1.0
         if self._iso is not None:
             return np.where(self.cells.str.ends_with("Z").fill_null(False), 0.0, np.nan)

@@ -69,7 +69,7 @@ def _infer_type(parser: Parser, name: str) -> _Verdict:
         return _from_lists(column)
     if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
         return "ignore", f"its type, {column.dtype.base_type()}, is not supported"
-    if column.n_unique() == 1 < len(column):
+    if column[:_SAMPLE].n_unique() == 1 and column.n_unique() == 1 < len(column):
         return _CONSTANT if parser.text(name).count() else _EMPTY
     if column.dtype in (pl.Date, pl.Datetime):
         return "date", ""

@@ -69,7 +69,8 @@ def made_up_ids(table: Table, links: list[str], times: pl.Series | None, others:
         parts.append(pl.Series([f"{zlib.crc32(repr(row).encode()):08x}" for row in cells.iter_rows()]))
     frame = pl.DataFrame({str(place): part for place, part in enumerate(parts)} or {"0": ["row"] * table.frame.height})
     ids = frame.select(id=pl.concat_str(pl.all(), separator="/")).to_series()
-    places = ids.hash().is_duplicated().arg_true()
+    hashes = np.sort(ids.hash().to_numpy())
+    places = ids.hash().is_in(pl.Series(hashes[1:][hashes[1:] == hashes[:-1]]).implode()).arg_true()
     if places.is_empty():
         return ids
     count = pl.int_range(1, pl.len() + 1).over("id")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from margat._arrays import distinct_with_places
 from margat.errors import MargatError
 from margat.tables.columns.calendars import UTC
 from margat.tables.columns.date_column import DateColumn, DateError
@@ -45,13 +46,20 @@ def as_text(column: pl.Series) -> pl.Series:
 
 
 def distinct_texts(column: pl.Series) -> tuple[pl.Series, np.ndarray]:
-    """Texts among which each cell's is, with null for an empty one; and each cell's place. Few are repeated."""
+    """A column's texts, each once where that saves work, with null for an empty cell; and each cell's place there."""
+    if len(column) < _FEW_CELLS:
+        return as_text(column), np.arange(len(column))
+    if column.dtype.is_signed_integer():
+        numbers = column.cast(pl.Int64, strict=False).fill_null(-1).to_numpy()
+        if np.count_nonzero(numbers < 0) == column.null_count() and numbers.max() < 2**62:
+            present, places = distinct_with_places(numbers + 1)
+            return as_text(pl.Series(column.name, present - 1)).replace("-1", None), places.astype(np.int32)
     text = as_text(column)
-    if len(text) < _FEW_CELLS:
-        return text, np.arange(len(text))
     distinct = text.drop_nulls().unique()
-    places = text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(len(distinct))
-    return distinct.extend_constant(None, 1), places.to_numpy()
+    if 2 * len(distinct) > len(text):
+        return text, np.arange(len(text), dtype=np.int32)
+    places = text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(len(distinct)).to_numpy()
+    return distinct.extend_constant(None, 1), places
 
 
 def bytes_as_text(column: pl.Series) -> pl.Series:

@@ -7,7 +7,7 @@ from margat.errors import MargatError
 from margat.tables.columns.ids import locate
 from margat.tables.columns.links import link_cells
 from margat.tables.columns.numbers import without_missing, words_among_codes
-from margat.tables.columns.parsing import as_text
+from margat.tables.columns.parsing import as_text, distinct_texts
 from margat.tables.columns.spellings import as_whole_numbers
 from margat.tables.formats.lines import ROW
 from margat.tables.table import Table
@@ -23,14 +23,15 @@ def _cells(table: Table, column: str) -> pl.Series:
 
 def id_words(columns: list[tuple[Table, str]]) -> list[str]:
     """The words such as NA that are ids in these columns, whether or not a row has them yet."""
+    if all(table.values(column).dtype.is_integer() for table, column in columns):
+        return []
     return words_among_codes(pl.concat([as_text(_cells(*each).unique()) for each in columns]))
 
 
-def _distinct(cells: pl.Series, words: list[str]) -> pl.Series:
-    distinct = cells.drop_nulls().unique()
-    if cells.dtype != pl.String:
-        return distinct
-    return distinct.filter(without_missing(distinct).is_not_null() | distinct.is_in(words))
+def _ids(texts: pl.Series, words: list[str]) -> pl.Series:
+    """With null for a word that means "missing"."""
+    ids = without_missing(texts)
+    return texts.zip_with(texts.is_in(words).fill_null(False), ids) if words else ids
 
 
 def _check_zeros(place: str, spellings: pl.Series) -> None:
@@ -63,10 +64,9 @@ def shared_values(
     name: str, columns: list[tuple[Table, str]], words: list[str], notes: list[str]
 ) -> tuple[Table, list[np.ndarray]]:
     """The table, and each cell's row in it. An empty cell has -1, as has a word like NA that is not among `words`."""
-    cells = [_cells(table, column) for table, column in columns]
-    distinct = [_distinct(each, words) for each in cells]
-    texts = [as_text(each) for each in distinct]
-    spellings = pl.concat(texts).unique()
+    distinct = [distinct_texts(_cells(table, column)) for table, column in columns]
+    ids = [_ids(texts, words) for texts, _ in distinct]
+    spellings = pl.concat(ids).drop_nulls().unique()
     values = as_whole_numbers(spellings).unique().sort()
     values = values.filter(values.str.normalize("NFC").is_first_distinct())
     place = f"{columns[0][0].name}: column {columns[0][1]!r}"
@@ -76,8 +76,8 @@ def shared_values(
         notes.append(f"{place} has {kept[0]!r} among codes like it, so it is an id. If it means none, empty the cells.")
     frame = pl.DataFrame({"id": values}).with_row_index(ROW, 1)
     rows = [
-        each.replace_strict(own, locate(values, as_whole_numbers(text)), default=-1, return_dtype=pl.Int32).to_numpy()
-        for each, own, text in zip(cells, distinct, texts, strict=True)
+        locate(values, as_whole_numbers(each)).fill_null(-1).to_numpy()[places]
+        for each, (_, places) in zip(ids, distinct, strict=True)
     ]
     return Table(name, frame.lazy(), frame=frame), rows
 

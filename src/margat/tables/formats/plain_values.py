@@ -24,14 +24,16 @@ def plain_numbers(column: pl.Series) -> np.ndarray | None:
     dtype = column.dtype
     if not (dtype.is_numeric() or isinstance(dtype, pl.Boolean | pl.String)):
         return None
+    if len(column) > _SHORT and isinstance(dtype, pl.String) and plain_numbers(column[:_SHORT]) is None:
+        return None
     parsed = column.cast(pl.Float64, strict=False)
     values = parsed.to_numpy()
     if parsed.null_count() > column.null_count():
         failed = np.isnan(values)
-        others = set(itertools.compress(column[:_SHORT].to_list(), failed))
-        if len(column) > _SHORT and _all_missing(others):
-            others = set(column.filter(failed).unique())
-        if not _all_missing(others):
+        others = (
+            column.filter(failed).unique() if len(column) > _SHORT else itertools.compress(column.to_list(), failed)
+        )
+        if not _all_missing(set(others)):
             return None
     return values
 

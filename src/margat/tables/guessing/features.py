@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 
 import numpy as np
+import polars as pl
 
 from margat.errors import MargatError
 from margat.tables.columns.inference import as_linked_ids, infer_format
@@ -19,14 +20,17 @@ _REPEATS = 5  # rows per value, as for any other category
 _MOST_EDGE_TYPES = 16  # the rest are one kind
 
 
+def _recurs(cells: pl.Series) -> bool:
+    return not cells.dtype.is_nested() and 1 < cells.n_unique() < len(cells) / _REPEATS
+
+
 def _event_format(parser: Parser, column: str) -> ColumnFormat:
     """In a question's rows, a code or a name that recurs, as an invoice's or a product's does, is for counting by."""
     cells = parser.table.values(column)
-    recurs = not cells.dtype.is_nested() and 1 < cells.n_unique() < len(cells) / _REPEATS
-    if recurs and _CODE_NAME.search(column) and not cells.dtype.is_float():
+    if _CODE_NAME.search(column) and not cells.dtype.is_float() and _recurs(cells):
         return ColumnFormat(type="category")
     form = infer_format(parser, column)
-    return ColumnFormat(type="category") if recurs and form.type == "text" else form
+    return ColumnFormat(type="category") if form.type == "text" and _recurs(cells) else form
 
 
 def _inferred_formats(

@@ -156,7 +156,7 @@ def guess_times(draft: Draft, first: Sequence[str] = (), entities: str | None = 
     with_links = [name for name in unsaid if draft.roles[name].links or name == draft.main]
     for name in with_links:
         _date_by_guess(draft, name, _guess_for_events(draft, name))
-    uses = first_uses(draft)
+    uses = first_uses(draft) if unsaid else {}
     for name in unsaid:
         if name not in with_links:
             _date_by_guess(draft, name, _guess_for_entities(draft, name, uses[name], are_asked_about=name == entities))

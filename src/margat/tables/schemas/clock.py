@@ -88,8 +88,8 @@ def time_format(parser: Parser, name: str, chosen: str | None) -> ColumnFormat:
 
 def _stands_for_a_date(midnight: np.ndarray, other_days: np.ndarray) -> bool:
     """Whether midnight is the only time of day, or far commoner than any other, as it is not in hourly data."""
-    if not len(other_days) or not midnight.any():
-        return bool(midnight.any())
+    if not len(other_days):
+        return True
     commonest = np.bincount(np.round(other_days % 1 * 86_400).astype(np.int64)).max()
     return bool(midnight.sum() > 2 * commonest + 5)
 
@@ -142,13 +142,13 @@ def read_moments(
     else:
         kind, has_time = _kind_of_dates(parser, name), parser.dates(name).has_time_of_day
         utc, wall = quiet.days(name, form.date_order), at
-        written = utc + np.nan_to_num(parser.dates(name).offsets) / 86_400
-    midnight = has_time & (_is_midnight(written) | _is_midnight(wall))
-    whole_days = whole_days or _stands_for_a_date(midnight, wall[has_time & ~midnight])
+        written = wall if kind in ("day", "local") else utc + np.nan_to_num(parser.dates(name).offsets) / 86_400
+    midnight = has_time & (_is_midnight(wall) if written is wall else _is_midnight(written) | _is_midnight(wall))
+    whole_days = whole_days or (bool(midnight.any()) and _stands_for_a_date(midnight, wall[has_time & ~midnight]))
     date_only = ~has_time | (midnight & whole_days)
     if kind == "local" and date_only[present].all():
         kind = "day"
-    known = np.where(date_only, (_at_the_latest(wall, utc) + _WHOLE_DAY) * TICKS[unit], at)
+    known = np.where(date_only, (_at_the_latest(wall, utc) + _WHOLE_DAY) * TICKS[unit], at) if date_only.any() else at
     return Moments(place, at, known, kind, unit, is_number, whole_days, zone, form.spelled)
 
 

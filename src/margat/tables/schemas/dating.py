@@ -83,10 +83,16 @@ def date_on_clock(draft: Draft, name: str, source: TimeSource, moments: Moments)
 def first_uses(draft: Draft, field: str = "at") -> dict[str, np.ndarray]:
     """For each row, the time of the first dated row that leads to it by links. It is infinite if none does."""
     own = draft.row_times(field)
-    first = {name: np.full(table.frame.height, np.inf) for name, table in draft.tables.items()}
-    for _ in draft.links:  # as often as a chain of links can be long
+    linked_to = {draft.roles[name].links[column] for name, links in draft.links.items() for column in links}
+    # An empty link is -1, and so writes to the place that is added at the end.
+    first = {name: np.full(draft.tables[name].frame.height + 1, np.inf) for name in linked_to}
+    has_chains = any(draft.links.get(name) for name in linked_to)
+    for _ in range(len(draft.links) if has_chains else 1):  # as often as a chain of links can be long
         for name, links in draft.links.items():
-            times = np.where(np.isfinite(own[name]), own[name], first[name])
+            is_dated = np.isfinite(own[name])
+            inherited = first[name][:-1] if name in first else np.inf
+            times = own[name] if is_dated.all() else np.where(is_dated, own[name], inherited)
             for column, rows in links.items():
-                np.minimum.at(first[draft.roles[name].links[column]], rows[rows >= 0], times[rows >= 0])
-    return first
+                np.minimum.at(first[draft.roles[name].links[column]], rows, times)
+    unused = {name: np.broadcast_to(np.inf, table.frame.height) for name, table in draft.tables.items()}
+    return unused | {name: times[:-1] for name, times in first.items()}

@@ -77,8 +77,10 @@ class Draft:
 
     def row_times(self, field: str) -> dict[str, np.ndarray]:
         """The `at` or `known` of every table's rows. One with no time is as late as the rows that it links to."""
-        times = {name: np.full(table.frame.height, -np.inf) for name, table in self.tables.items()}
-        times |= {name: np.fmax(getattr(each, field), -np.inf) for name, each in self.moments.items()}
+        times = {name: np.broadcast_to(-np.inf, table.frame.height) for name, table in self.tables.items()}
+        for name, moments in self.moments.items():
+            own = getattr(moments, field)
+            times[name] = np.fmax(own, -np.inf) if np.isnan(own).any() else own
         undated = [name for name in self.links if name not in self.moments]
         for _ in undated:  # as often as a chain of links can be long
             for name in undated:

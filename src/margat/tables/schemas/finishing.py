@@ -27,7 +27,8 @@ def _main_ids(draft: Draft, schema: Schema) -> pl.Series:
     table, roles, times = draft.tables[draft.main], draft.roles[draft.main], None
     if draft.main in schema.hides_later_rows:
         moments = draft.moments[draft.main]
-        times = as_iso(moments.at) if moments.unit == "days" else as_text(pl.Series(moments.at))
+        distinct, places = np.unique(moments.at, return_inverse=True)
+        times = (as_iso(distinct) if moments.unit == "days" else as_text(pl.Series(distinct))).gather(places)
     features = [column for name in roles.features if (column := find(table.columns, name))]
     return made_up_ids(table, list(roles.links), times, features)
 

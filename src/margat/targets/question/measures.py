@@ -125,11 +125,11 @@ def distinct_columns(draft: Draft, question: Question, early: dict[str, np.ndarr
 
 
 def measures_of(draft: Draft, question: Question, measures: list[Measure]) -> dict[str, np.ndarray]:
-    """By table, `[rows, aggregates + MOST_DISTINCT]`: the `measures`, and then the codes of its `distinct` columns."""
-    by_table = {}
+    """By table, a row for each of its own: the `measures`, and then the codes of its `distinct` columns."""
+    by_table, width = {}, len(measures) + max(map(len, question.distinct.values()), default=0)
     for name in {*question.aggregated, *question.distinct}:
         table = draft.tables[name]
-        by_table[name] = np.full((table.frame.height, len(measures) + MOST_DISTINCT), np.nan)
+        by_table[name] = np.full((table.frame.height, width), np.nan)
         for place, column in enumerate(question.distinct.get(name, ()), len(measures)):
             cells = table.values(table.column(column, "which the model was trained on"))
             by_table[name][:, place] = _codes(as_text(cells))

@@ -42,9 +42,11 @@ def on_clock(draft: Draft, asked: SomeAsked, table: str) -> SomeAsked:
 
 def without_strays(times: np.ndarray, window: float) -> np.ndarray:
     """The sorted times, less a few at either end that lie more than a window from all the others."""
-    times = np.sort(times[np.isfinite(times)])
-    spare, gaps = int(STRAYS * len(times)), np.flatnonzero(np.diff(times) > window) + 1
-    return times[gaps[gaps <= spare].max(initial=0) : gaps[gaps >= len(times) - spare].min(initial=len(times))]
+    times = times[np.isfinite(times)]
+    times.sort()
+    spare = int(STRAYS * len(times))
+    early, late = (np.flatnonzero(np.abs(np.diff(end[: spare + 1])) > window) + 1 for end in (times, times[::-1]))
+    return times[early.max(initial=0) : len(times) - late.max(initial=0)]
 
 
 def _grain_of(times: np.ndarray, window: float, day: float | None) -> float:
@@ -137,6 +139,7 @@ def are_monthly(asked: Asked, times: np.ndarray) -> bool:
     """Whether the window is about a month in days, though the rows keep to a few days of the calendar's months."""
     if asked.day is None or asked.span.months or not 28 <= asked.window / asked.day <= 31:
         return False
+    times = times[:: 1 + len(times) // 100_000]
     days = (times - Span.of_months(1, asked.day).boundary(times)) // asked.day
     return bool(np.sort(np.bincount(days.astype(int).clip(0)))[-3:].sum() > 0.8 * len(times))
 

@@ -47,11 +47,11 @@ def table_at(draft: Draft, table: str, path: list[str]) -> str:
 
 def followed(draft: Draft, table: str, path: list[str]) -> np.ndarray:
     """For each row of a table, the row that these links lead to, or -1."""
-    rows = np.arange(draft.tables[table].frame.height)
-    for name in path:
-        column = find(list(draft.links[table]), name) or name
-        rows, table = np.r_[draft.links[table][column], -1][rows], draft.roles[table].links[column]
-    return rows
+    if not path:
+        return np.arange(draft.tables[table].frame.height)
+    column = find(list(draft.links[table]), path[0]) or path[0]
+    rows = draft.links[table][column].astype(np.int64)
+    return np.r_[followed(draft, draft.roles[table].links[column], path[1:]), -1][rows] if path[1:] else rows
 
 
 def _key_in(draft: Draft, table: str, key: str) -> str | None:
