@@ -1,9 +1,11 @@
-"""Reads 10 million orders from PostgreSQL and from Parquet, and parses dates, each beside a peer.
+"""Reads 10 million orders from PostgreSQL and from Parquet, parses dates and trains on a wide file, beside peers.
 
-`MARGAT_TEST_POSTGRES` names a server to fill, as after `source .ci/postgres`. It needs ConnectorX.
+Name some of `WORKS` to measure only those. For `postgres`, `MARGAT_TEST_POSTGRES` names a server to fill, as after
+`source .ci/postgres`, and it needs ConnectorX.
 """
 
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -11,10 +13,9 @@ from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
-import connectorx
+import numpy as np
 import polars as pl
-from adbc_driver_postgresql import dbapi
-from harness import publish
+from harness import publish, stored, timed
 from question_scale import DAYS, orders
 
 from margat import read_graph
@@ -22,6 +23,19 @@ from margat.tables import limits
 from margat.tables.columns.parsing import Parser
 from margat.tables.databases.sql import SqlDatabase, Wanted
 from margat.tables.table import read_table
+
+WIDE_SCRIPT = """
+import sys, lightgbm, polars as pl
+rows = pl.read_csv(sys.argv[1])
+x, y = rows.drop("id", "label").to_numpy(), (rows["label"] == "ill").to_numpy()
+train, val = lightgbm.Dataset(x[:345], y[:345]), lightgbm.Dataset(x[345:388], y[345:388])
+stop = lightgbm.early_stopping(50, verbose=False)
+lightgbm.train({"objective": "binary", "verbose": -1}, train, 1000, [val], callbacks=[stop]).predict(x[388:])
+"""
+
+
+def many_orders() -> pl.DataFrame:
+    return orders(400_000, 10_000_000, 0, DAYS, 0)
 
 
 def best_of_three(work: Callable[[], object]) -> float:
@@ -33,10 +47,13 @@ def best_of_three(work: Callable[[], object]) -> float:
     return min(seconds)
 
 
-def from_postgres(rows: pl.DataFrame) -> tuple[float, float]:
+def from_postgres() -> tuple[float, float]:
+    import connectorx
+    from adbc_driver_postgresql import dbapi
+
     url = os.environ["MARGAT_TEST_POSTGRES"].replace("+psycopg", "")
     with dbapi.connect(url, autocommit=True) as connection, connection.cursor() as cursor:
-        cursor.adbc_ingest("orders", rows.to_arrow(), mode="replace")
+        cursor.adbc_ingest("orders", many_orders().to_arrow(), mode="replace")
         cursor.executescript("VACUUM ANALYZE orders")
 
     def ours() -> None:
@@ -62,16 +79,17 @@ def indexed(path: Path) -> None:
     ).for_kernels()
 
 
-def from_parquet(rows: pl.DataFrame) -> tuple[float, float]:
+def from_parquet() -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as scratch:
-        rows.write_parquet(path := Path(scratch, "orders.parquet"))
+        many_orders().write_parquet(path := Path(scratch, "orders.parquet"))
         return (
             best_of_three(lambda: indexed(path)),
             best_of_three(lambda: pl.read_parquet(path).sort("customer", "placed")),
         )
 
 
-def dates(rows: pl.DataFrame) -> tuple[float, float]:
+def dates() -> tuple[float, float]:
+    rows = many_orders()
     ours, iso = (
         rows[::10].select(pl.col("placed").dt.to_string(form)) for form in ("%d/%m/%Y %H:%M:%S", "%Y-%m-%d %H:%M:%S")
     )
@@ -82,13 +100,28 @@ def dates(rows: pl.DataFrame) -> tuple[float, float]:
     return best_of_three(lambda: parsed(ours)), best_of_three(lambda: parsed(iso))
 
 
+def wide() -> tuple[float, float]:
+    """Whole processes, once each. Twenty of the columns tell the label."""
+    random = np.random.default_rng(0)
+    ill, x = random.integers(2, size=431), random.normal(size=(431, 20_000))
+    x[:, :20] += ill[:, None] / 2
+    rows = pl.DataFrame(x.round(4)).with_columns(id=pl.row_index(), label=pl.Series(np.where(ill, "ill", "well")))
+    with tempfile.TemporaryDirectory() as scratch:
+        rows.write_csv(path := Path(scratch, "samples.csv"))
+        ours = timed([sys.executable, "-m", "margat", "train", "--nodes", path, "--out", Path(scratch, "run")])
+        return ours.seconds, timed([sys.executable, "-c", WIDE_SCRIPT, path]).seconds
+
+
+WORKS = {
+    "postgres": ("Read PostgreSQL", "The faster of ConnectorX and ADBC", from_postgres),
+    "parquet": ("Read and index Parquet", "Polars' read and sort", from_parquet),
+    "dates": ("Parse a million day-first times", "margat on ISO times", dates),
+    "wide": ("`train` on 431 rows of 20,000 columns", "Polars and LightGBM", wide),
+}
+
 if __name__ == "__main__":
-    rows, table = orders(400_000, 10_000_000, 0, DAYS, 0), []
-    for work, peer, measure in (
-        ("Read PostgreSQL", "The faster of ConnectorX and ADBC", from_postgres),
-        ("Read and index Parquet", "Polars' read and sort", from_parquet),
-        ("Parse a million day-first times", "margat on ISO times", dates),
-    ):
-        ours, theirs = measure(rows)
-        table.append({"work": work, "seconds": ours, "peer": peer, "its seconds": theirs, "ratio": ours / theirs})
-    publish("reading", table)
+    table = {row["work"]: row for row in stored("reading")}
+    for work, peer, measure in (WORKS[name] for name in sys.argv[1:] or WORKS):
+        ours, theirs = measure()
+        table[work] = {"work": work, "seconds": ours, "peer": peer, "its seconds": theirs, "ratio": ours / theirs}
+    publish("reading", list(table.values()))

@@ -1,4 +1,4 @@
-"""Times whole processes beside their floors, with the kernels' cache warm, and the first use with it empty."""
+"""Times whole commands, with the kernels' cache warm, beside Polars' start and read of the same file."""
 
 import sys
 import tempfile
@@ -8,52 +8,47 @@ from statistics import median
 from harness import publish, timed
 from question_data import RETAIL
 
-FIRST_USE = """
-import time, torch
-from margat import nn
-conv = nn.{layer}(64, 8, 8)
-margin, start = nn.MarginLoss(conv), time.perf_counter()
-out = conv(torch.randn(3000, 64), torch.randint(3000, (2, 10000))).sum()
-(out + margin(torch.arange(3000) % 7) if "{layer}" == "CGATConv" else out).backward()
-print(time.perf_counter() - start)
-"""
-
 MARGAT = [sys.executable, "-m", "margat"]
 QUESTION = ("--time", "InvoiceDate", "--for-each", "CustomerID", "--predict", "count(*) = 0", "--within", "60d")
+LABEL = ("--label", "Quantity", "--type", "Quantity=number", "--time", "InvoiceDate", "--link", "CustomerID")
+PEER = "Polars' start and read of `retail`"
+
+# What `inspect` can't do without: the libraries, and for a question's answers and rules, DuckDB and a first kernel.
+READ = f"import polars; polars.read_parquet({str(RETAIL)!r})"
+LIBRARIES = f"{READ}; import joblib, numba, rich.console, scipy.sparse, typer; from pydantic import BaseModel"
+ENGINES = """
+import duckdb, pyarrow, sqlglot.dialects.duckdb
+from numba.core.registry import cpu_target
+duckdb.connect()
+cpu_target.target_context.refresh()
+"""
 
 
 def python(script: str) -> list[object]:
-    return [sys.executable, "-c", script]
+    return [sys.executable, "-c", f"import gc; gc.disable()\n{script}\ngc.freeze()"]
 
 
-def warm(folder: Path) -> dict[str, float]:
+def measure(folder: Path) -> dict[str, float]:
     """Each is the median of three rounds, in which the commands take turns."""
-    timed([*MARGAT, "train", RETAIL, *QUESTION, "--model", "trees", "--out", folder / "trees"])
+    timed([*MARGAT, "train", RETAIL, *QUESTION, "--out", folder / "question"])
+    timed([*MARGAT, "train", "cora", "--set", "epochs=2", "--out", folder / "cora"])
     commands = {
         "`--help`": [*MARGAT, "--help"],
-        "Polars' start and read of `retail`": python(f"import polars; polars.read_parquet({str(RETAIL)!r})"),
-        "importing the libraries of `inspect`": python("import numba, polars, pydantic, scipy.sparse, sqlglot, typer"),
+        PEER: [sys.executable, "-c", READ],
+        "The same, importing the libraries of `inspect`": python(LIBRARIES),
+        "`inspect` of a label on `retail`, with `--time` and `--link`": [*MARGAT, "inspect", RETAIL, *LABEL],
+        "Those libraries, and starting DuckDB and Numba": python(LIBRARIES + ENGINES),
         "`inspect` of a question on `retail`": [*MARGAT, "inspect", RETAIL, *QUESTION],
-        "`predict` of it, by trees alone": [*MARGAT, "predict", folder / "trees", "--out", folder / "out.csv"],
-        "importing PyTorch": python("import torch"),
-        "`predict` on Cora": [*MARGAT, "predict", folder / "run", "--out", folder / "out.csv"],
+        "`predict` of it": [*MARGAT, "predict", folder / "question", "--out", folder / "out.csv"],
+        "Importing PyTorch": [sys.executable, "-c", "import torch"],
+        "`predict` on Cora": [*MARGAT, "predict", folder / "cora", "--out", folder / "out.csv"],
     }
     rounds = [{name: timed(command).seconds for name, command in commands.items()} for _ in range(3)]
     return {name: median(each[name] for each in rounds) for name in commands}
 
 
-def cold(folder: Path) -> dict[str, float]:
-    train = [*MARGAT, "train", "cora", "--set", "epochs=2", "--overwrite", "--out", folder / "run"]
-    first, second = (timed(train, {"NUMBA_CACHE_DIR": str(folder / "cache")}).seconds for _ in range(2))
-    rows = {"compiling all that the default trains with on Cora": first - second}
-    for layer in ("GATConv", "CGATConv"):
-        process = timed(python(FIRST_USE.format(layer=layer)), {"NUMBA_CACHE_DIR": str(folder / layer)})
-        rows[f"the first call of `{layer}`, with an empty cache"] = float(process.output)
-    return rows
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        compiling = cold(Path(scratch))
-        rows = warm(Path(scratch)) | compiling
-    publish("startup", [{"work": name, "seconds": seconds} for name, seconds in rows.items()])
+        times = measure(Path(scratch))
+    rows = [{"work": name, "seconds": each, "times Polars'": each / times[PEER]} for name, each in times.items()]
+    publish("startup", rows)
