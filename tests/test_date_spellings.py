@@ -8,6 +8,7 @@ import pytest
 from helpers import schema_of
 
 from margat import MargatError, read_graph
+from margat.tables.columns.dates import may_be_packed_dates
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
 
@@ -120,6 +121,27 @@ def test_a_counter_stays_one_and_a_refusal_names_the_way_to_dates(start):
     assert list(labels(counter, "14").values()) == list(labels(spelled("%F")).values())
     with pytest.raises(MargatError, match=r"plain numbers.*date-ymd"):
         labels(counter)
+
+
+def test_a_spreadsheets_day_numbers_are_never_taken_for_amounts_in_silence():
+    def read(**options):
+        numbers = [serial(day) + 0.5 for day in days()][::-1]
+        rows = pl.DataFrame({"customer": CUSTOMERS, "placed_on": numbers, "label": np.arange(len(STEPS)) % 2})
+        graph = read_graph(rows, link="customer", **options)
+        return " ".join(graph.dataset.doubts), " ".join(graph.notes)
+
+    doubts, notes = read()
+    assert "Pass --time placed_on" in doubts and "a spreadsheet's dates" in notes
+    doubts, notes = read(time="placed_on")
+    assert not doubts and "a spreadsheet's dates" in notes
+    assert "placed_on" not in "".join(read(types={"placed_on": "number"}))
+
+
+@pytest.mark.parametrize("form", ["%y%m%d", "%d%m%y", "%m%d%y", "%Y%m%d", "%d%m%Y", "%m%d%Y", "%Y%m%d%H"])
+def test_the_quick_look_at_numbers_passes_every_packing_of_dates_and_no_counts(form):
+    for year in (1993, 2000, 2023):
+        assert may_be_packed_dates(np.array(spelled(form, year=year), float))
+    assert not may_be_packed_dates(np.random.default_rng(0).lognormal(8, 1, 500).round())
 
 
 def linked(times):

@@ -18,7 +18,7 @@ from margat.database.rows import Times
 from margat.errors import MargatError
 from margat.features.drift import FACTOR, DataSummary, degree_changes, degrees_of
 from margat.inputs.offers import DatedOffers, Offers
-from margat.tables.columns.dates import as_iso
+from margat.tables.columns.dates import times_as_text
 from margat.tables.guessing.features import guess_formats
 from margat.tables.guessing.keys import guess_keys
 from margat.tables.guessing.labels import find_labels, guess_late_cells, supervision_by_time
@@ -130,8 +130,9 @@ class DatedTarget(Target):
         return forward_folds(self.asked_at(examples), among, count)
 
     def _time_text(self, time: float) -> str:
-        day = None if self.schema is None else self.schema.ticks_per_day
-        return f"{time:.15g}" if day is None else as_iso(np.array([time / day]))[0]
+        assert self.schema is not None
+        zone = None if self.schema.calendar is None else self.schema.zone
+        return times_as_text(np.array([time]), self.schema.ticks_per_day, zone)[0]
 
     def stretches(self, examples: Examples, count: int) -> list[Stretch]:
         """Each tests a tenth of the labelled rows, or less if they would together test more than half."""

@@ -157,7 +157,14 @@ def span(values: pl.Series) -> float:
     return float(np.ptp(values.drop_nulls().to_numpy())) if values.count() else np.inf
 
 
-def as_zoned_iso(wall: float, zone: str) -> str:
+def times_as_text(times: np.ndarray, day: float | None, zone: str | None) -> list[str]:
+    """As `--as-of` takes them. `day` is a day's length on their clock, if that has dates."""
+    if day is None:
+        return [f"{time:.15g}" for time in times]
+    return as_iso(times / day).to_list() if zone is None else [_as_zoned_iso(each, zone) for each in times / day]
+
+
+def _as_zoned_iso(wall: float, zone: str) -> str:
     """A time on a zone's wall clock. Any but midnight is written with its offset."""
     utc = calendars.in_utc(np.array([wall]), zone)
     offset = calendars.offset_at(utc[0], zone)

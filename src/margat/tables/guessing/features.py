@@ -10,6 +10,7 @@ from margat.errors import MargatError
 from margat.tables.columns.inference import as_linked_ids, infer_format
 from margat.tables.columns.parsing import STRAYS, Parser, as_text
 from margat.tables.columns.types import ColumnFormat
+from margat.tables.schemas.clock import is_named_like_a_time, may_hold_serial_dates
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.schema import KNOWN_LATER, MAKES_THE_LABEL
 from margat.tables.table import Table
@@ -53,6 +54,14 @@ def _inferred_formats(
     links = [column for column in named.links if column in table.columns]
     formats, unasked = {}, []
     for column in sorted(set(table.columns) - taken, key=lambda column: (len(column), column.casefold(), column)):
+        is_a_time = column == named.time or is_named_like_a_time(column)
+        if is_a_time and column not in types and may_hold_serial_dates(table, column):
+            parser.note(
+                column,
+                "may hold a spreadsheet's dates as day numbers. They are read as plain numbers, with no weekday, and "
+                "are not compared with any date. Export them as dates; or, if they are none, pass "
+                f"--type '{column}=number'.",
+            )
         if column in reasons and (types.get(column) != "ignore" or reasons[column] == MAKES_THE_LABEL):
             formats[column] = ColumnFormat(type="ignore", reason=reasons[column])
             continue

@@ -12,7 +12,7 @@ import polars as pl
 from margat.tables.columns.stamps import stamp_unit
 from margat.tables.guessing.dates import date_columns
 from margat.tables.names import find
-from margat.tables.schemas.clock import PERIOD, is_named_like_a_time
+from margat.tables.schemas.clock import PERIOD, is_named_like_a_time, may_hold_serial_dates
 from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.matched import GivenTables, TimeDoubt
 
@@ -39,7 +39,9 @@ def _may_count_time(draft: Draft, name: str, column: str) -> bool:
         return False
     if table.plain_numbers(column) is None:
         return table.values(column).dtype == pl.String and draft.parser(name).text(column).str.contains(PERIOD).all()
-    return _holds_stamps(draft, name, column) or bool(_CLOCK_NAME.search(column) and not _LENGTH_NAME.search(column))
+    if _holds_stamps(draft, name, column) or may_hold_serial_dates(table, column):
+        return True
+    return bool(_CLOCK_NAME.search(column) and not _LENGTH_NAME.search(column))
 
 
 def _possible_times(draft: Draft, name: str) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from margat.tables.columns.calendars import UTC
-from margat.tables.columns.dates import as_iso, as_zoned_iso
+from margat.tables.columns.dates import times_as_text
 from margat.tables.columns.types import ColumnFormat
 from margat.tables.schemas.spans import Span, span_of
 
@@ -166,10 +166,7 @@ class Asked(BaseModel):
         return self.time_texts(np.array([time]))[0]
 
     def time_texts(self, times: np.ndarray) -> list[str]:
-        if self.day is None:
-            return [f"{time:.15g}" for time in times]
-        days = times / self.day
-        return [as_zoned_iso(each, self.zone) for each in days] if self.zoned else as_iso(days).to_list()
+        return times_as_text(times, self.day, self.zone if self.zoned else None)
 
     @property
     def window_text(self) -> str:

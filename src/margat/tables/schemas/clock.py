@@ -23,6 +23,7 @@ _WHOLE_DAY = 1 - 1e-9  # so that a day has ended before the next begins
 _FARTHEST_ZONE = 14 / 24  # from UTC, in days
 TYPE_SAMPLE = 1000  # filled cells, from which a column's type is told
 _OTHER_SCALE = 200  # a ratio of two clocks' largest times that only a change of unit explains
+_SERIAL_DAYS = (25_569, 73_051)  # the years 1970 to 2099
 PERIOD = r"^(19|20)\d\d(-W?\d\d|-?Q\d)$"  # a month, a week or a quarter
 _TIME_NAME = re.compile(
     r"(?i:(^|[\s_.-])(ts|time|timestamp|datetime|date|dt|epoch)($|[\s_.-])|[\s_](at|on)$"
@@ -58,6 +59,14 @@ class Moments:
 
 def is_named_like_a_time(column: str) -> bool:
     return _TIME_NAME.search(column) is not None
+
+
+def may_hold_serial_dates(table: Table, column: str) -> bool:
+    """As a spreadsheet keeps them, in days since 1900. Nothing tells them from a counter, so they stay numbers."""
+    if (numbers := table.plain_numbers(column)) is None:
+        return False
+    numbers = numbers[~np.isnan(numbers)]
+    return bool(len(numbers) and _SERIAL_DAYS[0] <= numbers.min() and numbers.max() < _SERIAL_DAYS[1])
 
 
 def later_by(times: np.ndarray, wait: float) -> np.ndarray:
