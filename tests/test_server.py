@@ -97,6 +97,29 @@ def test_new_rows_score_as_in_the_joined_tables_and_are_not_kept(monkeypatch, ca
     assert_rows(server.predict(known, {})[0], model.predict_table(graph, known))
 
 
+@pytest.mark.parametrize("kind", ["cgat", "gcn"])
+def test_the_links_that_are_left_out_beyond_crowded_nodes_change_no_score(monkeypatch, kind):
+    """Around 32 neighbours, those that two nodes share go from being counted to being sampled."""
+    monkeypatch.setattr(scorer, "_SMALL", 0)
+    nodes, random = frames(600)[0], np.random.default_rng(0)
+    first = np.r_[np.repeat(np.arange(24), np.arange(18, 42)), random.integers(24, 600, size=900)]
+    ends = np.c_[np.stack([first, random.integers(24, 600, size=len(first))]), random.integers(24, size=(2, 70))]
+    ends = np.unique(np.sort(ends[:, ends[0] != ends[1]], 0), axis=1)
+    edges = pl.DataFrame({"source": nodes["id"].gather(ends[0]), "target": nodes["id"].gather(ends[1])})
+    settings = {"epochs": 5, "layers": 2, "calibrate": False, "trees": False, "screening": False}
+    model = NodeClassifier(kind, **settings).fit(graph := read_graph(nodes, edges))
+    server, ids = Scorer(model._run, graph), [f"n{number}" for number in range(24)]
+    expected = model.predict_proba(graph).max(1)
+    actual = [server.predict([each], {}).rows[0]["confidence"] for each in ids]
+    np.testing.assert_allclose(actual, expected[:24], atol=2e-6)
+
+    new = pl.DataFrame([NEW | {"id": f"new{number}"} for number in range(6)])
+    links = pl.DataFrame([{"source": each, "target": target} for each in new["id"] for target in ids[4:12]])
+    joined = read_graph(pl.concat([nodes, new], how="diagonal"), pl.concat([edges, links]))
+    rows = server.predict([], {"nodes": records(new), "edges": records(links)}).rows
+    np.testing.assert_allclose(pl.DataFrame(rows)["confidence"], model.predict_proba(joined).max(1)[600:], atol=2e-6)
+
+
 @pytest.mark.parametrize(("served", "asked"), [("12", "12.0"), ("12.0", 12), ("Zo\u00eb", "Zoe\u0308"), ("'=a", "=a")])
 def test_a_link_may_spell_an_id_in_any_way_that_a_file_may(served, asked):
     renamed = (frame.with_columns(pl.col(pl.String).replace("n1", served)) for frame in frames())

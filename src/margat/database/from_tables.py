@@ -116,7 +116,7 @@ def first_uses(values: np.ndarray, uses: Times, count: int) -> Times:
     return first
 
 
-def _date_by_first_use(times: Times, links: Links) -> None:
+def date_by_first_use(times: Times, links: Links) -> None:
     """A shared value is as early as the first row that has it."""
     values, uses = [np.empty(0, np.int32)], [Times.always(0)]
     for relation in links.relations:
@@ -142,7 +142,7 @@ def links_of(matched: MatchedTables) -> Links:
     times = Times.joined([_own_times(matched, table.name) or Times.always(len(table.ids)) for table in tables])
     if schema.timed:
         _date_by_links(times, links)
-        _date_by_first_use(times, links)
+        date_by_first_use(times, links)
     return replace(links, times=times)
 
 

@@ -18,21 +18,23 @@ from margat.database.rows import Times
 
 @dataclass(frozen=True)
 class NewRows:
-    """Each table's new rows, followed by stand-ins for the old rows that they name."""
+    """Each table's new rows, followed by stand-ins for the old rows that they name. No link joins two copies."""
 
-    ids: pl.Series  # of the table to predict
     links: Links  # of the new rows alone
-    x: Matrix
-    cells: tuple[Matrix, ...]
-    measures: np.ndarray | None
     served: np.ndarray  # each node's number in the whole database, or -1 if it is new
+    copies: np.ndarray  # and the copy that it is in
+    features: Database  # of the nodes that are new
 
     @property
-    def named(self) -> np.ndarray:
-        """The old nodes that the new rows link to."""
+    def named(self) -> tuple[np.ndarray, np.ndarray]:
+        """The old nodes that the new rows link to, and their copies."""
+        return self.served[self.served >= 0], self.copies[self.served >= 0]
+
+    @property
+    def growth(self) -> int:
+        """The most links that one of those gains."""
         ends = np.concatenate([np.empty(0, np.int32), *(each.ends.ravel() for each in self.links.relations)])
-        nodes = self.served[ends]
-        return nodes[nodes >= 0]
+        return int(np.bincount(ends[self.served[ends] >= 0]).max(initial=0))
 
 
 class Overlay(NamedTuple):
@@ -75,14 +77,13 @@ def _joined_links(part: Part, new: NewRows) -> tuple[Links, np.ndarray, np.ndarr
         for table, start, stop in zip(added.tables, added.starts, added.starts[1:], strict=False)
     ]
     old_numbers, new_numbers = renumbering([near, Links(tables, [])])
-    # A stand-in that is not in the part has no new row, so its number is never read.
-    numbers, inside = np.zeros(len(is_new), np.int32), part.has(new.served)
-    numbers[is_new], numbers[inside] = new_numbers, old_numbers[part.places(new.served[inside])]
+    numbers = np.empty(len(is_new), np.int32)
+    numbers[is_new], numbers[~is_new] = new_numbers, old_numbers[part.places(*new.named)]
     pairs = zip(near.relations, added.relations, strict=True)
     relations = [stacked_relation(list(pair), [old_numbers, numbers]) for pair in pairs]
     times = None
     if near.times is not None and added.times is not None:
-        dated = is_new | (inside & added.is_shared_value)  # a new row may be the first to have a served value
+        dated = is_new | added.is_shared_value  # a new row may be the first to have a served value
         both = Times.joined([near.times, added.times[dated]])
         times = first_uses(np.r_[old_numbers, numbers[dated]], both, len(old_numbers) + len(new_numbers))
     tables = [
@@ -93,17 +94,15 @@ def _joined_links(part: Part, new: NewRows) -> tuple[Links, np.ndarray, np.ndarr
 
 
 def with_rows(whole: Database, part: Part, new: NewRows) -> Overlay:
-    """The `part` must hold every node that the `new` rows name."""
+    """The `part` must hold every node that the `new` rows name, in the same copy."""
     links, old_numbers, new_numbers = _joined_links(part, new)
     order = np.argsort(np.r_[old_numbers, new_numbers], kind="stable")
-    old, is_new = whole.only(part.nodes), new.served < 0
-    x = rows_of(_stacked([old.x, new.x[np.flatnonzero(is_new)]]), order)
-    by_table = zip(old.cells, new.cells, np.split(is_new, new.links.starts[1:-1]), strict=True)
-    cells = tuple(_stacked([served, given[np.flatnonzero(flags)]]) for served, given, flags in by_table)
+    old, added = whole.only(part.nodes), new.features
+    x = rows_of(_stacked([old.x, added.x]), order)
+    cells = tuple(_stacked(list(pair)) for pair in zip(old.cells, added.cells, strict=True))
     measures = None
-    if old.measures is not None and new.measures is not None:
-        measures = np.concatenate([old.measures, new.measures[is_new]])[order]
-    count = int(links.starts[1] - part.links.starts[1])
-    ids = np.concatenate([old.ids, new.ids.head(count).to_numpy()])
+    if old.measures is not None and added.measures is not None:
+        measures = np.concatenate([old.measures, added.measures])[order]
+    ids = np.concatenate([old.ids, added.ids])
     database = replace(old, ids=ids, features=x, cells=cells, measures=measures).with_links(links)
-    return Overlay(database, old_numbers, new_numbers[:count])
+    return Overlay(part.with_degrees(database), old_numbers, new_numbers[: added.num_nodes])

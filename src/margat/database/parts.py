@@ -13,6 +13,11 @@ from margat.database.links import Links
 from margat.database.rows import Relation, Times
 
 _ONE = np.uint64(1)
+_MOST_COPIED, _MOST_SEARCHED = 1 << 19, 1 << 22  # rows, in all the copies of one part. Each is about 50 MB.
+
+
+class TooLargeError(Exception):
+    """Several copies would take too much memory. One alone never does."""
 
 
 @dataclass(frozen=True)
@@ -22,18 +27,15 @@ class Part:
     links: Links
     nodes: np.ndarray  # each one's number in the whole
     copies: np.ndarray  # and the copy that it is in
+    left_out: np.ndarray | None = None  # of a `trimmed` one: how many of each node's neighbours it lacks
 
     def places(self, nodes: np.ndarray, copies: np.ndarray | int = 0) -> np.ndarray:
         """The part's numbers for these nodes of the whole."""
         if not self.copies.any():
             return np.searchsorted(self.nodes, nodes)
         keys = _keys(self.nodes, self.copies)
-        order = np.argsort(keys)
+        order = np.argsort(keys, kind="stable")
         return order[np.searchsorted(keys, _keys(nodes, copies), sorter=order)]
-
-    def has(self, nodes: np.ndarray) -> np.ndarray:
-        """For a part that is one copy, and so in order."""
-        return np.searchsorted(self.nodes, nodes, "right") > np.searchsorted(self.nodes, nodes)
 
     @property
     def size(self) -> int:
@@ -52,23 +54,47 @@ class Part:
 
     def database(self, whole: Database) -> Database:
         """With the features of `whole`."""
-        return whole.only(self.nodes).with_links(self.links)
+        return self.with_degrees(whole.only(self.nodes).with_links(self.links))
+
+    def with_degrees(self, database: Database) -> Database:
+        """Its own database, or that with new nodes after its own, with the degrees that the whole has."""
+        if self.left_out is None:
+            return database
+        left_out = np.pad(self.left_out, (0, database.num_nodes - len(self.nodes)))
+        return replace(database, edges=database.edges.with_topology(replace(database.topology, left_out=left_out)))
 
 
-def _keys(nodes: np.ndarray, copies: np.ndarray | int) -> np.ndarray:
-    return (np.asarray(copies, np.int64) << 32) + nodes
+def _keys(numbers: np.ndarray, copies: np.ndarray | int, bits: int = 32) -> np.ndarray:
+    """A node or a row and its copy as one number. In order of these, the tables still follow one another."""
+    return np.left_shift(numbers, bits, dtype=np.int64) | copies
 
 
-def _rows_within(links: Links, seeds: np.ndarray, hops: int) -> list[np.ndarray]:
-    """For each relation, the rows that touch a node within `hops` links of the seeds."""
+def _split(keys: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
+    return keys >> bits, keys & ((1 << bits) - 1)
+
+
+def _bits_for(copies: np.ndarray | int) -> int:
+    return int(np.max(copies, initial=0)).bit_length()
+
+
+def _rows_within(links: Links, seeds: np.ndarray, bits: int, hops: int) -> list[np.ndarray]:
+    """For each relation, the rows that touch a node within `hops` links of the seeds. All are `_keys`."""
     found: dict[int, list[np.ndarray]] = {id(relation): [np.empty(0, np.int64)] for relation in links.relations}
     seen = frontier = distinct(seeds)
+    size = 0
     for hop in range(hops + 1):
-        reached, types = [seen], links.node_type[frontier]
+        reached, types = [seen], links.node_type[frontier >> bits]
         for index in links.indexes:
-            rows = index.all_rows(frontier[types == index.owner_type])
-            found[id(index.relation)].append(rows.rows)
-            reached.append(rows.others)
+            nodes, copies = _split(frontier[types == index.owner_type], bits)
+            if not len(nodes):
+                continue
+            if bits and (size := size + index.count_all(nodes).sum()) > _MOST_COPIED:
+                raise TooLargeError
+            rows = index.all_rows(nodes)
+            copies = np.repeat(copies, np.diff(rows.pointer))
+            found[id(index.relation)].append(_keys(rows.rows, copies, bits))
+            if hop < hops:
+                reached.append(_keys(rows.others, copies, bits))
         if hop < hops:
             frontier = np.setdiff1d(distinct(np.concatenate(reached)), seen, assume_unique=True)
             seen = np.concatenate([seen, frontier])
@@ -117,27 +143,98 @@ def _renumbered(words: Any, before: Any, ends: Any) -> Any:
     return renumbered
 
 
-def surroundings(links: Links, seeds: np.ndarray, hops: int | None) -> Part:
-    """The nodes within `hops` links of the seeds, with all their links and the nodes that those lead to.
+@jit
+def _edges_among(present: Any, keys: Any, bits: int, pointer: Any, sources: Any, edge_ids: Any, found: Any) -> int:
+    """Writes those that join two of the `keys`, which are the bits that are set, and counts them."""
+    count = 0
+    for key in keys:
+        node, copy = key >> bits, key & ((1 << bits) - 1)
+        for entry in range(pointer[node], pointer[node + 1]):
+            if sources[entry] >= node:  # each edge is found from its later end
+                break
+            other = np.int64(sources[entry]) << bits | copy
+            if present[other >> 6] >> np.uint64(other & 63) & _ONE:
+                found[count] = np.int64(edge_ids[entry]) << bits | copy
+                count += 1
+    return count
 
-    With `hops` of None it is the whole graph.
-    """
-    if hops is None:
-        nodes = np.arange(links.starts[-1])
-        return Part(replace(links, topology=None), nodes, np.zeros(len(nodes), np.int64))
-    relations = [each.only(rows) for each, rows in zip(links.relations, _rows_within(links, seeds, hops), strict=True)]
-    present = np.zeros(links.starts[-1] // 64 + 1, np.uint64)  # a bit for each node
-    for some in (seeds.astype(np.int32), *(each.ends.ravel() for each in relations)):
-        _set_bits(present, some)
-    nodes, before = _set_places(present)
+
+def _flagged(links: Links, bits: int, keys: list[np.ndarray]) -> np.ndarray:
+    """A bit for each node in each copy, which is set for these."""
+    words = np.zeros((links.starts[-1] << bits) // 64 + 1, np.uint64)
+    for some in keys:
+        _set_bits(words, some.ravel())
+    return words
+
+
+def _part(links: Links, seeds: np.ndarray, rows: list[np.ndarray], bits: int) -> Part:
+    """The seeds, each relation's `rows`, and the ends of those. All are `_keys`."""
+    relations, ends = [], []
+    for relation, keys in zip(links.relations, rows, strict=True):
+        places, copies = _split(keys, bits)
+        relations.append(relation.only(places))
+        ends.append(_keys(relations[-1].ends, copies, bits))
+    present = _flagged(links, bits, [seeds, *ends])
+    keys, before = _set_places(present)
+    nodes, copies = _split(keys, bits)
     bounds = np.searchsorted(nodes, links.starts)
     tables = [
         replace(table, ids=table.ids[nodes[first:last] - start])
         for table, start, first, last in zip(links.tables, links.starts, bounds, bounds[1:], strict=False)
     ]
-    relations = [replace(each, ends=_renumbered(present, before, each.ends)) for each in relations]
+    relations = [
+        replace(each, ends=_renumbered(present, before, own)) for each, own in zip(relations, ends, strict=True)
+    ]
     near = replace(links, tables=tables, relations=relations, times=links.times and links.times[nodes], topology=None)
-    return Part(near, nodes, np.zeros(len(nodes), np.int64))
+    return Part(near, nodes, copies)
+
+
+def surroundings(links: Links, seeds: np.ndarray, hops: int | None, copies: np.ndarray | int = 0) -> Part:
+    """The nodes within `hops` links of the seeds, with all their links and the nodes that those lead to.
+
+    `copies` has the copy that each seed is in. With `hops` of None it is the whole graph, once.
+    """
+    bits = _bits_for(copies)
+    if hops is None:
+        if bits:
+            raise TooLargeError
+        nodes = np.arange(links.starts[-1])
+        return Part(replace(links, topology=None), nodes, np.zeros(len(nodes), np.int64))
+    keys = _keys(seeds, copies, bits)
+    return _part(links, keys, _rows_within(links, keys, bits, hops), bits)
+
+
+def trimmed(links: Links, seeds: np.ndarray, hops: int, copies: np.ndarray | int, crowded: int) -> Part:
+    """The `surroundings` in a plain undirected graph, without most of the links that lead on from the farthest nodes.
+
+    Those are nearly all of the links, and a network only counts them. They stay for a node that has `crowded`
+    neighbours or more, if it lies next to another such node that is nearer.
+    """
+    topology, bits = links.topology, _bits_for(copies)
+    assert topology is not None and not topology.directed and hops > 0
+    keys = _keys(seeds, copies, bits)
+    edges, their_copies = _split(_rows_within(links, keys, bits, hops - 1)[0], bits)
+    ends = topology.index.take(edges, 1)
+    is_crowded, ends = (topology.in_degree[ends] >= crowded).all(0), _keys(ends, their_copies, bits)
+    (of_crowded,) = _rows_within(links, ends[:, is_crowded].ravel(), bits, 0)
+
+    present = _flagged(links, bits, [keys, ends])
+    keys = _set_places(present)[0]
+    most = topology.in_degree[keys >> bits].sum()
+    if bits and most > _MOST_SEARCHED:
+        raise TooLargeError
+    found = np.empty(most, np.int64)
+    count = _edges_among(present, keys, bits, *topology.neighbours.arrays(), topology.edge_ids, found)
+    part = _part(links, keys, [distinct(np.concatenate([found[:count], of_crowded]))], bits)
+    kept = np.bincount(part.links.relations[0].ends.ravel(), minlength=len(part.nodes))
+    return replace(part, left_out=topology.in_degree[part.nodes] - kept)
+
+
+def dealt_out(links: Links, node_owners: np.ndarray, row_owners: list[np.ndarray]) -> Part:
+    """A copy for each owner, with its nodes, its rows of each relation, and the ends of those. -1 is no owner."""
+    bits = _bits_for(np.concatenate([node_owners, *row_owners]))
+    nodes, *rows = (_keys(np.flatnonzero(each >= 0), each[each >= 0], bits) for each in (node_owners, *row_owners))
+    return _part(links, nodes, rows, bits)
 
 
 def renumbering(parts: list[Links]) -> list[np.ndarray]:

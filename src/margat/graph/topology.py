@@ -42,6 +42,7 @@ class Topology:
     # [edges, 3]: its rows' count, the time from the first to the last, and from the last to its target's time.
     history: np.ndarray | None = None
     first_line: np.ndarray | None = None  # [edges]: the number of its first row in the user's file
+    left_out: np.ndarray | None = None  # of an undirected part of a graph: each node's neighbours beyond these edges
 
     @classmethod
     def of(
@@ -123,7 +124,8 @@ class Topology:
     @cached_property
     def in_degree(self) -> np.ndarray:
         """Neighbours that each node receives from, itself aside."""
-        return (np.diff(self.neighbours.pointer) - 1).astype(np.int32)
+        listed = np.diff(self.neighbours.pointer) - 1
+        return (listed if self.left_out is None else listed + self.left_out).astype(np.int32)
 
     @cached_property
     def out_degree(self) -> np.ndarray:

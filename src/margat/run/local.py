@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from margat.database.parts import Part, surroundings
+from margat.database.parts import Part, surroundings, trimmed
 from margat.features.encoded import EncodedDatabase
 from margat.features.label_inputs import LabelInputs
 from margat.run.run import Run
@@ -39,10 +39,21 @@ class LocalModel:
             known.folds(self.encoded.database, in_order=True)
         return known
 
-    def around(self, nodes: np.ndarray, *, nearer: int = 0) -> Part:
-        return surroundings(
-            self.encoded.database.links, nodes, None if self.hops is None else max(0, self.hops - nearer)
-        )
+    def around(self, nodes: np.ndarray) -> Part:
+        return surroundings(self.encoded.database.links, nodes, self.hops)
+
+    def enough_for(self, nodes: np.ndarray, copies: np.ndarray | int = 0, *, nearer: int = 0, growth: int = 0) -> Part:
+        """The least that will do, where no link is to be taken away.
+
+        The nodes lie `nearer` links from those to predict, and each may gain up to `growth` neighbours.
+        """
+        links, hops = self.encoded.database.links, None if self.hops is None else max(0, self.hops - nearer)
+        # Two links away only a network reads, and of a plain graph only degrees and shared neighbours.
+        if hops is None or hops + nearer < 2 or links.topology is None or links.one_way:
+            return surroundings(links, nodes, hops, copies)
+        from margat.kernels.cpu.evidence import MOST_CHECKED  # which loads PyTorch
+
+        return trimmed(links, nodes, hops, copies, crowded=MOST_CHECKED - growth)
 
     def labels_of(self, part: Part) -> LabelInputs:
         return self._labels.subset(part.nodes[: part.links.starts[1]])

@@ -8,11 +8,8 @@ import math
 import os
 import signal
 import socket
-import threading
 import traceback
-import warnings
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any
 
 import uvicorn
@@ -27,17 +24,15 @@ from starlette.exceptions import HTTPException as PlainHTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import margat
-from margat.errors import MargatError, MargatWarning, for_a_client
-from margat.features.sentences.cache import nothing_kept
-from margat.server.new_rows import FieldError
-from margat.server.scorer import Scorer
+from margat.errors import MargatError, for_a_client
+from margat.server.batches import Batches
+from margat.server.own_rows import FieldError
+from margat.server.scorer import Asked, Scorer, in_private
 
 TOKEN = "MARGAT_TOKEN"
 MOST_BYTES, MOST_IDS, MOST_ROWS, MOST_LETTERS = 4_000_000, 1000, 10_000, 100_000
 MOST_WAITING = 64  # requests
 GRACE = 10  # seconds, that requests in hand get after a signal
-
-_scoring = threading.Lock()  # the filters of warnings are the whole process's
 
 
 def _checked_cell(cell: Any) -> Any:
@@ -146,14 +141,6 @@ class _PrivateFailures:
             await refusal(500, "margat failed on this request. The server's log says where.")(scope, receive, send)
 
 
-@contextmanager
-def in_private() -> Iterator[list[warnings.WarningMessage]]:
-    """For a request's work: its warnings go into this list and not the log, and its texts into no cache."""
-    with _scoring, nothing_kept(), warnings.catch_warnings(record=True, action="ignore") as caught:
-        warnings.simplefilter("always", MargatWarning)
-        yield caught  # type: ignore[misc]
-
-
 def _guard(token: str | None) -> Callable[..., Any]:
     async def by_token(
         given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
@@ -213,19 +200,19 @@ def bare_app() -> FastAPI:
 
 
 def new_app(scorer: Scorer, token: str | None) -> FastAPI:
-    app = bare_app()
+    app, batches = bare_app(), Batches(scorer.replies)
 
     @app.post("/predict", response_model=Answer, response_model_exclude_defaults=True, **guarded(token, 413))
-    def predict(question: Question) -> Any:
+    async def predict(question: Question) -> Any:
         """Score known ids, and then the new rows of the table to predict, as if all new rows were in the graph."""
-        try:
-            with in_private() as caught:
-                rows, changes = scorer.predict(question.ids, question.tables, question.as_of)
-        except MargatError as error:
+        reply = await batches.result(Asked(question.ids, question.tables, question.as_of))
+        if isinstance(reply, MargatError):
             return refusal(
-                422, for_a_client(error), "body", *(error.field if isinstance(error, FieldError) else ["tables"])
+                422, for_a_client(reply), "body", *(reply.field if isinstance(reply, FieldError) else ["tables"])
             )
-        return Answer(predictions=rows, warnings=[*changes, *(str(each.message) for each in caught)])
+        if isinstance(reply, BaseException):
+            raise reply
+        return Answer(predictions=reply.rows, warnings=reply.warnings)
 
     @app.get("/explain/{id:path}", response_model=dict[str, Any], **guarded(token, 404))
     def explain(id: str) -> Any:

@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from margat.errors import MargatError, for_a_client
 from margat.links.scorer import Scorer
 from margat.run.link_run import LinkRun
-from margat.server.app import MOST_IDS, MOST_ROWS, Answer, Text, Time, Whole, bare_app, guarded, in_private, refusal
+from margat.server.app import MOST_IDS, MOST_ROWS, Answer, Text, Time, Whole, bare_app, guarded, refusal
+from margat.server.scorer import in_private
 
 _MOST_TOP = 100
 

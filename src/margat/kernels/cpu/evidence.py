@@ -15,7 +15,7 @@ from margat.kernels.cpu.search import common, contains
 from margat.kernels.cpu.vector import full, prefetch, total
 
 # Of two longer neighbour lists, this many evenly spaced neighbours are checked, and the count scaled up.
-_MOST_CHECKED = 32
+MOST_CHECKED = 32
 _LANES = 8
 
 
@@ -34,7 +34,7 @@ def _structure(
     target_degree: Any,
     source_degree: Any,
 ) -> None:
-    scratch = np.empty((2, _MOST_CHECKED), np.int64)
+    scratch = np.empty((2, MOST_CHECKED), np.int64)
     for row in range(start, stop):
         i = np.int64(targets[row])
         for e in range(pair_pointer[row], pair_pointer[row + 1]):
@@ -46,7 +46,7 @@ def _structure(
             if pointer[short + 1] - pointer[short] > pointer[long + 1] - pointer[long]:
                 short, long = long, short
             size = pointer[short + 1] - pointer[short] if i != j else 0
-            step = max(1, (size + _MOST_CHECKED - 1) // _MOST_CHECKED)
+            step = max(1, (size + MOST_CHECKED - 1) // MOST_CHECKED)
             hits = 0
             first = pointer[short]
             for node in common(neighbours, first, first + size, step, pointer[long], pointer[long + 1], scratch):

@@ -52,6 +52,12 @@ class Ask:
     with_labels: bool = False
     slice: int | None = None  # of tables that are read in slices: only the entities of this one
     earliest: float = -np.inf  # that the default may be, where these are only the newest rows
+    rows: dict[str, list[int]] | None = None  # by table: the places of those that the default follows, if not all
+    several: tuple["Ask", ...] = ()  # if it is many questions at once, each with its own time and `ids`
+
+    @classmethod
+    def of_several(cls, asks: list["Ask"]) -> "Ask":
+        return cls(ids=[name for each in asks for name in each.ids or ()], several=tuple(asks))
 
 
 @dataclass(frozen=True)

@@ -84,19 +84,17 @@ def _existing(draft: Draft, question: Question, times: list[float], now: Ask | N
 
 def named_entities(draft: Draft, question: Question, ids: list[str]) -> np.ndarray:
     """Their rows. A column's value that no row has yet is an entity with no history."""
-    name, wanted = question.entities, pl.Series(ids, dtype=pl.String).str.strip_chars().unique(maintain_order=True)
-    new = wanted.filter(locate(draft.ids[name], wanted).is_null())
-    if len(new) and not draft.roles[name].values:
-        raise UnknownIdError(
-            f"No row of {name} has the id {new[0][:60]!r}.", f"Give one such as {draft.ids[name][0]!r}."
-        )
-    if len(new):
-        draft.notes.append(
-            f"{len(new):,} of these ids, such as {new[0][:60]!r}, are in no row, and so have no history."
-        )
-        draft.ids[name] = pl.concat([draft.ids[name], new])
-        frame = pl.DataFrame({"id": draft.ids[name]}).with_row_index(ROW, 1)
-        draft.tables[name] = replace(draft.tables[name], frame=frame)
+    name, wanted = question.entities, pl.Series(ids, dtype=pl.String)
+    if not (rows := locate(draft.ids[name], wanted)).has_nulls():
+        return rows.to_numpy()
+    new = wanted.filter(rows.is_null()).unique(maintain_order=True)
+    if not draft.roles[name].values:
+        remedy = f"Give one such as {draft.ids[name][0]!r}." if len(draft.ids[name]) else "Add its row."
+        raise UnknownIdError(f"No row of {name} has the id {new[0][:60]!r}.", remedy)
+    draft.notes.append(f"{len(new):,} of these ids, such as {new[0][:60]!r}, are in no row, and so have no history.")
+    draft.ids[name] = pl.concat([draft.ids[name], new])
+    frame = pl.DataFrame({"id": draft.ids[name]}).with_row_index(ROW, 1)
+    draft.tables[name] = replace(draft.tables[name], frame=frame)
     return locate(draft.ids[name], wanted).to_numpy()
 
 
@@ -142,7 +140,7 @@ def _fill_examples(draft: Draft, question: Question, examples: pl.DataFrame, now
     main, entities, times = draft.main, examples["entity"].to_numpy(), examples[_TIME].to_numpy()
     moments, places = np.unique(times, return_inverse=True)
     names = draft.ids[question.entities].gather(entities)
-    texts = pl.Series(list(map(question.time_text, moments))).gather(places)
+    texts = pl.Series(question.time_texts(moments)).gather(places)
     columns = {"id": names if now else names + "@" + texts, "entity": names, _TIME: texts}
     if _LABEL in examples:
         draft.update(main, label=[_LABEL])
@@ -283,12 +281,20 @@ def _kept_now(draft: Draft, labels: Labels, time: float, now: Ask) -> Asking:
 
 def ask_once(draft: Draft, labels: Labels, now: Ask, named: np.ndarray | None) -> np.ndarray:
     """About the entities that are `named`, or else about all that the question keeps."""
-    question, time = labels.question, _as_of(draft, now.as_of or draft.options.as_of)
-    if time is None:
-        time = present.default_time(labels.tables, question, now.earliest)
-    asking = _kept_now(draft, labels, time, now) if named is None else Asking(time, named)
-    _check_any(question, len(asking.entities), question.time_text(time))
-    examples = _examples(labels, [asking])
+    question, asks = labels.question, now.several or (now,)
+    given = {text: _as_of(draft, text or draft.options.as_of) for text in {each.as_of for each in asks}}
+    times = [
+        present.default_time(labels.tables, question, each) if (time := given[each.as_of]) is None else time
+        for each in asks
+    ]
+    if named is None:
+        askings = [_kept_now(draft, labels, times[0], now)]
+    else:
+        stops = np.cumsum([len(each.ids or ()) for each in asks])
+        askings = list(map(Asking, times, np.split(named, stops[:-1])))
+    if not len(askings[0].entities):
+        _check_any(question, 0, question.time_text(times[0]))
+    examples = _examples(labels, askings)
     if now.with_labels:
-        examples = _without_giants(draft, question, labels, examples.with_columns(labels.of([asking]).alias(_LABEL)))
+        examples = _without_giants(draft, question, labels, examples.with_columns(labels.of(askings).alias(_LABEL)))
     return _fill_examples(draft, question, examples, now)

@@ -8,6 +8,7 @@ from margat.tables.schemas import clock
 from margat.tables.schemas.asking import Question
 from margat.tables.schemas.dating import time_source
 from margat.tables.schemas.draft import Draft
+from margat.tables.schemas.matched import Ask
 from margat.targets.question import periods
 from margat.targets.question.rows import QuestionTables
 from margat.targets.question.subject import paths_from
@@ -33,11 +34,14 @@ def _latest_stored(draft: Draft, name: str, window: float) -> np.ndarray:
     return times[: np.r_[np.flatnonzero(np.diff(times) > window) + 1, len(times)][0]]
 
 
-def _last_row(tables: QuestionTables, question: Question) -> float | None:
+def _last_row(tables: QuestionTables, question: Question, now: Ask) -> float | None:
     """When it became known."""
     draft = tables.draft
     if draft.given.slices is None:
-        times = [periods.without_strays(tables.known[name], question.window) for name in question.aggregated]
+        known = (
+            tables.known[name][slice(None) if now.rows is None else now.rows[name]] for name in question.aggregated
+        )
+        times = [periods.without_strays(each, question.window) for each in known]
     else:
         near = ([end for _, end in paths_from(draft, name) if end in draft.moments] for name in question.aggregated)
         times = [_latest_stored(draft, dated[0], question.window) for dated in near]
@@ -59,10 +63,10 @@ def _at_a_boundary(draft: Draft, question: Question, last: float, time: float) -
     return begun
 
 
-def default_time(tables: QuestionTables, question: Question, earliest: float) -> float:
+def default_time(tables: QuestionTables, question: Question, now: Ask) -> float:
     """Just after the last row; or, where it is asked by the calendar, at a boundary of that."""
-    if (last := _last_row(tables, question)) is None:
-        return earliest if np.isfinite(earliest) else question.closes(question.times[-1])
+    if (last := _last_row(tables, question, now)) is None:
+        return now.earliest if np.isfinite(now.earliest) else question.closes(question.times[-1])
     tick = question.grain if question.day is None else question.day / 86_400
     time = (math.floor(last / tick + 1e-5) + 1) * tick
-    return max(earliest, _at_a_boundary(tables.draft, question, last, time) if question.step.months else time)
+    return max(now.earliest, _at_a_boundary(tables.draft, question, last, time) if question.step.months else time)

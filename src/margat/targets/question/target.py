@@ -88,7 +88,7 @@ class QuestionTarget(DatedTarget):
     def ask(self, as_of: Any = None, ids: Any = None) -> Ask:
         if isinstance(ids, str | int):
             ids = [ids]
-        names = None if ids is None else [str(each) for each in ids]
+        names = None if ids is None else list(dict.fromkeys(str(each).strip() for each in ids))
         return Ask(None if as_of is None else time_text(as_of), names)
 
     def check_not_learned(self, examples: Examples, tested_from: float | None) -> None:
