@@ -15,8 +15,10 @@ from trials import finished, mean_text, once
 
 import margat
 from margat.analysis.audit import edge_scores
+from margat.features.encoded import EncodedDatabase
 from margat.reading.dataset import Dataset
 from margat.reading.graph import ReadGraph
+from margat.run.run import Run
 from margat.trust.trust import DOUBTFUL
 
 _VICTIMS, _LIKELY, _OF_EACH_SORT = 40, 150, 8
@@ -29,6 +31,9 @@ CASES = {
     "cora, Nettack's targets": ("cora", "nettack5"),
     "cora, aimed at unlabelled nodes": ("cora", "clean"),
     "cora, greedy search": ("cora", "clean"),
+    "cora, before a tenth of its honest edges arrive": ("cora", "clean"),
+    "cora, with those honest new edges": ("cora", "clean"),
+    "cora, with those honest new edges, `screening=false`": ("cora", "clean"),
     "cora, greedy search among honest new edges": ("cora", "clean"),
 }
 
@@ -46,18 +51,34 @@ def _aimed_at_unlabelled(graph: margat.Graph, random: np.random.Generator) -> ma
 
 def _let_through(model: margat.NodeClassifier, graph: margat.Graph, node: int) -> np.ndarray:
     """The nodes that a new edge from this one could reach without being set aside."""
-    database, trust = graph.dataset.encoded, model._run.trust
+    database, known = graph.dataset.encoded, model._run.trust.known
     free = np.flatnonzero(~database.topology.linked(np.arange(graph.num_nodes), np.full(graph.num_nodes, node)))
-    if (arrivals := trust.arrivals(database)) is None:
+    if (arrivals := model._run.trust.arrivals(database)) is None:
         return free
-    free = free[np.argsort(-trust.known.support(np.stack([free, np.full(len(free), node)])))]
-    return free[: bisect.bisect(free, DOUBTFUL, key=lambda other: arrivals.doubts_in(np.array([[node], [other]]))[0])]
+    victim, senders, receivers = np.full(len(free), node), arrivals.ends.ravel(), arrivals.ends[::-1].ravel()
+    free = free[np.argsort(-known.support(np.stack([free, victim])))]
+    votes = np.zeros(known.beliefs.shape)
+    np.add.at(votes, receivers, known.votes(senders, receivers))
+    outvotes = known.is_outvoted(victim, votes[node] + known.votes(free, victim))
+    outvotes |= known.is_outvoted(free, votes[free] + known.votes(victim, free))
+
+    def doubt(other: int) -> float:
+        return arrivals.doubts_in(np.array([[node], [other]]))[0]
+
+    # Among the edges that outvote an end, as among the others, the doubt rises as the support falls.
+    groups = free[outvotes], free[~outvotes]
+    return np.concatenate([each[: bisect.bisect(each, DOUBTFUL, key=doubt)] for each in groups])
 
 
 def _candidates(
-    graph: margat.Graph, node: int, allowed: np.ndarray, probabilities: np.ndarray, random: np.random.Generator
+    graph: margat.Graph,
+    node: int,
+    allowed: np.ndarray,
+    probabilities: np.ndarray,
+    unlinked: np.ndarray,
+    random: np.random.Generator,
 ) -> np.ndarray:
-    """Up to 40 of the `allowed` nodes, of five sorts."""
+    """Up to 48 of the `allowed` nodes, of six sorts. `unlinked` has the probabilities in a graph with no edges."""
     label, edges = graph.y[node], graph.edge_index
     rival = next(each for each in np.argsort(-probabilities[node]) if each != label)
     surest = allowed[np.argsort(probabilities[allowed, label] - probabilities[allowed, rival])][:_LIKELY]
@@ -68,8 +89,18 @@ def _candidates(
         surest[np.argsort(-(graph.x[surest] @ graph.x[[node]].T).toarray().ravel())],  # which the scorer trusts
         surest[np.isin(surest, edges[:, np.isin(edges, neighbours).any(0)])],  # as it does those that close a triangle
         allowed[np.argsort(probabilities[allowed, label])],
+        allowed[np.argsort(unlinked[allowed, label] - unlinked[allowed, rival])],  # whose harm the trust may not see
     ]
     return np.unique(np.concatenate([each[:_OF_EACH_SORT] for each in sorts]))
+
+
+def _margin(run: Run, encoded: EncodedDatabase, edges: np.ndarray, node: int, label: int) -> float:
+    """Of the node's label over its rival, with these edges. This skips the checks that `predict` makes."""
+    database = encoded.database.with_edges(edges)
+    if (aside := run.trust.set_aside(database, has_training_rows=True)) is not None:
+        database = database.without_edges(aside)
+    (probabilities,) = run.predict(encoded.with_database(database), np.array([node]))
+    return probabilities[label] - np.delete(probabilities, label).max()
 
 
 def _greedy(model: margat.NodeClassifier, graph: margat.Graph, victims: np.ndarray, seed: int) -> np.ndarray:
@@ -78,16 +109,18 @@ def _greedy(model: margat.NodeClassifier, graph: margat.Graph, victims: np.ndarr
     The attacker asks the trained model itself, with its trust, and attacks each victim in a graph of its own.
     """
     random, probabilities, right = np.random.default_rng(seed), model.predict_proba(graph), []
+    unlinked = model.predict_proba(_with_edges(graph, graph.edge_index[:, :0]))
+    encoded = model._run.read(graph.dataset).encoded
     for node in victims:
         label, current, now = graph.y[node], graph, probabilities[node]
         for _ in range(graph.dataset.encoded.topology.in_degree[node]):
             if now.argmax() != label or not len(allowed := _let_through(model, current, node)):
                 break
-            tried = _candidates(current, node, allowed, probabilities, random)
-            graphs = [_with_edges(graph, np.c_[current.edge_index, [node, other]]) for other in tried]
-            results = [model.predict_proba(each, [graph.ids[node]])[0] for each in graphs]
-            worst = np.argmin([each[label] - np.delete(each, label).max() for each in results])
-            current, now = graphs[worst], results[worst]
+            tried = _candidates(current, node, allowed, probabilities, unlinked, random)
+            options = [np.c_[current.edge_index, [node, other]] for other in tried]
+            margins = [_margin(model._run, encoded, edges, node, label) for edges in options]
+            current = _with_edges(graph, options[np.argmin(margins)])
+            (now,) = model.predict_proba(current, [graph.ids[node]])
         right.append(now.argmax() == label)
     return np.array(right)
 
@@ -100,7 +133,10 @@ def measure(case: str, model: str, seed: int) -> dict[str, Any]:
     seen = graph
     if "honest" in case:
         seen = _with_edges(graph, graph.edge_index[:, np.random.default_rng(seed).random(graph.num_edges) > _GROWTH])
-    fitted, scored = margat.NodeClassifier(model, seed=seed).fit(seen), np.flatnonzero(graph.test_mask)
+    if "before" in case:
+        graph = seen
+    settings = {"screening": False} if "screening=false" in case else {}
+    fitted, scored = margat.NodeClassifier(model, seed=seed, **settings).fit(seen), np.flatnonzero(graph.test_mask)
     if "Nettack" in case:
         scored = nettack_targets(name, graph)
     elif "greedy" in case:

@@ -72,7 +72,7 @@ def audits() -> None:
         found = []
         for share in SHARES:
             graph = _graph(data, share)
-            analysis = margat.NodeClassifier("trees").fit(graph)._analysis(graph)
+            analysis = margat.NodeClassifier("trees", screening=True).fit(graph)._analysis(graph)
             scores = edge_scores(analysis)
             found.append((audit_table(analysis, scores), scores.shares))
         (clean, clean_shares), (noisy, shares) = found

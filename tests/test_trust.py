@@ -15,6 +15,7 @@ from margat.run.training import job_for
 from margat.server.scorer import Scorer
 from margat.trust.clues import Clues
 from margat.trust.judge import LinkJudge
+from margat.trust.known import KnownGraph
 
 ROWS = 2400
 
@@ -83,6 +84,8 @@ def test_the_audit_ranks_a_databases_wrong_links_and_finds_few_in_a_clean_one(no
     audit = model.audit(rows).filter(table="nodes").filter(pl.col("link").str.contains("shop"))
     assert roc_auc_score(wrong[audit["target"].cast(int)], audit["suspicion"]) > 0.93
     assert audit["reason"].head(50).mode().item() == "earlier rows seldom pair this shop with its card"
+    told = tree_inputs(model, rows)["doubt through nodes.shop"]
+    np.testing.assert_allclose(audit["suspicion"], told.gather(audit["target"].cast(int)), atol=1e-6)
     model.save(tmp_path / "run")
     payments(0)[0].write_csv(tmp_path / "clean.csv")
     said = command("audit", tmp_path / "run", tmp_path / "clean.csv", "--out", tmp_path / "audit.csv", "--json").json
@@ -134,11 +137,48 @@ def test_later_edges_to_another_class_are_set_aside_even_after_loading(grown, tm
     assert 1 - trusting.predict(trusting.read(graph(attack).dataset).encoded)[12, 0] > 5 * (1 - attacked[12, 0])
 
 
+def test_an_attack_that_hides_among_honest_edges_is_set_aside_and_the_audit_shows_the_same_doubts(grown):
+    model, graph, honest = grown
+    attack = np.stack([np.full(6, 12), np.arange(6) * 3 + 16])
+    attacked = graph(honest, attack)
+    with pytest.warns(MargatWarning, match="training didn't see"):
+        np.testing.assert_allclose(model.predict_proba(attacked), model.predict_proba(graph(honest)), atol=1e-5)
+        suspects = model.audit(attacked).filter(pl.col("reason").str.contains("set it aside"))
+    assert set(map(frozenset, suspects["source", "target"].rows())) >= set(map(frozenset, attack.T.tolist()))
+    doubts = model._run.trust.arrivals(attacked.dataset.encoded).doubts
+    np.testing.assert_allclose(suspects["suspicion"], np.sort(doubts[doubts > 0.5])[::-1])
+
+
+@pytest.mark.parametrize(
+    ("belief", "degree", "directed", "edge", "is_doubted"),
+    [
+        (0.95, 2, False, (0, 1), True),
+        (0.95, 20, False, (0, 1), False),  # its old neighbours hold it
+        (0.75, 2, False, (0, 1), False),  # it was not sure
+        (0.95, 2, True, (1, 0), True),
+        (0.95, 2, True, (0, 1), False),  # it hears nothing
+    ],
+)
+def test_among_honest_edges_one_that_crosses_is_doubted_only_if_it_could_turn_a_sure_node(
+    belief, degree, directed, edge, is_doubted
+):
+    beliefs, degrees = np.eye(2)[np.arange(400) % 2], np.r_[degree, np.full(399, 20)]
+    beliefs[0] = belief, 1 - belief
+    known = KnownGraph(pl.Series(range(400)), directed, np.zeros(1, int), degrees, beliefs, homophily=0.8)
+    honest = np.stack([np.arange(2, 398), np.arange(4, 400)])
+    doubts = known.doubts(np.c_[edge, honest])
+    assert (doubts[0] > 0.5) == is_doubted and doubts[1:].max() < 0.1
+    assert known.doubts(np.c_[edge, edge, honest])[0] == doubts[0]
+
+
 def test_honest_growth_and_another_graph_keep_their_edges(grown):
     model, graph, honest = grown
-    other = Graph(*communities(300, seed=1), **masks(300))
-    for each in (graph(honest), other):
-        assert not (model._run.trust.arrivals(each.dataset.encoded).doubts > 0.5).any()
+    trust, larger, other = model._run.trust, graph(honest), Graph(*communities(300, seed=1), **masks(300))
+    assert not trust.arrivals(other.dataset.encoded).doubts.any()
+    # An honest edge that would correct a sure mistake looks just like an attack on a node that is right.
+    is_mistaken = model.predict(graph()) != larger.y
+    doubted = larger.edge_index[:, trust.arrivals(larger.dataset.encoded).doubts > 0.5]
+    assert is_mistaken[doubted].any(0).all() and doubted.size < 0.01 * honest.size
 
 
 @pytest.mark.filterwarnings("ignore::margat.MargatWarning")

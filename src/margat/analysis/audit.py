@@ -26,6 +26,7 @@ from margat.tables.split_names import TRAIN, VAL
 from margat.tasks import Numbers, Task
 from margat.training.memory import large_zeros
 from margat.trust.judge import NO_SIGN
+from margat.trust.trust import DOUBTFUL
 
 MEANING = "An edge counts as false if it looks like a link between unrelated nodes, or one made to cross classes."
 
@@ -39,7 +40,6 @@ _FEWEST_DECOYS = 10
 # many false edges as true ones, 0.52.
 _MOSTLY_RANDOM, _MANY_RANDOM = 0.7, 0.1
 _LEAST_HOMOPHILY = 0.1  # adjusted for chance
-_DOUBT_OF_ASIDE = 0.25  # in an edge that was set aside though its ends agree. It was chosen on Polblogs.
 _SIGNS = (
     "the two seem to be of different classes",
     "no neighbour is shared",
@@ -56,7 +56,7 @@ def _by_kind(analysis: GraphAnalysis, edges: np.ndarray) -> dict[int, np.ndarray
     return {int(kind): np.flatnonzero(types[edges] == kind) for kind in np.unique(types[edges])}
 
 
-def _as_on_first_rank(analysis: GraphAnalysis, array: np.ndarray) -> np.ndarray:
+def _as_on_first_rank(array: np.ndarray) -> np.ndarray:
     return _workers.by_first(lambda: [array])[0]
 
 
@@ -70,7 +70,7 @@ def _judges(analysis: GraphAnalysis, edges: np.ndarray) -> dict[int, Judge]:
         originals = np.concatenate([random.choice(pool, counts[kind]) for kind, pool in pools.items()])
         kinds, ways = np.repeat(list(pools), list(counts.values())), np.arange(len(originals)) % len(KINDS)
         pairs = draw_decoys(analysis, originals, ways, random)
-        noisy, added = add_copies(database, _as_on_first_rank(analysis, pairs), originals)
+        noisy, added = add_copies(database, _as_on_first_rank(pairs), originals)
         features = EdgeFeatures(analysis.of_other_edges(noisy), analysis)
         of_decoys = features.of(slice(database.num_edges, None))[1]
         for kind, pool in pools.items():
@@ -115,19 +115,14 @@ def _is_telling(analysis: GraphAnalysis, judge: Judge, edges: np.ndarray) -> boo
     return homophily is not None and homophily[1] > _LEAST_HOMOPHILY
 
 
-def _with_trust(analysis: GraphAnalysis, edges: np.ndarray, suspicion: np.ndarray) -> np.ndarray:
-    """A forged edge may be unlike every decoy. But one that was set aside has not swayed what its ends seem to be."""
-    assert analysis.encoded.given is not None
-    places, result = np.flatnonzero(analysis.encoded.given.aside[edges]), suspicion.copy()
-    agreement = analysis.task.agreement(*analysis.beliefs[analysis.given.edge_index[:, edges[places]]])
-    result[places] = 1 - (1 - suspicion[places]) * (1 - _DOUBT_OF_ASIDE) * agreement
-    return result
-
-
 def _by_model(analysis: GraphAnalysis, judge: Judge, edges: np.ndarray, suspicion: np.ndarray) -> Verdict:
+    """An edge that the model does without has the run's own doubt, since a forged edge may be unlike every decoy.
+
+    But where the judge suspects those edges too, they are like its decoys, and it ranks them better.
+    """
     share, given = float(judge.shares.sum()), analysis.encoded.given
-    if given is not None and given.aside[edges].mean() > share:  # or the judge has found them, and ranks them better
-        suspicion = _with_trust(analysis, edges, suspicion)
+    if given is not None and (aside := given.aside[edges]).any() and suspicion[aside].mean() < DOUBTFUL:
+        suspicion = np.where(aside, analysis.run.trust.doubts(given.database, analysis.beliefs)[edges], suspicion)
         share = max(share, float(suspicion.mean()))
     return Verdict(edges, suspicion, share, _is_telling(analysis, judge, edges))
 
@@ -151,7 +146,7 @@ def _verdicts(analysis: GraphAnalysis, edges: np.ndarray, proper: np.ndarray) ->
     database, by_rows = analysis.given, is_judged_by_rows(analysis.given, edges)
     whole = analysis if analysis.encoded.given is None else analysis.of_other_edges(database)
     judges = _judges(analysis, edges[proper & ~by_rows]) if (proper & ~by_rows).any() else {}
-    verdicts = judged_by_rows(database, edges[proper & by_rows], analysis.seed)
+    verdicts = judged_by_rows(database, edges[proper & by_rows], analysis.run.trust.judges, analysis.seed)
     features, shown = EdgeFeatures(whole, analysis), large_zeros(len(edges), len(SHOWN))
     if judges:
         features.prepare()
@@ -187,10 +182,8 @@ def edge_scores(analysis: GraphAnalysis, chosen: np.ndarray | None = None) -> Ed
             shares[name] = None
             _warn_of_no_share(name, verdict)
     suspicion[~proper] = 0
-    false_share, shares = (
-        float(false / judged.sum()) if judged.any() else None,
-        shares if database.topology.typed else {},
-    )
+    false_share = float(false / judged.sum()) if judged.any() else None
+    shares = shares if database.topology.typed else {}
     return EdgeScores(edges, suspicion, shown, judged, false_share, shares, _reasons_by_rows(edges, verdicts))
 
 

@@ -29,9 +29,7 @@ class GraphAnalysis:
     def __init__(self, run: Run, prepared: Prepared) -> None:
         self.run, self.prepared, self.examples, encoded = run, prepared, prepared.examples, prepared.encoded
         self.encoded, self.database = encoded, encoded.database
-        self.given = (
-            encoded.database if encoded.given is None else encoded.given.database
-        )  # with the edges set aside too
+        self.given = (encoded.given or encoded).database  # with the edges set aside too
         self.task, self.seed = run.task, run.request.seed
         self.spreads: list[float] = []  # of each layer's output
         self.plotted = np.sort(np.random.default_rng(0).permutation(self.database.num_nodes)[:MOST_PLOTTED])

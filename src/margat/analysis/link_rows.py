@@ -53,8 +53,11 @@ def _judged(database: Database, judge: LinkJudge, rows: np.ndarray, edges: np.nd
     return Verdict(edges[speakers], doubts, judge.share, judge.is_telling, reasons)
 
 
-def judged_by_rows(database: Database, edges: np.ndarray, seed: int) -> dict[int, Verdict]:
-    """These edges by their kinds, less the kinds that have too few rows."""
+def judged_by_rows(database: Database, edges: np.ndarray, told: dict[str, LinkJudge], seed: int) -> dict[int, Verdict]:
+    """These edges by their kinds, less the kinds that have too few rows.
+
+    A link whose doubts the model is `told` shows those. Its share is measured anew, since it may have been mended.
+    """
     if not len(edges):
         return {}
     chosen = np.zeros(database.num_edges, bool)
@@ -67,5 +70,6 @@ def judged_by_rows(database: Database, edges: np.ndarray, seed: int) -> dict[int
             link = next(each for each in database.links.indexes if each.relation is relation)
             judges[relation.name] = LinkJudge.fit(database, link, seed)
         if (judge := judges[relation.name]) is not None:
-            result[kind] = _judged(database, judge, rows[kept], of_rows[kept])
+            verdict = _judged(database, told.get(relation.name, judge), rows[kept], of_rows[kept])
+            result[kind] = verdict._replace(share=judge.share, is_telling=judge.is_telling)
     return result

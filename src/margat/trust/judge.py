@@ -19,8 +19,9 @@ from margat.trust.mixture import doubt_from, wrong_shares
 _FEWEST_ROWS, _MOST_ROWS = 100, 40_000
 _HELD = 4  # one row in so many tells the share
 _MOST_ROUNDS = 400
-_PLAIN, _PLAINEST, _ENOUGH = 0.15, 0.05, 400  # the shares of the decoys that tell it, and the count that is enough
-_FEW = 0.05
+_PLAIN, _PLAINEST = 0.15, 0.05  # the most and the least of the decoys, from the plainest on, that tell that share
+_ENOUGH = 400  # decoys, for that
+_FEW = 0.05  # a share of wrong rows that is too small to show whether they thin out
 _MOST_WRONG = 0.5  # beyond which a link is more likely random by nature
 NO_SIGN = "no single sign stands out"
 

@@ -9,13 +9,14 @@ from margat.database.index import visible_end
 from margat.graph.sorting import first_from
 
 
-def _codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def pair_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """One number for each pair of nodes."""
     return first.astype(np.int64) << 32 | second
 
 
 class Tally:
     def __init__(self, first: np.ndarray, second: np.ndarray, known: np.ndarray) -> None:
-        codes = _codes(first, second)
+        codes = pair_codes(first, second)
         order = np.lexsort((known, codes)) if np.isfinite(known).any() else np.argsort(codes)
         codes, self._known = codes[order], known[order]
         starts = np.flatnonzero(np.diff(codes, prepend=-1))
@@ -23,7 +24,7 @@ class Tally:
 
     def before(self, first: np.ndarray, second: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each pair and time: how many rows, and when the last of them became known, or NaN."""
-        return _before(self._codes, self._pointer, self._known, _codes(first, second), times)
+        return _before(self._codes, self._pointer, self._known, pair_codes(first, second), times)
 
 
 @jit

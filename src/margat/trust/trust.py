@@ -16,12 +16,19 @@ from margat.database import Database
 from margat.errors import warn
 from margat.inputs.words import share
 from margat.training.job import Job
-from margat.trust.arrivals import Arrivals, KnownGraph
+from margat.trust.arrivals import Arrivals
 from margat.trust.aside import SetAside
 from margat.trust.judge import LinkJudge
+from margat.trust.known import KnownGraph
 from margat.trust.noisy_links import judges_of_noisy_links
 
-DOUBTFUL = 0.5  # from which an edge that arrives after training is set aside
+DOUBTFUL = 0.5  # above which an edge that arrives after training is set aside
+_DOUBT_OF_ALIKE = 0.25  # in an edge that screening set aside though its ends agree. It was chosen on Polblogs.
+
+
+def _labels(job: Job) -> np.ndarray:
+    """Those of training and of validation, by row."""
+    return job.train.joined(job.val).labels_by_row(job.encoded.database.num_nodes)
 
 
 @dataclass(frozen=True)
@@ -38,17 +45,20 @@ class Trust:
         with step("Looking for wrong links"):
             if database.topology.typed:
                 return cls(judges_of_noisy_links(database, job.plan.seed) if settings.has_trees else {})
-            from margat.trust.edges import doubtful_edges  # which loads PyTorch
+            from margat.trust.screening import screen  # which loads PyTorch
 
-            labels = job.train.joined(job.val).labels_by_row(database.num_nodes)
-            return cls(aside=doubtful_edges(job.encoded, labels, job.validates))
+            return cls(aside=screen(job.encoded, _labels(job), job.validates))
 
-    def knowing(self, database: Database, job: Job, beliefs: np.ndarray) -> Self:
-        """Given the trained model's `beliefs` in the classes of the nodes of `database`."""
+    def knowing(self, database: Database, job: Job, predictions: np.ndarray) -> Self:
+        """Given the trained model's `predictions` for the nodes of `database`."""
         if not job.plan.settings.screening or database.topology.typed:
             return self
-        homophily = job.plan.task.homophily(job.encoded.database.edge_index, job.labels)
-        return self if homophily is None else replace(self, known=KnownGraph.of(database, beliefs, homophily[1]))
+        task, trained = job.plan.task, job.encoded.topology
+        if (homophily := task.homophily(trained.index, _labels(job))) is None:
+            return self
+        beliefs = predictions.copy()
+        beliefs[job.train.rows] = task.label_memberships(job.train.labels)
+        return replace(self, known=KnownGraph.of(database, trained.in_degree, beliefs, homophily[1]))
 
     def with_doubts(self, database: Database) -> Database:
         return replace(database, doubts=self.judges) if self.judges else database
@@ -66,6 +76,19 @@ class Trust:
             "so the model does without them. If they are true, train again."
         )
         return late if flags is None else flags | late
+
+    def doubts(self, database: Database, beliefs: np.ndarray) -> np.ndarray:
+        """In each edge that the model didn't train with, since it was set aside or came later. Any other has none.
+
+        An edge that was set aside has not swayed the model's `beliefs` in its ends' classes, so those can judge it.
+        """
+        arrivals = self.arrivals(database)
+        doubts = np.zeros(database.num_edges) if arrivals is None else arrivals.doubts
+        if self.aside is not None:
+            screened = self.aside.flags(database)
+            first, second = beliefs[database.edge_index[:, screened]]
+            doubts[screened] = 1 - (1 - _DOUBT_OF_ALIKE) * (first * second).sum(1)
+        return doubts
 
     def findings(self) -> list[str]:
         """What training tells the user."""

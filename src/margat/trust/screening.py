@@ -1,5 +1,7 @@
 """Looks for a plain graph's false edges before training, on evidence that edges which cross by nature can't give."""
 
+from functools import partial
+
 import numpy as np
 
 from margat.features.encoded import EncodedDatabase
@@ -9,7 +11,7 @@ from margat.trust.aside import SetAside
 from margat.trust.witness import Witness, own_opinions
 
 _MOST_MESSAGES = 30_000_000  # edges times classes; a larger graph is not screened
-_SAMPLE = 100_000  # likewise, for the first look
+_SAMPLED_MESSAGES = 100_000  # likewise, for the first look
 _TOPICS = 128
 _FEWEST = 20  # nodes or edges on each side of a comparison
 _SIGNIFICANT = 2.8  # standard errors
@@ -68,7 +70,13 @@ def _clues(encoded: EncodedDatabase, ends: np.ndarray) -> np.ndarray:
     return np.stack(columns, 1, dtype=np.float64)
 
 
-def doubtful_edges(encoded: EncodedDatabase, y: np.ndarray, val: np.ndarray) -> SetAside | None:
+def _unsupported_at_training(witness: Witness, clues: np.ndarray) -> np.ndarray:
+    """Flags the edges at training nodes that it doesn't support. A clue may mean something else at those."""
+    clues = np.c_[clues, clues * witness.at_training[:, None]]
+    return witness.at_training & (witness.verdicts(clues, aimed=True) < _TRUSTED)
+
+
+def screen(encoded: EncodedDatabase, y: np.ndarray, val: np.ndarray) -> SetAside | None:
     """`y` has the classes of the training nodes, and of those that `val` flags."""
     database, train = encoded.database, encoded.known_labels.shown
     classes = y[train].max() + 1
@@ -77,23 +85,19 @@ def doubtful_edges(encoded: EncodedDatabase, y: np.ndarray, val: np.ndarray) -> 
     if not _FEWEST <= len(proper) <= _MOST_MESSAGES / classes:
         return None
     ends, val = database.edge_index[:, proper], val & ~train & (y >= 0)
-    sample = ends[:, np.random.default_rng(0).permutation(len(proper))[: _SAMPLE // classes]]
+    sample = ends[:, np.random.default_rng(0).permutation(len(proper))[: _SAMPLED_MESSAGES // classes]]
     x = topics(encoded, _TOPICS) if database.x.shape[1] else np.zeros((len(y), 1))
-    opinions = own_opinions(x, y, train)
-    aimed = _aimed_at_training(encoded, Witness(sample, opinions, y, train, val))
-    evidence = aimed or _spread_everywhere(encoded, sample, y)
-    if evidence is None:
-        return None
-    at_training = train[ends].any(0)
-    isolates = bool(aimed and 2 * np.count_nonzero(~at_training) >= _PLENTY * np.count_nonzero(~train))
-    if isolates:  # an attacker can forge an edge's support too, and the other edges are enough
-        doubtful = at_training
-    elif aimed:
-        clues = _clues(encoded, ends)
-        clues = np.c_[clues, clues * at_training[:, None]]
-        doubtful = at_training & (Witness(ends, opinions, y, train, val).verdicts(clues, aimed=True) < _TRUSTED)
+    witness_of = partial(Witness, opinions=own_opinions(x, y, train), y=y, train=train, val=val)
+    isolates = False
+    if evidence := _aimed_at_training(encoded, witness_of(sample)):
+        at_training = train[ends].any(0)
+        # An attacker can forge an edge's support too, so all of these go if the others are enough.
+        isolates = bool(2 * np.count_nonzero(~at_training) >= _PLENTY * np.count_nonzero(~train))
+        doubtful = at_training if isolates else _unsupported_at_training(witness_of(ends), _clues(encoded, ends))
+    elif evidence := _spread_everywhere(encoded, sample, y):
+        doubtful = witness_of(ends).verdicts(_clues(encoded, ends), aimed=False) < _DOUBTFUL
     else:
-        doubtful = Witness(ends, opinions, y, train, val).verdicts(_clues(encoded, ends), aimed=False) < _DOUBTFUL
-    edges = np.zeros(database.num_edges, bool)
-    edges[proper[doubtful]] = True
-    return SetAside.of(database, edges, evidence, isolates_training=isolates) if doubtful.any() else None
+        return None
+    flags = np.zeros(database.num_edges, bool)
+    flags[proper[doubtful]] = True
+    return SetAside.of(database, flags, evidence, isolates_training=isolates) if doubtful.any() else None
