@@ -15,6 +15,7 @@ from harness import publish
 from shapes import SHAPES
 from worker import build
 
+from margat.kernels import linear
 from margat.kernels.cpu.launch import Kernel
 
 
@@ -29,7 +30,7 @@ def best(work: Callable[[], object], repeats: int = 15) -> float:
 
 def kernel_times(name: str) -> dict[str, float]:
     """The median seconds that one step spends in each kernel, and in all."""
-    step, samples, launch = build("margat", "GATConv", name, "cpu", False), [], Kernel.__call__
+    step, samples, launch = build("margat", "GATConv", name, "cpu"), [], Kernel.__call__
 
     def spy(kernel: Kernel, *arguments: object, **named: object) -> None:
         samples[-1][kernel._function.__name__.strip("_")] += best(lambda: launch(kernel, *arguments, **named), 1)
@@ -68,5 +69,6 @@ def measure(name: str, flops: float) -> dict[str, object]:
 if __name__ == "__main__":
     torch.set_num_threads(2)
     square = torch.randn(1536, 1536)
-    flops = 2 * 1536**3 / best(lambda: square @ square)
+    with torch.no_grad():
+        flops = 2 * 1536**3 / best(lambda: linear(square, square))
     publish("floor", [measure(name, flops) for name in ("cora", "pubmed", "ppi", "arxiv")])

@@ -1,19 +1,39 @@
 """Times margat's layers beside PyTorch Geometric's and DGL's, taking turns, on the same threads."""
 
 import argparse
+import tempfile
 import time
 from contextlib import ExitStack
+from pathlib import Path
 from statistics import geometric_mean, median
 
+import numpy as np
 from harness import Worker, publish, stored
-from shapes import MINIBATCHES, SHAPES
+from linked_data import TABLES
+from shapes import MINIBATCHES, REAL, SHAPES
+
+import margat
 
 LAYERS = ["GATConv", "GATv2Conv", "CGATConv"]
-ENOUGH = 4  # seconds on one shape, after which no further round starts
+TURN = 0.1  # seconds, or one call if that is longer
+ENOUGH = 3  # seconds on one shape, after which no further round starts
 SETTLE = 0.05  # seconds, for the previous worker's threads to stop spinning
 
 
-def race(entrants: dict[str, tuple[Worker, str]], shape: str, rounds: int, **options: bool) -> dict[str, float]:
+def saved_edges(shape: str, folder: str) -> str:
+    """A file of a real graph's edges, which a peer's worker can read without margat."""
+    if shape == "real tolokers":
+        graph = margat.read_graph(TABLES / "tolokers/nodes.csv.gz", TABLES / "tolokers/edges.csv.gz", label="banned")
+    else:
+        graph = margat.load_dataset({"real Pubmed": "pubmed", "real Amazon Photo": "amazon-photo"}[shape])
+    edges, path = graph.to_pyg().edge_index.numpy(), Path(folder, f"{shape}.npy")
+    edges = edges[:, edges[0] != edges[1]]  # every library adds the loops
+    assert (graph.num_nodes, edges.shape[1]) == REAL[shape][:2]
+    np.save(path, edges)
+    return str(path)
+
+
+def race(entrants: dict[str, tuple[Worker, str]], shape: str, rounds: int, **options: object) -> dict[str, float]:
     """Milliseconds of each entrant's first call, and the median of its later ones."""
     result, samples = {}, {name: [] for name in entrants}
     for name, (worker, layer) in entrants.items():
@@ -26,7 +46,7 @@ def race(entrants: dict[str, tuple[Worker, str]], shape: str, rounds: int, **opt
     for _ in range(rounds):
         for name, (worker, _) in entrants.items():
             time.sleep(SETTLE)
-            samples[name] += worker.ask(seconds=0.2)
+            samples[name] += worker.ask(seconds=TURN)
         if time.perf_counter() > deadline:
             break
     return {name: 1000 * median(times) for name, times in samples.items()} | result
@@ -41,17 +61,20 @@ def speed(args: argparse.Namespace) -> list[dict[str, object]]:
         }
         if args.dgl:
             workers["dgl"] = stack.enter_context(Worker("worker.py", "dgl", args.device, args.threads, python=args.dgl))
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        files = {shape: saved_edges(shape, folder) for shape in args.shapes if shape in REAL}
         for layer in args.layers:
             entrants = {name: (worker, layer) for name, worker in workers.items()}
             if layer == "CGATConv":
                 entrants = {"margat": entrants["margat"], "pyg": (workers["pyg"], "GATv2Conv")}
-            ratios = []
+            ratios = {}
             for shape in args.shapes:
-                times = race(entrants, shape, args.rounds, bfloat16=args.bfloat16)
-                ratios.append(min(times[name] for name in entrants if name != "margat") / times["margat"])
-                rows.append({"layer": layer, "shape": shape, "speed-up": ratios[-1], **times})
-            if args.measure == "speed":
-                rows.append({"layer": layer, "shape": "geometric mean", "speed-up": geometric_mean(ratios)})
+                times = race(entrants, shape, args.rounds, bfloat16=args.bfloat16, edges=files.get(shape, ""))
+                ratios[shape] = min(times[name] for name in entrants if name != "margat") / times["margat"]
+                rows.append({"layer": layer, "shape": shape, "speed-up": ratios[shape], **times})
+            for name, group in (("geometric mean", SHAPES), ("geometric mean, real", REAL)):
+                if timed := [ratio for shape, ratio in ratios.items() if shape in group]:
+                    rows.append({"layer": layer, "shape": name, "speed-up": geometric_mean(timed)})
     return rows
 
 
@@ -91,14 +114,15 @@ def scaling(args: argparse.Namespace) -> list[dict[str, object]]:
 
 if __name__ == "__main__":
     measures = {measure.__name__: measure for measure in (speed, minibatches, memory, scaling)}
+    shapes = SHAPES | REAL if (TABLES / "tolokers").is_dir() else SHAPES  # those are in `MARGAT_DATA`
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=list(measures))
     parser.add_argument("--dgl", metavar="PYTHON", help="the interpreter of an environment with DGL")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--bfloat16", action="store_true")
-    parser.add_argument("--shapes", nargs="+", default=list(SHAPES), choices=list(SHAPES))
+    parser.add_argument("--shapes", nargs="+", default=list(shapes), choices=list(SHAPES | REAL))
     parser.add_argument("--layers", nargs="+", default=LAYERS, choices=LAYERS)
     args = parser.parse_args()
     name = args.measure + ("-bfloat16" if args.bfloat16 else "") + ("-cuda" if args.device == "cuda" else "")

@@ -24,6 +24,12 @@ SHAPES = {
     "odd-7": Shape(19_717, 88_648, 64, 8, 7),
     "odd-21": Shape(20_000, 400_000, 50, 3, 21),
 }
+# With their own edges, both ways, and their nodes in the published order. `layers.py` reads those.
+REAL = {
+    "real Pubmed": Shape(19_717, 88_648, 64, 8, 8),
+    "real Amazon Photo": Shape(7_650, 238_162, 64, 8, 8),
+    "real tolokers": Shape(11_758, 1_038_000, 64, 8, 8),
+}
 MINIBATCHES = {
     f"batch of {graphs}": Shape(30 * graphs, 90 * graphs, 64, 4, 16, graphs=graphs) for graphs in (1, 8, 32, 256)
 }

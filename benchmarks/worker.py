@@ -12,15 +12,19 @@ from contextlib import nullcontext
 from itertools import cycle
 from pathlib import Path
 
+import numpy as np
 import torch
-from shapes import MINIBATCHES, SCALING, SHAPES, edge_list
+from shapes import MINIBATCHES, REAL, SCALING, SHAPES, edge_list
 
 
-def build(library: str, layer: str, name: str, device: str, bfloat16: bool) -> Callable[[], None]:
-    """Forward and backward, to the input and the parameters, as a user would call it."""
-    shape = (SHAPES | MINIBATCHES | SCALING)[name]
+def build(
+    library: str, layer: str, name: str, device: str, bfloat16: bool = False, edges: str = ""
+) -> Callable[[], None]:
+    """Forward and backward, to the input and the parameters, as a user would call it. `edges` names a file."""
+    shape = (SHAPES | REAL | MINIBATCHES | SCALING)[name]
     torch.manual_seed(0)
-    lists = cycle([torch.from_numpy(edge_list(shape, seed)).to(device) for seed in range(64 if shape.graphs else 1)])
+    arrays = [np.load(edges)] if edges else [edge_list(shape, seed) for seed in range(64 if shape.graphs else 1)]
+    lists = cycle([torch.from_numpy(array).to(device) for array in arrays])
     x = torch.randn(shape.nodes, shape.inputs, device=device, requires_grad=True)
     grad = torch.randn(shape.nodes, shape.heads * shape.channels, device=device)
     if library == "dgl":
@@ -89,7 +93,7 @@ def main() -> None:
         if "build" in request:
             step = gc.collect
             step()
-            step = build(library, *request["build"], device, request.get("bfloat16", False))
+            step = build(library, *request.pop("build"), device, **request)
         elif "memory" in request:
             answer = [peak_megabytes(step, device)]
         else:
