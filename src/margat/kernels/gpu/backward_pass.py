@@ -198,7 +198,7 @@ def backward(
         None,
         sizes,
         *(scoring, values, None if values is None else values.stride(0), inputs.mask, seed, scores, weights),
-        *(*upstream, dots, grad_scores, grad_values if one_gradient else grad_target, shares),
+        *(upstream.out, upstream.scores, dots, grad_scores, grad_values if one_gradient else grad_target, shares),
         programs=programs,
     )
     visit(
