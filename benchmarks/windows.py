@@ -1,4 +1,4 @@
-"""The speed of a question: its windows beside two peers', a whole `train` beside a script, and ten times the rows.
+"""The speed of a question's windows, beside two peers'.
 
 Its argument is the Python of an environment that has getml, featuretools and pyarrow.
 """
@@ -63,27 +63,6 @@ def against_peers(python: str, folder: Path) -> None:
     publish("windows", rows)
 
 
-def whole_commands(folder: Path) -> None:
-    lines, flags = pl.read_parquet(RETAIL), [f"--{name.replace('_', '-')}={value}" for name, value in QUESTION.items()]
-    copies = [
-        lines.with_columns(pl.col("CustomerID") + 100_000 * copy, pl.col("InvoiceNo") + str(copy)) for copy in range(10)
-    ]
-    pl.concat(copies).write_parquet(folder / "larger.parquet")
-    train = [sys.executable, "-m", "margat", "train", *flags, "--model=trees", "--overwrite", "--out", folder / "run"]
-    commands = {
-        "the hand-made script": [sys.executable, HERE / "hand_made.py", RETAIL],
-        "importing Numba, Polars and CatBoost": [sys.executable, "-c", "import numba, polars, catboost"],
-        "`train --model trees`": [*train, RETAIL],
-        "the same, with ten times the customers and rows": [*train, folder / "larger.parquet"],
-    }
-    rows = []
-    for name, command in commands.items():
-        runs = [timed(command) for _ in range(REPEATS)]
-        rows.append({"work": name, "seconds": min(each.seconds for each in runs), "peak GB": runs[-1].own_gigabytes})
-    publish("question-time", rows)
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         against_peers(sys.argv[1], Path(name))
-        whole_commands(Path(name))

@@ -1,0 +1,76 @@
+"""Whole commands on `retail`, beside the script that they replace: seconds, and peak memory."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import polars as pl
+from harness import HERE, Timed, publish, timed
+from question_data import RETAIL
+
+import margat
+from margat.inputs import compute
+
+MARGAT = [sys.executable, "-m", "margat"]
+TRAIN = [*MARGAT, "train", "--time", "InvoiceDate", "--for-each", "CustomerID", "--overwrite"]
+CHURN = ["--predict", "count(*) = 0", "--within", "60d"]
+SCRIPT, REPEATS = "the hand-made script", 3
+
+
+def with_ten_times_the_rows(folder: Path) -> Path:
+    lines = pl.read_parquet(RETAIL)
+    copies = [
+        lines.with_columns(pl.col("CustomerID") + 100_000 * copy, pl.col("InvoiceNo") + str(copy)) for copy in range(10)
+    ]
+    pl.concat(copies).write_parquet(folder / "larger.parquet")
+    return folder / "larger.parquet"
+
+
+def commands(folder: Path) -> dict[str, Timed]:
+    """The short ones take turns, and each one's quickest counts."""
+    short = {
+        SCRIPT: [sys.executable, HERE / "hand_made.py", RETAIL],
+        "importing the libraries of `train`": [
+            sys.executable,
+            "-c",
+            "import catboost, duckdb, numba, polars, pydantic, scipy.optimize, sqlglot, typer",
+        ],
+        "`train` on churn": [*TRAIN, RETAIL, *CHURN, "--out", folder / "churn"],
+        "`predict` of it": [*MARGAT, "predict", folder / "churn", "--out", folder / "out.csv"],
+    }
+    rounds = [{name: timed(command) for name, command in short.items()} for _ in range(REPEATS)]
+    larger, lists = with_ten_times_the_rows(folder), ["--predict", "list(StockCode)", "--within", "30d"]
+    return {name: min(each[name] for each in rounds) for name in short} | {
+        "`train` on churn, with ten times the rows": timed([*TRAIN, larger, *CHURN, "--out", folder / "larger"]),
+        "`train` on `list(StockCode)`": timed([*TRAIN, RETAIL, *lists, "--out", folder / "lists"]),
+    }
+
+
+def inputs_of_predict(folder: Path) -> list[dict[str, object]]:
+    """Those that the model uses, which is what `predict` works out, beside all that it was offered."""
+    run = margat.NodeClassifier.load(folder / "churn")._run
+    (encoded, examples), blend, rows = run.read(RETAIL), run.refit.blend, []
+    for name, inputs in (("uses", blend.used_inputs), ("was offered", blend.offered_inputs)):
+        times = []
+        for _ in range(REPEATS):
+            start = time.perf_counter()
+            compute(inputs, encoded.database, examples)
+            times.append(time.perf_counter() - start)
+        rows.append({"work": f"within that, the {len(inputs)} inputs that the model {name}", "seconds": min(times)})
+    return rows
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        results, of_inputs = commands(Path(scratch)), inputs_of_predict(Path(scratch))
+    rows = [
+        {
+            "work": name,
+            "seconds": each.seconds,
+            "times the script's": each.seconds / results[SCRIPT].seconds,
+            "peak GB": each.own_gigabytes,
+        }
+        for name, each in results.items()
+    ]
+    publish("question-time", rows[:4] + of_inputs + rows[4:])
