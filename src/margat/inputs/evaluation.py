@@ -43,7 +43,10 @@ def compute(
     inputs: list[Input], database: Database, examples: Examples, labels: LabelInputs | None = None
 ) -> np.ndarray:
     """`[examples, inputs]` float32. `labels` are those that the inputs may read."""
-    return mapped(np.asarray, inputs, database, examples, labels)
+    work_out = partial(_mapped, np.asarray, database, labels)
+    if (kept := kept_values(database, inputs)) is None:
+        return work_out(inputs, examples)
+    return kept.of(inputs, examples, work_out)
 
 
 def at_once(
@@ -56,10 +59,11 @@ def at_once(
 def mapped(
     function: _ByRow, inputs: list[Input], database: Database, examples: Examples, labels: LabelInputs | None = None
 ) -> np.ndarray:
-    """`function` of what `compute` gives, row by row, with only a chunk of that in memory at a time."""
-    if (kept := kept_values(database, inputs)) is None:
+    """`function` of what `compute` gives, row by row. Unless that is kept, only a chunk is in memory at a time."""
+    if kept_values(database, inputs) is None:
         return _mapped(function, database, labels, inputs, examples)
-    return function(kept.of(inputs, examples, partial(_mapped, np.asarray, database, labels)))
+    values = compute(inputs, database, examples, labels)
+    return np.concatenate([function(part) for part in np.array_split(values, 1 + len(values) // _CHUNK)])
 
 
 def _mapped(
