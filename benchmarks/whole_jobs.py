@@ -54,10 +54,10 @@ def inputs_of_predict(folder: Path) -> list[dict[str, object]]:
     for name, inputs in (("uses", blend.used_inputs), ("was offered", blend.offered_inputs)):
         times = []
         for _ in range(REPEATS):
-            start = time.perf_counter()
+            start = time.process_time()
             compute(inputs, encoded.database, examples)
-            times.append(time.perf_counter() - start)
-        rows.append({"work": f"within that, the {len(inputs)} inputs that the model {name}", "seconds": min(times)})
+            times.append(time.process_time() - start)
+        rows.append({"work": f"CPU time of the {len(inputs)} inputs that it {name}", "seconds": min(times)})
     return rows
 
 
