@@ -13,7 +13,7 @@ from margat.kernels.cpu.launch import Kernel, Work
 from margat.kernels.cpu.search import contains
 
 _TRIES = 32
-_CERTAIN = 1 << 30
+_CERTAIN = 1 << 24
 _NO_GROUPS = np.empty(0, np.int64)
 
 
