@@ -37,6 +37,7 @@ question_options question_labels questions next_links links link_inputs link_aud
 analysis regression datasets releases text_models crashes label_inputs geometric tracing runs databases timed_training
 economies scaling light decisions reasons table_stores link_scores link_ends cleaning report_privacy negative_totals
 plain_rules live_databases text_files limited_machines server_in_use time_zones question_types question_times
+true_reasons
 """
 
 

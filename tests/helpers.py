@@ -34,11 +34,9 @@ def require(present, reason):
 
 @contextlib.contextmanager
 def short_reports():
-    """Most of a report's time goes to the reasons of the rows that it lists."""
+    """Its lists are then short enough to compare whole."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("margat.report.lists._MOST_LISTED", 4)
-        patch.setattr("margat.report.views._MOST_EXPLAINED", 3)
-        patch.setattr("margat.report.views._WORK_FOR_OTHERS", 20_000)
+        patch.setattr("margat.report.lists.MOST_LISTED", 4)
         yield
 
 

@@ -13,11 +13,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:The model predicts the same clas
 SHOP = shop(200)
 
 
-def log_odds(probabilities, chosen):
-    probabilities = probabilities.astype(float)
-    return np.log(probabilities[chosen] / np.delete(probabilities, chosen).sum())
-
-
 @cache
 def shop_model():
     accounts = SHOP["accounts"].with_columns(is_fraud=pl.when(pl.int_range(pl.len()) < 170).then("is_fraud"))
@@ -48,7 +43,7 @@ def test_an_effect_is_what_removing_the_edge_does_among_triangles(features, dire
         chosen, rows = everyone[node].argmax(), model.explain(graph, node)[:-1].select("neighbour", "effect").rows()
         for neighbour, effect in rows[:2] + rows[-1:]:
             after = model.predict_proba(graph_of(edges[:, ~np.isin(edges, [node, neighbour]).all(0)]))[node]
-            assert effect == pytest.approx(log_odds(everyone[node], chosen) - log_odds(after, chosen), abs=2e-3)
+            assert effect == pytest.approx(everyone[node, chosen] - after[chosen], abs=2e-5)
 
 
 def test_an_effect_is_what_removing_the_rows_of_linked_tables_does():
@@ -59,7 +54,7 @@ def test_an_effect_is_what_removing_the_rows_of_linked_tables_does():
         both = pl.all_horizontal(pl.nth(0, 1).is_in(["a175", neighbour]))
         cut = {name: tables[name].filter(~both) for name in ("payments", "logins")}
         after = model.predict_proba(read_graph(schema_of(tables | cut)))[175]
-        assert effect == pytest.approx(log_odds(before, before.argmax()) - log_odds(after, before.argmax()), abs=2e-3)
+        assert effect == pytest.approx(before[1] - after[1], abs=2e-5)
 
 
 def test_a_label_is_marked_as_read_if_and_only_if_it_could_matter():
@@ -76,20 +71,13 @@ def test_a_node_without_features_owes_nothing_to_them():
 
 
 def test_the_queue_ranks_the_unlabelled_by_the_rarer_class_with_the_users_own_values():
-    model, graph, tables = shop_model()
+    model, graph, _ = shop_model()
     queue, chances = model.review(graph, top=8), model.predict_proba(graph)[170:, 1]
     np.testing.assert_allclose(queue["score"], np.sort(chances)[::-1][:8])
     assert queue["id"].to_list() == [f"a{170 + place}" for place in np.argsort(-chances, kind="stable")[:8]]
     assert "usually" in queue["reasons"][0] and model.review(graph, top=1, class_name="0")["prediction"][0] == "0"
-    payments = tables["payments"].filter(receiver_id="a175").vstack(tables["payments"].filter(sender_id="a175"))
-    expected = {
-        f"payments {'to ' + receiver if sender == 'a175' else 'from ' + sender} (amount {amount:g}, ts {str(ts)[:10]}"
-        for sender, receiver, amount, ts in payments.rows()
-    }
-    told = [
-        each["reason"] for each in model.explain(graph, "a175")["reasons"][-1] if each["reason"].startswith("payments")
-    ]
-    assert told and all(text.startswith(tuple(expected)) for text in told)
+    told = model.explain(graph, queue["id"][0])["reasons"][-1].to_list()
+    assert queue["reasons"][0].startswith(next(each["reason"] for each in told if each["effect"] > 0))
     with pytest.raises(MargatError, match="no class 'fraud'"):
         model.review(graph, class_name="fraud")
 

@@ -1,6 +1,7 @@
 """Inputs as descriptions, and the real cells that they read."""
 
 import json
+import re
 
 import numpy as np
 import polars as pl
@@ -97,15 +98,21 @@ def test_any_list_of_inputs_gives_the_columns_that_it_has_among_all(fitted):
         np.testing.assert_allclose(some, whole[:, places], rtol=1e-6)
 
 
-def test_every_input_has_a_sentence_and_cites_rows_that_can_be_named(fitted):
+def test_every_input_that_can_speak_has_a_whole_sentence_and_cites_rows_that_can_be_named(fitted):
     model, trees, encoded = fitted
-    book, example = RowBook(encoded.database), encoded.examples(np.array([encoded.database.num_nodes - 1]))
-    case = Case(book, model._run.task, encoded.known_labels, example)
-    values = compute(trees.inputs, encoded.database, example, encoded.known_labels)[0]
-    for each, value, usual in zip(trees.inputs, values.tolist(), trees.typical.tolist(), strict=True):
-        fact = each.about(case, value, usual)
-        assert "None" not in str(each.sentence(fact)) and "nan" not in str(each.sentence(fact)), each
-        assert len(book.keys(each.rows(fact))) <= 5
+    book, examples, said = RowBook(encoded.database), encoded.examples(), 0
+    case = Case(book, model._run.task, encoded.known_labels, encoded.known_labels)
+    speakers = list(dict.fromkeys(filter(None, (each.speaker(encoded.database) for each in trees.inputs))))
+    for each, values in zip(
+        speakers, compute(speakers, encoded.database, examples, encoded.known_labels).T, strict=True
+    ):
+        filled = np.flatnonzero(~np.isnan(values))[-3:]
+        for fact in each.about(case, examples[filled], values[filled], values):
+            if (sentence := each.sentence(fact)) is not None:
+                said += 1
+                assert not re.search(r"None|nan\b|  |\0|…'|'…", str(sentence)), each
+                assert len(book.keys(each.rows(fact))) <= 5
+    assert said > len(speakers)
 
 
 def test_a_run_saves_its_inputs_as_json_by_the_users_names(fitted, tmp_path):

@@ -78,10 +78,9 @@ def test_a_blends_loss_and_slopes_are_those_of_the_networks_loss(kind):
 
 
 @pytest.mark.parametrize("kind", LABELS)
-@pytest.mark.parametrize("toward", [None, 1])
-def test_a_margins_slopes_foretell_its_change(kind, toward):
-    task, (outputs, change, *_) = task_and_outputs(kind)
-    prediction = task.predictions(outputs[None])[0]
-    before, after = (task.margin(outputs + size * change, prediction, toward) for size in (0, 1e-6))
-    foretold = task.margin_slopes(outputs, prediction, toward) @ change
-    assert foretold != 0 and foretold == pytest.approx((after - before) / 1e-6, rel=1e-3)
+def test_a_predictions_slopes_foretell_its_change(kind):
+    task, outputs = task_and_outputs(kind)
+    change, toward = outputs[::-1], np.arange(len(outputs)) % 2 * hasattr(task, "classes")
+    before, after = (task.predictions(outputs + size * change)[np.arange(len(outputs)), toward] for size in (0, 1e-6))
+    foretold = (task.slopes(outputs, toward) * change).sum(1)
+    assert foretold.any() and foretold == pytest.approx((after - before) / 1e-6, rel=1e-3, abs=1e-5)

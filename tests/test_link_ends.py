@@ -57,7 +57,7 @@ def test_messages_to_oneself_are_learned_like_any_other(tmp_path):
     model, everyone = LinkPredictor.load(tmp_path / "run"), np.arange(60)
     best = model.recommend(messages, top=1, reasons=True).filter(pl.col("source") == pl.col("target"))
     assert set(best["source"].cast(int)) == set(everyone[::4])
-    assert f"{((senders == 0) & (receivers == 0)).sum()} times" in best.filter(source="0")["reasons"][0]
+    assert f"{((senders == 0) & (receivers == 0)).sum()} occasions" in best.filter(source="0")["reasons"][0]
     scores = model.predict(messages, pair_frame(everyone, everyone))["score"].to_numpy()
     assert scores[::4].mean() == pytest.approx(0.5, abs=0.2) and np.delete(scores, everyone[::4]).max() < 0.05
     assert len(model.audit(messages)) == messages.n_unique(["sender", "receiver"])

@@ -60,7 +60,7 @@ def test_a_new_node_is_scored_from_its_columns(club_run):
     nodes, model = pl.read_csv(club_run[0] / "nodes.csv"), LinkPredictor.load(club_run[0] / "run")
     more = pl.concat([nodes, nodes[30].with_columns(id=pl.lit("new"))])
     best = model.recommend({"nodes": more, "edges": club_run[0] / "edges.csv"}, ["new"], top=8, reasons=True)
-    assert {int(name[1:]) // 12 for name in best["target"]} == {2} and "alike in name" in best["reasons"][0]
+    assert {int(name[1:]) // 12 for name in best["target"]} == {2} and "like the source in name" in best["reasons"][0]
 
 
 def test_new_sources_and_targets_of_two_tables_are_scored_from_their_columns():

@@ -10,7 +10,8 @@ from helpers import SHOP, command, schema_of, shop, write_schema
 
 from margat import MargatError, NodeClassifier, NodeRegressor, read_graph
 from margat.datasets.example import orders
-from margat.inputs.words import counted, duration, shown
+from margat.inputs.nouns import ends_noun, noun_of_name
+from margat.inputs.words import duration, shown
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
 ENCODINGS = re.compile(r"sine|through|\(values\)|nan|\d\.\d{4}|\de[-+]\d|feature \d|\[\d+\]")
@@ -59,7 +60,7 @@ def test_a_reason_states_the_figures_of_the_rows_that_it_cites(rings):
         found, sent = reasons(model, tables, node), payments.filter(sender_id=node)
         assert not ENCODINGS.search(" ".join(each["reason"] for each in found))
         (about,) = [
-            each for each in found if re.match(r"the \w+ amount of its payments as sender_id is", each["reason"])
+            each for each in found if re.match(r"the \w+ amount of the payments from it is", each["reason"])
         ] or [None]
         if about is not None:
             statistic = {"mean": "mean", "lowest": "min", "highest": "max", "total": "sum"}[about["reason"].split()[1]]
@@ -80,7 +81,7 @@ def test_a_shared_device_is_named_with_its_frauds_and_their_labels_move_the_pred
     )
     model = NodeClassifier("trees").fit(read_graph(schema_of(tables, {name: SHOP[name] for name in tables})))
     first = reasons(model, tables, "a100")[0]
-    assert first["reason"] == "4 of the 4 other accounts with device d4-0 are labelled is_fraud = 1 (usually 20%)"
+    assert first["reason"] == "all 4 other accounts with device d4-0 have is_fraud = 1 (usually 20% do)"
     assert first["effect"] > 0 and set(first["rows"]) == {"a105", "a110", "a115", "a120"}
     honest = tables["accounts"].with_columns(
         pl.when(pl.col("account_id").is_in(first["rows"])).then(0).otherwise("is_fraud").alias("is_fraud")
@@ -97,7 +98,7 @@ def test_changing_the_cited_rows_moves_the_prediction_as_the_reason_says(rings):
     payments, moves = tables["payments"].with_row_index("row", 1), []
     for node in model.review(tables, top=10)["id"]:
         for each in reasons(model, tables, node, all_labels=True):
-            if "amount of its payments as sender_id" in each["reason"] and each["effect"] > 0.5:
+            if "amount of the payments from it" in each["reason"] and each["effect"] > 0.05:
                 is_cited = pl.format("payments/row {}", "row").is_in(each["rows"])
                 usual = payments.with_columns(amount=pl.when(is_cited).then(15.0).otherwise("amount")).drop("row")
                 moves.append(
@@ -115,7 +116,7 @@ def test_a_numbers_reasons_are_in_its_units_and_point_the_right_way(houses, node
     first = reasons(model, given := {"nodes": nodes, "edges": edges}, node)[0]
     stated, usual = (float(each.replace(",", "")) for each in re.findall(r"\d{3},\d{3}", first["reason"]))
     assert (first["effect"] > 0) == (stated > usual) == (word == "Higher") and usual == pytest.approx(
-        nodes["price"].median(), 0.05
+        nodes["price"].mean(), 0.01
     )
     assert model.review(given)["reasons"][0].startswith(f"{word} because: {first['reason']}")
     moved = nodes.with_columns(price=pl.when(pl.col("id").is_in(first["rows"])).then(usual).otherwise("price"))
@@ -129,8 +130,8 @@ def test_a_questions_reasons_have_units_and_cite_only_earlier_rows(churn):
     for customer, words, cited in queue.select("id", "reasons", "cited_rows").rows():
         own = lines.filter(pl.col("placed") < time, customer=customer)
         assert set(cited.split("; ")) <= {f"events/row {row}" for row in own["row"]} and not ENCODINGS.search(words)
-        assert words.count("no events") <= 1
-        if found := re.search(r"no events for (\d+) days", words):
+        assert words.count("its last event") <= 1
+        if found := re.search(r"its last event was (\d+) days ago", words):
             assert int(found[1]) == round((time - own["placed"].max()) / datetime.timedelta(1))
             silences += 1
     assert silences > 3
@@ -152,8 +153,8 @@ def test_a_timed_row_cites_no_row_or_label_from_its_future():
     for node in range(900, 1400, 60):
         for each in reasons(model, graph, node):
             rows = [int(row) for row in each["rows"] if row.isdecimal()]
-            labelled += "are labelled" in each["reason"] or "is labelled" in each["reason"]
-            assert all(row < node - 120 * ("labelled" in each["reason"]) for row in rows), each
+            labelled += "whose label was known" in each["reason"]
+            assert all(row < node - 120 * ("label was known" in each["reason"]) for row in rows), each
     assert labelled > 4
 
 
@@ -194,8 +195,29 @@ def test_the_queue_takes_ids_and_a_range_of_time(rings, tmp_path):
 def test_numbers_durations_and_counts_read_plainly():
     assert [shown(each) for each in (1234567.8, 0.000012345, 2.50001, -0.0)] == ["1,234,568", "0.0000123", "2.5", "0"]
     assert [duration(each, 86_400, "") for each in (94 * 86_400, 7200, 45)] == ["94 days", "2 hours", "45 seconds"]
-    assert [counted(1, each) for each in ("earlier orders", "addresses", "status")] == [
-        "1 earlier order",
-        "1 of addresses",
-        "1 of status",
-    ]
+    nouns = [noun_of_name(each) for each in ("orders", "addresses", "status")]
+    assert [each.counted(1) for each in nouns] == ["1 order", "1 row of addresses", "1 status row"]
+    assert [each.counted(1200) for each in nouns] == ["1,200 orders", "1,200 addresses", "1,200 status rows"]
+
+
+@pytest.mark.parametrize(
+    ("table", "columns", "outgoing", "incoming"),
+    [
+        ("payments", ("payer", "payee"), "accounts that it paid", "accounts that paid it"),
+        ("transfers", ("fromAccount", "toAccount"), "accounts with transfers from it", "accounts with transfers to it"),
+        ("wire", ("dst", "src"), "accounts with wire rows to it", "accounts with wire rows from it"),
+        (
+            "matches",
+            ("home", "away"),
+            "accounts named as away in matches with it",
+            "accounts named as home in matches with it",
+        ),
+    ],
+)
+def test_any_pair_of_link_columns_has_words(table, columns, outgoing, incoming):
+    tables = shop(60)
+    rows = tables["payments"].rename(dict(zip(("sender_id", "receiver_id"), columns, strict=True)))
+    roles = {"accounts": SHOP["accounts"], table: {"links": dict.fromkeys(columns, "accounts"), "directed": True}}
+    database = read_graph(schema_of({"accounts": tables["accounts"], table: rows}, roles)).dataset.database
+    by_column = {link.relation.roles[link.sides[0]]: ends_noun(database, link).bare for link in database.links.indexes}
+    assert by_column == dict(zip(columns, (outgoing, incoming), strict=True))

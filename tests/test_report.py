@@ -1,5 +1,6 @@
 """The report, in a real browser."""
 
+import re
 import shutil
 from urllib.parse import quote
 
@@ -7,10 +8,11 @@ import numpy as np
 import polars as pl
 import pytest
 from helpers import ROOT, clubs, communities, frames, masks, require, schema_of, shop, short_reports
+from pages import views_of
 from playwright.sync_api import expect, sync_playwright
 
 from margat import Graph, LinkPredictor, NodeClassifier, NodeRegressor, read_graph
-from margat.datasets.example import orders
+from margat.datasets.example import SCHEMA, example, orders
 from margat.training.loop import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
@@ -81,17 +83,21 @@ def test_the_page_answers_in_order_works_offline_and_keeps_text_as_text(browser,
     assert page.inner_text("#found").startswith(NASTY_ID) and page.evaluate("window.hacked") is None and not trouble
 
 
-def test_both_ends_of_a_suspect_link_show_it_in_the_order_of_explain(browser, classes):
+def test_both_ends_of_a_suspect_link_show_it_before_the_links_with_most_attention(browser, classes):
     model, graph, path = classes
     page, _ = opened(browser, path)
     ends = page.locator("#suspects tbody tr").first.locator("a").all_inner_texts()
     assert set(ends) == {LONG.format("n3"), LONG.format("n4")}
     for place, end in enumerate(ends):
         page.locator("#suspects a").nth(place).click()
-        expect(page.locator("#found")).to_contain_text(f"{end} is labelled")
+        expect(page.locator("#found")).to_contain_text(f"{end} has a")
         assert ends[1 - place] in page.locator("#neighbours .suspect a").all_inner_texts()
         assert page.locator("#neighbours td").first.inner_text() == "(itself)"
-        assert neighbours(page)[:4] == model.explain(graph, end)["neighbour"][:-1].to_list()[:4]
+        suspects = page.locator("#neighbours .suspect a").all_inner_texts()
+        heaviest = (
+            model.explain(graph, end)[:-1].filter(~pl.col("neighbour").is_in(suspects)).sort("weight", descending=True)
+        )
+        assert neighbours(page)[: len(suspects) + 2] == [*suspects, *heaviest["neighbour"][:2]]
         names = page.locator("#star text").all_text_contents()
         assert len(set(names)) == len(neighbours(page)) and "law" in page.inner_text("#legend")
 
@@ -119,7 +125,7 @@ def test_back_and_reload_keep_the_node_and_the_keyboard_reaches_all(browser, cla
     page.go_back()
     expect(link).to_be_focused()
     page.fill("#search", first)
-    expect(page.locator("#preview")).to_contain_text(f"{first} is labelled")
+    expect(page.locator("#preview")).to_contain_text(f"{first} has a")
     expect(page.locator("#preview")).to_be_in_viewport()
 
 
@@ -128,7 +134,7 @@ def test_a_doubtful_label_has_a_reason_and_the_same_figures_in_its_view(browser,
     _, suspicion, label, suggested, reasons = page.locator("#labels tbody tr").first.locator("td").all_inner_texts()
     assert reasons and not reasons.startswith(("Against", "Nothing"))
     page.locator("#labels a").first.click()
-    expect(page.locator("#found")).to_contain_text(f"is labelled {label}, and")
+    expect(page.locator("#found")).to_contain_text(f"It is labelled {label}.")
     assert f"suspicion of {suspicion}: the audit suggests {suggested}" in page.inner_text("#found")
     assert "colour" in page.inner_text("#cells") and page.locator("#reasons li").count() > 1
 
@@ -166,14 +172,21 @@ def test_two_classes_in_several_tables_get_a_threshold_to_move(browser, tmp_path
     expected = f"Precision is {truth[flagged].mean():.1%}, and recall is {flagged[truth].mean():.1%}."
     assert expected in page.inner_text("#cut-result") and "Boosted trees" in page.inner_text("#members")
     open_node(page, "a5")
-    expect(page.locator("#found")).to_contain_text("a5 is labelled")
+    expect(page.locator("#found")).to_contain_text("a5 has a")
     assert "is_fraud" in page.inner_text("h1") and page.locator("#matters .bar").count() > 2
     paid = tables["payments"].filter((pl.col("sender_id") == "a5") | (pl.col("receiver_id") == "a5"))
     assert page.locator("#timeline li").first.inner_text().startswith(str(paid["ts"].max())[:10])
     page.click("#neighbours a:text-is('device/d-1')")
-    expect(page.locator("#found")).to_contain_text("device/d-1 is not of the table to predict")
+    expect(page.locator("#found")).to_contain_text("device/d-1 has no prediction, since only accounts do.")
     assert set(neighbours(page)) == set(tables["logins"].filter(device_id="d-1")["account_id"])
     assert page.url.endswith("#node=device/d-1")
+    for typed, id in (("A15", "a15"), ("D-2", "device/d-2"), ("Accounts/a7", "a7"), ("DEVICE/d-3", "device/d-3")):
+        open_node(page, typed)
+        expect(page.locator("#found")).to_contain_text(f"{id} has ")
+    open_node(page, " ")
+    expect(page.locator("#preview")).to_contain_text("Type an id, such as a")
+    open_node(page, "a999")
+    expect(page.locator("#found")).to_have_text("a999 is none of the 200 accounts that have a prediction.")
     pairs = [frozenset(row.locator("a").all_inner_texts()) for row in page.locator("#suspects tbody tr").all()]
     assert len(set(pairs)) == len(pairs)
 
@@ -230,20 +243,38 @@ def test_links_have_both_kinds_of_list(browser, tmp_path):
     assert page.evaluate("window.hacked") is None
 
 
-def test_a_large_graph_is_sampled_and_says_what_it_left_out(browser, tmp_path):
+def test_a_large_graph_is_sampled_and_says_what_it_left_out(browser, tmp_path, monkeypatch):
     """With 20 classes, ids of 80 characters, and a node with 10,000 links."""
     x, edges, _ = communities(10_200, degree=1)
     ids, hub = [f"{number:0>80}" for number in range(10_200)], np.stack([np.zeros(10_000, int), np.arange(1, 10_001)])
     graph = Graph(x, np.hstack([edges, hub]), np.where(np.arange(10_200) > 0, np.arange(10_200) % 20, -1), ids=ids)
+    monkeypatch.setattr("margat.report.views.MOST_OPENED", 500)
     NodeClassifier("gcn", epochs=1, layers=1).fit(graph).report(graph, tmp_path / "report.html")
     page = assert_usable(browser, tmp_path / "report.html")
-    assert "of the 10,200 rows to predict can be opened" in page.inner_text("#browser")
+    assert "of the 10,200 rows: the first of the queue" in page.inner_text("#browser")
     open_node(page, ids[0])
     expect(page.locator("#extent")).to_contain_text("It has 10,000 links")
     absent = page.locator("#neighbours a.left-out").first.inner_text()
     page.locator("#neighbours a.left-out").first.click()
-    expect(page.locator("#found")).to_contain_text(f"{absent} was left out of this page")
+    expect(page.locator("#found")).to_contain_text(f"{absent} is not on this page, which holds only")
     assert page.inner_text("#command") == f"margat explain RUN --node {absent}"
     open_node(page, "it's")
-    expect(page.locator("#found")).to_have_text("it's is not on this page.")
+    expect(page.locator("#found")).to_contain_text("it's is not on this page")
     assert page.inner_text("#command").endswith("'it'\\''s'") and (tmp_path / "report.html").stat().st_size < 10e6
+
+
+def test_the_demos_page_has_a_plain_title_whole_words_and_payments_by_their_own_dates(tmp_path):
+    tables, _ = example()
+    for name, table in tables.items():
+        table.write_csv(tmp_path / f"{name}.csv")
+    (tmp_path / "schema.toml").write_text(SCHEMA)
+    model = NodeClassifier("trees", tree_folds=False).fit(graph := read_graph(tmp_path / "schema.toml"))
+    model.report(graph, tmp_path / "report.html", show=["bio"])
+    views, paid = views_of(tmp_path / "report.html"), tables["edges"].filter(pl.any_horizontal(pl.nth(0, 1) == "a0415"))
+    assert "<h1>Which accounts are fraud?</h1>" in (tmp_path / "report.html").read_text("utf-8")
+    latest = paid.sort("paid", descending=True).head(8).cast({"paid": str}).select("source", "target", "paid").rows()
+    assert [(row["source"], row["target"], row["paid"]) for row in views["a0415"].timeline] == latest
+    texts = " ".join(reason.text for view in views.values() for reason in view.reasons)
+    words = set(re.findall(r"'(\w+)'", " ".join(re.findall(r"the words? [^(]+", texts))))
+    assert words and words <= set(" ".join(tables["nodes"]["bio"]).split())
+    assert re.search(r"all \d accounts that it paid are labelled fraud \(usually 15% are\)", texts)

@@ -5,16 +5,23 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from margat.analysis.explain import Explainer, neighbour_order
+from margat.analysis.effects import link_effects
+from margat.analysis.explain import Explainer
 from margat.analysis.linked_rows import LinkedRows
-from margat.analysis.wording import title_of
 from margat.database.ids import graph_column, id_series, node_names
-from margat.inputs.book import Row, RowBook
+from margat.features.encoded import EncodedDatabase
+from margat.inputs.book import Row
 from margat.models.predictor import EdgeWeights
+from margat.run.local import LocalModel
 from margat.run.run import Prepared, Run
+from margat.tasks import Classes, Numbers
 
 # The columns that are about the node, and so the same in every row. Some apply to some tasks only.
-_NODE_COLUMNS = "node node_prediction confidence low high own_share own_features reasons cells note graph"
+_NODE_COLUMNS = (
+    "node node_prediction confidence low high answer score_of score usual_score other_effects own_share own_features "
+    "reasons cells linked note graph"
+)
+_MOST_EDGES = 3_000_000  # in one hop of the network, beyond which its weights rest on a sample
 _MOST_NEIGHBOURS = 1000  # by each link of a row that is not predicted
 _REASONS = pl.List(pl.Struct({"reason": pl.String, "effect": pl.Float64, "rows": pl.List(pl.String)}))
 _FEATURES = pl.List(pl.Struct({"feature": pl.String, "effect": pl.Float64}))
@@ -40,19 +47,46 @@ def _weight_columns(edges: EdgeWeights, *, heads: bool) -> dict[str, np.ndarray]
     return columns
 
 
-def _of_prediction(run: Run, prepared: Prepared, explainer: Explainer, index: int, *, heads: bool) -> pl.DataFrame:
-    (encoded, examples), book = prepared, explainer.wording.book
-    database, task, seeds = encoded.database, run.task, np.array([index])
-    (found,) = explainer.explain(seeds, run.outputs(encoded, seeds))
-    edges, is_self = found.edges, found.edges.sources == index
+def _even_weights(encoded: EncodedDatabase, node: int) -> EdgeWeights:
+    pointer, sources = encoded.topology.neighbours.arrays()
+    row = slice(pointer[node], pointer[node + 1])
+    weights = np.full((1, row.stop - row.start, 1), 1 / (row.stop - row.start), np.float32)
+    notes = ["Trees have no attention: they read summaries, in which all neighbours weigh the same."]
+    return EdgeWeights(sources[row], weights, np.ones(weights.shape, bool), encoded.topology.edge_ids[row], notes)
+
+
+def _edges(explainer: Explainer, node: int) -> tuple[EdgeWeights, np.ndarray]:
+    """With a flag for each neighbour whose label the model read."""
+    encoded = explainer.encoded
+    view = explainer.run.blend_for(encoded.examples(np.array([node]))).local_view(encoded, node, _MOST_EDGES)
+    edges = view.edge_weights() or _even_weights(encoded, node)
+    read, may_have = (
+        np.zeros(len(edges.sources), bool),
+        (edges.sources < encoded.database.num_nodes) & (edges.sources != node),
+    )
+    read[may_have] = view.reads_labels_of(edges.sources[may_have])
+    if not explainer.own_words.features:
+        edges.notes.append("The nodes have no features of their own.")
+    if encoded.given is not None and (
+        count := (encoded.given.database.edge_index[:, encoded.given.aside] == node).sum()
+    ):
+        edges.notes.append(f"The model does without {count} more of its edges, which screening took for false.")
+    return edges, read
+
+
+def _of_prediction(explainer: Explainer, index: int, *, heads: bool) -> pl.DataFrame:
+    run, (encoded, examples), wording = explainer.run, explainer.prepared, explainer.wording
+    database, task, seeds, book = encoded.database, run.task, np.array([index]), wording.book
+    (found,), (edges, read) = explainer.explain(seeds, run.outputs(encoded, seeds)), _edges(explainer, index)
+    is_self, effects = edges.sources == index, np.full(len(edges.sources), np.nan)
+    if run.target.names_links:
+        effects = link_effects(LocalModel(run, encoded), index, edges, found.score, found.toward)
     blank = pl.Series(edges.sources >= database.num_nodes)  # a node of another table has no label and no prediction
     rows, itself = np.where(blank, index, edges.sources), np.full(len(is_self), index)
     predictions = run.predict(encoded, rows)
-    predicted = task.text(task.decide(predictions))
-    if encoded.given is not None and (
-        count := (encoded.given.database.edge_index[:, encoded.given.aside] == index).sum()
-    ):
-        edges.notes.append(f"The model does without {count} more of its edges, which screening took for false.")
+    predicted, own = task.text(task.decide(predictions)), predictions[is_self][0]
+    others = found.score - found.usual - found.own
+    reasons = [(each.text, each.effect, book.keys(each.rows)) for each in found.reasons]
 
     frame = pl.DataFrame(
         {
@@ -60,40 +94,49 @@ def _of_prediction(run: Run, prepared: Prepared, explainer: Explainer, index: in
             "is_self": is_self,
             "label": task.text(examples.labels[rows], examples.classes).set(blank, None),
             "prediction": predicted.set(blank, None),
-            "effect": pl.Series(np.where(is_self, found.own, found.effects), nan_to_null=True),
+            "effect": pl.Series(np.where(is_self, found.own, effects), nan_to_null=True),
             **_weight_columns(edges, heads=heads),
             **database.edges.origins(edges.edge_ids),
-            "label_read": found.read,
+            "label_read": read,
         }
     ).with_columns(
         node=id_series(database).gather(itself),
         node_prediction=pl.lit(predicted[int(is_self.argmax())]),
-        **{name: pl.lit(float(values[0])) for name, values in task.certainty(predictions[is_self]).items()},
-        own_share=pl.lit(abs(found.own) / (abs(found.own) + abs(found.others) or 1)),
-        own_features=_on_own_row(is_self, [(title_of(each), effect) for each, effect in found.features], _FEATURES),
-        reasons=_on_own_row(
-            is_self, [(each.text, each.effect, book.keys(each.rows)) for each in explainer.reasons(found)], _REASONS
-        ),
+        **{name: pl.lit(float(values[0])) for name, values in task.certainty(own[None]).items()},
+        answer=pl.lit(wording.answer(book.keys([Row(index)])[0], own, found.toward, found.usual)),
+        score_of=pl.lit(None if isinstance(task, Numbers) else task.group_names()[found.toward], pl.String),
+        score=found.score,
+        usual_score=found.usual,
+        other_effects=found.rest,
+        own_share=pl.lit(abs(found.own) / (abs(found.own) + abs(others) or 1)),
+        own_features=_on_own_row(is_self, explainer.own_words.strongest_features(index, *found.features), _FEATURES),
+        reasons=_on_own_row(is_self, reasons, _REASONS),
         cells=_on_own_row(is_self, list(book.cells(Row(index)).items()), _CELLS),
+        linked=pl.lit(LinkedRows(book).counts(seeds)[0]),
         note=pl.lit(" ".join(edges.notes) or None, pl.String),
         **graph_column(database, itself),
     )
-    return frame[neighbour_order(run, found)]
+    # First the edges that most support the prediction, then those that were not measured, and the loop last.
+    support = np.abs(effects) if isinstance(task, Numbers) else effects
+    support = -support if isinstance(task, Classes) and own.argmax() != found.toward else support
+    return frame[np.lexsort((-edges.weights.mean((0, 2)), -np.nan_to_num(support, nan=-np.inf), is_self))]
 
 
-def _of_other_row(run: Run, prepared: Prepared, book: RowBook, row: Row) -> pl.DataFrame:
+def _of_other_row(explainer: Explainer, row: Row) -> pl.DataFrame:
     """It has no prediction, so its reasons tell of the rows that are linked to it."""
-    (encoded, examples), linked, task = prepared, LinkedRows(book), run.task
-    kinds = [
-        (name, book.node(node)) for name, nodes in linked.neighbours(row) for node in nodes[:_MOST_NEIGHBOURS].tolist()
-    ]
+    run, (encoded, examples), book = explainer.run, explainer.prepared, explainer.wording.book
+    linked, task = LinkedRows(book), run.task
+    if row.table is None:
+        kinds = [(each.link, each.row) for each in linked.neighbours(np.array([row.place]), _MOST_NEIGHBOURS)[0]]
+        (account,) = linked.accounts(np.array([row.place]), task, examples, lambda nodes: run.predict(encoded, nodes))
+    else:
+        kinds = linked.ends(row)
+        account = [(f"its {role} is {book.keys([end])[0]}", [end]) for role, end in kinds]
     rows, is_self = [*(each for _, each in kinds), row], np.arange(len(kinds) + 1) == len(kinds)
-    nodes = np.array([each.place for each in rows if book.is_predicted(each)], np.int64)
-    places = pl.Series(np.cumsum([book.is_predicted(each) for each in rows]) - 1).set(
-        pl.Series([not book.is_predicted(each) for each in rows]), None
-    )
+    is_predicted = np.array([book.is_predicted(each) for each in rows])
+    nodes = np.array([each.place for each in rows], np.int64)[is_predicted]
+    places = pl.Series(np.cumsum(is_predicted) - 1).set(pl.Series(~is_predicted), None)
     decided = task.text(task.decide(run.predict(encoded, nodes))) if len(nodes) else task.text(examples.labels[:0])
-    account = linked.account(row, task, examples, lambda nodes: run.predict(encoded, nodes))
     columns = {
         "neighbour": book.keys(rows),
         "is_self": is_self,
@@ -105,7 +148,7 @@ def _of_other_row(run: Run, prepared: Prepared, book: RowBook, row: Row) -> pl.D
         "reasons": _on_own_row(is_self, [(text, None, book.keys(cited)) for text, cited in account], _REASONS),
         "cells": _on_own_row(is_self, list(book.cells(row).items()), _CELLS),
     }
-    return pl.DataFrame(columns).with_columns(note=pl.lit("Its table is not the one to predict."))
+    return pl.DataFrame(columns).with_columns(note=pl.lit(f"Only {explainer.wording.noun.many} have predictions."))
 
 
 def explain(
@@ -113,10 +156,9 @@ def explain(
 ) -> pl.DataFrame:
     """`key` is an id, or `TABLE/ID`. A caller that asks often keeps its own `explainer`."""
     explainer = explainer or Explainer(run, prepared)
-    book = explainer.wording.book
-    if book.is_predicted(row := book.find(key)):
-        return _of_prediction(run, prepared, explainer, row.place, heads=heads)
-    return _of_other_row(run, prepared, book, row)
+    if explainer.wording.book.is_predicted(row := explainer.wording.book.find(key)):
+        return _of_prediction(explainer, row.place, heads=heads)
+    return _of_other_row(explainer, row)
 
 
 def as_record(frame: pl.DataFrame) -> dict[str, Any]:

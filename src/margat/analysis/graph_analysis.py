@@ -11,7 +11,6 @@ from margat import _workers
 from margat.analysis.smoothing import spread
 from margat.database import Database
 from margat.features.topics import topics
-from margat.models.layerwise import node_chunks
 from margat.models.predictor import Internals
 from margat.run.run import Prepared, Run
 from margat.tables.split_names import TRAIN
@@ -26,7 +25,8 @@ def unit_rows(x: np.ndarray) -> np.ndarray:
 
 
 class GraphAnalysis:
-    def __init__(self, run: Run, prepared: Prepared) -> None:
+    def __init__(self, run: Run, prepared: Prepared, rows: np.ndarray | None = None) -> None:
+        """If only some `rows` are wanted, the others' outputs are 0."""
         self.run, self.prepared, self.examples, encoded = run, prepared, prepared.examples, prepared.encoded
         self.encoded, self.database = encoded, encoded.database
         self.given = (encoded.given or encoded).database  # with the edges set aside too
@@ -35,7 +35,11 @@ class GraphAnalysis:
         self.plotted = np.sort(np.random.default_rng(0).permutation(self.database.num_nodes)[:MOST_PLOTTED])
         self.hidden: list[np.ndarray] = []  # each layer's output for the plotted nodes
         internals = Internals(self._watch)
-        self.outputs = run.outputs(encoded, internals=internals)
+        if rows is None:
+            self.outputs = run.outputs(encoded, internals=internals)
+        else:
+            self.outputs = np.zeros((self.database.num_nodes, self.task.outputs), np.float32)
+            self.outputs[rows] = run.outputs(encoded, rows)
         self.predictions = self.task.predictions(self.outputs)
         self.decided = self.task.decide(self.predictions)
         self.attention = internals.attention  # None if no member has any
@@ -71,6 +75,8 @@ class GraphAnalysis:
         return self.summed_around(self.topics)
 
     def summed_around(self, rows: np.ndarray) -> np.ndarray:
+        from margat.models.layerwise import node_chunks  # which loads PyTorch
+
         neighbours, parts = self.neighbours, node_chunks(self.database.topology.adjacency)
         chunks = _workers.in_turns(parts, lambda part: [neighbours[part] @ rows])
         sums = large_zeros(*rows.shape)

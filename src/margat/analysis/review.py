@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from margat.analysis.explain import Explainer, Reason
+from margat.analysis.explain import Explainer
+from margat.analysis.wording import Reason
 from margat.database.ids import find_nodes, key_columns
 from margat.errors import MargatError
 from margat.reading.dataset import Dataset
@@ -16,8 +17,6 @@ from margat.tables.schemas.options import time_text
 from margat.tables.schemas.spans import is_duration
 from margat.tasks import Numbers, Task
 
-_WORK = 10_000_000  # for the whole queue; see `Explainer.explain`
-_LEAST_WORK = 20_000  # for each node
 _MOST_REASONS = 4
 
 
@@ -88,19 +87,19 @@ def waiting_rows(prepared: Prepared, ids: Any = None, since: Any = None, until: 
     return np.flatnonzero(waits & (moments.at >= first) & (moments.at < last))
 
 
-def review(
-    run: Run, prepared: Prepared, waiting: np.ndarray, top: int, class_name: str | None
-) -> tuple[pl.DataFrame, Queue]:
+def review(explainer: Explainer, waiting: np.ndarray, top: int, class_name: str | None) -> tuple[pl.DataFrame, Queue]:
     if type(top) is not int or top < 1:
         raise MargatError(f"top is {top!r}. Make it a whole number of at least 1.")
-    task = run.task
+    run, prepared, task = explainer.run, explainer.prepared, explainer.task
     task.class_of_interest(class_name)  # before the work
     outputs = run.outputs(prepared.encoded, waiting if len(waiting) else np.arange(1))[: len(waiting)]
-    queue, explainer = Queue.of(task, waiting, task.predictions(outputs), class_name), Explainer(run, prepared)
+    queue = Queue.of(task, waiting, task.predictions(outputs), class_name)
     nodes = queue.nodes[:top]
     outputs = outputs[np.searchsorted(waiting, nodes)]
-    predictions, work = task.predictions(outputs), max(_LEAST_WORK, _WORK // max(1, len(nodes)))
-    reasons = [explainer.reasons(each) for each in explainer.explain(nodes, outputs, toward=queue.toward, work=work)]
+    predictions, reasons = (
+        task.predictions(outputs),
+        [each.reasons for each in explainer.explain(nodes, outputs, queue.toward)],
+    )
     cited = [[row for _, own in sides(task, each) for reason in own for row in reason.rows] for each in reasons]
     table = run.table(key_columns(prepared.database)[nodes], predictions).drop(task.details(predictions[:0]))
     table = table.insert_column(1, pl.Series("score", queue.scores[:top]))

@@ -153,8 +153,13 @@ def _say_rows(table: "pl.DataFrame") -> None:
 
 
 def explain(folder: Path, data: GraphOptions, node: str, device: str, *, json: bool) -> None:
+    from margat.links.naming import find_targets, target_names
+
     run, scorer = open_links(folder, data, device)
     table = run.recommend(scorer, [node], reasons=True)
+    if (named := target_names(graph := scorer.graph)) is not None:
+        names = named[1].gather(find_targets(graph, table["target"].cast(str)) - graph.targets.start)
+        table = table.insert_column(2, names.alias("name"))
     if json:
         return emit({"node": node, "recommendations": table.to_dicts()})
     _say_rows(table)

@@ -12,6 +12,7 @@ from margat.cli.output import tell_notes
 from margat.errors import MargatError
 
 if TYPE_CHECKING:
+    from margat.analysis.explain import Explainer
     from margat.reading.dataset import Dataset
     from margat.run.run import Prepared, Run
 
@@ -51,24 +52,33 @@ def open_inputs(
 
 
 def open_graph(
-    folder: Path,
-    data: GraphOptions,
-    device: str,
-    *outputs: Path | None,
-    scoring: bool = False,
-    all_labels: bool = False,
-    ids: Callable[["Run", "Dataset"], list[str] | None] | None = None,
+    folder: Path, data: GraphOptions, device: str, *outputs: Path | None, scoring: bool = False
 ) -> tuple["Run", "Prepared"]:
-    """`ids` gives the rows that will be asked for, since a question makes an example for any entity that is named."""
     from margat._workers import is_first, warnings_of_first
 
     run, dataset = open_inputs(folder, data, device, *outputs, scoring=scoring)
     with warnings_of_first():
-        ask = None if ids is None else run.target.ask(ids=ids(run, dataset))
-        prepared = run.read(dataset, scoring=scoring, all_labels=all_labels, ask=ask)
+        prepared = run.read(dataset, scoring=scoring)
     if is_first():
         tell_notes(prepared.database.notes)
     return run, prepared
+
+
+def open_explainer(
+    folder: Path,
+    data: GraphOptions,
+    device: str,
+    *outputs: Path | None,
+    all_labels: bool,
+    ids: Callable[["Run", "Dataset"], list[str] | None],
+) -> "Explainer":
+    """`ids` gives the rows that will be asked for, since a question makes an example for any entity that is named."""
+    from margat.analysis.explain import Explainer
+
+    run, dataset = open_inputs(folder, data, device, *outputs)
+    explainer = Explainer.reading(run, dataset, run.target.ask(ids=ids(run, dataset)), all_labels=all_labels)
+    tell_notes(explainer.prepared.database.notes)
+    return explainer
 
 
 @contextmanager

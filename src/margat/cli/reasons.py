@@ -9,7 +9,7 @@ import typer
 
 from margat.cli import links
 from margat.cli.kinds import or_for_links
-from margat.cli.opening import TableFile, check_audit_files, open_graph, open_inputs, sharing
+from margat.cli.opening import TableFile, check_audit_files, open_explainer, open_inputs, sharing
 from margat.cli.options import AllLabels, Device, GraphOptions, Json, RunFolder, check_output, with_graph_options
 from margat.cli.output import emit, say, say_table, tell_notes
 from margat.errors import MargatError
@@ -36,14 +36,31 @@ def _say_neighbours(records: list[dict[str, Any]], *, attention: bool) -> None:
     for row in [*neighbours[:_MOST_NEIGHBOURS], itself]:
         row = row | {"dropped in": ", ".join(layer for layer in layers if row[f"dropped_{layer}"])}
         rows.append(["(itself)" if row["is_self"] else str(row["neighbour"]), *(row[name] for name in names)])
-    say_table(["neighbour", *(name.replace("weight_", "layer ").replace("_", " ") for name in names)], rows)
+    say_table(["linked to", *(name.replace("weight_", "layer ").replace("_", " ") for name in names)], rows)
     if len(neighbours) > _MOST_NEIGHBOURS:
         say(f"... and {len(neighbours) - _MOST_NEIGHBOURS:,} more neighbours; --json lists all.")
 
 
+def _say_reasons(run: "Run", about: dict[str, Any]) -> None:
+    from margat.analysis.wording import Reason, with_effects
+    from margat.tasks import Numbers
+
+    reasons = [Reason(each["reason"], each["effect"], "", each["rows"]) for each in about["reasons"]]
+    for effect, text, rows in with_effects(run.task, reasons, about["other_effects"]):
+        say(f"  {effect:>7}  {text}")
+        if rows:
+            say(f"{'':11}See {', '.join(map(str, rows))}.")
+    unit = "the units of the prediction" if isinstance(run.task, Numbers) else "percentage points"
+    say(
+        f"The effects are in {unit}, and add up to its difference from a typical one's."
+        if reasons
+        else "Nothing stands out."
+    )
+
+
 def _say_other_row(about: dict[str, Any]) -> None:
     cells = ", ".join(f"{each['column']} {each['value']}" for each in about["cells"] if each["value"])
-    say(f"{about['node']} is not of the table to predict." + (f" It has {cells}." if cells else ""))
+    say(f"{about['node']}{f' has {cells}' if cells else ''}. {about['note']}")
     for each in about["reasons"]:
         say(f"  {each['reason']}")
     say()
@@ -68,32 +85,24 @@ def explain(
     from margat.analysis.explanation_table import as_record
     from margat.analysis.explanation_table import explain as explanation
 
-    run, prepared = open_graph(
-        folder, data, device, all_labels=all_labels, ids=lambda run, dataset: run.target.entities_named(node)
+    explainer = open_explainer(
+        folder, data, device, all_labels=all_labels, ids=lambda run, _: run.target.entities_named(node)
     )
-    about = as_record(explanation(run, prepared, node, heads=heads))
+    run, prepared = explainer.run, explainer.prepared
+    about = as_record(explanation(run, prepared, node, heads=heads, explainer=explainer))
     if json:
         return emit(about)
     if about["prediction"] is None:
         return _say_other_row(about)
     if present := run.target.present_text(prepared.database):
         say(f"{run.target.sentence} As of {present}:")
-    name = f"{about['node']} of graph {about['graph']}" if "graph" in about else about["node"]
-    if "confidence" in about:
-        say(f"Node {name} is predicted to be {about['prediction']}, with confidence {about['confidence']:.1%}.")
-    elif "low" not in about:
-        say(f"Node {name} is predicted to be {about['prediction']:.6g}.")
-    else:
-        interval = f"{about['low']:.6g} to {about['high']:.6g}"
-        say(f"Node {name} is predicted to be {about['prediction']:.6g}, and likely lies from {interval}.")
-    for each in about["reasons"]:
-        say(f"  {each['effect']:+8.3g}  {each['reason']}")
-        if each["rows"]:
-            say(f"{'':12}See {', '.join(each['rows'])}.")
-    say(f"An effect is how far {run.task.effect_unit} would fall without that link, or with a usual value.")
-    if about["own_features"]:
-        say(f"Its own features decided {about['own_share']:.0%} of the prediction, and other nodes' the rest.")
-    say()
+    say(about["answer"])
+    _say_reasons(run, about)
+    if about["linked"]:
+        say(about["linked"])
+    if not run.target.names_links:
+        return None
+    say("\nA link's effect is how far the prediction would fall without it.")
     _say_neighbours(about["neighbours"], attention=attention or heads)
     if about["note"]:
         say(about["note"])

@@ -8,7 +8,7 @@ import typer
 from margat.cli import links
 from margat.cli.inputs import predict_inputs
 from margat.cli.kinds import or_for_links
-from margat.cli.opening import IdList, Only, TableFile, open_graph, open_inputs, sharing
+from margat.cli.opening import IdList, Only, TableFile, open_explainer, open_graph, open_inputs, sharing
 from margat.cli.options import AllLabels, Device, GraphOptions, Json, RunFolder, check_not_input, with_graph_options
 from margat.cli.output import emit, say, say_metrics, say_table, tell_notes
 from margat.errors import MargatError, warn
@@ -100,8 +100,9 @@ def review(
     def chosen(run: "Run", dataset: "Dataset") -> list[str] | None:
         return listed(run, dataset) if only else first_of_slices(run, dataset, top, class_name)
 
-    run, prepared = open_graph(folder, data, device, out, all_labels=all_labels, ids=chosen)
-    table, queue = ranked(run, prepared, waiting_rows(prepared, listed.ids, since, until), top, class_name)
+    explainer = open_explainer(folder, data, device, out, all_labels=all_labels, ids=chosen)
+    run, waiting = explainer.run, waiting_rows(explainer.prepared, listed.ids, since, until)
+    table, queue = ranked(explainer, waiting, top, class_name)
     write_table(table, out)
     name = None if queue.toward is None else run.task.group_names()[queue.toward]
     if not len(queue.nodes):

@@ -151,12 +151,13 @@ class NodeEstimator(Estimator[Run], ABC):
 
         Only the ids of `nodes` count, and only rows from `since` up to `until`. Each is a time, or an age such as "7d".
         """
+        from margat.analysis.explain import Explainer
         from margat.analysis.review import first_of_slices, review, waiting_rows
 
-        graph = self._run.dataset_of(graph, self._run.target.ask(as_of, nodes))
+        graph = self._run.dataset_of(graph, self._run.target.ask(as_of))
         nodes = first_of_slices(self._run, graph, top, class_name, as_of) if nodes is None else nodes
-        prepared = self._run.read(graph, all_labels=all_labels, ask=self._run.target.ask(as_of, nodes))
-        queue, _ = review(self._run, prepared, waiting_rows(prepared, nodes, since, until), top, class_name)
+        explainer = Explainer.reading(self._run, graph, self._run.target.ask(as_of, nodes), all_labels=all_labels)
+        queue, _ = review(explainer, waiting_rows(explainer.prepared, nodes, since, until), top, class_name)
         return self._output(queue, graph)
 
     def embed(self, graph: Source, *, as_of: Any = None) -> np.ndarray:
@@ -204,11 +205,14 @@ class NodeEstimator(Estimator[Run], ABC):
         self, graph: Source, node: Any, *, heads: bool = False, all_labels: bool = False, as_of: Any = None
     ) -> Frame:
         """A row for the node with this id, or `TABLE/ID`, and for each neighbour. `heads` adds the weights per head."""
+        from margat.analysis.explain import Explainer
         from margat.analysis.explanation_table import explain
 
-        ask = self._run.target.ask(as_of, self._run.target.entities_named(node))
-        prepared = self._run.read(graph := self._run.dataset_of(graph, ask), all_labels=all_labels, ask=ask)
-        return self._output(explain(self._run, prepared, node, heads=heads), graph)
+        run, graph = self._run, self._run.dataset_of(graph, self._run.target.ask(as_of))
+        explainer = Explainer.reading(
+            run, graph, run.target.ask(as_of, run.target.entities_named(node)), all_labels=all_labels
+        )
+        return self._output(explain(run, explainer.prepared, node, heads=heads, explainer=explainer), graph)
 
     def _analysis(self, graph: Source) -> "GraphAnalysis":
         from margat.analysis.graph_analysis import GraphAnalysis

@@ -3,6 +3,7 @@
 The key of a row to predict is its id. Any other is `TABLE/ID`, or `TABLE/row N` in a table with no ids.
 """
 
+import re
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,16 +15,18 @@ from margat.database.ids import find_node, graph_column, node_names
 from margat.database.index import Found, LinkIndex
 from margat.database.rows import Relation
 from margat.errors import MargatError
+from margat.features.cells import Cell
+from margat.inputs.nouns import table_name
 from margat.inputs.words import rounded, shown
 from margat.tables.columns.dates import as_iso
 from margat.tables.columns.ids import locate
-from margat.tables.formats.lines import ROW
-from margat.tables.names import find
+from margat.tables.names import find, fold
 from margat.tables.schemas import clock
 from margat.tables.schemas.schema import Schema
 from margat.tasks import Task
 
-_MOST_CELLS = 40
+_MOST_CELLS, _LONGEST_CELL = 40, 200
+_STAMP = re.compile(r"^(\d{4}-\d\d-\d\d)T(\d\d:\d\d:\d\d)(?:\.0+\b)?")  # which reads better with a space, and no zeros
 
 
 class Row(NamedTuple):
@@ -31,10 +34,6 @@ class Row(NamedTuple):
 
     place: int
     table: str | None = None
-
-
-def table_name(name: str) -> str:
-    return name.removesuffix(" (values)")
 
 
 def split_key(schema: Schema | None, key: Any) -> tuple[str | None, Any]:
@@ -50,6 +49,7 @@ class RowBook:
     def __init__(self, database: Database, quoted: set[tuple[str, str]] | None = None) -> None:
         self.database, self.links, self.schema, self.quoted = database, database.links, database.schema, quoted
         self._places = {table.name: place for place, table in enumerate(self.links.tables)}
+        self._spellings: dict[tuple[str, str], dict[str, str]] = {}
 
     @cached_property
     def _examples(self) -> dict[int, int]:
@@ -62,25 +62,30 @@ class RowBook:
     def node(self, node: int) -> Row:
         return Row(self._examples.get(node, node))
 
-    def subject_of(self, example: int) -> int:
-        """The node that it is about: its entity, or else itself."""
+    def subjects_of(self, examples: np.ndarray) -> np.ndarray:
+        """The nodes that they are about: their entities, or else themselves."""
         link = self.links.to_entity
-        return example if link is None else int(link.all_rows(np.array([example])).others[0])
+        return examples if link is None else link.all_rows(examples).others
 
     def is_predicted(self, row: Row) -> bool:
         return row.table is None and row.place < self.database.num_nodes
 
-    def rows_of(self, link: LinkIndex, found: Found) -> list[Row]:
-        """A table of edges has rows of its own. Any other link's are the nodes at its other end."""
-        if link.relation.table in self._places or link.topology is not None:
-            return [self.node(node) for node in found.others.tolist()]
-        return [Row(place, link.relation.table) for place in link.relation.rows[found.rows].tolist()]
+    def has_id(self, row: Row) -> bool:
+        """Or else only its place in a file."""
+        return row.table is None and (
+            self.is_predicted(row) or self.links.tables[self.links.node_type[row.place]].ids.dtype == pl.String
+        )
 
-    def parents_of(self, node: int) -> np.ndarray:
-        """The shared values that a row to predict has, and the other tables' rows that its columns name."""
-        links = [link for link in self.links.indexes_from(0) if link.other_type != 0]
-        parents = [link for link in links if link.is_to_one or link.tables[link.other_type].dating == "first use"]
-        return np.concatenate([np.empty(0, int), *(link.all_rows(np.array([node])).others for link in parents)])
+    def prefix_of(self, table: str) -> str:
+        """Of the keys of a table's rows."""
+        subject = self.links.tables[0 if self.links.to_entity is None else self.links.to_entity.other_type].name
+        return "" if table in (subject, self.schema and self.schema.main) else f"{table_name(table)}/"
+
+    def rows_of(self, link: LinkIndex, found: Found) -> tuple[np.ndarray, str | None]:
+        """The fields of their `Row`s. A table of edges has rows of its own, and any other link's are nodes."""
+        if link.relation.table in self._places or link.topology is not None:
+            return found.others, None
+        return link.relation.rows[found.rows], link.relation.table
 
     def relation_of(self, row: Row) -> tuple[Relation, int]:
         """Of a row of edges, and its place there."""
@@ -92,6 +97,9 @@ class RowBook:
 
     def table_of(self, row: Row) -> str:
         return row.table or self.links.tables[self.links.node_type[row.place]].name
+
+    def names(self, nodes: np.ndarray) -> list[str]:
+        return [shown(name) for name in node_names(self.database, nodes).cast(pl.String).to_list()]
 
     def keys(self, rows: list[Row]) -> list[str]:
         nodes = np.array([row.place for row in rows if row.table is None], np.int64)
@@ -140,51 +148,76 @@ class RowBook:
         is_named = bool({(table, column), (roles.late_of, column)} & self.quoted)
         return is_named or column in (roles.id, roles.time, *roles.links)
 
-    def _chosen(self, table: str) -> list[str]:
-        return sorted(column for owner, column in self.quoted or () if owner == table)
-
-    def cells(self, row: Row, most: int = _MOST_CELLS) -> dict[str, str]:
+    def told_columns(self, table: str) -> list[str]:
         """Unless others were chosen, those that the model may read: no label, and nothing that was known only later."""
-        if self.is_predicted(row):
-            row = Row(self.subject_of(row.place))
-        tables, name = self.database.tables, self.table_of(row)
-        if tables is None or tables.given.chunked or name not in tables.tables:
-            return {}
-        roles, table = tables.schema.tables[name], tables.tables[name]
-        place = row.place if row.table else row.place - int(self.links.starts[self._places[name]])
-        links = [] if row.table else list(roles.links)
-        columns = [
-            each
-            for each in dict.fromkeys([*roles.features, *self._chosen(name), *links, roles.time or ROW])
-            if each != ROW and each in table.frame and self.quotes(name, each)
-        ]
-        cells = {column: table.values(column)[int(place)] for column in columns[:most]}
-        texts = {
-            column: "" if cell is None or str(cell) == "\\N" else shown(str(cell), 200)
-            for column, cell in cells.items()
-        }
-        numbers = [column for column in texts if column in roles.features and roles.columns[column].type == "number"]
-        return texts | {column: rounded(texts[column], 8) or "" for column in numbers}
+        tables = self.database.tables
+        if tables is None or tables.given.chunked or table not in tables.tables:
+            return []
+        roles, chosen = tables.schema.tables[table], sorted(name for owner, name in self.quoted or () if owner == table)
+        columns = dict.fromkeys([*filter(None, [roles.time]), *roles.links, *chosen, *roles.features])
+        present = set(tables.tables[table].columns)
+        return [each for each in columns if each in present and self.quotes(table, each)][:_MOST_CELLS]
 
-    def in_brief(self, row: Row, most: int = 3) -> str:
-        """Its first few cells, or all that were chosen, but for its time and its links."""
-        roles = None if self.schema is None else self.schema.tables.get(self.table_of(row))
-        most = max(most, len(self._chosen(self.table_of(row))))
-        cells = [
-            (name, cell)
-            for name, cell in self.cells(row, 2 * most + 2).items()
-            if cell and roles and name not in (roles.time, *roles.links)
+    def texts(self, table: str, column: str, places: np.ndarray) -> list[str]:
+        """The cells at these places in one of the user's tables, as they were written. An empty one is ""."""
+        assert self.database.tables is not None
+        cells = self.database.tables.tables[table].values(column).gather(places)
+        if cells.dtype.is_nested():
+            return [shown(str(cell), _LONGEST_CELL) for cell in cells.to_list()]
+        form = self.database.tables.schema.tables[table].columns.get(column)
+        is_number, distinct = form is not None and form.type == "number", cells.drop_nulls().unique()
+        texts = [
+            "" if cell == "\\N" else shown(_STAMP.sub(r"\1 \2", str(cell)), _LONGEST_CELL)
+            for cell in distinct.to_list()
         ]
-        return ", ".join(f"{name} {shown(rounded(cell))}" for name, cell in cells[:most])
+        texts = [rounded(text, 8) for text in texts] if is_number else texts
+        return cells.replace_strict(distinct, texts, default="", return_dtype=pl.String).to_list()
+
+    def written(self, table: str, column: str, places: np.ndarray) -> list[str] | None:
+        """The same, or None where the tables are not at hand, as for a store."""
+        tables = self.database.tables
+        if tables is None or tables.given.chunked or column not in tables.tables[table].columns:
+            return None
+        return self.texts(table, column, places)
+
+    def spelling(self, cell: Cell) -> str:
+        """A category as the table has it, where a feature knows it in lower case."""
+        tables, key = self.database.tables, (cell.table, cell.column)
+        if tables is not None and key not in self._spellings and cell.column in tables.tables[cell.table].columns:
+            distinct = tables.tables[cell.table].values(cell.column).drop_nulls().unique(maintain_order=True)
+            self._spellings[key] = {fold(str(each)): str(each) for each in distinct.reverse().to_list()}
+        return self._spellings.get(key, {}).get(str(cell.value), str(cell.value))
+
+    def places_of(self, rows: list[Row]) -> tuple[str, np.ndarray]:
+        """Of rows of one table: the user's table that holds their cells, and their places in it."""
+        places = np.array([row.place for row in rows])
+        if rows[0].table is not None:
+            return rows[0].table, places
+        nodes = self.subjects_of(places) if self.is_predicted(rows[0]) else places
+        number = self.links.node_type[nodes[0]]
+        name = self.links.tables[number].name if number or self.schema is None else self.schema.main
+        return name, nodes - self.links.starts[number]
+
+    def cells(self, row: Row) -> dict[str, str]:
+        table, places = self.places_of([row])
+        return {column: self.texts(table, column, places)[0] for column in self.told_columns(table)}
+
+    def label_name(self) -> str | None:
+        """The column that is predicted, if there is one with a telling name."""
+        labels = self.schema.tables[self.schema.main].label if self.schema else []
+        return labels[0] if len(labels) == 1 and labels != ["label"] else None
 
     def class_name(self, task: Task, number: int) -> str:
         """A class such as 1 or true needs its column's name."""
-        name, labels = (
-            shown(task.group_names()[number]),
-            self.schema.tables[self.schema.main].label if self.schema else [],
-        )
+        name, column = shown(task.group_names()[number]), self.label_name()
         is_bare = name.isdecimal() or name.lower() in ("true", "false", "yes", "no")
-        return f"{labels[0]} = {name}" if is_bare and len(labels) == 1 and labels != ["label"] else name
+        return f"{column} = {name}" if is_bare and column else name
+
+    @property
+    def own_clock(self) -> str:
+        """The column that dates the rows to predict."""
+        roles = None if self.schema is None else self.schema.tables[self.schema.main]
+        return (roles and (roles.time or roles.split_by)) or "time"
 
     def clock_of(self, link: LinkIndex) -> tuple[float | None, str]:
         """A day's length in the times of a link's rows, if those are dates; and the column that holds them."""
@@ -203,8 +236,15 @@ class RowBook:
             unit = clock.stamp_unit(link.relation.times.at[:1000])
         return clock.TICKS.get(unit or ""), roles.time or "time"
 
-    def time_texts(self, link: LinkIndex, times: np.ndarray) -> list[str]:
-        day = self.clock_of(link)[0]
+    def times_of(self, rows: list[Row]) -> list[str] | None:
+        """Of nodes of one table, if that has times of its own on the examples' clock."""
+        is_dated = self.links.tables[self.links.node_type[rows[0].place]].dating == "own" and not self.is_predicted(
+            rows[0]
+        )
+        if not is_dated or self.links.times is None or self.schema is None or not self.links.timed:
+            return None
+        times, day = self.links.times.at[[row.place for row in rows]], self.schema.ticks_per_day
         if day is None:
-            return [f"{time:.12g}" for time in times]
-        return [text.replace("T", " ").removesuffix(":00") for text in as_iso(np.round(times / day * 86_400) / 86_400)]
+            return [f"{time:.12g}" if np.isfinite(time) else "" for time in times]
+        days = np.where(np.isfinite(times), np.round(times / day * 86_400) / 86_400, np.nan)
+        return as_iso(days).str.replace("T", " ").fill_null("").to_list()

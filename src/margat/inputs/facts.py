@@ -1,216 +1,318 @@
-"""One example's value of one input, with the rows behind it and what they are called.
+"""Some examples' values of one input, with the rows behind each and what they are called.
 
-Rows come from the `LinkIndex`, as of the example's time, so that a reason cites only what the example could see.
+`Facts` find the rows of all the examples at once, and a `Fact` is one example's share of them.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from margat.database import Database, Examples
-from margat.database.ids import node_names
-from margat.database.index import Found, LinkIndex, Way
+from margat.database.index import Found, LinkIndex
 from margat.database.ways import follow, read_for
 from margat.features.cells import Cell, edge_cells, is_of_edges
 from margat.features.label_inputs import LabelInputs
-from margat.inputs.book import Row, RowBook, table_name
-from margat.inputs.rows import Filter, end_cells
-from margat.inputs.words import Sentence, duration, shown, with_usual
+from margat.inputs.book import Row, RowBook
+from margat.inputs.nouns import Noun, ends_noun, noun_through, rows_noun, table_name
+from margat.inputs.reach import Reached, distinct_ends, earlier_rows, first_rows, latest_of
+from margat.inputs.rows import end_cells, window_starts
+from margat.inputs.words import Sentence, duration
 from margat.tasks import Task
 
-MOST_CITED = 5
+if TYPE_CHECKING:
+    from margat.inputs.input import Input
+
+Result = TypeVar("Result")
+
+MOST_CITED, EXAMPLES_CITED = 5, 3  # rows: where they make the figure, and where they only illustrate it
+_MOST_ROWS, _LEAST_ROWS = 2_000_000, 200  # that are looked at: for all the examples, and for each
 
 
 class Case(NamedTuple):
-    """An example that is being explained."""
+    """What is being explained."""
 
     book: RowBook
     task: Task
-    labels: LabelInputs
-    example: Examples
-
-
-def rows_along(links: tuple[LinkIndex, ...], example: Examples, window: float = np.inf) -> tuple[np.ndarray, Found]:
-    """The keys of the last link, and their rows."""
-    found = links[0].visible(example.rows, example.time)
-    if len(links) == 1:
-        return example.rows, links[0].within(found, example, window)
-    keys = np.unique(found.others)
-    return keys, links[-1].before(keys, example, window)
+    labels: LabelInputs  # that the model reads
+    given: LabelInputs  # all that the tables have
 
 
 def noun_of(link: LinkIndex, *, of_ends: bool) -> str:
-    """What a link's rows are called, or else the nodes at their other end."""
-    relation, other = link.relation, table_name(link.other_table)
+    """In one word: what a link's rows are called, or else the nodes at their other end."""
     if link.is_to_one:
-        return relation.roles[1]
-    if relation.table == link.other_table:  # rows that link to it by a column
-        is_clear = link.tables[0].asked or link.owner_type != link.other_type
-        return other if is_clear else f"{other} that have it as {relation.roles[1]}"
-    if relation.name == "edges":
-        way = ("outgoing ", "incoming ")[link.sides[0]] if len(link.sides) == 1 else ""
-        return way + ("neighbours" if of_ends else "links")
-    if not of_ends:
-        return link.name
-    return other if link.owner_type != link.other_type else f"neighbours in {link.name}"
+        return link.relation.roles[1]
+    return table_name(link.other_table) if of_ends else link.relation.table
 
 
-@dataclass(frozen=True)
-class Fact:
+def usual_of(values: np.ndarray) -> float:
+    """The median of those that are not empty."""
+    present = values[~np.isnan(values)]
+    return float(np.median(present)) if len(present) else np.nan
+
+
+@dataclass(frozen=True, eq=False)
+class Facts:
     case: Case
-    way: Way
-    column: Cell | None
-    filter: Filter
-    where: str
-    aggregate: int
-    window: float
-    value: float
-    usual: float  # its median in training
+    input: "Input"
+    examples: Examples
+    values: np.ndarray
+    peers: np.ndarray  # the same input's values for the examples that these are compared with
+    of_times: bool = False  # whether it is about when the rows came
+    results: dict[Any, Any] = field(default_factory=dict, init=False)
 
-    @property
-    def book(self) -> RowBook:
-        return self.case.book
+    def __iter__(self) -> Iterator["Fact"]:
+        return (Fact(self, place, value) for place, value in enumerate(self.values.tolist()))
 
-    @property
+    @cached_property
+    def usual(self) -> float:
+        return usual_of(self.peers)
+
+    @cached_property
     def database(self) -> Database:
-        return read_for(self.book.database, self.way)
+        return read_for(self.case.book.database, self.input.way)
+
+    # Its way
+
+    @cached_property
+    def links(self) -> tuple[LinkIndex, ...]:
+        return follow(self.case.book.database, self.input.way)
+
+    @cached_property
+    def is_through_a_column(self) -> bool:
+        """Whether its last step leads to one row, and so only gives each of the rows before it another column."""
+        return len(self.links) > 1 and self.links[-1].is_to_one and not self.is_of_entity
+
+    @cached_property
+    def is_near(self) -> bool:
+        return len(self.links) == 1 or self.is_through_a_column
+
+    @cached_property
+    def link(self) -> LinkIndex:
+        """That of the rows which it tells of."""
+        return self.links[0 if self.is_near else -1]
+
+    @cached_property
+    def is_of_entity(self) -> bool:
+        return self.links[0] is self.database.links.to_entity
+
+    @cached_property
+    def is_averaged(self) -> bool:
+        """Whether it is a mean over several nodes, each of which has rows of its own."""
+        return not self.is_near and not self.links[0].is_to_one
+
+    @cached_property
+    def is_of_late_cells(self) -> bool:
+        """Whether its rows are no rows of the user's, but some cells of theirs as those became known."""
+        schema, table = self.database.schema, self.link.relation.table
+        return schema is not None and table in schema.tables and schema.tables[table].late_of is not None
+
+    @cached_property
+    def has_rows(self) -> bool:
+        """Whether `reached` holds the rows that it is made of, and not only the nodes that lead to those."""
+        return self.is_near or (self.link.timed and not self.is_averaged)
+
+    @cached_property
+    def column(self) -> Cell | None:
+        cell = self.input.column
+        return cell if cell is None or not self.is_through_a_column else replace(cell, via=self.links[-1].step)
+
+    @cached_property
+    def of_ends(self) -> bool:
+        """Whether it reads the nodes at the rows' other ends, and not the rows."""
+        if self.column is None:
+            return self.is_through_a_column or (self.of_times and self.link.relation.times is None)
+        return not is_of_edges(self.database, self.link, self.column)
 
     # Its rows
 
     @cached_property
-    def links(self) -> tuple[LinkIndex, ...]:
-        return follow(self.book.database, self.way)
-
-    @property
-    def link(self) -> LinkIndex:
-        return self.links[-1]
-
-    @property
-    def _is_about_labels(self) -> bool:
-        return self.column is not None and self.column.part == "label"
-
-    @property
-    def _is_about_ends(self) -> bool:
-        """Whether it reads the nodes at the rows' other ends, and not the rows."""
-        cell = self.column
-        return not (cell is None or cell.part == "labelled" or cell.via or is_of_edges(self.database, self.link, cell))
+    def since(self) -> np.ndarray | None:
+        """When each example's window begins."""
+        if np.isinf(self.input.window) or self.examples.time is None:
+            return None
+        return window_starts(self.database, self.examples.time, self.input.window)
 
     @cached_property
-    def _keys_and_rows(self) -> tuple[np.ndarray, Found]:
-        keys, found = rows_along(self.links, self.case.example, self.window)
-        if self.filter == "question" and self.database.measures is not None:
-            return keys, found.only(~np.isnan(self.database.measures[found.others, self.aggregate]))
-        return keys, found.only(found.others != self.case.example.rows[0]) if self._is_about_labels else found
+    def has_whole_window(self) -> bool:
+        return self.since is None or bool(self.since.min() >= self.link.tables[self.link.other_type].start)
 
-    @property
-    def keys(self) -> np.ndarray:
-        return self._keys_and_rows[0]
+    @cached_property
+    def keys(self) -> Found:
+        """The nodes that the first link leads to."""
+        return distinct_ends(first_rows(self.links[0], self.examples))
 
-    @property
-    def found(self) -> Found:
-        return self._keys_and_rows[1]
+    @cached_property
+    def key_names(self) -> list[str]:
+        return self.case.book.names(self.keys.others)
 
+    @cached_property
+    def key_sizes(self) -> np.ndarray:
+        """With no time, `[keys, 2]`: how many rows of the last link each has, and to how many nodes those lead."""
+        nodes, places = self.keys.distinct_others
+        found = self.link.all_rows(nodes)
+        return np.stack([np.diff(found.pointer), np.diff(distinct_ends(found).pointer)], 1)[places]
+
+    @cached_property
+    def _first_counts(self) -> np.ndarray:
+        return np.diff(first_rows(self.links[0], self.examples).pointer)
+
+    def has_distinct_keys(self, place: int) -> bool:
+        """Whether a mean over an example's first rows is one over the nodes that they lead to."""
+        return bool(self._first_counts[place] == self.keys.pointer[place + 1] - self.keys.pointer[place])
+
+    def _counted(self, reached: Reached) -> Reached:
+        assert self.database.measures is not None
+        found = reached.found.only(~np.isnan(self.database.measures[reached.found.others, self.input.aggregate]))
+        return Reached(found, reached.counts - np.diff(reached.found.pointer - found.pointer))
+
+    @cached_property
+    def reached(self) -> Reached:
+        most = max(_LEAST_ROWS, _MOST_ROWS // max(1, len(self.examples)))
+        if not self.has_rows:
+            return latest_of(self.links[0], self.keys, most)
+        if self.is_near:
+            return latest_of(self.link, first_rows(self.link, self.examples), most)
+        assert self.examples.time is not None
+        reached = earlier_rows(self.keys, self.link, self.examples.time, most, self.since)
+        return self._counted(reached) if self.input.filter == "question" else reached
+
+    @cached_property
+    def bounds(self) -> list[int]:
+        return self.reached.found.pointer.tolist()
+
+    @cached_property
     def cells(self) -> np.ndarray:
-        """Of its column, for each of its rows."""
-        assert self.column is not None
-        if is_of_edges(self.database, self.link, self.column):
-            return edge_cells(self.database, self.link, [self.column], self.found.rows)[:, 0]
-        return end_cells(self.database, self.link, [self.column], self.found.others)[:, 0]
+        """Of its column, for each of the rows that were reached."""
+        cell, found = self.column, self.reached.found
+        if cell is None or not self.has_rows:
+            return np.zeros(len(found.rows))
+        if cell.part in ("measure", "picked", "code"):
+            assert self.database.measures is not None
+            measures = self.database.measures[found.others, self.input.aggregate]
+            return measures == int(cell.value) if cell.part == "picked" else measures
+        if not self.of_ends:
+            return edge_cells(self.database, self.link, [cell], found.rows)[:, 0]
+        return end_cells(self.database, self.link, [cell], found.others)[:, 0]
 
-    def latest_first(self) -> np.ndarray:
-        """The places of its rows."""
-        return np.argsort(self.link.times(self.found).at, kind="stable")[::-1]
+    @cached_property
+    def times(self) -> np.ndarray:
+        return self.link.times(self.reached.found).at
 
-    def cited(self, places: np.ndarray) -> list[Row]:
-        """The first few of its rows at these places."""
-        places = places[: 4 * MOST_CITED]
-        chosen = Found(np.array([0, len(places)]), self.found.rows[places], self.found.others[places])
-        if self._is_about_ends:
-            rows = [self.book.node(node) for node in chosen.others.tolist()]
-        else:
-            rows = self.book.rows_of(self.link, chosen)
-        return [row for row in dict.fromkeys(rows) if row != Row(int(self.case.example.rows[0]))][:MOST_CITED]
-
-    def latest_rows(self) -> list[Row]:
-        return self.cited(self.latest_first())
-
-    def last_row(self) -> list[Row]:
-        return self.cited(self.latest_first()[:1])
-
-    def first_row(self) -> list[Row]:
-        return self.cited(self.latest_first()[-1:])
+    @cached_property
+    def row_places(self) -> tuple[np.ndarray, str | None]:
+        found = self.reached.found
+        return (found.others, None) if self.of_ends or not self.has_rows else self.case.book.rows_of(self.link, found)
 
     # Their words
 
-    def named(self, nodes: np.ndarray) -> str:
-        """Some nodes that the first link leads to, by their ids if they are few."""
-        link = self.links[0]
-        kind = link.relation.roles[1] if link.is_to_one else table_name(link.other_table)
-        if link.other_type == 0:
-            kind = "neighbour"
-        names = [shown(name) for name in node_names(self.book.database, nodes[:3])]
-        return f"{kind} {' or '.join(names)}" if 0 < len(names) < 3 else f"its {noun_of(link, of_ends=True)}"
+    @cached_property
+    def clock(self) -> tuple[float | None, str]:
+        return self.case.book.clock_of(self.link)
 
     @cached_property
-    def noun(self) -> str:
-        """Of the rows, without "its" or "the"."""
-        first, last = self.links[0], self.link
-        noun = noun_of(last, of_ends=self._is_about_ends)
-        if first is self.database.links.to_entity and len(self.way) == 1:
-            return table_name(first.other_table)
-        if self._are_its_own:
-            return f"{noun} where {self.where}" if self.where else noun
-        if self._is_far_neighbours and first.relation.name == "edges":
-            return f"{noun_of(first, of_ends=True)}' neighbours"
-        if self._is_far_neighbours:
-            return f"neighbours' neighbours in {' and '.join(dict.fromkeys([first.name, last.name]))}"
-        if last.other_type == 0 and self._is_about_ends:
-            noun = last.tables[0].name
-        order = "earlier " if last.is_history else "other " * self._is_about_labels
-        return f"{order}{noun.replace('nodes', 'rows')} {'of' if last.is_to_one else 'with'} {self.named(self.keys)}"
+    def _narrowing(self) -> str:
+        """Which of the link's rows it reads."""
+        input, schema, measures = self.input, self.database.schema, self.database.measures
+        words = [f"where {input.where}"] if input.where else []
+        if input.filter == "question" and not input.where and input.column is None and measures is not None:
+            starts = self.database.links.starts[self.link.other_type :]
+            words += ["with a value"] * bool(np.isnan(measures[starts[0] : starts[1], input.aggregate]).any())
+        if self.since is not None and schema is not None and schema.asking is not None:
+            words.append(f"in the last {schema.asking.length_text(input.window).removeprefix('1 ')}")
+        return " ".join(words)
+
+    def _noun(self, key: str | None) -> Noun:
+        database = self.database
+        if self.is_near or self.is_of_entity:
+            return (ends_noun if self.of_ends else rows_noun)(database, self.link).narrowed(self._narrowing)
+        return noun_through(database, self.links[0], self.link, key, of_ends=self.of_ends)
+
+    def noun(self, place: int) -> Noun:
+        """Of one example's rows. It names the node that leads to them, if there is only one."""
+        key = None
+        if not (self.is_near or self.is_of_entity):
+            start, stop = self.keys.pointer[place : place + 2]
+            key = self.key_names[start] if stop - start == 1 else None
+        if key not in self.results:
+            self.results[key] = self._noun(key)
+        return self.results[key]
+
+
+def per_facts(function: Callable[[Facts], Result]) -> Callable[[Facts], Result]:
+    """For what all the examples' sentences share."""
+
+    @wraps(function)
+    def shared(facts: Facts) -> Result:
+        if function not in facts.results:
+            facts.results[function] = function(facts)
+        return facts.results[function]
+
+    return shared
+
+
+class Fact(NamedTuple):
+    of: Facts
+    place: int
+    value: float
 
     @property
-    def article(self) -> str:
-        return "its" if self._are_its_own or self._is_far_neighbours else "the"
+    def usual(self) -> float:
+        return self.of.usual
 
     @property
-    def _are_its_own(self) -> bool:
-        """Whether the rows link to the example itself, or to the entity that it stands for."""
-        return len(self.way) == 1 or self.links[0] is self.database.links.to_entity
+    def noun(self) -> Noun:
+        return self.of.noun(self.place)
 
     @property
-    def _is_far_neighbours(self) -> bool:
-        are_peers = all(link.other_type == 0 for link in self.links) and self._is_about_ends
-        return are_peers and not (self.link.is_history or self.link.is_to_one)
-
-    @property
-    def span(self) -> str:
-        return "" if np.isinf(self.window) else f" in the last {self.duration(self.window)}"
-
-    @property
-    def the_rows(self) -> str:
-        return f"{self.article} {self.noun}{self.span}"
+    def rows(self) -> Noun:
+        """The same, with a word where they are other rows' past."""
+        is_earlier = self.of.link.is_history and not (self.of.is_near or self.of.is_of_entity)
+        return self.noun.described("earlier") if is_earlier else self.noun
 
     def duration(self, length: float) -> str:
-        return duration(length, *self.book.clock_of(self.link))
+        return duration(length, *self.of.clock)
 
-    def of_own_cell(self) -> Sentence:
-        return with_usual(f"{self.column} is {shown(self.value)}", shown(self.value), shown(self.usual))
+    @property
+    def _span(self) -> slice:
+        return slice(*self.of.bounds[self.place : self.place + 2])
 
-    # Where it has no rows
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        """Of its rows."""
+        return int(self.of.reached.counts[self.place])
 
-    @cached_property
-    def _ever(self) -> Found:
-        return replace(self, window=np.inf).found
+    @property
+    def is_whole(self) -> bool:
+        """Whether the `cells` and the `times` are of all the rows that it is made of."""
+        span = self._span
+        return self.of.has_rows and span.stop - span.start == self.count
 
-    def absence(self, aside: str) -> Sentence:
-        if not len(self.keys):
-            return Sentence(f"no {noun_of(self.links[0], of_ends=False)}")
-        if (time := self.case.example.time) is not None and len(self._ever.rows):
-            return Sentence(f"no {self.noun} for {self.duration(time[0] - self.link.times(self._ever).at.max())}")
-        return Sentence(f"no {self.noun}{self.span}", aside)
+    @property
+    def cells(self) -> np.ndarray:
+        return self.of.cells[self._span]
 
-    def last_row_ever(self) -> list[Row]:
-        return self.book.rows_of(self.link, self._ever)[-1:]
+    @property
+    def times(self) -> np.ndarray:
+        return self.of.times[self._span]
+
+    def cited(self, places: np.ndarray | slice) -> list[Row]:
+        """Its rows at these places, which are in order of time."""
+        rows, table = self.of.row_places
+        chosen = dict.fromkeys(rows[self._span][places].tolist())
+        return [Row(each, table) for each in chosen] if table else list(map(self.of.case.book.node, chosen))
+
+    def latest_rows(self) -> list[Row]:
+        return self.cited(slice(None, -EXAMPLES_CITED - 1, -1))
+
+    def last_row(self) -> list[Row]:
+        return self.cited(slice(-1, None))
+
+    def first_row(self) -> list[Row]:
+        return self.cited(slice(1)) if self.is_whole else []
+
+    def of_silence(self, sentence: Sentence | None) -> Sentence | None:
+        """However it is put, that no rows have come is one reason."""
+        return sentence and sentence._replace(gist=(self.of.input.way, self.of.input.where, "silence"))

@@ -1,20 +1,22 @@
 """An `Input` describes one number about an example: a statistic of the rows that a way through the links reaches."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from math import inf, isnan
+from math import inf
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import TypeAdapter
 
+from margat.database import Database, Examples
 from margat.database.index import Way
 from margat.features.cells import Cell, Feature
 from margat.inputs.book import Row
-from margat.inputs.facts import Case, Fact
-from margat.inputs.rows import Filter, Rows, window_starts
-from margat.inputs.words import Sentence, count_text
+from margat.inputs.column_words import is_private, of_private
+from margat.inputs.facts import Case, Fact, Facts
+from margat.inputs.rows import Filter, Rows
+from margat.inputs.words import Sentence
 
 if TYPE_CHECKING:
     from margat.inputs.query.groups import Groups
@@ -30,14 +32,19 @@ class Statistic:
     words: str = ""  # what it is, for any example: with {rows}, and any {column} or {answer}, to fill in
     sql: "Callable[[Any, Any, float], Term] | None" = None  # the same from a query's `Groups`, a column and a window
     topic: str = ""  # inputs of one way and one topic say the same thing. By default it is their column.
-    sentence: Callable[[Fact], Sentence] | None = None  # without one, another input of its topic speaks for it
+    # Without a sentence, or where it gives none, an input that moves with it speaks for it.
+    sentence: Callable[[Fact], Sentence | None] | None = None
     rows: Callable[[Fact], list[Row]] = Fact.latest_rows  # that the sentence cites
+    plainer: "Callable[[Input, Database], Input | None] | None" = (
+        None  # an input that a reader can check, to speak for it
+    )
     across: Literal["mean", "least", "greatest"] = "mean"  # of the neighbours, each of which has its own rows
     fades: bool = False  # whether its window is no limit, but the age at which a row is worth 1/e
     learned: bool = False  # whether a model of the run gives it, so that no query can
 
 
 STATISTICS: dict[str, Statistic] = {}
+_OF_TIMES = ("gap", "since first", "since last")  # topics
 
 
 def statistic(name: str, **fields: Any) -> Callable[[Computation], Computation]:
@@ -103,31 +110,30 @@ class Input:
             raise rows.lacks(self.statistic)
         return write(rows, self.column, self.window)
 
-    def about(self, case: Case, value: float, usual: float) -> Fact:
-        """One example's `value` of it, which `sentence` and `rows` then tell of."""
-        window = inf if STATISTICS[self.statistic].fades else self.window
-        if window < inf and (time := case.example.time) is not None:
-            window = float((time - window_starts(case.book.database, time, window))[0])
-        return Fact(case, self.way, self.column, self.filter, self.where, self.aggregate, window, value, usual)
+    def speaker(self, database: Database) -> "Input | None":
+        """The input whose sentence tells of this one, which is mostly itself."""
+        plainer = STATISTICS[self.statistic].plainer
+        speaker = self if plainer is None else plainer(self, database)
+        if speaker is None or not speaker.way or STATISTICS[speaker.statistic].sentence is None:
+            return None
+        return speaker if speaker.column is None else replace(speaker, column=replace(speaker.column, read="as it is"))
 
-    def sentence(self, fact: Fact) -> Sentence:
-        if not self.way:
-            return fact.of_own_cell()
-        if not len(fact.found.rows):
-            return fact.absence(f"usually {count_text(fact.usual)}" if self.statistic == "count" else "")
-        if (sentence := STATISTICS[self.statistic].sentence) is None:
-            subject = self.subject or STATISTICS[self.statistic].topic
-            what = {"count": "number", "quantity": "amounts", "doubt": "doubt in the links"}.get(subject, "timing")
-            return Sentence(f"the {self.column.title if self.column and not subject else what} of {fact.the_rows}")
-        if self.column is None and isnan(fact.value):
-            return Sentence(f"too few {fact.noun}{fact.span} to show a rhythm")
-        return sentence(fact)
+    def about(self, case: Case, examples: Examples, values: np.ndarray, peers: np.ndarray) -> Facts:
+        """Some examples' `values` of a `speaker`, beside those of their `peers`."""
+        return Facts(case, self, examples, values, peers, STATISTICS[self.statistic].topic in _OF_TIMES)
+
+    def sentence(self, fact: Fact) -> Sentence | None:
+        """One fact and what is usual. None if nothing true and plain can be said."""
+        write = STATISTICS[self.statistic].sentence
+        sentence = None if write is None else write(fact)
+        if sentence is None or sentence.gist or self.column is None or self.reads_labels:
+            return sentence
+        sentence = of_private(fact) if is_private(fact.of) else sentence
+        return sentence._replace(gist=(self.way, self.column.table, self.column.title))  # a column is one reason
 
     def rows(self, fact: Fact) -> list[Row]:
         """Those that the sentence cites. The example could see them all."""
-        if not self.way:
-            return []
-        return STATISTICS[self.statistic].rows(fact) if len(fact.found.rows) else fact.last_row_ever()
+        return STATISTICS[self.statistic].rows(fact)
 
 
 class Offer(NamedTuple):

@@ -14,6 +14,9 @@ from margat.tables.schemas import clock
 from margat.tables.schemas.options import time_text
 from margat.tables.schemas.pair_list import End, PairTable, pair_times, read_pairs
 
+# What makes a column the targets' names. In a real shop, a few rows of a product have a remark in place of its name.
+_AGREEING, _DISTINCT = 0.9, 0.5
+
 
 def _ends(graph: LinkGraph) -> tuple[End, End]:
     tables, (first, second) = graph.database.links.tables, graph.links.roles
@@ -44,6 +47,36 @@ def find_sources(graph: LinkGraph, ids: Any) -> np.ndarray:
 def find_targets(graph: LinkGraph, ids: pl.Series) -> np.ndarray:
     """They must all be known."""
     return locate(_ends(graph)[1].ids, ids).to_numpy() + graph.targets.start
+
+
+def _names_in(cells: pl.Series, targets: np.ndarray, count: int) -> pl.Series | None:
+    """Each target's commonest cell, if nearly all its rows agree and most targets differ. No address is a name."""
+    rows = pl.DataFrame({"target": targets, "name": cells}).filter(pl.col("target") >= 0).drop_nulls()
+    commonest = rows.group_by("target", "name").len().sort("len", "name").unique("target", keep="last")
+    names = commonest["name"]
+    if not len(rows) or commonest["len"].sum() < _AGREEING * len(rows) or names.n_unique() <= _DISTINCT * len(names):
+        return None
+    if (
+        names.str.contains("@").sum() > 0.1 * len(names)
+        or names.str.contains(r"^[^\d]*\p{L}{2}").sum() < len(names) / 2
+    ):
+        return None
+    return pl.repeat(None, count, dtype=pl.String, eager=True).scatter(commonest["target"], names)
+
+
+def target_names(graph: LinkGraph) -> tuple[str, pl.Series] | None:
+    """Where the targets are things of another table, such as products: a column with a name for each, and those."""
+    tables, count = graph.database.tables, len(graph.targets)
+    if tables is None or tables.link_rows is None or tables.given.chunked or not graph.has_two_tables:
+        return None
+    for name, targets in ((graph.asked.tables[1], np.arange(count)), (graph.asked.table, tables.link_rows.ends[1])):
+        table, roles = tables.tables[name], tables.schema.tables[name]
+        for column in (each for each in table.columns if each not in roles.named_columns):
+            if (cells := table.values(column)).dtype == pl.String and (
+                names := _names_in(cells, targets, count)
+            ) is not None:
+                return column, names
+    return None
 
 
 def pairs_in(graph: LinkGraph, given: Any, role: str) -> tuple[PairTable, np.ndarray, np.ndarray]:

@@ -1,82 +1,40 @@
-"""Why a pair scores as it does: a sentence for each topic that raises its score, the strongest first."""
+"""Why a pair scores as it does: a sentence for each topic that raises its score, the strongest first.
+
+The subject of every sentence is the pair's target.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from margat.database import Examples
+from margat.inputs.nouns import Noun, noun_of_table
+from margat.inputs.words import count_text, listed, shown
 from margat.links import inputs as topics
-from margat.links.graph import LinkGraph, Views
+from margat.links.graph import Views
 from margat.links.inputs import Inputs
 from margat.links.scorer import Scorer
-from margat.links.walks import HUB
 
 _LEAST_EFFECT, _MOST_REASONS = 0.05, 3  # in the logit
 _ALIKE = 0.3  # a cosine from which two cells are called alike
 _CHUNK = 20_000
+_MOST_COMPARED = 10_000  # targets, among which the usual count of links is found
+_LINKS, _DAYS, _OCCASIONS = Noun("link", "links"), Noun("day", "days"), Noun("occasion", "occasions")
 
 
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'s' * (count != 1)}"
+class _End(NamedTuple):
+    """One of some `Views`."""
+
+    node: int
+    time: float
+    hidden: int
 
 
-def _among(graph: LinkGraph, nodes: np.ndarray) -> str:
-    named = " and ".join(name[:80] for name in graph.names(nodes[:2]).cast(str))
-    return f", among them {named}" if len(nodes) > 2 else f": {named}"
-
-
-def _neighbours(graph: LinkGraph, view: Views) -> np.ndarray:
-    others = graph.index.earlier(view.nodes, view.times).others
-    return np.unique(others[others != view.hidden[0]])
-
-
-def shared_neighbours(graph: LinkGraph, source: Views, target: Views) -> str | None:
-    shared = np.intersect1d(_neighbours(graph, source), _neighbours(graph, target))
-    rarest = shared[np.argsort(graph.index.count_before(shared, np.full(len(shared), source.times[0])), kind="stable")]
-    return f"shares {counted(len(shared), 'neighbour')}{_among(graph, rarest)}" if len(shared) else None
-
-
-def _own_past(graph: LinkGraph, source: Views, target: Views) -> str | None:
-    assert graph.events is not None and graph.events.times is not None
-    found, asked, sentences = graph.event_index.earlier(source.nodes, source.times), graph.asked, []
-    rows = np.unique(found.rows[found.others == target.nodes[0]])
-    is_sent = (graph.events.ends[0, rows] == source.nodes[0]) | (not graph.links.oriented)
-    for verb, chosen in (("linked to it", rows[is_sent]), ("had a link from it", rows[~is_sent])):
-        if len(chosen):
-            often = f"on {counted(len(chosen), 'day')}" if asked.burst == asked.day else counted(len(chosen), "time")
-            age = asked.length_text(source.times[0] - graph.events.times.at[chosen].max(), rounded=True)
-            sentences.append(f"{verb} {often}, last {age} ago")
-    return ", and ".join(sentences) or None
-
-
-def _longer_paths(graph: LinkGraph, source: Views, target: Views, distance: float) -> str | None:
-    theirs = _neighbours(graph, target)
-    theirs = theirs[theirs != source.nodes[0]][-4 * HUB :]
-    found = graph.index.earlier(theirs, np.full(len(theirs), source.times[0]))
-    is_shared = np.isin(found.others, _neighbours(graph, source)) & (found.others != target.nodes[0])
-    counts = np.bincount(found.owners[is_shared], minlength=len(theirs))
-    similar = theirs[np.argsort(-counts / np.sqrt(np.diff(found.pointer)), kind="stable")[: np.count_nonzero(counts)]]
-    if len(similar):
-        return f"is linked to {counted(len(similar), 'other')} with links in common{_among(graph, similar)}"
-    return f"is {distance:.0f} steps away" if distance > 2 else None
-
-
-def _alike(values: dict[str, float]) -> str | None:
-    cosines = {name.removeprefix("like in "): value for name, value in values.items() if name.startswith("like in ")}
-    if alike := sorted((name for name in cosines if cosines[name] > _ALIKE), key=lambda name: -cosines[name]):
-        named = [name for name in alike if name != "all columns"]
-        return f"is alike in {' and '.join(named[:2])}" if named else "has similar columns"
-    if values["near and own"] > _ALIKE:
-        return "has columns like those of the source's other links"
-    return "is linked to others with columns like the source's" if values["links of alike nodes"] > 0 else None
-
-
-def _popular(graph: LinkGraph, span: float, values: dict[str, float], usual: dict[str, float]) -> str | None:
-    name, when = "links", ""
-    if graph.dated:
-        name = f"events {len(graph.indexes_by_way) - 1} in span 1"
-        when = f" in the last {graph.asked.length_text(span, rounded=True)}"
-    if values[name] <= usual[name]:
-        return None
-    return f"has {counted(values[name], 'link')}{when} (usually {usual[name]:,.0f})"
+def _ends(views: Views) -> Iterator[_End]:
+    return map(_End, *(each.tolist() for each in views))
 
 
 def _effects(scorer: Scorer, inputs: Inputs) -> dict[str, np.ndarray]:
@@ -91,36 +49,145 @@ def _effects(scorer: Scorer, inputs: Inputs) -> dict[str, np.ndarray]:
     return {topic: with_only(topic) - plain for topic in dict.fromkeys(of_topic.tolist()) if topic != topics.SOURCE}
 
 
-def _of_pair(scorer: Scorer, topic: str, source: Views, target: Views, inputs: Inputs, pair: int) -> str | None:
-    graph = scorer.graph
-    places = {name: place for place, (each, name) in enumerate(inputs.names) if each == topic}
-    values, usual = (
-        {name: float(row[place]) for name, place in places.items()} for row in (inputs.x[pair], scorer.ranker.usual)
-    )
-    if topic == topics.PAST:
-        return _own_past(graph, source, target)
-    if (is_loop := source.nodes[0] == target.nodes[0]) or topic == topics.ITSELF:
-        return "is the source itself" if is_loop and topic == topics.ITSELF else None
-    if topic == topics.SHARED:
-        return shared_neighbours(graph, source, target)
-    if topic == topics.SIMILAR:
-        return _longer_paths(graph, source, target, values["distance"])
-    return _alike(values) if topic == topics.ALIKE else _popular(graph, scorer.reader.spans[1], values, usual)
+class _Sentences:
+    """What it works out for a source or a target is kept, since many pairs share each."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self.graph, self.span, database = scorer.graph, scorer.reader.spans[1], scorer.graph.database
+        self.rows, self.sources = (
+            noun_of_table(database, name) for name in (self.graph.links.table, self.graph.asked.tables[0])
+        )
+        is_named = self.graph.has_two_tables and " " not in self.sources.one and self.sources.one != "row"
+        self.source = f"this {self.sources.one}" if is_named else "the source"
+        self._neighbours, self._events = lru_cache(1 << 13)(self._find_neighbours), lru_cache(16)(self._find_events)
+        self._in_common, self._usual = lru_cache(16)(self._count_in_common), lru_cache(1 << 10)(self._find_usual)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return self.graph.names(np.arange(self.graph.size)).cast(pl.String).to_list()
+
+    def _among(self, nodes: np.ndarray) -> str:
+        named = listed([shown(self._names[node], 80) for node in nodes[:2].tolist()])
+        return f", among them {named}" if len(nodes) > 2 else f": {named}"
+
+    def _find_neighbours(self, end: _End) -> np.ndarray:
+        others = self.graph.index.earlier(np.array([end.node]), np.array([end.time])).others
+        return np.unique(others[others != end.hidden])
+
+    def _degrees(self, nodes: np.ndarray, time: float) -> np.ndarray:
+        return self.graph.index.count_before(nodes.astype(np.int64), np.full(len(nodes), time))
+
+    def of_shared(self, source: _End, target: _End) -> str | None:
+        shared = np.intersect1d(self._neighbours(source), self._neighbours(target), assume_unique=True)
+        if not len(shared):
+            return None
+        rarest = shared[np.argsort(self._degrees(shared, source.time), kind="stable")]
+        return (
+            f"it shares {Noun('neighbour', 'neighbours').counted(len(shared))} with {self.source}{self._among(rarest)}"
+        )
+
+    def _find_events(self, end: _End) -> tuple[np.ndarray, np.ndarray]:
+        found = self.graph.event_index.earlier(np.array([end.node]), np.array([end.time]))
+        return found.rows, found.others
+
+    def of_past(self, source: _End, target: _End) -> str | None:
+        graph, asked, (rows, others), sentences = self.graph, self.graph.asked, self._events(source), []
+        assert graph.events is not None and graph.events.times is not None
+        rows = np.unique(rows[others == target.node])
+        is_sent = (graph.events.ends[0, rows] == source.node) | (not graph.links.oriented)
+        has_direction = graph.links.oriented and not graph.has_two_tables
+        for way, chosen in (("from" if has_direction else "with", rows[is_sent]), ("to", rows[~is_sent])):
+            if len(chosen):
+                often = (_DAYS if asked.burst == asked.day else _OCCASIONS).counted(len(chosen))
+                age = asked.length_text(source.time - graph.events.times.at[chosen].max(), rounded=True)
+                last = f"{'the last ' * (len(chosen) > 1)}{age} ago"
+                sentences.append(f"it had {self.rows.many} {way} {self.source} on {often}, {last}")
+        return "; ".join(sentences) or None
+
+    def _count_in_common(self, source: _End) -> np.ndarray:
+        """For every node: how many of its neighbours are the source's too."""
+        ours = self._neighbours(source)
+        return np.bincount(
+            self.graph.index.earlier(ours.astype(np.int64), np.full(len(ours), source.time)).others,
+            minlength=self.graph.size,
+        )
+
+    def of_paths(self, source: _End, target: _End, distance: float) -> str | None:
+        theirs = self._neighbours(target)
+        theirs = theirs[theirs != source.node]
+        counts = self._in_common(source)[theirs] - (target.node in self._neighbours(source))  # which they all have
+        similar, counts = theirs[counts > 0], counts[counts > 0]
+        if not len(similar):
+            return f"it is {distance:.0f} steps away from {self.source}" if distance > 2 else None
+        similar = similar[np.argsort(-counts / np.sqrt(self._degrees(similar, source.time)), kind="stable")]
+        others = self.sources if self.source != "the source" else Noun("other", "others")
+        alike = f"{others.counted(len(similar))} with links in common with {self.source}"
+        return f"it is linked to {alike}{self._among(similar)}"
+
+    def of_columns(self, values: dict[str, float]) -> str | None:
+        cosines = {
+            name.removeprefix("like in "): value for name, value in values.items() if name.startswith("like in ")
+        }
+        if alike := sorted((name for name in cosines if cosines[name] > _ALIKE), key=lambda name: -cosines[name]):
+            named = [name for name in alike if name != "all columns"]
+            return f"it is like {self.source} in {listed(named[:2]) if named else 'its columns'}"
+        if values["near and own"] > _ALIKE:
+            return f"it is like those that {self.source} is linked to, in its columns"
+        return (
+            f"it is linked to others whose columns are like those of {self.source}"
+            if values["links of alike nodes"] > 0
+            else None
+        )
+
+    def _find_usual(self, time: float) -> float:
+        """The median, among the targets of that time, of what `of_popularity` counts."""
+        graph, nodes = self.graph, self.graph.existing(self.graph.targets, time)
+        nodes = nodes[:: 1 + len(nodes) // _MOST_COMPARED]
+        if not graph.dated:
+            return float(np.median(self._degrees(nodes, time)))
+        now, before = (
+            graph.indexes_by_way[-1].count_before(nodes, np.full(len(nodes), each)) for each in (time, time - self.span)
+        )
+        return float(np.median(now - before)) if len(nodes) else 0.0
+
+    def of_popularity(self, target: _End, values: dict[str, float]) -> str | None:
+        graph, usual = self.graph, self._usual(target.time)
+        count = values[f"events {len(graph.indexes_by_way) - 1} in span 1" if graph.dated else "links"]
+        if count <= usual:
+            return None
+        if not graph.dated:
+            return f"it has {_LINKS.counted(count)} (usually {count_text(usual)})"
+        span = graph.asked.length_text(self.span, rounded=True).removeprefix("1 ")
+        return f"it got {_LINKS.counted(count)} in the last {span} (usually {count_text(usual)})"
+
+    def of_topic(self, topic: str, source: _End, target: _End, values: dict[str, float]) -> str | None:
+        if topic == topics.PAST:
+            return self.of_past(source, target)
+        if (is_loop := source.node == target.node) or topic == topics.ITSELF:
+            return "it is the source itself" if is_loop and topic == topics.ITSELF else None
+        if topic == topics.SHARED:
+            return self.of_shared(source, target)
+        if topic == topics.SIMILAR:
+            return self.of_paths(source, target, values["distance"])
+        return self.of_columns(values) if topic == topics.ALIKE else self.of_popularity(target, values)
 
 
 def reasons_for(scorer: Scorer, pairs: Examples) -> list[str]:
-    reasons = []
+    reasons, sentences = [], _Sentences(scorer)
     for start in range(0, len(pairs), _CHUNK):
         some = pairs[np.arange(start, min(len(pairs), start + _CHUNK))]
-        inputs, views = scorer.reader.inputs(some), scorer.graph.views(some)
+        inputs, (sources, targets) = scorer.reader.inputs(some), scorer.graph.views(some)
         effects = _effects(scorer, inputs)
-        for pair in range(len(some)):
-            source, target = (each.take(slice(pair, pair + 1)) for each in views)
-            ranked = sorted(((effect[pair], topic) for topic, effect in effects.items()), reverse=True)
-            found = [
-                _of_pair(scorer, topic, source, target, inputs, pair)
-                for effect, topic in ranked
-                if effect > _LEAST_EFFECT
-            ]
-            reasons.append("; ".join(list(filter(None, found))[:_MOST_REASONS]) or "nothing speaks for it")
+        places = {
+            topic: {name: place for place, (each, name) in enumerate(inputs.names) if each == topic}
+            for topic in effects
+        }
+        by_pair = np.stack(list(effects.values()), 1).tolist()
+        for source, target, row, sizes in zip(_ends(sources), _ends(targets), inputs.x, by_pair, strict=True):
+            found, values = list[str](), row.tolist()
+            for effect, topic in sorted(zip(sizes, effects, strict=True), reverse=True):
+                if effect > _LEAST_EFFECT and len(found) < _MOST_REASONS:
+                    named = {name: values[place] for name, place in places[topic].items()}
+                    found += filter(None, [sentences.of_topic(topic, source, target, named)])
+            reasons.append("; ".join(found) or "nothing speaks for it")
     return reasons

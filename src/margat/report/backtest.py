@@ -3,17 +3,28 @@
 import io
 import textwrap
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import polars as pl
 from matplotlib.figure import Figure
 
 from margat import _files
-from margat.report.figures import STYLE
+from margat.report.charts import COLOURS
 from margat.tables.formats.writing import check_destination
 from margat.tasks import METRIC_NAMES
 
 PLOTS = (".png", ".svg")
+STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "margat",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": f"cycler(color={COLOURS})",
+    "legend.frameon": False,
+}
 
 
 def check_plot(path: Path) -> None:

@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from margat.analysis.graph_analysis import GraphAnalysis
+from margat.analysis.linked_rows import LinkedRows
 from margat.database import Database
 from margat.errors import MargatError, choices
+from margat.inputs import compute
+from margat.inputs.book import RowBook
 from margat.models.leaks import column_name
 from margat.tables.names import find
 from margat.tables.split_names import TEST
@@ -39,6 +43,16 @@ def named_columns(database: Database, names: str | Sequence[str]) -> set[tuple[s
     return found
 
 
+def always_told(database: Database) -> set[tuple[str, str]]:
+    """Besides ids and times: the dates of a timeline's rows, and the numbers that a question is about."""
+    told, schema = set(LinkedRows(RowBook(database)).date_columns.items()), database.schema
+    if schema is None or schema.asking is None:
+        return told
+    numbers = {name for name, form in schema.asking.formats.items() if form.type == "number"}
+    columns = ((table, column) for table, roles in schema.tables.items() for column in roles.columns)
+    return told | {(table, column) for table, column in columns if f"{table}.{column}" in numbers}
+
+
 def _shuffled(database: Database, table: str, places: list[int]) -> Database:
     """With the features at these `places` dealt at random among one table's rows."""
     x, number = database.x, [each.name for each in database.links.tables].index(table)
@@ -50,20 +64,43 @@ def _shuffled(database: Database, table: str, places: list[int]) -> Database:
     return replace(database, features=mixed.sorted_indices() if sparse.issparse(mixed) else np.ascontiguousarray(mixed))
 
 
-def _helps_on_new_rows(analysis: GraphAnalysis, table: str, column: str) -> bool:
-    """By a paired test: whether test labels are predicted worse once it is shuffled. Others have shaped the model."""
-    run, database, examples = analysis.run, analysis.database, analysis.examples
-    rows = np.flatnonzero(examples.flags(TEST))
-    rows = rows[:: 1 + len(rows) // _MOST_ROWS]
-    if database.encoder is None or table in database.encoder.edge_tables or not len(rows):
-        return False
-    features = database.encoder.features[table]
-    places = [each.place for each in features if each.cell.column == column]
-    shuffled = run.encoded(_shuffled(database, table, places), analysis.encoded.known_labels)
-    before, after = (
-        run.task.nonconformity(run.outputs(each, rows), examples.labels[rows]) for each in (analysis.encoded, shuffled)
-    )
-    return bool((after - before).sum() > _CLEAR * np.linalg.norm(after - before))
+class _Trial:
+    """Whether test labels are predicted worse once a column is shuffled. The others have shaped the model."""
+
+    def __init__(self, analysis: GraphAnalysis) -> None:
+        rows = np.flatnonzero(analysis.examples.flags(TEST))
+        self.analysis, self.run = analysis, analysis.run
+        self.examples = analysis.examples[rows[:: 1 + len(rows) // _MOST_ROWS]]
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return compute(self.run.used_inputs, self.analysis.database, self.examples, self.analysis.encoded.known_labels)
+
+    def _outputs_without(self, table: str, column: str) -> np.ndarray | None:
+        run, analysis = self.run, self.analysis
+        if not run.blend.reads_inputs_alone:
+            places = [each.place for each in analysis.database.encoder.features[table] if each.cell.column == column]
+            shuffled = run.encoded(_shuffled(analysis.database, table, places), analysis.encoded.known_labels)
+            return run.outputs(shuffled, self.examples.rows)
+        # It is then enough to deal out the inputs that read its cells. A count of different values reads none.
+        cells = [each.column for each in run.used_inputs]
+        reads = [cell is not None and cell.key[:2] == (table, column) and cell.part != "code" for cell in cells]
+        if not any(reads):
+            return None
+        values = np.where(reads, np.random.default_rng(0).permutation(self._values), self._values)
+        return run.outputs_of_inputs(values, self.examples)
+
+    def helps(self, table: str, column: str) -> bool:
+        """By a paired test."""
+        encoder, labels = self.analysis.database.encoder, self.examples.labels
+        if encoder is None or table in encoder.edge_tables or not len(labels):
+            return False
+        if (without := self._outputs_without(table, column)) is None:
+            return False
+        before, after = (
+            self.run.task.nonconformity(each, labels) for each in (self.analysis.outputs[self.examples.rows], without)
+        )
+        return bool((after - before).sum() > _CLEAR * np.linalg.norm(after - before))
 
 
 def columns_that_matter(analysis: GraphAnalysis, shares: dict[str, float]) -> set[tuple[str, str]]:
@@ -85,5 +122,5 @@ def columns_that_matter(analysis: GraphAnalysis, shares: dict[str, float]) -> se
                 to_prove.append((share, table, column))
             else:
                 found.add((table, column))
-    greatest = sorted(to_prove, reverse=True)[:_MOST_SHUFFLED]
-    return found | {(table, column) for _, table, column in greatest if _helps_on_new_rows(analysis, table, column)}
+    greatest, trial = sorted(to_prove, reverse=True)[:_MOST_SHUFFLED], _Trial(analysis)
+    return found | {(table, column) for _, table, column in greatest if trial.helps(table, column)}

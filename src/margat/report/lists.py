@@ -1,143 +1,63 @@
-"""The page's lists: the queue, the largest misses, and the labels and links that are in doubt."""
+"""The page's lists: the queue, and the largest misses."""
 
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from margat.analysis.audit import MEANING, EdgeScores, audit_table, edge_scores, for_task
-from margat.analysis.explain import Reason
 from margat.analysis.graph_analysis import GraphAnalysis
-from margat.analysis.label_noise import DOUBTFUL
-from margat.analysis.labels import audit_labels
 from margat.analysis.review import Queue, sides
+from margat.analysis.wording import Reason
 from margat.inputs.book import Row
-from margat.inputs.facts import MOST_CITED
-from margat.inputs.words import shown
-from margat.report.views import Views, clipped
+from margat.inputs.words import chance_text, figure
+from margat.report.page_data import clipped
+from margat.report.views import Views
 from margat.tasks import Numbers
 
-_MOST_AUDITED, _MOST_LISTED = 500_000, 15
+MOST_LISTED = 15
 _CITED = 3  # rows of each reason
-_SUSPECT = 0.5
-_WORK = 400_000  # for the reasons of each node; see `Explainer`
 
 
-def _entry(views: Views, node: int, reasons: list[Reason], **facts: Any) -> dict[str, Any]:
-    (key,) = views.cite([Row(node)])
+def entry(views: Views, node: int, reasons: list[Reason], **facts: Any) -> dict[str, Any]:
+    analysis, (key,) = views.analysis, views.book.keys([Row(node)])
+    views.open(np.array([node]))
     worded = [
-        (heading, [(each.text, views.cite(each.rows[:_CITED])) for each in own])
-        for heading, own in sides(views.analysis.task, reasons)
+        (heading, [(each.text, views.cite(list(filter(views.book.has_id, each.rows))[:_CITED])) for each in own])
+        for heading, own in sides(analysis.task, reasons)
     ]
-    return {
-        "id": key,
-        "prediction": clipped(views.analysis.text(views.analysis.decided[[node]]))[0],
-        "reasons": worded,
-        **facts,
-    }
+    return {"id": key, "prediction": clipped(analysis.text(analysis.decided[[node]]))[0], "reasons": worded, **facts}
 
 
-def queue(views: Views) -> dict[str, Any]:
-    """If every row has a label, it holds those that were not trained on."""
-    analysis, examples = views.analysis, views.analysis.examples
-    waiting = np.flatnonzero(~examples.has_label)
-    rows = waiting if len(waiting) else np.setdiff1d(examples.rows, examples.learned.rows)
-    rows = rows if len(rows) else examples.rows
+def waiting_first(analysis: GraphAnalysis) -> tuple[Queue, np.ndarray]:
+    """The queue, and all the rows with those first. If all have labels, it holds those that were not trained on."""
+    examples = analysis.examples
+    rows, untrained = np.flatnonzero(~examples.has_label), np.setdiff1d(examples.rows, examples.learned.rows)
+    rows = rows if len(rows) else untrained if len(untrained) else examples.rows
+    others = np.setdiff1d(examples.rows, rows)
     ranked = Queue.of(analysis.task, rows, analysis.predictions[rows])
-    nodes = ranked.nodes[:_MOST_LISTED]
-    entries = zip(nodes.tolist(), views.explain(nodes, ranked.toward, _WORK), ranked.scores, strict=False)
-    name = None if ranked.toward is None else analysis.task.group_names()[ranked.toward]
+    return ranked, np.r_[ranked.nodes, Queue.of(analysis.task, others, analysis.predictions[others]).nodes]
+
+
+def queue(views: Views, ranked: Queue) -> dict[str, Any]:
+    analysis, nodes = views.analysis, ranked.nodes[:MOST_LISTED]
+    text = figure if isinstance(analysis.task, Numbers) else chance_text
+    entries = zip(nodes.tolist(), views.reasons(nodes), ranked.scores.tolist(), strict=False)
     return {
-        "rows": [_entry(views, node, reasons, score=shown(score)) for node, reasons, score in entries],
-        "total": len(waiting),
-        "name": name,
+        "rows": [entry(views, node, reasons, score=text(score)) for node, reasons, score in entries],
+        "total": int((~analysis.examples.has_label).sum()),
+        "outcome": None if ranked.toward is None else views.explainer.wording.outcome(ranked.toward),
     }
 
 
-def misses(views: Views, scoring: GraphAnalysis, rows: np.ndarray) -> list[dict[str, Any]]:
-    """Of a number, among the scored `rows`. A question's are of past times, and so open as their entities are now."""
-    labels, predicted = scoring.examples.labels, scoring.decided
-    nodes = rows[np.argsort(-np.abs(labels[rows] - predicted[rows]), kind="stable")[:_MOST_LISTED]]
-    facts = [{"label": shown(labels[node]), "scored": shown(predicted[node])} for node in nodes]
-    if not scoring.run.target.makes_labels:
-        for node, each in zip(nodes.tolist(), facts, strict=True):
-            views.remarks[node] = f"In the score it was predicted to be {each['scored']}, one of the largest misses."
-        return [
-            _entry(views, node, reasons, **each)
-            for node, reasons, each in zip(nodes.tolist(), views.explain(nodes, None, _WORK), facts, strict=True)
-        ]
-    entries, asked = [], set(views.book.database.ids.tolist())
-    for node, each in zip(nodes, facts, strict=True):
-        entity, _, time = scoring.database.ids[node].rpartition("@")
-        views.cite([views.book.find(entity)] if entity in asked else [])
-        entries.append({"id": entity, "time": time, "reasons": None, **each})
+def misses(scored: Views, rows: np.ndarray) -> list[dict[str, Any]]:
+    """Of a number, among the `rows` that were `scored`. Each opens the prediction that missed."""
+    analysis, entries = scored.analysis, []
+    labels, predicted = analysis.examples.labels, analysis.decided
+    nodes = rows[np.argsort(-np.abs(labels[rows] - predicted[rows]), kind="stable")[:MOST_LISTED]]
+    for node, reasons in zip(nodes.tolist(), scored.reasons(nodes), strict=True):
+        label, found = figure(labels[node]), entry(scored, node, [each._replace(rows=[]) for each in reasons])
+        scored.remarks[node] = f"The true value was {label}, which makes it one of the largest misses in the score."
+        name, time = found["id"], None
+        if analysis.run.target.makes_labels:
+            name, _, time = name.rpartition("@")
+        entries.append(found | {"name": name, "time": time, "id": found["id"] + scored.suffix, "label": label})
     return entries
-
-
-def _by_neighbours(views: Views, node: int, suggested: int) -> Reason:
-    """Why the audit suggests a class. The model's own reasons may not, having learned the label by heart."""
-    analysis, topology = views.analysis, views.book.database.topology
-    pointer, sources = topology.neighbours.arrays()
-    others = np.unique(sources[pointer[node] : pointer[node + 1]])
-    others = others[(others != node) & (others < len(analysis.examples))]
-    others = others[analysis.task.learnable(analysis.examples.labels[others])]
-    alike, name = (
-        others[analysis.task.label_memberships(analysis.examples.labels[others])[:, suggested]],
-        shown(analysis.task.group_names()[suggested]),
-    )
-    if 2 * len(alike) > len(others):
-        text = f"{len(alike):,} of its {len(others):,} labelled neighbours {'are' if len(alike) > 1 else 'is'} {name}"
-        return Reason(text, 1, "labels", [Row(each) for each in alike[:MOST_CITED].tolist()])
-    return Reason(f"its columns and its surroundings are like those of rows that are labelled {name}", 1, "labels", [])
-
-
-def doubtful_labels(views: Views, scoring: GraphAnalysis) -> dict[str, Any]:
-    labels, task, entries = audit_labels(scoring), scoring.task, []
-    doubtful = labels.filter(pl.col("suspicion") > DOUBTFUL)
-    for row in doubtful.head(_MOST_LISTED).to_dicts():
-        node, label, suggested = row["node"], shown(row["label"], 80), shown(row["suggested"], 80)
-        toward = (
-            None
-            if task.groups(scoring.examples.labels) is None or isinstance(task, Numbers)
-            else task.class_of_interest(row["suggested"])
-        )
-        views.explained.pop(node, None)
-        (reasons,) = views.explain(np.array([node]), toward, _WORK)
-        if toward is not None and not any(each.effect > 0 and each.topic == "labels" for each in reasons):
-            reasons = [_by_neighbours(views, node, toward), *reasons]
-        views.remarks[node] = (
-            f"Its label looks wrong, with a suspicion of {row['suspicion']:.2f}: the audit suggests "
-            f"{suggested or 'none'}."
-        )
-        entries.append(_entry(views, node, reasons, suspicion=row["suspicion"], label=label, suggested=suggested))
-    return {"rows": entries, "total": len(doubtful), "of": len(labels)}
-
-
-def suspect_links(views: Views, scoring: GraphAnalysis, found: EdgeScores | None) -> dict[str, Any]:
-    """Two rows are listed once, however many links join them."""
-    database = scoring.given
-    sampled = found is None and database.num_edges > _MOST_AUDITED
-    if found is None:
-        random = np.random.default_rng(scoring.seed)
-        found = edge_scores(
-            scoring, np.sort(random.choice(database.num_edges, _MOST_AUDITED, replace=False)) if sampled else None
-        )
-    entries: list[tuple[Any, ...]] = []
-    for row in audit_table(scoring, found).filter(pl.col("suspicion") > _SUSPECT).head(20 * _MOST_LISTED).to_dicts():
-        first, second = database.edge_index[:, row["edge"]].tolist()
-        if len(entries) < _MOST_LISTED and second not in views.suspects[first]:
-            views.suspects[first].add(second)
-            views.suspects[second].add(first)
-            kind = row["link"] if database.topology.typed else None
-            entries.append((*views.cite([Row(first), Row(second)]), kind, row["suspicion"], row["reason"]))
-    ends = np.array([node for node, others in views.suspects.items() if others and node < database.num_nodes], np.int64)
-    views.explain(ends, None, _WORK)
-    total = int((found.suspicion > _SUSPECT).sum())
-    return {
-        "rows": entries,
-        "total": total,
-        "of": len(found.edges),
-        "sampled": sampled,
-        "false_share": found.false_share,
-        "meaning": for_task(scoring.task, MEANING),
-    }

@@ -1,101 +1,118 @@
-"""Gathers the page's parts, in the order of its reader's questions. A large graph is sampled, and the page says so."""
+"""Gathers the page's parts, in the order of its reader's questions. It says where it leaves rows out."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jinja2
 import numpy as np
 
 from margat._progress import step
-from margat.analysis.audit import EdgeScores
 from margat.analysis.explain import Explainer
 from margat.analysis.graph_analysis import MOST_PLOTTED, GraphAnalysis
-from margat.report import figures, lists, scores
-from margat.report.columns import columns_that_matter, named_columns
+from margat.analysis.wording import Wording
+from margat.reading.dataset import Dataset
+from margat.report import figures, lists, scores, views
+from margat.report.charts import COLOURS
+from margat.report.columns import always_told, columns_that_matter, named_columns
+from margat.report.page_data import PageData
 from margat.report.template import data_name, filled
-from margat.report.views import MOST_NEIGHBOURS, Views
 from margat.run.run import Run
-from margat.tasks import METRIC_NAMES, Numbers
+from margat.tables.split_names import TEST, VAL
+from margat.tasks import Numbers
+
+if TYPE_CHECKING:
+    from margat.analysis.audit import EdgeScores
 
 _MOST_CLASSES, _MOST_TOPICS = 150, 10
-_MOST_DATA_BYTES = 5 << 20
-_WEIGHED, _WORK = 30, 15_000  # rows, and the work for each; see `Explainer`
+_WEIGHED = 300  # rows
 
 
-def _title(run: Run) -> str:
-    if run.target.sentence is not None:
-        return run.target.sentence
-    if run.schema is None or not (labels := run.schema.tables[run.schema.main].label):
-        return "What is each node's " + ("value?" if isinstance(run.task, Numbers) else "label?")
-    named = ", ".join(labels[:4]) + (f" and {len(labels) - 4} more" if len(labels) > 4 else "")
-    return f"What is {named} for each {'node' if run.schema.main == 'nodes' else f'row of {run.schema.main}'}?"
+def _title(wording: Wording) -> str:
+    task, noun, schema = wording.task, wording.noun, wording.book.schema
+    if wording.target.sentence is not None:
+        return wording.target.sentence
+    if not isinstance(task, Numbers) and (chosen := task.class_of_interest(None)) is not None:
+        name = wording.book.class_name(task, chosen)
+        return f"Which {noun.many} {'have' if ' = ' in name else 'are labelled' if name.isdecimal() else 'are'} {name}?"
+    labels = (schema and schema.tables[schema.main].label) or ["label"]
+    if len(labels) > 1:
+        return f"Which of {len(labels):,} labels do the {noun.many} have?"
+    if " " in noun.one:
+        return f"Which {labels[0]} do the {noun.many} have?"
+    return f"What is the {labels[0]} of each {noun.one}?"
 
 
 def _what_matters(analysis: GraphAnalysis) -> dict[str, float]:
     """For a model with no trees: each column's or kind of link's share of the effects among some rows' reasons."""
     explainer, totals = Explainer(analysis.run, analysis.prepared), Counter[str]()
     nodes = np.random.default_rng(0).permutation(analysis.database.num_nodes)[:_WEIGHED]
-    for found in explainer.explain(nodes, analysis.outputs[nodes], work=_WORK):
-        for reason in explainer.reasons(found):
+    for found in explainer.explain(nodes, analysis.outputs[nodes]):
+        for reason in found.reasons:
             totals[reason.topic] += abs(reason.effect)  # type: ignore[assignment]
     return {topic: total / totals.total() for topic, total in totals.most_common()}
 
 
-def _data(views: Views) -> dict[str, Any]:
-    """Of as many rows as fit, and at least those that the lists cite."""
-    rows, made = views.rows(), {}
-    with step("Describing the rows", len(rows)) as progress:
-        for row in rows:
-            made[row] = views.view(row)
-            progress.done += 1
-    while len(jinja2.utils.htmlsafe_json_dumps(data := views.data(made))) > _MOST_DATA_BYTES and len(made) > len(
-        views.cited
-    ):
-        made = {row: made[row] for row in rows[: max(len(views.cited), len(made) // 2)]}
-    return data
+def _analyses(run: Run, dataset: Dataset, as_of: Any) -> tuple[GraphAnalysis, GraphAnalysis]:
+    """Scores and audits read training labels only. The queue and the rows are as `review` and `explain` have them."""
+    ask, present = run.target.ask(as_of), None
+    if ask or (run.blend.reads_labels and dataset.examples.drawn):
+        ask = replace(ask, slice=0) if ask and dataset.slices > 1 else ask
+        present = GraphAnalysis(run, run.read(dataset, ask=ask))
+    prepared = run.read(dataset, scoring=True)
+    scored = None if run.target.can("audit") else np.flatnonzero(prepared.examples.flags(VAL, TEST))
+    scoring = GraphAnalysis(run, prepared, scored)
+    return scoring, present or scoring
 
 
-def _plots(analysis: GraphAnalysis, rows: np.ndarray) -> dict[str, str | None]:
-    losses = {"Training, all terms": "loss", "Validation": "val_loss"}
-    curves = {f"Validation {METRIC_NAMES[analysis.run.settings.metric]}": "val_score"}
-    plots = {
-        "loss": figures.image(figures.curves, analysis, losses),
-        "score": figures.image(figures.curves, analysis, curves),
+def _about_the_data(present: views.Views) -> dict[str, Any]:
+    run, named = present.analysis.run, len(COLOURS) - 1
+    names = [name[:80] for name in run.task.group_names()[:named]]
+    return {
+        "opened": len(present.explained),
+        "of": present.analysis.database.num_nodes,
+        "noun": present.explainer.wording.noun.many,
+        "main": run.target.subject_table,
+        "palette": [*COLOURS, "#ffffff"],
+        "legend": [*names, *[""] * (named - len(names)), "any other", "of another table"],
     }
-    for plot, kind in figures.MISTAKE_PLOTS.items():
-        suits = len(rows) and isinstance(analysis.task, kind)
-        plots[plot.__name__] = figures.image(plot, analysis, rows) if suits else None
-    for draw in (figures.attention, figures.smoothing, figures.embedding):
-        plots[draw.__name__] = figures.image(draw, analysis) if analysis.hidden else None
-    return plots
 
 
 @step("Making the report")
 def render(
-    run: Run, source: Any, audit: EdgeScores | None = None, *, as_of: Any = None, show: Sequence[str] = ()
+    run: Run, source: Any, audit: "EdgeScores | None" = None, *, as_of: Any = None, show: Sequence[str] = ()
 ) -> str:
     """`audit` is the result of `edge_scores`, if the caller has it."""
-    dataset = run.dataset_of(source)
-    scoring = analysis = GraphAnalysis(run, run.read(dataset, scoring=True))
-    # Scores and audits read training labels only. The queue and the nodes are as `review` and `explain` have them.
-    if (ask := run.target.ask(as_of)) or (run.blend.reads_labels and dataset.examples.drawn):
-        analysis = GraphAnalysis(run, run.read(dataset, ask=ask and replace(ask, slice=0)))
+    dataset, page = run.dataset_of(source), PageData()
+    scoring, analysis = _analyses(run, dataset, as_of)
     named, shares = named_columns(analysis.database, show), run.findings.shares or _what_matters(analysis)
-    views = Views(analysis, Explainer(run, analysis.prepared, named | columns_that_matter(scoring, shares)))
-    fair = scoring.made_fair()
-    split, rows = scores.scored_rows(fair)
-    is_number, queue, labels, suspects = isinstance(run.task, Numbers), lists.queue(views), None, None
-    misses = lists.misses(views, fair, rows) if is_number and split else None
+    quoted = named | always_told(analysis.database) | columns_that_matter(scoring, shares)
+    present, fair = views.Views(analysis, Explainer(run, analysis.prepared, quoted), page), scoring.made_fair()
+    (split, rows), (ranked, in_order) = scores.scored_rows(fair), lists.waiting_first(analysis)
+    present.open(in_order[: views.MOST_OPENED])
+    is_number, queue = isinstance(run.task, Numbers), lists.queue(present, ranked)
+    misses = labels = suspects = None
     if run.target.can("audit"):
-        labels, suspects = lists.doubtful_labels(views, scoring), lists.suspect_links(views, scoring, audit)
-    data = _data(views)
+        from margat.report import doubts  # which loads PyTorch
+
+        labels, suspects = doubts.doubtful_labels(present, scoring), doubts.suspect_links(present, scoring, audit)
+    scored = present
+    if is_number and split:
+        if scoring is not analysis:
+            suffix = "" if run.target.makes_labels else "@scored"
+            scored = views.Views(fair, Explainer(run, fair.prepared, quoted), page, suffix)
+        misses = lists.misses(scored, rows)
+    present.finish(views.MOST_OTHERS)
+    if scored is not present:
+        scored.finish(0)
+    wording = present.explainer.wording
     return filled(
         "report.html",
-        title=_title(run),
+        title=_title(wording),
         data_name=data_name(dataset.source),
         graph=analysis.given,
+        noun=wording.noun,
+        outcome=wording.outcome,
         periods=scores.by_period(fair),
         as_of=run.target.present_text(analysis.database),
         run=run,
@@ -108,8 +125,13 @@ def render(
         misses=misses,
         labels=labels,
         suspects=suspects,
-        plots=_plots(fair, rows),
-        data=data,
-        openable=sum(each is not None for each in data["predictions"][: len(data["views"])]),
-        most={"plotted": MOST_PLOTTED, "classes": _MOST_CLASSES, "neighbours": MOST_NEIGHBOURS},
+        plots=figures.plots(fair, rows),
+        has_attention=analysis.attention is not None,
+        data=page.whole() | _about_the_data(present),
+        most={
+            "plotted": MOST_PLOTTED,
+            "classes": _MOST_CLASSES,
+            "neighbours": views.MOST_NEIGHBOURS,
+            "others": views.MOST_OTHERS,
+        },
     )

@@ -6,9 +6,9 @@ import numpy as np
 
 from margat.analysis.graph_analysis import GraphAnalysis
 from margat.inputs.book import RowBook
-from margat.inputs.words import shown
-from margat.models.own import OwnFeatures
-from margat.tables.split_names import TEST, TRAIN, VAL
+from margat.inputs.words import figure, shown
+from margat.tables.split_names import SPLITS, TEST, TRAIN, VAL
+from margat.targets.periods import followed_values
 from margat.tasks import METRIC_NAMES, Classes, Numbers
 from margat.tasks.uncertainty import compare, confidence_intervals, why_no_ranking
 from margat.training.weights import best_weights
@@ -17,7 +17,7 @@ MOST_CLASSES = 15  # in the confusion matrix
 THRESHOLDS = 1000  # steps from 0 to 1
 _MEMBERS = {
     "network": "The network, which reads the links",
-    "own": "The node's own features alone",
+    "own": "A row's own columns alone",
     "trees": "Boosted trees on summaries of the surroundings",
     "linear": "A linear model on fading counts",
     "rule": "A plain rule",
@@ -35,8 +35,8 @@ def scored_rows(analysis: GraphAnalysis) -> tuple[str, np.ndarray]:
 def _without_links(analysis: GraphAnalysis, rows: np.ndarray) -> tuple[str, np.ndarray]:
     """The own path's predictions, if the run has one that reads no edge; or else the whole model's with no edges."""
     run, encoded, database = analysis.run, analysis.encoded, analysis.database
-    own = next((member for member in run.blend.members if member.kind == OwnFeatures.kind), None)
-    if own is not None and database.x.shape[1]:
+    own = next((member for member in run.blend.members if member.kind == "own"), None)
+    if own is not None and database.features.shape[1]:
         val = analysis.examples[analysis.examples.flags(VAL)]
         weight = best_weights([own.predict(encoded, val)], val.labels, run.task, np.ones(1))[0][0] if len(val) else 1
         return "Features only, no links", run.task.predictions(weight * own.predict(encoded, analysis.examples[rows]))
@@ -46,7 +46,7 @@ def _without_links(analysis: GraphAnalysis, rows: np.ndarray) -> tuple[str, np.n
 
 def _score_text(analysis: GraphAnalysis, value: float | None) -> str:
     is_error = analysis.task.merit(analysis.run.settings.metric, 1.0) < 0
-    return "not available" if value is None else format(value, ".4g" if is_error else ".1%")
+    return "not available" if value is None else figure(value) if is_error else f"{value:.1%}"
 
 
 def members(analysis: GraphAnalysis) -> list[tuple[str, float, str]]:
@@ -77,25 +77,32 @@ def _thresholds(analysis: GraphAnalysis, rows: np.ndarray, toward: int) -> dict[
     )
     steps = np.arange(THRESHOLDS + 1) / THRESHOLDS
     flagged, right = (len(each) - np.searchsorted(np.sort(each), steps) for each in (chances, chances[truth]))
-    return {"name": analysis.task.group_names()[toward], "flagged": flagged.tolist(), "right": right.tolist()}
+    return {"toward": toward, "flagged": flagged.tolist(), "right": right.tolist()}
 
 
 def by_period(analysis: GraphAnalysis) -> list[dict[str, Any]]:
     """For a question: each past time's rate, and its score if the model didn't train on it."""
-    examples, metric = analysis.examples, analysis.run.settings.metric
-    periods = analysis.run.target.periods(analysis.database, examples)
-    if periods is None or examples.time is None:
-        return []
-    described = []
-    for period, time in zip(periods.periods, np.unique(examples.time[examples.has_label]), strict=True):
-        rows = examples.flags(VAL, TEST) & (examples.time == time)
-        score = (
-            analysis.task.shown_score(metric, examples.labels[rows], analysis.predictions[rows]) if rows.any() else None
-        )
-        rate = f"{period.rate:,.4g}" if examples.classes is None else f"{period.rate:.1%}"
+    examples, run, schema, described = analysis.examples, analysis.run, analysis.database.schema, list[dict[str, Any]]()
+    if run.periods is None or examples.time is None or schema is None or schema.asking is None:
+        return described
+    for time in np.unique(examples.time[examples.has_label]).tolist():
+        rows = np.flatnonzero(examples.has_label & (examples.time == time))
+        rate, part = float(followed_values(examples[rows], run.periods.rate_of).mean()), examples.part[rows[0]]
+        score = ""
+        if part in (VAL, TEST):
+            score = _score_text(
+                analysis,
+                analysis.task.shown_score(run.settings.metric, examples.labels[rows], analysis.predictions[rows]),
+            )
         described.append(
-            period.model_dump()
-            | {"rate": rate, "of": periods.rate_of, "score": _score_text(analysis, score) if rows.any() else ""}
+            {
+                "time": schema.asking.time_text(time),
+                "part": [*SPLITS, None][part],
+                "entities": len(rows),
+                "rate": figure(rate) if examples.classes is None else f"{rate:.1%}",
+                "of": run.periods.rate_of,
+                "score": score,
+            }
         )
     return described
 
@@ -150,10 +157,15 @@ def _in_plain_words(analysis: GraphAnalysis, score: str, naive: str) -> str:
     task, metric = analysis.task, analysis.run.settings.metric
     chosen = None if isinstance(task, Numbers) else task.class_of_interest(None)
     kind = "of a class" if chosen is None else f"labelled {RowBook(analysis.database).class_name(task, chosen)}"
+    kind = (
+        "for which the answer is yes"
+        if chosen is not None and analysis.run.target.makes_labels and task.group_names()[chosen] == "true"
+        else kind
+    )
     meanings = {
         "accuracy": f"It is right {score} of the time",
-        "roc_auc": f"Given one row {kind} and one that isn't, it ranks the right one higher {score} of the time",
-        "pr_auc": f"Of the rows that it ranks highest, {score} are {kind}, on average over all depths",
+        "roc_auc": f"Given one case {kind} and one other, it ranks the right one higher {score} of the time",
+        "pr_auc": f"Of the cases that it ranks highest, {score} are ones {kind}, on average over all depths",
         "micro_f1": f"It scores {score} for finding the true labels while adding no false ones",
         "macro_f1": f"It scores {score} for finding each class while adding no other, with rare classes counted in "
         "full",
@@ -161,7 +173,7 @@ def _in_plain_words(analysis: GraphAnalysis, score: str, naive: str) -> str:
         "mae": f"It is off by {score} on average",
         "r2": f"It accounts for {score} of how the values vary",
     }
-    return f"{meanings[metric]} ({METRIC_NAMES[metric]}). The same answer for every row would get {naive}."
+    return f"{meanings[metric]} ({METRIC_NAMES[metric]}). The same answer for all would get {naive}."
 
 
 def _errors_by_range(y: np.ndarray, predictions: np.ndarray) -> list[dict[str, Any]]:
@@ -169,14 +181,14 @@ def _errors_by_range(y: np.ndarray, predictions: np.ndarray) -> list[dict[str, A
     parts, ranges = np.searchsorted(np.quantile(y, (0.2, 0.4, 0.6, 0.8)), y), []
     for part in np.unique(parts):
         values, (predicted, low, high) = y[parts == part], predictions[parts == part].T
-        figures = {
-            "low": values.min(),
-            "high": values.max(),
-            "error": np.abs(predicted - values).mean(),
-            "bias": (predicted - values).mean(),
+        bias, covered = (predicted - values).mean(), np.mean((low <= values) & (values <= high))
+        figures = {"low": values.min(), "high": values.max(), "error": np.abs(predicted - values).mean()}
+        about = {
+            "bias": f"{shown(abs(bias))} too {'high' if bias > 0 else 'low'}",
+            "rows": len(values),
+            "covered": covered,
         }
-        covered = np.mean((low <= values) & (values <= high))
-        ranges.append({name: shown(each) for name, each in figures.items()} | {"rows": len(values), "covered": covered})
+        ranges.append({name: shown(each) for name, each in figures.items()} | about)
     return ranges
 
 

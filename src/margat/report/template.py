@@ -1,19 +1,26 @@
 """Fills a page's template. Every value is escaped."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import jinja2
 
+from margat.inputs.words import figure
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters["figure"] = figure
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment
+
 
 def filled(name: str, **values: Any) -> str:
-    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
-    return (
-        jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-        .get_template(name)
-        .render(values)
-    )
+    return _environment().get_template(name).render(values)
 
 
 def data_name(source: dict[str, Any] | None) -> str | None:

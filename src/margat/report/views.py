@@ -1,177 +1,134 @@
-"""The rows that the page can open. Whatever its lists cite comes first, and then a sample of the others."""
+"""The rows that the page can open, each with its reasons, its timeline and its links."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
-import polars as pl
 
-from margat.analysis.explain import Explainer, Explanation, Reason, neighbour_order
+from margat.analysis.explain import Explainer
 from margat.analysis.graph_analysis import GraphAnalysis
-from margat.analysis.linked_rows import LinkedRows
+from margat.analysis.linked_rows import LinkedRows, Neighbour
+from margat.analysis.reasoning import Explanation
+from margat.analysis.wording import Reason, with_effects
 from margat.inputs.book import Row
-from margat.inputs.words import shown
-from margat.report.figures import COLOURS
-from margat.tasks import Numbers
+from margat.report.page_data import PageData, clipped
 
-MOST_NEIGHBOURS, _MOST_EVENTS = 24, 12
-_MOST_SAMPLED, _MOST_OTHERS = 1200, 800  # rows to predict, and of other tables
-_MOST_EXPLAINED = 100  # of the sample
-_WORK = 60_000  # for the reasons of a node that no list names; see `Explainer`
-_WORK_FOR_CITED, _WORK_FOR_OTHERS = 4_000_000, 1_500_000
-
-
-def clipped(values: pl.Series) -> list[str | None]:
-    return [None if value is None else shown(value, 80) for value in values]
+MOST_OPENED, MOST_OTHERS = 10_000, 5000  # rows to predict, and of other tables
+MOST_NEIGHBOURS, _MOST_EVENTS = 24, 8
+_MOST_RANKED = 200  # of a row's links of one kind, among which those with the most attention are shown
+_ITSELF = "\0"  # stands for a view's own id in its sentence, which many views then share
 
 
 class Views:
-    def __init__(self, analysis: GraphAnalysis, explainer: Explainer) -> None:
-        self.analysis, self.explainer, self.book = analysis, explainer, explainer.wording.book
-        self.linked = LinkedRows(self.book)
-        self.explained: dict[int, tuple[Explanation, list[Reason], int | None]] = {}
-        self.cited: dict[Row, None] = {}  # in order
+    """Of one database. A `suffix` tells their keys from those of the same rows in another."""
+
+    def __init__(self, analysis: GraphAnalysis, explainer: Explainer, page: PageData, suffix: str = "") -> None:
+        self.analysis, self.explainer, self.page, self.suffix = analysis, explainer, page, suffix
+        self.book, self.linked = explainer.wording.book, LinkedRows(explainer.wording.book)
+        explainer.wording.predictions = analysis.predictions
+        self.explained: dict[int, Explanation] = {}
+        self.cited: dict[Row, None] = {}  # by the lists, in order
         self.remarks: dict[int, str] = {}  # what a list says of a node
         self.suspects: dict[int, set[int]] = defaultdict(set)
+        self._numbers: dict[Row, int] = {}
 
-    def explain(self, nodes: np.ndarray, toward: int | None, work: int | None = None) -> list[list[Reason]]:
-        """Their views then have the same reasons. With no bound on the `work`, those are the reasons of `explain`."""
-        new = np.array([node for node in nodes.tolist() if node not in self.explained], np.int64)
-        for found in self.explainer.explain(new, self.analysis.outputs[new], toward=toward, work=work):
-            self.explained[found.node] = found, self.explainer.reasons(found), toward
-        return [self.explained[node][1] for node in nodes.tolist()]
+    def open(self, nodes: np.ndarray) -> None:
+        new = np.array([node for node in dict.fromkeys(nodes.tolist()) if node not in self.explained], np.int64)
+        self.explained |= {each.node: each for each in self.explainer.explain(new, self.analysis.outputs[new])}
+
+    def reasons(self, nodes: np.ndarray) -> list[list[Reason]]:
+        """The same that their views have."""
+        self.open(nodes)
+        return [self.explained[node].reasons for node in nodes.tolist()]
 
     def cite(self, rows: list[Row]) -> list[str]:
-        """Their keys, which will open."""
+        """Their keys, which will open. They must be nodes."""
         self.cited |= dict.fromkeys(rows)
         return self.book.keys(rows)
 
-    def rows(self) -> list[Row]:
+    def _numbered(self, rows: Iterable[Row]) -> list[int]:
+        return self.page.numbers(rows, self._numbers)
+
+    def _attention(self, node: int) -> dict[int, float]:
+        if self.analysis.attention is None:
+            return {}
+        pointer, sources = self.book.database.topology.neighbours.arrays()
+        entries, weights = slice(pointer[node], pointer[node + 1]), defaultdict[int, float](float)
+        for source, weight in zip(sources[entries].tolist(), self.analysis.attention[entries].tolist(), strict=True):
+            weights[source] += weight
+        return {source: round(weight, 3) for source, weight in weights.items()}
+
+    def _links(self, node: int, neighbours: list[Neighbour]) -> list[tuple[int, int, float | None, bool]]:
+        """The suspect ones first, even if the model does without them, and then by attention."""
+        suspects, weights = self.suspects.get(node, set()), self._attention(node)
+        kinds = defaultdict[int, list[str]](list)
+        for row, link in neighbours:
+            kinds[row.place].append(link)
+        others = sorted(kinds.keys() - {node} | suspects)
+        others.sort(key=lambda other: (other not in suspects, -weights.get(other, 0)))
+        others = others[: max(MOST_NEIGHBOURS, len(suspects))]
+        return [
+            (number, self.page.text("; ".join(kinds[other])), weights.get(other), other in suspects)
+            for other, number in zip(others, self._numbered(map(Row, others)), strict=True)
+        ]
+
+    def _add(self, nodes: np.ndarray, sentences: list[str], reasons: list[list[tuple[str, str, list[Row]]]]) -> None:
+        """Of nodes of one table."""
+        page, most = self.page, MOST_NEIGHBOURS if self.analysis.attention is None else _MOST_RANKED
+        has_links = self.analysis.run.target.names_links
+        neighbours = self.linked.neighbours(nodes, most) if has_links else [[]] * len(nodes)
+        parts = self.linked.counts(nodes), self.linked.timelines(nodes, _MOST_EVENTS), neighbours
+        for node, sentence, told, counts, events, near in zip(nodes.tolist(), sentences, reasons, *parts, strict=True):
+            page.views.append(
+                [
+                    self._numbered([Row(node)])[0],
+                    page.text(self.suffix),
+                    page.text(sentence),
+                    [(page.text(effect), page.text(text), *self._numbered(rows)) for effect, text, rows in told],
+                    page.text(counts),
+                    self._numbered(events),
+                    self._links(node, near) if near or node in self.suspects else [],
+                ]
+            )
+
+    def _sentences(self, nodes: np.ndarray) -> Iterator[str]:
+        analysis, wording = self.analysis, self.explainer.wording
+        for node, label in zip(nodes.tolist(), clipped(analysis.text(analysis.examples.labels[nodes])), strict=True):
+            found = self.explained[node]
+            answer = wording.answer(_ITSELF, analysis.predictions[node], found.toward, found.usual)
+            is_given = label is not None and not analysis.run.target.makes_labels
+            labelled = f"It is labelled {label or 'with none'}." if is_given else ""
+            yield " ".join(filter(None, [answer, labelled, self.remarks.get(node)]))
+
+    def _add_predictions(self) -> None:
+        self.open(np.array([row.place for row in self.cited if self.book.is_predicted(row)], np.int64))
+        nodes, task = np.array(list(self.explained), np.int64), self.analysis.task
+        reasons = [with_effects(task, each.reasons, each.rest) for each in self.explained.values()]
+        if len(nodes):
+            self._add(nodes, list(self._sentences(nodes)), reasons)
+
+    def _others(self, most: int) -> np.ndarray:
+        """The other tables' rows that have ids: those that the lists cite, and then those with the most links."""
+        links, subject = self.book.links, self.analysis.run.target.subject_table
+        tables = [
+            number
+            for number, each in enumerate(links.tables)
+            if number and each.name != subject and len(each.ids) and self.book.has_id(Row(links.starts[number]))
+        ]
+        degrees = np.zeros(links.starts[-1])
+        for relation in links.relations if tables else ():
+            degrees += np.bincount(relation.ends.ravel(), minlength=len(degrees))
+        nodes = np.flatnonzero(np.isin(links.node_type, tables))
+        cited = [row.place for row in self.cited if not self.book.is_predicted(row)]
+        return np.union1d(nodes[np.argsort(-degrees[nodes], kind="stable")[:most]], np.array(cited, np.int64))
+
+    def finish(self, most_others: int) -> None:
         """Call it once the lists are made."""
-        database, random = self.book.database, np.random.default_rng(0)
-        cited = np.array([row.place for row in self.cited if self.book.is_predicted(row)], np.int64)
-        sample = random.permutation(database.num_nodes)[:_MOST_SAMPLED]
-        self.explain(cited, None, min(_WORK, max(1, _WORK_FOR_CITED // max(1, len(cited)))))
-        self.explain(sample[:_MOST_EXPLAINED], None, _WORK_FOR_OTHERS // max(1, _MOST_EXPLAINED))
-        degrees = np.zeros(database.topology.num_nodes - database.num_nodes)
-        for ends in (each.ends.ravel() for each in database.links.relations if len(degrees)):
-            degrees += np.bincount(ends, minlength=database.topology.num_nodes)[database.num_nodes :]
-        busiest = database.num_nodes + np.argsort(-degrees, kind="stable")[:_MOST_OTHERS]
-        near = [
-            row
-            for node in self.cited
-            if self.book.is_predicted(node)
-            for reason in self.explained[node.place][1]
-            for row in reason.rows
-        ]
-        others = map(self.book.node, [*sample.tolist(), *busiest.tolist()])
-        return list(dict.fromkeys([*self.cited, *near[:_MOST_OTHERS], *others]))
-
-    def _sentence(self, node: int) -> str:
-        analysis, task, rows = self.analysis, self.analysis.task, slice(node, node + 1)
-        label, predicted = (
-            clipped(analysis.text(each[rows]))[0] for each in (analysis.examples.labels, analysis.decided)
-        )
-        if task.why_no_interval():
-            certainty = "with no interval"
-        elif isinstance(task, Numbers):
-            certainty = "likely from {} to {}".format(*map(shown, analysis.predictions[node, 1:]))
-        else:
-            certainty = f"{task.certainty(analysis.predictions[rows])['confidence'][0]:.0%}"
-        labelled = "has no label, and " if label is None else f"is labelled {label or 'with none'}, and "
-        start = "" if analysis.run.target.makes_labels else labelled
-        return f"{start}is predicted to be {predicted or 'none'} ({certainty}). {self.remarks.get(node, '')}".strip()
-
-    def _links(self, found: Explanation) -> list[tuple[Row, str | None, float | None, float | None]]:
-        """Each neighbour that is shown, in the order of `explain`: its kind of link, its effect and its weight."""
-        edges, suspects = found.edges, self.suspects.get(found.node, set())
-        order = neighbour_order(self.analysis.run, found)[:-1]
-        order = order[(np.arange(len(order)) < MOST_NEIGHBOURS) | np.isin(edges.sources[order], list(suspects))]
-        kinds = self.book.database.edges.origins(edges.edge_ids[order]).get("link", [None] * len(order))
-        kinds = kinds if self.analysis.run.target.names_links else [None] * len(order)
-        effects = [None if np.isnan(effect) else float(f"{effect:.3g}") for effect in found.effects[order]]
-        weights = edges.weights[:, order].mean((0, 2)).astype(float).round(4).tolist()
-        links = list(zip(map(self.book.node, edges.sources[order].tolist()), kinds, effects, weights, strict=True))
-        # A suspect that was set aside, or that leads only away, sends the node no message.
-        silent = sorted(suspects - set(edges.sources[order].tolist()))
-        return [link for link in links if link[0].place != found.node] + [
-            (Row(other), None, None, None) for other in silent
-        ]
-
-    def _of_prediction(self, node: int) -> dict[str, Any]:
-        analysis = self.analysis
-        found, reasons, toward = self.explained.get(node) or (
-            self.explainer.outline(node, analysis.outputs, analysis.attention),
-            None,
-            None,
-        )
-        return {
-            "sentence": self._sentence(node),
-            "toward": None if toward is None else analysis.task.group_names()[toward],
-            "reasons": None
-            if reasons is None
-            else [(each.text, float(f"{each.effect:.3g}"), each.rows) for each in reasons],
-            "links": self._links(found),
-            "degree": int(np.isin(found.edges.sources, [node, self.book.subject_of(node)], invert=True).sum()),
-        }
-
-    def _of_other_row(self, row: Row) -> dict[str, Any]:
-        analysis, kinds = self.analysis, self.linked.neighbours(row)
-        account = self.linked.account(row, analysis.task, analysis.examples, analysis.predictions.__getitem__)
-        first = self.suspects.get(row.place, set()) if row.table is None else set()
-        links = [
-            (self.book.node(node), name, None, None)
-            for name, nodes in kinds
-            for node in [*first.intersection(nodes.tolist() if first else ()), *nodes[:MOST_NEIGHBOURS].tolist()]
-        ]
-        return {
-            "sentence": "is not of the table to predict.",
-            "reasons": [(text, None, rows) for text, rows in account],
-            "links": list(dict.fromkeys(links))[:MOST_NEIGHBOURS],
-            "degree": sum(len(nodes) for _, nodes in kinds),
-        }
-
-    def view(self, row: Row) -> dict[str, Any]:
-        view = self._of_prediction(row.place) if self.book.is_predicted(row) else self._of_other_row(row)
-        events, count = self.linked.timeline(row.place, _MOST_EVENTS) if row.table is None else ([], 0)
-        suspects = self.suspects.get(row.place, set()) if row.table is None else set()
-        return view | {
-            "links": [(*link, link[0].place in suspects) for link in view["links"]],
-            "cells": list(self.book.cells(row).items()),
-            "events": [(each.time, each.row, each.other) for each in events],
-            "eventCount": count,
-        }
-
-    def data(self, views: dict[Row, dict[str, Any]]) -> dict[str, Any]:
-        """Rows become their places in lists of facts. Those that can be opened come first."""
-        analysis, places = self.analysis, {row: place for place, row in enumerate(views)}
-
-        def numbered(value: Any) -> Any:
-            if isinstance(value, Row):
-                return places.setdefault(value, len(places))
-            return list(map(numbered, value)) if isinstance(value, list | tuple) else value
-
-        listed = [{name: numbered(value) for name, value in view.items()} for view in views.values()]
-        dated = {event[1] for view in views.values() for event in view["events"]}
-        count, names = self.book.database.num_nodes, analysis.task.group_names()
-        nodes = np.array([row.place if self.book.is_predicted(row) else count for row in places])
-        colours = (
-            analysis.task.memberships(analysis.predictions[nodes.clip(max=count - 1)])
-            .argmax(1)
-            .clip(max=len(COLOURS) - 1)
-        )
-        legend = [
-            *clipped(pl.Series(names[: len(COLOURS) - 1], dtype=pl.String)),
-            *[""] * (len(COLOURS) - 1 - len(names)),
-        ]
-        return {
-            "ids": self.book.keys(list(places)),
-            "views": listed,
-            "briefs": [self.book.in_brief(row) if row in dated else "" for row in places],
-            "labels": clipped(analysis.text(analysis.examples.labels, nodes)),
-            "predictions": clipped(analysis.text(analysis.decided, nodes)),
-            "colours": np.where(nodes < count, colours, len(COLOURS)).tolist(),
-            "palette": [*COLOURS, "#ffffff"],
-            "legend": [*legend, "any other", "of another table"],
-            "main": analysis.run.target.subject_table,
-        }
+        analysis, others = self.analysis, self._others(most_others)
+        self._add_predictions()
+        types = self.book.links.node_type[others]
+        for nodes in (others[types == number] for number in np.unique(types)):
+            accounts = self.linked.accounts(nodes, analysis.task, analysis.examples, analysis.predictions.__getitem__)
+            sentence = f"{_ITSELF} has no prediction, since only {self.explainer.wording.noun.many} do."
+            self._add(nodes, [sentence] * len(nodes), [[("", text, rows) for text, rows in each] for each in accounts])
+        self.page.describe(analysis, self.book, self._numbers, self.linked.date_columns, self.cited)

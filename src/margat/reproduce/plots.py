@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 
-from margat.report.figures import COLOURS, STYLE
+from margat.report.backtest import STYLE
+from margat.report.charts import COLOURS
 from margat.reproduce.experiment import Experiment
 from margat.reproduce.tables import dataset_name
 

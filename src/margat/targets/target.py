@@ -236,6 +236,10 @@ class Target(ABC):
         """What is asked, if that is more than a column's name."""
         return None
 
+    def outcome(self, answer: str) -> str | None:
+        """Likewise: the number that is asked for, or the words that follow "a chance" for a class of this name."""
+        return None
+
     def present(self, database: Database) -> float | None:
         """The one time as of which all the examples are asked, if there is one."""
         return None

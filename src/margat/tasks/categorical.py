@@ -30,7 +30,6 @@ OTHER_SPELLING = {"true": "1", "false": "0", "1": "true", "0": "false"}
 
 class Categorical(Task):
     metrics = ("accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc")
-    effect_unit = "the prediction's log-odds"
 
     classes: list[str]
     class_type: Literal["text", "integer", "boolean"] = "text"

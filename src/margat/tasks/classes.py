@@ -127,13 +127,9 @@ class Classes(Categorical):
     def _hit_rate(self, metric: str, y: np.ndarray, decided: np.ndarray) -> float:
         return float((decided == y).mean())
 
-    def margin(self, outputs: np.ndarray, prediction: np.ndarray, toward: int | None = None) -> float:
-        chosen = int(prediction.argmax()) if toward is None else toward
-        return float(outputs[chosen] - np.logaddexp.reduce(np.delete(outputs, chosen), dtype=np.float64))
-
-    def margin_slopes(self, outputs: np.ndarray, prediction: np.ndarray, toward: int | None = None) -> np.ndarray:
-        chosen = int(prediction.argmax()) if toward is None else toward
-        return np.insert(-self.predictions(np.delete(outputs, chosen)[None])[0], chosen, 1)
+    def slopes(self, outputs: np.ndarray, toward: np.ndarray) -> np.ndarray:
+        chances = self.predictions(outputs)
+        return np.take_along_axis(chances, toward[:, None], 1) * (self.as_inputs(toward) - chances)
 
     def label_memberships(self, y: np.ndarray) -> np.ndarray:
         return self.as_inputs(y)

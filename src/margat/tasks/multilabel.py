@@ -106,14 +106,9 @@ class MultiLabel(Categorical):
             return float((decided == y).all(1).mean())
         return 2 * int(np.count_nonzero(decided & y)) / max(1, int(np.count_nonzero(decided) + np.count_nonzero(y)))
 
-    def margin(self, outputs: np.ndarray, prediction: np.ndarray, toward: int | None = None) -> float:
-        """The mean log-odds of the decisions made."""
-        return float(outputs @ self.margin_slopes(outputs, prediction, toward))
-
-    def margin_slopes(self, outputs: np.ndarray, prediction: np.ndarray, toward: int | None = None) -> np.ndarray:
-        if toward is not None:
-            return (np.arange(self.outputs) == toward).astype(np.float64)
-        return np.where(prediction > 0.5, 1, -1) / self.outputs
+    def slopes(self, outputs: np.ndarray, toward: np.ndarray) -> np.ndarray:
+        chances = self.predictions(outputs)
+        return (np.arange(self.outputs) == toward[:, None]) * chances * (1 - chances)
 
     def label_memberships(self, y: np.ndarray) -> np.ndarray:
         return y > 0

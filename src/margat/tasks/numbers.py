@@ -44,7 +44,6 @@ def _absolute_error(outputs: "Tensor", targets: "Tensor") -> "Tensor":
 class Numbers(Task):
     kind = "numbers"
     metrics = ("rmse", "mae", "r2")
-    effect_unit = "the prediction"
 
     transform: Transform
     median: bool = False  # whether it predicts that, which makes the absolute error least, in place of the mean
@@ -204,9 +203,6 @@ class Numbers(Task):
             [np.median(y) if self.median else y.mean(), *np.quantile(y, ((1 - COVERAGE) / 2, (1 + COVERAGE) / 2))]
         )
 
-    def margin(self, outputs: np.ndarray, prediction: np.ndarray, toward: int | None = None) -> float:
-        return float(self._expected(outputs[None])[0])
-
     def uncertainty(self, predictions: np.ndarray) -> np.ndarray:
         return predictions[:, 2] - predictions[:, 1]
 
@@ -227,4 +223,4 @@ class Numbers(Task):
 
     def group_names(self) -> list[str]:
         values = self.transform.inverse(_ANCHORS).clip(self.lowest, self.highest)
-        return [f"about {value:.3g}" for value in values.tolist()]
+        return [f"about {np.format_float_positional(value, 3, fractional=False, trim='-')}" for value in values]

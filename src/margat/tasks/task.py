@@ -47,7 +47,6 @@ class Task(BaseModel, ABC):
 
     kind: ClassVar[str]  # its name in a saved run
     metrics: ClassVar[tuple[str, ...]]  # those that can choose the epoch; the first is the plainest
-    effect_unit: ClassVar[str]  # what `margin` measures, in words
 
     # Labels
 
@@ -186,16 +185,11 @@ class Task(BaseModel, ABC):
 
     # Analysis
 
-    @abstractmethod
-    def margin(self, outputs: np.ndarray, prediction: np.ndarray, toward: int | None = None) -> float:
-        """The number whose changes an explanation reports, for one node: of its actual prediction, or of a class."""
-
-    def margin_slopes(self, outputs: np.ndarray, prediction: np.ndarray, toward: int | None = None) -> np.ndarray:
-        """In each output, by central differences."""
-        steps = _STEP * np.eye(self.outputs)
-        above = np.array([self.margin(outputs + step, prediction, toward) for step in steps])
-        below = np.array([self.margin(outputs - step, prediction, toward) for step in steps])
-        return (above - below) / (2 * _STEP)
+    def slopes(self, outputs: np.ndarray, toward: np.ndarray) -> np.ndarray:
+        """`[nodes, outputs]`: of each node's column `toward` among its predictions. These are central differences."""
+        steps, rows = _STEP * np.eye(self.outputs), np.arange(len(outputs))
+        changes = [self.predictions(outputs + step) - self.predictions(outputs - step) for step in steps]
+        return np.stack([each[rows, toward] for each in changes], 1) / (2 * _STEP)
 
     def class_of_interest(self, name: str | None) -> int | None:
         """The class of this name, or else the one that people look for, if any stands out."""

@@ -16,8 +16,9 @@ def of_link(way: Way, clues: int) -> list[Input]:
     return [Input(way, statistic="doubt"), *(Input(way, cell, statistic="clue") for cell in cells)]
 
 
-def _of_doubt(fact: Fact) -> Sentence:
-    text = f"the chance that its link to {fact.named(fact.found.others)} is wrong is {share(fact.value)}"
+def _of_doubt(fact: Fact) -> Sentence | None:
+    link = f"{fact.noun.one} {fact.of.key_names[fact.of.keys.pointer[fact.place]]}"
+    text = f"the chance that its link to {link} is wrong is {share(fact.value)}"
     return with_usual(text, share(fact.value), share(fact.usual))
 
 

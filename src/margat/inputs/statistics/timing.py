@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from margat.features.cells import Cell
-from margat.inputs.book import table_name
+from margat.inputs.book import Row
 from margat.inputs.facts import Fact
 from margat.inputs.input import Offer, statistic
 from margat.inputs.rows import Rows, time_range
@@ -23,39 +23,57 @@ OF_EARLIER_ROWS = [Offer("since last"), Offer("since 5th last"), Offer("since 20
 
 
 def _side(length: float) -> str:
-    return "earlier" if length >= 0 else "later"
+    return "before" if length >= 0 else "after"
 
 
-def _beside_usual(text: str, fact: Fact) -> Sentence:
+def _beside_usual(text: str, fact: Fact) -> Sentence | None:
     usual = fact.duration(fact.usual)
     if _side(fact.value) != _side(fact.usual):
         usual += f" {_side(fact.usual)}"
     return with_usual(text, fact.duration(fact.value), usual)
 
 
-def _since(which: str, fact: Fact) -> Sentence:
-    when = f"{fact.duration(fact.value)} {_side(fact.value)}"
-    if fact.link.is_to_one:
-        return _beside_usual(f"its row in {table_name(fact.link.other_table)} dates from {when}", fact)
-    return _beside_usual(f"the {which} of {fact.the_rows} came {when}", fact)
+def _can_tell(fact: Fact) -> bool:
+    return fact.of.has_rows and not fact.of.is_through_a_column and not fact.of.is_of_late_cells
 
 
-def of_first(fact: Fact) -> Sentence:
-    return _since("first", fact)
+def _since(first_or_last: str, fact: Fact) -> Sentence | None:
+    facts, length = fact.of, fact.duration(fact.value)
+    when = "ago" if facts.is_of_entity else f"{_side(fact.value)} it"
+    if not _can_tell(fact):
+        return None
+    if facts.link.is_to_one:
+        subject = "it" if facts.is_of_entity and len(facts.links) == 1 else fact.noun.single()
+        return _beside_usual(f"{subject} dates from {length} {when}", fact)
+    if facts.link.timed:
+        return _beside_usual(f"{fact.noun.single(first_or_last)} was {length} {when}", fact)
+    which, own = {"first": "earliest", "last": "latest"}[first_or_last], facts.case.book.own_clock
+    return _beside_usual(f"the {which} {facts.clock[1]} of {fact.noun.all} is {length} {when}s own {own}", fact)
 
 
-def of_last(fact: Fact) -> Sentence:
-    if fact.link.is_history and fact.value > max(fact.usual, 0):
-        return _beside_usual(f"no {fact.noun} for {fact.duration(fact.value)}", fact)
-    return _since("last", fact)
+def _of_first(fact: Fact) -> Sentence | None:
+    """Where the first row is the last too, this is the silence since, and a long one is for `_of_last` to tell."""
+    sentence = _since("first", fact)
+    if not fact.is_whole or not fact.of.link.is_history or not fact.count:
+        return sentence
+    if fact.duration(fact.value) != fact.duration(fact.value - (fact.times[-1] - fact.times[0])):
+        return sentence
+    return fact.of_silence(sentence) if fact.value < fact.usual else None
 
 
-def of_gap(fact: Fact) -> Sentence:
-    return _beside_usual(f"{fact.the_rows} come every {fact.duration(fact.value)}", fact)
+def _of_last(fact: Fact) -> Sentence | None:
+    sentence = _since("last", fact)
+    return fact.of_silence(sentence) if fact.value > fact.usual else sentence
 
 
-def _of_span(fact: Fact) -> Sentence:
-    return _beside_usual(f"{fact.the_rows} span {fact.duration(fact.value)}", fact)
+def _of_span(fact: Fact) -> Sentence | None:
+    if not _can_tell(fact) or fact.count < 2:
+        return None
+    return _beside_usual(f"the {fact.of.clock[1]} of {fact.noun.all} ranges over {fact.duration(fact.value)}", fact)
+
+
+def _first_and_last(fact: Fact) -> list[Row]:
+    return fact.last_row() + fact.first_row()
 
 
 def _ages(rows: Rows, times: np.ndarray) -> np.ndarray:
@@ -69,7 +87,14 @@ def _span_sql(rows: "Groups", column: None, window: float) -> "Term":
     return rows.length(rows.last_times() - rows.first_times())
 
 
-@statistic("span", words="the time from the first to the last of {rows}", sql=_span_sql, topic="gap", sentence=_of_span)
+@statistic(
+    "span",
+    words="the time from the first to the last of {rows}",
+    sql=_span_sql,
+    topic="gap",
+    sentence=_of_span,
+    rows=_first_and_last,
+)
 def _span(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return rows.last_times() - rows.first_times()
 
@@ -79,7 +104,6 @@ def _span(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     words="the mean time between {rows}",
     sql=lambda rows, column, window: _span_sql(rows, column, window) / rows.greatest(1, rows.counts() - 1),
     topic="gap",
-    sentence=of_gap,
 )
 def _gap(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return _span(rows, columns, window) / np.maximum(1, rows.counts() - 1)
@@ -90,7 +114,7 @@ def _gap(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     words="the time since the first of {rows}",
     sql=lambda rows, column, window: rows.age(rows.first_times()),
     topic="since first",
-    sentence=of_first,
+    sentence=_of_first,
     rows=Fact.first_row,
 )
 def _since_first(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
@@ -112,7 +136,7 @@ def _since_mean(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     words="the time since the last of {rows}",
     sql=lambda rows, column, window: rows.age(rows.last_times()),
     topic="since last",
-    sentence=of_last,
+    sentence=_of_last,
     rows=Fact.last_row,
 )
 def _since_last(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:

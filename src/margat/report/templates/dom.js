@@ -17,3 +17,10 @@ function commandFor(id) {
   const word = /^\w[\w./@:-]*$/.test(id) ? id : `'${id.replaceAll("'", "'\\''")}'`;
   return `margat explain RUN --node ${word}`;
 }
+
+// An id that doesn't exist is told from one that was left out, wherever the page can know.
+function absence(id) {
+  const [opened, all] = [data.opened, data.of].map((count) => count.toLocaleString("en"));
+  if (data.opened === data.of) return `${id} is none of the ${all} ${data.noun} that have a prediction.`;
+  return `${id} is not on this page, which holds only ${opened} of the ${all} ${data.noun}.`;
+}

@@ -1,31 +1,30 @@
 // One source's likeliest targets, and its own links.
-const openable = new Map(data.sources);
+const openable = new Map(data.sources.map(([id, cells, count, latest, best]) => [id, { cells, count, latest, best }]));
 const plainId = (id) => id;
 
 function describe(id) {
-  if (!openable.has(id)) return `${id} is not on this page.`;
-  const { cells, links } = openable.get(id);
-  return `${id}${cells && ` (${cells})`} has ${links.count.toLocaleString("en")} links so far.`;
+  if (!openable.has(id)) return absence(id);
+  const { cells, count } = openable.get(id);
+  return `${id}${cells && ` (${cells})`} has had ${count.toLocaleString("en")} ${count === 1 ? "link" : "links"} so far.`;
 }
 
-const addName = (parent, id) => (data.oneTable && openable.has(id) ? addLink(parent, id) : add(parent, "span", {}, id));
+function addOther(parent, other) {
+  const [id, description] = data.others[other];
+  if (data.oneTable && openable.has(id)) addLink(parent, id);
+  else add(parent, "span", {}, id);
+  if (description) add(parent, "small", {}, description);
+}
 
 function fillView(id) {
-  const { best, links } = openable.get(id);
+  const { best, count, latest } = openable.get(id);
   byId("targets").replaceChildren();
-  for (const [target, score, reasons, cells] of best) {
+  for (const [target, score, ...reasons] of best) {
     const row = add(byId("targets"), "tr");
-    const first = add(row, "td", { "data-title": "Target" });
-    addName(first, target);
-    if (cells) add(first, "small", {}, cells);
+    addOther(add(row, "td", { "data-title": "Target" }), target);
     add(row, "td", { "data-title": "Score" }, score);
-    add(row, "td", { class: "words" }, `${reasons}.`);
+    add(row, "td", { class: "words" }, `${reasons.map((reason) => data.texts[reason]).join("; ")}.`);
   }
   byId("own").replaceChildren();
-  links.ids.forEach((other, place) => {
-    const item = add(byId("own"), "li", {}, links.times ? `${links.times[place]}: ` : "");
-    addName(item, other);
-  });
-  const more = links.count - links.ids.length;
-  if (more) add(byId("own"), "li", {}, `and ${more.toLocaleString("en")} ${links.times ? "earlier" : "more"}`);
+  for (const [other, time] of latest) addOther(add(byId("own"), "li", {}, time ? `${data.texts[time]}: ` : ""), other);
+  if (count > latest.length) add(byId("own"), "li", {}, `and ${(count - latest.length).toLocaleString("en")} more`);
 }

@@ -1,7 +1,23 @@
 // Opens the id that the address names, so that Back, a reload and a shared link all work.
 // Each kind of page supplies `openable`, a Map by id, and the functions `plainId`, `describe` and `fillView`.
+const byFoldedId = new Map();
+for (const id of openable.keys()) {
+  const folded = id.toLowerCase();
+  if (!byFoldedId.has(folded)) byFoldedId.set(folded, id);
+}
+for (const id of openable.keys()) {
+  const bare = id.slice(id.indexOf("/") + 1).toLowerCase();
+  if (!byFoldedId.has(bare)) byFoldedId.set(bare, id);
+}
+
+// In any letter case, and with or without its table. An id of the table to predict comes first.
+function resolved(given) {
+  const id = [given, plainId(given)].find((each) => openable.has(each));
+  return id ?? byFoldedId.get(given.toLowerCase()) ?? byFoldedId.get(plainId(given).toLowerCase()) ?? given;
+}
+
 function show(given) {
-  const id = plainId(given);
+  const id = resolved(given);
   byId("found").textContent = describe(id);
   byId("view").hidden = !openable.has(id);
   byId("absent").hidden = openable.has(id);
@@ -25,7 +41,7 @@ const rememberFocus = (element) => history.replaceState({ focus: focusable().ind
 
 function follow() {
   const id = idInAddress();
-  show(id ?? openable.keys().next().value);
+  show(id || openable.keys().next().value);
   byId("preview").textContent = "";
   const earlier = focusable()[history.state?.focus];
   if (earlier) return earlier.focus();
@@ -42,15 +58,18 @@ function openId(id, from) {
 }
 
 byId("search").addEventListener("input", () => {
-  const text = plainId(byId("search").value.trim());
-  const near = [...openable.keys()].filter((id) => id.toLowerCase().includes(text.toLowerCase())).slice(0, 20);
+  const typed = byId("search").value.trim();
+  const text = resolved(typed);
+  const near = [...openable.keys()].filter((id) => id.toLowerCase().includes(plainId(typed).toLowerCase())).slice(0, 20);
   byId("matches").replaceChildren(...near.map((id) => new Option(id)));
   const isUnfinished = near.length && !openable.has(text);
   byId("preview").textContent = text && !isUnfinished ? describe(text) : "";
 });
 byId("finder").addEventListener("submit", (event) => {
   event.preventDefault();
-  openId(byId("search").value.trim(), byId("search"));
+  const typed = byId("search").value.trim();
+  if (typed) openId(resolved(typed), byId("search"));
+  else byId("preview").textContent = `Type an id, such as ${openable.keys().next().value}.`;
 });
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='#']");

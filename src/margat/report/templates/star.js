@@ -1,16 +1,16 @@
 // The drawing of one node with its neighbours around it.
 const LONGEST_NAME = 13;
 
-// Long ids often differ only in a small part, so what all of them begin or end with is left out.
+// Long ids often differ only in a small part, so what all that begin alike begin or end with is left out.
 function shortNames(ids) {
-  const long = ids.filter((id) => id.length > LONGEST_NAME);
-  const shared = (at) => long.length > 1 && long.every((id) => id.at(at) !== undefined && id.at(at) === long[0].at(at));
-  const room = Math.min(...long.map((id) => id.length)) - 1;
-  let [start, end] = [0, 0];
-  while (start < room && shared(start)) start++;
-  while (start + end < room && shared(-1 - end)) end++;
   return ids.map((id) => {
     if (id.length <= LONGEST_NAME) return id;
+    const alike = ids.filter((other) => other.length > LONGEST_NAME && other.startsWith(id.slice(0, 4)));
+    const shared = (at) => alike.length > 1 && alike.every((other) => other.at(at) === id.at(at));
+    const room = Math.min(...alike.map((other) => other.length)) - 1;
+    let [start, end] = [0, 0];
+    while (start < room && shared(start)) start++;
+    while (start + end < room && shared(-1 - end)) end++;
     const core = id.slice(start, id.length - end);
     const cut = core.length > LONGEST_NAME ? `${core.slice(0, 6)}…${core.slice(-6)}` : core;
     return (start ? "…" : "") + cut + (end ? "…" : "");
@@ -18,15 +18,15 @@ function shortNames(ids) {
 }
 
 function drawNode(node, x, y, radius) {
-  const fill = data.palette[data.colours[node]];
+  const fill = data.palette[colourOf(node)];
   const circle = add(byId("star"), "circle", { cx: x, cy: y, r: radius, fill, stroke: "#3e4c59" });
-  add(circle, "title", {}, data.ids[node]);
-  circle.addEventListener("click", () => openId(data.ids[node], byId("browser-title")));
+  add(circle, "title", {}, keyOf(node));
+  circle.addEventListener("click", () => openId(keyOf(node), byId("browser-title")));
 }
 
 function drawLegend(nodes) {
   byId("legend").replaceChildren();
-  for (const colour of [...new Set(nodes.map((node) => data.colours[node]))].sort((a, b) => a - b)) {
+  for (const colour of [...new Set(nodes.map(colourOf))].sort((a, b) => a - b)) {
     const item = add(byId("legend"), "li");
     add(item, "span", { class: "swatch", style: `background: ${data.palette[colour]}` });
     item.append(data.legend[colour]);
@@ -36,9 +36,9 @@ function drawLegend(nodes) {
 function drawStar(node, links) {
   const star = byId("star");
   star.replaceChildren();
-  const size = (link) => Math.abs((links[0].effect === null ? link.weight : link.effect) ?? 0);
+  const size = (link) => link.weight ?? 0;
   const largest = Math.max(1e-9, ...links.map(size));
-  const names = shortNames(links.map((link) => data.ids[link.other]));
+  const names = shortNames(links.map((link) => keyOf(link.other)));
   links.forEach((link, place) => {
     const angle = (2 * Math.PI * place) / links.length;
     const [x, y] = [120 * Math.cos(angle), 140 * Math.sin(angle)];

@@ -25,7 +25,7 @@ from margat.targets.question.activity import activity_changes, summarise_activit
 from margat.targets.question.offers import QuestionOffers
 from margat.targets.question.periods import has_room_to_train
 from margat.targets.question.routes import routes_of
-from margat.targets.question.words import sentence_of
+from margat.targets.question.words import outcome_of, sentence_of
 from margat.targets.target import NOT_FOR_LINKS, STORE_SERVES_ANY_RUN, Work
 from margat.tasks import Amounts, Classes, Numbers, Task
 from margat.tasks.net_amounts import NetAmounts
@@ -151,6 +151,9 @@ class QuestionTarget(DatedTarget):
     @property
     def sentence(self) -> str:
         return sentence_of(self.question)
+
+    def outcome(self, answer: str) -> str:
+        return outcome_of(self.question, answer)
 
     def present(self, database: Database) -> float:
         return float(self.asked_at(database.examples()).max())

@@ -2,6 +2,7 @@
 
 from sqlglot import exp
 
+from margat.inputs.nouns import noun_of_name
 from margat.tables.expressions.sql import is_aggregate, text_of
 from margat.tables.names import find
 from margat.tables.schemas.asking import Aggregate, Question
@@ -22,6 +23,13 @@ _JOINS: dict[type, str] = {
     exp.Sub: "minus",
     exp.Mul: "times",
     exp.Div: "divided by",
+}
+_ANY_ROWS: dict[tuple[type, str], str] = {
+    (exp.EQ, "0"): "no",
+    (exp.LT, "1"): "no",
+    (exp.GT, "0"): "any",
+    (exp.GTE, "1"): "any",
+    (exp.NEQ, "0"): "any",
 }
 
 
@@ -82,6 +90,27 @@ def _what(question: Question) -> str:
 
 def sentence_of(question: Question) -> str:
     return f"For each {_who(question).removesuffix(',')}: {_what(question)}?"
+
+
+def _about_any_rows(question: Question, whole: exp.Expr) -> str | None:
+    """Such as "no orders", if it asks whether a count is 0."""
+    aggregate, said = question.aggregates[0], None
+    if type(whole) in _SIGNS and is_aggregate(whole.this) and aggregate.function == "count" and aggregate.value is None:
+        said = _ANY_ROWS.get((type(whole), text_of(whole.expression)))
+    rows = noun_of_name(aggregate.table).many + (f" where {aggregate.condition}" if aggregate.condition else "")
+    return said and f"{said} {rows}"
+
+
+def outcome_of(question: Question, answer: str) -> str:
+    parsed, when = sql.parse(question.predict), question.window_text
+    said = in_words(parsed.whole, parsed, question.aggregates)
+    if question.is_number:
+        return f"{said} over {when}"
+    if question.answer == "class":
+        return f"that the answer for {when} is {answer}"
+    if answer == "true" and (rows := _about_any_rows(question, parsed.whole)):
+        return f"of having {rows} in {when}"
+    return f"that, over {when}, {'' if answer == 'true' else 'it is not true that '}{said}"
 
 
 def kept_text(kept: int, of: int, when: str) -> str:

@@ -1,12 +1,14 @@
 """What each of a question's aggregates came to in the windows before an example's time."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from margat.database import Database
 from margat.features.cells import Cell
 from margat.inputs.facts import Fact
-from margat.inputs.input import Offer, statistic
+from margat.inputs.input import Input, Offer, statistic
 from margat.inputs.query import terms
 from margat.inputs.query.terms import Term, coalesce, total_of, when
 from margat.inputs.rows import Rows, once, ratio
@@ -19,15 +21,21 @@ from margat.inputs.rules import (
     MEAN_SO_FAR,
     SINCE_LAST,
 )
-from margat.inputs.statistics.aggregates import telling_rows
+from margat.inputs.statistics.counts import beside_usual_count
 from margat.inputs.window_kernels import count_distinct, next_equal, reduce_windows
-from margat.inputs.words import Sentence, shown, with_usual
+from margat.inputs.words import Sentence, count_text
 from margat.tables.schemas.asking import Aggregate, Question
 from margat.targets.question.activity import PAST_WINDOWS
 from margat.targets.question.query.windows import Windows
 from margat.targets.question.statistics import rhythm
 from margat.targets.question.statistics.rhythm import FAST, MIDDLING, SLOW, Events, rhythm_of
-from margat.targets.question.statistics.windows import aggregate_of, question_of, windows_so_far, windows_so_far_sql
+from margat.targets.question.statistics.windows import (
+    aggregate_of,
+    question_in,
+    question_of,
+    windows_so_far,
+    windows_so_far_sql,
+)
 
 _YEAR = 364  # days, so that it begins on the same day of the week
 _BACK = np.arange(PAST_WINDOWS)
@@ -180,17 +188,22 @@ def _a_year_ago_sql(rows: Windows, column: None, window: float) -> Term:
 # The statistics
 
 
-def of_quantity(quantity: str, fact: Fact, *, adds_up: bool) -> Sentence:
-    value, window = shown(fact.value), question_of(fact).window
-    each = f" per {fact.duration(window)}" if adds_up and fact.window > 1.5 * window else ""
-    return with_usual(f"{quantity}{fact.span} is {value}{each}", value, shown(fact.usual))
+def _plain_answer(input: Input, database: Database) -> Input | None:
+    """The question's aggregate over the whole span, and not as a mean of its windows."""
+    question = question_in(database)
+    aggregate = question.aggregates[input.aggregate]
+    if aggregate.function == "count":
+        return replace(input, statistic="count")
+    if aggregate.function == "distinct":
+        return input if input.window == question.window else None
+    name = {"sum": "sum", "min": "least", "max": "greatest"}.get(aggregate.function, "mean")
+    return replace(input, statistic=name, column=Cell(aggregate.table, aggregate.value or "", "measure"))
 
 
-def _of_answer(fact: Fact) -> Sentence:
-    aggregate = question_of(fact).aggregates[fact.aggregate]
-    if aggregate.picks:
-        aggregate = aggregate.model_copy(update={"function": "avg"})
-    return of_quantity(f"the {aggregate.words}", fact, adds_up=aggregate.adds_up)
+def _of_different_answers(fact: Fact) -> Sentence | None:
+    value = question_of(fact.of).aggregates[fact.of.input.aggregate].value
+    text = f"the number of different {value} among {fact.noun.all} is {count_text(fact.value)}"
+    return beside_usual_count(text, fact) if fact.value else None
 
 
 @statistic(
@@ -198,7 +211,8 @@ def _of_answer(fact: Fact) -> Sentence:
     words="{answer} of {rows}, averaged over those windows",
     sql=lambda rows, column, window: answer_sql(rows, window),
     topic="quantity",
-    sentence=_of_answer,
+    sentence=_of_different_answers,
+    plainer=_plain_answer,
 )
 def _answer(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return _mean(rows, round(window / question_of(rows).window) > _BACK)
@@ -209,6 +223,7 @@ def _answer(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     words="{answer} of {rows} so far, as for one window",
     sql=lambda rows, column, window: answer_sql(rows, window),
     topic="quantity",
+    plainer=_plain_answer,
 )
 def _answer_so_far(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return _so_far(rows)
@@ -286,7 +301,6 @@ def _answer_a_year_ago(rows: Rows, columns: list[Cell], window: float) -> np.nda
     sql=lambda rows, column, window: rows.total(
         "SUM", rows.column(rows.values(column) * rows.measure, f"{column} total"), window
     ),
-    rows=telling_rows,
 )
 def _answer_among(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     """The question's sum over the rows that have each of these flags."""

@@ -12,12 +12,12 @@ from margat.inputs.query.readings import translated
 from margat.inputs.query.terms import Term
 from margat.inputs.rows import Rows, once
 from margat.inputs.rules import LAST_WINDOW, MEAN_OF_SIX, MEAN_OF_THREE, MEAN_SO_FAR
-from margat.inputs.words import Sentence
+from margat.inputs.words import Sentence, figure, with_usual
 from margat.tables.expressions.evaluation import for_duckdb, selected
 from margat.targets.question import sql
 from margat.targets.question.query.windows import Windows
 from margat.targets.question.routes import route_of
-from margat.targets.question.statistics.answers import answer_sql, of_quantity
+from margat.targets.question.statistics.answers import answer_sql
 from margat.targets.question.statistics.windows import question_of
 from margat.targets.question.words import in_words
 
@@ -59,12 +59,16 @@ def _formula_sql(rows: Windows, column: None, window: float) -> Term:
     return translated(parsed.quantity, answer, rows.tables.dialect)
 
 
-def _of_formula(fact: Fact) -> Sentence:
-    question = question_of(fact)
+def _of_formula(fact: Fact) -> Sentence | None:
+    """Of the last window. Over several it is made of means, which no row bears out."""
+    question, value = question_of(fact.of), figure(fact.value)
+    is_plain = fact.of.input.window == question.window and all(each.adds_up for each in question.aggregates)
+    if not (is_plain and fact.of.has_whole_window):
+        return None
     parsed = sql.parse(question.predict)
-    return of_quantity(
-        in_words(parsed.quantity, parsed, question.aggregates), fact, adds_up=sql.adds_up(parsed.quantity)
-    )
+    quantity = in_words(parsed.quantity, parsed, question.aggregates)
+    span = question.length_text(question.window).removeprefix("1 ")
+    return with_usual(f"over the last {span}, {quantity} is {value}", value, figure(fact.usual))
 
 
 @statistic(

@@ -1,8 +1,6 @@
 """The rhythm of a question's entity. The rows of one day count as one event, and lengths are in days if it has any."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +13,7 @@ from margat.inputs.query import terms
 from margat.inputs.query.clock import DAY
 from margat.inputs.query.terms import Term, aggregate, call, over
 from margat.inputs.rows import Rows, once, ratio
-from margat.inputs.statistics.timing import of_first, of_gap, of_last
-from margat.inputs.words import Sentence
+from margat.inputs.words import Sentence, with_usual
 from margat.targets.question.query.windows import Windows
 from margat.targets.question.statistics.windows import question_of, windows_so_far, windows_so_far_sql
 
@@ -116,9 +113,12 @@ class Events:
         return total / rows.constant(whole, f"weight of {span}")
 
 
-def _from_days(sentence: Callable[[Fact], Sentence], fact: Fact) -> Sentence:
-    day = question_of(fact).day or 1
-    return sentence(replace(fact, value=fact.value * day, usual=fact.usual * day))
+def _of_mean_gap(fact: Fact) -> Sentence | None:
+    question = question_of(fact.of)
+    if question.burst != question.day or fact.of.is_of_late_cells:
+        return None
+    gap, usual = (fact.duration(days * question.burst) for days in (fact.value, fact.usual))
+    return with_usual(f"the days with any of {fact.noun.all} are {gap} apart, on average", gap, usual)
 
 
 @statistic(
@@ -126,8 +126,7 @@ def _from_days(sentence: Callable[[Fact], Sentence], fact: Fact) -> Sentence:
     words="the days since the last of {rows}",
     sql=lambda rows, column, window: Events(rows).since_last,
     topic="since last",
-    sentence=partial(_from_days, of_last),
-    rows=Fact.last_row,
+    plainer=lambda input, database: replace(input, statistic="since last"),
 )
 def _days_since_last(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return rhythm_of(rows).since_last
@@ -138,8 +137,7 @@ def _days_since_last(rows: Rows, columns: list[Cell], window: float) -> np.ndarr
     words="the days since the first of {rows}",
     sql=lambda rows, column, window: Events(rows).since_first,
     topic="since first",
-    sentence=partial(_from_days, of_first),
-    rows=Fact.first_row,
+    plainer=lambda input, database: replace(input, statistic="since first"),
 )
 def _days_since_first(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return rhythm_of(rows).since_first
@@ -150,7 +148,7 @@ def _days_since_first(rows: Rows, columns: list[Cell], window: float) -> np.ndar
     words="the mean gap between {rows}, in days",
     sql=lambda rows, column, window: Events(rows).mean_gap,
     topic="gap",
-    sentence=partial(_from_days, of_gap),
+    sentence=_of_mean_gap,
 )
 def _mean_days_between(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:
     return rhythm_of(rows).mean_gap
@@ -186,16 +184,11 @@ def _gaps_since_last(rows: Rows, columns: list[Cell], window: float) -> np.ndarr
     return ratio(rhythm_of(rows).since_last, rhythm_of(rows).mean_gap)
 
 
-def _of_fading_count(fact: Fact) -> Sentence:
-    return Sentence(f"{'more' if fact.value > fact.usual else 'fewer'} {fact.noun} lately than usual")
-
-
 @statistic(
     "fading count",
     words="the days per window with any of {rows}",
     sql=lambda rows, column, window: Events(rows).faded(window),
     topic="count",
-    sentence=_of_fading_count,
     fades=True,
 )
 def _fading_count(rows: Rows, columns: list[Cell], window: float) -> np.ndarray:

@@ -8,7 +8,7 @@ from margat.inputs.input import Offer, statistic
 from margat.inputs.rows import Rows, once, ratio
 from margat.inputs.statistics.counts import beside_usual_count
 from margat.inputs.window_kernels import count_distinct, next_equal
-from margat.inputs.words import Sentence, counted, shown
+from margat.inputs.words import Sentence, count_text
 from margat.targets.question.statistics.windows import question_of
 
 _COUNTED = (0.25, 0.5, 1, 3, 6, np.inf)
@@ -36,10 +36,12 @@ def _bursts(rows: Rows, window: float) -> np.ndarray:
     return count_distinct(_next_in_burst(rows), rows.starts(window)[:, None], rows.stops)[:, 0]
 
 
-def _of_active_days(fact: Fact) -> Sentence:
-    unit = "days" if question_of(fact).burst == question_of(fact).day else "occasions"
-    count = float(len(np.unique(np.floor(fact.link.times(fact.found).at / question_of(fact).burst))))
-    return beside_usual_count(f"{fact.noun} on {counted(count, unit)}{fact.span}", count, fact)
+def _of_active_days(fact: Fact) -> Sentence | None:
+    question = question_of(fact.of)
+    if question.burst != question.day or not fact.value or fact.of.is_of_late_cells:
+        return None
+    days = "1 day" if fact.value == 1 else f"{count_text(fact.value)} different days"
+    return beside_usual_count(f"{fact.noun.all} fall on {days}", fact) if fact.count > 1 else None
 
 
 @statistic(
@@ -79,8 +81,9 @@ def _next_with_code(rows: Rows, cell: Cell) -> np.ndarray:
     return next_equal(rows.measures(place), rows.found.pointer)
 
 
-def _of_different(fact: Fact) -> Sentence:
-    return beside_usual_count(f"{shown(fact.value)} different {fact.column} in {fact.the_rows}", fact.value, fact)
+def _of_different(fact: Fact) -> Sentence | None:
+    text = f"the number of different {fact.of.column} among {fact.noun.all} is {count_text(fact.value)}"
+    return beside_usual_count(text, fact) if fact.value else None
 
 
 @statistic(

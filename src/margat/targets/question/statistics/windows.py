@@ -2,17 +2,21 @@
 
 import numpy as np
 
-from margat.inputs.facts import Fact
+from margat.database import Database
+from margat.inputs.facts import Facts
 from margat.inputs.query.terms import Term, greatest
 from margat.inputs.rows import Rows, once
 from margat.tables.schemas.asking import Aggregate, Question
 from margat.targets.question.query.windows import Windows
 
 
-def question_of(subject: Rows | Fact) -> Question:
-    schema = subject.database.schema
-    assert schema is not None and schema.question is not None
-    return schema.question
+def question_in(database: Database) -> Question:
+    assert database.schema is not None and database.schema.question is not None
+    return database.schema.question
+
+
+def question_of(subject: Rows | Facts) -> Question:
+    return question_in(subject.database)
 
 
 def aggregate_of(rows: Rows) -> Aggregate:
