@@ -41,6 +41,7 @@ def test_an_attack_on_the_training_nodes_is_named_set_aside_and_remembered(tmp_p
     other = Graph(graph.x[order], order[graph.edge_index[::-1]], graph.y[order], ids=graph.ids[order], **turned)
     np.testing.assert_allclose(model.predict_proba(other)[order], model.predict_proba(graph), atol=1e-4)
     assert len(audit := model.audit(graph)) == graph.num_edges and "set it aside" in audit["reason"][0]
+    assert (audit["suspicion"] > 0.5).sum() > 0.9 * false.sum()
 
 
 def test_in_a_dense_graph_tampered_training_nodes_lose_every_edge_and_the_validation_nodes_train_too():

@@ -121,10 +121,11 @@ def _by_model(analysis: GraphAnalysis, judge: Judge, edges: np.ndarray, suspicio
     But where the judge suspects those edges too, they are like its decoys, and it ranks them better.
     """
     share, given = float(judge.shares.sum()), analysis.encoded.given
-    if given is not None and (aside := given.aside[edges]).any() and suspicion[aside].mean() < DOUBTFUL:
-        suspicion = np.where(aside, analysis.run.trust.doubts(given.database, analysis.beliefs)[edges], suspicion)
+    aside = np.zeros(len(edges), bool) if given is None else given.aside[edges]
+    if aside.any() and suspicion[aside].mean() < DOUBTFUL:
+        suspicion = np.where(aside, analysis.run.trust.doubts(analysis.given, analysis.beliefs)[edges], suspicion)
         share = max(share, float(suspicion.mean()))
-    return Verdict(edges, suspicion, share, _is_telling(analysis, judge, edges))
+    return Verdict(edges, suspicion, share, _is_telling(analysis, judge, edges[~aside]))
 
 
 def _warn_of_no_share(kind: str, verdict: Verdict | None) -> None:
