@@ -80,7 +80,7 @@ class Explainer:
     def _cohorts(self, nodes: np.ndarray, outputs: np.ndarray, toward: np.ndarray) -> Iterator[Cohort]:
         encoded, examples = self.encoded, self.encoded.examples(nodes)
         values = compute(self._listed.inputs, encoded.database, examples, encoded.known_labels)
-        periods, is_later = self._finder.periods_of(examples), self.run._is_for_refit(examples)
+        periods, is_later = self._finder.periods_of(examples), self.run.is_for_refit(examples)
         size = int(np.clip(_MOST_EFFECTS // max(1, len(self.own_words.topics)), 1, _MOST_EXAMPLES))
         for period, peers in self._finder.of(np.unique(periods).tolist()).items():
             topics = self._topics.setdefault(period, Topics(self._listed, peers))

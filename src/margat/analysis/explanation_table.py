@@ -58,13 +58,13 @@ def _even_weights(encoded: EncodedDatabase, node: int) -> EdgeWeights:
 def _edges(explainer: Explainer, node: int) -> tuple[EdgeWeights, np.ndarray]:
     """With a flag for each neighbour whose label the model read."""
     encoded = explainer.encoded
-    view = explainer.run.blend_for(encoded.examples(np.array([node]))).local_view(encoded, node, _MOST_EDGES)
-    edges = view.edge_weights() or _even_weights(encoded, node)
+    blend = explainer.run.blend_for(encoded.examples(np.array([node])))
+    edges = blend.edge_weights(encoded, node, _MOST_EDGES) or _even_weights(encoded, node)
     read, may_have = (
         np.zeros(len(edges.sources), bool),
         (edges.sources < encoded.database.num_nodes) & (edges.sources != node),
     )
-    read[may_have] = view.reads_labels_of(edges.sources[may_have])
+    read[may_have] = blend.reads_labels_of(encoded, node, edges.sources[may_have])
     if not explainer.own_words.features:
         edges.notes.append("The nodes have no features of their own.")
     if encoded.given is not None and (

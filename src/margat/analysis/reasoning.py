@@ -19,7 +19,7 @@ from margat.analysis.topics import Speakers, Topics
 from margat.analysis.wording import Reason, Told
 from margat.database import Examples
 from margat.features.cells import feature_of
-from margat.models.leaks import _origin as origin_of
+from margat.models.leaks import origin_of
 from margat.tasks import Numbers
 
 _MOST_REASONS = 6

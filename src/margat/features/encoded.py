@@ -6,7 +6,6 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from margat._arrays import Matrix
 from margat.database import Database, Examples
@@ -112,7 +111,3 @@ class EncodedDatabase:
     def seen_from(self, node: int) -> "EncodedDatabase":
         """With the labels that are shown while this node is predicted."""
         return next((self.hiding(half) for half in self.label_halves() if node in half), self)
-
-    def scaled_row(self, node: int) -> np.ndarray:
-        row = self.scales.nodes.apply(self.x[[node]])
-        return (row.toarray() if sparse.issparse(row) else row)[0]

@@ -15,9 +15,8 @@ from margat.features.encoded import EncodedDatabase
 from margat.inputs import Input, mapped
 from margat.models.input_predictor import InputPredictor
 from margat.models.plain import LinearModel, PlainRule
-from margat.models.predictor import Driver, EdgeWeights, Internals, LocalView, Predictor
+from margat.models.predictor import Driver, EdgeWeights, Internals, Predictor
 from margat.models.propagation import LabelPropagation
-from margat.models.readings import Reading, merged
 from margat.models.trees import BoostedTrees
 from margat.tasks import Amounts, Task
 from margat.training.job import Job, Plan
@@ -176,28 +175,8 @@ class Blend:
         ]
         return replace(self, members=members)
 
-    def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
-        return _BlendView(
-            self, [(weight, each.local_view(encoded, node, most_edges)) for weight, each in self.predictors]
-        )
+    def reads_labels_of(self, encoded: EncodedDatabase, node: int, others: np.ndarray) -> np.ndarray:
+        return np.logical_or.reduce([each.reads_labels_of(encoded, node, others) for _, each in self.predictors])
 
-
-@dataclass(frozen=True)
-class _BlendView(LocalView):
-    blend: Blend
-    views: list[tuple[float, LocalView]]
-
-    def outputs(self, own: bool = True, others: bool = True) -> np.ndarray:
-        return self.blend._total((weight, view.outputs(own, others)) for weight, view in self.views)
-
-    def feature_effects(self, direction: np.ndarray) -> np.ndarray:
-        return np.sum([view.feature_effects(weight * direction) for weight, view in self.views], 0)
-
-    def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
-        return np.logical_or.reduce([view.reads_labels_of(others) for _, view in self.views])
-
-    def readings(self, direction: np.ndarray) -> list[Reading]:
-        return merged([each for weight, view in self.views for each in view.readings(weight * direction)])
-
-    def edge_weights(self) -> EdgeWeights | None:
-        return next(filter(None, (view.edge_weights() for _, view in self.views)), None)
+    def edge_weights(self, encoded: EncodedDatabase, node: int, most_edges: int) -> EdgeWeights | None:
+        return next(filter(None, (each.edge_weights(encoded, node, most_edges) for _, each in self.predictors)), None)

@@ -20,10 +20,10 @@ from margat.features.recent_rows import RecentRows, Rows, RowsRead
 from margat.inputs import Input, compute, mapped
 from margat.inputs.input import as_json, from_json
 from margat.kernels import reference
-from margat.models.input_view import InputView, typical_values
+from margat.models.input_lists import typical_values
 from margat.models.linear import Linear, main_output
 from margat.models.network import for_refit, rival_outputs, trained
-from margat.models.predictor import Blueprint, Driver, EdgeWeights, Internals, LocalView, Predictor
+from margat.models.predictor import Blueprint, Driver, EdgeWeights, Internals, Predictor
 from margat.models.tree_problem import tree_problem
 from margat.models.trees import BoostedTrees, selection_for
 from margat.nn.history import HistoryAttention, HistoryInputs, Opinions
@@ -200,8 +200,28 @@ class HistoryNetwork(Predictor):
         chunks = self._chunks(encoded, encoded.examples())
         return torch.cat([self.network.hidden(*chunk)[0][-1].cpu() for chunk in chunks]).numpy()
 
-    def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
-        return _HistoryView(self, encoded, node)
+    def reads_labels_of(self, encoded: EncodedDatabase, node: int, others: np.ndarray) -> np.ndarray:
+        rows = joined_rows(self.reader.recent_rows(encoded).of(encoded.examples(np.array([node]))), 1)
+        return np.isin(others, rows.nodes[rows.has_label])
+
+    @torch.no_grad()
+    def edge_weights(self, encoded: EncodedDatabase, node: int, most_edges: int) -> EdgeWeights:
+        """Those of the rows that the graph has edges from. A row that was reached by several ways has their sum."""
+        settings, topology, example = self.reader.settings, encoded.topology, encoded.examples(np.array([node]))
+        ways = self.reader.recent_rows(encoded).of(example)
+        trace = self.network(*self.on_device(self.reader.all_cells(encoded, example), ways))[1]
+        pointer, sources = topology.neighbours.arrays()
+        entries = slice(pointer[node], pointer[node + 1])
+        is_row = (sources[entries, None] == joined_rows(ways, 1).nodes).astype(np.float32)
+        if trace is None:
+            weights, kept = np.ones((len(is_row), 1), np.float32), np.ones((len(is_row), 1), bool)
+            note = f"This {settings.model} model has no attention here: all rows weigh the same."
+        else:
+            selected = reference.select(trace.adjacency, trace.scores, settings.top_k or max(1, len(trace.scores)))
+            weights, kept = is_row @ trace.weights.cpu().numpy() + 1e-9, is_row @ ~selected.cpu().numpy() == 0
+            note = "The network attends to older rows too. The weights are shares among those that are listed."
+        weights, kept = (np.tile(each, (settings.layers, 1, 1)) for each in (weights / weights.sum(0), kept))
+        return EdgeWeights(sources[entries], weights, kept, topology.edge_ids[entries], [note])
 
     def state(self) -> dict[str, Any]:
         reader = self.reader
@@ -223,44 +243,3 @@ class HistoryNetwork(Predictor):
             network = HistoryAttention(settings, own.width, summarised.width, widths, task.outputs)
         load_arrays(network, under("network.", state))
         return cls(reader, network.to(device).eval(), widths)
-
-
-class _HistoryView(InputView):
-    def __init__(self, member: HistoryNetwork, encoded: EncodedDatabase, node: int) -> None:
-        reader = member.reader
-        super().__init__(self._with_its_rows, reader.inputs, reader.typical, reader.used_summaries, encoded, node)
-        self.member, self.reader, self.node, self.recent = member, reader, node, reader.recent_rows(encoded)
-        self.ways = self.recent.of(self.example)
-
-    @torch.no_grad()
-    def _outputs(self, values: np.ndarray, ways: list[Rows]) -> np.ndarray:
-        return self.member.network(*self.member.on_device(self.reader.cells(values), ways))[0].mean(0).cpu().numpy()
-
-    def _with_its_rows(self, values: np.ndarray) -> np.ndarray:
-        return self._outputs(values, self.recent.of(self.example[np.zeros(len(values), int)]))
-
-    def outputs(self, own: bool = True, others: bool = True) -> np.ndarray:
-        ways = self.ways if others else [Rows(*(each[:0] for each in rows)) for rows in self.ways]
-        return self._outputs(self.values_with(own=own, others=others), ways)[0]
-
-    def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
-        rows = joined_rows(self.ways, 1)
-        return np.isin(others, rows.nodes[rows.has_label])
-
-    @torch.no_grad()
-    def edge_weights(self) -> EdgeWeights | None:
-        """Those of the rows that the graph has edges from. A row that was reached by several ways has their sum."""
-        settings, topology = self.reader.settings, self.encoded.topology
-        trace = self.member.network(*self.member.on_device(self.reader.cells(self.values), self.ways))[1]
-        pointer, sources = topology.neighbours.arrays()
-        entries = slice(pointer[self.node], pointer[self.node + 1])
-        is_row = (sources[entries, None] == joined_rows(self.ways, 1).nodes).astype(np.float32)
-        if trace is None:
-            weights, kept = np.ones((len(is_row), 1), np.float32), np.ones((len(is_row), 1), bool)
-            note = f"This {settings.model} model has no attention here: all rows weigh the same."
-        else:
-            selected = reference.select(trace.adjacency, trace.scores, settings.top_k or max(1, len(trace.scores)))
-            weights, kept = is_row @ trace.weights.cpu().numpy() + 1e-9, is_row @ ~selected.cpu().numpy() == 0
-            note = "The network attends to older rows too. The weights are shares among those that are listed."
-        weights, kept = (np.tile(each, (settings.layers, 1, 1)) for each in (weights / weights.sum(0), kept))
-        return EdgeWeights(sources[entries], weights, kept, topology.edge_ids[entries], [note])

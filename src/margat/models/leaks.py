@@ -48,7 +48,7 @@ def column_name(schema: Schema | None, table: str, column: str) -> str:
     return column if table == schema.main else f"{table}.{column}"
 
 
-def _origin(input: Input, schema: Schema | None) -> str:
+def origin_of(input: Input, schema: Schema | None) -> str:
     """The column or the link that an input is made from."""
     if input.is_past_answer:
         return "the past answers"
@@ -109,7 +109,7 @@ def _gives_every_answer(values: np.ndarray, labels: np.ndarray, task: Task) -> b
 def _giveaways(schema: Schema, columns: list[tuple[Input, np.ndarray]], labels: np.ndarray, plan: Plan) -> list[str]:
     task, found = plan.task, list[str]()
     for input, values in columns:
-        name, cell = _origin(input, schema), input.column
+        name, cell = origin_of(input, schema), input.column
         of_peers = input.reads_labels or (bool(input.way) and cell is not None and cell.table == schema.main)
         if not plan.target.may_leak(input, name):
             continue
@@ -164,7 +164,7 @@ def examine(job: Job, blend: Blend) -> Findings:
     trees = next((each for member in blend.members for each in member.copies if isinstance(each, BoostedTrees)), None)
     totals, notes = Counter[str](), list[str]()
     if trees is not None and trees.sample is not None:
-        (selection, values, labels), origins = trees.sample, [_origin(each, schema) for each in trees.inputs]
+        (selection, values, labels), origins = trees.sample, [origin_of(each, schema) for each in trees.inputs]
         for origin, gain in zip(origins, trees.gains, strict=True):
             totals[origin] += gain
         columns = [(trees.inputs[place], values[:, place]) for place in _most_used(origins, trees.gains)]

@@ -1,4 +1,4 @@
-"""Runs a network on the surroundings of a few nodes, and varies them for an explanation."""
+"""Runs a network on the surroundings of a few nodes."""
 
 import numpy as np
 import torch
@@ -8,9 +8,8 @@ from margat.config import Settings
 from margat.database import Database
 from margat.features.encoded import EncodedDatabase
 from margat.features.tensors import features_and_labels
-from margat.graph.adjacency import Adjacency
 from margat.kernels import reference
-from margat.models.predictor import EdgeWeights, LocalView
+from margat.models.predictor import EdgeWeights
 from margat.nn.linear import Products, product
 from margat.nn.network import Network
 from margat.training.blocks import hop_block
@@ -50,64 +49,40 @@ class Neighbourhood:
         self.shape = (len(self.nodes), x.shape[1])
         self.products = {weight: product(x, weight).detach() for weight in network.input_weights()}
 
-    def outputs(self, products: dict[Tensor, Tensor] | None = None) -> Tensor:
-        return self.network(Products(self.shape, products or self.products), self.blocks)[0].cpu()
+    def outputs(self) -> Tensor:
+        return self.network(Products(self.shape, self.products), self.blocks)[0].cpu()
 
 
-class NetworkView(LocalView):
-    def __init__(
-        self, network: Network, settings: Settings, encoded: EncodedDatabase, node: int, most_edges: int
-    ) -> None:
-        seeds, self.settings, self.values = np.array([node]), settings, encoded.scaled_row(node)
-        self.fanouts = affordable_fanouts(encoded.database, seeds, settings.layers, most_edges)
-        self.shown = encoded.known_labels.shown
-        self.around = Neighbourhood(network, settings, encoded, seeds, self.fanouts)
+@torch.no_grad()
+def edge_weights_of(
+    network: Network, settings: Settings, encoded: EncodedDatabase, node: int, most_edges: int
+) -> EdgeWeights:
+    seeds = np.array([node])
+    fanouts = affordable_fanouts(encoded.database, seeds, settings.layers, most_edges)
+    around = Neighbourhood(network, settings, encoded, seeds, fanouts)
+    sources = around.blocks[-1].adjacency.sources.cpu().numpy()
+    result = (_attention if settings.attends else _fixed_weights)(around, settings, sources)
+    if max(fanouts) > 0:
+        result.notes.append("The neighbourhood is so large that the weights rest on a sample of its outer hops.")
+    return result
 
-    @torch.no_grad()
-    def outputs(self, own: bool = True, others: bool = True) -> np.ndarray:
-        around = self.around
-        products = {weight: torch.cat([rows[:1] * own, rows[1:] * others]) for weight, rows in around.products.items()}
-        return around.outputs(products)[0].numpy()
 
-    def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
-        return self.shown[others] & self.settings.label_inputs
+def _fixed_weights(around: Neighbourhood, settings: Settings, sources: np.ndarray) -> EdgeWeights:
+    fixed = around.blocks[-1].edge
+    shares = sources == 0 if fixed is None or not fixed.any() else (fixed / fixed.sum()).cpu().numpy()
+    weights = np.tile(shares.astype(np.float32)[:, None], (settings.layers, 1, 1))
+    note = f"A {settings.model} model has no attention: its weights are fixed by the graph."
+    return EdgeWeights(around.nodes[sources], weights, np.ones(weights.shape, bool), around.edge_ids, [note])
 
-    @torch.enable_grad()
-    def feature_effects(self, direction: np.ndarray) -> np.ndarray:
-        products = {weight: rows.clone().requires_grad_() for weight, rows in self.around.products.items()}
-        value = torch.tensor(direction).float() @ self.around.outputs(products)[0]
-        gradients = torch.autograd.grad(value, list(products.values()), allow_unused=True, materialize_grads=True)
-        parts = [gradient[0] @ weight.detach() for weight, gradient in zip(products, gradients, strict=True)]
-        return torch.stack(parts).sum(0)[: len(self.values)].cpu().numpy() * self.values
 
-    @torch.no_grad()
-    def edge_weights(self) -> EdgeWeights:
-        row = self.around.blocks[-1].adjacency
-        sources = row.sources.cpu().numpy()
-        result = self._attention(row, sources) if self.settings.attends else self._fixed_weights(sources)
-        if max(self.fanouts) > 0:
-            result.notes.append(
-                "The neighbourhood is so large that weights and columns' effects rest on a sample of its outer hops."
-            )
-        return result
-
-    def _fixed_weights(self, sources: np.ndarray) -> EdgeWeights:
-        fixed = self.around.blocks[-1].edge
-        shares = sources == 0 if fixed is None or not fixed.any() else (fixed / fixed.sum()).cpu().numpy()
-        weights = np.tile(shares.astype(np.float32)[:, None], (self.settings.layers, 1, 1))
-        note = f"A {self.settings.model} model has no attention: its weights are fixed by the graph."
-        return EdgeWeights(
-            self.around.nodes[sources], weights, np.ones(weights.shape, bool), self.around.edge_ids, [note]
-        )
-
-    def _attention(self, row: Adjacency, sources: np.ndarray) -> EdgeWeights:
-        around, count = self.around, len(sources)
-        traces = around.network(Products(around.shape, around.products), around.blocks)[1]
-        weights = torch.stack([trace.weights[:count] for trace in traces]).cpu().numpy()
-        kept = [reference.select(row, trace.scores[:count], self.settings.top_k or count) for trace in traces]
-        notes = []
-        if count == 1:
-            notes.append("This node has no neighbours.")
-        elif np.abs(weights.mean(2) * count - 1).max() < _UNIFORM_WITHIN:
-            notes.append("The attention is no different from uniform, so the weights single out no neighbour.")
-        return EdgeWeights(around.nodes[sources], weights, torch.stack(kept).cpu().numpy(), around.edge_ids, notes)
+def _attention(around: Neighbourhood, settings: Settings, sources: np.ndarray) -> EdgeWeights:
+    row, count = around.blocks[-1].adjacency, len(sources)
+    traces = around.network(Products(around.shape, around.products), around.blocks)[1]
+    weights = torch.stack([trace.weights[:count] for trace in traces]).cpu().numpy()
+    kept = [reference.select(row, trace.scores[:count], settings.top_k or count) for trace in traces]
+    notes = []
+    if count == 1:
+        notes.append("This node has no neighbours.")
+    elif np.abs(weights.mean(2) * count - 1).max() < _UNIFORM_WITHIN:
+        notes.append("The attention is no different from uniform, so the weights single out no neighbour.")
+    return EdgeWeights(around.nodes[sources], weights, torch.stack(kept).cpu().numpy(), around.edge_ids, notes)

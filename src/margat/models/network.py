@@ -12,9 +12,9 @@ from margat.config import Settings
 from margat.database import Examples
 from margat.features.encoded import EncodedDatabase
 from margat.models import layerwise
-from margat.models.neighbourhood import Neighbourhood, NetworkView, affordable_fanouts
+from margat.models.neighbourhood import Neighbourhood, affordable_fanouts, edge_weights_of
 from margat.models.own import OwnFeatures
-from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor
+from margat.models.predictor import Blueprint, Driver, EdgeWeights, Internals, Predictor
 from margat.nn.network import JointNetworks, Network, OwnPath
 from margat.nn.state import load_arrays, state_arrays
 from margat.training.batches import SampledNeighbours, WholeGraphs
@@ -148,8 +148,11 @@ class GraphNetwork(Predictor):
             vectors[half] = hidden(encoded.hiding(half))[half]
         return vectors
 
-    def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
-        return NetworkView(self.network, self.settings, encoded.seen_from(node), node, most_edges)
+    def reads_labels_of(self, encoded: EncodedDatabase, node: int, others: np.ndarray) -> np.ndarray:
+        return encoded.seen_from(node).known_labels.shown[others] & self.settings.label_inputs
+
+    def edge_weights(self, encoded: EncodedDatabase, node: int, most_edges: int) -> EdgeWeights:
+        return edge_weights_of(self.network, self.settings, encoded.seen_from(node), node, most_edges)
 
     def state(self) -> dict[str, np.ndarray]:
         return state_arrays(self.network)

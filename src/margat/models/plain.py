@@ -12,10 +12,10 @@ from margat.database import Examples
 from margat.features.encoded import EncodedDatabase
 from margat.inputs import compute
 from margat.inputs.input import as_json, from_json
+from margat.models.input_lists import labels_read, typical_values
 from margat.models.input_predictor import InputPredictor
-from margat.models.input_view import InputView, typical_values
 from margat.models.linear import Linear, fit_linear, fit_rule, log_spread, main_output, rule_places
-from margat.models.predictor import Blueprint, Driver, LocalView, Predictor
+from margat.models.predictor import Blueprint, Driver, Predictor
 from margat.tasks import Numbers, Task
 from margat.training.job import Plan
 
@@ -65,8 +65,8 @@ class _LinearMember(InputPredictor):
     def used(self) -> np.ndarray:
         return np.unique(self.linear.places)
 
-    def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
-        return InputView(self.outputs, self.inputs, self.typical, self.used, encoded, node)
+    def reads_labels_of(self, encoded: EncodedDatabase, node: int, others: np.ndarray) -> np.ndarray:
+        return labels_read(self.inputs, encoded, node, others)
 
     def state(self) -> dict[str, Any]:
         arrays = {f"start.{name}": array for name, array in self.linear.arrays().items()}

@@ -13,7 +13,6 @@ from margat.database.luck import Luck
 from margat.errors import MargatError
 from margat.features.encoded import EncodedDatabase
 from margat.features.scales import Scales
-from margat.models.readings import Reading
 from margat.tasks import Task
 from margat.training.job import Plan
 
@@ -49,28 +48,6 @@ class EdgeWeights:
     kept: np.ndarray  # likewise: whether top-k kept each
     edge_ids: np.ndarray  # -1 for the loop
     notes: list[str] = field(default_factory=list)
-
-
-class LocalView(ABC):
-    """One node's outputs, as a function of what an explanation varies."""
-
-    @abstractmethod
-    def outputs(self, own: bool = True, others: bool = True) -> np.ndarray:
-        """With or without the node's features, and all other nodes'."""
-
-    @abstractmethod
-    def feature_effects(self, direction: np.ndarray) -> np.ndarray:
-        """What each of the node's own features adds to `direction @ outputs()`."""
-
-    def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
-        return np.zeros(len(others), bool)
-
-    def readings(self, direction: np.ndarray) -> list[Reading]:
-        """The same for the summaries that the predictor reads."""
-        return []
-
-    def edge_weights(self) -> EdgeWeights | None:
-        return None
 
 
 class Predictor(ABC):
@@ -109,9 +86,13 @@ class Predictor(ABC):
         """A vector for each row of the table to predict."""
         raise MargatError("The model trees has no network, and so no vectors. Train with --model cgat.")
 
-    @abstractmethod
-    def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
+    def reads_labels_of(self, encoded: EncodedDatabase, node: int, others: np.ndarray) -> np.ndarray:
+        """Flags the others whose labels reach the node's prediction."""
+        return np.zeros(len(others), bool)
+
+    def edge_weights(self, encoded: EncodedDatabase, node: int, most_edges: int) -> EdgeWeights | None:
         """Beyond `most_edges` in one hop, it may read a sample."""
+        return None
 
     @abstractmethod
     def state(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from scipy import sparse
 from margat.database import Examples
 from margat.features.encoded import EncodedDatabase
 from margat.features.label_inputs import FOLDS
-from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor
+from margat.models.predictor import Blueprint, Driver, Internals, Predictor
 from margat.training.job import Plan
 
 _STEPS, _ONWARD = 30, 0.9  # the share of a label that each step passes on
@@ -54,10 +54,9 @@ class LabelPropagation(Predictor):
         shares = mass / mass.sum(1, keepdims=True).clip(1e-20)
         return np.log(shares + 0.02)
 
-    def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
+    def reads_labels_of(self, encoded: EncodedDatabase, node: int, others: np.ndarray) -> np.ndarray:
         folds = encoded.known_labels.folds(encoded.database)
-        read = (folds != folds[node]) & (folds != FOLDS)
-        return _PropagationView(self.predict(encoded, encoded.examples(np.array([node])))[0], read, encoded.x.shape[1])
+        return (folds[others] != folds[node]) & (folds[others] != FOLDS)
 
     def state(self) -> dict[str, np.ndarray]:
         return {}
@@ -65,19 +64,3 @@ class LabelPropagation(Predictor):
     @classmethod
     def restored(cls, blueprint: Blueprint, state: dict[str, np.ndarray], device: str) -> Self:
         return cls()
-
-
-@dataclass(frozen=True)
-class _PropagationView(LocalView):
-    heard: np.ndarray
-    read: np.ndarray  # flags the nodes whose labels reach this one
-    width: int
-
-    def reads_labels_of(self, others: np.ndarray) -> np.ndarray:
-        return self.read[others]
-
-    def outputs(self, own: bool = True, others: bool = True) -> np.ndarray:
-        return self.heard * others
-
-    def feature_effects(self, direction: np.ndarray) -> np.ndarray:
-        return np.zeros(self.width, np.float32)

@@ -16,10 +16,10 @@ from margat.inputs import compute, mapped
 from margat.inputs.input import as_json, from_json
 from margat.inputs.selection import Selection, select
 from margat.models.forest import Forest
+from margat.models.input_lists import labels_read, typical_values
 from margat.models.input_predictor import InputPredictor
-from margat.models.input_view import InputView, typical_values
 from margat.models.linear import Linear, fit_rule, log_spread, main_output, rule_places
-from margat.models.predictor import Blueprint, Driver, Internals, LocalView, Predictor
+from margat.models.predictor import Blueprint, Driver, Internals, Predictor
 from margat.models.tree_problem import TreeProblem, sample_rows, tree_problem
 from margat.tasks import Numbers
 from margat.training.job import Job, Plan
@@ -169,10 +169,8 @@ class BoostedTrees(InputPredictor):
         """`FOLDS` for a row that all the forests answer."""
         return encoded.known_labels.folds(encoded.database)[rows] if self.by_fold else np.full(len(rows), FOLDS)
 
-    def local_view(self, encoded: EncodedDatabase, node: int, most_edges: int) -> LocalView:
-        (fold,) = self._folds(encoded, np.array([node]))
-        trees = replace(self, forest=self.by_fold[fold]) if fold < FOLDS else self
-        return InputView(trees.outputs, self.inputs, self.typical, trees.used, encoded, node)
+    def reads_labels_of(self, encoded: EncodedDatabase, node: int, others: np.ndarray) -> np.ndarray:
+        return labels_read(self.inputs, encoded, node, others)
 
     def state(self) -> dict[str, Any]:
         arrays = {"inputs": as_json(self.inputs), "typical": self.typical}

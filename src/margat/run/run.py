@@ -156,7 +156,7 @@ class Run(BaseRun):
 
     # From that to predictions
 
-    def _is_for_refit(self, examples: Examples) -> np.ndarray:
+    def is_for_refit(self, examples: Examples) -> np.ndarray:
         if self.refit is None or examples.time is None:
             return np.zeros(len(examples), bool)
         return examples.time > self.refit.after
@@ -171,13 +171,13 @@ class Run(BaseRun):
 
     def outputs_of_inputs(self, values: np.ndarray, examples: Examples) -> np.ndarray:
         """Where its blend `reads_inputs_alone`: from `[examples, used_inputs]`."""
-        outputs, later = np.empty((len(examples), self.task.outputs), np.float32), self._is_for_refit(examples)
+        outputs, later = np.empty((len(examples), self.task.outputs), np.float32), self.is_for_refit(examples)
         for blend, rows in zip(self.blends, (~later, later), strict=False):
             outputs[rows] = blend.of_inputs(self.used_inputs, values[rows])
         return outputs
 
     def blend_for(self, example: Examples) -> Blend:
-        return self.refit.blend if self.refit and self._is_for_refit(example).all() else self.blend
+        return self.refit.blend if self.refit and self.is_for_refit(example).all() else self.blend
 
     def outputs(
         self, encoded: EncodedDatabase, rows: np.ndarray | None = None, internals: Internals | None = None
@@ -185,7 +185,7 @@ class Run(BaseRun):
         """For these rows of the table to predict, or for all."""
         examples = encoded.examples(rows)
         outputs = self.blend_for(examples).predict(encoded, examples, internals)
-        later = self._is_for_refit(examples)
+        later = self.is_for_refit(examples)
         if self.refit is not None and later.any() and not later.all():
             outputs[later] = self.refit.blend.predict(encoded, examples[later])
         return outputs

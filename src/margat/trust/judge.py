@@ -11,7 +11,7 @@ from margat.database import Database
 from margat.database.index import LinkIndex, Step
 from margat.inputs.input import as_json, from_json
 from margat.models.forest import Forest
-from margat.models.input_view import typical_values
+from margat.models.input_lists import typical_values
 from margat.models.tree_problem import TreeProblem
 from margat.trust.clues import Clue, Clues
 from margat.trust.mixture import doubt_from, wrong_shares
