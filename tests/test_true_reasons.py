@@ -323,7 +323,9 @@ def test_a_list_has_every_source_with_its_products_names_and_true_reasons(tmp_pa
                 assert int(found[1]) == lately.filter(product=product)["links"][0] and agrees(
                     found[2], lately["links"].median()
                 )
-            elif found := re.match(r"it is linked to (\d+) customers? with links in common with this customer", reason):
+            elif found := re.match(
+                r"it is linked to (\d+) customers? with some product in common with this one", reason
+            ):
                 alike = days.filter(pl.col("product").is_in(set(bought["product"]) - {product}))["customer"]
                 assert int(found[1]) == len(set(theirs["customer"]) & set(alike) - {customer})
             else:

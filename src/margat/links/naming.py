@@ -8,6 +8,7 @@ import polars as pl
 from margat.database import Examples
 from margat.database.ids import find_nodes
 from margat.errors import MargatError, warn
+from margat.inputs.nouns import Noun, noun_of_table
 from margat.links.graph import LinkGraph
 from margat.tables.columns.ids import locate
 from margat.tables.schemas import clock
@@ -62,6 +63,14 @@ def _names_in(cells: pl.Series, targets: np.ndarray, count: int) -> pl.Series | 
     ):
         return None
     return pl.repeat(None, count, dtype=pl.String, eager=True).scatter(commonest["target"], names)
+
+
+def end_nouns(graph: LinkGraph) -> tuple[Noun, Noun]:
+    """What a source and a target are called: by their tables, where those tell them apart."""
+    source, target = (noun_of_table(graph.database, name) for name in graph.asked.tables)
+    if source != target and not any(" " in each.one or each.one == "row" for each in (source, target)):
+        return source, target
+    return Noun("source", "sources"), Noun("target", "targets")
 
 
 def target_names(graph: LinkGraph) -> tuple[str, pl.Series] | None:

@@ -16,6 +16,7 @@ from margat.inputs.words import count_text, listed, shown
 from margat.links import inputs as topics
 from margat.links.graph import Views
 from margat.links.inputs import Inputs
+from margat.links.naming import end_nouns
 from margat.links.scorer import Scorer
 
 _LEAST_EFFECT, _MOST_REASONS = 0.05, 3  # in the logit
@@ -54,11 +55,8 @@ class _Sentences:
 
     def __init__(self, scorer: Scorer) -> None:
         self.graph, self.span, database = scorer.graph, scorer.reader.spans[1], scorer.graph.database
-        self.rows, self.sources = (
-            noun_of_table(database, name) for name in (self.graph.links.table, self.graph.asked.tables[0])
-        )
-        is_named = self.graph.has_two_tables and " " not in self.sources.one and self.sources.one != "row"
-        self.source = f"this {self.sources.one}" if is_named else "the source"
+        self.rows, (self.sources, self.targets) = noun_of_table(database, self.graph.links.table), end_nouns(self.graph)
+        self.source = "the source" if self.sources.one == "source" else f"this {self.sources.one}"
         self._neighbours, self._events = lru_cache(1 << 13)(self._find_neighbours), lru_cache(16)(self._find_events)
         self._in_common, self._usual = lru_cache(16)(self._count_in_common), lru_cache(1 << 10)(self._find_usual)
 
@@ -120,8 +118,10 @@ class _Sentences:
         if not len(similar):
             return f"it is {distance:.0f} steps away from {self.source}" if distance > 2 else None
         similar = similar[np.argsort(-counts / np.sqrt(self._degrees(similar, source.time)), kind="stable")]
-        others = self.sources if self.source != "the source" else Noun("other", "others")
-        alike = f"{others.counted(len(similar))} with links in common with {self.source}"
+        if self.source == "the source":
+            alike = f"{Noun('other', 'others').counted(len(similar))} with links in common with the source"
+        else:
+            alike = f"{self.sources.counted(len(similar))} with some {self.targets.one} in common with this one"
         return f"it is linked to {alike}{self._among(similar)}"
 
     def of_columns(self, values: dict[str, float]) -> str | None:

@@ -11,12 +11,11 @@ import polars as pl
 
 from margat.errors import MargatError
 from margat.inputs.book import Row, RowBook
-from margat.inputs.nouns import noun_of_table
 from margat.inputs.reach import Reached, latest_of
 from margat.inputs.words import chance_text, shown
 from margat.links.graph import LinkGraph
 from margat.links.holdout import asked_sources
-from margat.links.naming import find_targets, target_names, time_of
+from margat.links.naming import end_nouns, find_targets, target_names, time_of
 from margat.links.scorer import Scorer
 from margat.links.scores import NAMES, comparisons
 from margat.links.summary import about_links
@@ -122,11 +121,11 @@ def render(run: LinkRun, source: Any, as_of: Any = None, show: Sequence[str] = (
     if len(more := np.setdiff1d([node for node in cited if node in graph.sources], nodes).astype(np.int64)):
         nodes, lists = np.r_[nodes, more], pl.concat([lists, recommended(more)])
     described = partial(_descriptions, graph, book, names)
-    noun = noun_of_table(graph.database, graph.asked.tables[0]).many if graph.has_two_tables else "sources"
+    source_noun, target_noun = end_nouns(graph)
     opened = {
         "opened": len(nodes),
         "of": max(len(nodes), len(asked)),
-        "noun": noun,
+        "noun": source_noun.many,
         "oneTable": not graph.has_two_tables,
     }
     return filled(
@@ -135,6 +134,8 @@ def render(run: LinkRun, source: Any, as_of: Any = None, show: Sequence[str] = (
         title=about["sentence"],
         data_name=data_name(given.source),
         about=about,
+        source=source_noun,
+        target=target_noun,
         as_of=None if time is None else graph.asked.time_text(time),
         scores=run.metrics["test"],
         names=NAMES,

@@ -31,8 +31,11 @@ class Comparison(BaseModel):
 
     @property
     def figures(self) -> str:
-        form = "+,.4g" if self.metric in ("rmse", "mae") else "+.3f"
-        difference, low, high = (format(each, form) for each in (self.difference, self.low, self.high))
+        is_amount = self.metric in ("rmse", "mae")
+        difference, low, high = (
+            f"{float(f'{each:.4g}'):+,.15g}" if is_amount else f"{each:+.3f}"
+            for each in (self.difference, self.low, self.high)
+        )
         return f"{difference} in {METRIC_NAMES[self.metric]} (95% interval {low} to {high})"
 
 

@@ -20,7 +20,7 @@ function fillView(id) {
   byId("targets").replaceChildren();
   for (const [target, score, ...reasons] of best) {
     const row = add(byId("targets"), "tr");
-    addOther(add(row, "td", { "data-title": "Target" }), target);
+    addOther(add(row, "td", { "data-title": byId("targets").parentNode.querySelector("th").textContent }), target);
     add(row, "td", { "data-title": "Score" }, score);
     add(row, "td", { class: "words" }, `${reasons.map((reason) => data.texts[reason]).join("; ")}.`);
   }
