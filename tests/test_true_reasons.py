@@ -378,3 +378,21 @@ def test_a_networks_reason_about_a_column_has_the_effect_of_making_that_cell_usu
     assert (
         len(stated) > 7 and (np.sign(stated) == np.sign(measured)).all() and np.corrcoef(stated, measured)[0, 1] > 0.7
     )
+
+
+def test_a_high_cell_is_one_reason_however_many_means_it_is_above():
+    random, count = np.random.default_rng(0), 1500
+    delay = random.exponential(20, count).round()
+    flights = pl.DataFrame(
+        {
+            "at": [datetime.datetime(2024, 1, 1) + datetime.timedelta(hours=each) for each in range(count)],
+            **{name: [f"{name}{each}" for each in random.integers(0, 12, count)] for name in ("carrier", "origin")},
+            "delay": delay,
+            "late": delay + random.normal(0, 5, count),
+        }
+    )
+    graph = read_graph(flights.with_row_index("id"), id="id", label="late", link=["carrier", "origin"], time="at")
+    model = NodeRegressor("trees").fit(graph)
+    for node in np.argsort(-delay)[:8].tolist():
+        reasons = model.explain(graph, node).row(-1, named=True)["reasons"]
+        assert sum(each["reason"].startswith("its delay is") for each in reasons) == 1, reasons

@@ -19,8 +19,8 @@ _VAGUE = Told(Sentence("what the network reads in its linked rows, taken togethe
 
 
 def neighbours_of(database: Database, examples: Examples) -> Found:
-    """The rows to predict that each is linked to, by any link that has no order in time."""
-    links = [link for link in database.links.indexes_from(0) if link.other_type == 0 and not link.timed]
+    """The rows to predict that each is linked to, and may see."""
+    links = [link for link in database.links.indexes_from(0) if link.other_type == 0]
     found, none = [first_rows(link, examples) for link in links], np.empty(0, np.int64)
     owners = np.concatenate([none, *(each.owners for each in found)])
     others = np.concatenate([none, *(each.others for each in found)])

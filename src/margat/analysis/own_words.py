@@ -15,7 +15,7 @@ from margat.features.cells import Cell, Feature, features_by_table, node_cells
 from margat.features.text import is_piece, letters_of
 from margat.inputs.book import Row
 from margat.inputs.facts import usual_of
-from margat.inputs.words import Sentence, duration, figure, listed, rounded, share, shown, with_usual
+from margat.inputs.words import Sentence, about_own, duration, figure, listed, rounded, share, shown, with_usual
 from margat.tables.columns.dates import as_iso
 
 _MOST_COMPARED, _MOST_SIMILAR = 5000, 3  # labelled rows
@@ -215,7 +215,9 @@ class OwnWords:
         if first.kind == "embedding":
             return list(self._of_vector(features, examples))
         if first.kind in ("number", "boolean") and (first.column is not None or first.is_number):
-            sentences = self._of_number(first, rows, peers)
+            sentences: Iterator[Sentence | None] = (
+                about_own(first.cell.title, each) for each in self._of_number(first, rows, peers)
+            )
         elif first.column is not None and not self.book.quotes(self.table, name):
             sentences = iter([Sentence(f"its {name}", "not shown here")] * len(rows))
         elif first.kind == "category":

@@ -238,6 +238,21 @@ class LinkIndex:
             return self.all_rows(keys)
         return self.within(self.earlier(keys, np.full(len(keys), example.time[0])), example, window)
 
+    def in_order_of_time(self, found: Found) -> Found:
+        """Each key's rows, the latest last, if they have times at all."""
+        if self.timed or (self.relation.times is None and self.node_times is None):
+            return found
+        order = np.lexsort((self.times(found).at, found.owners))
+        return Found(found.pointer, found.rows[order], found.others[order])
+
+    def ends_seen_by_all(self, examples: Examples) -> np.ndarray:
+        """The nodes of the other table that were there for the earliest of the examples."""
+        first = sum(len(table.ids) for table in self.tables[: self.other_type])
+        nodes = first + np.arange(len(self.tables[self.other_type].ids))
+        if not self.timed or self.node_times is None or examples.time is None:
+            return nodes
+        return nodes[self.node_times.known[nodes] < examples.time.min()]
+
     def within(self, found: Found, example: Examples, window: float) -> Found:
         """Those of the rows that became known no longer than the `window` before one example."""
         if np.isinf(window) or example.time is None:

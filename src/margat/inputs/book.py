@@ -238,11 +238,10 @@ class RowBook:
 
     def times_of(self, rows: list[Row]) -> list[str] | None:
         """Of nodes of one table, if that has times of its own on the examples' clock."""
-        is_dated = self.links.tables[self.links.node_type[rows[0].place]].dating == "own" and not self.is_predicted(
-            rows[0]
-        )
-        if not is_dated or self.links.times is None or self.schema is None or not self.links.timed:
+        table = self.links.tables[self.links.node_type[rows[0].place]].name
+        if self.schema is None or table not in self.schema.hides_later_rows or self.is_predicted(rows[0]):
             return None
+        assert self.links.times is not None
         times, day = self.links.times.at[[row.place for row in rows]], self.schema.ticks_per_day
         if day is None:
             return [f"{time:.12g}" if np.isfinite(time) else "" for time in times]

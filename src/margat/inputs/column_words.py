@@ -11,7 +11,17 @@ from margat.features.text import is_piece, letters_of
 from margat.inputs.book import Row
 from margat.inputs.facts import EXAMPLES_CITED, MOST_CITED, Fact, Facts, per_facts
 from margat.inputs.nouns import ends_noun, role_of, rows_noun
-from margat.inputs.words import Sentence, count_text, differs_clearly, duration, figure, share, shown, with_usual
+from margat.inputs.words import (
+    Sentence,
+    about_own,
+    count_text,
+    differs_clearly,
+    duration,
+    figure,
+    share,
+    shown,
+    with_usual,
+)
 from margat.tables.columns.dates import as_iso
 
 if TYPE_CHECKING:
@@ -169,12 +179,10 @@ def stating(word: str, fact: Fact) -> Sentence | None:
 @per_facts
 def _share_with_word(facts: Facts) -> float | None:
     """Among the rows of its table that the first of the examples could see."""
-    links, cell = facts.database.links, _cell(facts)
+    cell = _cell(facts)
     if cell.via is not None or not facts.of_ends:
         return None
-    nodes = np.arange(*links.starts[facts.link.other_type :][:2])
-    if links.timed and links.times is not None and facts.examples.time is not None:
-        nodes = nodes[links.times.known[nodes] < facts.examples.time.min()]
+    nodes = facts.link.ends_seen_by_all(facts.examples)
     weights = node_cells(facts.database, facts.link.other_type, [cell], nodes[:: 1 + len(nodes) // _MOST_SAMPLED])
     return float((weights > 0).mean()) if len(nodes) else None
 
@@ -276,7 +284,8 @@ def of_difference(fact: Fact) -> Sentence | None:
     if _kind(fact.of) != "number" or not fact.of.has_rows:
         return None
     gap, usual = (f"{figure(abs(each))} {'above' if each >= 0 else 'below'}" for each in (fact.value, fact.usual))
-    return with_usual(f"its {_title(fact.of)} is {gap} the mean of {fact.rows.all}", gap, usual)
+    title = _title(fact.of)
+    return about_own(title, with_usual(f"its {title} is {gap} the mean of {fact.rows.all}", gap, usual))
 
 
 # Cited rows

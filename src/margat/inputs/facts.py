@@ -112,7 +112,7 @@ class Facts:
     @cached_property
     def has_rows(self) -> bool:
         """Whether `reached` holds the rows that it is made of, and not only the nodes that lead to those."""
-        return self.is_near or (self.link.timed and not self.is_averaged)
+        return self.is_near or self.is_of_entity or (self.link.is_history and not self.is_averaged)
 
     @cached_property
     def column(self) -> Cell | None:

@@ -13,15 +13,8 @@ class Reached(NamedTuple):
     counts: np.ndarray  # how many rows each has in all
 
 
-def _in_order_of_time(link: LinkIndex, found: Found) -> Found:
-    if link.timed or (link.relation.times is None and link.node_times is None):
-        return found
-    order = np.lexsort((link.times(found).at, found.owners))
-    return Found(found.pointer, found.rows[order], found.others[order])
-
-
 def latest_of(link: LinkIndex, found: Found, most: int) -> Reached:
-    found, counts = _in_order_of_time(link, found), np.diff(found.pointer)
+    found, counts = link.in_order_of_time(found), np.diff(found.pointer)
     if counts.max(initial=0) > most:
         found = found.only(found.pointer[1:][found.owners] - np.arange(len(found.rows)) <= most)
     return Reached(found, counts)

@@ -85,6 +85,11 @@ class Sentence(NamedTuple):
         return f"{self.fact} ({self.aside})" if self.aside else self.fact
 
 
+def about_own(column: str, sentence: Sentence | None) -> Sentence | None:
+    """That a row's own cell is high, or higher than some other rows', is one reason."""
+    return sentence and sentence._replace(gist=("own", column))
+
+
 def with_usual(fact: str, value: str, usual: str) -> Sentence | None:
     """What is as usual is no reason."""
     return None if value == usual else Sentence(fact, f"usually {usual}")

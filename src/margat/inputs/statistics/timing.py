@@ -45,7 +45,7 @@ def _since(first_or_last: str, fact: Fact) -> Sentence | None:
     if facts.link.is_to_one:
         subject = "it" if facts.is_of_entity and len(facts.links) == 1 else fact.noun.single()
         return _beside_usual(f"{subject} dates from {length} {when}", fact)
-    if facts.link.timed:
+    if facts.link.is_history:
         return _beside_usual(f"{fact.noun.single(first_or_last)} was {length} {when}", fact)
     which, own = {"first": "earliest", "last": "latest"}[first_or_last], facts.case.book.own_clock
     return _beside_usual(f"the {which} {facts.clock[1]} of {fact.noun.all} is {length} {when}s own {own}", fact)

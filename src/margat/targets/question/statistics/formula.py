@@ -62,8 +62,8 @@ def _formula_sql(rows: Windows, column: None, window: float) -> Term:
 def _of_formula(fact: Fact) -> Sentence | None:
     """Of the last window. Over several it is made of means, which no row bears out."""
     question, value = question_of(fact.of), figure(fact.value)
-    is_plain = fact.of.input.window == question.window and all(each.adds_up for each in question.aggregates)
-    if not (is_plain and fact.of.has_whole_window):
+    adds_up = all(each.adds_up for each in question.aggregates)
+    if not (adds_up and fact.of.input.window == question.window and fact.of.has_whole_window):
         return None
     parsed = sql.parse(question.predict)
     quantity = in_words(parsed.quantity, parsed, question.aggregates)
