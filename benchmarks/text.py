@@ -3,6 +3,7 @@
 import sys
 import time
 import warnings
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,10 @@ import margat
 from margat.features.sentences.files import SUGGESTED, folder_of, pinned
 from margat.features.sentences.vectors import encoded_batches, loaded
 
-CASES = [("m10", 200), ("m10", 1000), ("m10", 5000), ("facebook", 200)]
+FEW = 200  # labels, with which a text model trains on folds
+CASES = [("m10", FEW), ("m10", 1000), ("facebook", FEW)]
+ON_FOLDS = "words, on folds"
+WAYS = {"words alone": {}, ON_FOLDS: {"folds": 5}, "with the model": {"text_model": SUGGESTED}}
 
 
 def tables(data: str) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -27,17 +31,13 @@ def tables(data: str) -> tuple[pl.DataFrame, pl.DataFrame]:
     return nodes, pl.read_csv(TABLES / data / "facebook_edges.csv", new_columns=["source", "target"])
 
 
-def measure(data: str, labels: int, text_model: str, seed: int, among: int = 1, **settings: Any) -> dict[str, float]:
-    """A fifth of the labels validate, and all other nodes test.
-
-    To develop, only one node `among` several takes part.
-    """
+def measure(data: str, labels: int, way: str, seed: int) -> dict[str, float]:
+    """A fifth of the labels validate, and all other nodes test."""
     nodes, edges = tables(data)
     place = np.random.default_rng(seed).permutation(len(nodes))
-    place = np.where(np.arange(len(nodes)) % among == 0, place // among, -1)
-    split = np.select([place < 0, place < 0.8 * labels, place < labels], ["", "train", "val"], "test")
+    split = np.select([place < 0.8 * labels, place < labels], ["train", "val"], "test")
     graph = margat.read_graph(nodes.with_columns(split=split), edges, types={"title": "text", "label": "category"})
-    model = margat.NodeClassifier(seed=seed, text_model=text_model, **settings).fit(graph)
+    model = margat.NodeClassifier(seed=seed, **WAYS[way]).fit(graph)
     return {"accuracy": model.score(graph)}
 
 
@@ -58,17 +58,13 @@ def speed() -> list[dict[str, Any]]:
 
 def accuracy() -> list[dict[str, Any]]:
     for data, labels in CASES:
-        for text_model in ("none", SUGGESTED):
-            for seed in range(3):
-                once("text", measure, data=data, labels=labels, text_model=text_model, seed=seed)
+        for way, seed in product(WAYS, range(3)):
+            if way != ON_FOLDS or labels == FEW:
+                once("text", measure, data=data, labels=labels, way=way, seed=seed)
     rows, table = finished("text"), []
     for data, labels in CASES:
-        alone, both = (
-            rows.filter(data=data, labels=labels, text_model=each)["accuracy"] for each in ("none", SUGGESTED)
-        )
-        table.append(
-            {"data": data, "labels": labels, "words alone": mean_text(alone), "with the model": mean_text(both)}
-        )
+        scores = {way: mean_text(rows.filter(data=data, labels=labels, way=way)["accuracy"]) for way in WAYS}
+        table.append({"data": data, "labels": labels} | scores)
     return table
 
 
