@@ -27,6 +27,7 @@ lint: $(INSTALLED)
 # Brings the manual's tables and reference up to date, and builds it in build/site. A broken link fails it.
 docs: $(INSTALLED)
 	$(BIN)/python docs/tables.py
+	$(BIN)/python docs/picture.py
 	$(BIN)/python docs/from_source.py
 	$(BIN)/mkdocs build
 
