@@ -59,5 +59,6 @@ nav:
       - method/accuracy.md
       - method/reproduction.md
       - method/speed.md
+      - method/layer-speed.md
   - For contributors:
       - architecture.md

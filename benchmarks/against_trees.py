@@ -60,7 +60,6 @@ MODELS = {
     "trees": {"model": "trees"},
     "network": {"trees": False},
     "default": {},
-    "best": {"preset": "best"},
 }
 TITLES = {"peer": "LightGBM", "trees": "`--model trees`", "network": "`--set trees=false`", "default": "the default"}
 
@@ -117,8 +116,6 @@ def measure(data: str, model: str, seed: int) -> dict[str, Any]:
 def _seeds(data: str, model: str) -> range:
     if model == "peer" and data in LINKED:  # whose aggregates would read the future
         return range(3 if data in BY_HAND else 0)
-    if model == "best":
-        return range(data not in LINKED)
     return range(model in ("peer", "trees") if data in PUBLIC else 3)
 
 
@@ -132,13 +129,13 @@ def _publish(rows: pl.DataFrame) -> None:
         of = {model: rows.filter(data=data, model=model) for model in MODELS}
         form = (1, 3) if metric == "RMSE" else (100, 1)
         cells = {model: mean_text(each["score"], *form) for model, each in of.items()}
-        row, best = {"data": data, "metric": metric}, {"`--preset best`": cells["best"]}
+        row = {"data": data, "metric": metric}
         if data in PUBLIC:
-            graphs.append(row | {TITLES[model]: cells[model] for model in ("peer", "trees")} | best)
+            graphs.append(row | {TITLES[model]: cells[model] for model in ("peer", "trees")})
             continue
         for model, title in TITLES.items():
             row[title] = cells[model] and f"{cells[model]} ({_two_digits(of[model]['seconds'].median())} s)"
-        tables.append(row | best)
+        tables.append(row)
     publish("against-trees", tables)
     publish("against-trees-graphs", graphs)
     covered = rows.filter(pl.col("data").is_in(list(TABLES)), model="default").group_by("data", maintain_order=True)

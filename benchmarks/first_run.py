@@ -110,4 +110,4 @@ elif __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         every, chosen = jobs(Path(scratch)), sys.argv[1:]
         rows = [measure(name, every[name], Path(scratch), listed=bool(chosen)) for name in chosen or every]
-    print(*rows, sep="\n") if chosen else publish("first_run", rows)
+    print(*rows, sep="\n") if chosen else publish("first-run", rows)

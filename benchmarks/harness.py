@@ -45,6 +45,7 @@ class Timed(NamedTuple):
     gigabytes: float  # peak resident memory on Linux, mapped files included
     own_gigabytes: float  # without them, which the system can drop and read again; sampled
     output: str
+    cpu_seconds: float
 
 
 def timed(command: list[object], env: dict[str, str] | None = None) -> Timed:
@@ -58,7 +59,8 @@ def timed(command: list[object], env: dict[str, str] | None = None) -> Timed:
         if ended[1]:
             raise RuntimeError(f"{command} failed")
         output.seek(0)
-        return Timed(time.perf_counter() - start, ended[2].ru_maxrss * 1024 / 1e9, own / 1e9, output.read())
+        seconds, usage = time.perf_counter() - start, ended[2]
+        return Timed(seconds, usage.ru_maxrss * 1024 / 1e9, own / 1e9, output.read(), usage.ru_utime + usage.ru_stime)
 
 
 def hardware() -> dict[str, object]:

@@ -38,7 +38,7 @@ def race(entrants: dict[str, tuple[Worker, str]], shape: str, rounds: int, **opt
     result, samples = {}, {name: [] for name in entrants}
     for name, (worker, layer) in entrants.items():
         worker.ask(build=[layer, shape], **options)
-        if name == "margat":  # compiling is timed by `startup.py`
+        if name == "margat":  # compiling is timed by `first_run.py`
             worker.ask(seconds=0)
             worker.ask(build=[layer, shape], **options)
         result[f"{name} first"] = 1000 * worker.ask(seconds=0)[0]

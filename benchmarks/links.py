@@ -10,7 +10,6 @@ import warnings
 from typing import Any
 
 import link_peers
-import numpy as np
 import polars as pl
 import torch
 from harness import publish
@@ -57,10 +56,6 @@ def audit(seed: int) -> dict[str, float]:
     return scores
 
 
-def _cell(rows: pl.DataFrame) -> str:
-    return f"{mean_text(rows['score'], 1)} ({np.median(rows['seconds']):.0f} s)" if len(rows) else ""
-
-
 if __name__ == "__main__":
     torch.set_num_threads(1)
     threadpool_limits(1)
@@ -79,8 +74,8 @@ if __name__ == "__main__":
             {
                 "data": data,
                 "measure": ours["measure"][0],
-                "margat": _cell(ours),
-                "peer": _cell(theirs),
+                "margat": mean_text(ours["score"], 1),
+                "peer": mean_text(theirs["score"], 1),
                 "published": PUBLISHED.get(data, ""),
             }
         )

@@ -13,7 +13,7 @@ from harness import HERE, Worker, publish, timed
 MARGAT = [sys.executable, "-m", "margat"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--nproc-per-node"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"}
-TENTH = (240_000, 6_000_000, 20_000, 100)  # nodes, edges, training nodes, features
+SIZES = (240_000, 6_000_000, 20_000, 100)  # nodes, edges, training nodes, features
 
 
 def generate(folder: Path, *sizes: object) -> Path:
@@ -22,18 +22,18 @@ def generate(folder: Path, *sizes: object) -> Path:
     return folder
 
 
-def tables_of(folder: Path, times: int) -> Path:
+def tables_of(folder: Path) -> Path:
     """Generated once per scratch folder, as is the store."""
-    tables = folder / f"graph-{times}"
-    return tables if tables.exists() else generate(tables, *(size * times for size in TENTH[:3]), TENTH[3])
+    tables = folder / "graph"
+    return tables if tables.exists() else generate(tables, *SIZES)
 
 
 def _conversion(tables: Path) -> list[object]:
     return ["convert", tables, "--features", tables / "x.npy", "--out", tables / "store"]
 
 
-def store(folder: Path, times: int) -> Path:
-    tables = tables_of(folder, times)
+def store(folder: Path) -> Path:
+    tables = tables_of(folder)
     if not (tables / "store").exists():
         timed([*MARGAT, *_conversion(tables)])
     return tables / "store"
@@ -60,7 +60,7 @@ def loading(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
 
 def large(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
     """Whole commands, from their start to their file, on one thread per worker."""
-    tables, rows = tables_of(folder, 10), []
+    tables, rows = tables_of(folder), []
     graph, run, out = tables / "store", tables / "run", tables / "out.parquet"
     shutil.rmtree(graph, ignore_errors=True)
     for command in (
@@ -83,7 +83,7 @@ def large(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
 
 
 def sampled(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
-    graph = store(folder, 1)
+    graph = store(folder)
     with (
         Worker("sampled_worker.py", "margat", graph) as ours,
         Worker("sampled_worker.py", "dgl", graph, python=args.dgl) as theirs,
@@ -95,7 +95,7 @@ def sampled(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
 
 def workers(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
     one, two = (
-        float(timed([*TORCHRUN, count, HERE / "sampled_worker.py", "ranks", store(folder, 1)], ONE_THREAD).output)
+        float(timed([*TORCHRUN, count, HERE / "sampled_worker.py", "ranks", store(folder)], ONE_THREAD).output)
         for count in (1, 2)
     )
     return [{"one worker, nodes/s": one, "two workers, nodes/s": two, "speed-up": two / one}]

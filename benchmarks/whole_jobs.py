@@ -38,6 +38,8 @@ def commands(folder: Path) -> dict[str, Timed]:
         ],
         "`train` on churn": [*TRAIN, RETAIL, *CHURN, "--out", folder / "churn"],
         "`predict` of it": [*MARGAT, "predict", folder / "churn", "--out", folder / "out.csv"],
+        "`report` of it": [*MARGAT, "report", folder / "churn", "--out", folder / "report.html"],
+        "`demo`": [*MARGAT, "demo", "--out", folder / "demo"],
     }
     rounds = [{name: timed(command) for name, command in short.items()} for _ in range(REPEATS)]
     larger, lists = with_ten_times_the_rows(folder), ["--predict", "list(StockCode)", "--within", "30d"]
@@ -57,7 +59,7 @@ def inputs_of_predict(folder: Path) -> list[dict[str, object]]:
             start = time.process_time()
             compute(inputs, encoded.database, examples)
             times.append(time.process_time() - start)
-        rows.append({"work": f"CPU time of the {len(inputs)} inputs that it {name}", "seconds": min(times)})
+        rows.append({"work": f"the {len(inputs)} inputs that it {name}", "CPU seconds": min(times)})
     return rows
 
 
@@ -69,6 +71,7 @@ if __name__ == "__main__":
             "work": name,
             "seconds": each.seconds,
             "times the script's": each.seconds / results[SCRIPT].seconds,
+            "CPU seconds": each.cpu_seconds,
             "peak GB": each.own_gigabytes,
         }
         for name, each in results.items()

@@ -26,7 +26,8 @@ def kernel_tests(env, *options):
 
 
 def test_the_kernels_hold_on_a_generic_cpu(tmp_path):
-    kernel_tests({"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}, "-k", "not 2-32 and not finite")
+    generic = {"NUMBA_CPU_NAME": "generic", "ATEN_CPU_CAPABILITY": "default", "NUMBA_CACHE_DIR": str(tmp_path)}
+    kernel_tests(generic, "-k", "not 2-32 and not finite")
 
 
 @linux
