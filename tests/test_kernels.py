@@ -211,6 +211,18 @@ def test_projections_match_pytorchs_products(rows, inputs, widths, seed):
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.parametrize(("heights", "inputs"), [((1, 1), 1), ((16, 7, 33), 5), ((128, 3), 700)])
+def test_weights_side_by_side_are_their_transposes(heights, inputs):
+    weights = [torch.randn(height, inputs, device=DEVICE) for height in heights]
+    weights[0] = weights[0].T.contiguous().T
+    weights, results = [weight.requires_grad_() for weight in weights], []
+    for out in (kernels.side_by_side(weights), torch.cat(weights).T):
+        first = torch.autograd.grad(out.square().sum(), weights, retain_graph=True)
+        again = torch.autograd.grad(out.square().sum(), weights, create_graph=True)
+        results.append((out, first, torch.autograd.grad(torch.cat(again).square().sum(), weights)))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("function", [None, "elu", "relu"])
 @pytest.mark.parametrize("shape", [(3,), (4, 8), (7, 11)])
 def test_activation_with_dropout_matches_pytorch(function, shape):

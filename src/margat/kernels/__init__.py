@@ -11,6 +11,7 @@ from margat.kernels.dispatch import (
     project,
     sampler,
     score,
+    side_by_side,
     sort_edges,
 )
 from margat.kernels.dropout import Dropout
@@ -36,5 +37,6 @@ __all__ = [
     "project",
     "sampler",
     "score",
+    "side_by_side",
     "sort_edges",
 ]

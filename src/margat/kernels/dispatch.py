@@ -13,7 +13,7 @@ from margat.graph.tracing import needs_plain_operations
 from margat.kernels import compiled, fused, reference
 from margat.kernels.backends import MAX_WIDTH, backend_name, load_backend, numba_serves
 from margat.kernels.call import AttentionCall, Inputs
-from margat.kernels.cpu import activation, product, projection, relations
+from margat.kernels.cpu import activation, product, projection, relations, transposition
 from margat.kernels.dropout import NO_DROPOUT, Dropout
 from margat.kernels.fused import LossSlot
 from margat.kernels.pairs import Margins, Relations
@@ -207,6 +207,13 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     ):
         return product.Linear.apply(x, weight, bias)
     return functional.linear(x, weight, bias)
+
+
+def side_by_side(weights: list[Tensor]) -> Tensor:
+    """The weights' transposes as one matrix, which `aggregate` reads a row at a time."""
+    if all(_has_own_products(weight) and weight.shape[1] == weights[0].shape[1] for weight in weights):
+        return transposition.SideBySide.apply(*weights)
+    return torch.cat(weights).T
 
 
 def sampler(x: Tensor) -> ModuleType:

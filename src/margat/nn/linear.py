@@ -44,7 +44,7 @@ def in_one_pass(x: Features, weights: list[Tensor]) -> Features:
     """Walking sparse rows costs more than the arithmetic, so all their readers should share one walk."""
     if not isinstance(x, SparseRows) or len(weights) == 1:
         return x
-    results = kernels.aggregate(x.layout, x.values, torch.cat(weights).T, x.dropout)
+    results = kernels.aggregate(x.layout, x.values, kernels.side_by_side(weights), x.dropout)
     return Products(x.shape, dict(zip(weights, results.split([len(weight) for weight in weights], 1), strict=True)))
 
 
