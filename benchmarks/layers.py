@@ -15,7 +15,7 @@ from shapes import MINIBATCHES, REAL, SHAPES
 import margat
 
 LAYERS = ["GATConv", "GATv2Conv", "CGATConv"]
-TURN = 0.1  # seconds, or one call if that is longer
+TURN = 0.2  # seconds, or one call if that is longer
 ENOUGH = 3  # seconds on one shape, after which no further round starts
 SETTLE = 0.05  # seconds, for the previous worker's threads to stop spinning
 

@@ -45,15 +45,10 @@ def dgl_epoch(store: Path) -> Callable[[], int]:
     """The same network on the same arrays. Its fan-out is one more, as it counts the self-loop."""
     import dgl
 
-    types = {"pointer": "i8", "sources": "i4", "x": "f4", "y": "i8", "train_mask": "?"}
-    pointer, sources, x, y, train = (
-        torch.from_numpy(np.fromfile(store / f"{name}.bin", kind)) for name, kind in types.items()
-    )
-    graph, x, seeds = (
-        dgl.graph(("csc", (pointer, sources.long(), torch.tensor([], dtype=torch.long)))),
-        x.view(len(y), -1),
-        train.nonzero().flatten(),
-    )
+    names = "pointer", "sources", "x", "y", "train_mask"
+    pointer, sources, x, y, train = (torch.from_numpy(np.load(store / f"{name}.npy")) for name in names)
+    graph = dgl.graph(("csc", (pointer, sources.long(), torch.tensor([], dtype=torch.long))))
+    seeds = train.nonzero().flatten()
     width, sampler = HEADS * CHANNELS, dgl.dataloading.NeighborSampler([FANOUT + 1] * 2)
     layers = [dgl.nn.GATConv(inputs, CHANNELS, HEADS, allow_zero_in_degree=True) for inputs in (x.shape[1], width)]
     head = torch.nn.Linear(width, int(y.max()) + 1)

@@ -1,7 +1,6 @@
 """Large graphs: loading, training and prediction, sampled training beside DGL, and two workers."""
 
 import argparse
-import json
 import shutil
 import sys
 import tempfile
@@ -65,7 +64,7 @@ def large(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
     shutil.rmtree(graph, ignore_errors=True)
     for command in (
         _conversion(tables),
-        ["train", graph, "--set", "epochs=1", "--out", run, "--overwrite", "--json"],
+        ["train", graph, "--set", "epochs=1", "--out", run, "--overwrite"],
         ["explain", run, "--node", "user-7"],
         ["predict", run, "--out", out],
         ["audit", run, "--out", out],
@@ -73,8 +72,6 @@ def large(args: argparse.Namespace, folder: Path) -> list[dict[str, object]]:
         done = timed([*MARGAT, *command], ONE_THREAD)
         rows.append(row := {"command": command[0], "seconds": done.seconds, "own GB": done.own_gigabytes})
         row["with mapped files, GB"] = done.gigabytes
-        if command[0] == "train":
-            row["test accuracy"] = json.loads(done.output)["metrics"]["test"]["accuracy"]
         if out in command:
             shared = timed([*TORCHRUN, 2, "-m", "margat", *command], ONE_THREAD).seconds
             row |= {"two workers, seconds": shared, "speed-up": done.seconds / shared}

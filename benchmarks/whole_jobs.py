@@ -2,15 +2,11 @@
 
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import polars as pl
 from harness import HERE, Timed, publish, timed
 from question_data import RETAIL
-
-import margat
-from margat.inputs import compute
 
 MARGAT = [sys.executable, "-m", "margat"]
 TRAIN = [*MARGAT, "train", "--time", "InvoiceDate", "--for-each", "CustomerID", "--overwrite"]
@@ -49,23 +45,9 @@ def commands(folder: Path) -> dict[str, Timed]:
     }
 
 
-def inputs_of_predict(folder: Path) -> list[dict[str, object]]:
-    """Those that the model uses, which is what `predict` works out, beside all that it was offered."""
-    run = margat.NodeClassifier.load(folder / "churn")._run
-    (encoded, examples), blend, rows = run.read(RETAIL), run.refit.blend, []
-    for name, inputs in (("uses", blend.used_inputs), ("was offered", blend.offered_inputs)):
-        times = []
-        for _ in range(REPEATS):
-            start = time.process_time()
-            compute(inputs, encoded.database, examples)
-            times.append(time.process_time() - start)
-        rows.append({"work": f"the {len(inputs)} inputs that it {name}", "CPU seconds": min(times)})
-    return rows
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        results, of_inputs = commands(Path(scratch)), inputs_of_predict(Path(scratch))
+        results = commands(Path(scratch))
     rows = [
         {
             "work": name,
@@ -76,4 +58,4 @@ if __name__ == "__main__":
         }
         for name, each in results.items()
     ]
-    publish("question-time", rows[:4] + of_inputs + rows[4:])
+    publish("question-time", rows)
