@@ -18,7 +18,7 @@ from margat.features.sentences.files import SUGGESTED, folder_of, pinned
 from margat.features.sentences.vectors import encoded_batches, loaded
 
 FEW = 200  # labels, with which a text model trains on folds
-CASES = [("m10", FEW), ("m10", 1000), ("facebook", FEW)]
+CASES = [("m10", FEW), ("m10", 1000), ("m10", 5000), ("facebook", FEW)]
 ON_FOLDS = "words, on folds"
 WAYS = {"words alone": {}, ON_FOLDS: {"folds": 5}, "with the model": {"text_model": SUGGESTED}}
 
