@@ -33,10 +33,14 @@ class Way(NamedTuple):
 
 
 class Checker:
-    """`examples` have an `id`, a `period`, their own columns, and where they are dated, `now`. `nouns` name rows."""
+    """`examples` have an `id`, their own columns, and where they are dated, `now`. `nouns` name rows.
 
-    def __init__(self, examples, nouns, label=None):
+    `peers` gives the slice of the examples that the one at some place is compared with. By default it is all.
+    """
+
+    def __init__(self, examples, nouns, label=None, peers=lambda place: slice(None)):
         self.examples, self.nouns, self.label, self.read = examples, nouns, label, set()
+        self.peers = {id: peers(place) for place, id in enumerate(examples["id"])}
         self.own = {row["id"]: row for row in examples.iter_rows(named=True)}
         self.way, self.values = cache(self._way), cache(self._values)
         self._hows = {}
@@ -64,13 +68,13 @@ class Checker:
             values = between.select("owner", "other").join(values, left_on="other", right_on="owner", how="left")
             values = values.group_by("owner").agg(getattr(pl.col("value").fill_null(pl.lit(empty)), across)())
             empty = None
-        joined = self.examples.join(values, left_on="id", right_on="owner", how="left")
-        return joined.select("id", "period", pl.col("value").cast(pl.Float64).fill_null(pl.lit(empty, pl.Float64)))
+        joined = self.examples.join(values, left_on="id", right_on="owner", how="left", maintain_order="left")
+        return joined.select("id", pl.col("value").cast(pl.Float64).fill_null(pl.lit(empty, pl.Float64)))
 
     def statistic(self, id, stated, usual, noun, expression, *, empty=None, first=None, across="mean"):
         self._hows.setdefault(how := (str(expression), empty), (expression, empty))
         values = self.values(noun, first, how, across)
-        true, median = values.filter(id=id)["value"][0], values.filter(period=self.own[id]["period"])["value"].median()
+        true, median = values.filter(id=id)["value"][0], values[self.peers[id]]["value"].median()
         assert stated is None or agrees(stated, true), f"it is {true}"
         assert (usual is None and stated == "no") or agrees(usual, median), f"the usual is {median}"
         return true
@@ -82,7 +86,7 @@ class Checker:
 
     def check(self, id, reason):
         fact, usual = re.fullmatch(
-            r"(.*?)(?: \((?:usually|as for) (.*?)(?: are| do| of all)?(?:; .*)?\))?", reason.text
+            r"(.*?)(?: \((?:usually|as for) (.*?)(?: are| do| of all| of them)?(?:; .*)?\))?", reason.text
         ).groups()
         for pattern, method in _SENTENCES.items():
             if found := re.fullmatch(pattern, fact):
@@ -91,11 +95,11 @@ class Checker:
         raise AssertionError("it can't be read")
 
     def own_number(self, id, usual, cited, column, value):
-        peers = self.examples.filter(period=self.own[id]["period"])
+        peers = self.examples[self.peers[id]]
         assert agrees(value, self.own[id][column]) and agrees(usual, peers[column].median())
 
     def own_category(self, id, usual, cited, column, value):
-        peers = self.examples.filter(period=self.own[id]["period"])[column]
+        peers = self.examples[self.peers[id]][column]
         assert self.own[id][column] == value
         assert usual == repr(peers.mode()[0]) or agrees(usual, (peers == value).mean())
 
@@ -170,7 +174,7 @@ class Checker:
         self.statistic(id, None, usual, noun, flag.mean() if is_share else flag.sum(), empty=None if is_share else 0)
 
     def one_flag(self, id, usual, cited, column, verb, category):
-        peers = self.examples.filter(period=self.own[id]["period"])[column].cast(str)
+        peers = self.examples[self.peers[id]][column].cast(str)
         assert (str(self.own[id][column]) == category) == (verb == "is") and agrees(usual, (peers == category).mean())
 
     def labels(self, id, usual, cited, some, total, noun, verb, name):

@@ -101,7 +101,7 @@ def test_any_list_of_inputs_gives_the_columns_that_it_has_among_all(fitted):
 def test_every_input_that_can_speak_has_a_whole_sentence_and_cites_rows_that_can_be_named(fitted):
     model, trees, encoded = fitted
     book, examples, said = RowBook(encoded.database), encoded.examples(), 0
-    case = Case(book, model._run.task, encoded.known_labels, encoded.known_labels)
+    case = Case(book, model._run.task, encoded.known_labels, encoded.known_labels, model._run.target.aggregates)
     speakers = list(dict.fromkeys(filter(None, (each.speaker(encoded.database) for each in trees.inputs))))
     for each, values in zip(
         speakers, compute(speakers, encoded.database, examples, encoded.known_labels).T, strict=True

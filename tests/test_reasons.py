@@ -11,7 +11,8 @@ from helpers import SHOP, command, schema_of, shop, write_schema
 from margat import MargatError, NodeClassifier, NodeRegressor, read_graph
 from margat.datasets.example import orders
 from margat.inputs.nouns import ends_noun, noun_of_name
-from margat.inputs.words import duration, shown
+from margat.inputs.words import duration, rounded, shown
+from margat.tables.names import thing_named
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
 ENCODINGS = re.compile(r"sine|through|\(values\)|nan|\d\.\d{4}|\de[-+]\d|feature \d|\[\d+\]")
@@ -195,9 +196,21 @@ def test_the_queue_takes_ids_and_a_range_of_time(rings, tmp_path):
 def test_numbers_durations_and_counts_read_plainly():
     assert [shown(each) for each in (1234567.8, 0.000012345, 2.50001, -0.0)] == ["1,234,568", "0.0000123", "2.5", "0"]
     assert [duration(each, 86_400, "") for each in (94 * 86_400, 7200, 45)] == ["94 days", "2 hours", "45 seconds"]
+    assert [duration(each, 1, "") for each in (0, 1, 1.25)] == ["0 days", "1 day", "30 hours"]
+    cells = [rounded(each, 8) for each in ("1234567890.0", "0.00001234", "0.30000000000000004")]
+    assert cells == ["1234567890", "0.00001234", "0.3"]
     nouns = [noun_of_name(each) for each in ("orders", "addresses", "status")]
     assert [each.counted(1) for each in nouns] == ["1 order", "1 row of addresses", "1 status row"]
     assert [each.counted(1200) for each in nouns] == ["1,200 orders", "1,200 addresses", "1,200 status rows"]
+
+
+def test_a_column_of_ids_is_called_after_what_it_names(tmp_path):
+    names = ["CustomerID", "customer_id", "Customer Id", "CUSTOMER_ID", "OwnerUserId"]
+    assert list(map(thing_named, names)) == ["customer"] * 4 + ["owner user"]
+    assert all(thing_named(each) == each for each in ("id", "_id", "paid", "GRID", "StockCode", "id_of_shop"))
+    orders(60).rename({"customer": "CustomerID"}).write_csv(file := tmp_path / "orders.csv")
+    asked = "--time", "placed", "--for-each", "CustomerID", "--predict", "count(*) = 0", "--within", "30d"
+    assert "For each customer: will" in command("inspect", file, *asked).out
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,9 @@ import pytest
 from fact_checker import Checker, Way, agrees
 from helpers import SHOP, communities, frames, masks, schema_of, shop
 from pages import data_of, views_of
+from scipy.special import logit
 
-from margat import Graph, LinkPredictor, NodeClassifier, NodeRegressor, read_graph
+from margat import Graph, LinkPredictor, MargatWarning, NodeClassifier, NodeRegressor, read_graph
 from margat.analysis.shapley import of_forest
 from margat.datasets.example import orders
 from margat.models.forest import Forest
@@ -51,7 +52,7 @@ def plain(tmp_path_factory):
         source=pl.min_horizontal("source", "target"), target=pl.max_horizontal("source", "target")
     ).unique(maintain_order=True)
     near = pl.concat([with_ends(edges, *ends, nodes) for ends in (("source", "target"), ("target", "source"))])
-    checker = Checker(nodes.with_columns(period=0), {"neighbours?|links?": near}, "label")
+    checker = Checker(nodes, {"neighbours?|links?": near}, "label")
     graph = read_graph(nodes, edges)
     return case_of(tmp_path_factory, NodeClassifier, graph, graph, checker, ["size", "age", "colour"])
 
@@ -82,13 +83,19 @@ def linked(tmp_path_factory):
         "accounts?|account of device": users,
         r"accounts? with (?:device \w+|any of devices)": Way(users, devices),
     }
-    checker, graph = Checker(accounts.with_columns(period=0), nouns, "is_fraud"), read_graph(schema_of(tables, SHOP))
+    checker, graph = Checker(accounts, nouns, "is_fraud"), read_graph(schema_of(tables, SHOP))
     return case_of(tmp_path_factory, NodeClassifier, graph, tables, checker, ["age", "amount"])
+
+
+def before_its_tenth(place):
+    """The 500 of 1,100 rows that come before the tenth in which one lies; or the first tenth itself."""
+    start = max(110, place // 110 * 110)
+    return slice(max(0, start - 500), start)
 
 
 @pytest.fixture(scope="module")
 def dated(tmp_path_factory):
-    """Amounts grow with time, so what is usual in the second half is not what was in the first."""
+    """Amounts grow with time, so what is usual late is not what was early."""
     random, count = np.random.default_rng(0), 1100
     cards, amounts = random.integers(40, size=count), (random.lognormal(3, 0.6, count) + np.arange(count) / 50).round(2)
     payments = pl.DataFrame(
@@ -101,13 +108,12 @@ def dated(tmp_path_factory):
         }
     )
     payments.write_csv(file := tmp_path_factory.mktemp("dated") / "payments.csv")
-    examples = payments.with_columns(
-        period=pl.int_range(count) // 550, now="at", known_at=pl.col("at") + datetime.timedelta(5)
-    )
+    examples = payments.with_columns(now="at", known_at=pl.col("at") + datetime.timedelta(5))
     earlier = examples.select("card", "now", owner="id", own_amount="amount").join(
         examples.drop("now").rename({"id": "other"}), on="card"
     )
-    checker = Checker(examples, {r"payments? with card \w+": earlier.filter(pl.col("at") < pl.col("now"))}, "fraud")
+    nouns = {r"payments? with card \w+": earlier.filter(pl.col("at") < pl.col("now"))}
+    checker = Checker(examples, nouns, "fraud", before_its_tenth)
     graph = read_graph(file, label="fraud", link="card", time="at", label_delay="5d")
     return case_of(tmp_path_factory, NodeClassifier, graph, graph, checker, ["amount"])
 
@@ -121,7 +127,7 @@ def lines_of_a_shop():
 
 def orders_as_of(lines, time):
     rows = lines.filter(pl.col("at") < time).rename({"customer": "owner"}).with_columns(now=time)
-    return Checker(rows.select(id=pl.col("owner").unique(), period=0), {"lines?": rows})
+    return Checker(rows.select(id=pl.col("owner").unique()), {"lines?": rows})
 
 
 def question(folder, estimator, predict):
@@ -216,6 +222,14 @@ def test_the_typical_prediction_is_that_of_the_median_inputs_at_that_time(reques
     assert agrees(re.search(r"a typical one \w+ (\S+)\)", about["answer"])[1], typical)
 
 
+def test_no_later_row_changes_a_dated_rows_reasons_or_what_they_call_usual(dated):
+    payments = dated.checker.examples.drop("now", "known_at")
+    is_later = pl.int_range(pl.len()) > 560
+    changed = payments.with_columns(amount=pl.when(is_later).then(pl.col("amount") * 3).otherwise("amount"))
+    before, after = (dated.model.explain(each, "p560").select("answer", "reasons")[-1] for each in (payments, changed))
+    assert before.equals(after) and "amount" in str(before["reasons"].to_list())
+
+
 def test_a_long_silence_counts_toward_leaving_as_it_does_when_the_rows_are_moved(churn):
     """Each silent customer's orders are moved, so that the last comes when that of others usually did."""
     lines, silences = pl.read_csv(churn.source, try_parse_dates=True), {}
@@ -260,6 +274,13 @@ def test_a_questions_answer_is_a_chance_of_one_outcome_for_everyone(churn):
     assert min(chances.values()) < 0.5 < max(chances.values())
 
 
+def test_a_questions_page_words_its_two_answers(churn):
+    page = re.sub(r"(?s)<(script|style).*?</\1>", "", churn.path.read_text("utf-8"))
+    headings = re.findall(r'<th scope="(?:row|col)">(.*?)</th>', page)
+    assert [each.lower() for each in headings].count("no lines") == 4 and headings.count("some lines") == 3
+    assert not re.search(r"(?i)[>'](true|false)[<']|labelled true", page)
+
+
 def test_an_entity_has_its_true_count_of_rows_and_they_are_shown_by_date_and_value(churn):
     for id, count in churn.checker.nouns["lines?"].group_by("owner").len().rows():
         view, rows = churn.views[id], churn.checker.rows_of(id, "lines")
@@ -268,6 +289,20 @@ def test_an_entity_has_its_true_count_of_rows_and_they_are_shown_by_date_and_val
         for row in [*view.timeline, *(row for reason in view.reasons for row in reason.rows)]:
             assert (datetime.datetime.fromisoformat(row["at"]), float(row["amount"])) in known and not row["key"]
     assert "Attention" not in re.sub(r"(?s)<script.*", "", churn.path.read_text("utf-8"))
+
+
+def test_a_report_warns_once_of_a_column_that_has_changed(spend, tmp_path):
+    lines = pl.read_csv(spend.source, try_parse_dates=True).with_columns(pl.col("amount") * 100)
+    with pytest.warns(MargatWarning) as warned:
+        spend.model.report(lines, tmp_path / "report.html")
+    assert sum("its scale has changed" in str(each.message) for each in warned) == 1
+
+
+def test_rows_that_span_less_than_a_window_have_a_queue_and_no_score(spend, tmp_path):
+    lines = pl.read_csv(spend.source, try_parse_dates=True).filter(pl.col("at") > NOW - datetime.timedelta(10))
+    with pytest.warns(MargatWarning, match="There is no score"):
+        spend.model.report(lines, path := tmp_path / "report.html")
+    assert set(views_of(path)) == set(lines["customer"]) and "so there is no score" in path.read_text("utf-8")
 
 
 def test_a_miss_opens_the_prediction_that_missed_with_what_was_usual_then(spend):
@@ -334,6 +369,21 @@ def test_a_list_has_every_source_with_its_products_names_and_true_reasons(tmp_pa
     assert len(read) > 1
 
 
+def test_a_list_of_people_has_their_names_only_if_the_user_asks(tmp_path, few_pairs):
+    random, lines = np.random.default_rng(0), orders(40).select("placed", CustomerID="customer")
+    own = lines["CustomerID"].str.slice(1).cast(int).to_numpy()
+    lines = lines.with_columns(
+        shop_id=pl.Series([f"s{each}" for each in own % 8 * 4 + random.integers(4, size=len(own))]),
+        called=pl.Series([f"Ms Ba{'ba' * each}r" for each in own]),
+    )
+    graph = read_graph(lines, time="placed", for_each="shop_id", predict="list(CustomerID)", within="30d")
+    model = LinkPredictor("trees").fit(graph)
+    for show in ([], ["called"]):
+        model.report(graph, tmp_path / "report.html", show=show)
+        page = (tmp_path / "report.html").read_text("utf-8")
+        assert ("Ms Ba" in page) == bool(show) and "The best customer for each shop," in page
+
+
 def test_the_trees_contributions_are_their_shapley_values():
     random, columns = np.random.default_rng(0), range(4)
     thresholds = np.where(random.random((9, 6)) < 0.2, np.inf, random.normal(size=(9, 6))).astype(np.float32)
@@ -362,22 +412,30 @@ def test_the_trees_contributions_are_their_shapley_values():
 
 
 def test_a_networks_reason_about_a_column_has_the_effect_of_making_that_cell_usual():
-    """Each row's slopes are its own, though one pass finds them all and its neighbours read the same column."""
+    """Each row's slopes are its own, though one pass finds them all and its neighbours read the same column.
+
+    A chance near 1 hardly moves, so the change is measured in log-odds, at their mean worth on the way from the usual.
+    """
     x, edges, y = communities(150)
     graph = Graph(x, edges, y % 2 ^ (x[:, 6] > 0), **masks(150))
     model = NodeClassifier(epochs=40, trees=False, calibrate=False).fit(graph)
+
+    def log_odds(graph, node, toward):
+        logs = np.log(model.predict_proba(graph, [node])[0])
+        return logs[toward] - logs[1 - toward]
+
     stated, measured = [], []
     for node in range(0, 150, 25):
         about = model.explain(graph, node).row(-1, named=True)
+        before = log_odds(graph, node, toward := int(about["score_of"]))
+        worth = (about["score"] - about["usual_score"]) / (before - logit(about["usual_score"]))
         for each in (each for each in about["reasons"][:3] if each["reason"].startswith("its feature")):
             changed, column = x.copy(), int(each["reason"].split()[2])
             changed[node, column] = np.median(x[:, column])
-            after = model.predict_proba(Graph(changed, edges, graph.y, **masks(150)), [node])[0, int(about["score_of"])]
             stated.append(each["effect"])
-            measured.append(about["score"] - after)
-    assert (
-        len(stated) > 7 and (np.sign(stated) == np.sign(measured)).all() and np.corrcoef(stated, measured)[0, 1] > 0.7
-    )
+            measured.append(worth * (before - log_odds(Graph(changed, edges, graph.y, **masks(150)), node, toward)))
+    assert len(stated) > 7 and (np.sign(stated) == np.sign(measured)).all()
+    assert np.corrcoef(stated, measured)[0, 1] > 0.9
 
 
 def test_a_high_cell_is_one_reason_however_many_means_it_is_above():

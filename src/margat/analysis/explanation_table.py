@@ -60,16 +60,13 @@ def _edges(explainer: Explainer, node: int) -> tuple[EdgeWeights, np.ndarray]:
     encoded = explainer.encoded
     blend = explainer.run.blend_for(encoded.examples(np.array([node])))
     edges = blend.edge_weights(encoded, node, _MOST_EDGES) or _even_weights(encoded, node)
-    read, may_have = (
-        np.zeros(len(edges.sources), bool),
-        (edges.sources < encoded.database.num_nodes) & (edges.sources != node),
-    )
+    read = np.zeros(len(edges.sources), bool)
+    may_have = (edges.sources < encoded.database.num_nodes) & (edges.sources != node)
     read[may_have] = blend.reads_labels_of(encoded, node, edges.sources[may_have])
     if not explainer.own_words.features:
         edges.notes.append("The nodes have no features of their own.")
-    if encoded.given is not None and (
-        count := (encoded.given.database.edge_index[:, encoded.given.aside] == node).sum()
-    ):
+    given = encoded.given
+    if given is not None and (count := (given.database.edge_index[:, given.aside] == node).sum()):
         edges.notes.append(f"The model does without {count} more of its edges, which screening took for false.")
     return edges, read
 

@@ -59,9 +59,14 @@ class GraphAnalysis:
         self.spreads.append(spread(hidden))
         self.hidden.append(hidden[self.plotted])
 
+    @cached_property
+    def _class_words(self) -> list[str] | None:
+        classes = self.examples.classes
+        return classes and list(map(self.run.target.class_words, classes))
+
     def text(self, labels: np.ndarray, nodes: np.ndarray | None = None) -> pl.Series:
         """These labels as the user reads them; or those of some `nodes`, with null for a node of another table."""
-        text = self.task.text(labels, self.examples.classes)
+        text = self.task.text(labels, self._class_words)
         return text if nodes is None else text.extend_constant(None, 1).gather(np.minimum(nodes, len(text)))
 
     @cached_property

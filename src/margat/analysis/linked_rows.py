@@ -47,11 +47,10 @@ class LinkedRows:
                 continue
             if self._are_examples(nodes):
                 yield link, first_rows(link, self.database.examples(nodes))
+            elif self._now is None:
+                yield link, link.all_rows(nodes)
             else:
-                yield (
-                    link,
-                    link.all_rows(nodes) if self._now is None else link.earlier(nodes, np.full(len(nodes), self._now)),
-                )
+                yield link, link.earlier(nodes, np.full(len(nodes), self._now))
 
     def _far(self, nodes: np.ndarray, most: int) -> Iterator[tuple[tuple[LinkIndex, ...], Reached]]:
         examples = self.database.examples(nodes) if self._are_examples(nodes) else None
@@ -183,11 +182,8 @@ class _AboutExamples:
         predictions, is_number = self.predict(nodes), isinstance(self.task, Numbers)
         chosen = 0 if is_number else self.task.class_of_interest(None)
         chosen = int(predictions.mean(0).argmax()) if chosen is None else chosen
-        nodes, total, usual = (
-            nodes[np.argsort(-predictions[:, chosen], kind="stable")],
-            known[:, chosen].sum(),
-            self.usual[chosen],
-        )
+        nodes = nodes[np.argsort(-predictions[:, chosen], kind="stable")]
+        total, usual = known[:, chosen].sum(), self.usual[chosen]
         if not len(known):
             return "", nodes
         if is_number:

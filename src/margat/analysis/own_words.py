@@ -15,7 +15,7 @@ from margat.features.cells import Cell, Feature, features_by_table, node_cells
 from margat.features.text import is_piece, letters_of
 from margat.inputs.book import Row
 from margat.inputs.facts import usual_of
-from margat.inputs.words import Sentence, about_own, duration, figure, listed, rounded, share, shown, with_usual
+from margat.inputs.words import Sentence, about_own, duration, figure, listed, rounded, share, shown, side, with_usual
 from margat.tables.columns.dates import as_iso
 
 _MOST_COMPARED, _MOST_SIMILAR = 5000, 3  # labelled rows
@@ -148,8 +148,8 @@ class OwnWords:
             if np.isnan(value):
                 yield None if np.isnan(usual) else Sentence(f"it has no {name}", "usually it has one")
             elif not self.book.quotes(self.table, name):
-                side = "unusual" if words or np.isnan(usual) else f"{'higher' if value > usual else 'lower'} than usual"
-                yield Sentence(f"its {name} is {side}")
+                how = "unusual" if words or np.isnan(usual) else f"{'higher' if value > usual else 'lower'} than usual"
+                yield None if value == usual else Sentence(f"its {name} is {how}")
             else:
                 cell = rounded(written[place]) if written and not words and abs(value) < 1000 else text
                 yield with_usual(f"its {name} is {cell}", text, usual_text)
@@ -172,13 +172,13 @@ class OwnWords:
             written = as_iso(np.floor(days, dtype=np.float64)).fill_null("").to_list()
         usual_text = ""
         if not np.isnan(usual) and first.cell_place is not None:
-            usual_text = duration(usual, 1, "") if is_age else as_iso(np.floor([usual]))[0]
+            usual_text = f"{duration(usual, 1, '')} {side(usual)}" if is_age else as_iso(np.floor([usual]))[0]
         turns = {str(each.cell.value): self._turns(each.cell, rows) for each in features if each.cell.part == "sine"}
         for place, number in enumerate(strongest):
             cell = features[number].cell
-            if cell.part == "cell" and is_age and not np.isnan(days[place]):
-                age, side = duration(days[place], 1, ""), "before" if days[place] >= 0 else "after"
-                yield with_usual(f"its {name} is {age} {side} its {self.book.own_clock}", age, usual_text)
+            if cell.part in ("cell", "missing") and is_age and not np.isnan(days[place]):
+                age = f"{duration(days[place], 1, '')} {side(days[place])}"
+                yield with_usual(f"its {name} is {age} its {self.book.own_clock}", age, usual_text or "it has none")
             elif cell.value in ("week", "day"):
                 yield _in_cycle(cell, turns[str(cell.value)][place])
             elif written is None or not written[place]:
@@ -206,7 +206,8 @@ class OwnWords:
                 continue
             others = listed([f"{names[each]} (labelled {shown(texts[each])})" for each in nearest])
             cited = [Row(int(known[each])) for each in nearest]
-            yield Told(Sentence(f"its {name} {verb} most like that of {others}"), name, cited)
+            aside = f"of {len(seen):,} labelled rows" if labels.shown.sum() > len(known) else ""
+            yield Told(Sentence(f"its {name} {verb} most like that of {others}", aside), name, cited)
 
     def of_topic(self, topic: int, examples: Examples, effects: sparse.csr_array, peers: Peers) -> list[Told | None]:
         """`effects` are those of all the features, with the sign that makes the topic's own positive."""

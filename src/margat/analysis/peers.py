@@ -1,4 +1,4 @@
-"""What is usual: the examples that one is compared with. They are those of the same time, if examples have one."""
+"""What is usual: the examples that one is compared with. If it has a time, they are of that time or just before."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,8 @@ from margat.run.run import Prepared
 
 _MOST_PEERS = 5000
 _FEWEST_PEERS = 30  # with fewer, what was usual in training takes their place
-_PERIODS, _LEAST_PERIOD = 10, 500  # into which rows with times of their own are cut, and the rows of each
+_PERIODS, _LEAST_PERIOD = 10, 100  # into which rows with times of their own are cut, and the rows of each
+_EARLIER_PEERS = 500  # of each such period
 _MOST_RANKED, _MOST_FITTED = 500, 2000
 _RIDGE = 0.3  # beside correlations. It keeps two inputs that move together from getting opposite signs.
 
@@ -25,6 +26,11 @@ def _ranks(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
     for rank, known, column in zip(ranks, ordered, np.nan_to_num(values.T, nan=-np.inf), strict=True):
         rank[:] = np.searchsorted(known, column, "left") + np.searchsorted(known, column, "right")
     return ranks.T / (2 * ordered.shape[1])
+
+
+def _at_most(rows: np.ndarray, count: int) -> np.ndarray:
+    """Drawn at random, since every seventh row of a file might be of one weekday."""
+    return rows if len(rows) <= count else np.sort(np.random.default_rng(0).choice(rows, count, replace=False))
 
 
 def _standardised(x: np.ndarray) -> np.ndarray:
@@ -99,9 +105,8 @@ class Peers:
         if len(outputs) == len(self.values) and among.any():
             x = self.deviations(self.values[::step])[0][:, among].astype(np.float64)
             sizes, x = np.linalg.norm(x - x.mean(0), axis=0).clip(1e-3), _standardised(x)
-            slopes[among] = (
-                np.linalg.solve(x.T @ x + _RIDGE * np.eye(len(sizes)), x.T @ outputs[::step]) / sizes[:, None]
-            )
+            fitted = np.linalg.solve(x.T @ x + _RIDGE * np.eye(len(sizes)), x.T @ outputs[::step])
+            slopes[among] = fitted / sizes[:, None]
         return slopes
 
     @cached_property
@@ -116,23 +121,21 @@ class Peers:
 
 
 class PeerFinder:
-    """A question's entities have those that are asked at the same time, and dated rows those of their period."""
+    """A question's entities have those that are asked at the same time.
+
+    Dated rows are cut into periods, and have rows from just before their own. The first has none, and so has itself.
+    """
 
     def __init__(self, prepared: Prepared, inputs: list[Input], in_training: np.ndarray) -> None:
         self.encoded, self.inputs, self._in_training = prepared.encoded, inputs, in_training
         self._found: dict[int, Peers] = {}
-        everyone, self._most = prepared.encoded.examples(), _MOST_PEERS
+        everyone = prepared.encoded.examples()
         times = prepared.target.asked_at(everyone)
-        if times is None:
-            self._starts = np.empty(0)
-        elif prepared.target.makes_labels:
-            self._starts = np.unique(times)[1:]
-        else:
+        self._by_time = None if times is None or prepared.target.makes_labels else np.argsort(times, kind="stable")
+        if times is not None and self._by_time is not None:
             count = int(np.clip(len(times) // _LEAST_PERIOD, 1, _PERIODS))
-            self._starts, self._most = (
-                np.unique(np.sort(times)[np.arange(1, count) * len(times) // count]),
-                self._most // count,
-            )
+            times = times[self._by_time[np.arange(count) * len(times) // count]]
+        self._starts = np.empty(0) if times is None else np.unique(times)[1:]
         self._periods = self.periods_of(everyone)
 
     def periods_of(self, examples: Examples) -> np.ndarray:
@@ -140,10 +143,17 @@ class PeerFinder:
             return np.zeros(len(examples), np.int64)
         return np.searchsorted(self._starts, examples.time, "right")
 
+    def _rows_for(self, period: int) -> np.ndarray:
+        if self._by_time is None or period == 0:
+            return _at_most(np.flatnonzero(self._periods == period), _MOST_PEERS)
+        earlier = self._by_time[: np.count_nonzero(self._periods < period)]
+        in_last_period = int(np.count_nonzero(self._periods == period - 1))
+        lately = earlier[-max(_EARLIER_PEERS, in_last_period) :]
+        return _at_most(lately, _EARLIER_PEERS)
+
     def of(self, periods: list[int]) -> dict[int, Peers]:
         """One pass over the rows serves all the periods."""
-        members = {period: np.flatnonzero(self._periods == period) for period in periods if period not in self._found}
-        members = {period: rows[:: -(-len(rows) // self._most)] for period, rows in members.items()}
+        members = {period: self._rows_for(period) for period in periods if period not in self._found}
         if members:
             encoded, examples = self.encoded, self.encoded.examples(np.concatenate(list(members.values())))
             values = compute(self.inputs, encoded.database, examples, encoded.known_labels)

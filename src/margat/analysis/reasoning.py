@@ -7,7 +7,7 @@ prediction really moves the other way once the inputs behind it are made usual.
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -65,13 +65,25 @@ def _indicator(columns: np.ndarray, width: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(columns)), columns, np.arange(len(columns) + 1)), (len(columns), width))
 
 
+def _as_reasons(told: list[tuple[Told, float]]) -> list[Reason]:
+    """Sentences that say the same are one reason, in the words of the strongest, and with the sum of their effects."""
+    reasons: dict[Hashable, Reason] = {}
+    for (sentence, topic, rows), effect in sorted(told, key=lambda each: -abs(each[1])):
+        first = reasons.setdefault(key := sentence.gist or sentence.fact, Reason(str(sentence), 0.0, topic, rows))
+        if first.effect * (first.effect + effect) >= 0:  # so that the words still point the effect's way
+            lacks_usual = first.text == sentence.fact
+            reasons[key] = Reason(str(sentence) if lacks_usual else first.text, first.effect + effect, *first[2:])
+    return sorted(reasons.values(), key=lambda each: -abs(each.effect))[:_MOST_REASONS]
+
+
 class Reasoning:
     """For one cohort. Its topics are those of the summaries, then the examples' own columns, and last their links."""
 
     def __init__(self, own_words: OwnWords, cohort: Cohort) -> None:
-        self.own_words, self.wording, self.cohort, task = own_words, own_words.wording, cohort, own_words.wording.task
+        self.own_words, self.wording, self.cohort = own_words, own_words.wording, cohort
         self.peers, self.listed = cohort.topics.peers, cohort.topics.listed
         examples, values, outputs, toward, attribution, topics = cohort
+        task = self.wording.task
         self.direction = directions(task, attribution.usual_outputs, outputs, toward)
         self.scores = task.predictions(outputs.astype(np.float64))[np.arange(len(toward)), toward]
         self.usual = task.predictions(attribution.usual_outputs[None])[0, toward]
@@ -83,16 +95,15 @@ class Reasoning:
         self.of_inputs = of_readers + of_networks
         self.of_features = of_features + sparse.csr_array(self.of_inputs[:, own]) @ _indicator(places, width)
 
-        count, feature_topics = (
-            self.listed.count + len(own_words.topics),
-            self.listed.count + own_words.topic_of_feature,
-        )
+        count = self.listed.count + len(own_words.topics)
+        feature_topics = self.listed.count + own_words.topic_of_feature
         self.input_topics = topics.numbers.copy()
         self.input_topics[own] = feature_topics[places]
         by_input = _indicator(self.input_topics, count)
         self.of_networks = of_networks @ by_input + (of_features @ _indicator(feature_topics, count)).toarray()
         effects = of_readers @ by_input + self.of_networks
-        self.effects = np.c_[effects, (self.scores - self.usual - effects.sum(1)) * attribution.reads_single_links]
+        left_over = self.scores - self.usual - effects.sum(1)
+        self.effects = np.c_[effects, left_over if attribution.reads_single_links else np.zeros(len(effects))]
         if not isinstance(task, Numbers):
             self.effects *= _within_certainty(self.effects)
 
@@ -128,8 +139,10 @@ class Reasoning:
                 input, pairs = self.listed.inputs[place], np.flatnonzero(is_open & (speakers == place))
                 examples, values = self.cohort.examples[rows[pairs]], self.cohort.values[rows[pairs], place]
                 facts = input.about(self.wording.case, examples, values, self.peers.values[:, place])
+                if np.isnan(facts.usual):
+                    continue
                 origin = origin_of(input, schema)
-                for pair, fact in zip(pairs.tolist(), facts if not np.isnan(facts.usual) else (), strict=False):
+                for pair, fact in zip(pairs.tolist(), facts, strict=True):
                     if (sentence := input.sentence(fact)) is not None:
                         is_open[pair] = False
                         yield int(rows[pair]), int(topics[pair]), Told(sentence, origin, input.rows(fact))
@@ -160,27 +173,20 @@ class Reasoning:
             *self._of_own_cells(rows[own], topics[own]),
             *self._of_links(linked),
         ]
-        effects = [float(self.effects[row, topic]) for row, topic, _ in told]
-        reasons: list[dict[Hashable, Reason]] = [{} for _ in self.scores]
-        for place in np.argsort(-np.abs(effects), kind="stable").tolist():
-            row, _, each = told[place]
-            if each is not None:  # those that say the same are one reason, in the words of the strongest
-                key = each.sentence.gist or each.sentence.fact
-                first = reasons[row].get(key) or Reason(str(each.sentence), 0.0, each.topic, each.rows)
-                if first.text == each.sentence.fact:  # which lacks what is usual
-                    first = first._replace(text=str(each.sentence))
-                if first.effect * (first.effect + effects[place]) >= 0:
-                    reasons[row][key] = Reason(first.text, first.effect + effects[place], first.topic, first.rows)
-        return list(map(self._explanation, range(len(reasons)), reasons))
+        by_row: list[list[tuple[Told, float]]] = [[] for _ in self.scores]
+        for row, topic, each in told:
+            if each is not None:
+                by_row[row].append((each, float(self.effects[row, topic])))
+        return [self._explanation(row, _as_reasons(each)) for row, each in enumerate(by_row)]
 
-    @cached_property
-    def _lists(self) -> list[list[Any]]:
-        own = self.effects[:, self.listed.count : -1].sum(1)
-        arrays = self.cohort.examples.rows, self.cohort.toward, self.scores, self.usual, own, self.of_features.indptr
-        return [each.tolist() for each in arrays]
-
-    def _explanation(self, row: int, reasons: dict[Hashable, Reason]) -> Explanation:
-        nodes, toward, scores, usual, own, pointer = self._lists
-        ranked, span = sorted(reasons.values(), key=lambda each: -abs(each.effect)), slice(*pointer[row : row + 2])
-        features = self.of_features.indices[span], self.of_features.data[span]
-        return Explanation(nodes[row], toward[row], scores[row], usual[row], ranked[:_MOST_REASONS], own[row], features)
+    def _explanation(self, row: int, reasons: list[Reason]) -> Explanation:
+        span = slice(*self.of_features.indptr[row : row + 2])
+        return Explanation(
+            node=int(self.cohort.examples.rows[row]),
+            toward=int(self.cohort.toward[row]),
+            score=float(self.scores[row]),
+            usual=float(self.usual[row]),
+            reasons=reasons,
+            own=float(self.effects[row, self.listed.count : -1].sum()),
+            features=(self.of_features.indices[span], self.of_features.data[span]),
+        )

@@ -57,9 +57,8 @@ def first_of_slices(
     if dataset.slices == 1:
         return None
     keys, outputs, _ = run.answers(dataset, as_of=as_of)
-    return keys["id"][
-        Queue.of(run.task, np.arange(len(keys)), run.task.predictions(outputs), class_name).nodes[:top]
-    ].to_list()
+    queue = Queue.of(run.task, np.arange(len(keys)), run.task.predictions(outputs), class_name)
+    return keys["id"][queue.nodes[:top]].to_list()
 
 
 def _moment(given: Any, moments: clock.Moments, option: str) -> float:
@@ -96,10 +95,8 @@ def review(explainer: Explainer, waiting: np.ndarray, top: int, class_name: str 
     queue = Queue.of(task, waiting, task.predictions(outputs), class_name)
     nodes = queue.nodes[:top]
     outputs = outputs[np.searchsorted(waiting, nodes)]
-    predictions, reasons = (
-        task.predictions(outputs),
-        [each.reasons for each in explainer.explain(nodes, outputs, queue.toward)],
-    )
+    predictions = task.predictions(outputs)
+    reasons = [each.reasons for each in explainer.explain(nodes, outputs, queue.toward)]
     cited = [[row for _, own in sides(task, each) for reason in own for row in reason.rows] for each in reasons]
     table = run.table(key_columns(prepared.database)[nodes], predictions).drop(task.details(predictions[:0]))
     table = table.insert_column(1, pl.Series("score", queue.scores[:top]))

@@ -7,16 +7,10 @@ import numpy as np
 from margat.analysis.links import describe_tables
 from margat.database import Database, Examples
 from margat.reading.dataset import Dataset
-from margat.tables.split_names import TRAIN
-from margat.tasks import task_for
+from margat.targets.edge_figures import isolated_nodes
 from margat.tasks.categorical import class_names
 
 _RARE = 5  # nodes
-
-
-def _isolated_nodes(database: Database) -> int:
-    topology = database.topology
-    return int((topology.in_degree + topology.out_degree == 0)[: database.num_nodes].sum())
 
 
 def _mostly_name_a_row(database: Database) -> bool:
@@ -38,7 +32,7 @@ def _warnings(database: Database, summary: dict[str, Any]) -> list[str]:
         warnings.append(f"{len(rare)} classes have fewer than {_RARE} labelled nodes: {examples}.")
     if not summary["features"]:
         warnings.append("There are no node features, so the model will learn from the graph's structure alone.")
-    if not _mostly_name_a_row(database) and (isolated := _isolated_nodes(database)) > database.num_nodes / 2:
+    if not _mostly_name_a_row(database) and (isolated := isolated_nodes(database)) > database.num_nodes / 2:
         warnings.append(f"{isolated:,} of {database.num_nodes:,} nodes have no edge. Is this the whole edge table?")
     return warnings
 
@@ -71,27 +65,12 @@ def summarise_links(dataset: Dataset) -> dict[str, Any]:
     return {"links": about_links(links), **sizes, **_columns(links.database), "warnings": links.database.notes}
 
 
-def describe_edges(dataset: Dataset) -> dict[str, Any]:
-    database, examples = dataset.encoded, dataset.in_order_of_time
-    ends = database.edge_index
-    labels = examples[examples.part == TRAIN].labels_by_row(database.num_nodes)
-    homophily = task_for(examples.labels).homophily(ends[:, ends.max(0, initial=0) < database.num_nodes], labels)
-    return {
-        "edges": database.num_edges,
-        "merged_edges": database.topology.merged,
-        "self_loops": int((ends[0] == ends[1]).sum()),
-        "isolated_nodes": _isolated_nodes(database),
-        "edges_within_class": None if homophily is None else homophily[0],
-    }
-
-
 def summarise(dataset: Dataset) -> dict[str, Any]:
-    """Dated rows are read through their links, and their edges are costly to make. So those aren't described."""
     database, examples = dataset.encoded, dataset.in_order_of_time
     periods = dataset.target.periods(database, examples)
     summary = {
         "nodes": database.num_nodes,
-        **({} if database.schema and database.schema.timed else describe_edges(dataset)),
+        **dataset.target.overview(database, examples),
         "directed": database.directed,
         "graphs": 1 if database.graph_id is None else int(database.graph_id.max()) + 1,
         "features": database.features.shape[1],

@@ -11,6 +11,7 @@ import numpy as np
 
 from margat.analysis.peers import Peers
 from margat.database import Database
+from margat.database.index import LinkIndex
 from margat.database.ways import follow
 from margat.inputs import Input
 
@@ -21,16 +22,19 @@ _LEAST_CREDIT = 1 / 3  # of the effect, that the speaker must account for
 _LEAST_WEIGHT, _OF_SILENCE, _OF_FAR = 0.5, 3.0, 0.3
 
 
+def _leads_back(links: tuple[LinkIndex, ...]) -> bool:
+    """To the example itself, as the way to its orders and on to their customer does."""
+    if len(links) != 2 or links[0].relation is not links[1].relation:
+        return False
+    return links[1].is_to_one and not links[0].is_to_one
+
+
 def _key(input: Input, database: Database) -> Hashable:
     """None for a cell of the example's own row, even one that it reaches by going out along a link and back."""
-    links = follow(database, input.way) if input.way else ()
-    if not links or (
-        len(links) == 2
-        and links[1].is_to_one
-        and links[0].relation is links[1].relation
-        and input.column
-        and not input.reads_labels
-    ):
+    if not input.way:
+        return None
+    links = follow(database, input.way)
+    if _leads_back(links) and input.column is not None and not input.reads_labels:
         return None
     if input.column is None or input.column.part != "label":
         return input.way, input.topic
@@ -54,9 +58,8 @@ class InputList:
             if key in used_keys and (speaker := each.speaker(database)) is not None:
                 keys.setdefault(speaker, key)
                 speakers.add(speaker)
-        numbers = {
-            key: number for number, key in enumerate(dict.fromkeys(filter(used_keys.__contains__, of_offered.values())))
-        }
+        in_order = dict.fromkeys(key for key in of_offered.values() if key in used_keys)
+        numbers = {key: number for number, key in enumerate(in_order)}
         self.inputs, self.count = list(keys), len(numbers)
         # The number of each one's own topic, the nearest first; -1 for a cell of the example's own row.
         self.homes = np.array([numbers.get(key, -1) for key in keys.values()], np.int64)

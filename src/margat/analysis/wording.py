@@ -13,7 +13,8 @@ from margat.inputs.words import Sentence, chance_text, figure, shown
 from margat.run.run import Prepared, Run
 from margat.tasks import Numbers, Task
 
-_SLIGHT = 0.002  # of an interval's width, or of the largest effect: what is smaller is told as 0, or not at all
+_SLIGHT_REST = 0.002  # of the largest effect: what the reasons leave over is not told, if it is less
+_SLIGHT_END = 0.002  # of an interval's width: an end that is nearer to 0 is told as 0
 
 
 class Told(NamedTuple):
@@ -42,7 +43,7 @@ def effect_text(task: Task, effect: float) -> str:
 def with_effects(task: Task, reasons: list[Reason], rest: float) -> list[tuple[str, str, list[Row]]]:
     """Each reason's effect, its text and its rows; and last the `rest`, unless that is nothing beside them."""
     told = [(effect_text(task, each.effect), each.text, each.rows) for each in reasons]
-    if reasons and abs(rest) > _SLIGHT * abs(reasons[0].effect):
+    if reasons and abs(rest) > _SLIGHT_REST * abs(reasons[0].effect):
         told.append((effect_text(task, rest), "everything else", []))
     return told
 
@@ -60,7 +61,7 @@ class Wording:
     def case(self) -> Case:
         labelled = self.examples[self.task.learnable(self.examples.labels)]
         given = LabelInputs.of(labelled, self.database.num_nodes, self.task.as_inputs)
-        return Case(self.book, self.task, self.encoded.known_labels, given)
+        return Case(self.book, self.task, self.encoded.known_labels, given, self.target.aggregates)
 
     @cached_property
     def noun(self) -> Noun:
@@ -89,7 +90,7 @@ class Wording:
             article = "an" if chance.startswith(("8", "11%", "18%")) else "a"
             phrase = f"a chance {chance}" if chance[0].isalpha() else f"{article} {chance} chance"
             return f"{name} has {phrase} {self.outcome(toward)} (a typical one has {chance_text(usual)})."
-        slight = _SLIGHT * (prediction[2] - prediction[1])
+        slight = _SLIGHT_END * (prediction[2] - prediction[1])
         low, high = (figure(end if abs(end) > slight else 0.0) for end in prediction[1:].tolist())
         interval = "" if self.task.why_no_interval() else f", and likely lies from {low} to {high}"
         predicted = f"{self.outcome(0)} is predicted to be {figure(prediction[0])}"

@@ -15,6 +15,7 @@ from margat.errors import MargatError
 
 if TYPE_CHECKING:
     from margat.reading.dataset import Dataset
+    from margat.tables.schemas.schema import Schema
 
 _MOST_ROWS = 40
 
@@ -82,13 +83,17 @@ def _show_unsettled_schema(data: GraphOptions, schema_out: Path | None) -> None:
             _write_schema(draft.model_dump(exclude_defaults=True), schema_out)
 
 
-def _say_tables(tables: list[dict[str, Any]], unchanging: list[str]) -> None:
+def _time_cell(table: dict[str, Any], schema: "Schema") -> str:
+    if not table["time"]:
+        return "taken never to change" if table["table"] in schema.unchanging_tables and not table["values"] else ""
+    return table["time"] if table["table"] in schema.hides_later_rows else f"{table['time']} (hides no row)"
+
+
+def _say_tables(tables: list[dict[str, Any]], schema: "Schema") -> None:
     rows = []
     for table in tables:
         links = [f"{link['column']} → {link['to']}: {link['matched']:,} matched" for link in table["links"]] or [""]
-        is_unchanging = table["table"] in unchanging and not table["values"]
-        time = table["time"] or ("taken never to change" if is_unchanging else "")
-        rows.append([table["table"], table["rows"], table["as"], time, links[0]])
+        rows.append([table["table"], table["rows"], table["as"], _time_cell(table, schema), links[0]])
         rows += [["", "", "", "", link] for link in links[1:]]
     say()
     say_table(["table", "rows", "as", "time", "links"], rows, longest=120)
@@ -109,7 +114,8 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Show how margat reads your data, and what it assumes."""
-    from margat.analysis.summary import describe_edges, summarise, summarise_links
+    from margat.analysis.summary import summarise, summarise_links
+    from margat.targets.edge_figures import edge_figures
 
     try:
         dataset = data.load(seed)
@@ -121,7 +127,9 @@ def inspect(
         _write_schema(_content_of(dataset), schema_out)
     summary = summarise_links(dataset) if data.is_for_links(dataset) else summarise(dataset)
     if json:
-        return emit(summary if "edges" in summary else summary | describe_edges(dataset))
+        return emit(
+            summary if "edges" in summary else summary | edge_figures(dataset.encoded, dataset.in_order_of_time)
+        )
     if "links" in summary:
         say(about_lines(summary["links"]))
     elif about := summary["question"]:
@@ -134,7 +142,7 @@ def inspect(
         say(_account(lines))
 
     if summary["tables"] and dataset.database.schema is not None and not dataset.database.schema.edge_lists:
-        _say_tables(summary["tables"], dataset.database.schema.unchanging_tables)
+        _say_tables(summary["tables"], dataset.database.schema)
     rows = [
         [", ".join(name) if isinstance(name, list) else name, role] for role, name in summary["roles"].items() if name
     ]

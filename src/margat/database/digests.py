@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from margat.database.blocks import row_checksums
 from margat.database.database import Database
 from margat.database.examples import Examples
 from margat.tables.split_names import TRAIN, VAL
@@ -27,14 +26,8 @@ def label_digest(examples: Examples) -> str:
     return digest(train, val, examples.labels[train | val])
 
 
-def data_digests(database: Database, examples: Examples) -> dict[str, str]:
-    """Of all that training reads, which leaves out the test labels."""
-    if database.topology.timed:  # of whose matrix the trees read only a little
-        features = {"columns": digest(row_checksums(database.features))}
-    else:
-        features = {"node features": digest(database.x)}
+def link_and_label_digests(database: Database, examples: Examples) -> dict[str, str]:
     return {
-        **features,
         "edges": digest(database.edge_index, np.array(database.directed), database.graph_id),
         "edge features": digest(
             database.edge_attr,

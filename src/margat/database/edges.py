@@ -162,7 +162,7 @@ class LinkedEdges(Edges):
 
     @property
     def directed(self) -> bool:
-        return self.rows.timed or self.rows.one_way
+        return self.rows.directed
 
     def with_topology(self, topology: Topology) -> Self:
         return replace(self, merger=Merger(self.rows, topology))

@@ -232,12 +232,6 @@ class LinkIndex:
         undated = self.count_before(keys, np.full(len(keys), ALWAYS))
         return self._between(starts + np.maximum(undated, stops - count), starts + stops)
 
-    def before(self, keys: np.ndarray, example: Examples, window: float = np.inf) -> Found:
-        """The rows of these nodes that one example may see, as far back as the `window` reaches."""
-        if not self.timed or example.time is None:
-            return self.all_rows(keys)
-        return self.within(self.earlier(keys, np.full(len(keys), example.time[0])), example, window)
-
     def in_order_of_time(self, found: Found) -> Found:
         """Each key's rows, the latest last, if they have times at all."""
         if self.timed or (self.relation.times is None and self.node_times is None):
@@ -245,19 +239,15 @@ class LinkIndex:
         order = np.lexsort((self.times(found).at, found.owners))
         return Found(found.pointer, found.rows[order], found.others[order])
 
-    def ends_seen_by_all(self, examples: Examples) -> np.ndarray:
-        """The nodes of the other table that were there for the earliest of the examples."""
+    def ends_so_far(self, examples: Examples, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """At `most` so many of the other table's nodes, the first known first; and how many each example may see."""
         first = sum(len(table.ids) for table in self.tables[: self.other_type])
-        nodes = first + np.arange(len(self.tables[self.other_type].ids))
+        count = len(self.tables[self.other_type].ids)
+        nodes = first + np.arange(0, count, 1 + count // most)
         if not self.timed or self.node_times is None or examples.time is None:
-            return nodes
-        return nodes[self.node_times.known[nodes] < examples.time.min()]
-
-    def within(self, found: Found, example: Examples, window: float) -> Found:
-        """Those of the rows that became known no longer than the `window` before one example."""
-        if np.isinf(window) or example.time is None:
-            return found
-        return found.only(self.times(found).known >= example.time[0] - window)
+            return nodes, np.full(len(examples), len(nodes))
+        nodes = nodes[np.argsort(self.node_times.known[nodes], kind="stable")]
+        return nodes, np.searchsorted(self.node_times.known[nodes], examples.time)
 
     def some_rows(self, keys: np.ndarray, examples: Examples, count: int) -> Found:
         """For each key, some that its example may see: the last `count` of them, if they are in order of time."""

@@ -67,6 +67,11 @@ class Links:
         return np.array([table.dating == "first use" for table in self.tables])[self.node_type]
 
     @property
+    def directed(self) -> bool:
+        """Whether a message may flow one way alone, as it does from an earlier row to a later one."""
+        return self.timed or self.one_way
+
+    @property
     def typed(self) -> bool:
         """False for one table of nodes and one kind of edge between them, with no order in time."""
         plain = len(self.tables) == len(self.relations) == 1 and not self.timed

@@ -120,7 +120,7 @@ def topology_of(links: Links, *, repeats_are_rare: bool = False) -> Topology:
     lists, nodes = _all_rows(links), int(links.starts[-1])
     parts = [rows.pairs.astype(np.int32, copy=False) for rows in lists] or [np.empty((2, 0), np.int32)]
     pairs = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
-    directed = links.timed or links.one_way
+    directed = links.directed
     if links.typed:
         edge_type = np.repeat(np.arange(len(lists), dtype=np.int16), [rows.pairs.shape[1] for rows in lists])
         kinds = tuple(rows.kind for rows in lists)

@@ -20,6 +20,7 @@ from margat.inputs.words import (
     figure,
     share,
     shown,
+    side,
     with_usual,
 )
 from margat.tables.columns.dates import as_iso
@@ -87,50 +88,45 @@ def _title(facts: Facts) -> str:
 @per_facts
 def _flag(facts: Facts) -> tuple[Literal["be", "have"], str]:
     """What a row is or has, where the flag is set."""
-    cell, schema = _cell(facts), facts.database.schema
+    cell = _cell(facts)
     if cell.part == "picked":
-        assert schema is not None and schema.question is not None
-        value = schema.question.aggregates[facts.input.aggregate].common[int(cell.value)]
-        return "have", f"{cell.column} {shown(value)!r}"
+        return "have", f"{cell.column} {shown(facts.aggregate.common[int(cell.value)])!r}"
     if cell.part != "category":
         return "have", f"an empty {_title(facts)}" if cell.part == "missing" else f"{_title(facts)} true"
     value = repr(shown(facts.case.book.spelling(cell)))
     return ("be", value) if _is_id(facts) and cell.via is None else ("have", f"{_title(facts)} {value}")
 
 
+@per_facts
+def _holds_ages(facts: Facts) -> bool:
+    """Of a column of dates: whether each is read as how long before its row it lies."""
+    column = feature_of(facts.database, _cell(facts)).column
+    return column is not None and column.get("trend") == "age"
+
+
 def _figures(fact: Fact) -> tuple[str, str]:
     """The value and the usual one, in the column's own unit."""
     if _kind(fact.of) == "number":
         return figure(fact.value, _title(fact.of)), figure(fact.usual, _title(fact.of))
-    column = feature_of(fact.of.database, _cell(fact.of)).column
-    if column is not None and column.get("trend") == "age":
-        value, usual = (
-            f"{duration(days, 1, '')} {'before' if days >= 0 else 'after'}" for days in (fact.value, fact.usual)
-        )
-        return f"{value} the row's time", usual
+    if _holds_ages(fact.of):
+        value, usual = (f"{duration(days, 1, '')} {side(days)} the row's time" for days in (fact.value, fact.usual))
+        return value, usual
     value, usual = as_iso(np.floor([fact.value, fact.usual])).to_list()
     return value, usual
-
-
-def _subject(fact: Fact) -> str:
-    """Where the way leads to one row."""
-    return "it" if fact.of.is_of_entity and len(fact.of.links) == 1 else fact.noun.single()
 
 
 # Sentences
 
 
-def _in_all(fact: Fact, text: str, value: str, usual: str) -> Sentence | None:
-    """`text` has a place for the rows. Where several nodes have rows of their own, it holds on average."""
+def _about_rows(fact: Fact, before: str, after: str) -> str | None:
+    """With the rows' name in between. Where several nodes have rows of their own, it holds on average."""
     facts, database = fact.of, fact.of.database
     if not facts.is_averaged or fact.count == 1:
-        return with_usual(text.replace("\0", fact.rows.all), value, usual)
+        return f"{before} {fact.rows.all}{after}"
     if not facts.has_distinct_keys(fact.place):
         return None
     theirs = (ends_noun if facts.of_ends else rows_noun)(database, facts.link, "them").all
-    return with_usual(
-        f"on average over {ends_noun(database, facts.links[0]).all}, " + text.replace("\0", theirs), value, usual
-    )
+    return f"on average over {ends_noun(database, facts.links[0]).all}, {before} {theirs}{after}"
 
 
 @per_facts
@@ -140,13 +136,15 @@ def is_private(facts: Facts) -> bool:
     return cell is not None and cell.part in _OF_CELLS and not facts.case.book.quotes(cell.table, cell.title)
 
 
-def of_private(fact: Fact) -> Sentence:
-    """With no cell and no figure."""
-    facts = fact.of
-    column = _of(_title(facts), _subject(fact) if facts.link.is_to_one else fact.rows.all)
+def of_private(words: str, fact: Fact) -> Sentence:
+    """With no cell and no figure. `words` are those of its statistic."""
+    facts, title = fact.of, _title(fact.of)
     if _kind(facts) != "number":
-        return Sentence(column, "not shown here")
-    return Sentence(f"{column} is {'higher' if fact.value > fact.usual else 'lower'} than usual")
+        return Sentence(_of(title, fact.subject if facts.link.is_to_one else fact.rows.all), "not shown here")
+    what = words.format(column=title, rows=fact.rows.all)
+    if facts.link.is_to_one and facts.input.statistic == "mean":
+        what = _of(title, fact.subject)
+    return Sentence(f"{what} is {'higher' if fact.value > fact.usual else 'lower'} than usual")
 
 
 def _of(what: str, rows: str) -> str:
@@ -166,25 +164,27 @@ def stating(word: str, fact: Fact) -> Sentence | None:
     if kind not in ("number", "date"):
         return None
     value, usual = _figures(fact)
+    if kind == "date" and word in ("lowest", "highest"):  # the highest age is that of the earliest date
+        word = "earliest" if (word == "highest") == _holds_ages(facts) else "latest"
     if facts.link.is_to_one:
-        return with_usual(f"{_of(_title(facts), _subject(fact))} is {value}", value, usual)
+        return with_usual(f"{_of(_title(facts), fact.subject)} is {value}", value, usual)
     if word == "mean" and facts.has_rows and fact.count == 1:
         return with_usual(f"the {_title(facts)} of {fact.rows.single('one')} is {value}", value, usual)
-    weighed = (
-        ", with each counted once for every link," if word in ("mean", "total") and _counts_a_node_twice(fact) else ""
-    )
-    return _in_all(fact, f"the {word} {_title(facts)} of \0{weighed} is {value}", value, usual)
+    is_weighed = word in ("mean", "total") and _counts_a_node_twice(fact)
+    remark = ", with each counted once for every link," if is_weighed else ""
+    text = _about_rows(fact, f"the {word} {_title(facts)} of", f"{remark} is {value}")
+    return with_usual(text, value, usual) if text else None
 
 
 @per_facts
-def _share_with_word(facts: Facts) -> float | None:
-    """Among the rows of its table that the first of the examples could see."""
+def _shares_with_word(facts: Facts) -> list[float | None]:
+    """For each example: among the rows of the word's table that were there at its time."""
     cell = _cell(facts)
     if cell.via is not None or not facts.of_ends:
-        return None
-    nodes = facts.link.ends_seen_by_all(facts.examples)
-    weights = node_cells(facts.database, facts.link.other_type, [cell], nodes[:: 1 + len(nodes) // _MOST_SAMPLED])
-    return float((weights > 0).mean()) if len(nodes) else None
+        return [None] * len(facts.examples)
+    nodes, counts = facts.link.ends_so_far(facts.examples, _MOST_SAMPLED)
+    so_far = np.cumsum(node_cells(facts.database, facts.link.other_type, [cell], nodes)[:, 0] > 0).tolist()
+    return [so_far[count - 1] / count if count else None for count in counts.tolist()]
 
 
 def _some_with_flag(count: int, fact: Fact) -> str:
@@ -196,27 +196,29 @@ def _of_word(fact: Fact) -> Sentence | None:
     facts = fact.of
     if not fact.is_whole or _counts_a_node_twice(fact):
         return None
-    count, usual = int(np.count_nonzero(fact.cells > 0)), _share_with_word(facts)
+    count, usual = int(np.count_nonzero(fact.cells > 0)), _shares_with_word(facts)[fact.place]
     is_more = count > 0 if usual is None else count > usual * fact.count
     if is_more != (fact.value > fact.usual) or not (usual is None or differs_clearly(count / fact.count, usual)):
         return None
     what = f"the word {shown(_cell(facts).value)!r} in {_title(facts)}"
     text = f"{fact.rows.saying(count, fact.count, 'have')} {what}"
     if facts.link.is_to_one:
-        text = f"{_subject(fact)} {'has' if count else 'does not have'} {what}"
+        text = f"{fact.subject} {'has' if count else 'does not have'} {what}"
     return Sentence(text, "" if usual is None else f"usually {share(usual)} do")
 
 
 @per_facts
-def _share_with_flag(facts: Facts) -> str:
-    return share(float(np.nanmean(facts.peers)))
+def _usual_flag(facts: Facts) -> str:
+    """Where the peers are too few, a median stands in for them, and that is no share."""
+    if len(facts.peers) == 1:
+        return ""
+    return f"usually {share(float(np.nanmean(facts.peers)))} {'are' if _flag(facts)[0] == 'be' else 'do'}"
 
 
 def _of_one_flag(subject: str, fact: Fact) -> Sentence:
     verb, what = _flag(fact.of)
     denied, affirmed = ("is not", "is") if verb == "be" else ("does not have", "has")
-    aside = f"usually {_share_with_flag(fact.of)} {'are' if verb == 'be' else 'do'}"
-    return Sentence(f"{subject} {affirmed if fact.value else denied} {what}", aside)
+    return Sentence(f"{subject} {affirmed if fact.value else denied} {what}", _usual_flag(fact.of))
 
 
 def of_mean(fact: Fact) -> Sentence | None:
@@ -226,19 +228,16 @@ def of_mean(fact: Fact) -> Sentence | None:
     if kind != "flag":
         return stating("mean", fact)
     if facts.link.is_to_one:
-        return _of_one_flag(_subject(fact), fact)
+        return _of_one_flag(fact.subject, fact)
     if _counts_a_node_twice(fact):
         return None
-    if fact.is_whole and not np.isnan(fact.cells).any():
-        text = _some_with_flag(round(fact.value * fact.count), fact)
-        return with_usual(text, share(fact.value), share(fact.usual))
+    value, usual, has_gaps = share(fact.value), share(fact.usual), np.isnan(fact.cells).any()
+    if fact.is_whole and not has_gaps:
+        return with_usual(_some_with_flag(round(fact.value * fact.count), fact), value, usual)
     verb, what = _flag(facts)
-    return _in_all(
-        fact,
-        f"{share(fact.value)} of \0 {'are' if verb == 'be' else verb} {what}",
-        share(fact.value),
-        share(fact.usual),
-    )
+    remark = f", leaving out those with no {_title(facts)}" if has_gaps else ""
+    text = _about_rows(fact, f"{value} of", f" {'are' if verb == 'be' else verb} {what}{remark}")
+    return with_usual(text, value, usual) if text else None
 
 
 def of_total(fact: Fact) -> Sentence | None:
@@ -253,7 +252,8 @@ def of_total(fact: Fact) -> Sentence | None:
         return stating("total", fact)
     if not facts.has_rows:
         return None
-    return with_usual(_some_with_flag(round(fact.value), fact), count_text(fact.value), count_text(fact.usual))
+    value, usual = (f"{count_text(each)} of them" for each in (fact.value, fact.usual))
+    return with_usual(_some_with_flag(round(fact.value), fact), value, usual)
 
 
 def _last_moment(fact: Fact) -> np.ndarray:
@@ -268,20 +268,25 @@ def of_latest(fact: Fact) -> Sentence | None:
     if not facts.has_rows or facts.link.is_to_one:
         return None
     places = _last_moment(fact)
-    if kind == "flag" and fact.value in (0, 1):
-        return _of_one_flag(fact.noun.single("last"), fact)
-    if len(places) < 2 or kind not in ("number", "date"):
-        return stating("latest", fact)
-    if not fact.is_whole and places[0] == 0:
+    if not len(places) or (places[0] == 0 and not fact.is_whole):  # which leaves some of that moment's rows unseen
         return None
-    (value, usual), noun = _figures(fact), fact.noun
-    return with_usual(
-        f"the mean {_title(facts)} of {noun.article} last {noun.counted(len(places))} is {value}", value, usual
-    )
+    if len(places) == 1 and kind == "number":
+        return stating("latest", fact)
+    if np.isnan(fact.cells[places[0] :]).any():  # so that they are not its last rows
+        return None
+    if kind == "flag":
+        return _of_one_flag(fact.noun.single("last"), fact) if fact.value in (0, 1) else None
+    if kind == "word":
+        return None
+    value, usual = _figures(fact)
+    if len(places) == 1:  # "the latest" of some dates would be their greatest
+        return with_usual(f"the {_title(facts)} of {fact.noun.single('last')} is {value}", value, usual)
+    rows = f"{fact.noun.article} last {fact.noun.counted(len(places))}"
+    return with_usual(f"the mean {_title(facts)} of {rows} is {value}", value, usual)
 
 
 def of_difference(fact: Fact) -> Sentence | None:
-    if _kind(fact.of) != "number" or not fact.of.has_rows:
+    if _kind(fact.of) != "number" or not fact.of.has_rows or fact.of.is_through_a_column:
         return None
     gap, usual = (f"{figure(abs(each))} {'above' if each >= 0 else 'below'}" for each in (fact.value, fact.usual))
     title = _title(fact.of)

@@ -16,10 +16,11 @@ from margat.database.ways import follow, read_for
 from margat.features.cells import Cell, edge_cells, is_of_edges
 from margat.features.label_inputs import LabelInputs
 from margat.inputs.book import Row, RowBook
-from margat.inputs.nouns import Noun, ends_noun, noun_through, rows_noun, table_name
+from margat.inputs.nouns import Noun, ends_noun, noun_through, rows_noun
 from margat.inputs.reach import Reached, distinct_ends, earlier_rows, first_rows, latest_of
-from margat.inputs.rows import end_cells, window_starts
+from margat.inputs.rows import end_cells, of_measures, window_starts
 from margat.inputs.words import Sentence, duration
+from margat.tables.schemas.asking import Aggregate
 from margat.tasks import Task
 
 if TYPE_CHECKING:
@@ -38,13 +39,7 @@ class Case(NamedTuple):
     task: Task
     labels: LabelInputs  # that the model reads
     given: LabelInputs  # all that the tables have
-
-
-def noun_of(link: LinkIndex, *, of_ends: bool) -> str:
-    """In one word: what a link's rows are called, or else the nodes at their other end."""
-    if link.is_to_one:
-        return link.relation.roles[1]
-    return table_name(link.other_table) if of_ends else link.relation.table
+    aggregates: list[Aggregate]  # that the labels are made of, if any
 
 
 def usual_of(values: np.ndarray) -> float:
@@ -61,7 +56,8 @@ class Facts:
     values: np.ndarray
     peers: np.ndarray  # the same input's values for the examples that these are compared with
     of_times: bool = False  # whether it is about when the rows came
-    results: dict[Any, Any] = field(default_factory=dict, init=False)
+    results: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)  # of the functions `per_facts`
+    _nouns: dict[str | None, Noun] = field(default_factory=dict, init=False)
 
     def __iter__(self) -> Iterator["Fact"]:
         return (Fact(self, place, value) for place, value in enumerate(self.values.tolist()))
@@ -73,6 +69,10 @@ class Facts:
     @cached_property
     def database(self) -> Database:
         return read_for(self.case.book.database, self.input.way)
+
+    @property
+    def aggregate(self) -> Aggregate:
+        return self.case.aggregates[self.input.aggregate]
 
     # Its way
 
@@ -163,6 +163,11 @@ class Facts:
         """Whether a mean over an example's first rows is one over the nodes that they lead to."""
         return bool(self._first_counts[place] == self.keys.pointer[place + 1] - self.keys.pointer[place])
 
+    @property
+    def _leaves_out_rows(self) -> bool:
+        """Whether it is of fewer rows than its way reaches. A row whose cell is only empty is still one of them."""
+        return self.input.filter == "question" and (self.column is None or bool(self.input.where))
+
     def _counted(self, reached: Reached) -> Reached:
         assert self.database.measures is not None
         found = reached.found.only(~np.isnan(self.database.measures[reached.found.others, self.input.aggregate]))
@@ -177,7 +182,7 @@ class Facts:
             return latest_of(self.link, first_rows(self.link, self.examples), most)
         assert self.examples.time is not None
         reached = earlier_rows(self.keys, self.link, self.examples.time, most, self.since)
-        return self._counted(reached) if self.input.filter == "question" else reached
+        return self._counted(reached) if self._leaves_out_rows else reached
 
     @cached_property
     def bounds(self) -> list[int]:
@@ -192,7 +197,7 @@ class Facts:
         if cell.part in ("measure", "picked", "code"):
             assert self.database.measures is not None
             measures = self.database.measures[found.others, self.input.aggregate]
-            return measures == int(cell.value) if cell.part == "picked" else measures
+            return measures if cell.part == "code" else of_measures(cell, measures)
         if not self.of_ends:
             return edge_cells(self.database, self.link, [cell], found.rows)[:, 0]
         return end_cells(self.database, self.link, [cell], found.others)[:, 0]
@@ -212,14 +217,23 @@ class Facts:
     def clock(self) -> tuple[float | None, str]:
         return self.case.book.clock_of(self.link)
 
+    @property
+    def _may_be_empty(self) -> bool:
+        """Of its aggregate's value. The rows that a condition leaves out can't be told from those where it is."""
+        if self.input.where:
+            return self.aggregate.function == "count" and self.aggregate.value is not None
+        assert self.database.measures is not None
+        start, stop = self.database.links.starts[self.link.other_type :][:2]
+        return bool(np.isnan(self.database.measures[start:stop, self.input.aggregate]).any())
+
     @cached_property
     def _narrowing(self) -> str:
         """Which of the link's rows it reads."""
-        input, schema, measures = self.input, self.database.schema, self.database.measures
-        words = [f"where {input.where}"] if input.where else []
-        if input.filter == "question" and not input.where and input.column is None and measures is not None:
-            starts = self.database.links.starts[self.link.other_type :]
-            words += ["with a value"] * bool(np.isnan(measures[starts[0] : starts[1], input.aggregate]).any())
+        input, schema, words = self.input, self.database.schema, []
+        if self._leaves_out_rows and self._may_be_empty:
+            words.append(f"with a value of {self.aggregate.value}")
+        if input.where:
+            words.append(f"where {input.where}")
         if self.since is not None and schema is not None and schema.asking is not None:
             words.append(f"in the last {schema.asking.length_text(input.window).removeprefix('1 ')}")
         return " ".join(words)
@@ -236,9 +250,9 @@ class Facts:
         if not (self.is_near or self.is_of_entity):
             start, stop = self.keys.pointer[place : place + 2]
             key = self.key_names[start] if stop - start == 1 else None
-        if key not in self.results:
-            self.results[key] = self._noun(key)
-        return self.results[key]
+        if key not in self._nouns:
+            self._nouns[key] = self._noun(key)
+        return self._nouns[key]
 
 
 def per_facts(function: Callable[[Facts], Result]) -> Callable[[Facts], Result]:
@@ -271,6 +285,11 @@ class Fact(NamedTuple):
         """The same, with a word where they are other rows' past."""
         is_earlier = self.of.link.is_history and not (self.of.is_near or self.of.is_of_entity)
         return self.noun.described("earlier") if is_earlier else self.noun
+
+    @property
+    def subject(self) -> str:
+        """Where the way leads to one row."""
+        return "it" if self.of.is_of_entity and len(self.of.links) == 1 else self.noun.single()
 
     def duration(self, length: float) -> str:
         return duration(length, *self.of.clock)

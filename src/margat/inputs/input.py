@@ -124,12 +124,14 @@ class Input:
 
     def sentence(self, fact: Fact) -> Sentence | None:
         """One fact and what is usual. None if nothing true and plain can be said."""
-        write = STATISTICS[self.statistic].sentence
-        sentence = None if write is None else write(fact)
-        if sentence is None or sentence.gist or self.column is None or self.reads_labels:
+        statistic = STATISTICS[self.statistic]
+        sentence = None if statistic.sentence is None else statistic.sentence(fact)
+        if sentence is None or self.column is None or self.reads_labels:
             return sentence
-        sentence = of_private(fact) if is_private(fact.of) else sentence
-        return sentence._replace(gist=(self.way, self.column.table, self.column.title))  # a column is one reason
+        gist = sentence.gist or (self.way, self.column.table, self.column.title)  # a column is one reason
+        if is_private(fact.of) and fact.count:
+            sentence = of_private(statistic.words, fact)
+        return sentence._replace(gist=gist)
 
     def rows(self, fact: Fact) -> list[Row]:
         """Those that the sentence cites. The example could see them all."""

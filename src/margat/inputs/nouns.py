@@ -1,6 +1,7 @@
 """What the rows at the end of a link are called, from the user's own names for tables and columns.
 
-A name is never bent by more than a final s, and no pattern has a verb that must agree with it.
+A column of ids is called after what it names. No other name is bent by more than a final s, and no pattern has a verb
+that must agree with one.
 """
 
 import re
@@ -10,6 +11,7 @@ from typing import Literal, NamedTuple
 from margat.database import Database
 from margat.database.index import LinkIndex
 from margat.inputs.words import count_text
+from margat.tables.names import thing_named
 
 # The words by which two link columns tell which way a row goes.
 _FROM = {"source", "src", "from", "sender", "payer", "origin", "caller", "follower", "citing"}
@@ -23,6 +25,10 @@ _DEEDS = {
     "ratings": "rated",
 }
 _UNNAMED = {"nodes": "rows", "edges": "links"}
+_PEOPLE = {
+    "account", "applicant", "buyer", "candidate", "client", "contact", "customer", "doctor", "donor", "driver",
+    "employee", "guest", "member", "patient", "people", "person", "player", "student", "subscriber", "user",
+}  # fmt: skip
 
 
 class Noun(NamedTuple):
@@ -93,7 +99,7 @@ def noun_of_table(database: Database, table: str) -> Noun:
     """A table that the user didn't name is called after its file, if that has a plural for a name."""
     roles = None if database.schema is None else database.schema.tables.get(table)
     if roles is not None and roles.values:  # which is named after a column
-        name = table_name(table)
+        name = ", ".join(map(thing_named, table_name(table).split(", ")))
         return Noun(name, f"{name} values" if name.endswith(tuple("hsxyz")) else f"{name}s")
     table = (roles and roles.late_of) or table
     if table in _UNNAMED and database.tables is not None and table in database.tables.given.tables:
@@ -105,11 +111,16 @@ def noun_of_table(database: Database, table: str) -> Noun:
 def role_of(link: LinkIndex) -> str:
     """What a link column's one row is to the row that names it. A key of several columns goes by its table."""
     role = link.relation.roles[1]
-    return table_name(link.tables[link.relation.types[1]].name) if "," in role else role
+    return table_name(link.tables[link.relation.types[1]].name) if "," in role else thing_named(role)
 
 
 def _words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)]
+
+
+def are_people(table: str) -> bool:
+    """As far as its name tells."""
+    return any(word.removesuffix("s") in _PEOPLE for word in _words(table))
 
 
 def _twins(database: Database, link: LinkIndex) -> list[str]:
@@ -159,7 +170,7 @@ def rows_noun(database: Database, link: LinkIndex, owner: str = "it") -> Noun:
         return _owned(noun, owner)
     if direction := _direction(database, link):
         return noun.narrowed(f"{direction} {owner}")
-    return noun.narrowed(f"with {owner} as {_own_role(link)}")
+    return noun.narrowed(f"with {owner} as {thing_named(_own_role(link))}")
 
 
 def ends_noun(database: Database, link: LinkIndex, owner: str = "it") -> Noun:
@@ -175,7 +186,8 @@ def ends_noun(database: Database, link: LinkIndex, owner: str = "it") -> Noun:
             return _owned(Noun("neighbour", "neighbours"), owner)
         return noun.narrowed(f"linked to {owner}" + ("" if rows.many == "links" else f" by {rows.many}"))
     if (direction := _direction(database, link)) is None:
-        return noun.narrowed(f"named as {link.relation.roles[1 - link.sides[0]]} in {rows.many} with {owner}")
+        role = thing_named(link.relation.roles[1 - link.sides[0]])
+        return noun.narrowed(f"named as {role} in {rows.many} with {owner}")
     words = _words(rows.many) + _words(link.relation.roles[0])
     if (deed := next((_DEEDS[word] for word in words if word in _DEEDS), None)) is None:
         return noun.narrowed(f"with {rows.many} {direction} {owner}")
@@ -195,5 +207,5 @@ def noun_through(database: Database, first: LinkIndex, second: LinkIndex, key: s
     if key is None:
         return noun.narrowed(f"with any of {between.all}")
     if first.is_to_one and len(_twins(database, second)) > 1:
-        return noun.narrowed(f"whose {_own_role(second)} is {key}")
+        return noun.narrowed(f"whose {thing_named(_own_role(second))} is {key}")
     return noun.narrowed(f"with {between.one} {key}")

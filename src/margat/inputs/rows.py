@@ -80,7 +80,7 @@ def label_cells(labels: LabelInputs, cells: list[Cell], nodes: np.ndarray) -> np
     return values.take([int(cell.value) if cell.part == "label" else -1 for cell in cells], 1)
 
 
-def _of_measures(cell: Cell, measures: np.ndarray) -> np.ndarray:
+def of_measures(cell: Cell, measures: np.ndarray) -> np.ndarray:
     if cell.part == "picked":
         return np.where(np.isnan(measures), np.nan, measures == int(cell.value))
     return measures if cell.part == "measure" else np.isfinite(measures)
@@ -121,7 +121,7 @@ class Rows:
     examples: Examples | None  # None where the group is the same for every example that reaches it
     keys: np.ndarray  # its node
     places: np.ndarray  # and that node's place in `found`
-    has_key: np.ndarray | bool = True  # which an explanation may have taken away
+    has_key: np.ndarray | bool = True  # or else its node only stands in, and it has no rows
     unfiltered: np.ndarray | None = None  # if only some rows are left: `found.pointer` as it was
     kept_before: np.ndarray | None = None  # and how many of them precede each of all
     results: dict[tuple, Any] = field(default_factory=dict, init=False)
@@ -206,7 +206,7 @@ class Rows:
         if made == "measures":
             assert self.database.measures is not None
             measures = self.database.measures[nodes, self.wanted.aggregate]
-            return np.stack([_of_measures(cell, measures) for cell in cells], 1, dtype=np.float32)
+            return np.stack([of_measures(cell, measures) for cell in cells], 1, dtype=np.float32)
         return end_cells(self.database, self.link, cells, nodes)
 
     @once

@@ -36,7 +36,10 @@ def rounded(cell: str, digits: int = 3) -> str:
     """A cell as it was written, unless it is a number with a long tail of digits, or with a tail of zeros."""
     if not re.fullmatch(r"-?\d+\.(\d{4,}|0+)", cell):
         return cell
-    return figure(float(cell)) if digits == 3 else f"{float(cell):.{digits}g}"
+    if digits == 3:
+        return figure(float(cell))
+    before_the_point = len(cell.lstrip("-").partition(".")[0])
+    return np.format_float_positional(float(cell), max(digits, before_the_point), fractional=False, trim="-")
 
 
 def share(value: float) -> str:
@@ -71,9 +74,16 @@ def duration(length: float, day: float | None, clock: str) -> str:
         count = count_text(abs(length))
         return f"{count} unit{'s' * (count != '1')} of {clock}"
     days = abs(length) / day
-    unit, parts = next((each for each in _UNITS if days * each[1] >= 1.5), _UNITS[-1] if days else _UNITS[0])
+    unit, parts = next((each for each in _UNITS if days * each[1] >= 1.5), _UNITS[-1])
+    if days in (0, 1):  # as between two dates with no time of day
+        unit, parts = _UNITS[0]
     whole = round(days * parts)
     return f"{whole:,} {unit}{'s' * (whole != 1)}"
+
+
+def side(length: float) -> str:
+    """Of an age, which is negative for what comes later."""
+    return "before" if length >= 0 else "after"
 
 
 class Sentence(NamedTuple):

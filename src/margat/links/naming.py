@@ -57,10 +57,9 @@ def _names_in(cells: pl.Series, targets: np.ndarray, count: int) -> pl.Series | 
     names = commonest["name"]
     if not len(rows) or commonest["len"].sum() < _AGREEING * len(rows) or names.n_unique() <= _DISTINCT * len(names):
         return None
-    if (
-        names.str.contains("@").sum() > 0.1 * len(names)
-        or names.str.contains(r"^[^\d]*\p{L}{2}").sum() < len(names) / 2
-    ):
+    are_addresses = names.str.contains("@").sum() > 0.1 * len(names)
+    begin_with_words = names.str.contains(r"^[^\d]*\p{L}{2}").sum() >= len(names) / 2
+    if are_addresses or not begin_with_words:
         return None
     return pl.repeat(None, count, dtype=pl.String, eager=True).scatter(commonest["target"], names)
 
@@ -81,9 +80,8 @@ def target_names(graph: LinkGraph) -> tuple[str, pl.Series] | None:
     for name, targets in ((graph.asked.tables[1], np.arange(count)), (graph.asked.table, tables.link_rows.ends[1])):
         table, roles = tables.tables[name], tables.schema.tables[name]
         for column in (each for each in table.columns if each not in roles.named_columns):
-            if (cells := table.values(column)).dtype == pl.String and (
-                names := _names_in(cells, targets, count)
-            ) is not None:
+            cells = table.values(column)
+            if cells.dtype == pl.String and (names := _names_in(cells, targets, count)) is not None:
                 return column, names
     return None
 

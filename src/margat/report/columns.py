@@ -16,6 +16,7 @@ from margat.inputs.book import RowBook
 from margat.models.leaks import column_name
 from margat.tables.names import find
 from margat.tables.split_names import TEST
+from margat.targets.choice import target_of
 
 _LEAST_SHARE = 0.02
 _FEW_VALUES = 30  # of a category. With more, they may name people.
@@ -45,12 +46,7 @@ def named_columns(database: Database, names: str | Sequence[str]) -> set[tuple[s
 
 def always_told(database: Database) -> set[tuple[str, str]]:
     """Besides ids and times: the dates of a timeline's rows, and the numbers that a question is about."""
-    told, schema = set(LinkedRows(RowBook(database)).date_columns.items()), database.schema
-    if schema is None or schema.asking is None:
-        return told
-    numbers = {name for name, form in schema.asking.formats.items() if form.type == "number"}
-    columns = ((table, column) for table, roles in schema.tables.items() for column in roles.columns)
-    return told | {(table, column) for table, column in columns if f"{table}.{column}" in numbers}
+    return set(LinkedRows(RowBook(database)).date_columns.items()) | target_of(database.schema).asked_numbers
 
 
 def _shuffled(database: Database, table: str, places: list[int]) -> Database:

@@ -93,7 +93,7 @@ def _embedding(analysis: GraphAnalysis) -> Chart:
     left, sizes, _ = np.linalg.svd(hidden - hidden.mean(0), full_matrices=False)
     x, y = np.pad(left * sizes, ((0, 0), (0, 1)))[:, :2].T
     classes = analysis.memberships[analysis.plotted].argmax(1).clip(max=len(COLOURS) - 1)
-    names = [*analysis.task.group_names()[: len(COLOURS) - 1], "any other"]
+    names = [*map(analysis.run.target.class_words, analysis.task.group_names()[: len(COLOURS) - 1]), "any other"]
     series = [
         Series(x[classes == each], y[classes == each], "dots", names[each], COLOURS[each])
         for each in np.unique(classes)

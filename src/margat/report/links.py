@@ -11,6 +11,7 @@ import polars as pl
 
 from margat.errors import MargatError
 from margat.inputs.book import Row, RowBook
+from margat.inputs.nouns import are_people
 from margat.inputs.reach import Reached, latest_of
 from margat.inputs.words import chance_text, shown
 from margat.links.graph import LinkGraph
@@ -39,6 +40,14 @@ def _suspects(run: LinkRun, scorer: Scorer) -> dict[str, Any] | None:
     waiting = table.filter(table["false"].is_null(), table["suspicion"] > 0.5)
     rows = waiting.head(_LISTED).cast({"source": str, "target": str}).to_dicts()
     return {"rows": rows, "total": len(waiting), "reviewed": table["false"].count()} if rows else None
+
+
+def _names(graph: LinkGraph, named: set[tuple[str, str]]) -> tuple[str | None, pl.Series | None]:
+    """The targets' column of names, and those. People's are private, unless the user has `named` that column."""
+    column, names = target_names(graph) or (None, None)
+    if are_people(graph.asked.tables[1]) and all(each != column for _, each in named):
+        return None, None
+    return column, names
 
 
 def _descriptions(graph: LinkGraph, book: RowBook, names: pl.Series | None, nodes: np.ndarray) -> list[str]:
@@ -96,13 +105,9 @@ def render(run: LinkRun, source: Any, as_of: Any = None, show: Sequence[str] = (
     given = run.dataset_of(source)
     scorer = run.read(given)
     graph, time = scorer.graph, time_of(scorer.graph, as_of)
-    book, (name_column, names) = (
-        RowBook(graph.database, named_columns(graph.database, show)),
-        target_names(graph) or (None, None),
-    )
-    if of_links := sorted(
-        column for table, column in book.quoted or () if table == graph.links.table and column != name_column
-    ):
+    named = named_columns(graph.database, show)
+    name_column, names = _names(graph, named)
+    if of_links := sorted(column for table, column in named if table == graph.links.table and column != name_column):
         raise MargatError(
             f"This page lists sources and targets, and {of_links[0]!r} (--show) is a column of the links. Leave it out."
         )
@@ -110,9 +115,8 @@ def render(run: LinkRun, source: Any, as_of: Any = None, show: Sequence[str] = (
     nodes = asked[np.argsort(graph.hashes[asked])[:MOST_SOURCES]]
 
     def recommended(sources: np.ndarray) -> pl.DataFrame:
-        return run.recommend(scorer, graph.names(sources), top=_TOP, as_of=as_of, reasons=True).cast(
-            {"source": str, "target": str}
-        )
+        found = run.recommend(scorer, graph.names(sources), top=_TOP, as_of=as_of, reasons=True)
+        return found.cast({"source": str, "target": str})
 
     lists = recommended(nodes)
     best = lists.filter(rank=1).sort("score", descending=True, maintain_order=True).head(_LISTED)
@@ -120,7 +124,7 @@ def render(run: LinkRun, source: Any, as_of: Any = None, show: Sequence[str] = (
     cited += graph.links.ends[:, [row["link"] for row in suspects["rows"]]].ravel().tolist() if suspects else []
     if len(more := np.setdiff1d([node for node in cited if node in graph.sources], nodes).astype(np.int64)):
         nodes, lists = np.r_[nodes, more], pl.concat([lists, recommended(more)])
-    described = partial(_descriptions, graph, book, names)
+    described = partial(_descriptions, graph, RowBook(graph.database, named), names)
     source_noun, target_noun = end_nouns(graph)
     opened = {
         "opened": len(nodes),

@@ -18,6 +18,7 @@ from margat.report.columns import always_told, columns_that_matter, named_column
 from margat.report.page_data import PageData
 from margat.report.template import data_name, filled
 from margat.run.run import Run
+from margat.tables.schemas.matched import Ask
 from margat.tables.split_names import TEST, VAL
 from margat.tasks import Numbers
 
@@ -53,21 +54,19 @@ def _what_matters(analysis: GraphAnalysis) -> dict[str, float]:
     return {topic: total / totals.total() for topic, total in totals.most_common()}
 
 
-def _analyses(run: Run, dataset: Dataset, as_of: Any) -> tuple[GraphAnalysis, GraphAnalysis]:
+def _analyses(run: Run, dataset: Dataset, ask: Ask | None) -> tuple[GraphAnalysis, GraphAnalysis]:
     """Scores and audits read training labels only. The queue and the rows are as `review` and `explain` have them."""
-    ask, present = run.target.ask(as_of), None
-    if ask or (run.blend.reads_labels and dataset.examples.drawn):
-        ask = replace(ask, slice=0) if ask and dataset.slices > 1 else ask
-        present = GraphAnalysis(run, run.read(dataset, ask=ask))
-    prepared = run.read(dataset, scoring=True)
-    scored = None if run.target.can("audit") else np.flatnonzero(prepared.examples.flags(VAL, TEST))
-    scoring = GraphAnalysis(run, prepared, scored)
-    return scoring, present or scoring
+    if ask is None and not (run.blend.reads_labels and dataset.examples.drawn):
+        both = GraphAnalysis(run, run.read(dataset, scoring=True))
+        return both, both
+    present, scoring = run.read_both_ways(dataset, replace(ask, slice=0) if ask and dataset.slices > 1 else ask)
+    scored = None if run.target.can("audit") else np.flatnonzero(scoring.examples.flags(VAL, TEST))
+    return GraphAnalysis(run, scoring, scored), GraphAnalysis(run, present)
 
 
 def _about_the_data(present: views.Views) -> dict[str, Any]:
     run, named = present.analysis.run, len(COLOURS) - 1
-    names = [name[:80] for name in run.task.group_names()[:named]]
+    names = [run.target.class_words(name)[:80] for name in run.task.group_names()[:named]]
     return {
         "opened": len(present.explained),
         "of": present.analysis.database.num_nodes,
@@ -83,8 +82,9 @@ def render(
     run: Run, source: Any, audit: "EdgeScores | None" = None, *, as_of: Any = None, show: Sequence[str] = ()
 ) -> str:
     """`audit` is the result of `edge_scores`, if the caller has it."""
-    dataset, page = run.dataset_of(source), PageData()
-    scoring, analysis = _analyses(run, dataset, as_of)
+    ask, page = run.target.ask(as_of), PageData()
+    dataset = run.dataset_of(source, ask)
+    scoring, analysis = _analyses(run, dataset, ask)
     named, shares = named_columns(analysis.database, show), run.findings.shares or _what_matters(analysis)
     quoted = named | always_told(analysis.database) | columns_that_matter(scoring, shares)
     present, fair = views.Views(analysis, Explainer(run, analysis.prepared, quoted), page), scoring.made_fair()
@@ -113,6 +113,7 @@ def render(
         graph=analysis.given,
         noun=wording.noun,
         outcome=wording.outcome,
+        class_words=run.target.class_words,
         periods=scores.by_period(fair),
         as_of=run.target.present_text(analysis.database),
         run=run,

@@ -82,25 +82,23 @@ def _thresholds(analysis: GraphAnalysis, rows: np.ndarray, toward: int) -> dict[
 
 def by_period(analysis: GraphAnalysis) -> list[dict[str, Any]]:
     """For a question: each past time's rate, and its score if the model didn't train on it."""
-    examples, run, schema, described = analysis.examples, analysis.run, analysis.database.schema, list[dict[str, Any]]()
-    if run.periods is None or examples.time is None or schema is None or schema.asking is None:
+    examples, run, described = analysis.examples, analysis.run, list[dict[str, Any]]()
+    if run.periods is None or examples.time is None:
         return described
     for time in np.unique(examples.time[examples.has_label]).tolist():
         rows = np.flatnonzero(examples.has_label & (examples.time == time))
         rate, part = float(followed_values(examples[rows], run.periods.rate_of).mean()), examples.part[rows[0]]
         score = ""
         if part in (VAL, TEST):
-            score = _score_text(
-                analysis,
-                analysis.task.shown_score(run.settings.metric, examples.labels[rows], analysis.predictions[rows]),
-            )
+            value = analysis.task.shown_score(run.settings.metric, examples.labels[rows], analysis.predictions[rows])
+            score = _score_text(analysis, value)
         described.append(
             {
-                "time": schema.asking.time_text(time),
+                "time": analysis.prepared.target.time_text(time),
                 "part": [*SPLITS, None][part],
                 "entities": len(rows),
                 "rate": figure(rate) if examples.classes is None else f"{rate:.1%}",
-                "of": run.periods.rate_of,
+                "of": run.target.class_words(run.periods.rate_of),
                 "score": score,
             }
         )
@@ -129,16 +127,19 @@ def _rival(analysis: GraphAnalysis, rows: np.ndarray) -> _Rival:
     )
 
 
+def _entities(analysis: GraphAnalysis, rows: np.ndarray) -> np.ndarray | None:
+    return analysis.run.target.entities_of(analysis.database, analysis.examples[rows])
+
+
+def _class_name(analysis: GraphAnalysis, number: int) -> str:
+    if analysis.run.target.makes_labels:
+        return repr(analysis.run.target.class_words(analysis.task.group_names()[number]))
+    return RowBook(analysis.database).class_name(analysis.task, number)
+
+
 def _verdict(analysis: GraphAnalysis, rows: np.ndarray, rival: _Rival) -> str:
     y, ours = analysis.examples.labels[rows], analysis.predictions[rows]
-    comparison = compare(
-        analysis.task,
-        rival.metric,
-        y,
-        ours,
-        rival.predictions,
-        analysis.run.target.entities_of(analysis.database, analysis.examples[rows]),
-    )
+    comparison = compare(analysis.task, rival.metric, y, ours, rival.predictions, _entities(analysis, rows))
     if comparison is None:
         return "The labels are too few to tell which of these is better."
     return rival.sentence.format(comparison.verdict, comparison.figures)
@@ -149,19 +150,14 @@ def _why_no_score(analysis: GraphAnalysis, y: np.ndarray) -> str:
     if isinstance(task, Numbers):
         return f"There is no {name}, since the labels are all the same."
     counts = task.label_memberships(y).sum(0)
-    rarest = RowBook(analysis.database).class_name(task, int(counts.argmin()))
+    rarest = RowBook(analysis.database).class_name(task, int(counts.argmin()))  # as `train` and `backtest` call it
     return f"There is no {name}, since {why_no_ranking(int(counts.min()), rarest)}."
 
 
 def _in_plain_words(analysis: GraphAnalysis, score: str, naive: str) -> str:
     task, metric = analysis.task, analysis.run.settings.metric
     chosen = None if isinstance(task, Numbers) else task.class_of_interest(None)
-    kind = "of a class" if chosen is None else f"labelled {RowBook(analysis.database).class_name(task, chosen)}"
-    kind = (
-        "for which the answer is yes"
-        if chosen is not None and analysis.run.target.makes_labels and task.group_names()[chosen] == "true"
-        else kind
-    )
+    kind = "of a class" if chosen is None else f"labelled {_class_name(analysis, chosen)}"
     meanings = {
         "accuracy": f"It is right {score} of the time",
         "roc_auc": f"Given one case {kind} and one other, it ranks the right one higher {score} of the time",
@@ -208,13 +204,7 @@ def answer(analysis: GraphAnalysis, split: str, rows: np.ndarray) -> dict[str, A
         words = _why_no_score(analysis, y)
     # An error has no upper end, so the largest fills the bar.
     full = (max(value or 0 for value in values.values()) or 1) if task.merit(metric, 1.0) < 0 else 1
-    intervals = confidence_intervals(
-        task,
-        y,
-        analysis.predictions[rows],
-        {metric: score},
-        analysis.run.target.entities_of(analysis.database, analysis.examples[rows]),
-    )
+    intervals = confidence_intervals(task, y, analysis.predictions[rows], {metric: score}, _entities(analysis, rows))
     has_intervals = isinstance(task, Numbers) and not task.why_no_interval()
     toward = task.class_of_interest(None)
     return {

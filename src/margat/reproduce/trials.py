@@ -17,7 +17,7 @@ import margat
 from margat import _files
 from margat.analysis.smoothing import spread
 from margat.config import Request
-from margat.database.digests import data_digests, digest
+from margat.database.digests import digest
 from margat.datasets.public import DATASETS, load_dataset
 from margat.models.predictor import Internals
 from margat.reading.dataset import Dataset
@@ -55,7 +55,7 @@ def dataset(name: str, split: int) -> Dataset:
 @cache
 def _checksum(name: str, split: int) -> str:
     graph = dataset(name, split)
-    digests = [data_digests(graph.encoded, graph.examples), digest(graph.examples.labels, graph.examples.part)]
+    digests = [graph.target.digests(graph.encoded, graph.examples), digest(graph.examples.labels, graph.examples.part)]
     return hashlib.sha256(json.dumps(digests).encode()).hexdigest()[:16]
 
 

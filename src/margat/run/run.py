@@ -27,7 +27,7 @@ from margat.reading.dataset import Dataset
 from margat.run.base import BaseRun
 from margat.run.scoring import Metrics, Scored, Validation, metrics_of, with_folds
 from margat.run.slices import by_slice
-from margat.tables.schemas.matched import Ask
+from margat.tables.schemas.matched import Ask, NoEntitiesError
 from margat.tables.split_names import TRAIN, VAL
 from margat.targets.choice import target_of
 from margat.targets.periods import Periods
@@ -103,13 +103,27 @@ class Run(BaseRun):
 
     def read(self, source: Any, *, scoring: bool = False, all_labels: bool = False, ask: Ask | None = None) -> Prepared:
         """For `scoring`, no test label is among the inputs, and a question is asked at its past times."""
-        ask = ask or (None if scoring else self.target.ask())
+        database, examples = self._with_features(source, ask or (None if scoring else self.target.ask()))
+        return self.prepared(database, examples, scoring=scoring, all_labels=all_labels)
+
+    def read_both_ways(self, source: Any, ask: Ask | None) -> tuple[Prepared, Prepared]:
+        """To predict, and for scoring. What has changed since training is looked for once."""
+        database, examples = self._with_features(source, ask)
+        present = self.prepared(database, examples, scoring=False)
+        if ask is not None:  # the examples to score are others, and so is the database that holds them
+            try:
+                database, examples = self._with_features(source, None)
+            except NoEntitiesError as error:  # as where the rows span less than a window
+                warn(f"There is no score. {error}")
+        return present, replace(self, data=None).prepared(database, examples, scoring=True)
+
+    def _with_features(self, source: Any, ask: Ask | None) -> tuple[Database, Examples]:
         database, examples = self.dataset_of(source, ask).for_model(self.schema, self.encoder, ask)
         if ask is not None and self.split is not None:
             self.target.check_not_learned(examples, self.split.tested_from)
         log_notes(note for note in database.notes if note not in self._noted)
         self._noted.update(database.notes)
-        return self.prepared(database, examples, scoring=scoring, all_labels=all_labels)
+        return database, examples
 
     def prepared(self, database: Database, examples: Examples, *, scoring: bool, all_labels: bool = False) -> Prepared:
         """From a database with this run's features."""

@@ -34,6 +34,13 @@ USUAL_NAMES = {
 }
 
 
+def thing_named(column: str) -> str:
+    """What a column of ids names: "customer" for CustomerID or customer_id. Any other name stays as it is."""
+    if (found := re.fullmatch(r"(.*[^\W_])(?:[\s_.-]+(?i:id)|(?<=[a-z])I[dD])", column)) is None:
+        return column
+    return re.sub(r"[\s_.-]+|(?<=[a-z])(?=[A-Z])", " ", found[1]).strip().lower()
+
+
 def fold(text: str) -> str:
     """Text without regard to case, spacing at its ends, or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

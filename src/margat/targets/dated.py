@@ -10,6 +10,8 @@ import numpy as np
 from margat.config import Settings
 from margat.config.default import HISTORY, Profile, for_history
 from margat.database import Database, Examples
+from margat.database.blocks import row_checksums
+from margat.database.digests import digest, link_and_label_digests
 from margat.database.holdout import Fold, forward_folds
 from margat.database.index import LinkIndex
 from margat.database.links import Links
@@ -89,6 +91,14 @@ class DatedTarget(Target):
             )
         return doubts
 
+    def overview(self, database: Database, examples: Examples) -> dict[str, Any]:
+        """Its rows are read through their links, and their edges are costly to make."""
+        return {}
+
+    def digests(self, database: Database, examples: Examples) -> dict[str, str]:
+        """The trees read only a little of the features' matrix, so that is not made."""
+        return {"columns": digest(row_checksums(database.features)), **link_and_label_digests(database, examples)}
+
     def asked_at(self, examples: Examples) -> np.ndarray:
         assert examples.time is not None
         return examples.time
@@ -129,7 +139,7 @@ class DatedTarget(Target):
     def folds(self, database: Database, examples: Examples, among: np.ndarray, count: int, seed: int) -> Iterator[Fold]:
         return forward_folds(self.asked_at(examples), among, count)
 
-    def _time_text(self, time: float) -> str:
+    def time_text(self, time: float) -> str:
         assert self.schema is not None
         zone = None if self.schema.calendar is None else self.schema.zone
         return times_as_text(np.array([time]), self.schema.ticks_per_day, zone)[0]
@@ -144,7 +154,7 @@ class DatedTarget(Target):
             given = np.select([labelled & (times < start), labelled & (times < stop)], [TRAIN, TEST], NO_PART)
             parts = without_late_labels(given, times, examples.known_at)
             if (parts == TRAIN).any() and (parts == VAL).any():
-                stretches.append(Stretch(self._time_text(start), parts))
+                stretches.append(Stretch(self.time_text(start), parts))
         if not stretches:
             raise MargatError("Too few labels were known before the last periods to train on. Give a longer history.")
         return stretches

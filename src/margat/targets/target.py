@@ -10,6 +10,7 @@ import numpy as np
 from margat.config import Settings
 from margat.config.default import Profile
 from margat.database import Database, Examples
+from margat.database.digests import digest, link_and_label_digests
 from margat.database.holdout import Fold, forward_folds, shuffled_folds
 from margat.database.index import LinkIndex
 from margat.database.links import Links
@@ -28,6 +29,7 @@ from margat.tables.schemas.draft import Draft
 from margat.tables.schemas.matched import Ask, MatchedTables
 from margat.tables.schemas.schema import Schema
 from margat.tables.split_names import TEST, TRAIN, VAL
+from margat.targets.edge_figures import edge_figures
 from margat.targets.periods import Periods, Stretch
 from margat.tasks import Task, task_for
 from margat.tasks.uncertainty import Comparison, compare
@@ -103,7 +105,15 @@ class Target(ABC):
             doubts.append(tables.time_doubt.message)
         return doubts
 
+    def overview(self, database: Database, examples: Examples) -> dict[str, Any]:
+        """What `inspect` and `train` say of the links, besides how many of each matched."""
+        return edge_figures(database, examples)
+
     # What training may see
+
+    def digests(self, database: Database, examples: Examples) -> dict[str, str]:
+        """Of all that training reads, which leaves out the test labels."""
+        return {"node features": digest(database.x), **link_and_label_digests(database, examples)}
 
     def asked_at(self, examples: Examples) -> np.ndarray | None:
         """The times that they are predicted as of."""
@@ -240,12 +250,25 @@ class Target(ABC):
         """Likewise: the number that is asked for, or the words that follow "a chance" for a class of this name."""
         return None
 
+    def class_words(self, name: str) -> str:
+        """What a page calls the class of this name."""
+        return name
+
+    @property
+    def asked_numbers(self) -> set[tuple[str, str]]:
+        """By table and column: the numbers that its labels are worked out from."""
+        return set()
+
+    def time_text(self, time: float) -> str:
+        return f"{time:.12g}"
+
     def present(self, database: Database) -> float | None:
         """The one time as of which all the examples are asked, if there is one."""
         return None
 
     def present_text(self, database: Database) -> str | None:
-        return None
+        time = self.present(database)
+        return None if time is None else self.time_text(time)
 
     def timelines(self, links: Links) -> list[tuple[LinkIndex, ...]]:
         """The ways to the rows that a page shows beside an example."""

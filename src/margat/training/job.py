@@ -10,7 +10,6 @@ from margat._arrays import Matrix, labelled
 from margat.config import Profile, Request, Settings
 from margat.config.default import FEW_LABELS
 from margat.database import Database, Examples
-from margat.database.digests import data_digests
 from margat.database.holdout import draw_folds, draw_split
 from margat.errors import MargatError, warn
 from margat.features.encoded import EncodedDatabase, node_matrix
@@ -254,8 +253,9 @@ def prepare_job(database: Database, examples: Examples, request: Request, device
     """`examples` has one for each row of the table to predict."""
     if examples.drawn == "time" and examples.time is not None:
         check_enough(examples.part, examples.has_label, examples.time)
-    past, known = target_of(database.schema).as_it_stood(database, examples)
-    job = _job(past, known, request, device, data_digests(past, known), is_whole=past is database)
+    target = target_of(database.schema)
+    past, known = target.as_it_stood(database, examples)
+    job = _job(past, known, request, device, target.digests(past, known), is_whole=past is database)
     _warn_of_split(examples, job)
     return job
 

@@ -16,7 +16,7 @@ from margat.database import Database
 from margat.database.index import FIRST_MOMENT, Found, LinkIndex, Step
 from margat.database.rows import ALWAYS
 from margat.features.topics import main_directions
-from margat.inputs.facts import noun_of
+from margat.inputs.nouns import role_of, table_name
 from margat.inputs.reductions import RUNNING, running_statistics
 from margat.trust.tally import Tally
 
@@ -234,7 +234,7 @@ class Clues:
         if not side.link.is_link_column:
             yield Clue(side.of_repeats(), f"{others} seldom link these two")
         for context in map(links.index, self.contexts[side.side]):
-            noun = noun_of(context, of_ends=True)
+            noun = role_of(context) if context.is_to_one else table_name(context.other_table)
             yield Clue(side.of_context(context), f"{others} seldom pair this {key} with {its} {noun}")
         if (directions := self.directions[side.side]).shape[1]:
             yield Clue(side.of_cells(directions), f"{its} cells are unlike those that {others} pair with this {key}")

@@ -31,12 +31,19 @@ def beside_usual_count(text: str, fact: Fact) -> Sentence | None:
     return sentence if fact.value else fact.of_silence(sentence)
 
 
+def _of_lacking_link(fact: Fact) -> Sentence:
+    owner = fact.of.case.book.subjects_of(fact.of.examples.rows[[fact.place]])
+    if fact.of.link.count_all(owner).any():
+        return Sentence(f"{fact.noun.single()} was not known before it", "usually it is")
+    return Sentence(f"it has no {fact.noun.one}", "usually it has one")
+
+
 def _of_count(fact: Fact) -> Sentence | None:
     facts, database = fact.of, fact.of.database
     if facts.is_of_late_cells or facts.is_through_a_column:
         return None
     if facts.link.is_to_one:
-        return None if fact.value else Sentence(f"it has no {fact.noun.one}", "usually it has one")
+        return None if fact.value else _of_lacking_link(fact)
     if facts.is_averaged:
         between, rows = ends_noun(database, facts.links[0]), rows_noun(database, facts.link, "them")
         text = f"{between.all} have {rows.counted(fact.value)} each, on average"

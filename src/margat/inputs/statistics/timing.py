@@ -9,7 +9,7 @@ from margat.inputs.book import Row
 from margat.inputs.facts import Fact
 from margat.inputs.input import Offer, statistic
 from margat.inputs.rows import Rows, time_range
-from margat.inputs.words import Sentence, with_usual
+from margat.inputs.words import Sentence, side, with_usual
 
 if TYPE_CHECKING:
     from margat.inputs.query.groups import Groups
@@ -22,14 +22,10 @@ OF_AN_ENTITY = [Offer("since first")]  # of a question
 OF_EARLIER_ROWS = [Offer("since last"), Offer("since 5th last"), Offer("since 20th last"), Offer("since first")]
 
 
-def _side(length: float) -> str:
-    return "before" if length >= 0 else "after"
-
-
 def _beside_usual(text: str, fact: Fact) -> Sentence | None:
     usual = fact.duration(fact.usual)
-    if _side(fact.value) != _side(fact.usual):
-        usual += f" {_side(fact.usual)}"
+    if side(fact.value) != side(fact.usual):
+        usual += f" {side(fact.usual)}"
     return with_usual(text, fact.duration(fact.value), usual)
 
 
@@ -39,12 +35,11 @@ def _can_tell(fact: Fact) -> bool:
 
 def _since(first_or_last: str, fact: Fact) -> Sentence | None:
     facts, length = fact.of, fact.duration(fact.value)
-    when = "ago" if facts.is_of_entity else f"{_side(fact.value)} it"
+    when = "ago" if facts.is_of_entity else f"{side(fact.value)} it"
     if not _can_tell(fact):
         return None
     if facts.link.is_to_one:
-        subject = "it" if facts.is_of_entity and len(facts.links) == 1 else fact.noun.single()
-        return _beside_usual(f"{subject} dates from {length} {when}", fact)
+        return _beside_usual(f"{fact.subject} dates from {length} {when}", fact)
     if facts.link.is_history:
         return _beside_usual(f"{fact.noun.single(first_or_last)} was {length} {when}", fact)
     which, own = {"first": "earliest", "last": "latest"}[first_or_last], facts.case.book.own_clock

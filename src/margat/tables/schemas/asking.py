@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from margat.tables.columns.calendars import UTC
 from margat.tables.columns.dates import times_as_text
 from margat.tables.columns.types import ColumnFormat
+from margat.tables.names import thing_named
 from margat.tables.schemas.spans import Span, span_of
 
 Function = Literal["count", "distinct", "sum", "avg", "min", "max", "first", "last", "mode"]
@@ -197,7 +198,7 @@ class LinkQuestion(Asked):
 
     @property
     def sentence(self) -> str:
-        source, target = (name.removesuffix(" (values)") for name in self.tables)
+        source, target = (thing_named(name.removesuffix(" (values)")) for name in self.tables)
         who = source + self.active_text + ("" if self.where is None else f" for which {self.where}")
         links = f"links between {source}" if who == target else f"links from {who} to {target}"
         rows = self.table if self.condition is None else f"{self.table} where {self.condition}"

@@ -25,7 +25,7 @@ from margat.targets.question.activity import activity_changes, summarise_activit
 from margat.targets.question.offers import QuestionOffers
 from margat.targets.question.periods import has_room_to_train
 from margat.targets.question.routes import routes_of
-from margat.targets.question.words import outcome_of, sentence_of
+from margat.targets.question.words import answer_words, outcome_of, sentence_of
 from margat.targets.target import NOT_FOR_LINKS, STORE_SERVES_ANY_RUN, Work
 from margat.tasks import Amounts, Classes, Numbers, Task
 from margat.tasks.net_amounts import NetAmounts
@@ -155,11 +155,20 @@ class QuestionTarget(DatedTarget):
     def outcome(self, answer: str) -> str:
         return outcome_of(self.question, answer)
 
+    def class_words(self, name: str) -> str:
+        return answer_words(self.question, name)
+
+    @property
+    def asked_numbers(self) -> set[tuple[str, str]]:
+        assert self.schema is not None
+        formats = {table: self.schema.asked_formats(table) for table in self.schema.tables}
+        return {(table, name) for table in formats for name, form in formats[table].items() if form.type == "number"}
+
+    def time_text(self, time: float) -> str:
+        return self.question.time_text(time)
+
     def present(self, database: Database) -> float:
         return float(self.asked_at(database.examples()).max())
-
-    def present_text(self, database: Database) -> str:
-        return self.question.time_text(self.present(database))
 
     def query(self, trained: "Trained", ask: Ask | None) -> "Query":
         from margat.targets.question.query.present import QuestionTables

@@ -4,7 +4,7 @@ from sqlglot import exp
 
 from margat.inputs.nouns import noun_of_name
 from margat.tables.expressions.sql import is_aggregate, text_of
-from margat.tables.names import find
+from margat.tables.names import find, thing_named
 from margat.tables.schemas.asking import Aggregate, Question
 from margat.targets.question import sql
 
@@ -58,10 +58,11 @@ def in_words(node: exp.Expr, parsed: sql.Parsed, aggregates: list[Aggregate]) ->
 
 
 def _who(question: Question) -> str:
-    name = question.entities
-    who = name.removesuffix(" (values)").replace(",", " and ") if name.endswith(" (values)") else f"of the {name}"
+    who = f"of the {question.entities}"
+    if question.entities.endswith(" (values)"):
+        who = " and ".join(map(thing_named, question.entities.removesuffix(" (values)").split(", ")))
     if (role := question.for_each.partition(".")[2]) and not question.key and find(question.aggregates[0].path, role):
-        who += f", as the {role} of {question.aggregated[0]},"
+        who += f", as the {thing_named(role)} of {question.aggregated[0]},"
     who += question.active_text
     if question.where is None:
         return who
@@ -92,13 +93,23 @@ def sentence_of(question: Question) -> str:
     return f"For each {_who(question).removesuffix(',')}: {_what(question)}?"
 
 
-def _about_any_rows(question: Question, whole: exp.Expr) -> str | None:
-    """Such as "no orders", if it asks whether a count is 0."""
-    aggregate, said = question.aggregates[0], None
+def _no_or_any(question: Question) -> str | None:
+    """If it asks whether a count of rows is 0: how many there are when the answer is true."""
+    aggregate, whole = question.aggregates[0], sql.parse(question.predict).whole
     if type(whole) in _SIGNS and is_aggregate(whole.this) and aggregate.function == "count" and aggregate.value is None:
-        said = _ANY_ROWS.get((type(whole), text_of(whole.expression)))
-    rows = noun_of_name(aggregate.table).many + (f" where {aggregate.condition}" if aggregate.condition else "")
-    return said and f"{said} {rows}"
+        return _ANY_ROWS.get((type(whole), text_of(whole.expression)))
+    return None
+
+
+def answer_words(question: Question, answer: str) -> str:
+    """For true and false: such as "no orders" and "some orders", or else "yes" and "no"."""
+    if question.answer != "truth":
+        return answer
+    aggregate, if_true = question.aggregates[0], _no_or_any(question)
+    if if_true is None or aggregate.condition:
+        return "yes" if answer == "true" else "no"
+    has_none = (if_true == "no") == (answer == "true")
+    return f"{'no' if has_none else 'some'} {noun_of_name(aggregate.table).many}"
 
 
 def outcome_of(question: Question, answer: str) -> str:
@@ -108,8 +119,10 @@ def outcome_of(question: Question, answer: str) -> str:
         return f"{said} over {when}"
     if question.answer == "class":
         return f"that the answer for {when} is {answer}"
-    if answer == "true" and (rows := _about_any_rows(question, parsed.whole)):
-        return f"of having {rows} in {when}"
+    if answer == "true" and (no_or_any := _no_or_any(question)):
+        aggregate = question.aggregates[0]
+        rows = noun_of_name(aggregate.table).narrowed(f"where {aggregate.condition}" if aggregate.condition else "")
+        return f"of having {no_or_any} {rows.bare} in {when}"
     return f"that, over {when}, {'' if answer == 'true' else 'it is not true that '}{said}"
 
 
