@@ -55,12 +55,7 @@ DATA = (
         for name in PUBLIC
     }
 )
-MODELS = {
-    "peer": {},
-    "trees": {"model": "trees"},
-    "network": {"trees": False},
-    "default": {},
-}
+MODELS = {"peer": {}, "trees": {"model": "trees"}, "network": {"trees": False}, "default": {}}
 TITLES = {"peer": "LightGBM", "trees": "`--model trees`", "network": "`--set trees=false`", "default": "the default"}
 
 
