@@ -140,7 +140,9 @@ class Checker:
         self.statistic(id, value, usual, noun, (pl.col("now").first() - time) / _DAY)
         assert datetime.datetime.fromisoformat(cited[0]["at"]) == self.rows_of(id, noun).select(time).item()
 
-    def span(self, id, usual, cited, column, noun, value):
+    def span(self, id, usual, cited, noun, value):
+        times = pl.col(pl.Datetime, pl.Date).exclude("now", "known_at")
+        column = self.way(noun).rows.select(times).columns[0]
         self.statistic(id, value, usual, noun, (pl.col(column).max() - pl.col(column).min()) / _DAY)
 
     def active_days(self, id, usual, cited, noun, value):
@@ -210,7 +212,7 @@ _SENTENCES = {
     rf"on average over (?P<first>.+?), {_OF_COLUMN}": Checker.of_column,
     rf"its (?P<column>\w+) {_IS} (?P<side>above|below) the mean of (?P<noun>.+)": Checker.difference,
     rf"(?:its|the) (?P<which>first|last) (?P<noun>.+) was (?P<value>{LENGTH}) (?:ago|before it)": Checker.since,
-    rf"the (?P<column>\w+) of (?P<noun>.+) ranges over (?P<value>{LENGTH})": Checker.span,
+    rf"(?P<noun>.+) are spread over (?P<value>{LENGTH})": Checker.span,
     rf"(?P<noun>.+) fall on (?P<value>{NUMBER}) (?:different days|day)": Checker.active_days,
     rf"the days with any of (?P<noun>.+) are (?P<value>{LENGTH}) apart, on average": Checker.gaps,
     _SHARE: Checker.share,

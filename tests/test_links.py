@@ -43,7 +43,9 @@ def test_missing_links_are_found_and_known_ones_are_not_recommended(club_run, tm
     np.testing.assert_allclose(scores["score"].reverse(), best["score"], 1e-4)
     first = command("explain", folder / "run", "--node", "n5", "--json").json["recommendations"][0]
     shared = {*nx.common_neighbors(graph, "n5", first["target"])}
-    assert f"shares {len(shared)} neighbour" in first["reasons"] and any(name in first["reasons"] for name in shared)
+    assert f"n5 and {first['target']} share {len(shared)} neighbour" in first["reasons"]
+    assert any(name in first["reasons"] for name in shared)
+    assert first["reasons"] in command("explain", folder / "run", "--node", "n5").out
 
 
 def test_the_order_of_rows_changes_nothing():
@@ -60,7 +62,8 @@ def test_a_new_node_is_scored_from_its_columns(club_run):
     nodes, model = pl.read_csv(club_run[0] / "nodes.csv"), LinkPredictor.load(club_run[0] / "run")
     more = pl.concat([nodes, nodes[30].with_columns(id=pl.lit("new"))])
     best = model.recommend({"nodes": more, "edges": club_run[0] / "edges.csv"}, ["new"], top=8, reasons=True)
-    assert {int(name[1:]) // 12 for name in best["target"]} == {2} and "like the source in name" in best["reasons"][0]
+    assert {int(name[1:]) // 12 for name in best["target"]} == {2}
+    assert f"{best['target'][0]} is like new in name" in best["reasons"][0]
 
 
 def test_new_sources_and_targets_of_two_tables_are_scored_from_their_columns():

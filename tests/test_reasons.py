@@ -12,7 +12,7 @@ from margat import MargatError, NodeClassifier, NodeRegressor, read_graph
 from margat.datasets.example import orders
 from margat.inputs.nouns import ends_noun, noun_of_name
 from margat.inputs.words import duration, rounded, shown
-from margat.tables.names import thing_named
+from margat.tables.names import thing_named, without_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
 ENCODINGS = re.compile(r"sine|through|\(values\)|nan|\d\.\d{4}|\de[-+]\d|feature \d|\[\d+\]")
@@ -208,9 +208,15 @@ def test_a_column_of_ids_is_called_after_what_it_names(tmp_path):
     names = ["CustomerID", "customer_id", "Customer Id", "CUSTOMER_ID", "OwnerUserId"]
     assert list(map(thing_named, names)) == ["customer"] * 4 + ["owner user"]
     assert all(thing_named(each) == each for each in ("id", "_id", "paid", "GRID", "StockCode", "id_of_shop"))
+    assert [thing_named(each) for each in ("member_no", "InvoiceNo", "casino")] == ["member", "invoice", "casino"]
     orders(60).rename({"customer": "CustomerID"}).write_csv(file := tmp_path / "orders.csv")
     asked = "--time", "placed", "--for-each", "CustomerID", "--predict", "count(*) = 0", "--within", "30d"
     assert "For each customer: will" in command("inspect", file, *asked).out
+
+
+def test_a_sentence_names_a_measures_table_once():
+    assert without_table("visits.fee * old_visits.rate", "visits") == "fee * old_visits.rate"
+    assert without_table("visits.note = 'visits.fee'", "visits") == "note = 'visits.fee'"
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """What a release saved still opens, predicts the same and resumes, and the paper presets train as they did.
 
-Each release wrote its own fixtures: format 1 from `nodes.csv` and `edges.csv`, format 2 from `shop/` and `orders/`,
-and format 3 from `orders/` and `purchases.csv`.
+Each release wrote its own fixtures, from the tables beside them. `run-4-noisy` was made with a lower bar for the rows
+that a noisy link needs, so that its table could be small.
 """
 
 import json
@@ -14,13 +14,14 @@ import polars as pl
 import pytest
 from helpers import assert_same_graph, command, small_graph
 
-from margat import LinkPredictor, MargatError, NodeClassifier, NodeRegressor, read_graph
+from margat import LinkPredictor, MargatError, MargatWarning, NodeClassifier, NodeRegressor, read_graph
 
 FIXTURES = Path(__file__).with_name("fixtures")
 PROBABILITIES = json.loads((FIXTURES / "release-1-probabilities.json").read_text())
 LOSSES = json.loads((FIXTURES / "release-1-losses.json").read_text())
 PREDICTIONS = json.loads((FIXTURES / "release-2-predictions.json").read_text())
 PREDICTIONS |= json.loads((FIXTURES / "format-3-predictions.json").read_text())
+PREDICTIONS |= json.loads((FIXTURES / "format-4-predictions.json").read_text())
 SMALL = ("--set", "hidden=2", "--set", "heads=2", "--set", "layers=2")
 
 pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
@@ -28,6 +29,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::margat.MargatWarning")
 
 def probabilities(run):
     return NodeClassifier.load(run).predict_proba(read_graph(FIXTURES / "nodes.csv", FIXTURES / "edges.csv"))
+
+
+def classmates():
+    nodes = pl.read_csv(FIXTURES / "nodes.csv").select("id", "label")
+    pairs = nodes.join(nodes, on="label", maintain_order="left_right").select(source="id", target="id_right")
+    return pairs.filter(pl.col("source") < pl.col("target"))
 
 
 def test_a_run_of_format_1_gives_the_predictions_it_gave():
@@ -66,8 +73,9 @@ def test_a_checkpoint_resumes_to_the_model_that_release_1_reached(tmp_path, mode
     np.testing.assert_allclose(probabilities(run), PROBABILITIES[f"checkpoint-1-{model}"], atol=1e-4)
 
 
-def test_a_search_goes_on_from_its_log(tmp_path):
-    run = shutil.copytree(FIXTURES / "tuning-1", tmp_path / "run")
+@pytest.mark.parametrize("name", ["tuning-1", "tuning-4"])
+def test_a_search_goes_on_from_its_log(tmp_path, name):
+    run = shutil.copytree(FIXTURES / name, tmp_path / "run")
     result = command("tune", FIXTURES, "--set", "epochs=3", *SMALL, "--trials", 3, "--out", run, "--json")
     assert result.json["trials"] == 3 and result.err.count("Trial ") == 1
 
@@ -148,10 +156,35 @@ def test_a_checkpoint_whose_data_is_now_read_otherwise_begins_anew_and_finishes(
     assert result.json["finished"] and "It begins anew" in result.err
 
 
-@pytest.mark.parametrize("source", ["orders/schema.toml", "store-3"])
-def test_a_timed_run_and_a_store_of_format_3_give_the_predictions_they_gave(source):
-    actual = NodeClassifier.load(FIXTURES / "run-3-timed").predict_proba(read_graph(FIXTURES / source))
-    np.testing.assert_allclose(actual[:, 1], PREDICTIONS["run-3-timed"], atol=1e-4)
+@pytest.mark.parametrize("version", [3, 4])
+@pytest.mark.parametrize("source", ["orders/schema.toml", "store-{}"])
+def test_a_timed_run_and_a_store_give_the_predictions_they_gave(source, version):
+    name, graph = f"run-{version}-timed", read_graph(FIXTURES / source.format(version))
+    actual = NodeClassifier.load(FIXTURES / name).predict_proba(graph)
+    np.testing.assert_allclose(actual[:, 1], PREDICTIONS[name], atol=1e-4)
+
+
+def test_a_plain_graphs_run_of_format_4_still_knows_which_edges_came_later():
+    model, nodes = NodeClassifier.load(FIXTURES / "run-4-graph"), FIXTURES / "nodes.csv"
+    actual = model.predict_proba({"nodes": nodes, "edges": classmates()})
+    np.testing.assert_allclose(actual, PREDICTIONS["run-4-graph"], atol=1e-4)
+    later = pl.DataFrame({"source": "n0", "target": [f"n{each}" for each in range(20, 30)]})
+    with pytest.warns(MargatWarning, match="edges that training didn't see"):
+        actual = model.predict_proba({"nodes": nodes, "edges": pl.concat([classmates(), later])})
+    np.testing.assert_allclose(actual, PREDICTIONS["run-4-graph, with later edges"], atol=1e-4)
+
+
+def test_a_run_of_format_4_that_doubts_its_links_gives_the_predictions_it_gave():
+    actual = NodeClassifier.load(FIXTURES / "run-4-noisy").predict_proba(FIXTURES / "payments.csv")
+    np.testing.assert_allclose(actual[-40:, 1], PREDICTIONS["run-4-noisy"], atol=1e-4)
+
+
+def test_a_checkpoint_of_format_4_resumes_to_the_network_that_it_reached(tmp_path):
+    run = shutil.copytree(FIXTURES / "checkpoint-4", tmp_path / "run")
+    result = command("train", FIXTURES, "--set", "epochs=8", "--set", "folds=1", *SMALL, "--out", run, "--resume")
+    assert result.status == 0 and "Resuming after epoch 4" in result.err, result.err
+    history = json.loads((run / "run.json").read_text())["history"]
+    assert [row["loss"] for row in history] == pytest.approx(PREDICTIONS["checkpoint-4"], rel=2e-3)
 
 
 def test_trees_on_folds_of_format_3_give_the_predictions_they_gave():
@@ -159,10 +192,14 @@ def test_trees_on_folds_of_format_3_give_the_predictions_they_gave():
     np.testing.assert_allclose(actual[:, 1], PREDICTIONS["run-3-folds"], atol=1e-4)
 
 
-def test_a_question_of_format_3_gives_the_answers_it_gave():
-    model, source = NodeRegressor.load(FIXTURES / "run-3-question"), FIXTURES / "purchases.csv"
+@pytest.mark.parametrize(
+    ("name", "table"),
+    [("run-3-question", "purchases.csv"), ("run-4-question", "purchases.csv"), ("run-4-question", "store-4-tables")],
+)
+def test_a_question_gives_the_answers_it_gave(name, table):
+    model, source = NodeRegressor.load(FIXTURES / name), FIXTURES / table
     actual = np.c_[model.predict(source), model.predict_interval(source)]
-    np.testing.assert_allclose(actual, PREDICTIONS["run-3-question"], rtol=1e-3, atol=1e-3)
+    np.testing.assert_allclose(actual, PREDICTIONS[name], rtol=1e-3, atol=1e-3)
 
 
 def test_a_checkpoint_of_format_3_whose_network_read_other_inputs_begins_anew_and_finishes(tmp_path):
@@ -173,7 +210,10 @@ def test_a_checkpoint_of_format_3_whose_network_read_other_inputs_begins_anew_an
     assert result.json["finished"] and "It begins anew" in result.err
 
 
-@pytest.mark.parametrize(("name", "source"), [("run-3-links", FIXTURES), ("run-3-list", FIXTURES / "purchases.csv")])
-def test_a_run_of_links_of_format_3_gives_the_scores_it_gave(name, source):
-    scores = LinkPredictor.load(FIXTURES / name).predict(source, pl.DataFrame(PREDICTIONS[name]))["score"]
+@pytest.mark.parametrize(
+    ("name", "table"),
+    [("run-3-links", "."), ("run-3-list", "purchases.csv"), ("run-4-links", "."), ("run-4-list", "payments.csv")],
+)
+def test_a_run_of_links_gives_the_scores_it_gave(name, table):
+    scores = LinkPredictor.load(FIXTURES / name).predict(FIXTURES / table, pl.DataFrame(PREDICTIONS[name]))["score"]
     np.testing.assert_allclose(scores, PREDICTIONS[name]["score"], 0.002)

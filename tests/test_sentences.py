@@ -156,6 +156,20 @@ def test_a_link_to_a_row_that_was_not_yet_known_is_not_called_empty():
     assert [id for id, text in sentences if text.startswith("its card was not known before it")] == early
 
 
+def test_in_a_snapshot_linked_rows_are_dated_from_the_rows_own_date(tmp_path):
+    tables = shop(60)
+    graph = read_graph(write_schema(tmp_path, tables))
+    opened, checked = dict(tables["accounts"].select("account_id", "opened").rows()), set()
+    pattern = r"the (first|last) payment from it was (\d+) days (before|after) its own opened"
+    for id, text in every_sentence(explainer_of(NodeClassifier("trees").fit(graph), graph)):
+        if found := re.match(pattern, text):
+            times = tables["payments"].filter(sender_id=id)["ts"]
+            days = ((times.min() if found[1] == "first" else times.max()) - opened[id]) / datetime.timedelta(1)
+            assert abs(abs(days) - int(found[2])) <= 0.501 and (days > 0) == (found[3] == "after"), (id, text)
+            checked.add(found[1])
+    assert checked == {"first", "last"}
+
+
 def test_inspect_says_that_a_snapshots_dates_hide_nothing(tmp_path):
     said = command("inspect", write_schema(tmp_path, shop(60))).out
     assert "opened (hides no row)" in said and "ts (hides no row)" in said

@@ -350,22 +350,24 @@ def test_a_list_has_every_source_with_its_products_names_and_true_reasons(tmp_pa
             (data["others"][each[0]][0], data["texts"][text]) for each in best for text in each[2:]
         ):
             theirs = days.filter(product=product)
-            if found := re.fullmatch(r"it had lines with this customer on (\d+) days?, (?:the last )?(.+) ago", reason):
+            if found := re.fullmatch(
+                r"this customer had lines with this product on (\d+) days?, (?:the last )?(.+) ago", reason
+            ):
                 times = bought.filter(product=product)["at"]
                 assert int(found[1]) == len(times) and agrees(found[2], (NOW - times.max()) / datetime.timedelta(1))
-            elif found := re.fullmatch(r"it got (\d+) links? in the last 30 days \(usually (.+)\)", reason):
+            elif found := re.fullmatch(r"this product got (\d+) links? in the last 30 days \(usually (.+)\)", reason):
                 lately = days.group_by("product").agg(links=(pl.col("at") >= NOW - datetime.timedelta(30)).sum())
                 assert int(found[1]) == lately.filter(product=product)["links"][0] and agrees(
                     found[2], lately["links"].median()
                 )
             elif found := re.match(
-                r"it is linked to (\d+) customers? with some product in common with this one", reason
+                r"this product is linked to (\d+) customers? with another product in common with this customer", reason
             ):
                 alike = days.filter(pl.col("product").is_in(set(bought["product"]) - {product}))["customer"]
                 assert int(found[1]) == len(set(theirs["customer"]) & set(alike) - {customer})
             else:
-                assert reason == "nothing speaks for it"
-            read.add(reason[:6])
+                assert reason == "nothing stands out"
+            read.add(reason.split()[2])
     assert len(read) > 1
 
 

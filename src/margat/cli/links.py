@@ -11,7 +11,6 @@ from margat.cli.output import emit, say, say_table, tell, tell_notes
 from margat.errors import MargatError
 
 if TYPE_CHECKING:
-    import polars as pl
     from fastapi import FastAPI
 
     from margat.links.scorer import Scorer
@@ -148,10 +147,6 @@ def evaluate(folder: Path, data: GraphOptions, top: int | None, device: str, *, 
     _say_scores(metrics["test"])
 
 
-def _say_rows(table: "pl.DataFrame") -> None:
-    say_table(table.columns, ([str(row[0]), str(row[1]), *row[2:]] for row in table.rows()), longest=300)
-
-
 def explain(folder: Path, data: GraphOptions, node: str, device: str, *, json: bool) -> None:
     from margat.links.naming import find_targets, target_names
 
@@ -162,7 +157,11 @@ def explain(folder: Path, data: GraphOptions, node: str, device: str, *, json: b
         table = table.insert_column(2, names.alias("name"))
     if json:
         return emit({"node": node, "recommendations": table.to_dicts()})
-    _say_rows(table)
+    say(f"The likeliest links of {node}, each with its score:")
+    for row in table.iter_rows(named=True):
+        name = f" ({row['name']})" if row.get("name") else ""
+        say(f"  {row['score']:.3f}  {row['target']}{name}")
+        say(f"{'':9}{row['reasons']}")
 
 
 def audit(
@@ -197,7 +196,8 @@ def audit(
     if json:
         return emit({"out": str(out), "edges": len(table), "suspect_edges": len(suspects), "reviewed": judged})
     say(f"All {len(table):,} links are ranked in {out}.")
-    _say_rows(table.head(_SHOWN).drop("link", "false"))
+    top = table.head(_SHOWN).drop("link", "false")
+    say_table(top.columns, ([str(row[0]), str(row[1]), *row[2:]] for row in top.rows()), longest=300)
     if judged:
         say(f"{len(suspects):,} have a suspicion above {threshold:g}.")
         say(f"It has learned from {judged:,} verdicts, which the run keeps. Those links come last.")

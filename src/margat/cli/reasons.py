@@ -84,6 +84,7 @@ def explain(
     """Show a node's prediction, and the links and columns behind it."""
     from margat.analysis.explanation_table import as_record
     from margat.analysis.explanation_table import explain as explanation
+    from margat.analysis.wording import effect_text
 
     explainer = open_explainer(
         folder, data, device, all_labels=all_labels, ids=lambda run, _: run.target.entities_named(node)
@@ -103,7 +104,11 @@ def explain(
     if not run.target.names_links:
         return None
     say("\nA link's effect is how far the prediction would fall without it.")
-    _say_neighbours(about["neighbours"], attention=attention or heads)
+    links = [
+        link | {"effect": None if link["effect"] is None else effect_text(run.task, link["effect"])}
+        for link in about["neighbours"]
+    ]
+    _say_neighbours(links, attention=attention or heads)
     if about["note"]:
         say(about["note"])
 

@@ -24,6 +24,7 @@ from margat.inputs.words import (
     with_usual,
 )
 from margat.tables.columns.dates import as_iso
+from margat.tables.names import without_table
 
 if TYPE_CHECKING:
     from margat.inputs.input import Input
@@ -79,6 +80,8 @@ def _is_id(facts: Facts) -> bool:
 def _title(facts: Facts) -> str:
     """A column of the row that a link names is called after that link."""
     cell = _cell(facts)
+    if cell.part in ("measure", "picked"):
+        return without_table(cell.title, cell.table)
     if cell.via is None:
         return cell.title
     role = role_of(facts.database.links.index(cell.via))
@@ -90,7 +93,7 @@ def _flag(facts: Facts) -> tuple[Literal["be", "have"], str]:
     """What a row is or has, where the flag is set."""
     cell = _cell(facts)
     if cell.part == "picked":
-        return "have", f"{cell.column} {shown(facts.aggregate.common[int(cell.value)])!r}"
+        return "have", f"{_title(facts)} {shown(facts.aggregate.common[int(cell.value)])!r}"
     if cell.part != "category":
         return "have", f"an empty {_title(facts)}" if cell.part == "missing" else f"{_title(facts)} true"
     value = repr(shown(facts.case.book.spelling(cell)))

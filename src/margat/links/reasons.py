@@ -1,6 +1,6 @@
 """Why a pair scores as it does: a sentence for each topic that raises its score, the strongest first.
 
-The subject of every sentence is the pair's target.
+Ends of two tables are called "this customer" and "this product". Those of one table go by their ids.
 """
 
 from collections.abc import Iterator
@@ -24,6 +24,7 @@ _ALIKE = 0.3  # a cosine from which two cells are called alike
 _CHUNK = 20_000
 _MOST_COMPARED = 10_000  # targets, among which the usual count of links is found
 _LINKS, _DAYS, _OCCASIONS = Noun("link", "links"), Noun("day", "days"), Noun("occasion", "occasions")
+_NEIGHBOURS, _OTHERS = Noun("neighbour", "neighbours"), Noun("other", "others")
 
 
 class _End(NamedTuple):
@@ -56,13 +57,18 @@ class _Sentences:
     def __init__(self, scorer: Scorer) -> None:
         self.graph, self.span, database = scorer.graph, scorer.reader.spans[1], scorer.graph.database
         self.rows, (self.sources, self.targets) = noun_of_table(database, self.graph.links.table), end_nouns(self.graph)
-        self.source = "the source" if self.sources.one == "source" else f"this {self.sources.one}"
+        self._have_nouns = self.sources.one != "source"
         self._neighbours, self._events = lru_cache(1 << 13)(self._find_neighbours), lru_cache(16)(self._find_events)
         self._in_common, self._usual = lru_cache(16)(self._count_in_common), lru_cache(1 << 10)(self._find_usual)
 
     @cached_property
     def _names(self) -> list[str]:
         return self.graph.names(np.arange(self.graph.size)).cast(pl.String).to_list()
+
+    def _called(self, end: _End) -> str:
+        if not self._have_nouns:
+            return shown(self._names[end.node], 80)
+        return f"this {(self.sources if end.node in self.graph.sources else self.targets).one}"
 
     def _among(self, nodes: np.ndarray) -> str:
         named = listed([shown(self._names[node], 80) for node in nodes[:2].tolist()])
@@ -80,9 +86,8 @@ class _Sentences:
         if not len(shared):
             return None
         rarest = shared[np.argsort(self._degrees(shared, source.time), kind="stable")]
-        return (
-            f"it shares {Noun('neighbour', 'neighbours').counted(len(shared))} with {self.source}{self._among(rarest)}"
-        )
+        both = f"{self._called(source)} and {self._called(target)}"
+        return f"{both} share {_NEIGHBOURS.counted(len(shared))}{self._among(rarest)}"
 
     def _find_events(self, end: _End) -> tuple[np.ndarray, np.ndarray]:
         found = self.graph.event_index.earlier(np.array([end.node]), np.array([end.time]))
@@ -94,12 +99,13 @@ class _Sentences:
         rows = np.unique(rows[others == target.node])
         is_sent = (graph.events.ends[0, rows] == source.node) | (not graph.links.oriented)
         has_direction = graph.links.oriented and not graph.has_two_tables
-        for way, chosen in (("from" if has_direction else "with", rows[is_sent]), ("to", rows[~is_sent])):
+        for way, chosen in (("to" if has_direction else "with", rows[is_sent]), ("from", rows[~is_sent])):
             if len(chosen):
                 often = (_DAYS if asked.burst == asked.day else _OCCASIONS).counted(len(chosen))
                 age = asked.length_text(source.time - graph.events.times.at[chosen].max(), rounded=True)
                 last = f"{'the last ' * (len(chosen) > 1)}{age} ago"
-                sentences.append(f"it had {self.rows.many} {way} {self.source} on {often}, {last}")
+                had = f"{self._called(source)} had {self.rows.many} {way} {self._called(target)}"
+                sentences.append(f"{had} on {often}, {last}")
         return "; ".join(sentences) or None
 
     def _count_in_common(self, source: _End) -> np.ndarray:
@@ -111,33 +117,31 @@ class _Sentences:
         )
 
     def of_paths(self, source: _End, target: _End, distance: float) -> str | None:
+        source_name, target_name = self._called(source), self._called(target)
         theirs = self._neighbours(target)
         theirs = theirs[theirs != source.node]
         counts = self._in_common(source)[theirs] - (target.node in self._neighbours(source))  # which they all have
         similar, counts = theirs[counts > 0], counts[counts > 0]
         if not len(similar):
-            return f"it is {distance:.0f} steps away from {self.source}" if distance > 2 else None
+            return f"{target_name} is {distance:.0f} steps away from {source_name}" if distance > 2 else None
         similar = similar[np.argsort(-counts / np.sqrt(self._degrees(similar, source.time)), kind="stable")]
-        if self.source == "the source":
-            alike = f"{Noun('other', 'others').counted(len(similar))} with links in common with the source"
-        else:
-            alike = f"{self.sources.counted(len(similar))} with some {self.targets.one} in common with this one"
-        return f"it is linked to {alike}{self._among(similar)}"
+        others, thing = (self.sources, f"another {self.targets.one}") if self._have_nouns else (_OTHERS, "a neighbour")
+        alike = f"{others.counted(len(similar))} with {thing} in common with {source_name}"
+        return f"{target_name} is linked to {alike}{self._among(similar)}"
 
-    def of_columns(self, values: dict[str, float]) -> str | None:
+    def of_columns(self, source: _End, target: _End, values: dict[str, float]) -> str | None:
+        source_name, target_name = self._called(source), self._called(target)
         cosines = {
             name.removeprefix("like in "): value for name, value in values.items() if name.startswith("like in ")
         }
         if alike := sorted((name for name in cosines if cosines[name] > _ALIKE), key=lambda name: -cosines[name]):
             named = [name for name in alike if name != "all columns"]
-            return f"it is like {self.source} in {listed(named[:2]) if named else 'its columns'}"
+            return f"{target_name} is like {source_name} in {listed(named[:2]) if named else 'its columns'}"
         if values["near and own"] > _ALIKE:
-            return f"it is like those that {self.source} is linked to, in its columns"
-        return (
-            f"it is linked to others whose columns are like those of {self.source}"
-            if values["links of alike nodes"] > 0
-            else None
-        )
+            return f"the columns of {target_name} resemble those of what {source_name} is linked to"
+        if values["links of alike nodes"] > 0:
+            return f"{target_name} is linked to others whose columns resemble those of {source_name}"
+        return None
 
     def _find_usual(self, time: float) -> float:
         """The median, among the targets of that time, of what `of_popularity` counts."""
@@ -156,20 +160,22 @@ class _Sentences:
         if count <= usual:
             return None
         if not graph.dated:
-            return f"it has {_LINKS.counted(count)} (usually {count_text(usual)})"
+            return f"{self._called(target)} has {_LINKS.counted(count)} (usually {count_text(usual)})"
         span = graph.asked.length_text(self.span, rounded=True).removeprefix("1 ")
-        return f"it got {_LINKS.counted(count)} in the last {span} (usually {count_text(usual)})"
+        return f"{self._called(target)} got {_LINKS.counted(count)} in the last {span} (usually {count_text(usual)})"
 
     def of_topic(self, topic: str, source: _End, target: _End, values: dict[str, float]) -> str | None:
         if topic == topics.PAST:
             return self.of_past(source, target)
         if (is_loop := source.node == target.node) or topic == topics.ITSELF:
-            return "it is the source itself" if is_loop and topic == topics.ITSELF else None
+            return f"the link is from {self._called(source)} to itself" if is_loop and topic == topics.ITSELF else None
         if topic == topics.SHARED:
             return self.of_shared(source, target)
         if topic == topics.SIMILAR:
             return self.of_paths(source, target, values["distance"])
-        return self.of_columns(values) if topic == topics.ALIKE else self.of_popularity(target, values)
+        if topic == topics.ALIKE:
+            return self.of_columns(source, target, values)
+        return self.of_popularity(target, values)
 
 
 def reasons_for(scorer: Scorer, pairs: Examples) -> list[str]:
@@ -189,5 +195,5 @@ def reasons_for(scorer: Scorer, pairs: Examples) -> list[str]:
                 if effect > _LEAST_EFFECT and len(found) < _MOST_REASONS:
                     named = {name: values[place] for name, place in places[topic].items()}
                     found += filter(None, [sentences.of_topic(topic, source, target, named)])
-            reasons.append("; ".join(found) or "nothing speaks for it")
+            reasons.append("; ".join(found) or "nothing stands out")
     return reasons

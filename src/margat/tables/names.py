@@ -35,10 +35,16 @@ USUAL_NAMES = {
 
 
 def thing_named(column: str) -> str:
-    """What a column of ids names: "customer" for CustomerID or customer_id. Any other name stays as it is."""
-    if (found := re.fullmatch(r"(.*[^\W_])(?:[\s_.-]+(?i:id)|(?<=[a-z])I[dD])", column)) is None:
+    """What a column of ids names: "customer" for CustomerID or customer_no. Any other name stays as it is."""
+    ending = r"[\s_.-]+(?i:id|key|no|nr|number)|(?<=[a-z])(?:ID|Id|Key|No|Nr|Number)"
+    if (found := re.fullmatch(rf"(.*[^\W_])(?:{ending})", column)) is None:
         return column
     return re.sub(r"[\s_.-]+|(?<=[a-z])(?=[A-Z])", " ", found[1]).strip().lower()
+
+
+def without_table(sql: str, table: str) -> str:
+    """For a sentence that names the table anyway: "fee * 2" for `visits.fee * 2`. Quoted text stays as it is."""
+    return re.sub(rf"""('[^']*'|"[^"]*")|(?<![\w.]){re.escape(table)}\.""", r"\1", sql)
 
 
 def fold(text: str) -> str:

@@ -40,10 +40,9 @@ def _since(first_or_last: str, fact: Fact) -> Sentence | None:
         return None
     if facts.link.is_to_one:
         return _beside_usual(f"{fact.subject} dates from {length} {when}", fact)
-    if facts.link.is_history:
-        return _beside_usual(f"{fact.noun.single(first_or_last)} was {length} {when}", fact)
-    which, own = {"first": "earliest", "last": "latest"}[first_or_last], facts.case.book.own_clock
-    return _beside_usual(f"the {which} {facts.clock[1]} of {fact.noun.all} is {length} {when}s own {own}", fact)
+    if not facts.link.is_history:  # so the row to predict has no moment, but only a column of times
+        when = f"{side(fact.value)} its own {facts.case.book.own_clock}"
+    return _beside_usual(f"{fact.noun.single(first_or_last)} was {length} {when}", fact)
 
 
 def _of_first(fact: Fact) -> Sentence | None:
@@ -64,7 +63,7 @@ def _of_last(fact: Fact) -> Sentence | None:
 def _of_span(fact: Fact) -> Sentence | None:
     if not _can_tell(fact) or fact.count < 2:
         return None
-    return _beside_usual(f"the {fact.of.clock[1]} of {fact.noun.all} ranges over {fact.duration(fact.value)}", fact)
+    return _beside_usual(f"{fact.noun.all} are spread over {fact.duration(fact.value)}", fact)
 
 
 def _first_and_last(fact: Fact) -> list[Row]:

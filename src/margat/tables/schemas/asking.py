@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from margat.tables.columns.calendars import UTC
 from margat.tables.columns.dates import times_as_text
 from margat.tables.columns.types import ColumnFormat
-from margat.tables.names import thing_named
+from margat.tables.names import thing_named, without_table
 from margat.tables.schemas.spans import Span, span_of
 
 Function = Literal["count", "distinct", "sum", "avg", "min", "max", "first", "last", "mode"]
@@ -54,7 +54,8 @@ class Aggregate(BaseModel):
 
     @property
     def words(self) -> str:
-        what = self.table if self.value is None else f"{self.value} in {self.table}"
+        """They are part of the names by which a run saves its plain rules."""
+        what = self.table if self.value is None else f"{without_table(self.value, self.table)} in {self.table}"
         where = "" if self.condition is None else f" where {self.condition}"
         return f"{_FUNCTION_WORDS.get(self.function, self.function)} {what}{where}"
 
