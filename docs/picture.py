@@ -6,7 +6,7 @@ import matplotlib
 import polars as pl
 from matplotlib.figure import Figure
 
-from margat.report.figures import STYLE
+from margat.report.backtest import STYLE
 from margat.reproduce.tables import summary
 
 RESULTS = Path(__file__).parent / "results"
