@@ -13,6 +13,7 @@ SCHEMA = """
 file = "accounts.csv"
 id = "account_id"
 label = "is_fraud"
+time = false
 
 [tables.payments]
 file = "payments.csv"

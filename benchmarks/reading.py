@@ -24,6 +24,7 @@ from margat.tables.columns.parsing import Parser
 from margat.tables.databases.sql import SqlDatabase, Wanted
 from margat.tables.table import read_table
 
+ROWS = 10_000_000
 WIDE_SCRIPT = """
 import sys, lightgbm, polars as pl
 rows = pl.read_csv(sys.argv[1])
@@ -35,7 +36,7 @@ lightgbm.train({"objective": "binary", "verbose": -1}, train, 1000, [val], callb
 
 
 def many_orders() -> pl.DataFrame:
-    return orders(400_000, 10_000_000, 0, DAYS, 0)
+    return orders(400_000, ROWS, 0, DAYS, 0)
 
 
 def best_of_three(work: Callable[[], object]) -> float:
@@ -58,7 +59,8 @@ def from_postgres() -> tuple[float, float]:
 
     def ours() -> None:
         with closing(SqlDatabase(url, Path(), [])) as database:
-            database.read("orders", Wanted())
+            ((_, rows, _),) = database.read({"orders": Wanted()}, [])
+        assert len(rows) == ROWS
 
     def adbc() -> None:
         with dbapi.connect(url) as connection:
