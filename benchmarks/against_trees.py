@@ -1,4 +1,4 @@
-"""The trees, the network and their blend, beside LightGBM: scores, and CPU seconds on one thread.
+"""The trees and the default, beside LightGBM: scores, and CPU seconds on one thread.
 
 pip install lightgbm
 python benchmarks/against_trees.py [MODEL,... [DATA,...]]
@@ -55,8 +55,8 @@ DATA = (
         for name in PUBLIC
     }
 )
-MODELS = {"peer": {}, "trees": {"model": "trees"}, "network": {"trees": False}, "default": {}}
-TITLES = {"peer": "LightGBM", "trees": "`--model trees`", "network": "`--set trees=false`", "default": "the default"}
+MODELS = {"peer": {}, "trees": {"model": "trees"}, "default": {}}
+TITLES = {"peer": "LightGBM", "trees": "`--model trees`", "default": "the default"}
 
 
 @cache
@@ -85,7 +85,7 @@ def measure(data: str, model: str, seed: int) -> dict[str, Any]:
         return _by_hand(data, seed)
     graph, metric, more = _graph(data), DATA[data][1], {}
     estimator = partial(margat.NodeRegressor if metric == "RMSE" else margat.NodeClassifier, seed=seed, **MODELS[model])
-    if seed == 0 and model in ("default", "network"):  # compile the kernels first
+    if seed == 0 and model == "default":  # compile the kernels first
         estimator(epochs=1, trees=False).fit(graph)
     start = time.process_time()
     if model == "peer":
