@@ -6,7 +6,7 @@ import tomllib
 import numpy as np
 import polars as pl
 import pytest
-from helpers import command
+from helpers import assert_same_graph, command
 from ledgers import day, ledger
 
 import margat
@@ -66,6 +66,24 @@ def test_train_and_predict_take_the_folder(shop):
         assert command("predict", shop / "run", *source, "--out", shop / "predictions.csv").status == 0
         assert pl.read_csv(shop / "predictions.csv")["id"].to_list() == list(range(1, 61))
     assert "predictions" not in tomllib.loads(printed_schema(command("inspect", shop, *question).out))["tables"]
+
+
+def test_a_dictionary_of_frames_is_read_as_their_folder_is(shop):
+    frames = {file.stem: pl.read_csv(file) for file in sorted(shop.glob("*.csv"))}
+    frames["staff"] = frames["staff"].to_pandas()
+    graphs = [margat.read_graph(each, label="left", time=False) for each in (shop, frames)]
+    assert_same_graph(*graphs)
+    model = margat.NodeClassifier("trees").fit(graphs[1])
+    np.testing.assert_array_equal(model.predict_proba(frames), model.predict_proba(shop))
+    with pytest.raises(margat.MargatError, match="the dictionary of tables: no table has a column 'gone'"):
+        margat.read_graph(frames, label="gone")
+
+
+def test_a_lone_tables_unused_id_is_pointed_out():
+    rows = pl.DataFrame({"member_no": [f"M{each:04}" for each in range(200)], "left": np.arange(200) % 2})
+    rows = rows.with_columns(club=pl.format("C{}", pl.int_range(200) % 7))
+    notes = [" ".join(margat.read_graph(rows, label="left", link="club", id=id).notes) for id in (None, "member_no")]
+    assert ["pass it as --id" in each for each in notes] == [True, False]
 
 
 def test_what_is_ambiguous_stops_it_and_the_guess_is_shown_for_the_user_to_correct(shop):

@@ -2,11 +2,13 @@
 
 import datetime
 import re
+import warnings
 
 import numpy as np
 import polars as pl
 import pytest
 from helpers import circles, command, write_tables
+from scipy.stats import mannwhitneyu
 from sklearn.metrics import roc_auc_score
 
 import margat
@@ -92,6 +94,21 @@ def test_fair_validation_scores_are_close_to_the_plain_ones_where_there_is_somet
     model = NodeClassifier("trees").fit(graph)
     plain = roc_auc_score(graph.y[graph.val_mask], model.predict_proba(graph)[graph.val_mask, 1])
     assert plain > 0.7 and model.evaluate(graph)["val"]["roc_auc"] == pytest.approx(plain, abs=0.02)
+
+
+@pytest.mark.parametrize("signal", [0, 1])
+def test_a_score_that_guessing_could_give_is_pointed_out(tmp_path, signal):
+    rows = noise(600, 1).drop("at").with_columns(x0=pl.col("x0") + signal * pl.col("label"))
+    is_test = pl.col("id") >= 480
+    rows = rows.with_columns(split=pl.when(is_test).then(pl.lit("test")).otherwise(pl.lit("train")))
+    rows.write_csv(file := tmp_path / "rows.csv")
+    trained = command("train", file, "--link", "card", "--model", "trees", "--out", run := tmp_path / "run")
+    scores, labels = NodeClassifier.load(run).predict_proba(file)[480:, 1], rows["label"].to_numpy()[480:]
+    could_be_chance = mannwhitneyu(scores[labels == 1], scores[labels == 0], alternative="greater").pvalue > 0.05
+    assert could_be_chance == (signal == 0)
+    assert ("no better than guessing" in trained.out) == could_be_chance
+    with warnings.catch_warnings(action="always"):
+        assert ("no better than guessing" in command("explain", run, "--node", 5).err) == could_be_chance
 
 
 def test_after_screening_only_the_test_has_a_score(tmp_path):

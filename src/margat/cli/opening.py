@@ -9,7 +9,7 @@ import typer
 
 from margat.cli.options import GraphOptions, check_not_input, check_output, open_run
 from margat.cli.output import tell_notes
-from margat.errors import MargatError
+from margat.errors import MargatError, warn
 
 if TYPE_CHECKING:
     from margat.analysis.explain import Explainer
@@ -74,8 +74,11 @@ def open_explainer(
 ) -> "Explainer":
     """`ids` gives the rows that will be asked for, since a question makes an example for any entity that is named."""
     from margat.analysis.explain import Explainer
+    from margat.run.scoring import doubt_of_chance
 
     run, dataset = open_inputs(folder, data, device, *outputs)
+    if doubt := doubt_of_chance(run.metrics):
+        warn(doubt)
     explainer = Explainer.reading(run, dataset, run.target.ask(ids=ids(run, dataset)), all_labels=all_labels)
     tell_notes(explainer.prepared.database.notes)
     return explainer

@@ -108,6 +108,7 @@ def _why_unscored(run: "Run", metrics: dict[str, Any]) -> list[str]:
 
 
 def say_metrics(run: "Run", metrics: dict[str, Any], *, per_class: bool = False) -> None:
+    from margat.run.scoring import doubt_of_chance
     from margat.tasks import METRIC_NAMES
 
     split, last = list(metrics.items())[-1]
@@ -116,6 +117,8 @@ def say_metrics(run: "Run", metrics: dict[str, Any], *, per_class: bool = False)
     say_table(["split", "nodes", *(METRIC_NAMES[name] for name in names)], rows)
     for line in _why_unscored(run, metrics):
         say(line)
+    if doubt := doubt_of_chance(metrics):
+        say(doubt)
     if "folds" in last:
         ends = (f"{METRIC_NAMES[name]} {low:.3f} to {high:.3f}" for name, (low, high) in last["intervals"].items())
         say(f"The {split} scores come from {last['folds']} folds. 95% intervals: {', '.join(ends)}.")

@@ -69,9 +69,9 @@ def read_graph(
 ) -> Graph:
     """Read a node table and any edge tables, each a path or a pandas or Polars frame.
 
-    `nodes` may instead be a folder that holds them or any linked tables, a store, a database's URL, or a
-    schema as the path of a TOML file or as a dictionary. Each keyword means what the command's option of that name
-    does. With `for_each` and `predict` the tables need no labels, and with `predict_links` the `edges` are enough.
+    `nodes` may instead be a folder or a dictionary that holds them or any linked tables, a store, a database's URL,
+    or a schema as the path of a TOML file or as a dictionary. Each keyword means what the command's option of that
+    name does. With `for_each` and `predict` the tables need no labels, and with `predict_links` the `edges` are enough.
 
     `id`, `label`, `split`, `source` and `target` name columns, and default to those of the same or a
     usual name. Several `label` columns of 0 and 1 make a multi-label task. All other columns become
@@ -128,6 +128,8 @@ def sources_of(nodes: Any, edges: Any, features: Any = None, labels: Any = None)
     whole = None
     if edges is None and isinstance(nodes, Mapping) and "tables" in nodes:
         whole = {"schema": nodes}
+    elif edges is None and isinstance(nodes, Mapping) and nodes and all(map(is_table, nodes.values())):
+        whole = {"by_name": nodes}
     elif edges is None and isinstance(nodes, str | os.PathLike):
         whole = whole_graph(nodes)
     sources = {**(whole or {"nodes": nodes, "edges": edges}), "features": features, "labels": labels}

@@ -69,6 +69,21 @@ def unscored(scores: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def doubt_of_chance(metrics: Metrics) -> str | None:
+    """For two classes: a sentence, if random scores would reach the test's ROC AUC over one time in twenty."""
+    scores = metrics.get("test", {})
+    counts = [each["support"] for each in (scores.get("per_class") or {}).values()]
+    if len(counts) != 2 or scores.get("roc_auc") is None or sum(counts) != scores["nodes"]:
+        return None
+    spread = np.sqrt((sum(counts) + 1) / (12 * counts[0] * counts[1]))  # by Mann and Whitney
+    if scores["roc_auc"] > 0.5 + 1.645 * spread:
+        return None
+    return (
+        f"The model's test ROC AUC of {scores['roc_auc']:.2f} is no better than guessing could give, "
+        "so its predictions and reasons may mean nothing."
+    )
+
+
 def to_print(metrics: Metrics) -> Metrics:
     """How well a model recalls its training labels says nothing of new rows, so the command doesn't show it."""
     return {split: unscored(scores) if split == "train" else scores for split, scores in metrics.items()}

@@ -35,6 +35,8 @@ from margat.targets.choice import makes_labels
 
 def open_tables(sources: Mapping[str, Any], options: Options, *, chunked: bool) -> GivenTables:
     """`sources` are those of `schemas.sources`. If `chunked`, the nodes of an edge list may exceed the memory."""
+    if "by_name" in sources and "nodes" not in sources["by_name"]:
+        return _open_unlinked(sources["by_name"], "the dictionary of tables", sources, options)
     if "by_name" in sources:
         sources = as_nodes_and_edges(sources)
     if has_one_edge_table(sources) and not options.needs_a_schema:
@@ -45,14 +47,14 @@ def open_tables(sources: Mapping[str, Any], options: Options, *, chunked: bool) 
     if "edges" in sources:
         return _open_links(sources, options)
     if "folder" in sources:
-        return _open_folder(sources, options)
+        return _open_unlinked(table_files(Path(sources["folder"])), sources["folder"], sources, options)
     return _open_schema_file(sources, options, chunked=chunked)
 
 
-def _open_folder(sources: Mapping[str, Any], options: Options) -> GivenTables:
-    files = table_files(Path(sources["folder"]))
+def _open_unlinked(files: Mapping[str, Any], place: str, sources: Mapping[str, Any], options: Options) -> GivenTables:
+    """Paths or frames, by their tables' names. Messages say that they lie in this `place`."""
     unlinked = SchemaFile(tables={name: TableEntry(file=file) for name, file in files.items()})
-    given = with_guessed_schema(open_written(unlinked, {}, sources, options, options.encoding, []), sources["folder"])
+    given = with_guessed_schema(open_written(unlinked, {}, sources, options, options.encoding, []), place)
     assert given.draft is not None
     _apply_options(given.draft, given.tables, options)
     return given

@@ -27,7 +27,7 @@ _Verdict = tuple[str, str]  # a type and "", or "ignore" and the reason
 _EMPTY = ("ignore", "it is empty")
 _CONSTANT = ("ignore", "it is the same in every row")
 _ROW_INDEX = ("ignore", "it is a row index")
-SECOND_ID = ("ignore", "it is a second id")
+SECOND_ID = ("ignore", "it looks like an id")
 
 
 def infer_format(parser: Parser, name: str, chosen: str | None = None) -> ColumnFormat:

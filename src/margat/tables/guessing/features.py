@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from margat.errors import MargatError
-from margat.tables.columns.inference import as_linked_ids, infer_format
+from margat.tables.columns.inference import SECOND_ID, as_linked_ids, infer_format
 from margat.tables.columns.parsing import STRAYS, Parser, as_text
 from margat.tables.columns.types import ColumnFormat
 from margat.tables.schemas.clock import is_named_like_a_time, may_hold_serial_dates
@@ -79,7 +79,11 @@ def _inferred_formats(
     formats |= dict.fromkeys(table.unread, ColumnFormat(type="ignore", reason="as asked"))
     for column in unasked[:_MOST_IGNORED_NOTES]:
         shown = column if name == draft.main else f"{column} ({name})"
-        draft.notes.append(f"Column {shown!r} is not used as a feature: {formats[column].reason}.")
+        note = f"Column {shown!r} is not used as a feature: {formats[column].reason}."
+        is_spare_id = (formats[column].type, formats[column].reason) == SECOND_ID and not draft.roles[name].id
+        if is_spare_id and name == draft.main and table.values(column).is_unique().all():
+            note += " To have the rows named by it, pass it as --id."
+        draft.notes.append(note)
     return formats
 
 

@@ -60,7 +60,8 @@ class _Guess:
             name: table.holding(table.lazy.head(_MOST_ROWS)) if table.is_partial else table
             for name, table in given.tables.items()
         }
-        self.entries = {name: TableEntry(file=given.files[name]) for name in self.tables}
+        assert given.draft is not None
+        self.entries = {name: TableEntry(file=entry.file) for name, entry in given.draft.tables.items()}
         self.has_unknown_ids = False
         self._ids: dict[str, pl.Series] = {}
 
@@ -230,6 +231,6 @@ def with_guessed_schema(given: GivenTables, folder: str) -> GivenTables:
         given,
         draft=draft,
         tables={name: given.tables[name] for name in names},
-        files={name: given.files[name] for name in names},
+        files={name: given.files[name] for name in names if name in given.files},
         notes=[*given.notes, *guess.notes],
     )
