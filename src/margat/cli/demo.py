@@ -51,6 +51,7 @@ def demo(
     from margat import NodeClassifier, _files, read_graph
     from margat.analysis.audit import audit_table, edge_scores
     from margat.datasets.example import SCHEMA, example
+    from margat.inputs.words import chance_text
     from margat.report.page import render
     from margat.run.scoring import to_print
     from margat.tables.formats.writing import write_table
@@ -84,7 +85,8 @@ def demo(
         say(line)
     first, score, reasons = queue.row(0)[:3]
     say(f"Test accuracy on who is a fraud: {metrics['test']['accuracy']:.1%}. See {out / 'predictions.csv'}.")
-    say(f"The accounts to review are in {out / 'queue.csv'}. The first is {first}, {score:.0%} likely a fraud:")
+    say(f"The accounts to review are in {out / 'queue.csv'}.")
+    say(f"The first is {first}, whose chance of being a fraud is {chance_text(score)}:")
     say(f"  {reasons}.")
     say(f"{count} false payments were planted. The audit found {found} of them in its top {count}: {out / 'audit.csv'}")
     say(f"Open {out / 'report.html'} in a browser, then try:\n  margat explain {out / 'run'} --node {first}")
