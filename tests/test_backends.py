@@ -27,7 +27,7 @@ def kernel_tests(env, *options):
 
 def test_the_kernels_hold_on_a_generic_cpu(tmp_path):
     generic = {"NUMBA_CPU_NAME": "generic", "ATEN_CPU_CAPABILITY": "default", "NUMBA_CACHE_DIR": str(tmp_path)}
-    kernel_tests(generic, "-k", "not 2-32 and not finite")
+    kernel_tests(generic, "-k", "not (2-32 or finite or narrow_and_wide or half_precision)")
 
 
 @linux

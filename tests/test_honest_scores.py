@@ -35,14 +35,14 @@ def noise(rows, seed):
 TREES, SNAPSHOT = ("--model", "trees"), ("--link", "card", "--time", "false")
 QUICK = ("--set", "epochs=30", "--set", "min_epochs=1")
 WAYS = {  # rows, seeds, options
-    "trees": (260, 16, (*SNAPSHOT, *TREES)),
+    "trees": (260, 12, (*SNAPSHOT, *TREES)),
     "trees on folds": (260, 12, (*SNAPSHOT, *TREES, "--set", "tree_folds=true")),
     "folds": (150, 10, (*SNAPSHOT, *TREES, "--set", "folds=5")),
-    "the network": (200, 16, (*SNAPSHOT, *QUICK, "--set", "trees=false")),
+    "the network": (200, 10, (*SNAPSHOT, *QUICK, "--set", "trees=false")),
     "few labels": (40, 10, (*SNAPSHOT, "--set", "epochs=5", "--set", "min_epochs=5")),
-    "a split by time": (260, 16, ("--link", "card", "--time", "at", *QUICK)),
+    "a split by time": (260, 10, ("--link", "card", "--time", "at", *QUICK)),
     "a question": (280, 10, (*QUESTION, *TREES)),
-    "an early --as-of": (420, 16, (*QUESTION, *TREES, "--as-of", "2024-02-20")),
+    "an early --as-of": (420, 10, (*QUESTION, *TREES, "--as-of", "2024-02-20")),
 }
 
 

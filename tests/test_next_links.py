@@ -83,7 +83,7 @@ def test_dated_links_repeat_unless_they_are_left_out(dated):
         model.recommend(lines, ["c7"], top=1, as_of="2024-07-01", reasons=True).select("target", "reasons").row(0)
     )
     times = lines.filter(pl.col("at") < datetime.datetime(2024, 7, 1), customer="c7", product=target)["at"]
-    assert f"with this customer on {times.dt.date().n_unique()} day" in reasons
+    assert f"with this product on {times.dt.date().n_unique()} day" in reasons
 
 
 def test_links_that_never_repeat_are_not_recommended_again():

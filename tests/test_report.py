@@ -231,9 +231,8 @@ def test_links_have_both_kinds_of_list(browser, tmp_path):
     graph = read_graph(edges=edges.vstack(pl.DataFrame({"source": NASTY_ID, "target": "n50"})), predict_links=True)
     (model := LinkPredictor("trees").fit(graph)).report(graph, tmp_path / "report.html")
     page = assert_usable(browser, tmp_path / "report.html")
-    assert page.locator("#suspects a").all_inner_texts()[:2] == [NASTY_ID, "n50"] and "shares" in page.inner_text(
-        "#queue"
-    )
+    assert page.locator("#suspects a").all_inner_texts()[:2] == [NASTY_ID, "n50"]
+    assert " share " in page.inner_text("#queue")
     page.locator("#suspects a").first.click()
     expect(page.locator("#found")).to_contain_text(NASTY_ID)
     assert (
