@@ -86,6 +86,19 @@ def test_a_lone_tables_unused_id_is_pointed_out():
     assert ["pass it as --id" in each for each in notes] == [True, False]
 
 
+@pytest.mark.parametrize("name", ["customers", "staff"])
+def test_a_spreadsheets_row_of_sums_is_refused_in_any_table(shop, name):
+    (shop / "staff.csv").write_text("staff_id,grade\ns-ann,1\ns-bob,2\ns-cy,4\nSum,5\n")
+    assert margat.read_graph(shop, label="left", time=False).num_nodes == 60  # so someone is called Sum
+    table = pl.read_csv(file := shop / f"{name}.csv")
+    with file.open("a") as rows:
+        print("Total", table[:, 1].sum(), *[""] * (table.width - 2), sep=",", file=rows)
+    with pytest.raises(
+        margat.MargatError, match=f"{name}.csv: row {len(table) + 2}, 'Total', looks like a row of sums"
+    ):
+        margat.read_graph(shop, label="left", time=False)
+
+
 def test_what_is_ambiguous_stops_it_and_the_guess_is_shown_for_the_user_to_correct(shop):
     orders = pl.read_csv(shop / "orders.csv")
     orders.with_columns(returned="placed").write_csv(shop / "orders.csv")

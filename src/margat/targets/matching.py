@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from margat._progress import step
 from margat.tables.guessing.outline import outline
+from margat.tables.guessing.totals import check_no_row_of_sums
 from margat.tables.schemas.loading import draft_for
 from margat.tables.schemas.matched import Ask, GivenTables, MatchedTables
 from margat.tables.schemas.schema import Schema
@@ -18,7 +19,10 @@ from margat.targets.question.refusals import suggesting
 @suggesting
 def infer(given: GivenTables) -> MatchedTables:
     """Guess all that the user left open. The result's `schema` is complete."""
-    draft = outline(given.loaded() if given.slices is None else given.slices.for_training(given))
+    given = given.loaded() if given.slices is None else given.slices.for_training(given)
+    for table in given.tables.values():
+        check_no_row_of_sums(table)
+    draft = outline(given)
     return target_asked_by(draft).infer(draft)
 
 

@@ -12,6 +12,8 @@ from margat.tables.columns.parsing import as_text
 from margat.tables.columns.spellings import check_digits, one_spelling
 from margat.tables.table import Table
 
+TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)  # what heads a row of sums
+
 _FEW_IDS = 1000  # for which starting a join takes longer than looking each up
 _JOINED = 1 << 23  # ids at a time, since a join needs several times their memory
 
@@ -115,7 +117,7 @@ def check_no_total(table: Table, ids: pl.Series, ends: Iterable[np.ndarray], y: 
     """A spreadsheet's last row of sums would pass for a node with huge features."""
     last = len(ids) - 1
     if (
-        re.fullmatch(r"(grand )?(totals?|sum):?", ids[last].lower())
+        TOTAL.fullmatch(ids[last])
         and not any(last in each for each in ends)
         and (y is None or not labelled(y[last:])[0])
     ):
