@@ -18,6 +18,7 @@ import numpy as np
 
 from margat.features.encoder import Encoder
 from margat.server.own_rows import OwnRows, Row, RowChecker
+from margat.tables.columns.ids import TOTAL
 from margat.tables.columns.stamps import TICKS, stamp_unit
 from margat.tables.columns.types import ColumnFormat
 from margat.tables.schemas.matched import MatchedTables
@@ -28,7 +29,7 @@ _DAY, _ZONE_STEP = 86_400, 900  # seconds. Every zone is a whole number of steps
 _ISO = re.compile(r"[12]\d{3}-\d\d-\d\d(?:[ T](\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
 _WHOLE, _UUID = re.compile(r"[0-9]{1,15}"), re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # An id that is empty, has a control character, was written as a float, or might head a row of sums.
-_ODD_ID = re.compile(r"^$|[\x00-\x1f]|^-?\d+([.,]0+$|([.,]\d+)?e\+?\d+$)|^(grand )?(totals?|sum):?$", re.IGNORECASE)
+_ODD_ID = re.compile(rf"^$|[\x00-\x1f]|^-?\d+([.,]0+$|([.,]\d+)?e\+?\d+$)|^{TOTAL.pattern}$", re.IGNORECASE)
 _MARK = "\x1f"  # between an id and the number of its request
 
 _USUAL = "usual"  # a spelling that needn't be shared, since a column of empty cells reads as one of these
